@@ -1,1 +1,16 @@
 //! A TLS accept engine for proxies.
+
+#![warn(missing_docs)]
+
+pub mod config;
+
+mod algorithm;
+mod diagnostic;
+mod name;
+mod profile;
+mod trie;
+
+pub use algorithm::{Cipher, Group, Version};
+pub use diagnostic::{Diagnostic, Diagnostics, Origin, Severity};
+pub use name::{HostPattern, Hostname};
+pub use profile::Profile;

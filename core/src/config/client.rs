@@ -1,0 +1,199 @@
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use super::Source;
+use crate::diagnostic::{Diagnostic, Origin, unknown_name};
+
+/// Which clients a port admits. The default asks for no certificate.
+///
+/// It belongs to a port and never to a host name, because an HTTP/2 client reuses one connection for several.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[must_use]
+pub struct ClientValidation {
+    pub(crate) mode: ClientMode,
+    pub(crate) cas: Vec<Source>,
+    pub(crate) crls: Vec<Source>,
+    pub(crate) pinned: Vec<Source>,
+    pub(crate) allow: Option<Allow>,
+    pub(crate) max_lifetime: Option<Duration>,
+    pub(crate) any_key_usage: bool,
+    pub(crate) missing_crl: CrlPolicy,
+    pub(crate) stale_crl: CrlPolicy,
+    pub(crate) close_lapsed: bool,
+    pub(crate) origin: Origin,
+}
+
+impl ClientValidation {
+    /// Starts with a mode and no trust.
+    pub fn new(mode: ClientMode) -> Self {
+        Self { mode, ..Self::default() }
+    }
+
+    /// Admits only clients whose certificate chains to `ca`.
+    pub fn require(ca: impl Into<Source>) -> Self {
+        Self::new(ClientMode::Require).ca(ca)
+    }
+
+    /// Adds CA certificates. One that chains to another given here is an intermediate, not an anchor.
+    pub fn ca(mut self, source: impl Into<Source>) -> Self {
+        self.cas.push(source.into());
+        self
+    }
+
+    /// Adds certificate revocation lists.
+    pub fn crl(mut self, source: impl Into<Source>) -> Self {
+        self.crls.push(source.into());
+        self
+    }
+
+    /// Adds self-signed certificates that are valid as they are, within their dates, with no CA.
+    pub fn pinned(mut self, source: impl Into<Source>) -> Self {
+        self.pinned.push(source.into());
+        self
+    }
+
+    /// Narrows "valid" to the identities listed.
+    pub fn allow(mut self, allow: Allow) -> Self {
+        self.allow = Some(allow);
+        self
+    }
+
+    /// Narrows "valid" to certificates issued for no longer than this.
+    pub fn max_lifetime(mut self, lifetime: Duration) -> Self {
+        self.max_lifetime = Some(lifetime);
+        self
+    }
+
+    /// Admits certificates whose extended key usage leaves out client authentication. Off by default.
+    pub fn ignore_extended_key_usage(mut self, ignore: bool) -> Self {
+        self.any_key_usage = ignore;
+        self
+    }
+
+    /// What happens to a certificate whose issuer has no CRL. By default it is admitted.
+    pub fn missing_crl(mut self, policy: CrlPolicy) -> Self {
+        self.missing_crl = policy;
+        self
+    }
+
+    /// What happens to a certificate that an out-of-date CRL does not list. By default it is admitted.
+    /// One that it does list is refused either way.
+    pub fn stale_crl(mut self, policy: CrlPolicy) -> Self {
+        self.stale_crl = policy;
+        self
+    }
+
+    /// Has the event loop close open connections whose certificate has been revoked or has expired.
+    pub fn close_lapsed(mut self, close: bool) -> Self {
+        self.close_lapsed = close;
+        self
+    }
+
+    /// Says where it was written, for diagnostics.
+    pub fn at(mut self, origin: Origin) -> Self {
+        self.origin = origin;
+        self
+    }
+}
+
+/// What a port does about client certificates. Possession of the key is checked in every mode.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ClientMode {
+    /// None is asked for.
+    #[default]
+    None,
+    /// A client may send none, but one that it sends must be valid.
+    Optional,
+    /// A valid one is needed.
+    Require,
+    /// Everyone is admitted, and the verdict says whether their certificate was valid.
+    InsecureFallback,
+}
+
+impl ClientMode {
+    /// The name that configuration and reports use.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::None => "none",
+            Self::Optional => "optional",
+            Self::Require => "require",
+            Self::InsecureFallback => "insecure-fallback",
+        }
+    }
+}
+
+impl fmt::Display for ClientMode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl FromStr for ClientMode {
+    type Err = Diagnostic;
+
+    fn from_str(text: &str) -> Result<Self, Diagnostic> {
+        let modes = [Self::None, Self::Optional, Self::Require, Self::InsecureFallback];
+        let found = modes.into_iter().find(|mode| mode.name() == text);
+        found.ok_or_else(|| {
+            unknown_name("unknown_mode", "client validation mode", text, modes.map(Self::name))
+        })
+    }
+}
+
+/// What to do when revocation cannot be ruled out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum CrlPolicy {
+    /// Treat the certificate as not revoked, with a warning at load.
+    #[default]
+    Admit,
+    /// Treat the certificate as invalid.
+    Refuse,
+}
+
+/// The identities that count as valid, on top of the chain check. A match in any list admits.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[must_use]
+pub struct Allow {
+    pub(crate) uris: Vec<String>,
+    pub(crate) dns_names: Vec<String>,
+    pub(crate) subjects: Vec<String>,
+    pub(crate) fingerprints: Vec<String>,
+}
+
+impl Allow {
+    /// Starts with no entries, which is an error if it stays so.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// A URI SAN. A trailing `/*` stands for one or more whole path segments.
+    pub fn uri(mut self, uri: impl Into<String>) -> Self {
+        self.uris.push(uri.into());
+        self
+    }
+
+    /// A DNS SAN. A leading `*.` stands for one label.
+    pub fn dns_name(mut self, name: impl Into<String>) -> Self {
+        self.dns_names.push(name.into());
+        self
+    }
+
+    /// A whole subject, as an exact RFC 4514 string such as `CN=deck,O=Example`.
+    pub fn subject(mut self, subject: impl Into<String>) -> Self {
+        self.subjects.push(subject.into());
+        self
+    }
+
+    /// The SHA-256 of a certificate, in hex, with or without colons.
+    pub fn fingerprint(mut self, fingerprint: impl Into<String>) -> Self {
+        self.fingerprints.push(fingerprint.into());
+        self
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}

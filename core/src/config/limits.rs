@@ -1,0 +1,95 @@
+use std::time::Duration;
+
+use super::Source;
+use crate::diagnostic::Origin;
+
+/// Timeouts and caps, for the whole engine. Start from the default and assign to fields.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Limits {
+    /// From accept to a finished handshake, however steadily the peer sends. Default 10 s.
+    pub handshake_timeout: Duration,
+    /// How long an established connection may pass no data either way. Default 5 min.
+    pub idle_timeout: Duration,
+    /// How long a proxy should wait for a backend. The engine only carries it. Default 5 s.
+    pub connect_timeout: Duration,
+    /// Open connections, handshakes included. By default half the descriptor limit, less a reserve, which
+    /// leaves each an upstream socket.
+    pub max_connections: Option<usize>,
+    /// Open connections from one IPv4 address or IPv6 /64. By default no cap.
+    pub max_connections_per_source: Option<usize>,
+    /// Unfinished handshakes. At the cap, the one that has stalled longest goes. Default 4096.
+    pub max_pending_handshakes: usize,
+    /// Bytes held for unfinished handshakes, with the same rule. Default 64 MiB.
+    pub max_pending_bytes: usize,
+    /// Time that a worker gives to handshakes before it serves established connections again. Default 1 ms.
+    pub handshake_budget: Duration,
+    /// How long accepting goes on after a shutdown begins, for balancers that learn of it late. Default 0.
+    pub shutdown_delay: Duration,
+    /// How long open connections then get to finish. Default 25 s, inside Kubernetes' 30 s of grace.
+    pub drain_timeout: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            handshake_timeout: Duration::from_secs(10),
+            idle_timeout: Duration::from_secs(300),
+            connect_timeout: Duration::from_secs(5),
+            max_connections: None,
+            max_connections_per_source: None,
+            max_pending_handshakes: 4096,
+            max_pending_bytes: 64 << 20,
+            handshake_budget: Duration::from_millis(1),
+            shutdown_delay: Duration::ZERO,
+            drain_timeout: Duration::from_secs(25),
+        }
+    }
+}
+
+/// How sessions are resumed. By default for two hours, under random keys that rotate and outlive reloads.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Tickets {
+    pub(crate) enabled: bool,
+    pub(crate) keys: Option<Source>,
+    pub(crate) lifetime: Duration,
+    pub(crate) origin: Origin,
+}
+
+impl Tickets {
+    /// The default.
+    pub fn new() -> Self {
+        Self { enabled: true, keys: None, lifetime: Duration::from_secs(2 * 3600), origin: Origin::default() }
+    }
+
+    /// Turns resumption on or off.
+    pub fn enabled(mut self, enabled: bool) -> Self {
+        self.enabled = enabled;
+        self
+    }
+
+    /// Takes the keys from a ticket-key file, so that replicas resume each other's sessions.
+    pub fn keys(mut self, source: impl Into<Source>) -> Self {
+        self.keys = Some(source.into());
+        self
+    }
+
+    /// Sets how long after a full handshake a client may resume. Renewing a ticket does not extend it.
+    pub fn lifetime(mut self, lifetime: Duration) -> Self {
+        self.lifetime = lifetime;
+        self
+    }
+
+    /// Says where it was written, for diagnostics.
+    pub fn at(mut self, origin: Origin) -> Self {
+        self.origin = origin;
+        self
+    }
+}
+
+impl Default for Tickets {
+    fn default() -> Self {
+        Self::new()
+    }
+}

@@ -1,0 +1,120 @@
+//! The one configuration model, which code builds and every front end produces.
+//!
+//! Building a [`Config`] checks it but reads no file; [`Engine`](crate::Engine) does that.
+
+mod backend;
+mod client;
+mod limits;
+mod listener;
+mod port;
+mod source;
+mod validate;
+
+pub use backend::{BackendAddress, BackendConfig, BackendTlsConfig};
+pub use client::{Allow, ClientMode, ClientValidation, CrlPolicy};
+pub use limits::{Limits, Tickets};
+pub use listener::{CertificateConfig, Delegation, ListenerConfig, ListenerMode};
+pub use port::{PortConfig, ProxyProtocol};
+pub use source::Source;
+
+pub(crate) use self::listener::CertificateFiles;
+pub(crate) use self::source::Content;
+use crate::diagnostic::{Diagnostic, Diagnostics};
+use crate::profile::Profile;
+
+/// A checked configuration, ready for an [`Engine`](crate::Engine).
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// Each with its name, profile and client validation filled in.
+    pub(crate) ports: Vec<PortConfig>,
+    pub(crate) tickets: Tickets,
+    pub(crate) limits: Limits,
+    diagnostics: Diagnostics,
+}
+
+impl Config {
+    /// Starts a configuration with no ports.
+    pub fn builder() -> ConfigBuilder {
+        ConfigBuilder::default()
+    }
+
+    /// What the front end and the checks had to say, short of refusing it.
+    pub fn diagnostics(&self) -> &Diagnostics {
+        &self.diagnostics
+    }
+}
+
+/// Collects the parts of a [`Config`].
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct ConfigBuilder {
+    pub(crate) profile: Profile,
+    pub(crate) client_validation: ClientValidation,
+    pub(crate) tickets: Tickets,
+    pub(crate) limits: Limits,
+    pub(crate) ports: Vec<PortConfig>,
+    pub(crate) reported: Diagnostics,
+}
+
+impl ConfigBuilder {
+    /// Sets the profile of every port that has none of its own.
+    pub fn profile(mut self, profile: Profile) -> Self {
+        self.profile = profile;
+        self
+    }
+
+    /// Sets the client validation of every port that has none of its own.
+    pub fn client_validation(mut self, validation: ClientValidation) -> Self {
+        self.client_validation = validation;
+        self
+    }
+
+    /// Sets how sessions are resumed.
+    pub fn tickets(mut self, tickets: Tickets) -> Self {
+        self.tickets = tickets;
+        self
+    }
+
+    /// Sets the timeouts and caps.
+    pub fn limits(mut self, limits: Limits) -> Self {
+        self.limits = limits;
+        self
+    }
+
+    /// Adds a port.
+    pub fn port(mut self, port: PortConfig) -> Self {
+        self.ports.push(port);
+        self
+    }
+
+    /// Sets the ALPN protocols of every port added so far that has none of its own.
+    pub fn default_alpn(mut self, protocols: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
+        let protocols = listener::protocols(protocols);
+        for port in &mut self.ports {
+            port.alpn.get_or_insert_with(|| protocols.clone());
+        }
+        self
+    }
+
+    /// Carries a front end's finding along to the engine's diagnostics.
+    ///
+    /// An error here does not fail [`ConfigBuilder::build`]: it is for a part that the front end has already
+    /// left out or closed.
+    pub fn report(mut self, diagnostic: Diagnostic) -> Self {
+        self.reported.push(diagnostic);
+        self
+    }
+
+    /// Checks the whole, and gives every finding at once if any is an error.
+    pub fn build(mut self) -> Result<Config, Diagnostics> {
+        let found = validate::resolve(&mut self);
+        let usable = !found.has_errors();
+        let mut diagnostics = self.reported;
+        diagnostics.extend(found);
+        diagnostics.dedup();
+        match usable {
+            true => Ok(Config { ports: self.ports, tickets: self.tickets, limits: self.limits, diagnostics }),
+            false => Err(diagnostics),
+        }
+    }
+}

@@ -1,0 +1,129 @@
+use std::net::{IpAddr, SocketAddr};
+
+use ipnet::IpNet;
+
+use super::ClientValidation;
+use super::listener::{self, CertificateConfig, ListenerConfig};
+use crate::diagnostic::{Diagnostic, Origin};
+use crate::profile::Profile;
+
+/// One port: its addresses, the policy that every connection to it meets, and its listeners.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct PortConfig {
+    pub(crate) addresses: Vec<SocketAddr>,
+    pub(crate) name: Option<String>,
+    pub(crate) profile: Option<Profile>,
+    pub(crate) client_validation: Option<ClientValidation>,
+    pub(crate) alpn: Option<Vec<Vec<u8>>>,
+    pub(crate) proxy_protocol: Option<ProxyProtocol>,
+    pub(crate) listeners: Vec<ListenerConfig>,
+    pub(crate) origin: Origin,
+}
+
+impl PortConfig {
+    /// A port at `address`, named after its number.
+    pub fn new(address: SocketAddr) -> Self {
+        Self { addresses: vec![address], name: None, ..Self::named("") }
+    }
+
+    /// A port with no address, for sockets that you bind or accept yourself.
+    pub fn named(name: impl Into<String>) -> Self {
+        Self {
+            addresses: Vec::new(),
+            name: Some(name.into()),
+            profile: None,
+            client_validation: None,
+            alpn: None,
+            proxy_protocol: None,
+            listeners: Vec::new(),
+            origin: Origin::default(),
+        }
+    }
+
+    /// Adds an address.
+    pub fn listen(mut self, address: SocketAddr) -> Self {
+        self.addresses.push(address);
+        self
+    }
+
+    /// Sets the name. Tickets are bound to it, so replicas must agree on it.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.name = Some(name.into());
+        self
+    }
+
+    /// Replaces the configuration's profile, whole.
+    pub fn profile(mut self, profile: Profile) -> Self {
+        self.profile = Some(profile);
+        self
+    }
+
+    /// Replaces the configuration's client validation, whole.
+    pub fn client_validation(mut self, validation: ClientValidation) -> Self {
+        self.client_validation = Some(validation);
+        self
+    }
+
+    /// Sets the ALPN protocols, best first. By default none is negotiated.
+    pub fn alpn(mut self, protocols: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
+        self.alpn = Some(listener::protocols(protocols));
+        self
+    }
+
+    /// Expects a PROXY protocol header ahead of TLS.
+    pub fn accept_proxy_protocol(mut self, proxies: ProxyProtocol) -> Self {
+        self.proxy_protocol = Some(proxies);
+        self
+    }
+
+    /// Adds a listener.
+    pub fn listener(mut self, listener: ListenerConfig) -> Self {
+        self.listeners.push(listener);
+        self
+    }
+
+    /// Adds a listener that takes every name and serves `certificate`.
+    pub fn certificate(self, certificate: CertificateConfig) -> Self {
+        self.listener(ListenerConfig::new().certificate(certificate))
+    }
+
+    /// Says where it was written, for diagnostics.
+    pub fn at(mut self, origin: Origin) -> Self {
+        self.origin = origin;
+        self
+    }
+}
+
+/// The balancers that must send a PROXY protocol header, v1 or v2. No one else's is ever read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ProxyProtocol {
+    pub(crate) from: Vec<IpNet>,
+    pub(crate) allow_direct: bool,
+}
+
+impl ProxyProtocol {
+    /// Trusts the given addresses or networks, such as `10.0.0.0/8`, and refuses all other peers.
+    pub fn from_networks(networks: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self, Diagnostic> {
+        let parse = |text: &str| {
+            text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)).map_err(|_| {
+                let message = format!("`{}` is not an address or a network", text.escape_debug());
+                Diagnostic::error("invalid_network", message, "write it like 10.0.0.0/8 or 2001:db8::1")
+            })
+        };
+        let from = networks.into_iter().map(|text| parse(text.as_ref())).collect::<Result<_, _>>()?;
+        Ok(Self { from, allow_direct: false })
+    }
+
+    /// Serves other peers too, as direct clients with no header.
+    #[must_use]
+    pub fn allow_direct(mut self, allow: bool) -> Self {
+        self.allow_direct = allow;
+        self
+    }
+
+    pub(crate) fn trusts(&self, peer: IpAddr) -> bool {
+        // A dual-stack socket shows IPv4 peers as ::ffff:a.b.c.d.
+        self.from.iter().any(|network| network.contains(&peer.to_canonical()))
+    }
+}

@@ -1,0 +1,73 @@
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use zeroize::Zeroizing;
+
+use crate::diagnostic::Origin;
+
+/// Where certificates, keys or CRLs come from: a file, which is read again when it changes, or bytes.
+///
+/// Paths convert into it, so `"server.pem"` will do wherever one is asked for.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Source(pub(crate) Content);
+
+impl Source {
+    /// A file.
+    pub fn file(path: impl Into<PathBuf>) -> Self {
+        Self(Content::File(path.into()))
+    }
+
+    /// Bytes in any form that a file may have. `label` stands for them in diagnostics.
+    ///
+    /// Unlike a file, they have no last good content to fall back on.
+    pub fn bytes(label: impl Into<String>, bytes: impl Into<Vec<u8>>) -> Self {
+        Self(Content::Bytes {
+            label: label.into(),
+            bytes: SecretBytes(Arc::new(Zeroizing::new(bytes.into()))),
+        })
+    }
+
+    pub(crate) fn origin(&self) -> Origin {
+        match &self.0 {
+            Content::File(path) => Origin::new(path),
+            Content::Bytes { label, .. } => Origin::new(label),
+        }
+    }
+}
+
+impl<P: AsRef<Path>> From<P> for Source {
+    fn from(path: P) -> Self {
+        Self::file(path.as_ref())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Content {
+    File(PathBuf),
+    Bytes { label: String, bytes: SecretBytes },
+}
+
+/// Bytes that may hold a private key: wiped when dropped, and never printed.
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) struct SecretBytes(Arc<Zeroizing<Vec<u8>>>);
+
+impl std::ops::Deref for SecretBytes {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl std::hash::Hash for SecretBytes {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        self[..].hash(state);
+    }
+}
+
+impl fmt::Debug for SecretBytes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "<{} bytes>", self.len())
+    }
+}

@@ -1,0 +1,283 @@
+//! The checks that need no file.
+
+use std::collections::{HashMap, HashSet};
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use super::{
+    CertificateFiles, ClientMode, ClientValidation, ConfigBuilder, Delegation, Limits, ListenerConfig,
+    ListenerMode, PortConfig,
+};
+use crate::diagnostic::{Diagnostic, Diagnostics};
+use crate::name::HostPattern;
+
+/// Checks everything, and gives each port its name, profile and client validation.
+pub(super) fn resolve(config: &mut ConfigBuilder) -> Diagnostics {
+    let mut found = Diagnostics::default();
+    config.profile.validate(&mut found);
+    client_validation(&config.client_validation, &mut found);
+    limits(&config.limits, &mut found);
+    if !(Duration::from_secs(1)..=MAX_TICKET_LIFETIME).contains(&config.tickets.lifetime) {
+        let remedy = "choose a lifetime in that range; `enabled: false` turns tickets off";
+        let error = Diagnostic::error("invalid_limit", "`tickets.lifetime` must be from 1s to 7d", remedy);
+        found.push(error.at(&config.tickets.origin));
+    }
+    name_ports(&mut config.ports, &mut found);
+    addresses(&config.ports, &mut found);
+    for port in &mut config.ports {
+        let mut on_port = Diagnostics::default();
+        if let Some(own) = &port.profile {
+            own.validate(&mut on_port);
+        }
+        if let Some(own) = &port.client_validation {
+            client_validation(own, &mut on_port);
+            on_port.extend(dropped_crls(own, &config.client_validation));
+        }
+        port.profile.get_or_insert_with(|| config.profile.clone());
+        let mode = port.client_validation.get_or_insert_with(|| config.client_validation.clone()).mode;
+        listeners(port, mode, &mut on_port);
+        let name = port.name.as_deref().unwrap_or_default();
+        found.extend(on_port.into_iter().map(|diagnostic| diagnostic.on_port(name)));
+    }
+    found
+}
+
+fn name_ports(ports: &mut [PortConfig], found: &mut Diagnostics) {
+    let mut taken = HashSet::new();
+    for port in ports {
+        let name =
+            port.name.get_or_insert_with(|| match port.addresses.first().map_or(0, SocketAddr::port) {
+                // Port 0 asks for any free port, so it may well appear twice.
+                0 if taken.contains("0") => format!("0-{}", taken.len() + 1),
+                number => number.to_string(),
+            });
+        if name.is_empty() || !taken.insert(name.clone()) {
+            let message = format!("the port name `{name}` is empty or used twice");
+            found.push(
+                Diagnostic::error("duplicate_port_name", message, "give each port its own `name`")
+                    .at(&port.origin),
+            );
+        }
+    }
+}
+
+fn addresses(ports: &[PortConfig], found: &mut Diagnostics) {
+    let mut earlier: HashMap<u16, Vec<SocketAddr>> = HashMap::new();
+    for (port, &address) in ports.iter().flat_map(|port| port.addresses.iter().map(move |each| (port, each)))
+    {
+        let same_number = earlier.entry(address.port()).or_default();
+        if let Some(other) = same_number.iter().find(|other| address.port() != 0 && overlap(**other, address))
+        {
+            let message = format!("{address} overlaps {other}, so a connection could meet either policy");
+            let remedy = "listen on each address once, and put further hostnames in `listeners`";
+            found.push(Diagnostic::error("overlapping_addresses", message, remedy).at(&port.origin));
+        }
+        same_number.push(address);
+    }
+}
+
+/// IPv6 sockets are bound dual-stack, so `[::]` takes IPv4 too.
+fn overlap(a: SocketAddr, b: SocketAddr) -> bool {
+    let (a, b) = (a.ip().to_canonical(), b.ip().to_canonical());
+    let takes = |wide: std::net::IpAddr, other: std::net::IpAddr| {
+        wide.is_unspecified() && (wide.is_ipv6() || other.is_ipv4())
+    };
+    a == b || takes(a, b) || takes(b, a)
+}
+
+fn client_validation(validation: &ClientValidation, found: &mut Diagnostics) {
+    let mut report = |diagnostic: Diagnostic| found.push(diagnostic.at(&validation.origin));
+    let ClientValidation { mode, allow, .. } = validation;
+    if *mode == ClientMode::None {
+        if *validation != ClientValidation::default().at(validation.origin.clone()) {
+            report(Diagnostic::error(
+                "validation_without_effect",
+                "the mode is `none`, so `ca_files` and the other client validation settings would do nothing",
+                "remove them, or set `mode: require`",
+            ));
+        }
+        return;
+    }
+    if validation.cas.is_empty() && validation.pinned.is_empty() {
+        let message = format!("the mode is `{mode}`, but nothing is trusted");
+        report(Diagnostic::error("no_trust", message, "list `ca_files`; the system's roots are never used"));
+    }
+    if validation.max_lifetime == Some(Duration::ZERO) {
+        report(Diagnostic::error(
+            "invalid_limit",
+            "a `max_lifetime` of 0 admits no one",
+            "raise or remove it",
+        ));
+    }
+    match allow {
+        Some(allow) if allow.is_empty() => report(Diagnostic::error(
+            "empty_allow",
+            "`allow` has no entries",
+            "list someone, or remove `allow` to admit everyone whom the CAs vouch for",
+        )),
+        Some(_) if *mode != ClientMode::Require => report(Diagnostic::warning(
+            "allow_without_require",
+            format!("under `{mode}`, a client outside `allow` still gets in by sending no certificate"),
+            "set `mode: require`, or check the verdict in the backend",
+        )),
+        _ => {}
+    }
+}
+
+fn dropped_crls(own: &ClientValidation, default: &ClientValidation) -> Option<Diagnostic> {
+    let dropped = default.crls.iter().find(|crl| own.mode != ClientMode::None && !own.crls.contains(crl))?;
+    let message = format!(
+        "its `client_validation` replaces the default whole, and so drops the CRL {}",
+        dropped.origin()
+    );
+    Some(
+        Diagnostic::warning("dropped_crls", message, "repeat `crl_files` here if they should apply")
+            .at(&own.origin),
+    )
+}
+
+fn limits(limits: &Limits, found: &mut Diagnostics) {
+    let durations = [
+        ("handshake_timeout", limits.handshake_timeout, false),
+        ("idle_timeout", limits.idle_timeout, false),
+        ("connect_timeout", limits.connect_timeout, false),
+        ("handshake_budget", limits.handshake_budget, false),
+        ("shutdown_delay", limits.shutdown_delay, true),
+        ("drain_timeout", limits.drain_timeout, true),
+    ];
+    let mut refuse = |name: &str, fault: &str| {
+        let remedy = "correct it, or leave it out for the default";
+        found.push(Diagnostic::error("invalid_limit", format!("`limits.{name}` {fault}"), remedy));
+    };
+    for (name, value, may_be_zero) in durations {
+        if value.is_zero() && !may_be_zero {
+            refuse(name, "must be above 0");
+        } else if value > MAX_TIMEOUT {
+            refuse(name, "must be at most 365d");
+        }
+    }
+    let counts = [
+        ("max_connections", limits.max_connections),
+        ("max_connections_per_source", limits.max_connections_per_source),
+        ("max_pending_handshakes", Some(limits.max_pending_handshakes)),
+        ("max_pending_bytes", Some(limits.max_pending_bytes)),
+    ];
+    counts
+        .into_iter()
+        .filter(|(_, count)| *count == Some(0))
+        .for_each(|(name, _)| refuse(name, "must be above 0"));
+}
+
+fn listeners(port: &PortConfig, mode: ClientMode, found: &mut Diagnostics) {
+    let mut report = |diagnostic: Diagnostic| found.push(diagnostic.at(&port.origin));
+    if port.listeners.is_empty() {
+        report(Diagnostic::error("no_listeners", "it has no listener", "add one with a certificate"));
+    }
+    if port.proxy_protocol.as_ref().is_some_and(|proxies| proxies.from.is_empty()) {
+        let message = "`accept_proxy_protocol` trusts no one";
+        report(Diagnostic::error("no_proxies", message, "list your balancers' addresses in `from`"));
+    }
+    alpn(port.alpn.as_deref()).into_iter().for_each(report);
+    let mut hostnames = HashSet::new();
+    for each in &port.listeners {
+        let mut faults = listener(each, mode);
+        if !hostnames.insert(&each.hostname) {
+            let hostname =
+                each.hostname.as_ref().map_or("no hostname".into(), |name| format!("hostname {name}"));
+            let remedy = "merge them: one listener may have several certificates";
+            faults.push(Diagnostic::error(
+                "duplicate_hostname",
+                format!("two listeners have {hostname}"),
+                remedy,
+            ));
+        }
+        found.extend(faults.into_iter().map(|fault| fault.at(&each.origin)));
+    }
+}
+
+fn listener(listener: &ListenerConfig, mode: ClientMode) -> Vec<Diagnostic> {
+    let name = listener.effective_name();
+    let mut found = Vec::from_iter(alpn(listener.alpn.as_deref()));
+    let mut error = |code, fault: &str, remedy| {
+        found.push(Diagnostic::error(code, format!("listener {name} {fault}"), remedy))
+    };
+    let passthrough = listener.mode == ListenerMode::Passthrough;
+    if listener.mode == ListenerMode::Terminate && listener.certificates.is_empty() && !listener.on_demand {
+        error("no_certificate", "has no certificate", "add one under `certificates`");
+    }
+    if passthrough && mode != ClientMode::None {
+        let remedy = "move it to a port with `client_validation: {mode: none}`";
+        error(
+            "passthrough_with_validation",
+            "would pass clients through a port that must validate them",
+            remedy,
+        );
+    }
+    let terminates =
+        !listener.certificates.is_empty() || listener.backends.iter().any(|each| each.tls.is_some());
+    if passthrough && terminates {
+        let remedy = "remove `certificates` and `backend_tls`, or the passthrough mode";
+        error("passthrough_with_tls", "passes TLS through, so its own TLS settings would do nothing", remedy);
+    }
+    for certificate in &listener.certificates {
+        let folder = matches!(certificate.files, CertificateFiles::Folder(_));
+        if folder && (certificate.hostnames.is_some() || certificate.ocsp.is_some()) {
+            let remedy = "list that certificate by file";
+            error("folder_with_overrides", "sets `hostnames` or `ocsp_file` on a whole folder", remedy);
+        }
+    }
+    for backend in &listener.backends {
+        let Some(tls) = &backend.tls else { continue };
+        if backend.address.is_builtin() {
+            error(
+                "invalid_backend",
+                "has `backend_tls` for a built-in backend",
+                "remove it, or name a real backend",
+            );
+        } else if tls.name_for(&backend.address).is_none() {
+            error("invalid_backend", "has `backend_tls` with no name to verify", "set `server_name`");
+        }
+        if tls.cas.is_empty() && !tls.system_roots {
+            error(
+                "no_trust",
+                "has `backend_tls` that trusts nothing",
+                "set `ca_file`, or `system_roots: true`",
+            );
+        }
+    }
+    found.extend(delegations(listener, &name));
+    found
+}
+
+fn delegations(listener: &ListenerConfig, name: &str) -> Vec<Diagnostic> {
+    let verdict = |(hostname, claim, winner): (&HostPattern, &Delegation, Option<&Delegation>)| {
+        let inside =
+            listener.hostname.as_ref().is_none_or(|own| own.covers(hostname) || hostname.covers(own));
+        let (why, remedy) = match winner {
+            _ if !listener.allow_delegation => {
+                (format!("listener {name} allows no delegation"), "allow it there")
+            }
+            _ if !inside => (format!("the name is outside listener {name}"), "claim it on its own listener"),
+            Some(winner) => (format!("{} claimed it first", winner.owner), "withdraw one of the claims"),
+            None => return None,
+        };
+        let message = format!("the certificate of {} is not served for {hostname}: {why}", claim.owner);
+        Some(Diagnostic::warning("delegation_without_effect", message, remedy))
+    };
+    Delegation::settle(&listener.delegations).into_iter().filter_map(verdict).collect()
+}
+
+fn alpn(protocols: Option<&[Vec<u8>]>) -> Option<Diagnostic> {
+    protocols?.iter().any(|protocol| !(1..=255).contains(&protocol.len())).then(|| {
+        Diagnostic::error(
+            "invalid_alpn",
+            "an ALPN protocol must have 1 to 255 bytes",
+            "use names such as h2 and http/1.1",
+        )
+    })
+}
+
+/// RFC 8446 section 4.6.1.
+const MAX_TICKET_LIFETIME: Duration = Duration::from_secs(7 * 86_400);
+/// Keeps every deadline far from overflowing an `Instant`.
+const MAX_TIMEOUT: Duration = Duration::from_secs(365 * 86_400);
