@@ -1,1 +1,17 @@
 //! The `handclasp` command. A library only so that the tests and benchmarks can drive it: not an API.
+
+mod cli;
+pub mod pki;
+
+pub use cli::main;
+
+/// Writes to standard output. A reader that has left, as `head` does, is no error.
+fn print(text: &str) -> std::io::Result<()> {
+    use std::io::{ErrorKind, Write};
+
+    let mut stdout = std::io::stdout().lock();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        outcome => outcome,
+    }
+}

@@ -1,0 +1,108 @@
+use std::sync::Arc;
+
+use clap::{Args as _, FromArgMatches};
+use rustls::client::WebPkiServerVerifier;
+use rustls::client::danger::ServerCertVerifier;
+use rustls::crypto::aws_lc_rs::default_provider;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, CertificateRevocationListDer, UnixTime};
+use rustls::server::WebPkiClientVerifier;
+use rustls::{CertificateError, RootCertStore};
+
+use super::*;
+
+#[test]
+fn revoking_adds_one_client_and_raises_the_number() {
+    let dir = tempfile::tempdir().unwrap();
+    let dir = dir.path();
+    create(&args(dir, &["--clients", "2"])).unwrap();
+    let revoked = Err(CertificateError::Revoked.into());
+    assert_eq!(judge(dir, "client.crt"), Ok(()));
+    assert_eq!(judge(dir, "revoked.crt"), revoked);
+
+    assert_eq!(revoke::revoke(dir, "client").unwrap(), Some(3));
+    assert_eq!(revoke::revoke(dir, "client").unwrap(), None);
+    assert_eq!(revoke::revoke(dir, "client-2").unwrap(), Some(4));
+    for file in ["client.crt", "revoked.crt", "clients/client-2.pem"] {
+        assert_eq!(judge(dir, file), revoked, "{file}");
+    }
+    assert_eq!(judge(dir, "clients/client-1.pem"), Ok(()));
+}
+
+#[test]
+fn revoking_refuses_what_the_ca_did_not_issue() {
+    let dir = tempfile::tempdir().unwrap();
+    let dir = dir.path();
+    create(&args(dir, &[])).unwrap();
+    let before = fs::read(dir.join(CRL)).unwrap();
+    fs::write(dir.join("other.crt"), Authority::new().unwrap().client("other").unwrap().cert_pem).unwrap();
+    for (name, complaint) in [("other", "does not belong"), ("ca", "itself"), ("nobody", "nobody.crt")] {
+        let error = revoke::revoke(dir, name).unwrap_err().to_string();
+        assert!(error.contains(complaint), "{error}");
+    }
+    assert_eq!(fs::read(dir.join(CRL)).unwrap(), before);
+}
+
+#[test]
+fn one_existing_file_stops_everything() {
+    let dir = tempfile::tempdir().unwrap();
+    fs::write(dir.path().join("client.key"), "mine").unwrap();
+    assert!(create(&args(dir.path(), &[])).unwrap_err().to_string().contains("client.key"));
+    assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 1);
+    assert_eq!(fs::read_to_string(dir.path().join("client.key")).unwrap(), "mine");
+}
+
+#[cfg(unix)]
+#[test]
+fn only_the_owner_reads_keys() {
+    use std::os::unix::fs::PermissionsExt;
+
+    let dir = tempfile::tempdir().unwrap();
+    create(&args(dir.path(), &["--clients", "1"])).unwrap();
+    for file in ["ca.key", "server.key", "client.key", "revoked.key", "clients/client-1.pem"] {
+        assert_eq!(fs::metadata(dir.path().join(file)).unwrap().permissions().mode() & 0o777, 0o600);
+    }
+}
+
+#[test]
+fn the_server_certificate_covers_its_names_and_no_others() {
+    let ca = Authority::new().unwrap();
+    let verifier = WebPkiServerVerifier::builder_with_provider(
+        roots(ca.identity().cert.clone()),
+        default_provider().into(),
+    );
+    let verifier = verifier.build().unwrap();
+    for key_type in [KeyType::P256, KeyType::P384, KeyType::Ed25519, KeyType::Rsa2048] {
+        let server = ca.server(&["*.A.test.".into(), "127.0.0.9".into()], key_type).unwrap();
+        let covers = |name: &str| {
+            let name = name.try_into().unwrap();
+            verifier.verify_server_cert(&server.cert, &[], &name, &[], UnixTime::now()).is_ok()
+        };
+        assert!(["localhost", "127.0.0.1", "::1", "x.a.test", "127.0.0.9"].into_iter().all(covers));
+        assert!(!covers("a.test"));
+    }
+    for name in ["", "*", "a b", "a.test:443", "https://a.test", "x.*.test"] {
+        assert!(ca.server(&[name.into()], KeyType::P256).is_err(), "{name}");
+    }
+}
+
+fn args(dir: &Path, flags: &[&str]) -> Args {
+    let line = ["pki", dir.to_str().unwrap()].into_iter().chain(flags.iter().copied());
+    Args::from_arg_matches(&Args::augment_args(clap::Command::new("pki")).get_matches_from(line)).unwrap()
+}
+
+fn judge(dir: &Path, file: &str) -> Result<(), rustls::Error> {
+    let read = |file| CertificateDer::from_pem_file(dir.join(file)).unwrap();
+    WebPkiClientVerifier::builder_with_provider(roots(read(CA_CERT)), default_provider().into())
+        .with_crls([CertificateRevocationListDer::from_pem_file(dir.join(CRL)).unwrap()])
+        .build()
+        .unwrap()
+        .verify_client_cert(&read(file), &[], UnixTime::now())
+        .map(drop)
+}
+
+fn roots(ca: CertificateDer<'static>) -> Arc<RootCertStore> {
+    let mut roots = RootCertStore::empty();
+    roots.add(ca).unwrap();
+    Arc::new(roots)
+}
