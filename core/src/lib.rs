@@ -9,8 +9,10 @@ mod diagnostic;
 mod name;
 mod profile;
 mod trie;
+mod x509;
 
 pub use algorithm::{Cipher, Group, Version};
 pub use diagnostic::{Diagnostic, Diagnostics, Origin, Severity};
 pub use name::{HostPattern, Hostname};
 pub use profile::Profile;
+pub use x509::Fingerprint;
