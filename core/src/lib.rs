@@ -6,13 +6,16 @@ pub mod config;
 
 mod algorithm;
 mod diagnostic;
+mod material;
 mod name;
 mod profile;
+mod store;
 mod trie;
 mod x509;
 
 pub use algorithm::{Cipher, Group, Version};
 pub use diagnostic::{Diagnostic, Diagnostics, Origin, Severity};
+pub use material::{KeyPair, KeyType};
 pub use name::{HostPattern, Hostname};
 pub use profile::Profile;
 pub use x509::Fingerprint;
