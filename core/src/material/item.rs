@@ -124,7 +124,7 @@ pub(super) fn read(bytes: &[u8], origin: &Origin, wanted: Kind) -> Result<Vec<It
             at += 1;
         }
     }
-    if bytes[text_start..] == [der::SEQUENCE_BYTE] {
+    if matches!(bytes[text_start..], [der::SEQUENCE_BYTE] | [.., b'\n', der::SEQUENCE_BYTE]) {
         return Err(cut_short(origin));
     }
     reader.read(&bytes[text_start..], &mut items)?;

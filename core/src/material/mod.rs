@@ -1,11 +1,15 @@
 //! The one reader of certificates, keys, CAs and CRLs, in whatever state a tool or an editor left them.
 
 mod der;
+#[cfg(test)]
+pub(crate) mod fixture;
 mod item;
 mod key;
 mod key_pair;
 mod ocsp;
 mod pem;
+#[cfg(test)]
+mod tests;
 mod text;
 
 use std::fs::{self, File};

@@ -6,6 +6,8 @@
 mod cached;
 mod folder;
 mod pair;
+#[cfg(test)]
+mod tests;
 
 use std::any::{Any, TypeId};
 use std::collections::{BTreeMap, HashMap, HashSet};
