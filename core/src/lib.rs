@@ -11,6 +11,7 @@ mod name;
 mod profile;
 mod store;
 mod trie;
+mod trust;
 mod x509;
 
 pub use algorithm::{Cipher, Group, Version};
@@ -18,4 +19,5 @@ pub use diagnostic::{Diagnostic, Diagnostics, Origin, Severity};
 pub use material::{KeyPair, KeyType};
 pub use name::{HostPattern, Hostname};
 pub use profile::Profile;
+pub use trust::{CrlSummary, Identity, Rejection, RejectionReason, TrustSummary, TrustedCertificate, Verdict};
 pub use x509::Fingerprint;

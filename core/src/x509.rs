@@ -6,7 +6,9 @@ use std::time::{Duration, SystemTime};
 use aws_lc_rs::digest::{SHA256, digest};
 use rustls_pki_types::SubjectPublicKeyInfoDer;
 use x509_parser::asn1_rs::{Any, Class, Tag, ToDer};
-use x509_parser::prelude::{ASN1Time, FromDer, GeneralName, X509Certificate, X509Name};
+use x509_parser::prelude::{
+    ASN1Time, DistributionPointName, FromDer, GeneralName, ParsedExtension, X509Certificate, X509Name,
+};
 
 /// The claims of one certificate. X.509 v1 is read too, which webpki refuses.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,6 +36,12 @@ pub(crate) struct Facts {
     /// The encoded names, which are what chains are matched by.
     pub(crate) raw_subject: Vec<u8>,
     pub(crate) raw_issuer: Vec<u8>,
+    pub(crate) key_id: Option<Vec<u8>>,
+    pub(crate) issuer_key_id: Option<Vec<u8>>,
+    /// How many CAs may stand below it.
+    pub(crate) path_length: Option<u32>,
+    /// The names of the places where its issuer publishes CRLs for it.
+    pub(crate) distribution_points: Vec<String>,
 }
 
 impl Facts {
@@ -47,6 +55,25 @@ impl Facts {
             match name {
                 GeneralName::DNSName(name) => dns_names.push((*name).to_owned()),
                 GeneralName::URI(uri) => uris.push((*uri).to_owned()),
+                _ => {}
+            }
+        }
+        if !is_whole(certificate.subject()) {
+            return Err(NotACertificate);
+        }
+        let (mut key_id, mut issuer_key_id, mut path_length) = (None, None, None);
+        let mut distribution_points = Vec::new();
+        for extension in certificate.extensions() {
+            match extension.parsed_extension() {
+                ParsedExtension::SubjectKeyIdentifier(id) => key_id = Some(id.0.to_vec()),
+                ParsedExtension::AuthorityKeyIdentifier(id) => {
+                    issuer_key_id = id.key_identifier.as_ref().map(|id| id.0.to_vec());
+                }
+                ParsedExtension::BasicConstraints(limits) => path_length = limits.path_len_constraint,
+                ParsedExtension::CRLDistributionPoints(points) => {
+                    let names = points.iter().filter_map(|point| point.distribution_point.as_ref());
+                    distribution_points.extend(names.flat_map(point_names));
+                }
                 _ => {}
             }
         }
@@ -70,7 +97,20 @@ impl Facts {
             signs_crls: usage.is_ok_and(|usage| usage.is_none_or(|usage| usage.value.crl_sign())),
             raw_subject: certificate.subject().as_raw().to_vec(),
             raw_issuer: certificate.issuer().as_raw().to_vec(),
+            key_id,
+            issuer_key_id,
+            path_length,
+            distribution_points,
         })
+    }
+
+    /// Whether the two stand for one CA: the same name and the same key.
+    pub(crate) fn same_entity(&self, other: &Self) -> bool {
+        self.raw_subject == other.raw_subject && self.spki == other.spki
+    }
+
+    pub(crate) fn is_self_issued(&self) -> bool {
+        self.raw_subject == self.raw_issuer
     }
 }
 
@@ -134,6 +174,58 @@ pub(crate) fn rfc4514(name: &X509Name<'_>) -> String {
     parts.join(",")
 }
 
+/// x509-parser stops quietly at a part of a name that it cannot read, and what is left may be another's name.
+fn is_whole(name: &X509Name<'_>) -> bool {
+    let parts = Element::only(name.as_raw()).and_then(|name| name.children()).unwrap_or_default();
+    let counts = parts.iter().map(|part| part.children().map(|attributes| attributes.len()));
+    counts.eq(name.iter().map(|rdn| Some(rdn.iter().count())))
+}
+
+/// One DER element, for the few places that need the encoded bytes, which x509-parser does not keep.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Element<'a> {
+    pub(crate) whole: &'a [u8],
+    pub(crate) content: &'a [u8],
+}
+
+impl<'a> Element<'a> {
+    pub(crate) const INTEGER: u8 = 0x02;
+    pub(crate) const BIT_STRING: u8 = 0x03;
+    pub(crate) const SEQUENCE: u8 = 0x30;
+    pub(crate) const EXPLICIT_0: u8 = 0xa0;
+
+    /// Takes the first element off `input`.
+    pub(crate) fn take(input: &mut &'a [u8]) -> Option<Self> {
+        let (rest, any) = Any::from_der(input).ok()?;
+        let whole = &input[..input.len() - rest.len()];
+        *input = rest;
+        Some(Self { whole, content: any.data })
+    }
+
+    /// The element that `input` holds, with nothing after it.
+    pub(crate) fn only(mut input: &'a [u8]) -> Option<Self> {
+        Self::take(&mut input).filter(|_| input.is_empty())
+    }
+
+    pub(crate) fn children(self) -> Option<Vec<Self>> {
+        let mut rest = self.content;
+        let children = Vec::from_iter(std::iter::from_fn(|| Self::take(&mut rest)));
+        rest.is_empty().then_some(children)
+    }
+
+    pub(crate) fn is(self, tag: u8) -> bool {
+        self.whole.first() == Some(&tag)
+    }
+}
+
+/// The names of a CRL distribution point, in a form that is good only for comparing.
+pub(crate) fn point_names(point: &DistributionPointName<'_>) -> Vec<String> {
+    match point {
+        DistributionPointName::FullName(names) => names.iter().map(ToString::to_string).collect(),
+        DistributionPointName::NameRelativeToCRLIssuer(name) => vec![format!("{name:?}")],
+    }
+}
+
 /// Dates before 1970 read as 1970, which no judgement can tell apart and every formatter takes.
 pub(crate) fn system_time(time: ASN1Time) -> SystemTime {
     SystemTime::UNIX_EPOCH + Duration::from_secs(time.timestamp().clamp(0, END_OF_9999).unsigned_abs())
@@ -147,7 +239,7 @@ pub(crate) fn trim_serial(mut serial: &[u8]) -> &[u8] {
     serial
 }
 
-fn serial_hex(serial: &[u8]) -> String {
+pub(crate) fn serial_hex(serial: &[u8]) -> String {
     hex(trim_serial(serial))
 }
 
@@ -178,7 +270,8 @@ fn text(value: &Any<'_>) -> Option<String> {
     }
 }
 
-fn escape(value: &str) -> String {
+/// One attribute value as RFC 4514 writes it.
+pub(crate) fn escape(value: &str) -> String {
     let mut out = String::with_capacity(value.len());
     for (at, c) in value.char_indices() {
         let (first, last) = (at == 0, at + c.len_utf8() == value.len());
