@@ -7,6 +7,7 @@ use clap::{Parser, Subcommand};
 /// Runs the command named by this process's arguments.
 pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
+        Command::Load(args) => crate::load::run(*args),
         Command::Pki(args) => crate::pki::run(args),
     };
     outcome.unwrap_or_else(|error| {
@@ -25,5 +26,6 @@ struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    Load(Box<crate::load::Args>),
     Pki(crate::pki::Args),
 }

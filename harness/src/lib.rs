@@ -1,6 +1,7 @@
 //! The `handclasp` command. A library only so that the tests and benchmarks can drive it: not an API.
 
 mod cli;
+pub mod load;
 pub mod pki;
 
 pub use cli::main;

@@ -1,0 +1,29 @@
+//! `handclasp load`: a load tester for any TLS server.
+//!
+//! As a library: build a [`Client`], put it in a [`Plan`], and [`Plan::run`] returns a [`Report`].
+
+mod args;
+mod client;
+mod command;
+mod crowd;
+mod exchange;
+mod failure;
+mod names;
+mod plan;
+mod process;
+mod render;
+mod report;
+mod system;
+#[cfg(test)]
+mod tests;
+mod worker;
+
+pub use args::Args;
+pub use client::{Client, Credential, Offer, Trust, Version};
+pub use command::run;
+pub use crowd::{Crowd, CrowdPlan, CrowdReport, Held};
+pub use failure::{Failure, Stage};
+pub use plan::{Pace, Plan, Progress, Request};
+pub use process::Process;
+pub use report::{Bucket, Counted, Latency, Negotiated, Report, ServerUsage};
+pub use system::raise_descriptor_limit;
