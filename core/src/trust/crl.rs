@@ -113,6 +113,10 @@ impl Crl {
         self.entries.get(&*certificate.serial).copied()
     }
 
+    pub(super) fn lists_all_of(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other) || other.entries.keys().all(|serial| self.entries.contains_key(serial))
+    }
+
     pub(super) fn len(&self) -> usize {
         self.entries.len()
     }

@@ -98,7 +98,7 @@ impl Ledger {
             let mut namesakes = authorities.named(&crl.raw_issuer).map(|ca| &ca.certificate.facts).peekable();
             // What proved to be damaged must not keep its repair out.
             let replaceable = crl.is_discredited() && (!successors.is_empty() || namesakes.peek().is_some());
-            if replaceable || successors.iter().any(|next| !is_later(crl, &next.crl)) {
+            if replaceable || successors.iter().any(|next| succeeds(&next.crl, crl)) {
                 continue;
             }
             // Dropping a CA together with its CRL is no fault.
@@ -136,6 +136,11 @@ fn is_later(a: &Crl, b: &Crl) -> bool {
         (Some(a), Some(b)) if a != b => a > b,
         _ => a.this_update > b.this_update,
     }
+}
+
+/// Two CRLs of one second may carry no number to order them. Then the next must list all that the last did.
+fn succeeds(next: &Crl, last: &Crl) -> bool {
+    is_later(next, last) || (!is_later(last, next) && next.lists_all_of(last))
 }
 
 /// Each CRL once, the superseded ones marked, in an order that owes nothing to the order of the files.

@@ -1,0 +1,170 @@
+use rcgen::{CrlDistributionPoint, CrlIssuingDistributionPoint, CrlScope, KeyUsagePurpose, RevocationReason};
+
+use super::*;
+
+/// The same settings with the CRLs in each of two orders.
+fn both_orders(validation: &ClientValidation, crls: &[Vec<u8>]) -> [Port; 2] {
+    let add = |validation: ClientValidation, crl: &Vec<u8>| validation.crl(source(&crl[..]));
+    [crls.iter().fold(validation.clone(), add), crls.iter().rfold(validation.clone(), add)].map(load)
+}
+
+#[test]
+fn a_crl_revokes_only_under_its_own_key() {
+    let (old, new) = (Cert::ca("root", None), Cert::ca("root", None));
+    let leaf = |ca: &Cert, serial: u64| ca.leaf_with(|params| params.serial_number = Some(serial.into()));
+    let leaves = [leaf(&old, 1), leaf(&old, 2), leaf(&new, 1), leaf(&new, 2)];
+    for port in both_orders(&require(&[&old, &new]), &[old.crl(9, &[&leaves[0]]), new.crl(1, &[&leaves[3]])])
+    {
+        assert_eq!(
+            leaves.each_ref().map(|leaf| port.says(&[leaf])),
+            ["revoked", "verified", "verified", "revoked"]
+        );
+        assert_eq!(port.codes, [""; 0]);
+    }
+}
+
+#[test]
+fn a_later_crl_lifts_a_hold_but_not_a_revocation_that_is_still_listed() {
+    let root = Cert::ca("root", None);
+    let [held, early, late] = [(); 3].map(|()| root.leaf());
+    let first = root.crl_with(1, &[&held, &early], |params| {
+        params.revoked_certs[0].reason_code = Some(RevocationReason::CertificateHold);
+        (params.this_update, params.next_update) = (day(-9), day(-8));
+    });
+    assert_eq!(load(require(&[&root]).crl(source(&first[..]))).says(&[&held]), "revoked");
+    for port in both_orders(&require(&[&root]).stale_crl(CrlPolicy::Refuse), &[first, root.crl(2, &[&late])])
+    {
+        assert_eq!([&held, &early, &late].map(|leaf| port.says(&[leaf])), ["verified", "revoked", "revoked"]);
+        assert_eq!(port.codes, [""; 0]);
+    }
+}
+
+#[test]
+fn a_revoked_intermediate_revokes_what_is_under_it() {
+    let root = Cert::ca("root", None);
+    let middle = Cert::ca("middle", Some(&root));
+    let (leaf, crl) = (middle.leaf(), source(root.crl(1, &[&middle])));
+    assert_eq!(load(require(&[&root]).crl(crl.clone())).says(&[&leaf, &middle]), "revoked");
+    let port = load(require(&[&middle, &root]).crl(crl));
+    assert_eq!((port.says(&[&leaf]), port.says(&[&root.leaf()])), ("revoked", "verified"));
+    assert_eq!(port.codes, ["missing_crl", "ca_revoked"]);
+    assert_eq!(port.says(&[&leaf, &middle.again(Some(&root), |_| {})]), "verified");
+}
+
+#[test]
+fn a_missing_crl_admits_unless_told_otherwise() {
+    let root = Cert::ca("root", None);
+    let middle = Cert::ca("middle", Some(&root));
+    let (good, bad) = (middle.leaf(), middle.leaf());
+    let says = |cas: &[&Cert], policy| {
+        let port = load(require(cas).crl(source(middle.crl(1, &[&bad]))).missing_crl(policy));
+        ([port.says(&[&good]), port.says(&[&bad])], port.codes)
+    };
+    assert_eq!(says(&[&root, &middle], CrlPolicy::Admit), (["verified", "revoked"], vec!["missing_crl"]));
+    assert_eq!(
+        says(&[&root, &middle], CrlPolicy::Refuse),
+        (["revocation_unknown", "revoked"], vec!["missing_crl"])
+    );
+    assert_eq!(says(&[&middle], CrlPolicy::Refuse), (["verified", "revoked"], vec![]));
+}
+
+#[test]
+fn a_stale_crl_still_revokes() {
+    let root = Cert::ca("root", None);
+    let (good, bad) = (root.leaf(), root.leaf());
+    for (policy, later) in [(CrlPolicy::Admit, "verified"), (CrlPolicy::Refuse, "stale_crl")] {
+        let (mut bench, validation) =
+            (Bench::new(), require(&[&root]).crl(source(root.crl(1, &[&bad]))).stale_crl(policy));
+        let port = bench.load(&validation);
+        assert_eq!([0, 50, 51].map(|now| port.says_at(day(now), &[&good])), ["verified", "verified", later]);
+        assert_eq!(port.says_at(day(51), &[&bad]), "revoked");
+        bench.now = day(51).into();
+        assert_eq!((port.codes, bench.load(&validation).codes), (vec![], vec!["stale_crl"]));
+    }
+}
+
+#[test]
+fn the_crl_of_a_presented_intermediate_is_verified_on_first_use() {
+    let root = Cert::ca("root", None);
+    let (middle, namesake) = (Cert::ca("middle", Some(&root)), Cert::ca("middle", Some(&root)));
+    let (good, bad) = (middle.leaf(), middle.leaf());
+    let same_serial = namesake.leaf_with(|params| params.serial_number = bad.params.serial_number.clone());
+    let with = |crl| load(require(&[&root]).crl(source(root.crl(1, &[]))).crl(source(crl)));
+
+    let port = with(middle.crl(1, &[&bad]));
+    assert_eq!(port.codes, ["crl_issuer_unknown"]);
+    assert_eq!(port.says(&[&same_serial, &namesake]), "verified");
+    assert_eq!([&good, &bad].map(|leaf| port.says(&[leaf, &middle])), ["verified", "revoked"]);
+
+    let port = with(damaged(middle.crl(1, &[&bad])));
+    assert_eq!([&good, &bad].map(|leaf| port.says(&[leaf, &middle])), ["revocation_unknown"; 2]);
+    assert_eq!(port.says(&[&root.leaf()]), "verified");
+}
+
+#[test]
+fn a_crl_that_does_not_verify_closes_the_port() {
+    let root = Cert::ca("root", None);
+    let barred = root.again(None, |params| params.key_usages = vec![KeyUsagePurpose::KeyCertSign]);
+    let cases = [
+        (&root, damaged(root.crl(1, &[]))),
+        (&root, Cert::ca("root", None).crl(1, &[])),
+        (&barred, root.crl(1, &[])),
+    ];
+    for (ca, crl) in cases {
+        let port = load(require(&[ca]).crl(source(crl)));
+        assert_eq!(
+            (port.says(&[&root.leaf()]), port.codes),
+            ("trust_unavailable", vec!["unverified_crl", "port_closed"])
+        );
+    }
+}
+
+#[test]
+fn a_partitioned_crl_vouches_only_for_its_part() {
+    let root = Cert::ca("root", None);
+    let point = |shard: u8| CrlDistributionPoint { uris: vec![format!("http://crl.test/{shard}")] };
+    let leaf = |shard| root.leaf_with(|params| params.crl_distribution_points = vec![point(shard)]);
+    let crl = |shard, scope, revoked: &[&Cert]| {
+        let part = CrlIssuingDistributionPoint { distribution_point: point(shard), scope };
+        root.crl_with(shard.into(), revoked, |params| params.issuing_distribution_point = Some(part))
+    };
+    let bad = leaf(1);
+    let crls = [
+        crl(1, None, &[&bad]),
+        crl(2, Some(CrlScope::UserCertsOnly), &[]),
+        crl(3, Some(CrlScope::CaCertsOnly), &[]),
+    ];
+    for port in both_orders(&require(&[&root]).missing_crl(CrlPolicy::Refuse), &crls) {
+        assert_eq!(port.says(&[&bad]), "revoked");
+        assert_eq!([1, 2].map(|shard| port.says(&[&leaf(shard)])), ["verified"; 2]);
+        assert_eq!([3, 4].map(|shard| port.says(&[&leaf(shard)])), ["revocation_unknown"; 2]);
+    }
+}
+
+#[test]
+fn a_long_crl_is_indexed_whole() {
+    let root = Cert::ca("root", None);
+    let crl = root
+        .crl_with(1, &[], |params| params.revoked_certs = (1..=20_000u64).map(|n| entry(n.into())).collect());
+    let port = load(require(&[&root]).crl(source(crl)));
+    assert_eq!(port.policy.summary().crls()[0].entries(), 20_000);
+    let says =
+        |serial: u64| port.says(&[&root.leaf_with(|params| params.serial_number = Some(serial.into()))]);
+    assert_eq!([1, 0x80, 20_000, 20_001].map(says), ["revoked", "revoked", "revoked", "verified"]);
+}
+
+#[test]
+fn a_path_lapses_by_revocation_or_expiry_and_by_nothing_else() {
+    let root = Cert::ca_with("root", None, |params| params.not_after = day(20));
+    let middle = Cert::ca("middle", Some(&root));
+    let leaf = middle.leaf();
+    let identity = load(require(&[&root])).identity(&[&leaf, &middle]);
+    let lapsed = |validation, now| {
+        load(validation).policy.lapsed(&identity, day(now).into()).map(|rejection| rejection.reason().name())
+    };
+    assert_eq!(lapsed(require(&[&root]).crl(source(middle.crl(1, &[&leaf]))), 0), Some("revoked"));
+    assert_eq!(lapsed(require(&[&root]).crl(source(root.crl(1, &[&middle]))), 0), Some("revoked"));
+    assert_eq!(lapsed(require(&[&root]), 21), Some("expired"));
+    assert_eq!(lapsed(require(&[&root]).crl(source(middle.crl(1, &[&middle.leaf()]))), 20), None);
+    assert_eq!(lapsed(require(&[&Cert::ca("other", None)]), 0), None);
+}
