@@ -1,1 +1,4 @@
-//! Benchmarks.
+//! What the benchmarks and the servers that `compare` runs have in common.
+
+pub mod bare_tcp;
+pub mod peer;

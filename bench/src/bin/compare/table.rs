@@ -1,0 +1,127 @@
+//! The results as Markdown.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display, Formatter};
+
+use crate::results::{Cell, Cells, Results, Spread};
+use crate::servers::{FLOOR, HANDCLASP, NGINX, Server, TOKIO_RUSTLS, TUNED};
+
+pub(crate) struct Markdown<'a>(pub(crate) &'a Results);
+
+impl Display for Markdown<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{}", self.0.setting)?;
+        writeln!(
+            f,
+            "Lower is better. A figure is the median of the rounds, with the quartiles in brackets."
+        )?;
+        self.targets(f)?;
+        self.figures(f)?;
+        self.ratios(f)?;
+        self.notes(f)
+    }
+}
+
+impl Markdown<'_> {
+    fn targets(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let rivals = [(TOKIO_RUSTLS, Some(0)), (NGINX, Some(1)), (TUNED, None), (FLOOR, None)];
+        let rivals: Vec<_> =
+            rivals.iter().filter_map(|(id, target)| Some((self.server(id)?, *target))).collect();
+        if self.server(HANDCLASP).is_none() || rivals.is_empty() {
+            return Ok(());
+        }
+        header(f, "Handclasp as a ratio to", rivals.iter().map(|(rival, _)| rival.label))?;
+        self.0.rows.iter().try_for_each(|(row, cells)| {
+            let columns = rivals.iter().map(|(rival, target)| {
+                let Some(ratio) = ratio(cells, HANDCLASP, rival.id) else { return "n/a".to_owned() };
+                match target.and_then(|at| row.targets[at]) {
+                    Some(most) if ratio.median <= most => format!("{ratio:.2}, meets {most:.2}"),
+                    Some(most) => format!("{ratio:.2}, **misses** {most:.2}"),
+                    None => format!("{ratio:.2}"),
+                }
+            });
+            line(f, row.title, columns)
+        })
+    }
+
+    fn figures(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        header(f, "Figures", ["Unit"].into_iter().chain(self.servers().map(|server| server.label)))?;
+        self.0.rows.iter().try_for_each(|(row, cells)| {
+            let columns = self.servers().map(|server| match cell(cells, server.id) {
+                Some(cell @ Cell { choice: Some(choice), .. }) => format!("{:.0}, {choice}", cell.spread()),
+                Some(cell) => format!("{:.0}", cell.spread()),
+                None => "n/a".to_owned(),
+            });
+            line(f, row.title, [row.metric.unit().to_owned()].into_iter().chain(columns))
+        })
+    }
+
+    fn ratios(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let others = || self.servers().filter(|server| ![HANDCLASP, TOKIO_RUSTLS].contains(&server.id));
+        if self.server(TOKIO_RUSTLS).is_none() || others().next().is_none() {
+            return Ok(());
+        }
+        header(f, "The others as a ratio to tokio-rustls", others().map(|server| server.label))?;
+        self.0.rows.iter().try_for_each(|(row, cells)| {
+            let ratios = others().map(|server| ratio(cells, server.id, TOKIO_RUSTLS));
+            line(
+                f,
+                row.title,
+                ratios.map(|ratio| ratio.map_or("n/a".to_owned(), |ratio| format!("{ratio:.2}"))),
+            )
+        })
+    }
+
+    fn notes(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        writeln!(f, "\n### Servers\n")?;
+        for (server, version) in &self.0.servers {
+            writeln!(f, "- {}: {version}.", server.label)?;
+            let mut gaps: BTreeMap<_, Vec<_>> = BTreeMap::new();
+            for (row, cells) in &self.0.rows {
+                if let Some(Err(why)) = cells.get(server.id) {
+                    gaps.entry(format!("{why:#}")).or_default().push(row.id);
+                }
+            }
+            for (why, rows) in gaps {
+                writeln!(f, "  - Not available for `{}`: {why}.", rows.join("`, `"))?;
+            }
+        }
+        self.0.missing.iter().try_for_each(|label| writeln!(f, "- {label}: not installed."))
+    }
+
+    fn server(&self, id: &str) -> Option<&Server> {
+        self.servers().find(|server| server.id == id)
+    }
+
+    fn servers(&self) -> impl Iterator<Item = &Server> {
+        self.0.servers.iter().map(|(server, _)| *server)
+    }
+}
+
+impl Display for Spread {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let (Self { low, median, high }, places) = (self, f.precision().unwrap_or(2));
+        write!(f, "{median:.places$}")?;
+        if low < high {
+            write!(f, " ({low:.places$}–{high:.places$})")?;
+        }
+        Ok(())
+    }
+}
+
+fn cell<'a>(cells: &'a Cells, id: &str) -> Option<&'a Cell> {
+    cells.get(id)?.as_ref().ok()
+}
+
+fn ratio(cells: &Cells, of: &str, to: &str) -> Option<Spread> {
+    Some(cell(cells, of)?.ratio_to(cell(cells, to)?))
+}
+
+fn header<'a>(f: &mut Formatter<'_>, title: &str, columns: impl Iterator<Item = &'a str>) -> fmt::Result {
+    let columns: Vec<_> = columns.collect();
+    writeln!(f, "\n### {title}\n\n| Work | {} |\n|---|{}", columns.join(" | "), "---|".repeat(columns.len()))
+}
+
+fn line(f: &mut Formatter<'_>, title: &str, columns: impl Iterator<Item = String>) -> fmt::Result {
+    writeln!(f, "| {title} | {} |", columns.collect::<Vec<_>>().join(" | "))
+}

@@ -1,0 +1,152 @@
+//! The shell of a single-threaded tokio server: flags, listener and backends. A binary supplies the handshake.
+
+use std::io;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use rustls::crypto::aws_lc_rs::{Ticketer, default_provider};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::WebPkiClientVerifier;
+use rustls::{RootCertStore, ServerConfig};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::{TcpSocket, TcpStream};
+
+/// A server for `compare` to measure
+#[derive(Debug, clap::Parser)]
+pub struct Args {
+    #[arg(long)]
+    pub listen: SocketAddr,
+    #[arg(long)]
+    pub cert_file: PathBuf,
+    #[arg(long)]
+    pub key_file: PathBuf,
+    /// Require a client certificate from this CA
+    #[arg(long)]
+    pub client_ca_file: Option<PathBuf>,
+    /// `builtin:ok`, `builtin:echo` or IP:PORT
+    #[arg(long)]
+    pub backend: Backend,
+}
+
+/// Serves for ever. `handshake` turns an accepted socket into a TLS stream.
+pub fn serve<F, S, E>(args: &Args, handshake: impl Fn(TcpStream) -> F) -> Result<()>
+where
+    F: Future<Output = Result<S, E>> + Send + 'static,
+    S: AsyncRead + AsyncWrite + Unpin + Send,
+{
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        let socket = TcpSocket::new_v4()?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(args.listen).with_context(|| format!("cannot bind {}", args.listen))?;
+        let listener = socket.listen(BACKLOG)?;
+        loop {
+            let (stream, _) = listener.accept().await?;
+            stream.set_nodelay(true)?;
+            // Boxed, so that an idle task does not keep the handshake's room.
+            let (accepting, backend) = (Box::pin(handshake(stream)), args.backend);
+            tokio::spawn(async move {
+                let mut stream = accepting.await.ok()?;
+                backend.answer(&mut stream).await.ok()
+            });
+        }
+    })
+}
+
+/// Serves with tokio-rustls, given a ticketer and otherwise rustls's defaults as changed by `tune`.
+pub fn serve_tokio_rustls(args: &Args, tune: impl FnOnce(&mut ServerConfig)) -> Result<()> {
+    let read = |path: &PathBuf| {
+        CertificateDer::from_pem_file(path).with_context(|| format!("cannot read {}", path.display()))
+    };
+    let provider = Arc::new(default_provider());
+    let verifier = match &args.client_ca_file {
+        Some(path) => {
+            let mut roots = RootCertStore::empty();
+            roots.add(read(path)?)?;
+            WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone()).build()?
+        }
+        None => WebPkiClientVerifier::no_client_auth(),
+    };
+    let key = PrivateKeyDer::from_pem_file(&args.key_file)
+        .with_context(|| format!("cannot read {}", args.key_file.display()))?;
+    let mut config = ServerConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()?
+        .with_client_cert_verifier(verifier)
+        .with_single_cert(vec![read(&args.cert_file)?], key)?;
+    config.ticketer = Ticketer::new()?;
+    tune(&mut config);
+    let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(config));
+    serve(args, |stream| acceptor.accept(stream))
+}
+
+/// What a server does with a connection, named as `handclasp serve` names it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Backend {
+    Ok,
+    Echo,
+    Proxy(SocketAddr),
+}
+
+impl Backend {
+    async fn answer(self, stream: &mut (impl AsyncRead + AsyncWrite + Unpin)) -> io::Result<()> {
+        match self {
+            Self::Ok => {
+                let mut head = Vec::new();
+                while !head.ends_with(b"\r\n\r\n") {
+                    if stream.read_buf(&mut head).await? == 0 || head.len() > MAX_HEAD {
+                        return stream.shutdown().await;
+                    }
+                }
+                stream.write_all(OK.as_bytes()).await?;
+            }
+            Self::Echo => {
+                let mut buffer = vec![0; COPY_BUFFER];
+                while let length @ 1.. = stream.read(&mut buffer).await? {
+                    stream.write_all(&buffer[..length]).await?;
+                    stream.flush().await?;
+                }
+            }
+            Self::Proxy(address) => return Box::pin(proxy(stream, address)).await,
+        }
+        stream.shutdown().await
+    }
+}
+
+impl FromStr for Backend {
+    type Err = std::net::AddrParseError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text {
+            "builtin:ok" => Ok(Self::Ok),
+            "builtin:echo" => Ok(Self::Echo),
+            address => address.parse().map(Self::Proxy),
+        }
+    }
+}
+
+impl std::fmt::Display for Backend {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Ok => f.write_str("builtin:ok"),
+            Self::Echo => f.write_str("builtin:echo"),
+            Self::Proxy(address) => address.fmt(f),
+        }
+    }
+}
+
+async fn proxy(stream: &mut (impl AsyncRead + AsyncWrite + Unpin), address: SocketAddr) -> io::Result<()> {
+    let mut backend = TcpStream::connect(address).await?;
+    backend.set_nodelay(true)?;
+    tokio::io::copy_bidirectional_with_sizes(stream, &mut backend, COPY_BUFFER, COPY_BUFFER).await.map(drop)
+}
+
+/// The listen backlog that every server is given.
+pub const BACKLOG: u32 = 4096;
+/// The buffer that every peer is given for bulk data.
+pub const COPY_BUFFER: usize = 64 * 1024;
+const MAX_HEAD: usize = 16 * 1024;
+const OK: &str =
+    "HTTP/1.1 200 OK\r\nContent-Type: text/plain\r\nContent-Length: 2\r\nConnection: close\r\n\r\nok";

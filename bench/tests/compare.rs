@@ -1,0 +1,37 @@
+//! Runs `compare` briefly against the peers that need nothing installed.
+#![cfg(target_os = "linux")]
+
+use std::process::{Command, Output};
+
+#[test]
+fn each_kind_of_handshake_yields_a_figure() {
+    let out = tempfile::tempdir().unwrap();
+    let flags = "--servers tokio-rustls,floor --rows full,resumed,returning,never-seen,classical";
+    let Some(output) = compare(&format!("{flags} --out {}", out.path().display())) else { return };
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+
+    let table = std::fs::read_to_string(out.path().join("compare.md")).unwrap();
+    assert_eq!(table.matches("µs of CPU per connection").count(), 5, "{table}");
+    assert!(!table.contains("n/a") && table.contains("secp384r1 after a retry"), "{table}");
+    let chart = std::fs::read_to_string(out.path().join("compare.svg")).unwrap();
+    assert_eq!(chart.matches("<rect x=").count(), 10);
+}
+
+#[test]
+fn a_server_that_does_not_start_fails_the_run() {
+    let Some(output) = compare("--servers handclasp --handclasp /bin/true --rows full") else { return };
+    assert!(!output.status.success());
+    assert!(String::from_utf8_lossy(&output.stderr).contains("handclasp, full: it did not start"));
+}
+
+fn compare(flags: &str) -> Option<Output> {
+    if std::thread::available_parallelism().unwrap().get() < 2 {
+        assert!(std::env::var("CI").as_deref() != Ok("true"), "compare needs two cores");
+        eprintln!("skipped: compare needs two cores");
+        return None;
+    }
+    let mut command = Command::new(env!("CARGO_BIN_EXE_compare"));
+    // Cargo has built the peers already, and with this set compare would build them again.
+    command.env_remove("CARGO").args(["--rounds", "1", "--slice", "100ms", "--concurrency", "2"]);
+    Some(command.args(flags.split(' ')).output().unwrap())
+}
