@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use parking_lot::Mutex;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{
@@ -14,7 +14,7 @@ use rustls::client::{
 };
 use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::crypto::{CryptoProvider, SupportedKxGroup, WebPkiSupportedAlgorithms};
-use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::sign::CertifiedKey;
 use rustls::version::{TLS12, TLS13};
@@ -207,8 +207,13 @@ impl Credential {
     /// Reads PEM files, which may be one and the same.
     pub fn read(cert_file: &Path, key_file: &Path) -> Result<Self> {
         let chain = read_certificates(cert_file)?;
-        let key = PrivateKeyDer::from_pem_file(key_file)
-            .with_context(|| format!("cannot read an unencrypted PEM key from {}", key_file.display()))?;
+        let key = match PrivateKeyDer::from_pem_file(key_file) {
+            Err(pem::Error::NoItemsFound) => bail!(
+                "{} holds no unencrypted PEM key; give one with --key-file, or as X.key in a folder",
+                key_file.display()
+            ),
+            key => key.with_context(|| format!("cannot read {}", key_file.display()))?,
+        };
         Self::new(chain, key).with_context(|| {
             format!("cannot use {} as the key of {}", key_file.display(), cert_file.display())
         })

@@ -232,13 +232,15 @@ impl Tally {
         let late_us = self.lateness.value_at_quantile(0.99);
         if self.failures.keys().any(|failure| matches!(failure, Failure::Local(_))) {
             Some("this machine ran out of a resource; see the failures".to_owned())
-        } else if self.busy > SATURATED {
+        } else if self.busy > SATURATED && self.starting_for >= OPENING_BURST {
             Some(format!("a thread was {:.0}% busy; give it more --threads or cores", self.busy * 100.0))
         } else if self.hit_limit {
             Some(format!(
                 "starts waited at the limit of {} connections; raise --concurrency",
                 plan.pace.limit()
             ))
+        } else if self.failures.contains_key(&Failure::NotStarted) {
+            Some("some connections were never started; lower --rate".to_owned())
         } else if late_us > LATE_US {
             Some(format!("1% of starts were over {} ms late; give it cores of its own", late_us / 1000))
         } else {
@@ -256,6 +258,8 @@ fn most_frequent_first<K, T>(counts: &BTreeMap<K, u64>, describe: impl Fn(&K) ->
 
 /// A day; longer times are recorded as this.
 const LONGEST_US: u64 = 86_400_000_000;
+/// Every closed loop is busy while it starts its first connections.
+const OPENING_BURST: Duration = Duration::from_millis(100);
 const SATURATED: f64 = 0.9;
 /// Above the scheduler's ordinary jitter.
 const LATE_US: u64 = 10_000;

@@ -140,6 +140,17 @@ fn an_impossible_rate_ends_and_accounts_for_every_slot() {
 }
 
 #[test]
+fn an_opening_burst_is_no_bottleneck() {
+    let plan = Server::tcp(drain).plan("-n 1");
+    let notice = |starting_for| {
+        let tally = report::Tally { busy: 1.0, starting_for, ..report::Tally::new() };
+        Report::new(&plan, &tally, false).bottleneck
+    };
+    assert_eq!(notice(Duration::from_millis(5)), None);
+    assert!(notice(Duration::from_secs(1)).unwrap().contains("--threads"));
+}
+
+#[test]
 fn a_crowd_is_held_through_the_run() {
     let crowd = Server::tls(false, ok).load("-n 2 --idle 70 --silent 3 --slow 2").crowd.unwrap();
     let opened = |opened| Held { opened, ..Held::default() };
