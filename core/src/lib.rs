@@ -13,6 +13,8 @@ mod store;
 mod trie;
 mod trust;
 mod x509;
+#[cfg(feature = "yaml")]
+mod yaml;
 
 pub use algorithm::{Cipher, Group, Version};
 pub use diagnostic::{Diagnostic, Diagnostics, Origin, Severity};

@@ -50,6 +50,12 @@ impl Profile {
         Self { name: "post-quantum", groups: vec![hybrids], ..Self::modern() }
     }
 
+    /// [`Profile::intermediate`], under the name of a profile that lists its own settings.
+    #[cfg(feature = "gateway")]
+    pub(crate) fn custom() -> Self {
+        Self { name: "custom", ..Self::intermediate() }
+    }
+
     /// Sets the oldest version allowed.
     #[must_use]
     pub fn with_min_version(mut self, version: Version) -> Self {
@@ -115,6 +121,37 @@ impl Profile {
         })
     }
 
+    /// Each way in which a client could get less from it than from `floor`. A further hybrid group is not one.
+    pub(crate) fn shortfalls(&self, floor: &Self) -> Vec<String> {
+        let mut allowed = Vec::new();
+        if self.min_version < floor.min_version {
+            allowed.push(self.min_version.name());
+        } else {
+            allowed.extend(self.ciphers().filter(|own| floor.ciphers().all(|c| c != *own)).map(Cipher::name));
+        }
+        let listed = floor.groups.concat();
+        let classical = self.groups.concat().into_iter().filter(|group| !group.is_hybrid());
+        allowed.extend(classical.filter(|group| !listed.contains(group)).map(Group::name));
+        let mut found =
+            Vec::from_iter((!allowed.is_empty()).then(|| format!("allows {}", allowed.join(", "))));
+        let insisted = self.leading_hybrids();
+        // With no classical group, a client that lacks these hybrids is refused, not served with less.
+        if !self.groups.concat().iter().all(|group| group.is_hybrid()) {
+            let skipped = floor.leading_hybrids().into_iter().filter(|group| !insisted.contains(group));
+            found.extend(skipped.map(|group| format!("does not rank {group} above the classical groups")));
+        }
+        found
+    }
+
+    /// The hybrids that outrank every classical group.
+    fn leading_hybrids(&self) -> Vec<Group> {
+        self.groups()
+            .take_while(|rank| rank.iter().all(|group| group.is_hybrid()))
+            .flatten()
+            .copied()
+            .collect()
+    }
+
     /// Equal exactly when two profiles negotiate alike, on any machine.
     pub(crate) fn canonical_bytes(&self) -> Vec<u8> {
         let ranks =
@@ -159,14 +196,20 @@ impl Profile {
             _ => {}
         }
         if self.name == "old" {
-            report(Diagnostic::warning(
-                "profile_degraded",
-                "the old profile is served as intermediate: TLS 1.0, TLS 1.1, CBC suites and RSA key transport \
-                 are not available",
-                "use `intermediate`; clients that need those cannot connect",
-            ));
+            report(degraded("the old profile", DROPPED_FROM_OLD));
         }
     }
+}
+
+/// The warning for what a profile asks for and cannot have.
+pub(crate) fn degraded(profile: &str, dropped: &[&str]) -> Diagnostic {
+    let message =
+        format!("Degraded: {profile} is served without {}, which are not available", dropped.join(", "));
+    Diagnostic::warning(
+        "profile_degraded",
+        message,
+        "ask for a profile without them; clients that need them cannot connect",
+    )
 }
 
 impl Default for Profile {
@@ -193,3 +236,24 @@ impl FromStr for Profile {
         found.ok_or_else(|| unknown_name("unknown_profile", "profile", text, named.iter().map(Self::name)))
     }
 }
+
+/// What OpenShift's Old profile has beyond Intermediate.
+const DROPPED_FROM_OLD: &[&str] = &[
+    "TLS 1.0",
+    "TLS 1.1",
+    "ECDHE-ECDSA-AES128-SHA256",
+    "ECDHE-RSA-AES128-SHA256",
+    "ECDHE-ECDSA-AES128-SHA",
+    "ECDHE-RSA-AES128-SHA",
+    "ECDHE-ECDSA-AES256-SHA384",
+    "ECDHE-RSA-AES256-SHA384",
+    "ECDHE-ECDSA-AES256-SHA",
+    "ECDHE-RSA-AES256-SHA",
+    "AES128-GCM-SHA256",
+    "AES256-GCM-SHA384",
+    "AES128-SHA256",
+    "AES256-SHA256",
+    "AES128-SHA",
+    "AES256-SHA",
+    "DES-CBC3-SHA",
+];

@@ -4,14 +4,18 @@
 
 mod backend;
 mod client;
+mod cluster;
 mod limits;
 mod listener;
 mod port;
 mod source;
 mod validate;
 
+use std::collections::HashMap;
+
 pub use backend::{BackendAddress, BackendConfig, BackendTlsConfig};
 pub use client::{Allow, ClientMode, ClientValidation, CrlPolicy};
+pub use cluster::{Adherence, ClusterProfile};
 pub use limits::{Limits, Tickets};
 pub use listener::{CertificateConfig, Delegation, ListenerConfig, ListenerMode};
 pub use port::{PortConfig, ProxyProtocol};
@@ -19,7 +23,7 @@ pub use source::Source;
 
 pub(crate) use self::listener::CertificateFiles;
 pub(crate) use self::source::Content;
-use crate::diagnostic::{Diagnostic, Diagnostics};
+use crate::diagnostic::{Diagnostic, Diagnostics, Origin};
 use crate::profile::Profile;
 
 /// A checked configuration, ready for an [`Engine`](crate::Engine).
@@ -52,6 +56,9 @@ pub struct ConfigBuilder {
     pub(crate) client_validation: ClientValidation,
     pub(crate) tickets: Tickets,
     pub(crate) limits: Limits,
+    /// Where each limit was written, by its name.
+    pub(crate) limit_origins: HashMap<&'static str, Origin>,
+    pub(crate) cluster: Option<ClusterProfile>,
     pub(crate) ports: Vec<PortConfig>,
     pub(crate) reported: Diagnostics,
 }
@@ -60,6 +67,12 @@ impl ConfigBuilder {
     /// Sets the profile of every port that has none of its own.
     pub fn profile(mut self, profile: Profile) -> Self {
         self.profile = profile;
+        self
+    }
+
+    /// Brings in a profile that is set for a whole platform. Each port then reports its [`Adherence`].
+    pub fn cluster_profile(mut self, cluster: ClusterProfile) -> Self {
+        self.cluster = Some(cluster);
         self
     }
 

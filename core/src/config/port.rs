@@ -2,8 +2,8 @@ use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
 
-use super::ClientValidation;
 use super::listener::{self, CertificateConfig, ListenerConfig};
+use super::{Adherence, ClientValidation};
 use crate::diagnostic::{Diagnostic, Origin};
 use crate::profile::Profile;
 
@@ -14,6 +14,8 @@ pub struct PortConfig {
     pub(crate) addresses: Vec<SocketAddr>,
     pub(crate) name: Option<String>,
     pub(crate) profile: Option<Profile>,
+    /// Filled in by the build, if there is a cluster profile.
+    pub(crate) adherence: Option<Adherence>,
     pub(crate) client_validation: Option<ClientValidation>,
     pub(crate) alpn: Option<Vec<Vec<u8>>>,
     pub(crate) proxy_protocol: Option<ProxyProtocol>,
@@ -33,6 +35,7 @@ impl PortConfig {
             addresses: Vec::new(),
             name: Some(name.into()),
             profile: None,
+            adherence: None,
             client_validation: None,
             alpn: None,
             proxy_protocol: None,

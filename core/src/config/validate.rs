@@ -5,8 +5,8 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use super::{
-    CertificateFiles, ClientMode, ClientValidation, ConfigBuilder, Delegation, Limits, ListenerConfig,
-    ListenerMode, PortConfig,
+    CertificateFiles, ClientMode, ClientValidation, ConfigBuilder, Delegation, ListenerConfig, ListenerMode,
+    PortConfig,
 };
 use crate::diagnostic::{Diagnostic, Diagnostics};
 use crate::name::HostPattern;
@@ -16,7 +16,8 @@ pub(super) fn resolve(config: &mut ConfigBuilder) -> Diagnostics {
     let mut found = Diagnostics::default();
     config.profile.validate(&mut found);
     client_validation(&config.client_validation, &mut found);
-    limits(&config.limits, &mut found);
+    limits(config, &mut found);
+    config.cluster.iter().for_each(|cluster| cluster.validate(&mut found));
     if !(Duration::from_secs(1)..=MAX_TICKET_LIFETIME).contains(&config.tickets.lifetime) {
         let remedy = "choose a lifetime in that range; `enabled: false` turns tickets off";
         let error = Diagnostic::error("invalid_limit", "`tickets.lifetime` must be from 1s to 7d", remedy);
@@ -32,6 +33,9 @@ pub(super) fn resolve(config: &mut ConfigBuilder) -> Diagnostics {
         if let Some(own) = &port.client_validation {
             client_validation(own, &mut on_port);
             on_port.extend(dropped_crls(own, &config.client_validation));
+        }
+        if let Some(cluster) = &config.cluster {
+            cluster.govern(port, &config.profile, &mut on_port);
         }
         port.profile.get_or_insert_with(|| config.profile.clone());
         let mode = port.client_validation.get_or_insert_with(|| config.client_validation.clone()).mode;
@@ -136,7 +140,7 @@ fn dropped_crls(own: &ClientValidation, default: &ClientValidation) -> Option<Di
     )
 }
 
-fn limits(limits: &Limits, found: &mut Diagnostics) {
+fn limits(ConfigBuilder { limits, limit_origins, .. }: &ConfigBuilder, found: &mut Diagnostics) {
     let durations = [
         ("handshake_timeout", limits.handshake_timeout, false),
         ("idle_timeout", limits.idle_timeout, false),
@@ -147,7 +151,9 @@ fn limits(limits: &Limits, found: &mut Diagnostics) {
     ];
     let mut refuse = |name: &str, fault: &str| {
         let remedy = "correct it, or leave it out for the default";
-        found.push(Diagnostic::error("invalid_limit", format!("`limits.{name}` {fault}"), remedy));
+        let origin = limit_origins.get(name).cloned().unwrap_or_default();
+        found
+            .push(Diagnostic::error("invalid_limit", format!("`limits.{name}` {fault}"), remedy).at(&origin));
     };
     for (name, value, may_be_zero) in durations {
         if value.is_zero() && !may_be_zero {

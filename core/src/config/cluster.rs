@@ -1,0 +1,95 @@
+use super::{ListenerMode, PortConfig};
+use crate::diagnostic::{Diagnostic, Diagnostics};
+use crate::profile::Profile;
+
+/// A TLS profile that is set for a whole platform, such as an OpenShift cluster.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct ClusterProfile {
+    pub(crate) profile: Profile,
+    pub(crate) strict: bool,
+    refuse_weaker: bool,
+    /// What its reader had to say.
+    pub(crate) reported: Diagnostics,
+}
+
+impl ClusterProfile {
+    /// A profile under strict adherence: it governs every port that has no profile of its own.
+    pub fn strict(profile: Profile) -> Self {
+        Self { profile, strict: true, refuse_weaker: false, reported: Diagnostics::default() }
+    }
+
+    /// A profile under legacy adherence: it changes no port, and each is only compared with it.
+    pub fn legacy(profile: Profile) -> Self {
+        Self { strict: false, ..Self::strict(profile) }
+    }
+
+    /// Makes it an error for a port's own settings to be weaker. By default they win, with a warning.
+    pub fn refuse_weaker(mut self, refuse: bool) -> Self {
+        self.refuse_weaker = refuse;
+        self
+    }
+
+    pub(super) fn validate(&self, found: &mut Diagnostics) {
+        found.extend(self.reported.clone());
+        self.profile.validate(found);
+    }
+
+    /// Gives `port` its adherence, and this profile if it follows. `default` is the configuration's own.
+    pub(super) fn govern(&self, port: &mut PortConfig, default: &Profile, found: &mut Diagnostics) {
+        for listener in port.listeners.iter().filter(|each| each.mode == ListenerMode::Passthrough) {
+            let message = format!(
+                "listener {} passes TLS through, so its backend decides what is negotiated, not the cluster profile",
+                listener.effective_name()
+            );
+            found.push(Diagnostic::note("passthrough_outside_cluster_profile", message).at(&listener.origin));
+        }
+        let (adherence, why, remedy) = match (&port.profile, self.strict) {
+            (None, true) => {
+                (port.profile, port.adherence) = (Some(self.profile.clone()), Some(Adherence::Follows));
+                return;
+            }
+            (Some(_), true) => (Adherence::Overridden, "it has its own `tls`", "remove the port's `tls`"),
+            (_, false) => (
+                Adherence::Legacy,
+                "`tlsAdherence` is legacy",
+                "set `tlsAdherence: StrictAllComponents`, and remove any `tls` on the port",
+            ),
+        };
+        port.adherence = Some(adherence);
+        let shortfalls = port.profile.as_ref().unwrap_or(default).shortfalls(&self.profile).join(" and ");
+        let message = format!("does not follow the cluster profile ({}), because {why}", self.profile.name());
+        let weaker = format!("{message}; it is weaker, as it {shortfalls}");
+        let finding = match (shortfalls.is_empty(), self.refuse_weaker) {
+            (true, _) => {
+                Diagnostic::note("cluster_profile_not_followed", format!("{message}; it is no weaker"))
+            }
+            (false, false) => Diagnostic::warning("cluster_profile_not_followed", weaker, remedy),
+            (false, true) => Diagnostic::error("weaker_than_cluster_profile", weaker, remedy),
+        };
+        found.push(finding.at(&port.origin));
+    }
+}
+
+/// How a port stands to the [`ClusterProfile`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Adherence {
+    /// The cluster profile is the port's profile.
+    Follows,
+    /// The port has a profile of its own.
+    Overridden,
+    /// The cluster does not ask for adherence, so the configuration's own settings stay.
+    Legacy,
+}
+
+impl Adherence {
+    /// The name that reports use.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Follows => "follows",
+            Self::Overridden => "overridden",
+            Self::Legacy => "legacy",
+        }
+    }
+}
