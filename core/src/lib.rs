@@ -3,6 +3,8 @@
 #![warn(missing_docs)]
 
 pub mod config;
+#[cfg(feature = "gateway")]
+pub mod gateway;
 
 mod algorithm;
 mod diagnostic;
@@ -21,5 +23,7 @@ pub use diagnostic::{Diagnostic, Diagnostics, Origin, Severity};
 pub use material::{KeyPair, KeyType};
 pub use name::{HostPattern, Hostname};
 pub use profile::Profile;
-pub use trust::{CrlSummary, Identity, Rejection, RejectionReason, TrustSummary, TrustedCertificate, Verdict};
+pub use trust::{
+    CrlSummary, Identity, Rejection, RejectionReason, TrustSummary, TrustedCertificate, Verdict,
+};
 pub use x509::Fingerprint;

@@ -30,7 +30,7 @@ impl ClusterProfile {
         self
     }
 
-    pub(super) fn validate(&self, found: &mut Diagnostics) {
+    pub(crate) fn validate(&self, found: &mut Diagnostics) {
         found.extend(self.reported.clone());
         self.profile.validate(found);
     }

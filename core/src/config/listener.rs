@@ -229,6 +229,6 @@ impl Delegation {
     }
 }
 
-pub(super) fn protocols(list: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Vec<Vec<u8>> {
+pub(crate) fn protocols(list: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Vec<Vec<u8>> {
     list.into_iter().map(|protocol| protocol.as_ref().to_vec()).collect()
 }

@@ -22,6 +22,8 @@ pub use port::{PortConfig, ProxyProtocol};
 pub use source::Source;
 
 pub(crate) use self::listener::CertificateFiles;
+#[cfg(feature = "gateway")]
+pub(crate) use self::listener::protocols;
 pub(crate) use self::source::Content;
 use crate::diagnostic::{Diagnostic, Diagnostics, Origin};
 use crate::profile::Profile;

@@ -43,14 +43,14 @@ impl Trusted {
 
 /// One of `ca_files`.
 #[derive(Debug)]
-pub(super) struct CaFile {
+pub(crate) struct CaFile {
     cas: Vec<Arc<Trusted>>,
     /// A warning for each certificate that is not among them.
     skipped: Vec<Diagnostic>,
 }
 
 impl CaFile {
-    pub(super) fn parse(bytes: &[u8], origin: &Origin) -> Result<Self, Diagnostic> {
+    pub(crate) fn parse(bytes: &[u8], origin: &Origin) -> Result<Self, Diagnostic> {
         let (mut cas, mut skipped) = (Vec::new(), Vec::new());
         for each in Trusted::parse_all(bytes, origin)? {
             // webpki lets any anchor issue, so a client's own certificate here could mint every identity.

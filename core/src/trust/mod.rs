@@ -18,6 +18,8 @@ mod summary;
 #[cfg(test)]
 mod tests;
 
+#[cfg(feature = "gateway")]
+pub(crate) use authority::CaFile;
 pub use identity::{Identity, Verdict};
 pub(crate) use loader::TrustLoader;
 pub(crate) use policy::{ClientPolicy, Judgement};

@@ -44,12 +44,6 @@ impl<'a> Field<'a> {
         Self { key, node, file, faults }
     }
 
-    /// Expects a map with none but the `known` keys.
-    pub(crate) fn only(self, known: &[&str]) -> Self {
-        self.unknown(known).for_each(|field| field.report(field.not_among(known)));
-        self
-    }
-
     /// Expects a map, and gives the entries that are not `known`.
     pub(crate) fn unknown(self, known: &[&str]) -> impl Iterator<Item = Self> {
         self.entries().filter(move |field| !known.contains(&field.key))
@@ -59,12 +53,20 @@ impl<'a> Field<'a> {
         unknown_name("unknown_key", "key", self.key, known.iter().copied())
     }
 
-    /// Expects a map.
-    pub(crate) fn entries(self) -> impl Iterator<Item = Self> {
+    pub(crate) fn expect_map(self) -> Self {
         if !self.is_map() {
             self.mismatch("a block of `key: value` lines");
         }
-        self.raw_entries().iter().map(move |entry| Self { key: &entry.key, node: &entry.node, ..self })
+        self
+    }
+
+    /// Expects a map.
+    pub(crate) fn entries(self) -> impl Iterator<Item = Self> {
+        self.expect_map().raw_entries().iter().map(move |entry| Self {
+            key: &entry.key,
+            node: &entry.node,
+            ..self
+        })
     }
 
     /// The value of `key`, even if it is null.
@@ -178,6 +180,16 @@ impl<'a> Field<'a> {
 
     pub(crate) fn origin(self) -> Origin {
         self.file.at_line(self.node.line)
+    }
+
+    #[cfg(feature = "gateway")]
+    pub(crate) fn node(self) -> &'a Node {
+        self.node
+    }
+
+    #[cfg(feature = "gateway")]
+    pub(crate) fn is_null(self) -> bool {
+        matches!(self.node.value, Value::Null)
     }
 
     pub(crate) fn is_map(self) -> bool {

@@ -10,7 +10,9 @@ mod tree;
 use std::path::{Path, PathBuf};
 
 pub(crate) use self::field::{Faults, Field};
-pub(crate) use self::tree::{Node, documents};
+#[cfg(feature = "gateway")]
+pub(crate) use self::tree::Node;
+pub(crate) use self::tree::documents;
 use crate::config::ConfigBuilder;
 use crate::diagnostic::{Diagnostic, Diagnostics, Origin};
 use crate::material;

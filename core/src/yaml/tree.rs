@@ -19,6 +19,23 @@ pub(crate) struct Node {
     pub(crate) value: Value,
 }
 
+/// Nodes are equal when they say the same, wherever they stand.
+impl PartialEq for Node {
+    fn eq(&self, other: &Self) -> bool {
+        match (&self.value, &other.value) {
+            (Value::Null, Value::Null) => true,
+            (Value::Text(own), Value::Text(other)) => own == other,
+            (Value::List(own), Value::List(other)) => own == other,
+            (Value::Map(own), Value::Map(other)) => {
+                let other: HashMap<_, _> = other.iter().map(|entry| (&entry.key, &entry.node)).collect();
+                own.len() == other.len()
+                    && own.iter().all(|entry| other.get(&entry.key) == Some(&&entry.node))
+            }
+            _ => false,
+        }
+    }
+}
+
 #[derive(Clone)]
 pub(crate) enum Value {
     Null,

@@ -1,0 +1,73 @@
+use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr};
+
+use crate::config::{self, BackendAddress};
+
+/// What the manifests do not say: which Gateway, where to listen, and where backends are.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Options {
+    pub(super) gateway: Option<String>,
+    pub(super) bind: IpAddr,
+    pub(super) port_map: BTreeMap<u16, u16>,
+    /// By `namespace/name` and port.
+    pub(super) services: BTreeMap<(String, u16), BackendAddress>,
+    pub(super) backend: BackendAddress,
+    pub(super) alpn: Vec<Vec<u8>>,
+}
+
+impl Options {
+    /// The only Gateway, on every IPv4 address and its own port numbers.
+    pub fn new() -> Self {
+        Self {
+            gateway: None,
+            bind: Ipv4Addr::UNSPECIFIED.into(),
+            port_map: BTreeMap::new(),
+            services: BTreeMap::new(),
+            backend: BackendAddress::Inspect,
+            alpn: config::protocols(["http/1.1"]),
+        }
+    }
+
+    /// Picks one of several Gateways, as `namespace/name` or just `name`.
+    pub fn gateway(mut self, name: impl Into<String>) -> Self {
+        self.gateway = Some(name.into());
+        self
+    }
+
+    /// Sets the address that every port listens on.
+    pub fn bind(mut self, address: IpAddr) -> Self {
+        self.bind = address;
+        self
+    }
+
+    /// Listens on `actual` for the listeners of port `declared`. The port's name and policy stay `declared`'s.
+    pub fn map_port(mut self, declared: u16, actual: u16) -> Self {
+        self.port_map.insert(declared, actual);
+        self
+    }
+
+    /// Says where a port of a Service is. The Service then need not be among the manifests.
+    pub fn resolve(mut self, namespace: &str, service: &str, port: u16, address: BackendAddress) -> Self {
+        self.services.insert((format!("{namespace}/{service}"), port), address);
+        self
+    }
+
+    /// Sets where HTTPS listeners send their plaintext. By default it is `builtin:inspect`.
+    pub fn backend(mut self, address: BackendAddress) -> Self {
+        self.backend = address;
+        self
+    }
+
+    /// Sets the ALPN protocols of HTTPS listeners. By default they offer `http/1.1`.
+    pub fn alpn(mut self, protocols: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
+        self.alpn = config::protocols(protocols);
+        self
+    }
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self::new()
+    }
+}
