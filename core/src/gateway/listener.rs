@@ -119,7 +119,7 @@ impl<'a> Listener<'a> {
             [Some(listener), tls].into_iter().filter_map(|field| field?.get("frontendValidation"))
         {
             withdrawn.invalid(
-                "`frontendValidation` was withdrawn from the API, and serving without it would admit every client",
+                "`frontendValidation` gave way to `spec.tls.frontend.perPort`, and ignoring it would admit every client",
                 "move it to the Gateway's `spec.tls.frontend.perPort`, as `tls.validation` of this port",
             );
         }
