@@ -7,11 +7,19 @@ pub mod config;
 pub mod gateway;
 
 mod algorithm;
+mod cursor;
 mod diagnostic;
+mod engine;
+mod handshake;
+mod hello;
 mod material;
 mod name;
 mod profile;
+mod proxy_header;
+mod snapshot;
 mod store;
+mod ticket;
+mod time;
 mod trie;
 mod trust;
 mod x509;
@@ -20,10 +28,26 @@ mod yaml;
 
 pub use algorithm::{Cipher, Group, Version};
 pub use diagnostic::{Diagnostic, Diagnostics, Origin, Severity};
+pub use engine::Engine;
+pub use handshake::{
+    Arrival, Connection, ConnectionError, Event, Failure, FailureKind, Handshake, Hello, HostCheck,
+    Passthrough, Port, PortStats, Session, Step,
+};
 pub use material::{KeyPair, KeyType};
 pub use name::{HostPattern, Hostname};
 pub use profile::Profile;
+pub use snapshot::{Backend, BackendTls, Listener};
+pub use ticket::TicketKeyFile;
+pub use time::Moment;
 pub use trust::{
     CrlSummary, Identity, Rejection, RejectionReason, TrustSummary, TrustedCertificate, Verdict,
 };
 pub use x509::Fingerprint;
+
+/// Parsers and tables that the benchmarks and fuzzers reach directly. Not part of the API: it may change at any time.
+#[doc(hidden)]
+pub mod internals {
+    pub use crate::hello::{ClientHello, HelloError, HelloReader};
+    pub use crate::proxy_header::{InvalidProxyHeader, ProxyHeader};
+    pub use crate::trie::{Matches, Trie};
+}

@@ -1,1 +1,19 @@
-//! The test kit.
+//! The kit that the integration tests share: a throwaway PKI, a client, and an in-memory pair on a virtual clock.
+
+pub mod client;
+pub mod pair;
+pub mod pki;
+pub mod tools;
+
+use handclasp::config::{Config, PortConfig};
+use handclasp::{Engine, Port};
+
+/// A configuration of these ports and nothing else.
+pub fn config(ports: impl IntoIterator<Item = PortConfig>) -> Config {
+    ports.into_iter().fold(Config::builder(), |builder, port| builder.port(port)).build().unwrap()
+}
+
+/// The only port of a new engine.
+pub fn port(port: PortConfig) -> Port {
+    Engine::new(config([port])).unwrap().ports().remove(0)
+}

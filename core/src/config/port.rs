@@ -96,6 +96,11 @@ impl PortConfig {
         self.origin = origin;
         self
     }
+
+    /// Every port of a built `Config` has a name.
+    pub(crate) fn resolved_name(&self) -> &str {
+        self.name.as_deref().unwrap_or_default()
+    }
 }
 
 /// The balancers that must send a PROXY protocol header, v1 or v2. No one else's is ever read.

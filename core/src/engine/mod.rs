@@ -1,0 +1,115 @@
+//! The engine: the live state of every port, and its replacement on reload.
+
+mod reload;
+
+use std::sync::Arc;
+use std::{fmt, io};
+
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
+
+use self::reload::Reloader;
+use crate::config::{Config, Limits};
+use crate::diagnostic::Diagnostics;
+use crate::handshake::{Event, Hooks, Port};
+use crate::store::Scope;
+
+/// Everything that accepts connections under one [`Config`]. Cheap to clone, and shared between threads.
+///
+/// It opens no socket. Take a [`Port`] from it and drive handshakes yourself, or give it to a
+/// [`Server`](crate::server::Server).
+#[derive(Clone)]
+pub struct Engine(Arc<Shared>);
+
+struct Shared {
+    live: ArcSwap<Live>,
+    reloader: Mutex<Reloader>,
+    hooks: Arc<Hooks>,
+}
+
+/// What the last load produced.
+#[derive(Clone, Default)]
+struct Live {
+    ports: Vec<Port>,
+    limits: Limits,
+    diagnostics: Diagnostics,
+}
+
+impl Engine {
+    /// Loads the files that `config` names.
+    ///
+    /// A key pair that cannot be served fails alone, and shows in [`Engine::diagnostics`].
+    ///
+    /// # Errors
+    ///
+    /// If a CA, CRL or ticket-key file is unusable, or if faults leave nothing at all to serve.
+    pub fn new(config: Config) -> Result<Self, Diagnostics> {
+        let engine = Self::despite_errors(config);
+        let fit = engine.0.reloader.lock().is_fit_to_start(&engine.0.live.load());
+        if fit { Ok(engine) } else { Err(engine.diagnostics()) }
+    }
+
+    /// Like [`Engine::new`], but starts whatever is wrong. A port whose trust is unusable refuses everyone
+    /// until a reload mends it.
+    pub fn despite_errors(config: Config) -> Self {
+        let reloader = Mutex::new(Reloader::new(config));
+        let engine = Self(Arc::new(Shared { live: ArcSwap::default(), reloader, hooks: Arc::default() }));
+        engine.refresh();
+        engine
+    }
+
+    /// Switches to `config`, reading only the files that are new or have changed, and says what is wrong now.
+    ///
+    /// It blocks the caller but no handshake, and drops no connection. A file that has gone bad keeps its
+    /// last good content.
+    pub fn reload(&self, config: Config) -> Diagnostics {
+        self.0.reloader.lock().run(&self.0, Some(config), Scope::All)
+    }
+
+    /// [Reloads](Engine::reload) the files of the current configuration.
+    pub fn refresh(&self) -> Diagnostics {
+        self.0.reloader.lock().run(&self.0, None, Scope::All)
+    }
+
+    /// Calls `observer` once for each handshake's outcome, on the thread that drove it. It replaces any earlier one.
+    pub fn observe(&self, observer: impl Fn(Event<'_>) + Send + Sync + 'static) {
+        self.0.hooks.observe(Box::new(observer));
+    }
+
+    /// Writes the secrets of every later connection to `log`, in the format that Wireshark reads.
+    ///
+    /// Whoever reads the log can decrypt those connections.
+    pub fn danger_log_keys(&self, log: impl io::Write + Send + 'static) {
+        self.0.hooks.log_keys(Box::new(log));
+    }
+
+    /// The port of that name. Unless it was given one, a port's name is its number.
+    pub fn port(&self, name: &str) -> Option<Port> {
+        self.0.live.load().ports.iter().find(|port| port.name() == name).cloned()
+    }
+
+    /// Every port, in the order of the configuration.
+    pub fn ports(&self) -> Vec<Port> {
+        self.0.live.load().ports.clone()
+    }
+
+    /// The limits now in force.
+    pub fn limits(&self) -> Limits {
+        self.0.live.load().limits.clone()
+    }
+
+    /// What the last load had to say.
+    pub fn diagnostics(&self) -> Diagnostics {
+        self.0.live.load().diagnostics.clone()
+    }
+
+    pub(crate) fn hooks(&self) -> &Arc<Hooks> {
+        &self.0.hooks
+    }
+}
+
+impl fmt::Debug for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Engine").field("ports", &self.ports()).finish_non_exhaustive()
+    }
+}

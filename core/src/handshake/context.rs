@@ -1,0 +1,310 @@
+//! rustls gives its callbacks no connection, so each handshake has one object that is all of them: resolver,
+//! verifier, ticketer and clock. Who gets in, resumed or not, is decided here.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use parking_lot::Mutex;
+use rustls::client::danger::HandshakeSignatureValid;
+use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
+use rustls::server::{ClientHello, ProducesTickets, ResolvesServerCert, StoresServerSessions};
+use rustls::sign::CertifiedKey;
+use rustls::time_provider::TimeProvider;
+use rustls::{DigitallySignedStruct, DistinguishedName, HandshakeKind, SignatureScheme};
+use rustls_pki_types::{CertificateDer, UnixTime};
+
+use super::failure::Fault;
+use super::{Arrival, FailureKind};
+use crate::algorithm::Version;
+use crate::config::ClientMode;
+use crate::name::Hostname;
+use crate::snapshot::{PortState, Resumption, Route};
+use crate::ticket::{Binding, Claim};
+use crate::time::{Moment, unix_seconds};
+use crate::trust::{self, ClientPolicy, Judgement, Rejection, RejectionReason, Verdict};
+
+#[derive(Debug)]
+pub(super) struct Context {
+    arrival: Arrival,
+    certificate: Arc<CertifiedKey>,
+    version: Version,
+    /// The policy when the hello was accepted. It says whether to ask for a certificate; the current one judges.
+    asking: Arc<ClientPolicy>,
+    resumption: Option<Resumption>,
+    binding: Binding,
+    /// Never contended: rustls only asks for `Sync`.
+    notes: Mutex<Notes>,
+}
+
+#[derive(Debug)]
+struct Notes {
+    now: SystemTime,
+    /// What rustls reported before the bytes that it is now reading.
+    kind: Option<HandshakeKind>,
+    hellos: u8,
+    tickets_tried: u8,
+    /// The last ticket that opened. Anyone can replay one, so it counts only if the handshake did resume.
+    ticket: Option<Judged>,
+    /// The chain that the client sent in this handshake.
+    presented: Option<Judged>,
+    rejection: Option<Rejection>,
+}
+
+/// A chain, and what a policy made of it at some time.
+#[derive(Debug)]
+struct Judged {
+    claim: Claim,
+    judgement: Judgement,
+    policy: Arc<ClientPolicy>,
+    at: u64,
+}
+
+impl Context {
+    pub(super) fn new(
+        arrival: Arrival,
+        state: &PortState,
+        route: &Route,
+        certificate: Arc<CertifiedKey>,
+        version: Version,
+        now: Moment,
+    ) -> Self {
+        let notes = Notes {
+            now: now.wall(),
+            kind: None,
+            hellos: 0,
+            tickets_tried: 0,
+            ticket: None,
+            presented: None,
+            rejection: None,
+        };
+        Self {
+            arrival,
+            certificate,
+            version,
+            asking: state.clients.clone(),
+            resumption: state.resumption.clone(),
+            binding: route.binding,
+            notes: Mutex::new(notes),
+        }
+    }
+
+    /// Call before handing rustls more bytes.
+    pub(super) fn prepare(&self, now: Moment, kind: Option<HandshakeKind>) {
+        let mut notes = self.notes.lock();
+        (notes.now, notes.kind) = (now.wall(), kind);
+    }
+
+    /// The verdict on a finished handshake whose client has, by rustls's account, proved that `chain` is its own.
+    pub(super) fn verdict(
+        &self,
+        policy: &Arc<ClientPolicy>,
+        chain: &[CertificateDer<'static>],
+        resumed: bool,
+        now: Moment,
+    ) -> Result<Verdict, Fault> {
+        let notes = self.notes.lock();
+        let earlier = if resumed { &notes.ticket } else { &notes.presented };
+        match earlier {
+            Some(earlier) if earlier.claim.chain == chain => {
+                earlier.policy.remember(&earlier.judgement);
+                if Arc::ptr_eq(&earlier.policy, policy) && earlier.at == unix_seconds(now.wall()) {
+                    return Ok(earlier.judgement.verdict().clone());
+                }
+            }
+            None if !resumed && chain.is_empty() => {}
+            _ => {
+                return Err(
+                    Fault::from(FailureKind::Internal).because("rustls reports a chain that was not judged")
+                );
+            }
+        }
+        Ok(policy.judge(chain, now.wall())?.verdict().clone())
+    }
+
+    /// Puts our own reason in place of rustls's, where we were the cause.
+    pub(super) fn explain(&self, error: rustls::Error) -> Fault {
+        match (self.notes.lock().rejection.take(), error) {
+            (Some(rejection), _) => rejection.into(),
+            (None, rustls::Error::NoCertificatesPresented) => {
+                Rejection::new(RejectionReason::NoCertificate, &[]).into()
+            }
+            (None, error) => error.into(),
+        }
+    }
+
+    pub(super) fn arrival(&self) -> &Arrival {
+        &self.arrival
+    }
+
+    pub(super) fn retried(&self) -> bool {
+        self.notes.lock().hellos > 1
+    }
+
+    /// The chains held here; rustls has a copy of each too.
+    pub(super) fn buffered(&self) -> usize {
+        let notes = self.notes.lock();
+        let chains = notes.ticket.iter().chain(&notes.presented).flat_map(|judged| &judged.claim.chain);
+        2 * chains.map(|certificate| certificate.len()).sum::<usize>()
+    }
+
+    fn judge(
+        &self,
+        chain: Vec<CertificateDer<'static>>,
+        since: u64,
+        now: SystemTime,
+    ) -> Result<Judged, Rejection> {
+        let policy = self.arrival.port().peek().clients.clone();
+        let judgement = policy.judge(&chain, now)?;
+        let claim = Claim { since, verified: judgement.verdict().verified().is_some(), chain };
+        Ok(Judged { claim, judgement, policy, at: unix_seconds(now) })
+    }
+
+    fn check_possession(
+        &self,
+        version: Version,
+        message: &[u8],
+        leaf: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        trust::verify_possession(version, message, leaf, signature).inspect_err(|_| {
+            let chain = std::slice::from_ref(leaf);
+            self.notes.lock().rejection = Some(Rejection::new(RejectionReason::BadProofOfPossession, chain));
+        })
+    }
+
+    /// What a ticket issued now stands on. rustls issues it before we can ask whether the handshake resumed.
+    fn basis<'a>(&self, notes: &'a Notes) -> Option<&'a Claim> {
+        // TLS 1.2 renews a ticket in answer to the hello. Every other ticket follows a later flight of the client's.
+        let resumed =
+            notes.kind.map_or(self.version == Version::Tls12, |kind| kind == HandshakeKind::Resumed);
+        if resumed { &notes.ticket } else { &notes.presented }.as_ref().map(|judged| &judged.claim)
+    }
+}
+
+impl ResolvesServerCert for Context {
+    fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        self.notes.lock().hellos += 1;
+        // The listener was chosen by our reading of the name. If rustls read another, nothing may be served.
+        let theirs = hello.server_name().map(|name| Hostname::normalize(name.as_bytes())).transpose().ok()?;
+        (theirs.as_ref() == self.arrival.sni()).then(|| self.certificate.clone())
+    }
+}
+
+impl ClientCertVerifier for Context {
+    fn offer_client_auth(&self) -> bool {
+        self.asking.mode() != ClientMode::None
+    }
+
+    fn client_auth_mandatory(&self) -> bool {
+        let now = self.notes.lock().now;
+        self.arrival.port().peek().clients.judge(&[], now).is_err()
+    }
+
+    fn root_hint_subjects(&self) -> &[DistinguishedName] {
+        self.asking.hints()
+    }
+
+    fn verify_client_cert(
+        &self,
+        leaf: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        _: UnixTime,
+    ) -> Result<ClientCertVerified, rustls::Error> {
+        let chain = [leaf].into_iter().chain(intermediates).map(|each| each.clone().into_owned()).collect();
+        let mut notes = self.notes.lock();
+        match self.judge(chain, unix_seconds(notes.now), notes.now) {
+            Ok(judged) => notes.presented = Some(judged),
+            Err(rejection) => return Err(notes.rejection.insert(rejection).to_rustls()),
+        }
+        Ok(ClientCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        leaf: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        self.check_possession(Version::Tls12, message, leaf, signature)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        leaf: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        self.check_possession(Version::Tls13, message, leaf, signature)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        trust::signature_schemes()
+    }
+}
+
+impl ProducesTickets for Context {
+    fn enabled(&self) -> bool {
+        self.resumption.is_some()
+    }
+
+    fn lifetime(&self) -> u32 {
+        let notes = self.notes.lock();
+        let age = self.basis(&notes).map_or(0, |claim| unix_seconds(notes.now).saturating_sub(claim.since));
+        let lifetime = self.resumption.as_ref().map_or(0, |resumption| resumption.lifetime.as_secs());
+        // In TLS 1.2, 0 would mean "no stated lifetime".
+        u32::try_from(lifetime.saturating_sub(age)).unwrap_or(u32::MAX).max(1)
+    }
+
+    fn encrypt(&self, state: &[u8]) -> Option<Vec<u8>> {
+        let (Resumption { keys, lifetime }, notes) = (self.resumption.as_ref()?, self.notes.lock());
+        let anonymous = Claim { since: unix_seconds(notes.now), verified: false, chain: Vec::new() };
+        self.basis(&notes).unwrap_or(&anonymous).seal(state, &keys.ring(notes.now, *lifetime), &self.binding)
+    }
+
+    /// Giving `None` leads to a full handshake.
+    fn decrypt(&self, ticket: &[u8]) -> Option<Vec<u8>> {
+        let (Resumption { keys, lifetime }, mut notes) = (self.resumption.as_ref()?, self.notes.lock());
+        notes.tickets_tried = notes.tickets_tried.saturating_add(1);
+        if notes.tickets_tried > MAX_TICKETS_TRIED {
+            return None;
+        }
+        let (claim, state) = Claim::open(ticket, &keys.ring(notes.now, *lifetime), &self.binding)?;
+        let valid = claim.since.saturating_sub(CLOCK_SKEW)..claim.since.saturating_add(lifetime.as_secs());
+        if !valid.contains(&unix_seconds(notes.now)) {
+            return None;
+        }
+        let judged = self.judge(claim.chain, claim.since, notes.now).ok()?;
+        notes.ticket = Some(Some(judged).filter(|judged| judged.claim.verified == claim.verified)?);
+        Some(state)
+    }
+}
+
+/// A session cache would resume clients behind the ticketer's back, so there is none.
+impl StoresServerSessions for Context {
+    fn put(&self, _: Vec<u8>, _: Vec<u8>) -> bool {
+        false
+    }
+
+    fn get(&self, _: &[u8]) -> Option<Vec<u8>> {
+        None
+    }
+
+    fn take(&self, _: &[u8]) -> Option<Vec<u8>> {
+        None
+    }
+
+    fn can_cache(&self) -> bool {
+        false
+    }
+}
+
+impl TimeProvider for Context {
+    fn current_time(&self) -> Option<UnixTime> {
+        Some(UnixTime::since_unix_epoch(std::time::Duration::from_secs(unix_seconds(self.notes.lock().now))))
+    }
+}
+
+/// Each may cost a chain verification, and a hello has room for hundreds.
+const MAX_TICKETS_TRIED: u8 = 2;
+/// In seconds: how far ahead of ours another replica's clock may be.
+const CLOCK_SKEW: u64 = 60;

@@ -1,0 +1,105 @@
+//! The ways in which an engine calls out: outcomes, key logging and reloads.
+
+use std::fmt::{self, Write as _};
+use std::io;
+use std::sync::{Arc, Weak};
+
+use arc_swap::ArcSwapOption;
+use parking_lot::Mutex;
+use slab::Slab;
+use zeroize::Zeroizing;
+
+use super::{Arrival, Failure, Session};
+use crate::diagnostic::Diagnostics;
+
+/// How a handshake ended. Each one that starts gives exactly one, even if it is dropped half-way.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Event<'a> {
+    /// The client was admitted.
+    Established(&'a Session),
+    /// Its bytes were handed over, with TLS intact.
+    PassedThrough(&'a Arrival),
+    /// It was refused, left or ran out of time.
+    Failed(&'a Failure),
+}
+
+type Observer = Box<dyn Fn(Event<'_>) + Send + Sync>;
+type OnReload = Arc<dyn Fn(&mut Diagnostics) + Send + Sync>;
+
+#[derive(Default)]
+pub(crate) struct Hooks {
+    observer: ArcSwapOption<Observer>,
+    key_log: ArcSwapOption<KeyLog>,
+    on_reload: Mutex<Slab<OnReload>>,
+}
+
+impl Hooks {
+    pub(crate) fn observe(&self, observer: Observer) {
+        self.observer.store(Some(Arc::new(observer)));
+    }
+
+    pub(crate) fn log_keys(&self, log: Box<dyn io::Write + Send>) {
+        self.key_log.store(Some(Arc::new(KeyLog(Mutex::new(log)))));
+    }
+
+    /// Calls `callback` after each reload, on the reloading thread, until the subscription is dropped.
+    pub(crate) fn on_reload(
+        self: &Arc<Self>,
+        callback: impl Fn(&mut Diagnostics) + Send + Sync + 'static,
+    ) -> Subscription {
+        Subscription { hooks: Arc::downgrade(self), key: self.on_reload.lock().insert(Arc::new(callback)) }
+    }
+
+    pub(crate) fn reloaded(&self, found: &mut Diagnostics) {
+        let callbacks = Vec::from_iter(self.on_reload.lock().iter().map(|(_, callback)| callback.clone()));
+        callbacks.iter().for_each(|callback| callback(found));
+    }
+
+    pub(super) fn emit(&self, event: Event<'_>) {
+        if let Some(observer) = &*self.observer.load() {
+            observer(event);
+        }
+    }
+
+    pub(super) fn key_log(&self) -> Option<Arc<dyn rustls::KeyLog>> {
+        self.key_log.load_full().map(|log| log as _)
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Subscription {
+    hooks: Weak<Hooks>,
+    key: usize,
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        // Bound to a name, so that the callback is dropped after the lock is released.
+        let _callback = self.hooks.upgrade().map(|hooks| hooks.on_reload.lock().remove(self.key));
+    }
+}
+
+struct KeyLog(Mutex<Box<dyn io::Write + Send>>);
+
+impl rustls::KeyLog for KeyLog {
+    fn log(&self, label: &str, client_random: &[u8], secret: &[u8]) {
+        let mut line = Zeroizing::new(String::with_capacity(256));
+        line.push_str(label);
+        for field in [client_random, secret] {
+            line.push(' ');
+            field.iter().for_each(|byte| write!(line, "{byte:02x}").expect("writing to a string"));
+        }
+        line.push('\n');
+        let mut log = self.0.lock();
+        if let Err(error) = log.write_all(line.as_bytes()).and_then(|()| log.flush()) {
+            tracing::warn!(%error, "cannot write the key log");
+        }
+    }
+}
+
+impl fmt::Debug for KeyLog {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("KeyLog")
+    }
+}

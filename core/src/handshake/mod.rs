@@ -1,0 +1,133 @@
+//! The handshake, free of sockets, threads and clocks: bytes and the time go in, bytes and a next stage come out.
+//!
+//! [`Port::handshake`] starts a [`Handshake`], which reads the hello and pauses as a [`Hello`]. Accepting that
+//! gives the [`Handshake`] back, and more bytes turn it into a [`Connection`].
+
+mod attempt;
+mod connection;
+mod context;
+mod failure;
+mod greeting;
+mod hooks;
+mod negotiation;
+mod pause;
+mod port;
+mod records;
+mod session;
+mod stats;
+
+use std::time::Instant;
+
+pub use connection::{Connection, ConnectionError};
+pub use failure::{Failure, FailureKind};
+pub use hooks::Event;
+pub(crate) use hooks::{Hooks, Subscription};
+pub use pause::{Hello, Passthrough};
+pub use port::Port;
+pub(crate) use port::WeakPort;
+pub use session::{Arrival, HostCheck, Session};
+pub use stats::PortStats;
+
+use self::attempt::Attempt;
+use self::failure::Fault;
+use self::greeting::Greeting;
+use self::negotiation::Negotiation;
+use crate::time::Moment;
+
+/// A handshake that waits for bytes from its peer.
+///
+/// Every call that takes `out` appends to it bytes to send, on failure too: those are the alert.
+#[derive(Debug)]
+#[must_use]
+pub struct Handshake {
+    attempt: Box<Attempt>,
+    stage: Stage,
+}
+
+#[derive(Debug)]
+enum Stage {
+    Greeting(Box<Greeting>),
+    Negotiation(Box<Negotiation>),
+}
+
+/// Where a [`Handshake`] stands after more bytes.
+#[derive(Debug)]
+#[must_use]
+pub enum Step {
+    /// It needs more.
+    Pending(Handshake),
+    /// The hello is whole, and no key work has been done. This comes once.
+    Hello(Hello),
+    /// It is finished, and the client is admitted.
+    Done(Connection),
+}
+
+impl Handshake {
+    /// Takes bytes from the peer, cut anywhere. All are used, and `bytes` may be overwritten.
+    pub fn receive(mut self, bytes: &mut [u8], now: Moment, out: &mut Vec<u8>) -> Result<Step, Failure> {
+        if now.instant() >= self.attempt.deadline {
+            return Err(self.time_out());
+        }
+        self.attempt.heard |= !bytes.is_empty();
+        match self.stage {
+            Stage::Greeting(mut greeting) => match greeting.receive(bytes, &mut self.attempt) {
+                Ok(None) => {
+                    Ok(Step::Pending(Self { attempt: self.attempt, stage: Stage::Greeting(greeting) }))
+                }
+                Ok(Some(listener)) => {
+                    Ok(Step::Hello(Hello::new(self.attempt, greeting.into_hello(), listener)))
+                }
+                Err(fault) => Err(self.attempt.fail(fault, out)),
+            },
+            Stage::Negotiation(negotiation) => negotiation.receive(self.attempt, bytes, now, out),
+        }
+    }
+
+    /// Ends it because the peer closed the connection.
+    pub fn peer_closed(self) -> Failure {
+        let kind = if self.attempt.heard { FailureKind::PeerClosed } else { FailureKind::EmptyProbe };
+        self.abort(kind.into())
+    }
+
+    /// Ends it because its [deadline](Handshake::deadline) has passed.
+    pub fn time_out(self) -> Failure {
+        self.abort(FailureKind::Timeout.into())
+    }
+
+    /// Ends it because the transport failed.
+    pub fn transport_failed(self, error: &std::io::Error) -> Failure {
+        use std::io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, TimedOut};
+        match error.kind() {
+            BrokenPipe | ConnectionAborted | ConnectionReset => self.peer_closed(),
+            TimedOut => self.time_out(),
+            _ => self.abort(Fault::from(FailureKind::Transport).because(error)),
+        }
+    }
+
+    /// When to give up, counted from [`Port::handshake`]. Nothing that the peer sends moves it.
+    pub fn deadline(&self) -> Instant {
+        self.attempt.deadline
+    }
+
+    /// How many of the peer's bytes it holds.
+    pub fn buffered(&self) -> usize {
+        match &self.stage {
+            Stage::Greeting(greeting) => greeting.buffered(),
+            Stage::Negotiation(negotiation) => negotiation.buffered(),
+        }
+    }
+
+    /// Whether the hello has been accepted, so that more bytes mean key work.
+    pub(crate) fn is_negotiating(&self) -> bool {
+        matches!(self.stage, Stage::Negotiation(_))
+    }
+
+    /// Ends it for a driver's reason, with no alert.
+    pub(crate) fn shed(self, kind: FailureKind) -> Failure {
+        self.abort(kind.into())
+    }
+
+    fn abort(self, fault: Fault) -> Failure {
+        self.attempt.fail(fault, &mut Vec::new())
+    }
+}

@@ -1,0 +1,194 @@
+//! The stage that rustls runs: our choices go in at its start, and our verdict comes out at its end.
+
+use std::sync::Arc;
+
+use rustls::{AlertDescription, HandshakeKind, ServerConfig, SupportedProtocolVersion, version};
+
+use super::context::Context;
+use super::failure::Fault;
+use super::records::Records;
+use super::session::{Negotiated, Session};
+use super::{Arrival, Attempt, Connection, Failure, FailureKind, Handshake, Stage, Step, greeting};
+use crate::algorithm::{Cipher, Group, Version};
+use crate::config::ListenerMode;
+use crate::hello::{ClientHello, HelloReader};
+use crate::material::KeyPair;
+use crate::profile::Profile;
+use crate::snapshot::{NoCertificate, Offer, Route};
+use crate::time::Moment;
+
+#[derive(Debug)]
+pub(super) struct Negotiation {
+    records: Records,
+    context: Arc<Context>,
+    version: Version,
+    group: Group,
+    certificate: KeyPair,
+}
+
+/// What the embedder chose at the pause.
+#[derive(Debug, Default)]
+pub(super) struct Overrides {
+    pub(super) certificate: Option<KeyPair>,
+    pub(super) alpn: Option<Vec<Vec<u8>>>,
+}
+
+impl Negotiation {
+    /// Chooses version, certificate and group under the port's state of now, not that of before the pause.
+    pub(super) fn start(
+        arrival: Arrival,
+        hello: &HelloReader,
+        overrides: Overrides,
+        now: Moment,
+    ) -> Result<Box<Self>, Fault> {
+        let (hello, state) = (hello.parse()?, arrival.port().peek());
+        let route = greeting::route(&state, arrival.sni())?;
+        if route.listener.hostname() != arrival.listener().hostname() {
+            return Err(Fault::with_alert(FailureKind::PolicyChanged, AlertDescription::InternalError));
+        }
+        if route.listener.mode() != ListenerMode::Terminate {
+            return Err(FailureKind::WrongMode.into());
+        }
+        let (version, group) = version_and_group(&hello, &state.profile)?;
+        let offer = Offer::new(&hello, version, &state.profile);
+        let certificate = certificate(route, &arrival, overrides.certificate, &offer, now)?;
+        let alpn = overrides.alpn.unwrap_or_else(|| route.listener.alpn().map(Vec::from).collect());
+        let context = Arc::new(Context::new(arrival, &state, route, certificate.certified(), version, now));
+
+        let provider = state.providers.narrowed_to(group).ok_or(FailureKind::Internal)?;
+        let mut config = ServerConfig::builder_with_details(provider.clone(), context.clone())
+            .with_protocol_versions(versions(&state.profile))?
+            .with_client_cert_verifier(context.clone())
+            .with_cert_resolver(context.clone());
+        config.ticketer = context.clone();
+        config.session_storage = context.clone();
+        config.send_tls13_tickets = state.resumption.is_some().into();
+        config.alpn_protocols = alpn;
+        // A client that lists ChaCha20 first has no AES instructions. The order of TLS 1.2 suites is the operator's.
+        config.ignore_client_order =
+            version == Version::Tls12 || hello.suites().next() != Some(Cipher::ChaCha20Poly1305.code());
+        // Another crate in the build may turn on rustls's compression features, which must not change what we accept.
+        config.cert_compressors.clear();
+        config.cert_decompressors.clear();
+        if let Some(log) = context.arrival().port().hooks().key_log() {
+            config.key_log = log;
+        }
+        Ok(Box::new(Self { records: Records::new(config)?, context, version, group, certificate }))
+    }
+
+    pub(super) fn receive(
+        mut self: Box<Self>,
+        attempt: Box<Attempt>,
+        bytes: &mut [u8],
+        now: Moment,
+        out: &mut Vec<u8>,
+    ) -> Result<Step, Failure> {
+        let (sent_before, mut plaintext) = (out.len(), Vec::new());
+        self.context.prepare(now, self.records.tls().handshake_kind());
+        let result = self.records.receive(bytes, out, &mut |data| plaintext.extend_from_slice(data));
+        if self.records.tls().is_handshaking() {
+            return match result {
+                Ok(()) => Ok(Step::Pending(Handshake { attempt, stage: Stage::Negotiation(self) })),
+                Err(error) => Err(attempt.fail(self.context.explain(error), out)),
+            };
+        }
+        match self.admit(&attempt, now) {
+            Ok(session) => {
+                attempt.establish(&session);
+                // An error now lies in the data behind the handshake, and is the connection's to report.
+                Ok(Step::Done(Connection::new(self.records, session, plaintext, result.err())))
+            }
+            Err(fault) => {
+                // rustls has no alert for this point. Withhold its last flight, with the ticket, and close.
+                out.truncate(sent_before);
+                Err(attempt.fail(fault, out))
+            }
+        }
+    }
+
+    pub(super) fn buffered(&self) -> usize {
+        self.records.buffered() + self.context.buffered()
+    }
+
+    /// Judges the finished handshake by what rustls reports, under the port's state of now.
+    fn admit(&self, attempt: &Attempt, now: Moment) -> Result<Session, Fault> {
+        let (tls, state) = (self.records.tls(), attempt.port.peek());
+        let resumed = tls.handshake_kind() == Some(HandshakeKind::Resumed);
+        let suite = tls.negotiated_cipher_suite().map(|suite| u16::from(suite.suite()));
+        let cipher = state.profile.ciphers().find(|cipher| Some(cipher.code()) == suite);
+        // TLS 1.2 resumes without a key exchange.
+        let group = tls.negotiated_key_exchange_group().map(|_| self.group);
+        let group_allowed =
+            group.is_none_or(|group| state.profile.groups().any(|rank| rank.contains(&group)));
+        let Some(cipher) = cipher.filter(|_| group_allowed) else {
+            return Err(FailureKind::PolicyChanged.into());
+        };
+        let arrival = self.context.arrival();
+        if state.open && greeting::route(&state, arrival.sni()).is_err() {
+            return Err(FailureKind::PolicyChanged.into());
+        }
+
+        let chain = tls.peer_certificates().unwrap_or_default();
+        let verdict = self.context.verdict(&state.clients, chain, resumed, now)?;
+        let negotiated = Negotiated {
+            version: self.version,
+            cipher,
+            group,
+            alpn: tls.alpn_protocol().map(Box::from),
+            resumed,
+            hello_retry: self.context.retried(),
+            certificate: (!resumed).then(|| self.certificate.fingerprint()),
+            verdict,
+            presented: chain.into(),
+            handshake_time: now.instant().saturating_duration_since(attempt.started),
+        };
+        Ok(Session::new(arrival.clone(), negotiated))
+    }
+}
+
+fn version_and_group(hello: &ClientHello<'_>, profile: &Profile) -> Result<(Version, Group), Fault> {
+    let refuse = |kind| Err(Fault::with_alert(kind, AlertDescription::HandshakeFailure));
+    let Some(version) = hello.version().filter(|version| *version >= profile.min_version()) else {
+        return Err(Fault::with_alert(FailureKind::NoCommonVersion, AlertDescription::ProtocolVersion));
+    };
+    if !profile
+        .ciphers()
+        .any(|cipher| cipher.version() == version && hello.suites().any(|code| code == cipher.code()))
+    {
+        return refuse(FailureKind::NoCommonCipher);
+    }
+    match profile.choose_group(version, |group| hello.supports(group), |group| hello.has_share(group)) {
+        Some(group) => Ok((version, group)),
+        None => refuse(FailureKind::NoCommonGroup),
+    }
+}
+
+fn certificate(
+    route: &Route,
+    arrival: &Arrival,
+    supplied: Option<KeyPair>,
+    offer: &Offer,
+    now: Moment,
+) -> Result<KeyPair, Fault> {
+    let chosen = match supplied {
+        Some(pair) => offer.fit(pair.key_type()).map(|_| pair).ok_or(NoCertificate::Unusable),
+        None => route.certificates.choose(arrival.sni(), offer, now.wall()).map(|(pair, _)| pair.clone()),
+    };
+    chosen.map_err(|why| match why {
+        NoCertificate::UnknownName => {
+            Fault::with_alert(FailureKind::UnknownName, AlertDescription::UnrecognisedName)
+        }
+        NoCertificate::Unusable => {
+            Fault::with_alert(FailureKind::NoUsableCertificate, AlertDescription::HandshakeFailure)
+        }
+    })
+}
+
+/// All of the profile's, whichever was chosen: a server that hid TLS 1.3 would send no downgrade sentinel.
+fn versions(profile: &Profile) -> &'static [&'static SupportedProtocolVersion] {
+    static NEWEST_FIRST: [&SupportedProtocolVersion; 2] = [&version::TLS13, &version::TLS12];
+    match profile.min_version() {
+        Version::Tls12 => &NEWEST_FIRST,
+        Version::Tls13 => &NEWEST_FIRST[..1],
+    }
+}

@@ -1,0 +1,173 @@
+//! The pause between reading a hello and doing any key work for it.
+
+use std::ops::Deref;
+use std::time::Instant;
+
+use rustls::AlertDescription;
+
+use super::failure::Fault;
+use super::negotiation::{Negotiation, Overrides};
+use super::{Arrival, Attempt, Failure, FailureKind, Handshake, Stage, Step};
+use crate::config::ClientMode;
+use crate::hello::{ClientHello, HelloReader};
+use crate::material::KeyPair;
+use crate::snapshot::Listener;
+use crate::time::Moment;
+
+/// A client's hello, for you to accept, refuse or pass through. It may move to another thread meanwhile.
+///
+/// Nothing here can weaken the port's client validation. It derefs to the [`Arrival`].
+#[derive(Debug)]
+#[must_use]
+pub struct Hello(Box<Paused>);
+
+#[derive(Debug)]
+struct Paused {
+    attempt: Box<Attempt>,
+    arrival: Arrival,
+    reader: HelloReader,
+    overrides: Overrides,
+}
+
+impl Hello {
+    pub(super) fn new(attempt: Box<Attempt>, reader: HelloReader, listener: Listener) -> Self {
+        Self(Box::new(Paused {
+            arrival: Arrival::new(&attempt, listener),
+            attempt,
+            reader,
+            overrides: Overrides::default(),
+        }))
+    }
+
+    /// Does the key work and appends our first flight to `out`, or else the alert.
+    pub fn accept(self, now: Moment, out: &mut Vec<u8>) -> Result<Handshake, Failure> {
+        if now.instant() >= self.deadline() {
+            return Err(self.time_out());
+        }
+        let Paused { attempt, arrival, reader, overrides } = *self.0;
+        let negotiation = match Negotiation::start(arrival, &reader, overrides, now) {
+            Ok(negotiation) => negotiation,
+            Err(fault) => return Err(attempt.fail(fault, out)),
+        };
+        let handshake = Handshake { attempt, stage: Stage::Negotiation(negotiation) };
+        match handshake.receive(&mut reader.into_wire(), now, out)? {
+            Step::Pending(handshake) => Ok(handshake),
+            Step::Hello(_) | Step::Done(_) => {
+                unreachable!("a client's Finished covers our random, which it has not seen")
+            }
+        }
+    }
+
+    /// Refuses the client, and appends an `access_denied` alert to `out`.
+    pub fn refuse(self, out: &mut Vec<u8>) -> Failure {
+        self.0.attempt.fail(Fault::with_alert(FailureKind::Refused, AlertDescription::AccessDenied), out)
+    }
+
+    /// Hands over the bytes read so far, for a backend to finish the handshake.
+    ///
+    /// # Errors
+    ///
+    /// Unless the port's client validation mode is `none`.
+    pub fn passthrough(self) -> Result<Passthrough, Failure> {
+        if self.port().client_mode() != ClientMode::None {
+            return Err(self.shed(FailureKind::WrongMode));
+        }
+        let Paused { attempt, arrival, reader, .. } = *self.0;
+        attempt.pass_through(&arrival);
+        Ok(Passthrough { arrival, bytes: reader.into_wire() })
+    }
+
+    /// Ends it because its [deadline](Hello::deadline) has passed.
+    pub fn time_out(self) -> Failure {
+        self.shed(FailureKind::Timeout)
+    }
+
+    /// Serves this certificate instead of the listener's.
+    pub fn set_certificate(&mut self, certificate: KeyPair) {
+        self.0.overrides.certificate = Some(certificate);
+    }
+
+    /// Offers these ALPN protocols, best first, instead of the listener's.
+    pub fn set_alpn(&mut self, protocols: impl IntoIterator<Item = impl AsRef<[u8]>>) {
+        self.0.overrides.alpn =
+            Some(protocols.into_iter().map(|protocol| protocol.as_ref().to_vec()).collect());
+    }
+
+    /// The ALPN protocols that the client offers.
+    pub fn alpn(&self) -> impl Iterator<Item = &[u8]> {
+        self.parsed().alpn()
+    }
+
+    /// The [codes](crate::Group::code) of the groups that the client supports, in its order, without GREASE.
+    pub fn groups(&self) -> impl Iterator<Item = u16> {
+        self.parsed().groups()
+    }
+
+    /// The codes of the groups for which it sent a key share.
+    pub fn key_shares(&self) -> impl Iterator<Item = u16> {
+        self.parsed().shares()
+    }
+
+    /// Its JA4 fingerprint.
+    pub fn ja4(&self) -> String {
+        self.parsed().ja4()
+    }
+
+    /// Every byte received after any PROXY header, records and all.
+    pub fn raw(&self) -> &[u8] {
+        self.0.reader.wire()
+    }
+
+    /// The handshake's deadline, which runs on during the pause.
+    pub fn deadline(&self) -> Instant {
+        self.0.attempt.deadline
+    }
+
+    pub(crate) fn buffered(&self) -> usize {
+        self.0.reader.buffered()
+    }
+
+    /// Ends it for a driver's reason, with no alert.
+    pub(crate) fn shed(self, kind: FailureKind) -> Failure {
+        self.0.attempt.fail(kind.into(), &mut Vec::new())
+    }
+
+    fn parsed(&self) -> ClientHello<'_> {
+        self.0.reader.parse().expect("it parsed before the pause")
+    }
+}
+
+impl Deref for Hello {
+    type Target = Arrival;
+
+    fn deref(&self) -> &Arrival {
+        &self.0.arrival
+    }
+}
+
+/// A connection whose TLS is for a backend to finish. It derefs to the [`Arrival`].
+#[derive(Debug)]
+pub struct Passthrough {
+    arrival: Arrival,
+    bytes: Vec<u8>,
+}
+
+impl Passthrough {
+    /// What the client has sent so far, which must reach the backend ahead of everything else.
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// The arrival and those bytes.
+    pub fn into_parts(self) -> (Arrival, Vec<u8>) {
+        (self.arrival, self.bytes)
+    }
+}
+
+impl Deref for Passthrough {
+    type Target = Arrival;
+
+    fn deref(&self) -> &Arrival {
+        &self.arrival
+    }
+}

@@ -1,0 +1,125 @@
+use std::fmt;
+use std::net::SocketAddr;
+use std::sync::{Arc, Weak};
+
+use arc_swap::{ArcSwap, Guard};
+
+use super::stats::{Counters, PortStats};
+use super::{Attempt, Greeting, Handshake, Hooks, Stage};
+use crate::config::ClientMode;
+use crate::name::Hostname;
+use crate::profile::Profile;
+use crate::snapshot::{Listener, PortState};
+use crate::time::Moment;
+use crate::trust::TrustSummary;
+
+/// One port of an [`Engine`](crate::Engine). Cheap to clone, and always current: it follows reloads.
+///
+/// Once a reload removes it, it refuses new handshakes.
+#[derive(Clone)]
+pub struct Port(Arc<PortCell>);
+
+struct PortCell {
+    name: String,
+    state: ArcSwap<PortState>,
+    counters: Counters,
+    hooks: Arc<Hooks>,
+}
+
+impl Port {
+    pub(crate) fn new(name: String, state: PortState, hooks: Arc<Hooks>) -> Self {
+        Self(Arc::new(PortCell {
+            name,
+            state: ArcSwap::from_pointee(state),
+            counters: Counters::default(),
+            hooks,
+        }))
+    }
+
+    /// Starts a handshake with a peer that has just connected, from `peer` if the transport has addresses.
+    pub fn handshake(&self, peer: impl Into<Option<SocketAddr>>, now: Moment) -> Handshake {
+        let (peer, state) = (peer.into(), self.peek());
+        let greeting = Greeting::new(state.proxy_protocol.as_ref(), peer);
+        let attempt = Attempt::new(self.clone(), peer, now.instant(), state.handshake_timeout);
+        Handshake { attempt: Box::new(attempt), stage: Stage::Greeting(Box::new(greeting)) }
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// The addresses that it is configured to listen on.
+    pub fn addresses(&self) -> Vec<SocketAddr> {
+        self.peek().addresses.clone()
+    }
+
+    /// What it negotiates.
+    pub fn profile(&self) -> Profile {
+        Profile::clone(&self.peek().profile)
+    }
+
+    /// What it does about client certificates.
+    pub fn client_mode(&self) -> ClientMode {
+        self.peek().clients.mode()
+    }
+
+    /// Whom it trusts.
+    pub fn trust(&self) -> TrustSummary {
+        self.peek().clients.summary()
+    }
+
+    /// Its listeners, in the order of the configuration.
+    pub fn listeners(&self) -> Vec<Listener> {
+        self.peek().routes.iter().map(|route| route.listener.clone()).collect()
+    }
+
+    /// The listener that a client sending `sni` gets.
+    pub fn listener_for(&self, sni: Option<&Hostname>) -> Option<Listener> {
+        self.peek().routes.find(sni).map(|route| route.listener.clone())
+    }
+
+    /// Its counters, which reloads do not reset.
+    pub fn stats(&self) -> PortStats {
+        self.0.counters.read()
+    }
+
+    pub(crate) fn state(&self) -> Arc<PortState> {
+        self.0.state.load_full()
+    }
+
+    /// The state, for a moment only, without touching a count that other threads share.
+    pub(crate) fn peek(&self) -> Guard<Arc<PortState>> {
+        self.0.state.load()
+    }
+
+    pub(crate) fn replace(&self, state: PortState) -> Arc<PortState> {
+        self.0.state.swap(Arc::new(state))
+    }
+
+    pub(crate) fn downgrade(&self) -> WeakPort {
+        WeakPort(Arc::downgrade(&self.0))
+    }
+
+    pub(crate) fn hooks(&self) -> &Arc<Hooks> {
+        &self.0.hooks
+    }
+
+    pub(super) fn counters(&self) -> &Counters {
+        &self.0.counters
+    }
+}
+
+impl fmt::Debug for Port {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Port").field(&self.name()).finish()
+    }
+}
+
+pub(crate) struct WeakPort(Weak<PortCell>);
+
+impl WeakPort {
+    pub(crate) fn upgrade(&self) -> Option<Port> {
+        self.0.upgrade().map(Port)
+    }
+}

@@ -1,0 +1,179 @@
+//! Drives rustls's unbuffered connection, holding bytes only while a record or message is incomplete.
+
+use std::fmt;
+use std::sync::Arc;
+
+use rustls::server::{ServerConnectionData, UnbufferedServerConnection};
+use rustls::unbuffered::{ConnectionState, EncodeError, EncodeTlsData, EncryptError, WriteTraffic};
+use rustls::{CommonState, Error, InvalidMessage, ServerConfig};
+
+pub(super) struct Records {
+    tls: UnbufferedServerConnection,
+    /// What rustls has not let go of. It keeps offsets into this, so it must see the same bytes again.
+    unfinished: Vec<u8>,
+    peer_closed: bool,
+}
+
+impl Records {
+    pub(super) fn new(config: ServerConfig) -> Result<Self, Error> {
+        Ok(Self {
+            tls: UnbufferedServerConnection::new(Arc::new(config))?,
+            unfinished: Vec::new(),
+            peer_closed: false,
+        })
+    }
+
+    /// Takes all of `bytes`. After an error, `out` has the alert and nothing more may be called.
+    pub(super) fn receive(
+        &mut self,
+        bytes: &mut [u8],
+        out: &mut Vec<u8>,
+        sink: &mut dyn FnMut(&[u8]),
+    ) -> Result<(), Error> {
+        let mut joined = std::mem::take(&mut self.unfinished);
+        if joined.is_empty() {
+            let used = self.process(bytes, out, sink)?;
+            self.unfinished = bytes[used..].to_vec();
+        } else {
+            joined.extend_from_slice(bytes);
+            let used = self.process(&mut joined, out, sink)?;
+            self.unfinished = if used == 0 { joined } else { joined[used..].to_vec() };
+        }
+        match self.unfinished.len() > MAX_UNFINISHED {
+            true => Err(InvalidMessage::HandshakePayloadTooLarge.into()),
+            false => Ok(()),
+        }
+    }
+
+    /// Reads into `scratch` behind the unfinished bytes, which spares joining the two, and takes the lot.
+    /// Gives the result of `read`, and of [`Records::receive`] if there was anything to take.
+    pub(super) fn receive_from<E>(
+        &mut self,
+        scratch: &mut [u8],
+        read: impl FnOnce(&mut [u8]) -> Result<usize, E>,
+        out: &mut Vec<u8>,
+        sink: &mut dyn FnMut(&[u8]),
+    ) -> Result<Result<(), Error>, E> {
+        let held = Some(self.unfinished.len()).filter(|held| *held <= scratch.len() / 2).unwrap_or(0);
+        let end = held + read(&mut scratch[held..])?;
+        if held > 0 {
+            scratch[..held].copy_from_slice(&std::mem::take(&mut self.unfinished));
+        }
+        Ok(self.receive(&mut scratch[..end], out, sink))
+    }
+
+    pub(super) fn encrypt(&mut self, plaintext: &[u8], out: &mut Vec<u8>) -> Result<(), Error> {
+        let size = plaintext.len() + plaintext.len().div_ceil(MAX_PLAINTEXT) * MAX_OVERHEAD;
+        self.write(size, out, |traffic, room| traffic.encrypt(plaintext, room))
+    }
+
+    pub(super) fn close(&mut self, out: &mut Vec<u8>) -> Result<(), Error> {
+        self.write(2 + MAX_OVERHEAD, out, |traffic, room| traffic.queue_close_notify(room))
+    }
+
+    pub(super) fn tls(&self) -> &CommonState {
+        &self.tls
+    }
+
+    pub(super) fn peer_closed(&self) -> bool {
+        self.peer_closed
+    }
+
+    pub(super) fn buffered(&self) -> usize {
+        self.unfinished.capacity()
+    }
+
+    /// Gives how many bytes rustls is done with.
+    fn process(
+        &mut self,
+        bytes: &mut [u8],
+        out: &mut Vec<u8>,
+        sink: &mut dyn FnMut(&[u8]),
+    ) -> Result<usize, Error> {
+        let mut used = 0;
+        let error = loop {
+            let status = self.tls.process_tls_records(&mut bytes[used..]);
+            used += status.discard;
+            match status.state {
+                Ok(ConnectionState::ReadTraffic(mut traffic)) => {
+                    while let Some(record) = traffic.next_record().transpose()? {
+                        used += record.discard;
+                        sink(record.payload);
+                    }
+                }
+                Ok(ConnectionState::EncodeTlsData(record)) => append(record, out),
+                Ok(ConnectionState::TransmitTlsData(flight)) => flight.done(),
+                Ok(ConnectionState::PeerClosed) => self.peer_closed = true,
+                // Whatever follows a close_notify is to be ignored: RFC 8446 section 6.1.
+                Ok(_) => return Ok(if self.peer_closed { bytes.len() } else { used }),
+                Err(error) => break error,
+            }
+        };
+        // While it has something to send, rustls gives that without reading on past the error.
+        while self.tls.wants_write() {
+            let Ok(ConnectionState::EncodeTlsData(alert)) = self.tls.process_tls_records(&mut []).state
+            else {
+                break;
+            };
+            append(alert, out);
+        }
+        Err(error)
+    }
+
+    fn write(
+        &mut self,
+        mut size: usize,
+        out: &mut Vec<u8>,
+        mut write: impl FnMut(
+            &mut WriteTraffic<'_, ServerConnectionData>,
+            &mut [u8],
+        ) -> Result<usize, EncryptError>,
+    ) -> Result<(), Error> {
+        // `receive` left no whole record behind, so there is nothing for rustls to do first.
+        let ConnectionState::WriteTraffic(mut traffic) =
+            self.tls.process_tls_records(&mut self.unfinished).state?
+        else {
+            return Err(Error::EncryptError);
+        };
+        let start = out.len();
+        loop {
+            out.resize(start + size, 0);
+            let result = write(&mut traffic, &mut out[start..]);
+            out.truncate(start + result.as_ref().map_or(0, |written| *written));
+            match result {
+                Ok(_) => return Ok(()),
+                // A key update goes out first.
+                Err(EncryptError::InsufficientSize(needed)) if needed.required_size > size => {
+                    size = needed.required_size
+                }
+                Err(_) => return Err(Error::EncryptError),
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Records {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Records").field("unfinished", &self.unfinished.len()).finish_non_exhaustive()
+    }
+}
+
+fn append(mut record: EncodeTlsData<'_, ServerConnectionData>, out: &mut Vec<u8>) {
+    // Offering no room is the only way to learn the size.
+    if let Err(EncodeError::InsufficientSize(needed)) = record.encode(&mut []) {
+        let start = out.len();
+        if out.capacity() == 0 {
+            out.reserve(USUAL_FLIGHT);
+        }
+        out.resize(start + needed.required_size, 0);
+        record.encode(&mut out[start..]).expect("it has the room that it asked for");
+    }
+}
+
+const MAX_PLAINTEXT: usize = 16_384;
+/// Header, explicit nonce and tag of AES-GCM in TLS 1.2, the most of any suite here.
+const MAX_OVERHEAD: usize = 5 + 8 + 16;
+/// rustls limits a message to 64 KiB but not its records, which a peer can make 22 times their content.
+const MAX_UNFINISHED: usize = 128 << 10;
+/// A hybrid ServerHello and a short chain, so that the buffer seldom grows.
+const USUAL_FLIGHT: usize = 4096;

@@ -1,0 +1,143 @@
+//! Counters for one port. A handshake costs a handful of relaxed additions.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::{FailureKind, Session};
+use crate::algorithm::{Group, Version};
+
+/// A reading of a [`Port`](crate::Port)'s counters. No peer can add a series to it.
+#[derive(Clone, Debug)]
+pub struct PortStats {
+    established: [u64; KINDS],
+    failed: [u64; FailureKind::ALL.len()],
+    latency: [u64; LATENCY_BOUNDS.len() + 1],
+    latency_sum: Duration,
+    passed_through: u64,
+    retries: u64,
+    pending: u64,
+    open: u64,
+}
+
+impl PortStats {
+    /// Finished handshakes as version, group, whether resumed, and count, for the kinds that have occurred.
+    /// Only resumed TLS 1.2 has no group.
+    pub fn established(&self) -> impl Iterator<Item = (Version, Option<Group>, bool, u64)> {
+        let groups = Group::ALL.iter().copied().map(Some).chain([None]);
+        let kinds = Version::ALL.iter().flat_map(move |version| {
+            groups.clone().flat_map(|group| [false, true].map(|resumed| (*version, group, resumed)))
+        });
+        let counted = |(version, group, resumed)| {
+            (version, group, resumed, self.established[kind(version, group, resumed)])
+        };
+        kinds.map(counted).filter(|(.., count)| *count > 0)
+    }
+
+    /// Handshakes that failed in this way.
+    pub fn failed(&self, kind: FailureKind) -> u64 {
+        self.failed[kind as usize]
+    }
+
+    /// Connections handed over with TLS intact.
+    pub fn passed_through(&self) -> u64 {
+        self.passed_through
+    }
+
+    /// Finished handshakes that needed a HelloRetryRequest.
+    pub fn retries(&self) -> u64 {
+        self.retries
+    }
+
+    /// Handshakes under way.
+    pub fn pending(&self) -> u64 {
+        self.pending
+    }
+
+    /// Terminated connections that are open.
+    pub fn open(&self) -> u64 {
+        self.open
+    }
+
+    /// For each bound, how many finished handshakes took no longer. The last bound is `Duration::MAX`.
+    pub fn latency(&self) -> impl Iterator<Item = (Duration, u64)> {
+        let bounds = LATENCY_BOUNDS.into_iter().map(Duration::from_micros).chain([Duration::MAX]);
+        bounds.zip(self.latency).scan(0, |total, (bound, count)| {
+            *total += count;
+            Some((bound, *total))
+        })
+    }
+
+    /// The time that all finished handshakes took together.
+    pub fn latency_sum(&self) -> Duration {
+        self.latency_sum
+    }
+}
+
+pub(super) struct Counters {
+    established: [AtomicU64; KINDS],
+    failed: [AtomicU64; FailureKind::ALL.len()],
+    latency: [AtomicU64; LATENCY_BOUNDS.len() + 1],
+    latency_micros: AtomicU64,
+    retries: AtomicU64,
+    pub(super) passed_through: AtomicU64,
+    pub(super) pending: AtomicU64,
+    pub(super) open: AtomicU64,
+}
+
+impl Counters {
+    pub(super) fn count_established(&self, session: &Session) {
+        self.established[kind(session.version(), session.group(), session.resumed())].fetch_add(1, Relaxed);
+        let micros = u64::try_from(session.handshake_time().as_micros()).unwrap_or(u64::MAX);
+        self.latency[LATENCY_BOUNDS.partition_point(|bound| *bound < micros)].fetch_add(1, Relaxed);
+        self.latency_micros.fetch_add(micros, Relaxed);
+        if session.hello_retry() {
+            self.retries.fetch_add(1, Relaxed);
+        }
+    }
+
+    pub(super) fn count_failed(&self, kind: FailureKind) {
+        self.failed[kind as usize].fetch_add(1, Relaxed);
+    }
+
+    pub(super) fn read(&self) -> PortStats {
+        let read = |counter: &AtomicU64| counter.load(Relaxed);
+        PortStats {
+            established: self.established.each_ref().map(read),
+            failed: self.failed.each_ref().map(read),
+            latency: self.latency.each_ref().map(read),
+            latency_sum: Duration::from_micros(read(&self.latency_micros)),
+            passed_through: read(&self.passed_through),
+            retries: read(&self.retries),
+            pending: read(&self.pending),
+            open: read(&self.open),
+        }
+    }
+}
+
+impl Default for Counters {
+    fn default() -> Self {
+        Self {
+            established: std::array::from_fn(|_| AtomicU64::new(0)),
+            failed: std::array::from_fn(|_| AtomicU64::new(0)),
+            latency: Default::default(),
+            latency_micros: AtomicU64::new(0),
+            retries: AtomicU64::new(0),
+            passed_through: AtomicU64::new(0),
+            pending: AtomicU64::new(0),
+            open: AtomicU64::new(0),
+        }
+    }
+}
+
+fn kind(version: Version, group: Option<Group>, resumed: bool) -> usize {
+    let group = group.map_or(Group::ALL.len(), |group| group as usize);
+    (group * Version::ALL.len() + version as usize) * 2 + usize::from(resumed)
+}
+
+const KINDS: usize = (Group::ALL.len() + 1) * Version::ALL.len() * 2;
+/// In microseconds: from a handshake on loopback to the default deadline.
+const LATENCY_BOUNDS: [u64; 13] = [
+    500, 1_000, 2_500, 5_000, 10_000, 25_000, 50_000, 100_000, 250_000, 500_000, 1_000_000, 2_500_000,
+    10_000_000,
+];

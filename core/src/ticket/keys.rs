@@ -1,0 +1,126 @@
+//! The keys in use: one that seals, and those that still open.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use arc_swap::ArcSwap;
+use aws_lc_rs::aead::{AES_256_GCM_SIV, LessSafeKey, UnboundKey};
+use aws_lc_rs::hkdf::{HKDF_SHA256, Salt};
+use zeroize::Zeroizing;
+
+use super::TicketKeyFile;
+
+/// An engine's ticket keys, either from a file or random and rotating.
+#[derive(Debug)]
+pub(crate) struct TicketKeys {
+    ring: ArcSwap<Ring>,
+    rotating: bool,
+}
+
+impl TicketKeys {
+    pub(crate) fn random(now: SystemTime) -> Self {
+        let ring = Ring(vec![Arc::new(Key::derive(&random_secret(), now))]);
+        Self { ring: ArcSwap::from_pointee(ring), rotating: true }
+    }
+
+    pub(crate) fn from_file(file: &TicketKeyFile) -> Self {
+        let keys = file.sealing_first().map(|(secret, created)| Arc::new(Key::derive(secret, created)));
+        Self { ring: ArcSwap::from_pointee(Ring(keys.collect())), rotating: false }
+    }
+
+    /// The keys at `now`. A random key seals for one ticket `lifetime`, opens for another, and is then wiped.
+    pub(crate) fn ring(&self, now: SystemTime, lifetime: Duration) -> Arc<Ring> {
+        let ring = self.ring.load_full();
+        if !self.rotating || now.duration_since(ring.sealing().created).unwrap_or_default() < lifetime {
+            return ring;
+        }
+        let next = Ring(vec![Arc::new(Key::derive(&random_secret(), now)), ring.0[0].clone()]);
+        // If another worker got there first, its key stands.
+        self.ring.compare_and_swap(&ring, Arc::new(next));
+        self.ring.load_full()
+    }
+
+    /// When the key that seals was made.
+    pub(crate) fn created(&self) -> SystemTime {
+        self.ring.load().sealing().created
+    }
+}
+
+/// Never empty; the first key seals.
+#[derive(Debug)]
+pub(crate) struct Ring(Vec<Arc<Key>>);
+
+impl Ring {
+    pub(super) fn sealing(&self) -> &Key {
+        &self.0[0]
+    }
+
+    pub(super) fn find(&self, id: KeyId) -> Option<&Key> {
+        self.0.iter().map(Arc::as_ref).find(|key| key.id == id)
+    }
+}
+
+/// aws-lc wipes the key schedule when it is dropped.
+pub(super) struct Key {
+    pub(super) id: KeyId,
+    pub(super) aead: LessSafeKey,
+    created: SystemTime,
+}
+
+impl Key {
+    fn derive(secret: &Secret, created: SystemTime) -> Self {
+        let master = Salt::new(HKDF_SHA256, b"handclasp ticket key v1").extract(&secret[..]);
+        let mut name = [0; 32];
+        master
+            .expand(&[b"id"], HKDF_SHA256)
+            .and_then(|okm| okm.fill(&mut name))
+            .expect("HKDF can give 32 bytes");
+        let aead =
+            UnboundKey::from(master.expand(&[b"seal"], &AES_256_GCM_SIV).expect("HKDF can give 32 bytes"));
+        Self { id: *name.first_chunk().expect("32 bytes hold an id"), aead: LessSafeKey::new(aead), created }
+    }
+}
+
+impl fmt::Debug for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Key").field("id", &self.id).finish_non_exhaustive()
+    }
+}
+
+pub(super) type KeyId = [u8; 8];
+pub(super) type Secret = Zeroizing<[u8; 32]>;
+
+pub(super) fn random_secret() -> Secret {
+    let mut secret = Secret::default();
+    aws_lc_rs::rand::fill(&mut secret[..]).expect("aws-lc aborts rather than fail to give random bytes");
+    secret
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_random_key_seals_for_one_lifetime_and_opens_for_two() {
+        let (start, hour) = (SystemTime::now(), Duration::from_secs(3600));
+        let keys = TicketKeys::random(start);
+        let first = keys.ring(start, hour).sealing().id;
+        assert_eq!(keys.ring(start + hour / 2, hour).sealing().id, first);
+        let second = keys.ring(start + hour, hour);
+        assert!(second.sealing().id != first && second.find(first).is_some());
+        assert!(keys.ring(start + hour * 2, hour).find(first).is_none());
+    }
+
+    #[test]
+    fn files_one_rotation_apart_open_each_other_s_tickets() {
+        let now = SystemTime::now();
+        let ring = |file: &TicketKeyFile| TicketKeys::from_file(file).ring(now, Duration::ZERO);
+        let mut file = TicketKeyFile::generate(now);
+        let older = ring(&file);
+        file.rotate(now);
+        let newer = ring(&file);
+        assert_ne!(older.sealing().id, newer.sealing().id);
+        assert!(older.find(newer.sealing().id).is_some() && newer.find(older.sealing().id).is_some());
+    }
+}

@@ -1,0 +1,189 @@
+//! A rustls client whose offer a test sets. It keeps its tickets, and takes any server certificate.
+
+use std::sync::{Arc, Mutex};
+
+use handclasp::{Cipher, Group, Version};
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{KeyShareSelection, KeyShareSelector, ResolvesClientCert};
+use rustls::crypto::{self, CryptoProvider, aws_lc_rs};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::sign::CertifiedKey;
+use rustls::{ClientConfig, ClientConnection, DigitallySignedStruct, Error, SignatureScheme};
+
+use crate::pki::Leaf;
+
+/// What a [`Client`] offers.
+#[derive(Clone, Debug)]
+pub struct Offer {
+    pub versions: Vec<Version>,
+    /// Only the first comes with a key share.
+    pub groups: Vec<Group>,
+    pub ciphers: Vec<Cipher>,
+    /// Empty for all.
+    pub schemes: Vec<SignatureScheme>,
+    pub alpn: Vec<&'static str>,
+}
+
+impl Offer {
+    pub fn only(version: Version) -> Self {
+        Self { versions: vec![version], ..Self::default() }
+    }
+
+    pub fn groups(groups: &[Group]) -> Self {
+        Self { groups: groups.to_vec(), ..Self::default() }
+    }
+
+    pub fn client(&self) -> Client {
+        let suite = |cipher: &Cipher| {
+            aws_lc_rs::ALL_CIPHER_SUITES.iter().find(|s| u16::from(s.suite()) == cipher.code())
+        };
+        let group =
+            |group: &Group| aws_lc_rs::ALL_KX_GROUPS.iter().find(|g| u16::from(g.name()) == group.code());
+        let version =
+            |version: &Version| rustls::ALL_VERSIONS.iter().find(|v| u16::from(v.version) == version.code());
+        let provider = Arc::new(CryptoProvider {
+            cipher_suites: self.ciphers.iter().filter_map(suite).copied().collect(),
+            kx_groups: self.groups.iter().filter_map(group).copied().collect(),
+            ..aws_lc_rs::default_provider()
+        });
+        let wallet = Arc::new(Wallet::default());
+        let mut config = ClientConfig::builder_with_provider(provider.clone())
+            .with_protocol_versions(&Vec::from_iter(self.versions.iter().filter_map(version).copied()))
+            .unwrap()
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(AnyServer { provider, schemes: self.schemes.clone() }))
+            .with_client_cert_resolver(wallet.clone());
+        config.kx_selector = &FirstGroup;
+        config.alpn_protocols = self.alpn.iter().map(|protocol| protocol.as_bytes().to_vec()).collect();
+        Client { config, wallet }
+    }
+}
+
+impl Default for Offer {
+    /// What a browser offers.
+    fn default() -> Self {
+        Self {
+            versions: Version::ALL.to_vec(),
+            groups: vec![Group::X25519MlKem768, Group::X25519, Group::Secp256r1, Group::Secp384r1],
+            ciphers: Cipher::ALL.to_vec(),
+            schemes: Vec::new(),
+            alpn: Vec::new(),
+        }
+    }
+}
+
+/// Clones share their tickets and their certificate.
+#[derive(Clone, Debug)]
+pub struct Client {
+    pub config: ClientConfig,
+    wallet: Arc<Wallet>,
+}
+
+impl Client {
+    /// Presents `leaf` from now on, or nothing. The tickets stay. The key is not checked to match.
+    pub fn present(&self, leaf: Option<&Leaf>) {
+        let signer = |leaf: &Leaf| aws_lc_rs::sign::any_supported_type(&leaf.key()).unwrap();
+        *self.wallet.0.lock().unwrap() =
+            leaf.map(|leaf| Arc::new(CertifiedKey::new(leaf.chain.clone(), signer(leaf))));
+    }
+
+    pub fn presenting(self, leaf: &Leaf) -> Self {
+        self.present(Some(leaf));
+        self
+    }
+
+    /// Starts a connection. An IP address as `name` means no SNI.
+    pub fn start(&self, name: &str) -> ClientConnection {
+        let mut connection =
+            ClientConnection::new(self.config.clone().into(), name.to_owned().try_into().unwrap()).unwrap();
+        connection.set_buffer_limit(None);
+        connection
+    }
+}
+
+impl Default for Client {
+    fn default() -> Self {
+        Offer::default().client()
+    }
+}
+
+#[derive(Debug)]
+struct FirstGroup;
+
+impl KeyShareSelector for FirstGroup {
+    fn select_key_shares(
+        &self,
+        _: Option<usize>,
+        _: &[&'static dyn crypto::SupportedKxGroup],
+    ) -> KeyShareSelection {
+        KeyShareSelection::new().with(0)
+    }
+}
+
+#[derive(Debug, Default)]
+struct Wallet(Mutex<Option<Arc<CertifiedKey>>>);
+
+impl ResolvesClientCert for Wallet {
+    fn resolve(&self, _: &[&[u8]], _: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
+        self.0.lock().unwrap().clone()
+    }
+
+    fn has_certs(&self) -> bool {
+        true
+    }
+}
+
+/// Checks the handshake's signature but not the chain, so that tests can see which certificate came.
+#[derive(Debug)]
+struct AnyServer {
+    provider: Arc<CryptoProvider>,
+    schemes: Vec<SignatureScheme>,
+}
+
+impl ServerCertVerifier for AnyServer {
+    fn verify_server_cert(
+        &self,
+        _: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: &ServerName<'_>,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        leaf: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        crypto::verify_tls12_signature(
+            message,
+            leaf,
+            signature,
+            &self.provider.signature_verification_algorithms,
+        )
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        leaf: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        crypto::verify_tls13_signature(
+            message,
+            leaf,
+            signature,
+            &self.provider.signature_verification_algorithms,
+        )
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        match self.schemes.is_empty() {
+            true => self.provider.signature_verification_algorithms.supported_schemes(),
+            false => self.schemes.clone(),
+        }
+    }
+}
