@@ -1,6 +1,7 @@
 //! The kit that the integration tests share: a throwaway PKI, a client, and an in-memory pair on a virtual clock.
 
 pub mod client;
+pub mod manifest;
 pub mod pair;
 pub mod pki;
 pub mod tools;

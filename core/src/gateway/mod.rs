@@ -1,7 +1,8 @@
 //! Gateway API objects as a configuration, with the status that the API defines for each.
 //!
 //! Nothing here talks to an API server. A controller serialises the objects that it holds, translates them,
-//! gives the configuration to the engine and writes the statuses back.
+//! gives the configuration to the engine and writes the statuses back. It starts the engine with
+//! [`Engine::despite_errors`](crate::Engine::despite_errors), since the missing objects may yet arrive.
 //!
 //! ```
 //! use handclasp::gateway::{Manifests, Options};

@@ -6,7 +6,7 @@ use arc_swap::{ArcSwap, Guard};
 
 use super::stats::{Counters, PortStats};
 use super::{Attempt, Greeting, Handshake, Hooks, Stage};
-use crate::config::ClientMode;
+use crate::config::{Adherence, ClientMode};
 use crate::name::Hostname;
 use crate::profile::Profile;
 use crate::snapshot::{Listener, PortState};
@@ -57,6 +57,11 @@ impl Port {
     /// What it negotiates.
     pub fn profile(&self) -> Profile {
         Profile::clone(&self.peek().profile)
+    }
+
+    /// How it stands to the cluster profile, if there is one. A passthrough listener follows none.
+    pub fn adherence(&self) -> Option<Adherence> {
+        self.peek().adherence
     }
 
     /// What it does about client certificates.

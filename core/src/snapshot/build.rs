@@ -87,6 +87,7 @@ impl Compiler {
             routes: port.listeners.iter().map(route).collect(),
             providers: Arc::new(Providers::new(&profile)),
             profile,
+            adherence: port.adherence,
             clients,
             resumption,
         }

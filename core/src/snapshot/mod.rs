@@ -14,7 +14,7 @@ pub(crate) use certificates::{CertificateTable, NoCertificate, Offer};
 pub use listener::{Backend, BackendTls, Listener};
 pub(crate) use providers::Providers;
 
-use crate::config::ProxyProtocol;
+use crate::config::{Adherence, ProxyProtocol};
 use crate::name::Hostname;
 use crate::profile::Profile;
 use crate::ticket::{Binding, TicketKeys};
@@ -29,6 +29,7 @@ pub(crate) struct PortState {
     pub(crate) handshake_timeout: Duration,
     pub(crate) proxy_protocol: Option<ProxyProtocol>,
     pub(crate) profile: Arc<Profile>,
+    pub(crate) adherence: Option<Adherence>,
     pub(crate) providers: Arc<Providers>,
     pub(crate) clients: Arc<ClientPolicy>,
     pub(crate) resumption: Option<Resumption>,
@@ -44,6 +45,7 @@ impl PortState {
             handshake_timeout: self.handshake_timeout,
             proxy_protocol: self.proxy_protocol.clone(),
             profile: self.profile.clone(),
+            adherence: self.adherence,
             providers: self.providers.clone(),
             clients: self.clients.clone(),
             resumption: None,

@@ -1,0 +1,137 @@
+use handclasp_tests::manifest::*;
+
+use super::*;
+
+fn two_ports(tls: &str, more: String) -> Applied {
+    apply(&[gateway(&[https("web", 443, "", "cert"), https("other", 8443, "", "cert")], tls), cert(), more])
+}
+
+fn admits(applied: &Applied, port: u16, leaf: Option<&Leaf>) -> bool {
+    let client = Client::default();
+    client.present(leaf);
+    connect(&applied.port(port), &client, "a.test").is_ok()
+}
+
+#[test]
+fn a_per_port_entry_replaces_the_default_even_when_it_is_empty() {
+    let ca = Ca::new("clients");
+    let applied = two_ports(&frontend(&validation(&["ca"], ""), &[(8443, "")]), config_map("ca", &ca));
+    assert!(admits(&applied, 443, Some(&ca.client("a"))) && !admits(&applied, 443, None));
+    assert!(admits(&applied, 8443, None));
+    assert!(!has_condition(applied.status("edge"), "InsecureFrontendValidationMode"));
+}
+
+#[test]
+fn with_no_usable_ca_a_port_serves_nothing_in_either_mode() {
+    let ca = Ca::new("clients");
+    let objects = [
+        config_map("elsewhere/ca", &ca),
+        config_map("no-key", &ca).replace("ca.crt", "ca.pem"),
+        object("v1", "ConfigMap", "garbage", "data: {ca.crt: hello}"),
+        secret("leaf", &ca.client("a")).replace("tls.crt", "ca.crt"),
+    ];
+    let cases = [
+        ("kind: ConfigMap, name: missing", "InvalidCACertificateRef"),
+        ("kind: ConfigMap, name: no-key", "InvalidCACertificateRef"),
+        ("kind: ConfigMap, name: garbage", "InvalidCACertificateRef"),
+        ("kind: Secret, name: leaf", "InvalidCACertificateRef"),
+        ("kind: Service, name: ca", "InvalidCACertificateKind"),
+        ("kind: ConfigMap, name: ca, namespace: elsewhere", "RefNotPermitted"),
+    ];
+    for ((reference, reason), mode) in
+        cases.iter().flat_map(|case| [(case, "AllowValidOnly"), (case, "AllowInsecureFallback")])
+    {
+        let bad = format!("validation: {{mode: {mode}, caCertificateRefs: [{{group: '', {reference}}}]}}");
+        let applied = two_ports(&frontend("", &[(443, &bad)]), objects.concat());
+        let expected = format!(
+            "ResolvedRefs=False/{reason} Accepted=False/NoValidCACertificate Programmed=False/Invalid"
+        );
+        assert_conditions(applied.listener("web"), &expected);
+        applied.assert_closes(443, "a.test");
+        assert_conditions(applied.listener("other"), HEALTHY);
+        assert!(admits(&applied, 8443, None));
+    }
+}
+
+#[test]
+fn the_good_references_keep_serving_beside_a_bad_one() {
+    let ca = Ca::new("clients");
+    let objects = config_map("trust/ca", &ca) + &grant("trust/g", "Gateway", "default", "kind: ConfigMap");
+    let applied = two_ports(&frontend(&validation(&["missing", "trust/ca"], ""), &[]), objects);
+    assert_conditions(
+        applied.listener("web"),
+        "ResolvedRefs=False/InvalidCACertificateRef Programmed=True/Programmed",
+    );
+    assert!(admits(&applied, 443, Some(&ca.client("a"))) && !admits(&applied, 443, None));
+}
+
+#[test]
+fn only_https_listeners_are_targeted() {
+    let leaf = leaf(&["a.test"]);
+    let listeners =
+        [https("web", 443, "", "a"), listener("plain", "HTTP", 80, "", ""), terminate("tls", 853, "", "a")];
+    let applied = apply(&[
+        gateway(&listeners, &frontend(&validation(&["missing"], ""), &[(80, &validation(&["missing"], ""))])),
+        tls_route("route", "tls", &["a.test"], "{name: app, port: 443}"),
+        service("app"),
+        secret("a", &leaf),
+    ]);
+    applied.assert_closes(443, "a.test");
+    assert_conditions(applied.listener("plain"), "Accepted=True/Accepted ResolvedRefs=True/ResolvedRefs");
+    assert_conditions(applied.listener("tls"), HEALTHY);
+    applied.assert_serves(853, "a.test", &leaf);
+    assert_eq!(applied.count("validation_without_effect"), 2);
+}
+
+#[test]
+fn a_misspelling_or_a_missing_block_never_opens_a_port() {
+    let good = validation(&["ca"], "");
+    let ca = config_map("ca", &Ca::new("clients"));
+    let whole = frontend(&good, &[(443, &good)]);
+    let closing_both = [
+        whole.replace("frontend", "fronted"),
+        whole.replace("perPort", "perPorts"),
+        whole.replace("port: 443", "prot: 443"),
+        whole.replace("port: 443", "port: https"),
+        format!("frontend: {{default: {{{good}}}}}"),
+        "tls: ".into(),
+        "tls: {frontend: }".into(),
+        "tls: {frontend: {}}".into(),
+        "tls: {frontend: {default: }}".into(),
+        "tls: {frontend: {default: {validation: }}}".into(),
+        "tls: {frontend: {default: {validation: {}}}}".into(),
+        "tls: {frontend: {default: {}, perPort: }}".into(),
+    ];
+    for tls in closing_both {
+        let applied = two_ports(&tls, ca.clone());
+        [443, 8443].into_iter().for_each(|port| applied.assert_closes(port, "a.test"));
+        assert!(applied.diagnostics.has_errors(), "{tls}");
+    }
+    let closing_one = [
+        frontend("", &[(443, &good.replace("validation", "validaton"))]),
+        frontend("", &[(443, &good.replace("caCertificateRefs", "caCertificateRef"))]),
+        frontend("", &[(443, &validation(&["ca"], "mode: Optional"))]),
+        frontend("", &[(443, &good), (443, "")]),
+        format!("tls: {{frontend: {{default: {{}}, perPort: [{{port: 443, {good}}}]}}}}"),
+        frontend(&good.replace("name:", "nam:"), &[(8443, "")]),
+    ];
+    for tls in closing_one {
+        let applied = two_ports(&tls, ca.clone());
+        assert_conditions(applied.listener("web"), "Accepted=False/UnsupportedValue");
+        applied.assert_closes(443, "a.test");
+        assert!(admits(&applied, 8443, None), "{tls}");
+    }
+}
+
+#[test]
+fn the_withdrawn_frontend_validation_closes_its_listener_and_points_to_per_port() {
+    let tls = "tls: {certificateRefs: [{name: cert}], frontendValidation: {caCertificateRefs: [{name: ca}]}}";
+    let applied = apply(&[
+        gateway(&[listener("old", "HTTPS", 443, "a.test", tls), https("rest", 443, "", "cert")], ""),
+        cert(),
+    ]);
+    assert_conditions(applied.listener("old"), "Accepted=False/UnsupportedValue");
+    applied.assert_closes(443, "a.test");
+    assert!(applied.listener("old").to_string().contains("perPort"));
+    assert!(applied.diagnostics.to_string().contains("perPort"));
+}
