@@ -34,6 +34,16 @@ impl Offer {
     }
 
     pub fn client(&self) -> Client {
+        self.client_with(
+            Arc::default(),
+            Arc::new(AnyServer {
+                provider: aws_lc_rs::default_provider().into(),
+                schemes: self.schemes.clone(),
+            }),
+        )
+    }
+
+    fn client_with(&self, wallet: Arc<Wallet>, verifier: Arc<AnyServer>) -> Client {
         let suite = |cipher: &Cipher| {
             aws_lc_rs::ALL_CIPHER_SUITES.iter().find(|s| u16::from(s.suite()) == cipher.code())
         };
@@ -46,16 +56,15 @@ impl Offer {
             kx_groups: self.groups.iter().filter_map(group).copied().collect(),
             ..aws_lc_rs::default_provider()
         });
-        let wallet = Arc::new(Wallet::default());
-        let mut config = ClientConfig::builder_with_provider(provider.clone())
+        let mut config = ClientConfig::builder_with_provider(provider)
             .with_protocol_versions(&Vec::from_iter(self.versions.iter().filter_map(version).copied()))
             .unwrap()
             .dangerous()
-            .with_custom_certificate_verifier(Arc::new(AnyServer { provider, schemes: self.schemes.clone() }))
+            .with_custom_certificate_verifier(verifier.clone())
             .with_client_cert_resolver(wallet.clone());
         config.kx_selector = &FirstGroup;
         config.alpn_protocols = self.alpn.iter().map(|protocol| protocol.as_bytes().to_vec()).collect();
-        Client { config, wallet }
+        Client { config, wallet, verifier }
     }
 }
 
@@ -77,6 +86,7 @@ impl Default for Offer {
 pub struct Client {
     pub config: ClientConfig,
     wallet: Arc<Wallet>,
+    verifier: Arc<AnyServer>,
 }
 
 impl Client {
@@ -90,6 +100,13 @@ impl Client {
     pub fn presenting(self, leaf: &Leaf) -> Self {
         self.present(Some(leaf));
         self
+    }
+
+    /// The same client, tickets and all, making another offer. Its signature schemes stay.
+    pub fn offering(&self, offer: &Offer) -> Self {
+        let mut other = offer.client_with(self.wallet.clone(), self.verifier.clone());
+        other.config.resumption = self.config.resumption.clone();
+        other
     }
 
     /// Starts a connection. An IP address as `name` means no SNI.

@@ -2,6 +2,7 @@
 
 pub mod client;
 pub mod manifest;
+pub mod mtls;
 pub mod pair;
 pub mod pki;
 pub mod tools;

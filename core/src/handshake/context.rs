@@ -123,13 +123,13 @@ impl Context {
 
     /// Puts our own reason in place of rustls's, where we were the cause.
     pub(super) fn explain(&self, error: rustls::Error) -> Fault {
-        match (self.notes.lock().rejection.take(), error) {
-            (Some(rejection), _) => rejection.into(),
-            (None, rustls::Error::NoCertificatesPresented) => {
-                Rejection::new(RejectionReason::NoCertificate, &[]).into()
-            }
-            (None, error) => error.into(),
-        }
+        let rejection = match error {
+            rustls::Error::NoCertificatesPresented => self
+                .without_certificate()
+                .or_else(|| Some(Rejection::new(RejectionReason::NoCertificate, &[]))),
+            _ => self.notes.lock().rejection.take(),
+        };
+        rejection.map_or_else(|| error.into(), Fault::from)
     }
 
     pub(super) fn arrival(&self) -> &Arrival {
@@ -157,6 +157,12 @@ impl Context {
         let judgement = policy.judge(&chain, now)?;
         let claim = Claim { since, verified: judgement.verdict().verified().is_some(), chain };
         Ok(Judged { claim, judgement, policy, at: unix_seconds(now) })
+    }
+
+    /// Why the current policy would refuse a client that sends no certificate.
+    fn without_certificate(&self) -> Option<Rejection> {
+        let now = self.notes.lock().now;
+        self.arrival.port().peek().clients.judge(&[], now).err()
     }
 
     fn check_possession(
@@ -196,8 +202,7 @@ impl ClientCertVerifier for Context {
     }
 
     fn client_auth_mandatory(&self) -> bool {
-        let now = self.notes.lock().now;
-        self.arrival.port().peek().clients.judge(&[], now).is_err()
+        self.without_certificate().is_some()
     }
 
     fn root_hint_subjects(&self) -> &[DistinguishedName] {

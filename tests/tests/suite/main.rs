@@ -1,8 +1,14 @@
 //! Tests of the public API and of the command, one topic a module, in one binary to keep linking short.
 
 mod certificate_choice;
+mod client_model;
+mod client_modes;
+mod client_openssl;
+mod client_recheck;
+mod client_resumption;
 mod cluster_profile;
 mod gateway;
 mod groups;
 mod handshake;
+mod host_check;
 mod records;

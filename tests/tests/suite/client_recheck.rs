@@ -1,0 +1,124 @@
+//! Handshakes and connections that outlive the policy which they started under.
+
+use std::time::{Duration, SystemTime};
+
+use handclasp::config::{Allow, ClientMode, ClientValidation};
+use handclasp::{Profile, RejectionReason, Verdict, Version};
+use handclasp_tests::config;
+use handclasp_tests::mtls::{Gate, client, crl, expiring, outcome, port_config};
+use handclasp_tests::pki::{Ca, DAY};
+
+#[test]
+fn a_handshake_that_straddles_a_reload_is_judged_by_the_new_policy() {
+    let (ca, other) = (Ca::new("ca"), Ca::new("other"));
+    let leaf = ca.client("deck");
+    let under = |mode| ClientValidation::new(mode).ca(ca.source());
+    let (optional, require, fallback) =
+        (under(ClientMode::Optional), under(ClientMode::Require), under(ClientMode::InsecureFallback));
+    let cases = [
+        (&require, require.clone().crl(crl(&ca, &[&leaf])), Some(&leaf), "refused revoked"),
+        (&require, ClientValidation::require(other.source()), Some(&leaf), "refused unknown_issuer"),
+        (
+            &require,
+            require.clone().allow(Allow::new().subject("CN=other")),
+            Some(&leaf),
+            "refused not_allowed",
+        ),
+        (&require, require.clone().ca(other.source()), Some(&leaf), "verified"),
+        (&require, ClientValidation::default(), Some(&leaf), "none"),
+        (&fallback, fallback.clone().crl(crl(&ca, &[&leaf])), Some(&leaf), "unverified revoked"),
+        (&optional, require.clone(), None, "refused no_certificate"),
+        (&ClientValidation::default(), require.clone(), Some(&leaf), "refused no_certificate"),
+    ];
+    for &version in Version::ALL {
+        for (before, after, leaf, expected) in &cases {
+            for resuming in [false, true] {
+                let (gate, client) = (Gate::new((*before).clone()), client(version, *leaf));
+                if resuming {
+                    gate.meet(&client).finish().unwrap();
+                }
+                let meeting = gate.meet(&client).greet(|_| {}).unwrap();
+                gate.set(after.clone());
+                let result = meeting.finish();
+                assert!(result.iter().all(|pair| pair.session().resumed() == resuming));
+                assert_eq!(
+                    outcome(&result).trim_start_matches("resumed "),
+                    *expected,
+                    "{version} {resuming}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn a_reload_during_the_pause_applies() {
+    let ca = Ca::new("ca");
+    for &version in Version::ALL {
+        let (gate, client) = (Gate::new(ClientValidation::default()), client(version, &ca.client("deck")));
+        assert_eq!(gate.says(&client), "none");
+        let meeting = gate.meet(&client).greet(|_| gate.set(ClientValidation::require(ca.source())));
+        assert_eq!(outcome(&meeting.unwrap().finish()), "verified");
+    }
+}
+
+#[test]
+fn a_handshake_that_straddles_a_stricter_profile_is_refused() {
+    for resuming in [false, true] {
+        let (gate, client) = (Gate::new(ClientValidation::default()), client(Version::Tls12, None));
+        if resuming {
+            gate.says(&client);
+        }
+        let meeting = gate.meet(&client).greet(|_| {}).unwrap();
+        gate.reload(config([
+            port_config("gate", &gate.server, ClientValidation::default()).profile(Profile::modern())
+        ]));
+        assert_eq!(outcome(&meeting.finish()), "refused policy_changed");
+    }
+}
+
+#[test]
+fn a_certificate_that_expires_during_a_resumption_is_refused() {
+    let (ca, expiry) = (Ca::new("ca"), SystemTime::now() + Duration::from_secs(600));
+    for &version in Version::ALL {
+        let (mut gate, client) = (
+            Gate::new(ClientValidation::require(ca.source())),
+            client(version, &expiring(&ca, "deck", expiry)),
+        );
+        gate.says(&client);
+        gate.wait(expiry.duration_since(gate.now.wall()).unwrap());
+        assert_eq!(gate.says(&client), "resumed verified");
+        let mut meeting = gate.meet(&client).greet(|_| {}).unwrap();
+        meeting.now = meeting.now + Duration::from_secs(1);
+        assert_eq!(outcome(&meeting.finish()), "refused expired");
+    }
+}
+
+#[test]
+fn an_open_connection_can_be_rechecked() {
+    let (ca, now) = (Ca::new("ca"), SystemTime::now());
+    let leaves =
+        [ca.client("deck"), ca.client("deck"), expiring(&ca, "deck", now + DAY), ca.client("stranger")];
+    let gate = Gate::new(ClientValidation::new(ClientMode::Optional).ca(ca.source()));
+    let connect = |leaf| gate.meet(&client(Version::Tls13, leaf)).finish().unwrap().session().clone();
+    let sessions = Vec::from_iter(leaves.iter().map(Some).chain([None]).map(connect));
+    assert!(sessions.iter().all(|session| session.recheck(now).as_ref() == Ok(session.client())));
+
+    gate.set(
+        ClientValidation::require(ca.source())
+            .crl(crl(&ca, &[&leaves[1]]))
+            .allow(Allow::new().subject("CN=deck")),
+    );
+    let later = now + 2 * DAY;
+    let recheck = |verdict: Result<Verdict, handclasp::Rejection>| {
+        verdict.map_or_else(|why| why.reason().name(), |verdict| verdict.status())
+    };
+    assert_eq!(
+        Vec::from_iter(sessions.iter().map(|session| recheck(session.recheck(later)))),
+        ["verified", "revoked", "expired", "not_allowed", "no_certificate"]
+    );
+    assert_eq!(
+        Vec::from_iter(sessions.iter().map(|session| session.lapsed(later).map(|why| why.reason()))),
+        [None, Some(RejectionReason::Revoked), Some(RejectionReason::Expired), None, None]
+    );
+}
