@@ -34,8 +34,8 @@ impl CrlFile {
 
 pub(super) struct Crl {
     pub(super) origin: Origin,
+    /// Matched as text: some CAs encode their name anew for a CRL, and the key decides whose it is anyway.
     pub(super) issuer: String,
-    pub(super) raw_issuer: Vec<u8>,
     pub(super) issuer_key_id: Option<Vec<u8>>,
     pub(super) number: Option<BigUint>,
     pub(super) this_update: SystemTime,
@@ -97,7 +97,6 @@ impl Crl {
         Ok(Self {
             origin: origin.clone(),
             issuer: x509::rfc4514(&read::<X509Name<'_>, _>(issuer)?),
-            raw_issuer: issuer.whole.to_vec(),
             issuer_key_id: extensions.issuer_key_id,
             number: extensions.number,
             this_update: x509::system_time(read::<ASN1Time, _>(this_update)?),

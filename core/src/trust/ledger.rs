@@ -8,6 +8,7 @@ use super::crl::{Crl, CrlFile, Scope};
 use super::revocation::InForce;
 use crate::config::{Content, Source};
 use crate::diagnostic::Diagnostic;
+use crate::x509::Facts;
 
 #[derive(Debug, Default)]
 pub(super) struct Ledger {
@@ -56,11 +57,10 @@ impl Ledger {
     /// Verifies a CRL, if its issuer is known here.
     fn attribute(&self, crl: &Arc<Crl>, authorities: &Authorities) -> Result<InForce, Diagnostic> {
         let signed = |signer| Ok(InForce { crl: crl.clone(), signer, superseded: false });
-        let mut namesakes =
-            Vec::from_iter(authorities.named(&crl.raw_issuer).map(|ca| &ca.certificate.facts));
+        let mut namesakes = Vec::from_iter(possible_issuers(crl, authorities));
         if namesakes.is_empty() {
             // A CA that has left `ca_files` may still be presented, and its CRLs remain one series.
-            let earlier = self.in_force.iter().filter(|each| each.crl.raw_issuer == crl.raw_issuer);
+            let earlier = self.in_force.iter().filter(|each| each.crl.issuer == crl.issuer);
             let mut keys = earlier.filter_map(|each| each.signer.as_ref());
             return signed(keys.find(|key| crl.is_signed_by(key)).cloned());
         }
@@ -95,7 +95,7 @@ impl Ledger {
             };
             let successors = listed.get(&series(&before)).map_or(&[][..], Vec::as_slice);
             let crl = &before.crl;
-            let mut namesakes = authorities.named(&crl.raw_issuer).map(|ca| &ca.certificate.facts).peekable();
+            let mut namesakes = possible_issuers(crl, authorities).peekable();
             // What proved to be damaged must not keep its repair out.
             let replaceable = crl.is_discredited() && (!successors.is_empty() || namesakes.peek().is_some());
             if replaceable || successors.iter().any(|next| succeeds(&next.crl, crl)) {
@@ -116,12 +116,16 @@ impl Ledger {
     }
 }
 
+fn possible_issuers<'a>(crl: &'a Crl, authorities: &'a Authorities) -> impl Iterator<Item = &'a Facts> {
+    authorities.iter().map(|ca| &*ca.certificate.facts).filter(|ca| ca.subject == crl.issuer)
+}
+
 /// CRLs that follow one another: the same issuer, key and scope.
-type Series<'a> = (&'a [u8], Option<&'a [u8]>, &'a Scope);
+type Series<'a> = (&'a str, Option<&'a [u8]>, &'a Scope);
 
 fn series(each: &InForce) -> Series<'_> {
     let key = each.signer.as_deref().or(each.crl.issuer_key_id.as_deref());
-    (&each.crl.raw_issuer, key, &each.crl.scope)
+    (&each.crl.issuer, key, &each.crl.scope)
 }
 
 fn by_series(all: &[InForce]) -> HashMap<Series<'_>, Vec<&InForce>> {

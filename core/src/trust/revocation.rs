@@ -13,7 +13,7 @@ use crate::x509::Facts;
 
 #[derive(Debug, Default)]
 pub(super) struct Revocations {
-    by_issuer: HashMap<Vec<u8>, Vec<InForce>, foldhash::fast::RandomState>,
+    by_issuer: HashMap<String, Vec<InForce>, foldhash::fast::RandomState>,
     missing: CrlPolicy,
     stale: CrlPolicy,
 }
@@ -45,7 +45,7 @@ impl Revocations {
         let mut this =
             Self { missing: validation.missing_crl, stale: validation.stale_crl, ..Self::default() };
         for each in crls {
-            this.by_issuer.entry(each.crl.raw_issuer.clone()).or_default().push(each.clone());
+            this.by_issuer.entry(each.crl.issuer.clone()).or_default().push(each.clone());
         }
         this
     }
@@ -96,6 +96,6 @@ impl Revocations {
     }
 
     fn named(&self, issuer: &Facts) -> &[InForce] {
-        self.by_issuer.get(&issuer.raw_subject).map_or(&[], Vec::as_slice)
+        self.by_issuer.get(&issuer.subject).map_or(&[], Vec::as_slice)
     }
 }

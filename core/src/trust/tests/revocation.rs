@@ -168,3 +168,15 @@ fn a_path_lapses_by_revocation_or_expiry_and_by_nothing_else() {
     assert_eq!(lapsed(require(&[&root]).crl(source(middle.crl(1, &[&middle.leaf()]))), 20), None);
     assert_eq!(lapsed(require(&[&Cert::ca("other", None)]), 0), None);
 }
+
+#[test]
+fn a_crl_may_spell_its_issuer_in_another_string_type() {
+    let root = Cert::ca("root", None);
+    let respelt = root.again(None, |params| {
+        let name = rcgen::DnValue::PrintableString("root".try_into().unwrap());
+        params.distinguished_name.push(DnType::CommonName, name);
+    });
+    let bad = root.leaf();
+    let port = load(require(&[&root]).crl(source(respelt.crl(1, &[&bad]))));
+    assert_eq!((port.says(&[&bad]), port.codes), ("revoked", vec![]));
+}
