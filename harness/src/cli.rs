@@ -9,9 +9,12 @@ pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Load(args) => crate::load::run(*args),
         Command::Pki(args) => crate::pki::run(args),
+        Command::TicketKeys(args) => crate::ticket_keys::run(args),
     };
     outcome.unwrap_or_else(|error| {
-        eprintln!("error: {error:#}");
+        // A diagnostic names its own severity.
+        let message = format!("{error:#}");
+        eprintln!("error: {}", message.strip_prefix("error: ").unwrap_or(&message));
         ExitCode::FAILURE
     })
 }
@@ -28,4 +31,5 @@ struct Cli {
 enum Command {
     Load(Box<crate::load::Args>),
     Pki(crate::pki::Args),
+    TicketKeys(crate::ticket_keys::Args),
 }

@@ -3,6 +3,8 @@
 mod cli;
 pub mod load;
 pub mod pki;
+mod report;
+mod ticket_keys;
 
 pub use cli::main;
 

@@ -153,6 +153,16 @@ pub enum CrlPolicy {
     Refuse,
 }
 
+impl CrlPolicy {
+    /// The name that configuration and reports use.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Admit => "admit",
+            Self::Refuse => "refuse",
+        }
+    }
+}
+
 /// The identities that count as valid, on top of the chain check. A match in any list admits.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[must_use]

@@ -1,6 +1,9 @@
 //! The engine: the live state of every port, and its replacement on reload.
 
+mod explain;
 mod reload;
+#[cfg(feature = "watch")]
+mod watched;
 
 use std::sync::Arc;
 use std::{fmt, io};
@@ -8,6 +11,7 @@ use std::{fmt, io};
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 
+pub use self::explain::Explanation;
 use self::reload::Reloader;
 use crate::config::{Config, Limits};
 use crate::diagnostic::Diagnostics;
@@ -33,6 +37,7 @@ struct Live {
     ports: Vec<Port>,
     limits: Limits,
     diagnostics: Diagnostics,
+    generation: u64,
 }
 
 impl Engine {
@@ -101,6 +106,11 @@ impl Engine {
     /// What the last load had to say.
     pub fn diagnostics(&self) -> Diagnostics {
         self.0.live.load().diagnostics.clone()
+    }
+
+    /// How many loads there have been, counting the first.
+    pub fn generation(&self) -> u64 {
+        self.0.live.load().generation
     }
 
     pub(crate) fn hooks(&self) -> &Arc<Hooks> {

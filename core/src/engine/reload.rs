@@ -14,7 +14,7 @@ use crate::trust::ClientPolicy;
 
 pub(super) struct Reloader {
     config: Config,
-    compiler: Compiler,
+    pub(super) compiler: Compiler,
     /// Removed ports that connections or embedders still hold. One that comes back is the same port to them.
     removed: HashMap<String, WeakPort>,
     /// Held until no handshake does, so that it is never a worker that frees a large table.
@@ -57,7 +57,8 @@ impl Reloader {
             self.removed.insert(name, port.downgrade());
         }
 
-        let live = Live { ports, limits: self.config.limits.clone(), diagnostics: found.clone() };
+        let generation = engine.live.load().generation + 1;
+        let live = Live { generation, ports, limits: self.config.limits.clone(), diagnostics: found.clone() };
         engine.live.store(Arc::new(live.clone()));
         engine.hooks.reloaded(&mut found);
         engine.live.store(Arc::new(Live { diagnostics: found.clone(), ..live }));
@@ -90,7 +91,7 @@ impl Reloader {
         port
     }
 
-    fn free_unused(&mut self) {
+    pub(super) fn free_unused(&mut self) {
         self.old_states.retain(|state| Arc::strong_count(state) > 1);
         self.old_policies.retain(|policy| Arc::strong_count(policy) > 1);
         self.removed.retain(|_, port| port.upgrade().is_some());

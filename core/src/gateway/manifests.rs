@@ -1,10 +1,10 @@
 //! The set of objects, by kind and name.
 
+use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, HashSet};
+use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
-use std::{fmt, fs};
 
 use crate::diagnostic::{Diagnostic, Diagnostics, Origin};
 use crate::material;
@@ -56,32 +56,7 @@ impl Manifests {
 
     /// The files that [`Manifests::add_path`] would read now.
     pub fn files(path: impl AsRef<Path>) -> Result<Vec<PathBuf>, Diagnostic> {
-        let path = path.as_ref().to_owned();
-        if !path.is_dir() {
-            return Ok(vec![path]);
-        }
-        let (mut files, mut folders, mut visited) = (Vec::new(), vec![path], HashSet::new());
-        while let Some(folder) = folders.pop() {
-            let unreadable = |error| material::unreadable(error).at(&Origin::new(&folder));
-            // A symbolic link may lead back up.
-            if !visited.insert(fs::canonicalize(&folder).map_err(unreadable)?) {
-                continue;
-            }
-            for entry in fs::read_dir(&folder).map_err(unreadable)? {
-                let entry = entry.map_err(unreadable)?;
-                let path = entry.path();
-                let has_extension =
-                    |known| path.extension().is_some_and(|own| own.eq_ignore_ascii_case(known));
-                match entry.file_name().as_encoded_bytes() {
-                    [b'.', ..] => {}
-                    _ if path.is_dir() => folders.push(path),
-                    _ if ["yaml", "yml", "json"].into_iter().any(has_extension) => files.push(path),
-                    _ => {}
-                }
-            }
-        }
-        files.sort();
-        Ok(files)
+        material::documents_at(path.as_ref())
     }
 
     /// `implied` is the type of the items of a list such as `SecretList`, which the API server leaves out.

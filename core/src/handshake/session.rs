@@ -155,19 +155,7 @@ impl Session {
     /// An HTTP/2 client may reuse a connection for other names, so ask for every request. The answer comes from
     /// the port's current listeners, by the matcher that the handshake uses.
     pub fn check_host(&self, host: impl AsRef<[u8]>) -> HostCheck {
-        let name = match without_port(host.as_ref()).map(Hostname::normalize) {
-            Some(Ok(name)) => Some(name),
-            Some(Err(NotAHostname::IpAddress)) => None,
-            Some(Err(NotAHostname::Malformed)) | None => return HostCheck::Unknown,
-        };
-        let ours = |listener: &Listener| {
-            listener.hostname() == self.listener().hostname() && listener.mode() == ListenerMode::Terminate
-        };
-        match self.port().peek().routes.find(name.as_ref()) {
-            Some(route) if ours(&route.listener) => HostCheck::Serve,
-            Some(_) => HostCheck::Misdirected,
-            None => HostCheck::Unknown,
-        }
+        HostCheck::of(self.port(), self.listener(), host.as_ref())
     }
 }
 
@@ -189,6 +177,25 @@ pub enum HostCheck {
     Misdirected,
     /// No listener takes it, or it is not a host: answer 404.
     Unknown,
+}
+
+impl HostCheck {
+    /// For a connection to the listener `own`.
+    pub(crate) fn of(port: &Port, own: &Listener, host: &[u8]) -> Self {
+        let name = match without_port(host).map(Hostname::normalize) {
+            Some(Ok(name)) => Some(name),
+            Some(Err(NotAHostname::IpAddress)) => None,
+            Some(Err(NotAHostname::Malformed)) | None => return Self::Unknown,
+        };
+        let ours = |listener: &Listener| {
+            listener.hostname() == own.hostname() && listener.mode() == ListenerMode::Terminate
+        };
+        match port.peek().routes.find(name.as_ref()) {
+            Some(route) if ours(&route.listener) => Self::Serve,
+            Some(_) => Self::Misdirected,
+            None => Self::Unknown,
+        }
+    }
 }
 
 /// The host of `host`, `host:port`, `[v6]` or `[v6]:port` (RFC 9110 section 7.2).

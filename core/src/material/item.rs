@@ -26,10 +26,10 @@ impl Item {
             Kind::EncryptedKey if wanted == Kind::Key => {
                 ("encrypted_key", format!("decrypt it: openssl pkey{form} -in {file} -out plain.key"))
             }
-            Kind::Pkcs12 => {
-                let parts = if wanted == Kind::Key { "-nodes" } else { "-nodes (-nokeys for a file of CAs)" };
-                ("pkcs12", format!("convert it: openssl pkcs12 -in {file} -out out.pem {parts}"))
-            }
+            Kind::Pkcs12 => (
+                "pkcs12",
+                format!("convert it (with -nokeys for CAs): openssl pkcs12 -in {file} -nodes -out out.pem"),
+            ),
             Kind::Pkcs7 => {
                 ("pkcs7", format!("convert it: openssl pkcs7{form} -in {file} -print_certs -out out.pem"))
             }

@@ -6,6 +6,7 @@ use std::time::SystemTime;
 
 use rustls::sign::{CertifiedKey, SigningKey};
 use rustls_pki_types::{CertificateDer, PrivateKeyDer};
+use zeroize::Zeroizing;
 
 use super::item::{self, Item, Kind, shell_path};
 use super::key::{self, KeyType};
@@ -225,8 +226,8 @@ impl Matched {
     }
 
     /// The form in which a rustls client takes them.
-    pub(crate) fn into_der(self) -> (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>) {
-        (self.chain, self.key.into_der().try_into().expect("it loaded as a key"))
+    pub(crate) fn into_der(self) -> (Vec<CertificateDer<'static>>, Zeroizing<PrivateKeyDer<'static>>) {
+        (self.chain, Zeroizing::new(self.key.into_der().try_into().expect("it loaded as a key")))
     }
 }
 
@@ -274,7 +275,7 @@ fn not_one_key(keys: &[Item], in_chain: &[Item], in_key: Option<&[Item]>, origin
         None => Diagnostic::error(
             "no_key",
             "it holds a certificate but no private key",
-            "name the key in `key_file`, or append it to this file",
+            "name its key file too (`key_file`, or `--key-file`), or append the key to this file",
         )
         .at(origin),
     }

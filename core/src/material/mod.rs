@@ -6,6 +6,8 @@ pub(crate) mod fixture;
 mod item;
 mod key;
 mod key_pair;
+#[cfg(any(feature = "gateway", feature = "watch"))]
+mod listing;
 mod ocsp;
 mod pem;
 #[cfg(test)]
@@ -16,16 +18,36 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::Path;
 
-use rustls_pki_types::{CertificateDer, CertificateRevocationListDer};
+use rustls_pki_types::{CertificateDer, CertificateRevocationListDer, PrivateKeyDer};
 use zeroize::Zeroizing;
 
 use self::item::{Item, Kind};
 pub use self::key::KeyType;
 pub use self::key_pair::KeyPair;
 pub(crate) use self::key_pair::{Input, Matched};
+#[cfg(any(feature = "gateway", feature = "watch"))]
+pub(crate) use self::listing::documents_at;
 pub(crate) use self::ocsp::Staple;
 pub(crate) use self::text::text;
 use crate::diagnostic::{Diagnostic, Origin};
+
+/// Reads a file of certificates as the engine reads its own: PEM or DER, however it was saved.
+pub fn read_certificates(path: impl AsRef<Path>) -> Result<Vec<CertificateDer<'static>>, Diagnostic> {
+    certificates(&read_file(path.as_ref(), CA_LIMIT)?, &Origin::new(path))
+}
+
+/// Reads a chain and its key as the engine reads its own, for use as a client. The paths may be the same.
+pub fn read_chain_and_key(
+    chain: impl AsRef<Path>,
+    key: impl AsRef<Path>,
+) -> Result<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>), Diagnostic> {
+    let read = |path| Ok::<_, Diagnostic>((read_file(path, SMALL_LIMIT)?, Origin::new(path)));
+    let (chain, key) = (chain.as_ref(), key.as_ref());
+    let ((bytes, origin), key) = (read(chain)?, (key != chain).then(|| read(key)).transpose()?);
+    let key = key.as_ref().map(|(bytes, origin)| Input { bytes, origin });
+    let (chain, key) = Matched::read(Input { bytes: &bytes, origin: &origin }, key)?.into_der();
+    Ok((chain, key.clone_key()))
+}
 
 /// Reads a regular file of at most `limit` bytes.
 pub(crate) fn read_file(path: &Path, limit: u64) -> Result<Zeroizing<Vec<u8>>, Diagnostic> {
@@ -79,12 +101,12 @@ pub(crate) fn unreadable(error: io::Error) -> Diagnostic {
             "check the path, and that any symbolic link in it leads somewhere",
         ),
         io::ErrorKind::PermissionDenied => Diagnostic::error(
-            "file_unreadable",
+            UNREADABLE,
             "permission to read it was denied",
             "let the user that runs the server read it and enter its folder",
         ),
         _ => Diagnostic::error(
-            "file_unreadable",
+            UNREADABLE,
             format!("it cannot be read: {error}"),
             "check the path, the file system and the limit on open files",
         ),
@@ -120,6 +142,8 @@ fn open_without_blocking(path: &Path) -> io::Result<File> {
 
 /// The code of the error for a path that does not exist.
 pub(crate) const MISSING: &str = "file_missing";
+/// The code of the error for any other failure to read.
+pub(crate) const UNREADABLE: &str = "file_unreadable";
 
 /// For a file of CAs: about 10,000 of them. Mozilla's whole root store is a quarter of a megabyte.
 pub(crate) const CA_LIMIT: u64 = 16 << 20;

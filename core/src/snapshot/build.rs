@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::listener::{Backend, BackendTls, Listener, ListenerFacts};
-use super::{CertificateTable, PortState, Providers, Resumption, Route};
+use super::tables::Tables;
+use super::{PortState, Providers, Resumption, Route};
 use crate::config::{
-    BackendAddress, BackendConfig, BackendTlsConfig, CertificateFiles, Config, Delegation, ListenerConfig,
-    PortConfig, Tickets,
+    BackendAddress, BackendConfig, BackendTlsConfig, Config, ListenerConfig, PortConfig, Tickets,
 };
 use crate::diagnostic::Diagnostics;
 use crate::material;
@@ -19,7 +19,8 @@ use crate::trust::TrustLoader;
 /// What outlives a reload: the last good content of each file, and the random ticket keys.
 #[derive(Default)]
 pub(crate) struct Compiler {
-    store: Store,
+    pub(crate) store: Store,
+    tables: Tables,
     trust: TrustLoader,
     random_keys: Option<Arc<TicketKeys>>,
 }
@@ -38,6 +39,7 @@ impl Compiler {
         let states =
             config.ports.iter().map(|port| self.port(config, port, resumption.clone(), now, found)).collect();
         self.trust.retain(&Vec::from_iter(config.ports.iter().map(PortConfig::resolved_name)));
+        self.tables.finish();
         self.store.finish();
         states
     }
@@ -76,7 +78,7 @@ impl Compiler {
         let clients = self.trust.policy(name, validation, &mut self.store, now, found);
         let route = |listener: &ListenerConfig| Route {
             listener: self.listener(port, listener, &profile, found),
-            certificates: Arc::new(self.certificates(listener, found)),
+            certificates: self.tables.of(listener, &mut self.store, found),
             binding: Binding::new(name, listener.hostname.as_ref(), validation.mode, &profile),
         };
         PortState {
@@ -109,30 +111,6 @@ impl Compiler {
             send_proxy_protocol: listener.send_proxy_protocol,
             tag: listener.tag.clone(),
         }))
-    }
-
-    fn certificates(&mut self, listener: &ListenerConfig, found: &mut Diagnostics) -> CertificateTable {
-        let mut table = CertificateTable::default();
-        for (position, certificate) in listener.certificates.iter().enumerate() {
-            let by_file = matches!(certificate.files, CertificateFiles::Pair { .. });
-            for pair in self.store.key_pairs(certificate, found).iter() {
-                table.add(
-                    pair,
-                    certificate.hostnames.as_deref().unwrap_or(pair.hostnames()),
-                    position,
-                    by_file,
-                );
-            }
-        }
-        for (name, claim, lost_to) in Delegation::settle(&listener.delegations) {
-            if listener.allow_delegation && lost_to.is_none() {
-                self.store
-                    .key_pairs(&claim.certificate, found)
-                    .iter()
-                    .for_each(|pair| table.delegate(pair, name));
-            }
-        }
-        table
     }
 
     /// A backend whose TLS cannot be set up refuses its share: it never falls back to plaintext.

@@ -47,20 +47,25 @@ impl CertificateTable {
         name: Option<&Hostname>,
         offer: &Offer,
         now: SystemTime,
-    ) -> Result<(&KeyPair, Match), NoCertificate> {
+    ) -> Result<(&KeyPair, CertificateMatch), NoCertificate> {
         let delegated = name.and_then(|name| self.delegated.find(name).most_specific());
         let own = name.map(|name| self.by_name.find(name));
         let (exact, wildcard) = own.map_or((None, None), |own| (own.exact, own.one_label_wildcard));
         // The first listed is the default, but its twin with another type of key is as good.
         let first = self.defaults.first().map(|first| first.pair.hostnames());
         let defaults = self.defaults.iter().map(|each| match Some(each.pair.hostnames()) == first {
-            true => (each, Match::Default),
-            false => (each, Match::Spare),
+            true => (each, CertificateMatch::Default),
+            false => (each, CertificateMatch::Spare),
         });
 
-        best(tagged(delegated, Match::Delegated), offer, now)
+        best(tagged(delegated, CertificateMatch::Delegated), offer, now)
             .or_else(|| {
-                best(tagged(exact, Match::Exact).chain(tagged(wildcard, Match::Wildcard)), offer, now)
+                best(
+                    tagged(exact, CertificateMatch::Exact)
+                        .chain(tagged(wildcard, CertificateMatch::Wildcard)),
+                    offer,
+                    now,
+                )
             })
             .or_else(|| best(defaults, offer, now))
             .ok_or(match delegated.or(exact).or(wildcard).is_some() || first.is_some() {
@@ -70,15 +75,18 @@ impl CertificateTable {
     }
 }
 
-fn tagged(candidates: Option<&Vec<Candidate>>, how: Match) -> impl Iterator<Item = (&Candidate, Match)> {
+fn tagged(
+    candidates: Option<&Vec<Candidate>>,
+    how: CertificateMatch,
+) -> impl Iterator<Item = (&Candidate, CertificateMatch)> {
     candidates.into_iter().flatten().map(move |candidate| (candidate, how))
 }
 
 fn best<'a>(
-    candidates: impl Iterator<Item = (&'a Candidate, Match)>,
+    candidates: impl Iterator<Item = (&'a Candidate, CertificateMatch)>,
     offer: &Offer,
     now: SystemTime,
-) -> Option<(&'a KeyPair, Match)> {
+) -> Option<(&'a KeyPair, CertificateMatch)> {
     let ranked = candidates.filter_map(|(Candidate { pair, position }, how)| {
         let fit = offer.fit(pair.key_type())?;
         let lapsed = !(pair.not_before()..=pair.not_after()).contains(&now);
@@ -103,13 +111,31 @@ impl Candidate {
 
 /// How a certificate came to be chosen, best first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Match {
+#[non_exhaustive]
+pub enum CertificateMatch {
+    /// A tenant's claim covers the name.
     Delegated,
+    /// It has the name itself.
     Exact,
+    /// It has a wildcard for the name's first label.
     Wildcard,
+    /// None has the name. It is the first that is listed by file, or has the same names as that one.
     Default,
-    /// Listed by file, for other names than the first.
+    /// None has the name, and it is listed by file for other names than the first.
     Spare,
+}
+
+impl CertificateMatch {
+    /// The name that reports use.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Delegated => "delegated",
+            Self::Exact => "exact",
+            Self::Wildcard => "wildcard",
+            Self::Default => "default",
+            Self::Spare => "spare",
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -154,6 +180,15 @@ impl Offer {
             fit(KeyType::Ed25519, &[0x0807], None),
             fit(KeyType::Rsa, if tls12 { &rsa } else { &rsa[..3] }, None),
         ])
+    }
+
+    /// That of a client which can use the `usable` types, whatever its version.
+    pub(crate) fn of(usable: impl Fn(KeyType) -> bool) -> Self {
+        use KeyType::{EcdsaP256, EcdsaP384, EcdsaP521, Ed25519, Rsa};
+        Self(
+            [EcdsaP256, EcdsaP384, EcdsaP521, Ed25519, Rsa]
+                .map(|key| (key, usable(key).then_some(Fit::Sure))),
+        )
     }
 
     pub(crate) fn fit(&self, key: KeyType) -> Option<Fit> {

@@ -8,6 +8,7 @@ use rustls_pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use crate::config::{BackendAddress, ListenerMode};
 use crate::name::{HostPattern, Hostname};
 use crate::profile::Profile;
+use crate::store::ClientCertificate;
 
 /// A listener as it was when a connection arrived. Cheap to clone.
 #[derive(Clone, Debug)]
@@ -95,7 +96,7 @@ pub struct BackendTls {
     pub(super) system_roots: bool,
     pub(super) dns_names: Vec<Hostname>,
     pub(super) uris: Vec<String>,
-    pub(super) certificate: Option<Arc<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>)>>,
+    pub(super) certificate: Option<Arc<ClientCertificate>>,
 }
 
 impl BackendTls {
@@ -131,6 +132,6 @@ impl BackendTls {
 
     /// The chain and key to present.
     pub fn certificate(&self) -> Option<(&[CertificateDer<'static>], &PrivateKeyDer<'static>)> {
-        self.certificate.as_deref().map(|(chain, key)| (&chain[..], key))
+        self.certificate.as_deref().map(|(chain, key)| (&chain[..], &**key))
     }
 }

@@ -4,12 +4,14 @@ mod build;
 mod certificates;
 mod listener;
 mod providers;
+mod tables;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use build::Compiler;
+pub use certificates::CertificateMatch;
 pub(crate) use certificates::{CertificateTable, NoCertificate, Offer};
 pub use listener::{Backend, BackendTls, Listener};
 pub(crate) use providers::Providers;

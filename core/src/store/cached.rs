@@ -11,9 +11,9 @@ use crate::config::{Content, Source};
 use crate::diagnostic::Diagnostic;
 use crate::material;
 
-pub(super) type Contents = Vec<Zeroizing<Vec<u8>>>;
+pub(crate) type Contents = Vec<Zeroizing<Vec<u8>>>;
 
-pub(super) struct Cached<T> {
+pub(crate) struct Cached<T> {
     /// Of the files' metadata when they were read. None if that cannot vouch for their content.
     stamp: Option<u64>,
     /// Of what reading them gave, error or content.
@@ -25,7 +25,7 @@ pub(super) struct Cached<T> {
 
 impl<T> Cached<T> {
     /// Parses the files again if they changed, and says whether they did.
-    pub(super) fn refresh(
+    pub(crate) fn refresh(
         &mut self,
         sources: &[Source],
         limit: u64,
@@ -43,6 +43,11 @@ impl<T> Cached<T> {
     /// Whether [`Cached::refresh`] would find a change.
     pub(super) fn is_stale(&mut self, sources: &[Source], limit: u64) -> bool {
         self.look(sources, limit).is_some()
+    }
+
+    /// Whether their metadata alone shows that the files are as they were.
+    pub(super) fn is_untouched(&self, sources: impl FnOnce() -> Vec<Source>) -> bool {
+        self.stamp.is_some() && self.stamp == stamp(&sources())
     }
 
     /// Whether the files may differ from what was read even though their metadata does not.
@@ -124,20 +129,28 @@ fn stamp(sources: &[Source]) -> Option<u64> {
         let modified = metadata.modified().ok()?;
         // The inode shows a rename, and the change time a write whose modification time was put back.
         #[cfg(unix)]
-        let (changed, identity) = {
+        let changed = {
             use std::os::unix::fs::MetadataExt;
-            let since =
-                Duration::new(metadata.ctime().try_into().ok()?, metadata.ctime_nsec().try_into().ok()?);
-            (SystemTime::UNIX_EPOCH + since, (metadata.dev(), metadata.ino()))
+            let (seconds, nanos) =
+                (metadata.ctime().try_into().ok()?, metadata.ctime_nsec().try_into().ok()?);
+            SystemTime::UNIX_EPOCH + Duration::new(seconds, nanos)
         };
         #[cfg(not(unix))]
-        let (changed, identity) = (modified, ());
+        let changed = modified;
         if within_one_tick(changed) {
             return None;
         }
-        (metadata.len(), modified, changed, identity).hash(&mut hasher);
+        (metadata.len(), modified, changed, inode(&metadata)).hash(&mut hasher);
     }
     Some(hasher.finish())
+}
+
+/// The device and inode, where the system has them.
+pub(crate) fn inode(metadata: &fs::Metadata) -> (u64, u64) {
+    #[cfg(unix)]
+    return (std::os::unix::fs::MetadataExt::dev(metadata), std::os::unix::fs::MetadataExt::ino(metadata));
+    #[cfg(not(unix))]
+    (0, u64::from(metadata.is_dir()))
 }
 
 /// File times move in ticks, so a second write in the tick of the first would leave them as they are.

@@ -44,16 +44,22 @@ impl Folder {
     }
 
     /// Looks only at the pairs that `names` in the folder belong to, and at the unsettled ones.
-    pub(super) fn visit<'a>(&mut self, names: impl Iterator<Item = &'a OsStr>, now: SystemTime) -> bool {
+    /// `due` is whether a grace period may have ended.
+    pub(super) fn visit<'a>(
+        &mut self,
+        names: impl Iterator<Item = &'a OsStr>,
+        due: bool,
+        now: SystemTime,
+    ) -> bool {
         if self.fault.is_some() {
             return self.sweep(now);
         }
-        let (mut wanted, mut changed) = (std::mem::take(&mut self.unsettled), false);
+        let (mut wanted, mut changed) = (BTreeSet::new(), false);
+        // A folder full of broken pairs is left to the sweeps, which keep to a budget.
+        if due || self.unsettled.len() <= RETRIES {
+            wanted = std::mem::take(&mut self.unsettled);
+        }
         for name in names {
-            // Kubernetes replaces every file of a volume at once, by renaming its `..data` link.
-            if name == "..data" {
-                return self.sweep(now);
-            }
             let path = self.path.join(name);
             let was_stray = self.strays.remove(name);
             if path.symlink_metadata().is_ok() {
@@ -131,10 +137,12 @@ impl Folder {
     fn refresh(&mut self, only: Option<&BTreeSet<Entry>>, now: SystemTime) -> bool {
         let mut taken =
             Vec::from_iter(only.into_iter().flatten().filter_map(|at| self.entries.remove_entry(at)));
-        let work = match only {
+        let mut work = match only {
             Some(_) => Vec::from_iter(taken.iter_mut().map(|(entry, pair)| (&*entry, pair))),
             None => Vec::from_iter(&mut self.entries),
         };
+        // On this thread, so that the time that an idle sweep takes is the CPU that it costs.
+        work.retain(|(entry, pair)| !pair.is_current(|| entry.sources(&self.path)));
         let outcome = Mutex::new((false, BTreeSet::new(), Vec::new()));
         on_all_cores(work, |(entry, pair)| {
             let changed = pair.refresh(&entry.sources(&self.path), now);
@@ -149,7 +157,8 @@ impl Folder {
         });
         self.entries.extend(taken);
         let (changed, unsettled, gone) = outcome.into_inner();
-        self.unsettled = unsettled;
+        self.unsettled.retain(|entry| only.is_some_and(|only| !only.contains(entry)));
+        self.unsettled.extend(unsettled);
         for entry in gone {
             self.entries.remove(&entry);
         }
@@ -226,6 +235,9 @@ fn on_all_cores<T: Send>(mut work: Vec<T>, run: impl Fn(&mut T) + Sync) {
         drain();
     });
 }
+
+/// As many broken pairs as a poll can look at in a few milliseconds.
+const RETRIES: usize = 1024;
 
 /// Enough pairs to be worth a thread.
 const BATCH: usize = 32;

@@ -11,22 +11,25 @@ mod tests;
 
 use std::any::{Any, TypeId};
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::hash::Hash;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use rustls_pki_types::{CertificateDer, PrivateKeyDer};
+use zeroize::Zeroizing;
 
-use self::cached::Cached;
+pub(crate) use self::cached::Cached;
+#[cfg(feature = "watch")]
+pub(crate) use self::cached::inode;
 use self::folder::Folder;
 use self::pair::{Pair, read_pair};
 use crate::config::{CertificateConfig, CertificateFiles, Content, Source};
 use crate::diagnostic::{Diagnostic, Diagnostics, Origin};
 use crate::material::{KeyPair, Matched, SMALL_LIMIT, Staple};
 
-pub(crate) type ClientCertificate = (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>);
+pub(crate) type ClientCertificate = (Vec<CertificateDer<'static>>, Zeroizing<PrivateKeyDer<'static>>);
 
 pub(crate) struct Store {
     files: Table<(Vec<Source>, TypeId), File>,
@@ -122,11 +125,14 @@ impl Store {
     /// Whether a compile would give something new. It looks at every singly listed file, and brings folders up to
     /// date as far as `hints` say, which is all that a compile with [`Scope::Polled`] relies on.
     pub(crate) fn poll(&mut self, hints: &Hints, now: SystemTime) -> bool {
-        let mut changed = self.due.is_some_and(|due| due <= now);
+        let due = self.due.is_some_and(|due| due <= now);
+        let mut changed = due;
         for (path, folder) in self.folders.iter_mut() {
             changed |= match hints.sweep {
                 true => folder.sweep(now),
-                false => folder.visit(hints.names.get(path).into_iter().flatten().map(|name| &**name), now),
+                false => {
+                    folder.visit(hints.names.get(path).into_iter().flatten().map(|name| &**name), due, now)
+                }
             };
         }
         changed
@@ -143,9 +149,13 @@ impl Store {
         })
     }
 
-    /// Every folder of pairs, with its subfolders.
-    pub(crate) fn folders(&self) -> impl Iterator<Item = (&Path, impl Iterator<Item = PathBuf>)> {
-        self.folders.0.iter().map(|(path, (folder, _))| (&**path, folder.subfolders()))
+    /// Every folder of pairs.
+    pub(crate) fn folders(&self) -> impl Iterator<Item = &Path> {
+        self.folders.0.keys().map(|path| &**path)
+    }
+
+    pub(crate) fn subfolders(&self) -> impl Iterator<Item = PathBuf> {
+        self.folders.0.values().flat_map(|(folder, _)| folder.subfolders())
     }
 
     fn load_all<T: Send + Sync + 'static>(
@@ -189,6 +199,16 @@ pub(crate) struct Hints {
     pub(crate) sweep: bool,
     /// By folder, the names in it that may have changed.
     pub(crate) names: HashMap<PathBuf, HashSet<OsString>>,
+}
+
+impl Hints {
+    pub(crate) fn add(&mut self, folder: &Path, name: &OsStr) {
+        let names = self.names.entry(folder.into()).or_default();
+        match name == KUBERNETES_LINK || names.len() >= MAX_HINTS {
+            true => self.sweep = true,
+            false => drop(names.insert(name.into())),
+        }
+    }
 }
 
 struct File {
@@ -284,3 +304,9 @@ fn sources(chain: &Source, key: Option<&Source>) -> Vec<Source> {
 
 /// A folder's certificates may all expire in one week, and 100,000 lines would hide every other finding.
 const WARNINGS_OF_A_KIND: usize = 100;
+
+/// Kubernetes replaces every file of a volume at once, by renaming this link.
+pub(crate) const KUBERNETES_LINK: &str = "..data";
+
+/// Beyond this many changes in one folder, listing it is no slower.
+const MAX_HINTS: usize = 16_384;

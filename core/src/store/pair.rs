@@ -40,6 +40,11 @@ impl Pair {
         self.files.is_stale(sources, SMALL_LIMIT)
     }
 
+    /// Whether it is sure that [`Pair::refresh`] has nothing to do.
+    pub(super) fn is_current(&self, sources: impl FnOnce() -> Vec<Source>) -> bool {
+        !self.is_unsettled() && self.files.is_untouched(sources)
+    }
+
     pub(super) fn served(&self) -> Option<&KeyPair> {
         self.served.as_ref()
     }

@@ -1,5 +1,6 @@
 //! The ticket-key file, which replicas share.
 
+use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use std::{fmt, io};
 
@@ -35,10 +36,19 @@ impl TicketKeyFile {
         Self { next: Some(Entry::random(now)), current: Entry::random(now), previous: Vec::new() }
     }
 
+    /// Reads a file.
+    pub fn read(path: impl AsRef<Path>) -> Result<Self, Diagnostic> {
+        Self::parse(&material::read_file(path.as_ref(), material::SMALL_LIMIT)?, &Origin::new(path))
+    }
+
     /// Reads a file's bytes. `origin` names it in the error, which never quotes a key.
     pub fn parse(bytes: &[u8], origin: &Origin) -> Result<Self, Diagnostic> {
         let fault = |message: &str| {
-            Diagnostic::error("invalid_ticket_keys", message, "make a new file with `handclasp ticket-keys`")
+            Diagnostic::error(
+                "invalid_ticket_keys",
+                message,
+                "make a new file with `handclasp ticket-keys create FILE`",
+            )
         };
         let text = material::text(bytes, origin)?;
         let lines =

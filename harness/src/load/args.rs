@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use clap::builder::RangedU64ValueParser;
 use humantime::parse_duration;
 
-use super::client::{Client, Credential, Offer, Trust, Version, read_certificates};
+use super::client::{Client, Credential, Offer, Trust, Version};
 use super::crowd::CrowdPlan;
 use super::plan::{Pace, Plan, Request};
 use super::process::Process;
@@ -151,7 +151,7 @@ impl TlsArgs {
             "--shares has no effect with --tls-version 1.2, which has no key shares"
         );
         let trust = match &self.ca_file {
-            Some(path) => Trust::Roots(read_certificates(path)?),
+            Some(path) => Trust::Roots(handclasp::read_certificates(path)?),
             None if self.insecure => Trust::Anyone,
             None => {
                 let roots = rustls_native_certs::load_native_certs().certs;

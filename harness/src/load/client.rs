@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use parking_lot::Mutex;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{
@@ -14,7 +14,6 @@ use rustls::client::{
 };
 use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::crypto::{CryptoProvider, SupportedKxGroup, WebPkiSupportedAlgorithms};
-use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::sign::CertifiedKey;
 use rustls::version::{TLS12, TLS13};
@@ -204,19 +203,10 @@ impl Credential {
         Self::new(vec![identity.cert.clone()], identity.key())
     }
 
-    /// Reads PEM files, which may be one and the same.
+    /// Reads a chain and its key, whose files may be one and the same.
     pub fn read(cert_file: &Path, key_file: &Path) -> Result<Self> {
-        let chain = read_certificates(cert_file)?;
-        let key = match PrivateKeyDer::from_pem_file(key_file) {
-            Err(pem::Error::NoItemsFound) => bail!(
-                "{} holds no unencrypted PEM key; give one with --key-file, or as X.key in a folder",
-                key_file.display()
-            ),
-            key => key.with_context(|| format!("cannot read {}", key_file.display()))?,
-        };
-        Self::new(chain, key).with_context(|| {
-            format!("cannot use {} as the key of {}", key_file.display(), cert_file.display())
-        })
+        let (chain, key) = handclasp::read_chain_and_key(cert_file, key_file)?;
+        Self::new(chain, key).with_context(|| format!("cannot use {}", cert_file.display()))
     }
 
     fn new(chain: Vec<CertificateDer<'static>>, key: PrivateKeyDer<'static>) -> Result<Self> {
@@ -338,14 +328,6 @@ impl ServerCertVerifier for Anyone {
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         self.0.supported_schemes()
     }
-}
-
-pub(super) fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
-    let certificates: Vec<_> = CertificateDer::pem_file_iter(path)
-        .and_then(Iterator::collect)
-        .with_context(|| format!("cannot read {}", path.display()))?;
-    ensure!(!certificates.is_empty(), "{} holds no PEM certificate", path.display());
-    Ok(certificates)
 }
 
 fn provider(offer: &Offer) -> Result<CryptoProvider> {

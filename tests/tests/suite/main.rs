@@ -11,4 +11,7 @@ mod gateway;
 mod groups;
 mod handshake;
 mod host_check;
+mod key_files;
 mod records;
+#[cfg(unix)]
+mod reload;

@@ -1,0 +1,75 @@
+//! What a port serves, and what a name would get from it, answered by the tables that handshakes use.
+
+use std::time::{Duration, SystemTime};
+
+use crate::config::ListenerMode;
+use crate::handshake::{HostCheck, Port};
+use crate::material::{KeyPair, KeyType};
+use crate::name::Hostname;
+use crate::snapshot::{CertificateMatch, Listener, Offer};
+
+impl Port {
+    /// What a client that sends `sni` gets at `now`. None if no listener takes the name.
+    pub fn explain(&self, sni: Option<&Hostname>, now: SystemTime) -> Option<Explanation> {
+        let state = self.peek();
+        let route = state.routes.find(sni)?;
+        let choose = |offer| {
+            let chosen = route.certificates.choose(sni, &offer, now).ok();
+            let terminates = route.listener.mode() == ListenerMode::Terminate;
+            chosen.filter(|_| terminates).map(|(pair, how)| (pair.clone(), how))
+        };
+        Some(Explanation {
+            port: self.clone(),
+            listener: route.listener.clone(),
+            certificate: choose(Offer::of(|_| true)),
+            rsa_certificate: choose(Offer::of(|key| key == KeyType::Rsa)),
+        })
+    }
+
+    /// Each listener with the certificates that it has loaded, in the order of the configuration.
+    pub fn certificates(&self) -> Vec<(Listener, Vec<KeyPair>)> {
+        let state = self.peek();
+        state.routes.iter().map(|route| (route.listener.clone(), route.certificates.all().to_vec())).collect()
+    }
+
+    /// For how long a session can be resumed. None if resumption is off.
+    pub fn ticket_lifetime(&self) -> Option<Duration> {
+        self.peek().resumption.as_ref().map(|resumption| resumption.lifetime)
+    }
+
+    /// When the key that seals its tickets was made. None if resumption is off.
+    pub fn ticket_key_created(&self) -> Option<SystemTime> {
+        self.peek().resumption.as_ref().map(|resumption| resumption.keys.created())
+    }
+}
+
+/// The answer of [`Port::explain`].
+#[derive(Clone, Debug)]
+pub struct Explanation {
+    port: Port,
+    listener: Listener,
+    certificate: Option<(KeyPair, CertificateMatch)>,
+    rsa_certificate: Option<(KeyPair, CertificateMatch)>,
+}
+
+impl Explanation {
+    /// The listener that takes the name.
+    pub fn listener(&self) -> &Listener {
+        &self.listener
+    }
+
+    /// The certificate for a client that can verify every type of key, and why that one.
+    pub fn certificate(&self) -> Option<(&KeyPair, CertificateMatch)> {
+        self.certificate.as_ref().map(|(pair, how)| (pair, *how))
+    }
+
+    /// The same for a client that can verify only RSA.
+    pub fn rsa_certificate(&self) -> Option<(&KeyPair, CertificateMatch)> {
+        self.rsa_certificate.as_ref().map(|(pair, how)| (pair, *how))
+    }
+
+    /// What [`Session::check_host`](crate::Session::check_host) would say on such a connection.
+    pub fn check_host(&self, host: impl AsRef<[u8]>) -> HostCheck {
+        HostCheck::of(&self.port, &self.listener, host.as_ref())
+    }
+}

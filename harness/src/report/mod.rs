@@ -1,0 +1,150 @@
+//! Diagnostics and effective policy as JSON, for `check`, `explain` and the admin `/status`.
+
+pub(crate) mod text;
+
+use std::time::{Duration, SystemTime};
+
+use handclasp::{
+    Backend, CrlSummary, Diagnostic, Diagnostics, KeyPair, Listener, Origin, Port, Profile, TrustSummary,
+    TrustedCertificate,
+};
+use serde_json::{Map, Value, json};
+
+pub(crate) fn diagnostics(diagnostics: &Diagnostics) -> Value {
+    let one = |found: &Diagnostic| {
+        json!({
+            "severity": found.severity().name(),
+            "code": found.code(),
+            "file": file(found.origin()),
+            "line": found.origin().line(),
+            "port": found.port(),
+            "message": found.message(),
+            "remedy": found.remedy(),
+        })
+    };
+    diagnostics.iter().map(one).collect()
+}
+
+/// A port's policy, and its listeners.
+pub(crate) fn port(port: &Port) -> Value {
+    let mut report = policy(port);
+    report["listeners"] = Value::from_iter(port.certificates().iter().map(|(each, pairs)| {
+        let mut report = listener(each);
+        report["certificate_count"] = pairs.len().into();
+        report["certificates"] = pairs.iter().take(LISTED_CERTIFICATES).map(certificate).collect();
+        report
+    }));
+    report
+}
+
+/// What holds for every name on a port.
+pub(crate) fn policy(port: &Port) -> Value {
+    let tickets = port.ticket_lifetime().map(|lifetime| {
+        json!({"lifetime": duration(lifetime), "key_created": port.ticket_key_created().map(date)})
+    });
+    json!({
+        "name": port.name(),
+        "listen": strings(port.addresses()),
+        "tls": profile(&port.profile()),
+        "client_validation": client_validation(&port.trust()),
+        "tickets": tickets,
+    })
+}
+
+pub(crate) fn listener(listener: &Listener) -> Value {
+    let backend = |backend: &Backend| {
+        let server_name = backend.tls().map(|tls| json!({"server_name": tls.server_name().to_str()}));
+        json!({"address": backend.address().to_string(), "weight": backend.weight(), "tls": server_name})
+    };
+    json!({
+        "name": listener.name(),
+        "hostname": listener.hostname().map(ToString::to_string),
+        "mode": listener.mode().name(),
+        "alpn": strings(listener.alpn().map(<[u8]>::escape_ascii)),
+        "backends": Value::from_iter(listener.backends().iter().map(backend)),
+        "send_proxy_protocol": listener.sends_proxy_protocol(),
+    })
+}
+
+pub(crate) fn certificate(pair: &KeyPair) -> Value {
+    json!({
+        "file": file(pair.origin()),
+        "subject": pair.subject(),
+        "hostnames": strings(pair.hostnames()),
+        "key_type": pair.key_type().name(),
+        "not_before": date(pair.not_before()),
+        "not_after": date(pair.not_after()),
+        "fingerprint": pair.fingerprint().to_string(),
+        "chain_length": pair.chain().len(),
+    })
+}
+
+fn profile(profile: &Profile) -> Value {
+    json!({
+        "profile": profile.name(),
+        "min_version": profile.min_version().name(),
+        "ciphers": strings(profile.ciphers().map(|cipher| cipher.name())),
+        "groups": Value::from_iter(profile.groups().map(strings)),
+    })
+}
+
+fn client_validation(trust: &TrustSummary) -> Value {
+    let trusted = |certificates: &[TrustedCertificate]| {
+        Value::from_iter(certificates.iter().map(|each| {
+            json!({
+                "file": file(each.origin()),
+                "subject": each.subject(),
+                "not_after": date(each.not_after()),
+                "fingerprint": each.fingerprint().to_string(),
+            })
+        }))
+    };
+    let crl = |crl: &CrlSummary| {
+        json!({
+            "file": file(crl.origin()),
+            "issuer": crl.issuer(),
+            "entries": crl.entries(),
+            "this_update": date(crl.this_update()),
+            "next_update": crl.next_update().map(date),
+        })
+    };
+    let mut allow = Map::new();
+    for (list, entry) in trust.allow() {
+        if let Value::Array(entries) = allow.entry(list).or_insert(json!([])) {
+            entries.push(entry.into());
+        }
+    }
+    json!({
+        "mode": trust.mode().name(),
+        "closed": trust.is_closed(),
+        "cas": trusted(trust.anchors()),
+        "intermediates": trusted(trust.intermediates()),
+        "pinned": trusted(trust.pinned()),
+        "crls": Value::from_iter(trust.crls().iter().map(crl)),
+        "missing_crl": trust.missing_crl().name(),
+        "stale_crl": trust.stale_crl().name(),
+        "allow": (!allow.is_empty()).then_some(allow),
+        "max_lifetime": trust.max_lifetime().map(duration),
+        "ignore_extended_key_usage": trust.ignores_extended_key_usage(),
+        "close_lapsed": trust.closes_lapsed(),
+    })
+}
+
+fn strings(items: impl IntoIterator<Item = impl ToString>) -> Value {
+    items.into_iter().map(|item| item.to_string()).collect()
+}
+
+fn file(origin: &Origin) -> Option<String> {
+    origin.file().map(|path| path.display().to_string())
+}
+
+fn date(moment: SystemTime) -> String {
+    humantime::format_rfc3339_seconds(moment).to_string()
+}
+
+fn duration(duration: Duration) -> String {
+    humantime::format_duration(duration).to_string()
+}
+
+/// A listener may have 100,000, and `explain` finds any one of them.
+const LISTED_CERTIFICATES: usize = 1000;

@@ -1,0 +1,116 @@
+//! The reports for people. They are made from the JSON, so the two never disagree.
+
+use handclasp::Diagnostics;
+use serde_json::Value;
+
+pub(crate) fn diagnostics(found: &Diagnostics) -> String {
+    found.to_string().lines().map(|line| printable(line) + "\n").collect()
+}
+
+/// The answer of `explain`.
+pub(crate) fn explanation(answer: &Value) -> String {
+    let mut out = format!("SNI {}: {}\n", plain(&answer["sni"]), fill("{outcome}, because {why}", answer));
+    let mut part = |name: &str, part: &Value, describe: fn(&Value) -> String| {
+        if !part.is_null() {
+            out +=
+                &format!("  {name:<12} {}\n  {:<12} because {}\n", describe(part), "", plain(&part["why"]));
+        }
+    };
+    part("listener", &answer["listener"], listener);
+    part("certificate", &answer["certificate"], certificate);
+    if answer["rsa_certificate"] != answer["certificate"] {
+        part("if RSA only", &answer["rsa_certificate"], certificate);
+    }
+    part("host", &answer["host"], |host| fill("{name}: {verdict}", host));
+    out + "\n" + &port(&answer["port"])
+}
+
+/// A port's policy and, if the report has them, its listeners.
+pub(crate) fn port(port: &Value) -> String {
+    let (tls, clients, tickets) = (&port["tls"], &port["client_validation"], &port["tickets"]);
+    let mut out = format!("port {} on {}\n", plain(&port["name"]), plain(&port["listen"]));
+    let mut line = |name: &str, value: String| out += &format!("  {name:<12} {value}\n");
+    line("profile", format!("{}, {} or later", plain(&tls["profile"]), plain(&tls["min_version"])));
+    line("groups", Vec::from_iter(items(&tls["groups"]).iter().map(plain)).join(" > "));
+    line("ciphers", plain(&tls["ciphers"]));
+    let closed =
+        if clients["closed"] == true { ", REFUSING EVERYONE until its files are mended" } else { "" };
+    line("clients", format!("{}{closed}", plain(&clients["mode"])));
+    for (name, list) in [("CA", "cas"), ("intermediate", "intermediates"), ("pinned", "pinned")] {
+        for text in some(&clients[list], None, |ca| fill("{subject}, until {not_after} ({file})", ca)) {
+            line(name, text);
+        }
+    }
+    for text in some(&clients["crls"], None, |crl| {
+        fill("{issuer}, {entries} revoked, until {next_update} ({file})", crl)
+    }) {
+        line("CRL", text);
+    }
+    for (list, entries) in clients["allow"].as_object().into_iter().flatten() {
+        line("allow", format!("{list}: {}", plain(entries)));
+    }
+    if !clients["max_lifetime"].is_null() {
+        line("max lifetime", plain(&clients["max_lifetime"]));
+    }
+    line("resumption", if tickets.is_null() { "off".into() } else { fill("for {lifetime}", tickets) });
+    for each in items(&port["listeners"]) {
+        out += &format!("  listener {}\n", listener(each));
+        for text in some(&each["certificates"], each["certificate_count"].as_u64(), certificate) {
+            out += &format!("    {text}\n");
+        }
+    }
+    out
+}
+
+fn listener(listener: &Value) -> String {
+    let names = listener["hostname"].as_str().unwrap_or("every other name");
+    let mut out = format!("{} for {names}: {}", plain(&listener["name"]), plain(&listener["mode"]));
+    if !items(&listener["alpn"]).is_empty() {
+        out += &fill(", ALPN {alpn}", listener);
+    }
+    for backend in items(&listener["backends"]) {
+        out += &fill(
+            if backend["tls"].is_null() { ", to {address}" } else { ", to {address} over TLS" },
+            backend,
+        );
+    }
+    out
+}
+
+fn certificate(certificate: &Value) -> String {
+    fill("{key_type} {subject} for {hostnames}, until {not_after} ({file})", certificate)
+}
+
+/// The first few of a list that has `total` entries in all, and a count of the rest.
+fn some(list: &Value, total: Option<u64>, describe: impl Fn(&Value) -> String) -> Vec<String> {
+    let mut lines = Vec::from_iter(items(list).iter().take(LISTED).map(describe));
+    let rest = total.unwrap_or(items(list).len() as u64) - lines.len() as u64;
+    lines.extend((rest > 0).then(|| format!("and {rest} more")));
+    lines
+}
+
+/// Replaces each `{key}` with that field of `object`.
+fn fill(template: &str, object: &Value) -> String {
+    let part = |(index, part)| if index % 2 == 0 { String::from(part) } else { plain(&object[part]) };
+    template.split(['{', '}']).enumerate().map(part).collect()
+}
+
+fn plain(value: &Value) -> String {
+    match value {
+        Value::String(text) => printable(text),
+        Value::Array(items) if !items.is_empty() => Vec::from_iter(items.iter().map(plain)).join(", "),
+        Value::Array(_) | Value::Null => "none".into(),
+        other => other.to_string(),
+    }
+}
+
+/// A file's name may hold anything, and must not drive the terminal.
+fn printable(text: &str) -> String {
+    text.replace(char::is_control, "\u{fffd}")
+}
+
+fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+const LISTED: usize = 20;
