@@ -5,11 +5,14 @@
 pub mod config;
 #[cfg(feature = "gateway")]
 pub mod gateway;
+pub mod server;
+pub mod stream;
 
 mod algorithm;
 mod cursor;
 mod diagnostic;
 mod engine;
+mod gate;
 mod handshake;
 mod hello;
 mod material;
@@ -18,6 +21,7 @@ mod profile;
 mod proxy_header;
 mod snapshot;
 mod store;
+mod sys;
 mod ticket;
 mod time;
 mod trie;

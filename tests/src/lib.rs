@@ -6,6 +6,7 @@ pub mod mtls;
 pub mod pair;
 pub mod pki;
 pub mod tools;
+pub mod wire;
 
 use handclasp::config::{Config, PortConfig};
 use handclasp::{Engine, Port};

@@ -15,6 +15,7 @@ pub use self::explain::Explanation;
 use self::reload::Reloader;
 use crate::config::{Config, Limits};
 use crate::diagnostic::Diagnostics;
+use crate::gate::Gate;
 use crate::handshake::{Event, Hooks, Port};
 use crate::store::Scope;
 
@@ -29,6 +30,7 @@ struct Shared {
     live: ArcSwap<Live>,
     reloader: Mutex<Reloader>,
     hooks: Arc<Hooks>,
+    gate: Arc<Gate>,
 }
 
 /// What the last load produced.
@@ -58,7 +60,12 @@ impl Engine {
     /// until a reload mends it.
     pub fn despite_errors(config: Config) -> Self {
         let reloader = Mutex::new(Reloader::new(config));
-        let engine = Self(Arc::new(Shared { live: ArcSwap::default(), reloader, hooks: Arc::default() }));
+        let engine = Self(Arc::new(Shared {
+            live: ArcSwap::default(),
+            reloader,
+            hooks: Arc::default(),
+            gate: Arc::default(),
+        }));
         engine.refresh();
         engine
     }
@@ -113,6 +120,25 @@ impl Engine {
         self.0.live.load().generation
     }
 
+    /// The limits with `max_connections` derived, if it was not set, from the descriptors that there are.
+    pub(crate) fn limits_in_force(&self) -> Limits {
+        let answers_itself = |listener: &crate::Listener| {
+            !listener.backends().is_empty()
+                && listener.backends().iter().all(|each| each.address().is_builtin())
+        };
+        let proxies =
+            !self.ports().iter().flat_map(Port::listeners).all(|listener| answers_itself(&listener));
+        let usable = crate::sys::descriptor_limit().map(|limit| limit - RESERVED_DESCRIPTORS.min(limit / 2));
+        let mut limits = self.limits();
+        limits.max_connections =
+            limits.max_connections.or(usable.map(|usable| usable / (1 + usize::from(proxies))));
+        limits
+    }
+
+    pub(crate) fn gate(&self) -> &Arc<Gate> {
+        &self.0.gate
+    }
+
     pub(crate) fn hooks(&self) -> &Arc<Hooks> {
         &self.0.hooks
     }
@@ -123,3 +149,6 @@ impl fmt::Debug for Engine {
         f.debug_struct("Engine").field("ports", &self.ports()).finish_non_exhaustive()
     }
 }
+
+/// For listeners, pollers, logs and the files of a reload.
+const RESERVED_DESCRIPTORS: usize = 128;

@@ -99,6 +99,10 @@ impl Connection {
         Ok(self.guard(|_| result)?)
     }
 
+    pub(crate) fn is_broken(&self) -> bool {
+        self.0.broken.is_some()
+    }
+
     pub(crate) fn take_early(&mut self) -> Vec<u8> {
         std::mem::take(&mut self.0.early)
     }

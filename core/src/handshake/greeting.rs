@@ -61,6 +61,10 @@ impl Greeting {
         Ok(Some(route(&attempt.port.peek(), attempt.sni.as_ref())?.listener.clone()))
     }
 
+    pub(super) fn awaits_header(&self) -> bool {
+        matches!(self.header, Header::Due(_))
+    }
+
     pub(super) fn into_hello(self) -> HelloReader {
         self.hello
     }

@@ -122,6 +122,16 @@ impl Handshake {
         matches!(self.stage, Stage::Negotiation(_))
     }
 
+    /// Whether we have asked for a retry, so that the next bytes would start a key exchange.
+    pub(crate) fn awaits_second_hello(&self) -> bool {
+        matches!(&self.stage, Stage::Negotiation(negotiation) if negotiation.awaits_second_hello())
+    }
+
+    /// Whether the peer is a balancer that has yet to say who the client is.
+    pub(crate) fn awaits_proxy_header(&self) -> bool {
+        matches!(&self.stage, Stage::Greeting(greeting) if greeting.awaits_header())
+    }
+
     /// Ends it for a driver's reason, with no alert.
     pub(crate) fn shed(self, kind: FailureKind) -> Failure {
         self.abort(kind.into())

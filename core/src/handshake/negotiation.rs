@@ -106,6 +106,11 @@ impl Negotiation {
         }
     }
 
+    pub(super) fn awaits_second_hello(&self) -> bool {
+        self.records.tls().handshake_kind() == Some(HandshakeKind::FullWithHelloRetryRequest)
+            && !self.context.retried()
+    }
+
     pub(super) fn buffered(&self) -> usize {
         self.records.buffered() + self.context.buffered()
     }

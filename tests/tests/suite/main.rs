@@ -7,6 +7,7 @@ mod client_openssl;
 mod client_recheck;
 mod client_resumption;
 mod cluster_profile;
+mod event_loop;
 mod gateway;
 mod groups;
 mod handshake;

@@ -1,0 +1,105 @@
+//! How other threads reach a worker.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{AcqRel, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::task::Wake;
+use std::time::Instant;
+
+use mio::{Registry, Token};
+use parking_lot::Mutex;
+
+use super::pause::Decision;
+use super::queue::Id;
+use crate::material::KeyPair;
+
+#[derive(Debug)]
+pub(super) struct Mailbox {
+    messages: Mutex<Vec<Message>>,
+    waker: mio::Waker,
+    pub(super) accepted: AtomicU64,
+    /// When the worker's longest-stalled handshake last moved, for others to compare with theirs.
+    stalest: AtomicU64,
+}
+
+#[derive(Debug)]
+pub(super) enum Message {
+    /// The listeners, the limits, a policy or the shutdown schedule.
+    Changed,
+    /// A cap is exceeded, and this worker has the handshake that has stalled longest.
+    Shed,
+    Wake(Id),
+    Resume(Id, Decision, Option<KeyPair>),
+}
+
+impl Mailbox {
+    pub(super) const TOKEN: Token = Token(usize::MAX);
+
+    pub(super) fn new(registry: &Registry) -> io::Result<Arc<Self>> {
+        let waker = mio::Waker::new(registry, Self::TOKEN)?;
+        Ok(Arc::new(Self {
+            messages: Mutex::default(),
+            waker,
+            accepted: AtomicU64::new(0),
+            stalest: u64::MAX.into(),
+        }))
+    }
+
+    pub(super) fn send(&self, message: Message) {
+        let mut messages = self.messages.lock();
+        if matches!(
+            (messages.last(), &message),
+            (Some(Message::Shed), Message::Shed) | (Some(Message::Changed), Message::Changed)
+        ) {
+            return;
+        }
+        messages.push(message);
+        let first = messages.len() == 1;
+        drop(messages);
+        if first && let Err(error) = self.waker.wake() {
+            tracing::error!(%error, "cannot wake a worker");
+        }
+    }
+
+    pub(super) fn take(&self) -> Vec<Message> {
+        std::mem::take(&mut self.messages.lock())
+    }
+
+    pub(super) fn set_stalest(&self, since: Option<Instant>, epoch: Instant) {
+        let nanos = |since: Instant| since.saturating_duration_since(epoch).as_nanos().try_into().ok();
+        self.stalest.store(since.and_then(nanos).unwrap_or(u64::MAX), Release);
+    }
+
+    /// Lower is staler, and `u64::MAX` is none.
+    pub(super) fn stalest(&self) -> u64 {
+        self.stalest.load(std::sync::atomic::Ordering::Acquire)
+    }
+}
+
+/// Wakes one connection. However often it is used, at most one message waits.
+#[derive(Debug)]
+pub(super) struct Bell {
+    mailbox: Arc<Mailbox>,
+    id: Id,
+    rung: AtomicBool,
+}
+
+impl Bell {
+    pub(super) fn new(mailbox: Arc<Mailbox>, id: Id) -> Arc<Self> {
+        Arc::new(Self { mailbox, id, rung: AtomicBool::new(false) })
+    }
+
+    /// Call before running the connection, so that a ring during the run is not lost.
+    pub(super) fn reset(&self) {
+        self.rung.swap(false, AcqRel);
+    }
+}
+
+impl Wake for Bell {
+    fn wake(self: Arc<Self>) {
+        if !self.rung.swap(true, AcqRel) {
+            self.mailbox.send(Message::Wake(self.id));
+        }
+    }
+}

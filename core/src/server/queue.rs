@@ -1,0 +1,68 @@
+//! The order in which a worker spends its time for key work.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+/// A connection. Its slot may be reused, but its serial number never is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Id {
+    pub(super) slot: usize,
+    pub(super) serial: u64,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct KeyWork {
+    /// Later flights. They go first, or the work already spent on them would be wasted.
+    pub(super) flights: VecDeque<Id>,
+    pub(super) hellos: VecDeque<Id>,
+    /// When a client last gave up after waiting here.
+    abandoned: Option<Instant>,
+}
+
+impl KeyWork {
+    /// Oldest first is fair until clients time out in line. Then it would serve each just as it leaves, and
+    /// finish none, so the newest go first.
+    pub(super) fn next(&mut self, now: Instant) -> Option<Id> {
+        let overloaded = self.abandoned.is_some_and(|at| now.saturating_duration_since(at) < OVERLOAD_MEMORY);
+        self.flights
+            .pop_front()
+            .or_else(|| if overloaded { self.hellos.pop_back() } else { self.hellos.pop_front() })
+    }
+
+    /// A client left, or was shed, after `waited` in line.
+    pub(super) fn note_abandoned(&mut self, waited: Duration, now: Instant) {
+        if waited >= LONG_WAIT {
+            self.abandoned = Some(now);
+        }
+    }
+
+    /// Newest first never reaches the entries of clients that have gone.
+    pub(super) fn prune(&mut self, connections: usize, is_live: impl Fn(&Id) -> bool) {
+        if self.hellos.len() > 2 * connections + 64 {
+            self.hellos.retain(is_live);
+        }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.flights.is_empty() && self.hellos.is_empty()
+    }
+}
+
+/// A scanner that sends a hello and leaves at once says nothing about our load.
+const LONG_WAIT: Duration = Duration::from_millis(20);
+const OVERLOAD_MEMORY: Duration = Duration::from_secs(1);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn flights_go_first_and_hellos_in_order_until_clients_give_up() {
+        let (id, now) = (|slot| Id { slot, serial: 0 }, Instant::now());
+        let mut work = KeyWork { flights: [id(9)].into(), hellos: (0..5).map(id).collect(), abandoned: None };
+        work.note_abandoned(Duration::ZERO, now);
+        assert_eq!([work.next(now), work.next(now)], [Some(id(9)), Some(id(0))]);
+        work.note_abandoned(LONG_WAIT, now);
+        assert_eq!([work.next(now), work.next(now + OVERLOAD_MEMORY)], [Some(id(4)), Some(id(1))]);
+    }
+}

@@ -1,0 +1,114 @@
+//! A connection with the two small buffers that turn it into a byte stream. All three drivers use it.
+
+use std::collections::VecDeque;
+use std::io::{self, Read, Write};
+
+use super::Outbox;
+use super::scratch::with_scratch;
+use crate::handshake::{Connection, Session};
+
+#[derive(Debug)]
+pub(crate) struct Channel {
+    connection: Connection,
+    outbox: Outbox,
+    /// Plaintext that the reader had no room for.
+    inbox: VecDeque<u8>,
+    /// The handshake's last flight waits to leave with the first reply, but must not wait for the peer.
+    handshake_unsent: bool,
+}
+
+impl Channel {
+    pub(crate) fn new(mut connection: Connection, outbox: Outbox) -> Self {
+        Self {
+            inbox: connection.take_early().into(),
+            handshake_unsent: !outbox.is_empty(),
+            connection,
+            outbox,
+        }
+    }
+
+    pub(crate) fn read(
+        &mut self,
+        transport: &mut (impl Read + Write),
+        buffer: &mut [u8],
+    ) -> io::Result<usize> {
+        while self.inbox.is_empty() && !buffer.is_empty() && !self.connection.peer_closed() {
+            if self.handshake_unsent {
+                // A failure to send shows on the next write, and what the peer sent can still be read.
+                let _ = self.flush(transport);
+            }
+            let (mut filled, inbox) = (0, &mut self.inbox);
+            let mut sink = |data: &[u8]| {
+                let (now, later) = data.split_at(data.len().min(buffer.len() - filled));
+                buffer[filled..][..now.len()].copy_from_slice(now);
+                filled += now.len();
+                inbox.extend(later);
+            };
+            let out = &mut self.outbox.bytes;
+            match with_scratch(|scratch| self.connection.decrypt_from(transport, scratch, out, &mut sink)) {
+                // An error behind the data comes again on the next call.
+                _ if filled > 0 => return Ok(filled),
+                Err(error) if self.connection.is_broken() => {
+                    let _ = self.flush(transport);
+                    return Err(error);
+                }
+                result => result?,
+            }
+        }
+        let count = self.inbox.read(buffer)?;
+        if self.inbox.is_empty() {
+            self.inbox = VecDeque::new();
+        }
+        Ok(count)
+    }
+
+    pub(crate) fn write(&mut self, transport: &mut impl Write, data: &[u8]) -> io::Result<usize> {
+        if self.outbox.bytes.len() >= BATCH {
+            self.flush(transport)?;
+        }
+        let data = &data[..data.len().min(BATCH)];
+        self.connection.encrypt(data, &mut self.outbox.bytes)?;
+        Ok(data.len())
+    }
+
+    pub(crate) fn flush(&mut self, transport: &mut impl Write) -> io::Result<()> {
+        self.outbox.flush(transport)?;
+        self.handshake_unsent = false;
+        Ok(())
+    }
+
+    /// Sends the handshake's last flight, unless a request came with the client's and it can go with the reply.
+    pub(crate) fn settle(&mut self, transport: &mut impl Write) {
+        if self.inbox.is_empty() {
+            // As in `read`.
+            let _ = self.flush(transport);
+        }
+    }
+
+    pub(crate) fn close(&mut self) -> io::Result<()> {
+        Ok(self.connection.close(&mut self.outbox.bytes)?)
+    }
+
+    pub(crate) fn session(&self) -> &Session {
+        self.connection.session()
+    }
+
+    pub(crate) fn connection(&self) -> &Connection {
+        &self.connection
+    }
+
+    pub(crate) fn outbox(&self) -> &Outbox {
+        &self.outbox
+    }
+
+    pub(crate) fn has_unread(&self) -> bool {
+        !self.inbox.is_empty()
+    }
+
+    pub(crate) fn into_outbox(self) -> Outbox {
+        self.outbox
+    }
+}
+
+/// Four full records to a system call.
+const BATCH: usize = 64 << 10;

@@ -1,0 +1,103 @@
+//! The handshake and the connection over any `Read + Write`, for those who own their `Poll`.
+//!
+//! Start an [`Accept`] and call [`Accept::advance`] whenever the transport is ready for its
+//! [`interest`](Accept::interest) or its [`deadline`](Accept::deadline) passes. Over a blocking transport,
+//! [`accept`] does it all in one call.
+
+mod accept;
+mod channel;
+mod outbox;
+mod scratch;
+
+use std::io::{self, Read, Write};
+
+pub use accept::{Accept, Paused, Progress, Refusal, accept};
+pub(crate) use accept::{discard_input, pump};
+pub(crate) use channel::Channel;
+use mio::Interest;
+pub(crate) use outbox::Outbox;
+
+use crate::handshake::Session;
+
+/// An established TLS connection over `T`. `WouldBlock` from the transport passes through.
+///
+/// A read gives 0 only after the peer's close_notify; a transport that ends without one gives `UnexpectedEof`.
+/// Writes are gathered, up to 128 KiB, until you [`flush`](Write::flush).
+#[derive(Debug)]
+pub struct Stream<T> {
+    transport: T,
+    channel: Channel,
+}
+
+impl<T> Stream<T> {
+    pub(crate) fn new(transport: T, channel: Channel) -> Self {
+        Self { transport, channel }
+    }
+
+    /// What was negotiated, and who the client is.
+    pub fn session(&self) -> &Session {
+        self.channel.session()
+    }
+
+    /// What to wait for: to read, and to write while there is something to flush.
+    pub fn interest(&self) -> Interest {
+        self.channel.outbox().interest()
+    }
+
+    /// The transport.
+    pub fn get_ref(&self) -> &T {
+        &self.transport
+    }
+
+    /// The transport, to register it. Reading or writing it would break the connection.
+    pub fn get_mut(&mut self) -> &mut T {
+        &mut self.transport
+    }
+
+    /// Carries on over another form of the same transport, such as another runtime's socket type.
+    pub fn try_map<U, E>(self, convert: impl FnOnce(T) -> Result<U, E>) -> Result<Stream<U>, E> {
+        Ok(Stream { transport: convert(self.transport)?, channel: self.channel })
+    }
+}
+
+impl<T: Write> Stream<T> {
+    /// Ends our direction with a close_notify and flushes. Call it again after `WouldBlock`. Reading goes on.
+    pub fn close(&mut self) -> io::Result<()> {
+        self.channel.close()?;
+        self.flush()
+    }
+}
+
+impl<T: Read + Write> Read for Stream<T> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.channel.read(&mut self.transport, buffer)
+    }
+}
+
+impl<T: Write> Write for Stream<T> {
+    fn write(&mut self, data: &[u8]) -> io::Result<usize> {
+        self.channel.write(&mut self.transport, data)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.channel.flush(&mut self.transport)
+    }
+}
+
+/// Turns `WouldBlock` into `None`.
+pub(crate) fn unless_blocked<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// Repeats a call that a signal interrupted.
+pub(crate) fn uninterrupted<T>(mut call: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    loop {
+        match call() {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            other => return other,
+        }
+    }
+}

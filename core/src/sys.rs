@@ -1,0 +1,124 @@
+//! Everything that differs by platform, and the crate's only `unsafe`. Linux is tuned; the rest just works.
+
+pub(crate) use imp::*;
+
+/// How many descriptors the process may have open, if that is limited.
+pub(crate) fn descriptor_limit() -> Option<usize> {
+    #[cfg(unix)]
+    return rustix::process::getrlimit(rustix::process::Resource::Nofile).current?.try_into().ok();
+    #[cfg(not(unix))]
+    None
+}
+
+#[cfg(all(target_os = "linux", not(handclasp_portable)))]
+mod imp {
+    use std::io;
+    use std::net::{SocketAddr, TcpListener};
+    use std::os::fd::AsRawFd;
+
+    use mio::net::TcpStream;
+    use mio::{Registry, Token};
+    use rustix::event::epoll;
+    use rustix::net::SendFlags;
+    use socket2::SockRef;
+
+    /// Accepted sockets take `TCP_NODELAY` from their listener.
+    pub(crate) const INHERITS_NODELAY: bool = true;
+
+    /// One worker's watch on a listener that all share.
+    ///
+    /// It is level-triggered, so no accept is spent on learning that the queue is empty, and exclusive, so a
+    /// connection wakes one worker.
+    #[derive(Debug)]
+    pub(crate) struct Watch;
+
+    impl Watch {
+        pub(crate) const REPEATS: bool = true;
+
+        pub(crate) fn start(registry: &Registry, listener: &TcpListener, token: Token) -> io::Result<Self> {
+            let flags = epoll::EventFlags::IN | epoll::EventFlags::EXCLUSIVE;
+            epoll::add(registry, listener, epoll::EventData::new_u64(token.0 as u64), flags)?;
+            Ok(Self)
+        }
+
+        pub(crate) fn stop(self, registry: &Registry, listener: &TcpListener) -> io::Result<()> {
+            Ok(epoll::delete(registry, listener)?)
+        }
+
+        pub(crate) fn accept(&self, listener: &TcpListener) -> io::Result<(TcpStream, Option<SocketAddr>)> {
+            let (socket, peer) = SockRef::from(listener).accept4(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC)?;
+            Ok((TcpStream::from_std(socket.into()), peer.as_socket()))
+        }
+    }
+
+    /// Has the kernel hold a connection until its first bytes come, for one second at most: while it is held,
+    /// no deadline or cap of ours sees it.
+    #[expect(unsafe_code, reason = "neither socket2 nor rustix has this option")]
+    pub(crate) fn defer_accept(listener: &TcpListener, defer: bool) -> io::Result<()> {
+        let seconds = libc::c_int::from(defer);
+        let (value, size) = ((&raw const seconds).cast(), size_of_val(&seconds) as libc::socklen_t);
+        // SAFETY: the descriptor is open while `listener` is borrowed, and `value` points at `size` live bytes.
+        match unsafe {
+            libc::setsockopt(listener.as_raw_fd(), libc::IPPROTO_TCP, libc::TCP_DEFER_ACCEPT, value, size)
+        } {
+            0 => Ok(()),
+            _ => Err(io::Error::last_os_error()),
+        }
+    }
+
+    /// Sends bytes that a FIN follows at once, so that the two leave in one segment.
+    pub(crate) fn send_last(socket: &TcpStream, bytes: &[u8]) -> io::Result<usize> {
+        Ok(rustix::net::send(socket, bytes, SendFlags::MORE | SendFlags::NOSIGNAL)?)
+    }
+
+    /// Acknowledges what has come without waiting for data to carry the ACK.
+    pub(crate) fn acknowledge(socket: &TcpStream) -> io::Result<()> {
+        SockRef::from(socket).set_tcp_quickack(true)
+    }
+}
+
+// `--cfg handclasp_portable` lets Linux test this.
+#[cfg(any(not(target_os = "linux"), handclasp_portable))]
+mod imp {
+    use std::io::{self, Write};
+    use std::net::{SocketAddr, TcpListener};
+
+    use mio::net::TcpStream;
+    use mio::{Interest, Registry, Token};
+
+    pub(crate) const INHERITS_NODELAY: bool = false;
+
+    /// One worker's own handle on a listener that all share.
+    #[derive(Debug)]
+    pub(crate) struct Watch(mio::net::TcpListener);
+
+    impl Watch {
+        pub(crate) const REPEATS: bool = false;
+
+        pub(crate) fn start(registry: &Registry, listener: &TcpListener, token: Token) -> io::Result<Self> {
+            let mut own = mio::net::TcpListener::from_std(listener.try_clone()?);
+            registry.register(&mut own, token, Interest::READABLE)?;
+            Ok(Self(own))
+        }
+
+        pub(crate) fn stop(mut self, registry: &Registry, _: &TcpListener) -> io::Result<()> {
+            registry.deregister(&mut self.0)
+        }
+
+        pub(crate) fn accept(&self, _: &TcpListener) -> io::Result<(TcpStream, Option<SocketAddr>)> {
+            self.0.accept().map(|(socket, peer)| (socket, Some(peer)))
+        }
+    }
+
+    pub(crate) fn defer_accept(_: &TcpListener, _: bool) -> io::Result<()> {
+        Ok(())
+    }
+
+    pub(crate) fn send_last(mut socket: &TcpStream, bytes: &[u8]) -> io::Result<usize> {
+        socket.write(bytes)
+    }
+
+    pub(crate) fn acknowledge(_: &TcpStream) -> io::Result<()> {
+        Ok(())
+    }
+}

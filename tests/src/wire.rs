@@ -1,0 +1,86 @@
+//! Real loopback sockets: an echo server on the event loop, and a blocking client.
+
+use std::io::{self, Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::time::{Duration, Instant};
+
+use handclasp::Engine;
+use handclasp::server::{Conn, Handler, Server};
+use rustls::{ClientConnection, StreamOwned};
+
+use crate::client::Client;
+
+pub type Tls = StreamOwned<ClientConnection, TcpStream>;
+
+/// Far longer than anything should take, even on a busy machine.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Any free port.
+pub fn loopback() -> SocketAddr {
+    ([127, 0, 0, 1], 0).into()
+}
+
+pub fn tcp(address: SocketAddr) -> TcpStream {
+    let socket = TcpStream::connect(address).unwrap();
+    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    socket.set_write_timeout(Some(PATIENCE)).unwrap();
+    socket.set_nodelay(true).unwrap();
+    socket
+}
+
+/// A connection whose handshake runs with its first read or write.
+pub fn dial(address: SocketAddr, client: &Client, name: &str) -> Tls {
+    StreamOwned::new(client.start(name), tcp(address))
+}
+
+/// One round trip through an echo server.
+pub fn ping(stream: &mut (impl Read + Write)) -> io::Result<()> {
+    let mut answer = [0; 4];
+    stream.write_all(b"ping")?;
+    stream.read_exact(&mut answer)?;
+    assert_eq!(&answer, b"ping");
+    Ok(())
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(2));
+    }
+}
+
+/// An [`Echo`] server, and the address of its first port.
+pub fn echo_server(engine: &Engine, workers: usize) -> (Server, SocketAddr) {
+    let server = Server::builder(engine).workers(workers).start(|_| Echo).unwrap();
+    let address = server.addresses()[0].1;
+    (server, address)
+}
+
+/// Sends back what it gets, and closes when the client does.
+#[derive(Debug)]
+pub struct Echo;
+
+impl Handler for Echo {
+    type State = Vec<u8>;
+
+    fn open(&mut self, _: &mut Conn<'_>) -> io::Result<Vec<u8>> {
+        Ok(Vec::new())
+    }
+
+    fn ready(&mut self, unsent: &mut Vec<u8>, conn: &mut Conn<'_>) -> io::Result<()> {
+        let mut buffer = [0; 16_384];
+        loop {
+            while !unsent.is_empty() {
+                let count = conn.write(unsent)?;
+                unsent.drain(..count);
+            }
+            match conn.read(&mut buffer)? {
+                0 => break conn.close(),
+                count => unsent.extend(&buffer[..count]),
+            }
+        }
+        Ok(())
+    }
+}

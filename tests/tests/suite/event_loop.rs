@@ -1,0 +1,287 @@
+//! What a handler can do on the event loop, and how the server follows its engine.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+
+use handclasp::config::{Config, Limits, PortConfig};
+use handclasp::server::{Closed, Conn, Detached, Handler, Server};
+use handclasp::{Engine, Version};
+use handclasp_tests::client::{Client, Offer};
+use handclasp_tests::config;
+use handclasp_tests::pki::Ca;
+use handclasp_tests::wire::{Echo, PATIENCE, dial, echo_server, loopback, ping, wait_until};
+
+fn port(name: &str) -> PortConfig {
+    PortConfig::new(loopback()).name(name).certificate(Ca::new("ca").server(&["a.test"]).certificate())
+}
+
+fn engine(limits: impl FnOnce(&mut Limits)) -> Engine {
+    let mut changed = Limits::default();
+    limits(&mut changed);
+    Engine::new(Config::builder().limits(changed).port(port("p")).build().unwrap()).unwrap()
+}
+
+/// A handler whose `ready` is a closure, given how often it has been called for the connection before.
+struct Script<F>(F, mpsc::Sender<String>);
+
+impl<F: FnMut(usize, &mut Conn<'_>) -> io::Result<()>> Handler for Script<F> {
+    type State = usize;
+
+    fn open(&mut self, _: &mut Conn<'_>) -> io::Result<usize> {
+        Ok(0)
+    }
+
+    fn ready(&mut self, calls: &mut usize, conn: &mut Conn<'_>) -> io::Result<()> {
+        *calls += 1;
+        self.0(*calls - 1, conn)
+    }
+
+    fn closed(&mut self, _: usize, reason: &Closed) {
+        drop(self.1.send(reason.to_string()));
+    }
+}
+
+/// A server, its address, and the reasons for which its connections close.
+fn scripted<F>(engine: &Engine, script: F) -> (Server, SocketAddr, mpsc::Receiver<String>)
+where
+    F: FnMut(usize, &mut Conn<'_>) -> io::Result<()> + Clone + Send + Sync + 'static,
+{
+    let (closed, reasons) = mpsc::channel();
+    let server =
+        Server::builder(engine).workers(1).start(move |_| Script(script.clone(), closed.clone())).unwrap();
+    let address = server.addresses()[0].1;
+    (server, address, reasons)
+}
+
+fn read_all(address: SocketAddr) -> io::Result<String> {
+    io::read_to_string(dial(address, &Client::default(), "a.test"))
+}
+
+#[test]
+fn it_echoes_in_both_versions_and_spreads_connections_over_workers() {
+    let (server, address) = echo_server(&engine(|_| {}), 2);
+    for version in Version::ALL {
+        let client = Offer::only(*version).client();
+        (0..40).for_each(|_| ping(&mut dial(address, &client, "a.test")).unwrap());
+    }
+    let accepted = server.stats().accepted;
+    assert!(accepted.iter().sum::<u64>() == 80 && !accepted.contains(&0), "{accepted:?}");
+    wait_until("every socket is closed", || server.stats().connections == 0);
+}
+
+#[test]
+fn writes_block_while_the_client_does_not_read_and_all_arrives_once_it_does() {
+    const TOTAL: usize = 40 << 20;
+    let ((report, blocked_at), mut sent) = (mpsc::channel(), 0);
+    let (_server, address, _) = scripted(&engine(|_| {}), move |_, conn| {
+        while sent < TOTAL {
+            sent += conn.write(&[7; 8192]).inspect_err(|_| drop(report.send(sent)))?;
+        }
+        conn.close();
+        Ok(())
+    });
+    let mut client = dial(address, &Client::default(), "a.test");
+    client.read_exact(&mut [0]).unwrap();
+    assert!(blocked_at.recv_timeout(PATIENCE).unwrap() < TOTAL / 2);
+    assert_eq!(io::copy(&mut client, &mut io::sink()).unwrap(), TOTAL as u64 - 1);
+}
+
+#[test]
+fn after_a_shutdown_the_handler_still_reads() {
+    let ((report, heard), mut received) = (mpsc::channel(), Vec::new());
+    let (_server, address, _) = scripted(&engine(|_| {}), move |_, conn| {
+        conn.shutdown()?;
+        conn.read_to_end(&mut received)?;
+        report.send(received.clone()).unwrap();
+        conn.close();
+        Ok(())
+    });
+    let mut client = dial(address, &Client::default(), "a.test");
+    assert_eq!(client.read(&mut [0]).unwrap(), 0);
+    client.write_all(b"afterwards").unwrap();
+    client.conn.send_close_notify();
+    client.flush().unwrap();
+    assert_eq!(heard.recv_timeout(PATIENCE).unwrap(), b"afterwards");
+}
+
+#[test]
+fn a_reply_survives_a_close_while_the_client_still_sends() {
+    let (_server, address, _) =
+        scripted(&engine(|_| {}), |_, conn| conn.write_all(b"enough").map(|()| conn.close()));
+    let mut client = dial(address, &Client::default(), "a.test");
+    (0..256).for_each(|_| client.write_all(&[0; 16_384]).unwrap());
+    assert_eq!(io::read_to_string(client).unwrap(), "enough");
+}
+
+#[test]
+fn a_handler_s_error_is_never_a_clean_end() {
+    let (_server, address, reasons) = scripted(&engine(|_| {}), |_, _| Err(io::Error::other("backend gone")));
+    assert_eq!(read_all(address).unwrap_err().kind(), ErrorKind::ConnectionReset);
+    assert_eq!(reasons.recv_timeout(PATIENCE).unwrap(), "backend gone");
+}
+
+#[test]
+fn a_panic_costs_one_connection() {
+    let (server, address, _) = scripted(&engine(|_| {}), |_, conn| {
+        assert!(conn.arrival().sni().unwrap().as_str() == "a.test", "as the test intends");
+        Echo.ready(&mut Vec::new(), conn)
+    });
+    let mut bystander = dial(address, &Client::default(), "a.test");
+    ping(&mut bystander).unwrap();
+    assert!(ping(&mut dial(address, &Client::default(), "panic.test")).is_err());
+    ping(&mut bystander).unwrap();
+    assert_eq!((server.stats().panics, server.stats().connections), (1, 1));
+}
+
+#[test]
+fn timers_and_wakers_call_the_handler() {
+    let (report, wakers) = mpsc::channel();
+    let mut timed = false;
+    let (_server, address, _) = scripted(&engine(|_| {}), move |call, conn| {
+        if call == 0 {
+            conn.set_timer(Some(Instant::now() + Duration::from_millis(5)));
+        } else if conn.timer_fired() {
+            timed = true;
+            report.send(conn.waker()).unwrap();
+        } else if timed {
+            conn.write_all(b"woken")?;
+            conn.close();
+        }
+        Ok(())
+    });
+    let waking = std::thread::spawn(move || wakers.recv_timeout(PATIENCE).unwrap().wake());
+    assert_eq!(read_all(address).unwrap(), "woken");
+    waking.join().unwrap();
+}
+
+#[test]
+fn a_registered_source_calls_the_handler() {
+    let upstream = TcpListener::bind(loopback()).unwrap();
+    let (target, socket) = (upstream.local_addr().unwrap(), std::sync::Arc::new(std::sync::OnceLock::new()));
+    let (_server, address, _) = scripted(&engine(|_| {}), move |call, conn| {
+        if call == 0 {
+            let mut connecting = mio::net::TcpStream::connect(target)?;
+            assert!(conn.register(&mut connecting, Conn::MAX_SOURCES, mio::Interest::READABLE).is_err());
+            conn.register(&mut connecting, 3, mio::Interest::READABLE)?;
+            socket.set(connecting).unwrap();
+        } else if conn.readiness(3).is_hung_up() {
+            io::copy(&mut socket.get().unwrap(), conn)?;
+            conn.close();
+        }
+        Ok(())
+    });
+    let backend = std::thread::spawn(move || upstream.accept().unwrap().0.write_all(b"upstream").unwrap());
+    assert_eq!(read_all(address).unwrap(), "upstream");
+    backend.join().unwrap();
+}
+
+#[test]
+fn a_detached_connection_keeps_its_unread_and_unsent_bytes() {
+    let (report, detached) = mpsc::channel();
+    let (server, address, _) = scripted(&engine(|_| {}), move |_, conn| {
+        conn.read_exact(&mut [0])?;
+        conn.write_all(b"before ")?;
+        let report = report.clone();
+        conn.detach(move |connection| report.send(connection).unwrap());
+        Ok(())
+    });
+    let mut client = dial(address, &Client::default(), "a.test");
+    client.write_all(b"-after").unwrap();
+    let Detached::Tls(mut stream) = detached.recv_timeout(PATIENCE).unwrap() else {
+        panic!("not terminated")
+    };
+    drop(server);
+    stream.get_ref().set_nonblocking(false).unwrap();
+    let mut rest = [0; 5];
+    stream.read_exact(&mut rest).unwrap();
+    stream.write_all(&rest).and_then(|()| stream.close()).unwrap();
+    assert_eq!(io::read_to_string(client).unwrap(), "before after");
+}
+
+#[test]
+fn an_idle_connection_is_reset() {
+    let (server, address, reasons) =
+        scripted(&engine(|limits| limits.idle_timeout = Duration::from_millis(50)), |_, _| Ok(()));
+    assert_eq!(read_all(address).unwrap_err().kind(), ErrorKind::ConnectionReset);
+    assert_eq!(
+        (reasons.recv_timeout(PATIENCE).unwrap().as_str(), server.stats().closed_idle),
+        ("idle for too long", 1)
+    );
+}
+
+#[test]
+fn ports_come_and_go_without_the_others_being_bound_again() {
+    let engine = Engine::new(config([port("stays"), port("goes")])).unwrap();
+    let (server, stays) = echo_server(&engine, 2);
+    let goes = server.addresses()[1].1;
+    let mut survivor = dial(goes, &Client::default(), "a.test");
+    ping(&mut survivor).unwrap();
+
+    assert!(!engine.reload(config([port("new"), port("stays")])).has_errors());
+    let [(_, new), (_, same)] = server.addresses().try_into().unwrap();
+    assert_eq!(same, stays);
+    for address in [new, stays] {
+        ping(&mut dial(address, &Client::default(), "a.test")).unwrap();
+    }
+    ping(&mut survivor).unwrap();
+}
+
+#[test]
+fn an_address_in_use_is_named_at_start_and_on_reload() {
+    let taken = TcpListener::bind(loopback()).unwrap();
+    let clashing = || config([port("p"), port("q").listen(taken.local_addr().unwrap())]);
+    let refused = Server::builder(&Engine::new(clashing()).unwrap()).start(|_| Echo).unwrap_err();
+    assert!(refused.to_string().contains(&taken.local_addr().unwrap().to_string()), "{refused}");
+
+    let engine = engine(|_| {});
+    let (_server, address) = echo_server(&engine, 1);
+    assert!(engine.reload(clashing()).iter().any(|found| found.code() == "cannot_bind"));
+    ping(&mut dial(address, &Client::default(), "a.test")).unwrap();
+}
+
+#[test]
+fn it_serves_on_a_listener_that_the_embedder_bound() {
+    let (engine, listener) = (engine(|_| {}), TcpListener::bind(loopback()).unwrap());
+    let address = listener.local_addr().unwrap();
+    assert!(
+        Server::builder(&engine).listener("other", listener.try_clone().unwrap()).start(|_| Echo).is_err()
+    );
+    let server = Server::builder(&engine).listener("p", listener).start(|_| Echo).unwrap();
+    engine.refresh();
+    assert_eq!(server.addresses(), [("p".to_owned(), address)]);
+    ping(&mut dial(address, &Client::default(), "a.test")).unwrap();
+}
+
+#[test]
+fn a_shutdown_keeps_accepting_for_its_delay() {
+    let (server, address) = echo_server(&engine(|limits| limits.shutdown_delay = PATIENCE * 10), 1);
+    server.shutdown();
+    assert!(!server.is_ready());
+    ping(&mut dial(address, &Client::default(), "a.test")).unwrap();
+}
+
+#[test]
+fn draining_serves_open_connections_and_ends_with_the_last() {
+    let (server, address) = echo_server(&engine(|limits| limits.drain_timeout = PATIENCE * 10), 2);
+    let mut client = dial(address, &Client::default(), "a.test");
+    ping(&mut client).unwrap();
+    server.shutdown();
+    wait_until("the port is closed", || TcpStream::connect(address).is_err());
+    ping(&mut client).unwrap();
+    drop(client);
+    server.join().unwrap();
+    assert_eq!(server.stats().closed_at_shutdown, 0);
+}
+
+#[test]
+fn draining_ends_at_its_timeout() {
+    let (server, address) =
+        echo_server(&engine(|limits| limits.drain_timeout = Duration::from_millis(20)), 1);
+    let mut client = dial(address, &Client::default(), "a.test");
+    ping(&mut client).unwrap();
+    server.shutdown();
+    server.join().unwrap();
+    assert!(ping(&mut client).is_err() && server.stats().closed_at_shutdown == 1);
+}
