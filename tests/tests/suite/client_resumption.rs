@@ -2,8 +2,10 @@
 
 use std::time::{Duration, SystemTime};
 
-use handclasp::config::{Allow, ClientMode, ClientValidation, Config, ListenerConfig, PortConfig, Tickets};
-use handclasp::{Cipher, Group, Profile, Version};
+use handclasp::config::{
+    Allow, ClientMode, ClientValidation, Config, ListenerConfig, PortConfig, Source, Tickets,
+};
+use handclasp::{Cipher, Group, Profile, TicketKeyFile, Version};
 use handclasp_tests::client::{Client, Offer};
 use handclasp_tests::config;
 use handclasp_tests::mtls::{Gate, NAME, client, crl, expiring, outcome, port_config};
@@ -220,4 +222,22 @@ fn no_ticket_permits_early_data() {
     let mut meeting = gate.meet(&eager);
     assert!(meeting.client.early_data().is_none());
     assert_eq!(outcome(&meeting.finish()), "resumed none");
+}
+
+#[test]
+fn a_replica_with_the_same_keys_judges_a_ticket_by_its_own_trust() {
+    let (ca, mut keys) = (Ca::new("ca"), Vec::new());
+    TicketKeyFile::generate(SystemTime::now()).write_to(&mut keys).unwrap();
+    let replica = |validation: ClientValidation| {
+        let gate = Gate::new(validation.clone());
+        let config = Config::builder().tickets(Tickets::new().keys(Source::bytes("keys", &keys[..])));
+        gate.reload(config.port(port_config("gate", &gate.server, validation)).build().unwrap());
+        gate
+    };
+    let leaves = [ca.client("good"), ca.client("bad")];
+    let (first, second) = (replica(optional(&ca)), replica(optional(&ca).crl(crl(&ca, &[&leaves[1]]))));
+    for &version in Version::ALL {
+        let says = leaves.each_ref().map(|leaf| second.says(&returning(&first, version, leaf)));
+        assert_eq!(says, ["resumed verified", "refused revoked"]);
+    }
 }
