@@ -1,6 +1,7 @@
 //! Tests of the public API and of the command, one topic a module, in one binary to keep linking short.
 
 mod certificate_choice;
+mod client_lapse;
 mod client_model;
 mod client_modes;
 mod client_openssl;

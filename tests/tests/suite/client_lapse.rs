@@ -1,0 +1,96 @@
+//! The event loop closes the connections whose certificate has lapsed, if asked, and no others.
+
+use std::io::{self, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::time::{Duration, SystemTime};
+
+use handclasp::config::{ClientMode, ClientValidation};
+use handclasp::server::{Closed, Conn, Handler, Server};
+use handclasp::{RejectionReason, Version};
+use handclasp_tests::mtls::{Gate, NAME, client, crl, expiring};
+use handclasp_tests::pki::{Ca, Leaf};
+use rustls::{ClientConnection, StreamOwned};
+
+const PATIENCE: Duration = Duration::from_secs(30);
+
+type Held = StreamOwned<ClientConnection, TcpStream>;
+
+/// Answers each byte, and reports each lapse with the client's subject.
+struct Witness(Sender<(String, RejectionReason)>);
+
+impl Handler for Witness {
+    type State = ();
+
+    fn open(&mut self, _: &mut Conn<'_>) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn ready(&mut self, (): &mut (), conn: &mut Conn<'_>) -> io::Result<()> {
+        while conn.read(&mut [0])? > 0 {
+            conn.write_all(b"!")?;
+        }
+        conn.close();
+        Ok(())
+    }
+
+    fn closed(&mut self, (): (), reason: &Closed) {
+        if let Closed::Lapsed(why) = reason {
+            self.0.send((why.subject().unwrap().to_owned(), why.reason())).unwrap();
+        }
+    }
+}
+
+fn serve(gate: &Gate) -> (Server, Receiver<(String, RejectionReason)>) {
+    let (sender, lapses) = channel();
+    let builder =
+        Server::builder(&gate.engine).workers(2).listener("gate", TcpListener::bind("127.0.0.1:0").unwrap());
+    (builder.start(move |_| Witness(sender.clone())).unwrap(), lapses)
+}
+
+fn hold(server: &Server, leaf: Option<&Leaf>) -> Held {
+    let socket = TcpStream::connect(server.addresses()[0].1).unwrap();
+    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    let mut held = StreamOwned::new(client(Version::Tls13, leaf).start(NAME), socket);
+    assert!(answers(&mut held));
+    held
+}
+
+fn answers(held: &mut Held) -> bool {
+    held.write_all(b"?").and_then(|()| held.read_exact(&mut [0])).is_ok()
+}
+
+#[test]
+fn a_revocation_closes_exactly_that_connection_and_only_if_asked() {
+    let ca = Ca::new("ca");
+    let (good, bad) = (ca.client("good"), ca.client("bad"));
+    let optional = ClientValidation::new(ClientMode::Optional).ca(ca.source());
+    let gate = Gate::new(optional.clone());
+    let (server, lapses) = serve(&gate);
+    let mut held = [None, Some(&good), Some(&bad)].map(|leaf| hold(&server, leaf));
+
+    let revoking = optional.crl(crl(&ca, &[&bad]));
+    gate.set(revoking.clone());
+    // Twice, so that every worker has been round its loop since the reload.
+    for _ in 0..2 {
+        assert_eq!(held.each_mut().map(answers), [true; 3]);
+    }
+    gate.set(revoking.close_lapsed(true));
+    assert_eq!(lapses.recv_timeout(PATIENCE), Ok(("CN=bad".into(), RejectionReason::Revoked)));
+    assert_eq!(held.each_mut().map(answers), [true, true, false]);
+    assert_eq!(server.stats().closed_lapsed, 1);
+}
+
+#[test]
+fn an_expiry_closes_a_silent_connection_with_no_reload() {
+    let ca = Ca::new("ca");
+    let gate = Gate::new(ClientValidation::require(ca.source()).close_lapsed(true));
+    let (server, lapses) = serve(&gate);
+    let mut lasting = hold(&server, Some(&ca.client("lasting")));
+    let expiry = SystemTime::now() + Duration::from_secs(3);
+    let mut brief = hold(&server, Some(&expiring(&ca, "brief", expiry)));
+
+    assert_eq!(lapses.recv_timeout(PATIENCE), Ok(("CN=brief".into(), RejectionReason::Expired)));
+    assert!(SystemTime::now() >= expiry);
+    assert_eq!([&mut lasting, &mut brief].map(answers), [true, false]);
+}
