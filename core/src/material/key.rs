@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use rustls::SignatureScheme;
-use rustls::crypto::aws_lc_rs::sign::any_supported_type;
+use rustls::crypto::aws_lc_rs::sign::{any_ecdsa_type, any_supported_type};
 use rustls::sign::SigningKey;
 use rustls_pki_types::PrivateKeyDer;
 use x509_parser::asn1_rs::{Any, FromDer, Tag};
@@ -49,7 +49,12 @@ impl fmt::Display for KeyType {
 }
 
 pub(super) fn load(item: &Item) -> Result<(Arc<dyn SigningKey>, KeyType), Diagnostic> {
-    let key = PrivateKeyDer::try_from(&item.der[..]).ok().and_then(|der| any_supported_type(&der).ok());
+    // `any_supported_type` parses and checks an EC key in full before it finds that it is not RSA.
+    let parse = match algorithm(&item.der) {
+        Some(Algorithm::Oid(oid)) if CURVES.contains(&&*oid) => any_ecdsa_type,
+        _ => any_supported_type,
+    };
+    let key = PrivateKeyDer::try_from(&item.der[..]).ok().and_then(|der| parse(&der).ok());
     let typed = key.and_then(|key| {
         let (_, key_type) = SCHEMES.iter().find(|(scheme, _)| key.choose_scheme(&[*scheme]).is_some())?;
         Some((key, *key_type))
@@ -71,7 +76,7 @@ fn refusal(item: &Item) -> Diagnostic {
             replace,
         ),
         Some(Algorithm::Rsa { bits: bits @ 8193.. }) => unsupported(&format!("an RSA key of {bits} bits")),
-        Some(Algorithm::Oid(oid)) if !SERVED.contains(&&*oid) => {
+        Some(Algorithm::Oid(oid)) if !CURVES.contains(&&*oid) && oid != ED25519 => {
             match NAMES.iter().find(|(id, _)| *id == oid) {
                 Some((_, name)) => unsupported(name),
                 None => unsupported(&format!("a key of the algorithm or curve {oid}")),
@@ -136,9 +141,10 @@ const SCHEMES: [(SignatureScheme, KeyType); 5] = [
 const RSA: &str = "1.2.840.113549.1.1.1";
 const EC: &str = "1.2.840.10045.2.1";
 const DSA: &str = "1.2.840.10040.4.1";
+const ED25519: &str = "1.3.101.112";
 
-/// P-256, P-384, P-521 and Ed25519.
-const SERVED: [&str; 4] = ["1.2.840.10045.3.1.7", "1.3.132.0.34", "1.3.132.0.35", "1.3.101.112"];
+/// P-256, P-384 and P-521.
+const CURVES: [&str; 3] = ["1.2.840.10045.3.1.7", "1.3.132.0.34", "1.3.132.0.35"];
 
 const NAMES: [(&str, &str); 14] = [
     ("1.2.840.113549.1.1.10", "an RSA-PSS key"),

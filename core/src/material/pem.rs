@@ -22,8 +22,14 @@ impl<'a> Reader<'a> {
 
     /// Adds the blocks in `bytes`, which must end outside a block.
     pub(super) fn read(&mut self, bytes: &[u8], items: &mut Vec<Item>) -> Result<(), Diagnostic> {
-        let text = ascii(bytes);
-        let mut rest = text.as_str();
+        let cleaned;
+        let mut rest = match str::from_utf8(bytes) {
+            Ok(text) if text.is_ascii() && !bytes.contains(&0) && !bytes.contains(&b'\r') => text,
+            _ => {
+                cleaned = ascii(bytes);
+                cleaned.as_str()
+            }
+        };
         while let Some((before, after)) = rest.split_once(BEGIN) {
             self.skip(before)?;
             if last_line(before).trim_start().starts_with(['#', ';']) {
@@ -50,11 +56,7 @@ impl<'a> Reader<'a> {
     fn skip(&mut self, text: &str) -> Result<(), Diagnostic> {
         for (index, line) in text.split('\n').enumerate() {
             self.line += usize::from(index > 0);
-            let words = line.trim_matches(|c: char| !c.is_ascii_alphanumeric()).to_ascii_uppercase();
-            let marker = words.starts_with("BEGIN") || words.starts_with("END");
-            if line.contains(END)
-                || marker && ["CERTIFICATE", " KEY", " CRL"].iter().any(|end| words.ends_with(end))
-            {
+            if line.contains(END) || is_damaged_marker(line) {
                 return Err(self.fault(
                     "damaged_pem",
                     "a marker is damaged, or a block has lost its BEGIN line",
@@ -130,6 +132,16 @@ fn ascii(bytes: &[u8]) -> Zeroizing<String> {
     text
 }
 
+/// Whether a line is a marker whose hyphens or capitals have been lost, as in a word processor.
+fn is_damaged_marker(line: &str) -> bool {
+    let words = line.trim_matches(|c: char| !c.is_ascii_alphanumeric());
+    let capitals = words.to_ascii_uppercase();
+    let label = capitals.strip_prefix("BEGIN").or(capitals.strip_prefix("END")).unwrap_or_default().trim();
+    let known =
+        ["CERTIFICATE", "TRUSTED CERTIFICATE", "X509 CRL"].contains(&label) || label.ends_with("PRIVATE KEY");
+    known && (capitals == words || line.contains(DASHES))
+}
+
 /// The label, the body and what follows the block, from the text after `BEGIN`.
 fn split_block(text: &str) -> Option<(&str, &str, &str)> {
     let (label, text) = text.split_once(DASHES)?;
@@ -142,14 +154,10 @@ fn split_block(text: &str) -> Option<(&str, &str, &str)> {
 
 fn base64(body: &str) -> Option<Zeroizing<Vec<u8>>> {
     let mut digits = Zeroizing::new(Vec::with_capacity(body.len()));
-    let mut bytes = body.bytes();
-    while let Some(byte) = bytes.next() {
-        match byte {
-            // Line ends as JSON and environment files spell them.
-            b'\\' => drop(bytes.next().filter(|escaped| matches!(escaped, b'n' | b'r'))?),
-            _ if byte.is_ascii_whitespace() => {}
-            _ => digits.push(byte),
-        }
+    for (index, part) in body.split('\\').enumerate() {
+        // Line ends as JSON and environment files spell them.
+        let part = if index == 0 { part } else { part.strip_prefix(['n', 'r'])? };
+        part.split_ascii_whitespace().for_each(|line| digits.extend_from_slice(line.as_bytes()));
     }
     let mut der = Zeroizing::new(Vec::new());
     STANDARD_PAD_INDIFFERENT.decode_vec(&*digits, &mut der).ok().map(|()| der)

@@ -38,7 +38,11 @@ fn forms(pem: &str, der: &[u8]) -> Vec<(&'static str, Vec<u8>)> {
         ("indented", pem.lines().flat_map(|line| ["\t \u{a0}", line, " \n"]).collect::<String>().into()),
         ("on one line", pem.replace('\n', " ").into()),
         ("in JSON", format!("{{\"pem\": {pem:?}}}\n").into()),
-        ("with text", [b"Bag Attributes\n  name: M\xfcller 0\n---\n", pem.as_bytes(), b"end\n"].concat()),
+        (
+            "with text",
+            [b"Bag Attributes\n  name: M\xfcller 0\n---\n", pem.as_bytes(), b"# End entity certificate\n"]
+                .concat(),
+        ),
         ("with Japanese", utf16(&format!("\u{feff}もちもち\n{pem}"), u16::to_be_bytes)),
     ]);
     forms
@@ -106,6 +110,7 @@ fn a_damaged_block_is_an_error_at_its_line() {
         (without(2), start),
         (without(0), start + pem.lines().count() - 2),
         (pem.replace("-----", "––"), start),
+        (pem.replace("BEGIN", "begin").replace("END", "end"), start),
         (pem.replacen("MI", "M!", 1), start),
         (pem.lines().map(|line| format!("# {line}\n")).collect(), start),
     ] {

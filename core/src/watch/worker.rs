@@ -59,7 +59,9 @@ impl Worker {
     fn look(&mut self, Mail { requested, mut hints, .. }: Mail, first: bool) {
         hints.sweep |= requested || self.sweep_at <= Instant::now();
         // Watches go on before the reading, so that no change falls between the two.
+        let woke = Instant::now();
         self.follow(&mut hints);
+        let following = woke.elapsed();
         let config_changed = self.setup.inputs.as_mut().is_some_and(Inputs::changed);
         // As at the descriptor limit, where reading may work again with no change to the file.
         let unreadable = self.rejected.iter().flatten().any(|fault| fault.code() == UNREADABLE);
@@ -71,7 +73,7 @@ impl Worker {
         let started = Instant::now();
         let files_changed = self.setup.engine.poll_files(&hints);
         if hints.sweep {
-            self.plan_sweep(started.elapsed(), files_changed);
+            self.plan_sweep(following + started.elapsed(), files_changed || first);
         }
         let review = self.review_at <= started;
         if !(requested || files_changed || review || loaded.is_some()) {
@@ -131,9 +133,9 @@ impl Worker {
         }
     }
 
-    fn plan_sweep(&mut self, took: Duration, found_changes: bool) {
-        // A sweep that had pairs to load says little of what the next will cost.
-        let longest = if found_changes { Duration::from_secs(60) } else { Duration::MAX };
+    fn plan_sweep(&mut self, took: Duration, unusual: bool) {
+        // A sweep that had watches to set or pairs to load says little of what the next will cost.
+        let longest = if unusual { Duration::from_secs(60) } else { Duration::MAX };
         self.sweep_at = Instant::now() + longest.min(took * SWEEP_SHARE);
     }
 }

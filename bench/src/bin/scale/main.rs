@@ -33,7 +33,7 @@ struct Args {
     #[arg(long, default_value_t = 50, value_parser = clap::value_parser!(u32).range(2..))]
     reloads: u32,
     /// Seconds of idle watching. It should span several sweeps of the folder
-    #[arg(long, default_value_t = 180)]
+    #[arg(long, default_value_t = 180, value_parser = clap::value_parser!(u64).range(1..))]
     idle: u64,
 }
 
