@@ -5,6 +5,7 @@ use std::net::{IpAddr, Ipv6Addr};
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
@@ -113,6 +114,12 @@ impl Drop for Permit {
         }
     }
 }
+
+/// How long accepting rests after an error, and how often that is logged.
+pub(crate) const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+pub(crate) const WARNING_INTERVAL: Duration = Duration::from_secs(10);
+/// Longer than a real client takes for a round trip.
+pub(crate) const STALLED: Duration = Duration::from_millis(500);
 
 #[cfg(test)]
 mod tests {

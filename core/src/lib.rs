@@ -7,6 +7,8 @@ pub mod config;
 pub mod gateway;
 pub mod server;
 pub mod stream;
+#[cfg(feature = "tokio")]
+pub mod tokio;
 
 mod algorithm;
 mod cursor;
@@ -20,6 +22,8 @@ mod name;
 mod profile;
 mod proxy_header;
 mod snapshot;
+#[cfg(feature = "tokio")]
+mod stalls;
 mod store;
 mod sys;
 mod ticket;

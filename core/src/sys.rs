@@ -72,8 +72,8 @@ mod imp {
     }
 
     /// Acknowledges what has come without waiting for data to carry the ACK.
-    pub(crate) fn acknowledge(socket: &TcpStream) -> io::Result<()> {
-        SockRef::from(socket).set_tcp_quickack(true)
+    pub(crate) fn acknowledge(socket: SockRef<'_>) -> io::Result<()> {
+        socket.set_tcp_quickack(true)
     }
 }
 
@@ -118,7 +118,7 @@ mod imp {
         socket.write(bytes)
     }
 
-    pub(crate) fn acknowledge(_: &TcpStream) -> io::Result<()> {
+    pub(crate) fn acknowledge(_: socket2::SockRef<'_>) -> io::Result<()> {
         Ok(())
     }
 }

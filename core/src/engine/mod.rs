@@ -31,6 +31,8 @@ struct Shared {
     reloader: Mutex<Reloader>,
     hooks: Arc<Hooks>,
     gate: Arc<Gate>,
+    #[cfg(feature = "tokio")]
+    stalls: Arc<crate::stalls::Stalls>,
 }
 
 /// What the last load produced.
@@ -65,6 +67,8 @@ impl Engine {
             reloader,
             hooks: Arc::default(),
             gate: Arc::default(),
+            #[cfg(feature = "tokio")]
+            stalls: Arc::default(),
         }));
         engine.refresh();
         engine
@@ -137,6 +141,11 @@ impl Engine {
 
     pub(crate) fn gate(&self) -> &Arc<Gate> {
         &self.0.gate
+    }
+
+    #[cfg(feature = "tokio")]
+    pub(crate) fn stalls(&self) -> &Arc<crate::stalls::Stalls> {
+        &self.0.stalls
     }
 
     pub(crate) fn hooks(&self) -> &Arc<Hooks> {

@@ -153,6 +153,10 @@ pub struct Passthrough {
 }
 
 impl Passthrough {
+    pub(crate) fn new(arrival: Arrival, bytes: Vec<u8>) -> Self {
+        Self { arrival, bytes }
+    }
+
     /// What the client has sent so far, which must reach the backend ahead of everything else.
     pub fn bytes(&self) -> &[u8] {
         &self.bytes

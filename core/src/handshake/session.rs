@@ -150,6 +150,17 @@ impl Session {
         self.port().peek().clients.lapsed(self.client().verified()?, now)
     }
 
+    /// How long until [`Session::lapsed`] may change its answer with no reload, if it ever can.
+    pub(crate) fn until_expiry_check(&self, now: SystemTime) -> Option<Duration> {
+        let identity = self.client().verified()?;
+        // A certificate is good through its last second, and a renewed CA carries it beyond `valid_until`.
+        let left = [identity.valid_until(), identity.not_after()]
+            .into_iter()
+            .find_map(|last| (last + Duration::from_secs(1)).duration_since(now).ok());
+        // The wall clock may jump, so look again every hour.
+        Some(left.unwrap_or_default().min(Duration::from_secs(3600)))
+    }
+
     /// Whether a request for `host`, a Host or `:authority` value, belongs on this connection.
     ///
     /// An HTTP/2 client may reuse a connection for other names, so ask for every request. The answer comes from

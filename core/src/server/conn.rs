@@ -16,7 +16,7 @@ use super::queue::Id;
 use super::socket::Socket;
 use super::worker::Surroundings;
 use crate::config::Limits;
-use crate::handshake::{Arrival, Session};
+use crate::handshake::{Arrival, Passthrough, Session};
 use crate::stream::Stream;
 
 /// One open connection, as a non-blocking byte stream: plaintext, or raw TLS if it was passed through.
@@ -198,8 +198,8 @@ impl fmt::Debug for Conn<'_> {
 pub enum Detached {
     /// It was terminated. Anything unread or unsent is still in the stream.
     Tls(Stream<TcpStream>),
-    /// It was passed through. The bytes came from the socket and have not been read yet.
-    Passthrough(TcpStream, Vec<u8>),
+    /// It was passed through. Its bytes came from the socket and have not been read yet.
+    Passthrough(TcpStream, Passthrough),
 }
 
 /// What was reported for a registered source.

@@ -13,9 +13,9 @@ use super::worker::Surroundings;
 use super::{Closed, Handler};
 use crate::config::ListenerMode;
 use crate::gate::Permit;
-use crate::handshake::{Connection, Failure, FailureKind, Handshake, Hello, Session, Step};
+use crate::handshake::{Connection, Failure, FailureKind, Handshake, Hello, Passthrough, Session, Step};
 use crate::material::KeyPair;
-use crate::stream::{self, Channel, Outbox, Stream, unless_blocked};
+use crate::stream::{self, Channel, Outbox, REFUSAL_LINGER, Stream, unless_blocked};
 use crate::sys;
 use crate::time::Moment;
 
@@ -267,8 +267,7 @@ impl<H: Handler> Run<'_, H> {
 
     /// Waits briefly for the client to close first, or a reset could overtake the alert.
     fn refuse(&mut self, failure: &Failure, outbox: Outbox) -> Next<H> {
-        use FailureKind::{EmptyProbe, PeerAlert, PeerClosed, Timeout, Transport};
-        if matches!(failure.kind(), EmptyProbe | PeerClosed | PeerAlert | Timeout | Transport) {
+        if !stream::deserves_linger(failure) {
             return None;
         }
         self.begin_closing(Closing { outbox, linger: REFUSAL_LINGER, refused: true })
@@ -278,7 +277,7 @@ impl<H: Handler> Run<'_, H> {
         let channel = Channel::new(connection, outbox);
         if channel.outbox().is_empty() && !channel.has_unread() {
             // With no ticket to carry our ACK, a client under Nagle's rule would hold its request for 40 ms.
-            let _ = sys::acknowledge(self.socket.stream());
+            let _ = sys::acknowledge(self.socket.stream().into());
         }
         self.open(Link::Tls(channel))
     }
@@ -430,16 +429,14 @@ fn over<S>(_: Failure) -> Option<Phase<S>> {
 
 /// When a verified client's chain expires, if its port closes connections then.
 fn expiry(session: &Session, now: Instant) -> Option<Instant> {
-    let identity = session.client().verified().filter(|_| session.port().peek().clients.closes_lapsed())?;
-    let left = identity.valid_until().duration_since(SystemTime::now()).unwrap_or_default();
-    // A certificate is good through its last second. The wall clock may jump, so look again every hour.
-    Some(now + left.min(Duration::from_secs(3600)) + Duration::from_secs(1))
+    session.client().verified().filter(|_| session.port().peek().clients.closes_lapsed())?;
+    Some(now + session.until_expiry_check(SystemTime::now())?)
 }
 
 fn hand_over(socket: Socket, link: Link, receive: Box<dyn FnOnce(Detached)>, around: &Surroundings) {
     let detached: io::Result<_> = socket.release(&around.registry).map(|socket| match link {
         Link::Tls(channel) => Detached::Tls(Stream::new(socket, channel)),
-        Link::Raw(_, unread) => Detached::Passthrough(socket, unread.into()),
+        Link::Raw(arrival, unread) => Detached::Passthrough(socket, Passthrough::new(arrival, unread.into())),
     });
     match detached {
         Ok(detached) => receive(detached),
@@ -447,7 +444,5 @@ fn hand_over(socket: Socket, link: Link, receive: Box<dyn FnOnce(Detached)>, aro
     }
 }
 
-/// Several round trips on a slow path.
-const REFUSAL_LINGER: Duration = Duration::from_secs(2);
 /// Long enough for a slow reader to empty the kernel's send buffer.
 const CLOSE_LINGER: Duration = Duration::from_secs(30);

@@ -20,6 +20,7 @@ use super::queue::{Id, KeyWork};
 use super::slot::{Cause, Phase, Slot};
 use super::socket::Socket;
 use crate::config::Limits;
+use crate::gate::{ACCEPT_PAUSE, STALLED, WARNING_INTERVAL};
 use crate::handshake::FailureKind;
 use crate::stream::Outbox;
 use crate::time::Moment;
@@ -442,9 +443,5 @@ fn refile(
 static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
 /// Acceptors' tokens count down from here, and connections' up from 0.
 const FIRST_ACCEPTOR: usize = usize::MAX - 1;
-const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
-const WARNING_INTERVAL: Duration = Duration::from_secs(10);
-/// Longer than a real client takes for a round trip.
-const STALLED: Duration = Duration::from_millis(500);
 /// A full queue, at the usual `somaxconn`.
 const LAST_ACCEPTS: usize = 4096;

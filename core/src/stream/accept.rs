@@ -4,13 +4,13 @@ use std::fmt;
 use std::io::{self, Read, Write};
 use std::net::SocketAddr;
 use std::ops::{Deref, DerefMut};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use mio::Interest;
 
 use super::scratch::with_scratch;
 use super::{Channel, Outbox, Stream, uninterrupted, unless_blocked};
-use crate::handshake::{Failure, Handshake, Hello, Passthrough, Port, Step};
+use crate::handshake::{Failure, FailureKind, Handshake, Hello, Passthrough, Port, Step};
 use crate::time::Moment;
 
 /// Runs a whole handshake over a blocking transport, accepting whatever hello the port accepts.
@@ -130,6 +130,18 @@ impl<T: Read + Write> Paused<T> {
     }
 }
 
+impl<T> Paused<T> {
+    /// Ends it because its [deadline](Hello::deadline) has passed while you were deciding.
+    pub fn time_out(self) -> Failure {
+        self.hello.time_out()
+    }
+
+    /// The transport, to register it. Reading or writing it would break the connection.
+    pub fn get_mut(&mut self) -> &mut T {
+        &mut self.transport
+    }
+}
+
 impl<T> Deref for Paused<T> {
     type Target = Hello;
 
@@ -163,7 +175,10 @@ impl<T: Read + Write> Refusal<T> {
 
     /// Sends what is left of the alert and discards up to 256 KiB of input. Says whether to keep waiting.
     pub fn linger(&mut self) -> bool {
-        let mut input = (&mut self.transport).take(256 << 10);
+        if !deserves_linger(&self.failure) {
+            return false;
+        }
+        let mut input = (&mut self.transport).take(DISCARD_AT_ONCE);
         let open = discard_input(&mut input).is_ok_and(|ended| !ended);
         open && unless_blocked(self.outbox.flush(&mut self.transport)).is_ok()
     }
@@ -245,3 +260,17 @@ pub(crate) fn discard_input(transport: &mut impl Read) -> io::Result<bool> {
         }
     })
 }
+
+/// Whether the peer may still be sending, with an alert of ours yet to read.
+pub(crate) fn deserves_linger(failure: &Failure) -> bool {
+    use FailureKind::*;
+    let gone = matches!(failure.kind(), EmptyProbe | PeerClosed | PeerAlert | Timeout | Transport);
+    let shed =
+        matches!(failure.kind(), TooManyConnections | TooManyFromSource | TooManyHandshakes | TooManyBytes);
+    !gone && !shed
+}
+
+/// Several round trips on a slow path.
+pub(crate) const REFUSAL_LINGER: Duration = Duration::from_secs(2);
+/// So that a peer that never stops sending cannot keep the thread.
+pub(crate) const DISCARD_AT_ONCE: u64 = 256 << 10;

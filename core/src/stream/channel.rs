@@ -1,7 +1,7 @@
 //! A connection with the two small buffers that turn it into a byte stream. All three drivers use it.
 
 use std::collections::VecDeque;
-use std::io::{self, Read, Write};
+use std::io::{self, IoSlice, Read, Write};
 
 use super::Outbox;
 use super::scratch::with_scratch;
@@ -32,15 +32,29 @@ impl Channel {
         transport: &mut (impl Read + Write),
         buffer: &mut [u8],
     ) -> io::Result<usize> {
-        while self.inbox.is_empty() && !buffer.is_empty() && !self.connection.peer_closed() {
+        let mut filled = 0;
+        self.read_with(transport, buffer.len(), |data| {
+            buffer[filled..][..data.len()].copy_from_slice(data);
+            filled += data.len();
+        })
+    }
+
+    /// Gives `put` up to `room` bytes in all, which spares a caller initialising its buffer.
+    pub(crate) fn read_with(
+        &mut self,
+        transport: &mut (impl Read + Write),
+        room: usize,
+        mut put: impl FnMut(&[u8]),
+    ) -> io::Result<usize> {
+        while self.inbox.is_empty() && room > 0 && !self.connection.peer_closed() {
             if self.handshake_unsent {
                 // A failure to send shows on the next write, and what the peer sent can still be read.
                 let _ = self.flush(transport);
             }
             let (mut filled, inbox) = (0, &mut self.inbox);
             let mut sink = |data: &[u8]| {
-                let (now, later) = data.split_at(data.len().min(buffer.len() - filled));
-                buffer[filled..][..now.len()].copy_from_slice(now);
+                let (now, later) = data.split_at(data.len().min(room - filled));
+                put(now);
                 filled += now.len();
                 inbox.extend(later);
             };
@@ -55,7 +69,10 @@ impl Channel {
                 result => result?,
             }
         }
-        let count = self.inbox.read(buffer)?;
+        let unread = self.inbox.as_slices().0;
+        let count = unread.len().min(room);
+        put(&unread[..count]);
+        self.inbox.drain(..count);
         if self.inbox.is_empty() {
             self.inbox = VecDeque::new();
         }
@@ -63,12 +80,46 @@ impl Channel {
     }
 
     pub(crate) fn write(&mut self, transport: &mut impl Write, data: &[u8]) -> io::Result<usize> {
+        self.write_vectored(transport, &[IoSlice::new(data)])
+    }
+
+    /// Joins short slices, so that a head and its body share a record.
+    pub(crate) fn write_vectored(
+        &mut self,
+        transport: &mut impl Write,
+        slices: &[IoSlice<'_>],
+    ) -> io::Result<usize> {
         if self.outbox.bytes.len() >= BATCH {
             self.flush(transport)?;
         }
-        let data = &data[..data.len().min(BATCH)];
-        self.connection.encrypt(data, &mut self.outbox.bytes)?;
-        Ok(data.len())
+        let mut encrypt = |data: &[u8]| self.connection.encrypt(data, &mut self.outbox.bytes);
+        if let [only] = slices {
+            let count = only.len().min(BATCH);
+            encrypt(&only[..count])?;
+            return Ok(count);
+        }
+        with_scratch(|joined| {
+            let (mut taken, mut held) = (0, 0);
+            for slice in slices {
+                let mut data = &slice[..slice.len().min(BATCH - taken)];
+                taken += data.len();
+                while !data.is_empty() {
+                    let piece;
+                    (piece, data) = data.split_at(data.len().min(RECORD - held));
+                    if piece.len() == RECORD {
+                        encrypt(piece)?;
+                        continue;
+                    }
+                    joined[held..][..piece.len()].copy_from_slice(piece);
+                    held += piece.len();
+                    if held == RECORD {
+                        encrypt(&joined[..std::mem::take(&mut held)])?;
+                    }
+                }
+            }
+            encrypt(&joined[..held])?;
+            Ok(taken)
+        })
     }
 
     pub(crate) fn flush(&mut self, transport: &mut impl Write) -> io::Result<()> {
@@ -77,7 +128,7 @@ impl Channel {
         Ok(())
     }
 
-    /// Sends the handshake's last flight, unless a request came with the client's and it can go with the reply.
+    /// Sends what is waiting, unless there is a request to read first: then it can leave with the reply.
     pub(crate) fn settle(&mut self, transport: &mut impl Write) {
         if self.inbox.is_empty() {
             // As in `read`.
@@ -110,5 +161,6 @@ impl Channel {
     }
 }
 
+const RECORD: usize = 16_384;
 /// Four full records to a system call.
-const BATCH: usize = 64 << 10;
+const BATCH: usize = 4 * RECORD;

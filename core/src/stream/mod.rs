@@ -9,10 +9,12 @@ mod channel;
 mod outbox;
 mod scratch;
 
-use std::io::{self, Read, Write};
+use std::io::{self, IoSlice, Read, Write};
 
+#[cfg(feature = "tokio")]
+pub(crate) use accept::DISCARD_AT_ONCE;
 pub use accept::{Accept, Paused, Progress, Refusal, accept};
-pub(crate) use accept::{discard_input, pump};
+pub(crate) use accept::{REFUSAL_LINGER, deserves_linger, discard_input, pump};
 pub(crate) use channel::Channel;
 use mio::Interest;
 pub(crate) use outbox::Outbox;
@@ -22,7 +24,8 @@ use crate::handshake::Session;
 /// An established TLS connection over `T`. `WouldBlock` from the transport passes through.
 ///
 /// A read gives 0 only after the peer's close_notify; a transport that ends without one gives `UnexpectedEof`.
-/// Writes are gathered, up to 128 KiB, until you [`flush`](Write::flush).
+/// Writes are gathered, up to 128 KiB, until you [`flush`](Write::flush), [close](Stream::close) or read from
+/// the transport. Dropping it sends nothing.
 #[derive(Debug)]
 pub struct Stream<T> {
     transport: T,
@@ -58,6 +61,11 @@ impl<T> Stream<T> {
     pub fn try_map<U, E>(self, convert: impl FnOnce(T) -> Result<U, E>) -> Result<Stream<U>, E> {
         Ok(Stream { transport: convert(self.transport)?, channel: self.channel })
     }
+
+    #[cfg(feature = "tokio")]
+    pub(crate) fn into_parts(self) -> (T, Channel) {
+        (self.transport, self.channel)
+    }
 }
 
 impl<T: Write> Stream<T> {
@@ -70,6 +78,10 @@ impl<T: Write> Stream<T> {
 
 impl<T: Read + Write> Read for Stream<T> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if !self.channel.outbox().is_empty() {
+            // The peer may be waiting for these bytes before it sends any.
+            self.channel.settle(&mut self.transport);
+        }
         self.channel.read(&mut self.transport, buffer)
     }
 }
@@ -77,6 +89,10 @@ impl<T: Read + Write> Read for Stream<T> {
 impl<T: Write> Write for Stream<T> {
     fn write(&mut self, data: &[u8]) -> io::Result<usize> {
         self.channel.write(&mut self.transport, data)
+    }
+
+    fn write_vectored(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+        self.channel.write_vectored(&mut self.transport, slices)
     }
 
     fn flush(&mut self) -> io::Result<()> {
