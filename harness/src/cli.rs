@@ -7,6 +7,7 @@ use clap::{Parser, Subcommand};
 /// Runs the command named by this process's arguments.
 pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
+        Command::Serve(args) => crate::serve::run(*args),
         Command::Load(args) => crate::load::run(*args),
         Command::Pki(args) => crate::pki::run(args),
         Command::TicketKeys(args) => crate::ticket_keys::run(args),
@@ -29,6 +30,7 @@ struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    Serve(Box<crate::serve::Args>),
     Load(Box<crate::load::Args>),
     Pki(crate::pki::Args),
     TicketKeys(crate::ticket_keys::Args),

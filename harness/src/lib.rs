@@ -1,9 +1,12 @@
 //! The `handclasp` command. A library only so that the tests and benchmarks can drive it: not an API.
 
 mod cli;
+mod input;
 pub mod load;
+mod logging;
 pub mod pki;
 mod report;
+mod serve;
 mod ticket_keys;
 
 pub use cli::main;

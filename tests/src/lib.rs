@@ -5,6 +5,7 @@ pub mod manifest;
 pub mod mtls;
 pub mod pair;
 pub mod pki;
+pub mod serve;
 pub mod tools;
 pub mod wire;
 

@@ -68,6 +68,11 @@ impl Server {
         self.control.shut_down();
     }
 
+    /// Has the workers stop at once, resetting their connections, and returns. It cuts a shutdown short.
+    pub fn stop(&self) {
+        self.control.stop();
+    }
+
     /// Whether it should be sent new clients: false from the moment that a shutdown begins.
     pub fn is_ready(&self) -> bool {
         self.control.schedule().is_none()

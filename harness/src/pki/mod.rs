@@ -120,7 +120,7 @@ Measure:
 }
 
 /// Quotes `text` if a shell would not read it as one plain word.
-fn shell_word(text: &str) -> String {
+pub(crate) fn shell_word(text: &str) -> String {
     match text.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c)) {
         true => text.to_owned(),
         false => format!("'{}'", text.replace('\'', r"'\''")),

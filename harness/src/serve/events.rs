@@ -1,0 +1,139 @@
+//! What is logged and remembered of handshakes and reloads.
+
+use std::collections::HashSet;
+use std::time::{Duration, SystemTime};
+
+use handclasp::{Diagnostic, Diagnostics, Event, FailureKind, Rejection, Reload, Severity};
+use parking_lot::Mutex;
+use tracing::field::display;
+
+use crate::logging::rationed;
+
+pub(super) fn log_handshake(event: Event<'_>) {
+    match event {
+        Event::Failed(failure) if failure.kind() != FailureKind::EmptyProbe => rationed!(
+            INFO,
+            failure.kind().name(),
+            port = failure.port(),
+            peer = failure.peer().map(display),
+            sni = failure.sni().map(display),
+            kind = failure.kind().name(),
+            reason = failure.rejection().map(|rejection| rejection.reason().name()),
+            subject = failure.rejection().and_then(Rejection::subject),
+            serial = failure.rejection().and_then(Rejection::serial),
+            error = %failure,
+            "handshake failed"
+        ),
+        Event::Established(session) => tracing::debug!(
+            port = session.port().name(),
+            peer = session.peer().map(display),
+            sni = session.sni().map(display),
+            listener = session.listener().name(),
+            version = session.version().name(),
+            group = session.group().map(|group| group.name()),
+            resumed = session.resumed(),
+            client = session.client().status(),
+            subject = session.client().verified().map(|identity| identity.subject()),
+            "established"
+        ),
+        Event::PassedThrough(arrival) => tracing::debug!(
+            port = arrival.port().name(),
+            peer = arrival.peer().map(display),
+            sni = arrival.sni().map(display),
+            listener = arrival.listener().name(),
+            "passed through"
+        ),
+        _ => {}
+    }
+}
+
+/// The record of loads, which the watcher writes and the admin port reads.
+pub(crate) struct Reloads(Mutex<History>);
+
+#[derive(Clone)]
+pub(crate) struct History {
+    /// Reloads that left no error standing.
+    pub(crate) clean: u64,
+    /// Reloads that were applied, with some file at fault.
+    pub(crate) faulty: u64,
+    /// Reloads that found the configuration itself broken.
+    pub(crate) rejected: u64,
+    pub(crate) config_rejected: bool,
+    pub(crate) last: SystemTime,
+    pub(crate) last_took: Option<Duration>,
+    pub(crate) diagnostics: Diagnostics,
+}
+
+impl Reloads {
+    pub(super) fn new(diagnostics: Diagnostics) -> Self {
+        log_new(&diagnostics, &Diagnostics::default());
+        Self(Mutex::new(History {
+            clean: 0,
+            faulty: 0,
+            rejected: 0,
+            config_rejected: false,
+            last: SystemTime::now(),
+            last_took: None,
+            diagnostics,
+        }))
+    }
+
+    pub(super) fn note(&self, reload: &Reload) {
+        let (found, mut history) = (reload.diagnostics(), self.0.lock());
+        let before = std::mem::replace(&mut history.diagnostics, found.clone());
+        log_new(found, &if reload.was_requested() { Diagnostics::default() } else { before });
+        history.config_rejected = reload.config_rejected();
+        (history.last, history.last_took) = (SystemTime::now(), Some(reload.duration()));
+
+        let cause = if reload.was_requested() { "signal" } else { "files" };
+        let errors = found.iter().filter(|each| each.severity() == Severity::Error).count();
+        if reload.config_rejected() {
+            history.rejected += 1;
+            tracing::error!(cause, errors, "the configuration is broken; the last good one stays in force");
+        } else if errors > 0 {
+            history.faulty += 1;
+            tracing::warn!(cause, errors, "reloaded, with errors");
+        } else {
+            history.clean += 1;
+            tracing::info!(cause, "reloaded");
+        }
+    }
+
+    pub(crate) fn read(&self) -> History {
+        self.0.lock().clone()
+    }
+}
+
+/// Logs the findings that did not already stand, the worst first.
+fn log_new(found: &Diagnostics, known: &Diagnostics) {
+    let known = HashSet::<String>::from_iter(known.iter().map(Diagnostic::to_string));
+    let mut new = Vec::from_iter(found.iter().filter(|each| !known.contains(&each.to_string())));
+    new.sort_by_key(|each| std::cmp::Reverse(each.severity()));
+    for finding in new.iter().take(LOGGED_DIAGNOSTICS) {
+        macro_rules! log {
+            ($level:ident) => {
+                tracing::$level!(
+                    code = finding.code(),
+                    file = finding.origin().file().map(|path| display(path.display())),
+                    line = finding.origin().line(),
+                    port = finding.port(),
+                    remedy = Some(finding.remedy()).filter(|remedy| !remedy.is_empty()),
+                    "{}",
+                    finding.message()
+                )
+            };
+        }
+        match finding.severity() {
+            Severity::Error => log!(error),
+            Severity::Warning => log!(warn),
+            _ => log!(info),
+        }
+    }
+    if new.len() > LOGGED_DIAGNOSTICS {
+        let more = new.len() - LOGGED_DIAGNOSTICS;
+        tracing::warn!(more, "there are more findings; `handclasp check` lists them all");
+    }
+}
+
+/// A folder of 100,000 certificates can have as many warnings.
+const LOGGED_DIAGNOSTICS: usize = 100;

@@ -1,0 +1,130 @@
+//! `handclasp serve`: a terminating proxy on the library's event loop.
+
+mod builtin;
+mod events;
+mod flow;
+mod proxy;
+mod throwaway;
+
+use std::fs::OpenOptions;
+use std::num::NonZeroU16;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::thread;
+
+use anyhow::{Context, Result};
+use handclasp::server::Server;
+use handclasp::{Detection, Engine, Watcher};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+
+pub(crate) use self::events::Reloads;
+use self::proxy::Proxy;
+use self::throwaway::Throwaway;
+use crate::input::{self, Input};
+use crate::logging;
+
+/// Terminate TLS and pass the plaintext to a backend
+#[derive(Debug, clap::Args)]
+#[command(after_help = AFTER_HELP, mut_group(input::SOURCE, |group| group.required(false)))]
+pub(crate) struct Args {
+    #[command(flatten)]
+    input: Input,
+    /// The number of worker threads [default: one for each core]
+    #[arg(long, value_name = "N")]
+    workers: Option<NonZeroU16>,
+    /// Reload only on SIGHUP, and not whenever a file changes
+    #[arg(long)]
+    no_watch: bool,
+    #[command(flatten)]
+    log: logging::Options,
+    /// Append every connection's secrets to this file, for Wireshark. Whoever reads it can decrypt them
+    #[arg(long, value_name = "FILE")]
+    danger_key_log_file: Option<PathBuf>,
+}
+
+pub(crate) fn run(args: Args) -> Result<ExitCode> {
+    // First, so that a signal during a long load is neither lost nor fatal.
+    let signals = Signals::new([SIGHUP, SIGINT, SIGTERM]).context("cannot handle signals")?;
+    let _flush = logging::start(&args.log)?;
+    crate::load::raise_descriptor_limit();
+
+    let throwaway = (!args.input.names_a_source()).then(Throwaway::new).transpose()?;
+    let input = match &throwaway {
+        Some(throwaway) => args.input.with_stand_in(throwaway.certificate()),
+        None => args.input,
+    };
+    let engine = Engine::new(input.load()?)?;
+    engine.observe(events::log_handshake);
+    if let Some(path) = &args.danger_key_log_file {
+        log_keys(&engine, path)?;
+    }
+    let reloads = Arc::new(Reloads::new(engine.diagnostics()));
+
+    let mut builder = Server::builder(&engine);
+    if let Some(workers) = args.workers {
+        builder = builder.workers(workers.get().into());
+    }
+    let server = Arc::new(builder.start(move |_| Proxy::new())?);
+    let record = reloads.clone();
+    let watcher = Watcher::builder(&engine)
+        .config(input.paths(), move || input.load())
+        .detection(if args.no_watch { Detection::Manual } else { Detection::default() })
+        .on_reload(move |reload| record.note(reload))
+        .start()
+        .context("cannot start watching files")?;
+
+    let addresses = Vec::from_iter(server.addresses().into_iter().map(|(_, address)| address));
+    let mut banner = String::from_iter(addresses.iter().map(|address| format!("listening on {address}\n")));
+    if let (Some(throwaway), Some(address)) = (&throwaway, addresses.first()) {
+        banner += &throwaway.advice(*address);
+    }
+    crate::print(&banner)?;
+
+    obey(signals, &server, &watcher)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Acts on signals until the server has stopped.
+fn obey(mut signals: Signals, server: &Server, watcher: &Watcher) -> Result<()> {
+    let handle = signals.handle();
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            for signal in &mut signals {
+                if signal == SIGHUP {
+                    watcher.reload();
+                } else if server.is_ready() {
+                    server.shutdown();
+                    let connections = server.stats().connections;
+                    tracing::info!(connections, "shutting down; a second signal stops at once");
+                } else {
+                    server.stop();
+                }
+            }
+        });
+        let outcome = server.join().context("a worker failed");
+        handle.close();
+        tracing::info!(connections_cut = server.stats().closed_at_shutdown, "stopped");
+        outcome
+    })
+}
+
+fn log_keys(engine: &Engine, path: &Path) -> Result<()> {
+    let mut options = OpenOptions::new();
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    let file = options.create(true).append(true).open(path);
+    engine.danger_log_keys(file.with_context(|| format!("cannot open the key log {}", path.display()))?);
+    tracing::warn!(file = %path.display(), "logging secrets: whoever reads the file can decrypt every connection");
+    Ok(())
+}
+
+const AFTER_HELP: &str =
+    "With no certificate named, it makes a throwaway one and prints a curl command to try it.
+Files are reloaded when they change, and on SIGHUP. SIGTERM and SIGINT let open connections finish.
+
+Examples:
+  handclasp serve
+  handclasp serve --listen 0.0.0.0:443 --cert-file site.crt --key-file site.key --backend 127.0.0.1:8080
+  handclasp serve --cert-file site.pem --client-ca-file clients.crt --backend unix:/run/app.sock
+  handclasp serve --config handclasp.yaml --admin 127.0.0.1:9901 --log-format json";

@@ -1,0 +1,215 @@
+//! The real `handclasp` process, in a folder of its own.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+pub use rustix::process::Signal;
+use rustix::process::{Pid, kill_process};
+use rustls::{ClientConnection, StreamOwned};
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::client::Client;
+use crate::pki::Leaf;
+
+/// How long anything is waited for. Only a failing test sees it pass.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+pub type Tls = StreamOwned<ClientConnection, TcpStream>;
+
+/// A temporary folder, which is the working directory of the processes started from it. Clones share it.
+#[derive(Clone, Debug)]
+pub struct Site(Arc<TempDir>);
+
+impl Site {
+    pub fn new() -> Self {
+        Self(Arc::new(TempDir::new().unwrap()))
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    /// Replaces a file by a rename, making its folder if need be.
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> &Self {
+        let (path, draft) = (self.path(name), self.path(".draft"));
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&draft, content).unwrap();
+        fs::rename(draft, path).unwrap();
+        self
+    }
+
+    /// Writes a chain and its key to one file.
+    pub fn write_leaf(&self, name: &str, leaf: &Leaf) -> &Self {
+        self.write(name, format!("{}{}", leaf.chain_pem, leaf.key_pem))
+    }
+
+    /// `handclasp` with these arguments, not yet started.
+    pub fn command(&self, args: &[&str]) -> Command {
+        // Cargo puts test executables in `deps`, one folder below the package's binaries.
+        let beside = || env::current_exe().unwrap().parent().and_then(Path::parent).unwrap().join(BINARY);
+        let program = env::var_os(format!("CARGO_BIN_EXE_{BINARY}")).map_or_else(beside, PathBuf::from);
+        let mut command = Command::new(program);
+        command.args(args).current_dir(self.0.path()).env("TMPDIR", self.0.path());
+        command
+    }
+
+    /// Runs `handclasp` to its end, and gives its exit code, standard output and standard error.
+    pub fn run(&self, args: &[&str]) -> (i32, String, String) {
+        let mut process = self.spawn(self.command(args));
+        (process.wait().code().expect("an exit code"), process.stdout(), process.stderr())
+    }
+
+    /// Starts `handclasp serve` with these arguments, and waits until it listens.
+    pub fn serve(&self, args: &[&str]) -> Process {
+        self.spawn(self.command(&[&["serve"], args].concat())).listening()
+    }
+
+    /// Writes `handclasp.yaml` and serves it, with further arguments.
+    pub fn serve_yaml(&self, yaml: &str, args: &[&str]) -> Process {
+        self.write("handclasp.yaml", yaml).serve(&[&["--config", "handclasp.yaml"], args].concat())
+    }
+
+    /// Starts any program with its output captured.
+    pub fn spawn(&self, mut command: Command) -> Process {
+        let output = TempDir::new().unwrap();
+        let file = |name| File::create(output.path().join(name)).unwrap();
+        let child = command.stdin(Stdio::null()).stdout(file("out")).stderr(file("err")).spawn().unwrap();
+        Process { child, output, _site: self.clone() }
+    }
+}
+
+impl Default for Site {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+/// A running program, which is killed when this is dropped. If the test is failing, its log is then shown.
+#[derive(Debug)]
+pub struct Process {
+    child: Child,
+    output: TempDir,
+    _site: Site,
+}
+
+impl Process {
+    /// Waits for the `listening on` lines, which come in one write.
+    pub fn listening(mut self) -> Self {
+        wait_until("the server listens", || {
+            assert_eq!(self.child.try_wait().unwrap(), None, "the server has exited");
+            !self.addresses().is_empty()
+        });
+        self
+    }
+
+    /// The addresses that it printed at start-up, in the order of the configuration.
+    pub fn addresses(&self) -> Vec<SocketAddr> {
+        let stdout = self.stdout();
+        stdout.lines().filter_map(|line| line.strip_prefix("listening on ")?.parse().ok()).collect()
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.addresses()[0]
+    }
+
+    pub fn stdout(&self) -> String {
+        self.read("out")
+    }
+
+    pub fn stderr(&self) -> String {
+        self.read("err")
+    }
+
+    /// Waits for a line of the log that contains `text`, and gives the first.
+    pub fn wait_for_log(&self, text: &str) -> String {
+        let find = || self.stderr().lines().find(|line| line.contains(text)).map(str::to_owned);
+        wait_until(&format!("the log says {text:?}"), || find().is_some());
+        find().unwrap()
+    }
+
+    /// Sends SIGHUP, and waits until the log says what came of it.
+    pub fn reload(&self) {
+        let count = || self.stderr().matches("cause=signal").count();
+        let before = count();
+        self.signal(Signal::HUP);
+        wait_until("the reload is logged", || count() > before);
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    pub fn wait(&mut self) -> ExitStatus {
+        wait_until("the process exits", || self.child.try_wait().unwrap().is_some());
+        self.child.wait().unwrap()
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    fn read(&self, name: &str) -> String {
+        String::from_utf8_lossy(&fs::read(self.output.path().join(name)).unwrap()).into_owned()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+        if thread::panicking() {
+            eprintln!("--- the log of process {} ---\n{}", self.pid(), self.stderr());
+        }
+    }
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !condition() {
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// A blocking socket that gives up after [`PATIENCE`].
+pub fn dial(address: SocketAddr) -> io::Result<TcpStream> {
+    let socket = TcpStream::connect(address)?;
+    socket.set_read_timeout(Some(PATIENCE))?;
+    socket.set_write_timeout(Some(PATIENCE))?;
+    Ok(socket)
+}
+
+/// Connects, and finishes the client's side of the handshake.
+pub fn connect(client: &Client, address: SocketAddr, name: &str) -> io::Result<Tls> {
+    let mut tls = Tls::new(client.start(name), dial(address)?);
+    while tls.conn.is_handshaking() {
+        tls.conn.complete_io(&mut tls.sock)?;
+    }
+    Ok(tls)
+}
+
+/// What `builtin:inspect` says of a new connection.
+pub fn inspect(client: &Client, address: SocketAddr, name: &str) -> io::Result<Value> {
+    let (status, body) = get(&mut connect(client, address, name)?, "/")?;
+    assert_eq!(status, 200);
+    Ok(serde_json::from_str(&body)?)
+}
+
+/// The status and body of the answer to a request, read to its clean end.
+pub fn get(stream: &mut (impl Read + Write), path: &str) -> io::Result<(u16, String)> {
+    stream.write_all(format!("GET {path} HTTP/1.1\r\nHost: test\r\nConnection: close\r\n\r\n").as_bytes())?;
+    let mut response = String::new();
+    stream.read_to_string(&mut response)?;
+    let (head, body) = response.split_once("\r\n\r\n").ok_or(io::ErrorKind::UnexpectedEof)?;
+    Ok((head["HTTP/1.1 ".len()..][..3].parse().unwrap(), body.to_owned()))
+}
+
+const BINARY: &str = "handclasp-under-test";
