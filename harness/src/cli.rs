@@ -8,6 +8,8 @@ use clap::{Parser, Subcommand};
 pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Serve(args) => crate::serve::run(*args),
+        Command::Check(args) => crate::check::run(*args),
+        Command::Explain(args) => crate::explain::run(*args),
         Command::Load(args) => crate::load::run(*args),
         Command::Pki(args) => crate::pki::run(args),
         Command::TicketKeys(args) => crate::ticket_keys::run(args),
@@ -31,6 +33,8 @@ struct Cli {
 #[derive(Debug, Subcommand)]
 enum Command {
     Serve(Box<crate::serve::Args>),
+    Check(Box<crate::check::Args>),
+    Explain(Box<crate::explain::Args>),
     Load(Box<crate::load::Args>),
     Pki(crate::pki::Args),
     TicketKeys(crate::ticket_keys::Args),

@@ -1,6 +1,8 @@
 //! The `handclasp` command. A library only so that the tests and benchmarks can drive it: not an API.
 
+mod check;
 mod cli;
+mod explain;
 mod input;
 pub mod load;
 mod logging;

@@ -14,6 +14,7 @@ mod groups;
 mod handshake;
 mod host_check;
 mod key_files;
+mod operator_commands;
 mod records;
 #[cfg(unix)]
 mod reload;

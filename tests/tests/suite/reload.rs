@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::mpsc;
 use std::thread;
-use std::time::{Duration, Instant};
 
 use handclasp::config::{CertificateConfig, ClientMode, ClientValidation, ConfigBuilder, PortConfig};
 use handclasp::{Detection, Diagnostic, Diagnostics, Engine, Port, Reload, Watcher};
@@ -14,6 +13,7 @@ use handclasp_tests::client::Client;
 use handclasp_tests::config;
 use handclasp_tests::pair::connect;
 use handclasp_tests::pki::{Ca, Leaf};
+use handclasp_tests::serve::{PATIENCE, wait_until};
 use tempfile::TempDir;
 
 #[test]
@@ -76,7 +76,7 @@ fn every_way_of_changing_a_file_is_noticed() {
                     for _ in 0..2 {
                         let leaf = ca.server(&[NAME]);
                         change(root.path(), &leaf);
-                        until(&format!("{way}, {listing}, {detection:?}"), || {
+                        wait_until(&format!("{way}, {listing}, {detection:?}"), || {
                             serves(&engine.ports()[0], &leaf)
                         });
                     }
@@ -88,37 +88,37 @@ fn every_way_of_changing_a_file_is_noticed() {
 
 #[test]
 fn a_half_written_pair_keeps_the_last_good_one_and_holds_back_no_crl() {
-    let site = Site::new();
-    let (old, new, user) = (site.ca.server(&[NAME]), site.ca.server(&[NAME]), site.ca.client("user"));
-    write_pair(site.root.path(), &old);
-    site.write("clients.crl", &site.ca.crl(&[]));
-    let validation = ClientValidation::require(site.ca.source()).crl(site.path("clients.crl"));
-    let engine = Engine::new(config([site.port("p").client_validation(validation)])).unwrap();
+    let folder = Folder::new();
+    let (old, new, user) = (folder.ca.server(&[NAME]), folder.ca.server(&[NAME]), folder.ca.client("user"));
+    write_pair(folder.root.path(), &old);
+    folder.write("clients.crl", &folder.ca.crl(&[]));
+    let validation = ClientValidation::require(folder.ca.source()).crl(folder.path("clients.crl"));
+    let engine = Engine::new(config([folder.port("p").client_validation(validation)])).unwrap();
     let (_watcher, port) = (Watcher::builder(&engine).start().unwrap(), engine.ports().remove(0));
-    let other = Client::default().presenting(&site.ca.client("other"));
+    let other = Client::default().presenting(&folder.ca.client("other"));
     let served = || connect(&port, &fresh(&other), NAME).unwrap().served().clone();
 
-    site.write("tls.key", &new.key_pem);
-    site.write("clients.crl", &site.ca.crl(&[&user]));
-    until("the revocation", || connect(&port, &Client::default().presenting(&user), NAME).is_err());
-    until("the alarm", || errors(&engine.diagnostics()) == ["key_mismatch"]);
+    folder.write("tls.key", &new.key_pem);
+    folder.write("clients.crl", &folder.ca.crl(&[&user]));
+    wait_until("the revocation", || connect(&port, &Client::default().presenting(&user), NAME).is_err());
+    wait_until("the alarm", || errors(&engine.diagnostics()) == ["key_mismatch"]);
     assert_eq!(served(), old.chain[0]);
-    site.write("tls.crt", &new.chain_pem);
-    until("the new pair", || served() == new.chain[0] && !engine.diagnostics().has_errors());
+    folder.write("tls.crt", &new.chain_pem);
+    wait_until("the new pair", || served() == new.chain[0] && !engine.diagnostics().has_errors());
 }
 
 #[test]
 fn a_broken_ca_on_one_port_holds_back_no_other() {
-    let site = Site::new();
+    let folder = Folder::new();
     let next = Ca::new("next");
-    write_pair(site.root.path(), &site.ca.server(&[NAME]));
+    write_pair(folder.root.path(), &folder.ca.server(&[NAME]));
     let ports = ["a", "b"].map(|name| {
-        site.write(name, site.ca.pem());
-        site.port(name).client_validation(ClientValidation::require(site.path(name)))
+        folder.write(name, folder.ca.pem());
+        folder.port(name).client_validation(ClientValidation::require(folder.path(name)))
     });
     let engine = Engine::new(config(ports)).unwrap();
-    site.write("a", &next.pem()[..200]);
-    site.write("b", next.pem());
+    folder.write("a", &next.pem()[..200]);
+    folder.write("b", next.pem());
     assert_eq!(errors(&engine.refresh()), ["truncated_file"]);
     let admitted = |ca: &Ca| {
         let user = ca.client("user");
@@ -129,56 +129,56 @@ fn a_broken_ca_on_one_port_holds_back_no_other() {
                 .map(|port| connect(port, &Client::default().presenting(&user), NAME).is_ok()),
         )
     };
-    assert_eq!((admitted(&site.ca), admitted(&next)), (vec![true, false], vec![false, true]));
+    assert_eq!((admitted(&folder.ca), admitted(&next)), (vec![true, false], vec![false, true]));
 }
 
 #[test]
 fn a_broken_configuration_leaves_the_last_good_one_whose_files_still_reload() {
-    let site = Site::new();
-    write_pair(site.root.path(), &site.ca.server(&[NAME]));
-    site.write("ca.crt", site.ca.pem());
+    let folder = Folder::new();
+    write_pair(folder.root.path(), &folder.ca.server(&[NAME]));
+    folder.write("ca.crt", folder.ca.pem());
     let yaml = "ports:\n- listen: 127.0.0.1:8443\n  listeners:\n  - certificates: [{cert_file: tls.crt, key_file: tls.key}]\n";
-    site.write("config.yaml", yaml);
-    let path = site.path("config.yaml");
+    folder.write("config.yaml", yaml);
+    let path = folder.path("config.yaml");
     let load = move || ConfigBuilder::from_yaml_file(&path)?.build();
     let engine = Engine::new(load().unwrap()).unwrap();
     let port = engine.ports().remove(0);
     // Before the watcher starts, where no event can tell of it.
-    site.write("config.yaml", &format!("{yaml}tls: {{profile: modern}}\n"));
+    folder.write("config.yaml", &format!("{yaml}tls: {{profile: modern}}\n"));
     let (sender, reloads) = mpsc::channel::<Reload>();
-    let builder = Watcher::builder(&engine).config([site.path("config.yaml")], load);
+    let builder = Watcher::builder(&engine).config([folder.path("config.yaml")], load);
     let _watcher = builder.on_reload(move |reload| drop(sender.send(reload.clone()))).start().unwrap();
     let next = |wanted: fn(&Reload) -> bool| while !wanted(&reloads.recv_timeout(PATIENCE).unwrap()) {};
-    until("the early change", || port.profile().name() == "modern");
+    wait_until("the early change", || port.profile().name() == "modern");
 
-    site.write("config.yaml", "ports: [");
+    folder.write("config.yaml", "ports: [");
     next(Reload::config_rejected);
-    let leaf = site.ca.server(&[NAME]);
-    write_pair(site.root.path(), &leaf);
+    let leaf = folder.ca.server(&[NAME]);
+    write_pair(folder.root.path(), &leaf);
     next(|reload| reload.config_rejected() && reload.diagnostics().has_errors());
-    until("the new pair", || serves(&port, &leaf));
+    wait_until("the new pair", || serves(&port, &leaf));
     assert_eq!(port.profile().name(), "modern");
 
-    site.write("config.yaml", &format!("{yaml}client_validation: {{ca_files: [ca.crt]}}\n"));
+    folder.write("config.yaml", &format!("{yaml}client_validation: {{ca_files: [ca.crt]}}\n"));
     next(|reload| !reload.config_rejected());
     assert_eq!(port.client_mode(), ClientMode::Require);
     let replacement = Ca::new("replacement");
-    site.write("ca.crt", replacement.pem());
+    folder.write("ca.crt", replacement.pem());
     let user = replacement.client("user");
-    until("the newly named file", || connect(&port, &Client::default().presenting(&user), NAME).is_ok());
+    wait_until("the newly named file", || connect(&port, &Client::default().presenting(&user), NAME).is_ok());
 }
 
 #[test]
 fn a_request_is_answered_whether_or_not_anything_changed() {
-    let site = Site::new();
-    write_pair(site.root.path(), &site.ca.server(&[NAME]));
-    let engine = Engine::new(config([site.port("p")])).unwrap();
+    let folder = Folder::new();
+    write_pair(folder.root.path(), &folder.ca.server(&[NAME]));
+    let engine = Engine::new(config([folder.port("p")])).unwrap();
     let (sender, reloads) = mpsc::channel();
     let builder = Watcher::builder(&engine).detection(Detection::Manual);
     let watcher =
         builder.on_reload(move |reload| sender.send(reload.was_requested()).unwrap()).start().unwrap();
-    let leaf = site.ca.server(&[NAME]);
-    write_pair(site.root.path(), &leaf);
+    let leaf = folder.ca.server(&[NAME]);
+    write_pair(folder.root.path(), &leaf);
     for _ in 0..2 {
         watcher.reload();
         assert!(reloads.recv_timeout(PATIENCE).unwrap() && serves(&engine.ports()[0], &leaf));
@@ -189,18 +189,18 @@ fn a_request_is_answered_whether_or_not_anything_changed() {
 
 #[test]
 fn a_hundred_rotations_under_load_fail_no_valid_client() {
-    let site = Site::new();
-    let (steady, banned) = (site.ca.client("steady"), site.ca.client("banned"));
+    let folder = Folder::new();
+    let (steady, banned) = (folder.ca.client("steady"), folder.ca.client("banned"));
     let rotate = |guest_ca: &Ca, revoked: &Leaf| {
-        let leaf = site.ca.server(&[NAME]);
-        write_pair(site.root.path(), &leaf);
-        site.write("ca.crt", &format!("{}{}", guest_ca.pem(), site.ca.pem()));
-        site.write("clients.crl", &site.ca.crl(&[&banned, revoked]));
+        let leaf = folder.ca.server(&[NAME]);
+        write_pair(folder.root.path(), &leaf);
+        folder.write("ca.crt", &format!("{}{}", guest_ca.pem(), folder.ca.pem()));
+        folder.write("clients.crl", &folder.ca.crl(&[&banned, revoked]));
         leaf
     };
-    rotate(&Ca::new("first"), &site.ca.client("first"));
-    let validation = ClientValidation::require(site.path("ca.crt")).crl(site.path("clients.crl"));
-    let engine = Engine::new(config([site.port("p").client_validation(validation)])).unwrap();
+    rotate(&Ca::new("first"), &folder.ca.client("first"));
+    let validation = ClientValidation::require(folder.path("ca.crt")).crl(folder.path("clients.crl"));
+    let engine = Engine::new(config([folder.port("p").client_validation(validation)])).unwrap();
     let (watcher, port) = (Watcher::builder(&engine).start().unwrap(), engine.ports().remove(0));
     let admits = |leaf: &Leaf| connect(&port, &Client::default().presenting(leaf), NAME).is_ok();
     let mut oldest = connect(&port, &Client::default().presenting(&steady), NAME).unwrap();
@@ -219,18 +219,18 @@ fn a_hundred_rotations_under_load_fail_no_valid_client() {
         });
         let rotations = scope.spawn(|| {
             for turn in 0..100 {
-                let (guest_ca, revoked) = (Ca::new(&format!("guests {turn}")), site.ca.client("revoked"));
+                let (guest_ca, revoked) = (Ca::new(&format!("guests {turn}")), folder.ca.client("revoked"));
                 let (guest, before) = (guest_ca.client("guest"), rounds.load(Ordering::Relaxed));
                 assert!(admits(&revoked) && !admits(&guest));
                 // Asked for first, so that this reload races the writes.
                 watcher.reload();
                 let leaf = rotate(&guest_ca, &revoked);
                 watcher.reload();
-                until("the rotation", || {
+                wait_until("the rotation", || {
                     let guest = connect(&port, &Client::default().presenting(&guest), NAME);
                     guest.is_ok_and(|pair| *pair.served() == leaf.chain[0]) && !admits(&revoked)
                 });
-                until("the load", || rounds.load(Ordering::Relaxed) > before);
+                wait_until("the load", || rounds.load(Ordering::Relaxed) > before);
             }
         });
         let rotated = rotations.join();
@@ -240,12 +240,12 @@ fn a_hundred_rotations_under_load_fail_no_valid_client() {
     assert_eq!(oldest.upload(b"still open", usize::MAX), b"still open");
 }
 
-struct Site {
+struct Folder {
     root: TempDir,
     ca: Ca,
 }
 
-impl Site {
+impl Folder {
     fn new() -> Self {
         Self { root: TempDir::new().unwrap(), ca: Ca::new("ca") }
     }
@@ -292,14 +292,5 @@ fn errors(found: &Diagnostics) -> Vec<&'static str> {
     found.iter().filter(|each| each.severity() == handclasp::Severity::Error).map(Diagnostic::code).collect()
 }
 
-fn until(what: &str, mut holds: impl FnMut() -> bool) {
-    let started = Instant::now();
-    while !holds() {
-        assert!(started.elapsed() < PATIENCE, "gave up waiting: {what}");
-        thread::sleep(started.elapsed() / 4);
-    }
-}
-
 const NAME: &str = "a.test";
 const FILES: [&str; 2] = ["tls.key", "tls.crt"];
-const PATIENCE: Duration = Duration::from_secs(60);

@@ -1,0 +1,55 @@
+//! `handclasp check`: every finding about a configuration and its files, then what each port would do.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use handclasp::{Diagnostics, Engine, Severity};
+use serde_json::{Value, json};
+
+use crate::input::Input;
+use crate::report::{self, text};
+
+/// Check a configuration and its files, and print each port's effective policy
+#[derive(Debug, clap::Args)]
+#[command(after_help = AFTER_HELP)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    input: Input,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+/// Runs the command.
+pub(crate) fn run(args: Args) -> Result<ExitCode> {
+    let (found, ports) = match args.input.load().map(Engine::despite_errors) {
+        Ok(engine) => (engine.diagnostics(), Vec::from_iter(engine.ports().iter().map(report::port))),
+        Err(found) => (found, Vec::new()),
+    };
+    let ok = !found.has_errors();
+    crate::print(&match args.json {
+        true => {
+            format!("{:#}\n", json!({"ok": ok, "diagnostics": report::diagnostics(&found), "ports": ports}))
+        }
+        false => for_people(&found, &ports),
+    })?;
+    Ok(if ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn for_people(found: &Diagnostics, ports: &[Value]) -> String {
+    let count = |severity: Severity| match found.iter().filter(|each| each.severity() == severity).count() {
+        1 => format!("1 {}", severity.name()),
+        count => format!("{count} {}s", severity.name()),
+    };
+    let verdict = if found.has_errors() { "failed" } else { "ok" };
+    let mut parts = Vec::from_iter((!found.is_empty()).then(|| text::diagnostics(found)));
+    parts.extend(ports.iter().map(text::port));
+    parts.push(format!("{verdict}: {}, {}\n", count(Severity::Error), count(Severity::Warning)));
+    parts.join("\n")
+}
+
+const AFTER_HELP: &str = "It exits 0 with at most warnings, 1 with errors and 2 on a usage error.
+
+Examples:
+  handclasp check --config handclasp.yaml
+  handclasp check --gateway manifests/ --json";

@@ -1,0 +1,146 @@
+//! `handclasp explain`: which listener, certificate and policy a name gets, and why.
+
+use std::net::IpAddr;
+use std::process::ExitCode;
+use std::time::SystemTime;
+
+use anyhow::{Result, bail};
+use handclasp::config::ListenerMode;
+use handclasp::{CertificateMatch, Engine, Explanation, HostCheck, Hostname, KeyPair, Listener, Port};
+use serde_json::{Value, json};
+
+use crate::input::Input;
+use crate::report::{self, text};
+
+/// Say which listener, certificate and policy a name gets, and why
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    input: Input,
+    /// The port's name, or a number that it listens on
+    #[arg(long)]
+    port: String,
+    /// The name that the client sends. Without it, or for an IP address, the client sends none
+    #[arg(long, value_name = "NAME", value_parser = sni)]
+    sni: Option<Sni>,
+    /// The Host header of a request on that connection
+    #[arg(long, value_name = "NAME")]
+    host: Option<String>,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+/// Runs the command.
+pub(crate) fn run(args: Args) -> Result<ExitCode> {
+    let engine = args.input.load().map(Engine::despite_errors);
+    let found = engine.as_ref().map_or_else(Clone::clone, Engine::diagnostics);
+    if found.has_errors() {
+        eprint!("{}", text::diagnostics(&found));
+    }
+    let Ok(engine) = engine else { return Ok(ExitCode::FAILURE) };
+    let (port, now) = (find_port(&engine, &args.port)?, SystemTime::now());
+    let sni = args.sni.and_then(|sni| sni.0);
+    let explanation = port.explain(sni.as_ref(), now);
+    let explanation = explanation.as_ref();
+    let certificate = |(pair, how): (&KeyPair, CertificateMatch)| {
+        let lapsed = !(pair.not_before()..=pair.not_after()).contains(&now);
+        let dates = if lapsed { "; it is outside its dates, but none that fits is within them" } else { "" };
+        with(report::certificate(pair), how.name(), format!("{}{dates}", why_certificate(how)))
+    };
+    let listener = explanation.map(Explanation::listener).map(|listener| {
+        let (how, why) = why_listener(listener, sni.as_ref());
+        with(report::listener(listener), how, why.into())
+    });
+    let (outcome, why) = outcome(&port, explanation);
+    let host = args.host.map(|host| {
+        let (verdict, why) =
+            match explanation.filter(|_| outcome == "terminate").map(|it| it.check_host(&host)) {
+                Some(HostCheck::Serve) => ("serve", "it belongs to this connection's listener"),
+                Some(HostCheck::Misdirected) => ("misdirected", "it belongs to another listener: answer 421"),
+                Some(HostCheck::Unknown) => ("unknown", "no listener takes it: answer 404"),
+                None => ("no_request", "no request is read on such a connection"),
+            };
+        json!({"name": host, "verdict": verdict, "why": why})
+    });
+    let answer = json!({
+        "sni": sni.as_ref().map(Hostname::as_str),
+        "outcome": outcome,
+        "why": why,
+        "listener": listener,
+        "certificate": explanation.and_then(Explanation::certificate).map(certificate),
+        "rsa_certificate": explanation.and_then(Explanation::rsa_certificate).map(certificate),
+        "host": host,
+        "port": report::policy(&port),
+    });
+    crate::print(&if args.json { format!("{answer:#}\n") } else { text::explanation(&answer) })?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn find_port(engine: &Engine, wanted: &str) -> Result<Port> {
+    let mut ports = engine.ports();
+    let names = Vec::from_iter(ports.iter().map(Port::name)).join(", ");
+    ports.retain(|port| port.addresses().iter().any(|address| Ok(address.port()) == wanted.parse()));
+    match (engine.port(wanted), &ports[..]) {
+        (Some(port), _) => Ok(port),
+        (None, [port]) => Ok(port.clone()),
+        (None, []) => bail!("there is no port `{}`; the ports are {names}", wanted.escape_debug()),
+        (None, _) => bail!("several ports listen on {wanted}; give the name of one: {names}"),
+    }
+}
+
+fn outcome(port: &Port, explanation: Option<&Explanation>) -> (&'static str, &'static str) {
+    let Some(explanation) = explanation else { return ("refuse", "no listener takes this name") };
+    match explanation.listener().mode() {
+        ListenerMode::Passthrough => ("passthrough", "the backend does the handshake"),
+        ListenerMode::Close => ("refuse", "the listener reserves this name and closes the connection"),
+        _ if explanation.certificate().is_none() => {
+            ("refuse", "no certificate has this name, and none that is listed by file can stand in")
+        }
+        _ if port.trust().is_closed() => ("refuse", "a CA or CRL file of this port is unusable"),
+        _ => ("terminate", "the handshake is done here"),
+    }
+}
+
+fn why_listener(listener: &Listener, sni: Option<&Hostname>) -> (&'static str, &'static str) {
+    match listener.hostname() {
+        Some(hostname) if hostname.is_wildcard() => {
+            ("wildcard", "it is the longest wildcard that covers the name")
+        }
+        Some(_) => ("exact", "it has exactly this name"),
+        None if sni.is_some() => ("default", "no listener with a hostname covers the name"),
+        None => ("default", "it takes the clients that send no name"),
+    }
+}
+
+fn why_certificate(how: CertificateMatch) -> &'static str {
+    match how {
+        CertificateMatch::Delegated => "a tenant's claim covers the name",
+        CertificateMatch::Exact => "it has exactly this name",
+        CertificateMatch::Wildcard => "its wildcard covers the name",
+        CertificateMatch::Default => "no usable certificate has the name, and this is the listener's default",
+        _ => "no usable certificate has the name, and the listener's default is expired or of another type",
+    }
+}
+
+fn with(mut report: Value, how: &str, why: String) -> Value {
+    report["match"] = how.into();
+    report["why"] = why.into();
+    report
+}
+
+#[derive(Clone, Debug)]
+struct Sni(Option<Hostname>);
+
+fn sni(text: &str) -> Result<Sni, String> {
+    match text.parse::<Hostname>() {
+        Ok(name) => Ok(Sni(Some(name))),
+        Err(_) if text.parse::<IpAddr>().is_ok() => Ok(Sni(None)),
+        Err(fault) => Err(fault.message().into()),
+    }
+}
+
+const EXAMPLES: &str = "Examples:
+  handclasp explain --config handclasp.yaml --port 8443 --sni a.example.com
+  handclasp explain --config handclasp.yaml --port public --sni a.example.com --host b.example.com --json";
