@@ -1,0 +1,167 @@
+//! Writes the seeds that hold keys, certificates or recorded flights. The others are text, kept by hand.
+
+use std::fs;
+use std::path::Path;
+use std::time::SystemTime;
+
+use handclasp::config::ClientValidation;
+use handclasp::{Group, Moment, Port, Step, TicketKeyFile, Version};
+use handclasp_fuzz::NEXT_FILE;
+use handclasp_fuzz::fixed::{self, OCTET_STRING, SEQUENCE, der};
+use handclasp_tests::client::{Client, Offer};
+use handclasp_tests::mtls::{NAME, port_config};
+use handclasp_tests::pki::{Ca, ca_params, client_params, server_params};
+use handclasp_tests::{pair, port};
+use rcgen::{KeyPair, SanType, date_time_ymd};
+
+fn main() {
+    flights();
+    key_files();
+    trust_files();
+}
+
+fn flights() {
+    let ca = fixed::ca();
+    let member = member().signed_by(&fixed::client_key(), &ca).unwrap();
+    let member = fixed::client(member.der().to_vec());
+    let server = Ca::new("servers").server_with(&[NAME], &rcgen::PKCS_ED25519);
+    let listening = port(port_config("port", &server, ClientValidation::require(fixed::source(&ca))));
+    let classical =
+        Offer { alpn: vec!["h2", "http/1.1"], ..Offer::groups(&[Group::X25519, Group::Secp256r1]) };
+    let offers = [
+        ("hybrid", 4, Offer { alpn: vec!["h2"], ..Offer::default() }),
+        ("classical", 0, classical.clone()),
+        ("retry", 0, Offer::groups(&[Group::X25519, Group::X25519MlKem768])),
+        ("tls12", 1, Offer { versions: vec![Version::Tls12], ..classical }),
+    ];
+    for (name, port, offer) in offers {
+        let client = offer.client().presenting(&member);
+        let (full, resumed) = (record(&client, &listening), record(&client, &listening));
+        write("handshake", name, &[&[port, 7, 100, 1], &full.concat()]);
+        if name == "classical" || name == "tls12" {
+            write("handshake", &format!("{name}-ticket"), &[&[port, 0, 0, 0], &resumed.concat()]);
+            write("hello", &format!("{name}-wire"), &[&[0, 1, 4, 50, 0, 0, 0], &full[0]]);
+            write("hello", &format!("{name}-ticket-body"), &[&[1, 0, 0, 0, 2, 90, 0], &resumed[0][9..]]);
+        }
+        if name == "tls12" {
+            write("handshake", "fallback", &[&[2, 0, 0, 0], &full.concat()]);
+            write(
+                "handshake",
+                "proxied",
+                &[&[3, 9, 30, 0], b"PROXY TCP4 192.0.2.1 192.0.2.2 9 443\r\n", &full[0]],
+            );
+        }
+    }
+}
+
+/// The client's flights.
+fn record(client: &Client, port: &Port) -> Vec<Vec<u8>> {
+    let now = Moment::now();
+    let (mut client, mut step) = (client.start(NAME), Step::Pending(port.handshake(None, now)));
+    let mut flights = Vec::new();
+    while let Step::Pending(handshake) = step {
+        let (mut wire, mut out) = (pair::take_output(&mut client), Vec::new());
+        flights.push(wire.clone());
+        step = match handshake.receive(&mut wire, now, &mut out).unwrap() {
+            Step::Hello(hello) => Step::Pending(hello.accept(now, &mut out).unwrap()),
+            step => step,
+        };
+        pair::deliver(&mut client, &out, &mut Vec::new()).unwrap();
+    }
+    flights
+}
+
+fn key_files() {
+    let ca = Ca::new("fuzz seed, worthless").intermediate("middle");
+    let issue = |key: &KeyPair| ca.issue(fixed::timeless(server_params(&["fuzzed.test", "*.b.test"])), key);
+    let leaf = issue(&fixed::client_key());
+    let pem = format!("A worthless key, made for fuzzing.\n{}{}", leaf.key_pem, leaf.chain_pem);
+    write("files", "combined-pem", &[&[0], pem.as_bytes()]);
+    let wide = pem.replace('\n', "\r\n").encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
+    write("files", "combined-utf16", &[&[0, 0xff, 0xfe], &wide]);
+    write(
+        "files",
+        "stapled",
+        &[&[1], &leaf.chain[0], NEXT_FILE, leaf.key().secret_der(), NEXT_FILE, &ocsp()],
+    );
+    for (name, kind) in [("p256", &rcgen::PKCS_ECDSA_P256_SHA256), ("rsa", &rcgen::PKCS_RSA_SHA256)] {
+        let leaf = issue(&KeyPair::generate_for(kind).unwrap());
+        write("files", name, &[&[1], &leaf.chain[1], &leaf.chain[0], NEXT_FILE, leaf.key().secret_der()]);
+    }
+    let mut keys = vec![4];
+    TicketKeyFile::generate(SystemTime::now()).write_to(&mut keys).unwrap();
+    write("files", "ticket-keys", &[&keys]);
+}
+
+fn trust_files() {
+    let (ca, key) = (fixed::ca(), fixed::client_key());
+    let mut middle = fixed::timeless(ca_params("middle"));
+    let permitted_subtrees = vec![rcgen::GeneralSubtree::DnsName("ci.test".into())];
+    middle.name_constraints =
+        Some(rcgen::NameConstraints { permitted_subtrees, excluded_subtrees: Vec::new() });
+    let middle = middle.signed_by(&key, &ca).unwrap();
+    let point = rcgen::CrlDistributionPoint { uris: vec!["http://crl.test/1".into()] };
+    let revoked = rcgen::RevokedCertParams {
+        serial_number: fixed::CLIENT_SERIAL.into(),
+        revocation_time: date_time_ymd(2020, 1, 1),
+        reason_code: Some(rcgen::RevocationReason::CertificateHold),
+        invalidity_date: Some(date_time_ymd(2020, 1, 1)),
+    };
+    let crl = rcgen::CertificateRevocationListParams {
+        this_update: date_time_ymd(2020, 1, 1),
+        next_update: date_time_ymd(2120, 1, 1),
+        crl_number: 1.into(),
+        issuing_distribution_point: Some(rcgen::CrlIssuingDistributionPoint {
+            distribution_point: point.clone(),
+            scope: None,
+        }),
+        revoked_certs: vec![revoked],
+        key_identifier_method: rcgen::KeyIdMethod::Sha256,
+    };
+    let crl = crl.signed_by(&ca).unwrap();
+    write("files", "cas-der", &[&[2], ca.der(), middle.der(), NEXT_FILE, crl.der()]);
+    write("files", "cas-pem", &[&[2], ca.pem().as_bytes(), NEXT_FILE, crl.pem().unwrap().as_bytes()]);
+    write("files", "pinned", &[&[3], member().self_signed(&key).unwrap().der()]);
+    write("files", "crl-fields", &[&[5], content(content(crl.der()))]);
+
+    let mut workload = member();
+    workload.distinguished_name.push(rcgen::DnType::OrganizationName, "a, \"b\"; c");
+    workload.crl_distribution_points = vec![point];
+    workload.subject_alt_names = vec![
+        SanType::URI("spiffe://a.test/ci/job/1".try_into().unwrap()),
+        SanType::DnsName("a.ci.test".try_into().unwrap()),
+    ];
+    for (name, params) in [("member-fields", member()), ("workload-fields", workload)] {
+        write("files", name, &[&[6], content(content(params.signed_by(&key, &ca).unwrap().der()))]);
+    }
+}
+
+fn member() -> rcgen::CertificateParams {
+    fixed::timeless(client_params("member"))
+}
+
+/// The outline of a good response (RFC 6960, section 4.2.1), with no signature.
+fn ocsp() -> Vec<u8> {
+    let sequence = |fields: &[&[u8]]| der(SEQUENCE, &fields.concat());
+    let (time, hash) = (der(0x18, b"21200101000000Z"), der(OCTET_STRING, &[0; 20]));
+    let id = sequence(&[&sequence(&[]), &hash, &hash, &[2, 1, fixed::CLIENT_SERIAL as u8]]);
+    let single = sequence(&[&id, &[0x80, 0], &time, &der(0xa0, &time)]);
+    let basic = sequence(&[&sequence(&[&der(0xa2, &hash), &time, &sequence(&[&single])])]);
+    let kind = der(6, &[0x2b, 6, 1, 5, 5, 7, 0x30, 1, 1]);
+    sequence(&[&[10, 1, 0], &der(0xa0, &sequence(&[&kind, &der(OCTET_STRING, &basic)]))])
+}
+
+/// What is inside the first DER value.
+fn content(der: &[u8]) -> &[u8] {
+    match *der {
+        [_, 0x81, length, ref rest @ ..] | [_, length @ ..=0x7f, ref rest @ ..] => &rest[..length.into()],
+        [_, 0x82, high, low, ref rest @ ..] => &rest[..u16::from_be_bytes([high, low]).into()],
+        _ => unreachable!("no seed reaches 64 KiB"),
+    }
+}
+
+fn write(target: &str, name: &str, parts: &[&[u8]]) {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("corpus").join(target);
+    fs::create_dir_all(&folder).unwrap();
+    fs::write(folder.join(name), parts.concat()).unwrap();
+}
