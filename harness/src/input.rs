@@ -1,18 +1,23 @@
 //! The flags that say what to serve, which `serve`, `check` and `explain` share.
 
+mod platform;
+
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use clap::ArgGroup;
-use handclasp::Diagnostics;
 use handclasp::config::{
     BackendAddress, BackendConfig, CertificateConfig, ClientValidation, Config, ConfigBuilder,
     ListenerConfig, PortConfig,
 };
+use handclasp::gateway::ObjectStatus;
+use handclasp::{Diagnostics, Engine};
+
+use self::platform::{ClusterFlags, GatewayFlags};
 
 /// Where the configuration comes from. One flag of the group `source` is required, unless a command lifts that.
 #[derive(Clone, Debug, clap::Args)]
-#[command(group(ArgGroup::new(SOURCE).required(true)))]
+#[command(group(ArgGroup::new(SOURCE).required(true)), group(GatewayFlags::adjustments()))]
 pub(crate) struct Input {
     /// A configuration file, in YAML or JSON
     #[arg(long, value_name = "FILE", help_heading = HEADING, group = SOURCE)]
@@ -36,6 +41,10 @@ pub(crate) struct Input {
     /// The ALPN protocols of ports that set none, best first, as in h2,http/1.1
     #[arg(long, value_name = "LIST", help_heading = HEADING, value_delimiter = ',')]
     alpn: Vec<String>,
+    #[command(flatten)]
+    cluster: ClusterFlags,
+    #[command(flatten)]
+    manifests: GatewayFlags,
     /// Served when no source is named.
     #[arg(skip)]
     stand_in: Option<CertificateConfig>,
@@ -44,9 +53,22 @@ pub(crate) struct Input {
 impl Input {
     /// Reads the configuration as it is on disk now.
     pub(crate) fn load(&self) -> Result<Config, Diagnostics> {
-        let mut builder = match &self.config {
-            Some(path) => ConfigBuilder::from_yaml_file(path)?,
-            None => self.one_port(),
+        self.load_with_statuses(&mut Vec::new())
+    }
+
+    /// The same, also giving the status of each Gateway API object, even if the whole is then refused.
+    pub(crate) fn load_with_statuses(&self, statuses: &mut Vec<ObjectStatus>) -> Result<Config, Diagnostics> {
+        let builder = match &self.config {
+            Some(path) => ConfigBuilder::from_yaml_file(path),
+            None if self.manifests.gateway.is_empty() => Ok(self.one_port()),
+            None => self.manifests.load(self.backend.as_ref(), &self.alpn).map(|(builder, found)| {
+                *statuses = found;
+                builder
+            }),
+        };
+        let mut builder = match (builder, self.cluster.load()) {
+            (Ok(builder), Ok(cluster)) => cluster.into_iter().fold(builder, ConfigBuilder::cluster_profile),
+            (own, cluster) => return Err(own.err().into_iter().chain(cluster.err()).flatten().collect()),
         };
         if !self.alpn.is_empty() {
             builder = builder.default_alpn(&self.alpn);
@@ -54,13 +76,27 @@ impl Input {
         builder.build()
     }
 
+    /// An engine for the configuration as it is now.
+    pub(crate) fn start(&self) -> Result<Engine, Diagnostics> {
+        match self.manifests.gateway.is_empty() {
+            true => Engine::new(self.load()?),
+            // In a cluster objects arrive in any order, and what depends on a missing one is closed until then.
+            false => self.load().map(Engine::despite_errors),
+        }
+    }
+
     /// The files and folders that [`Input::load`] reads. Those that the configuration names are the engine's.
     pub(crate) fn paths(&self) -> Vec<PathBuf> {
-        self.config.iter().cloned().collect()
+        self.config
+            .iter()
+            .chain(&self.manifests.gateway)
+            .chain(&self.cluster.cluster_profile)
+            .cloned()
+            .collect()
     }
 
     pub(crate) fn names_a_source(&self) -> bool {
-        self.config.is_some() || self.cert_file.is_some()
+        self.config.is_some() || self.cert_file.is_some() || !self.manifests.gateway.is_empty()
     }
 
     pub(crate) fn with_stand_in(self, certificate: CertificateConfig) -> Self {

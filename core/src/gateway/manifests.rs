@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use crate::diagnostic::{Diagnostic, Diagnostics, Origin};
@@ -47,16 +47,11 @@ impl Manifests {
     /// Adds a file, or every `.yaml`, `.yml` and `.json` file in and below a folder. Dot names are skipped.
     pub fn add_path(&mut self, path: impl AsRef<Path>) -> Result<(), Diagnostics> {
         let mut found = Diagnostics::default();
-        for file in Self::files(path)? {
+        for file in material::documents_at(path.as_ref())? {
             let bytes = material::read_file(&file, material::CONFIG_LIMIT).map_err(Diagnostics::from);
             found.extend(bytes.and_then(|bytes| self.add(bytes, &file)).err().unwrap_or_default());
         }
         if found.is_empty() { Ok(()) } else { Err(found) }
-    }
-
-    /// The files that [`Manifests::add_path`] would read now.
-    pub fn files(path: impl AsRef<Path>) -> Result<Vec<PathBuf>, Diagnostic> {
-        material::documents_at(path.as_ref())
     }
 
     /// `implied` is the type of the items of a list such as `SecretList`, which the API server leaves out.

@@ -46,6 +46,7 @@ pub(crate) fn policy(port: &Port) -> Value {
         "name": port.name(),
         "listen": strings(port.addresses()),
         "tls": profile(&port.profile()),
+        "cluster_profile": port.adherence().map(|adherence| adherence.name()),
         "client_validation": client_validation(&port.trust()),
         "tickets": tickets,
     })

@@ -31,6 +31,9 @@ pub(crate) fn port(port: &Value) -> String {
     let mut out = format!("port {} on {}\n", plain(&port["name"]), plain(&port["listen"]));
     let mut line = |name: &str, value: String| out += &format!("  {name:<12} {value}\n");
     line("profile", format!("{}, {} or later", plain(&tls["profile"]), plain(&tls["min_version"])));
+    if !port["cluster_profile"].is_null() {
+        line("cluster TLS", plain(&port["cluster_profile"]));
+    }
     line("groups", Vec::from_iter(items(&tls["groups"]).iter().map(plain)).join(" > "));
     line("ciphers", plain(&tls["ciphers"]));
     let closed =

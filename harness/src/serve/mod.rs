@@ -55,7 +55,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
         Some(throwaway) => args.input.with_stand_in(throwaway.certificate()),
         None => args.input,
     };
-    let engine = Engine::new(input.load()?)?;
+    let engine = input.start()?;
     engine.observe(events::log_handshake);
     if let Some(path) = &args.danger_key_log_file {
         log_keys(&engine, path)?;

@@ -15,6 +15,7 @@ mod handshake;
 mod host_check;
 mod key_files;
 mod operator_commands;
+mod profiles;
 mod records;
 #[cfg(unix)]
 mod reload;
