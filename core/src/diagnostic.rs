@@ -10,9 +10,9 @@ pub struct Diagnostic {
     severity: Severity,
     code: &'static str,
     origin: Origin,
-    port: Option<String>,
-    message: String,
-    remedy: String,
+    port: Option<Box<str>>,
+    message: Box<str>,
+    remedy: Box<str>,
 }
 
 impl Diagnostic {
@@ -23,8 +23,8 @@ impl Diagnostic {
             code,
             origin: Origin::default(),
             port: None,
-            message: message.into(),
-            remedy: remedy.into(),
+            message: message.into().into(),
+            remedy: remedy.into().into(),
         }
     }
 
@@ -48,7 +48,7 @@ impl Diagnostic {
     /// Names the port that the finding concerns.
     #[must_use]
     pub fn on_port(mut self, port: &str) -> Self {
-        self.port = Some(port.to_owned());
+        self.port = Some(port.into());
         self
     }
 
