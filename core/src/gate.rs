@@ -16,6 +16,8 @@ use crate::handshake::FailureKind;
 pub(crate) struct Gate {
     connections: AtomicUsize,
     pending: AtomicUsize,
+    /// Those that are past their handshake, and so cannot be shed.
+    established: AtomicUsize,
     bytes: AtomicUsize,
     /// Touched only when there is a cap for each source, and split so that workers seldom meet.
     sources: [Mutex<HashMap<IpAddr, usize>>; 16],
@@ -41,6 +43,17 @@ impl Gate {
             (&self.bytes, limits.max_pending_bytes, FailureKind::TooManyBytes),
         ];
         caps.into_iter().find(|(count, cap, _)| count.load(Relaxed) > *cap).map(|(.., kind)| kind)
+    }
+
+    /// Whether established connections alone fill the cap, so that no shedding can make room for another.
+    pub(crate) fn is_full(&self, limits: &Limits) -> bool {
+        limits.max_connections.is_some_and(|cap| self.established.load(Relaxed) >= cap)
+    }
+
+    /// By how many connections a cap on their number is exceeded.
+    pub(crate) fn overshoot(&self, limits: &Limits) -> usize {
+        let pending = self.pending.load(Relaxed).saturating_sub(limits.max_pending_handshakes);
+        pending.max(self.connections().saturating_sub(limits.max_connections.unwrap_or(usize::MAX)))
     }
 
     pub(crate) fn connections(&self) -> usize {
@@ -97,6 +110,7 @@ impl Permit {
     pub(crate) fn establish(&mut self) {
         self.hold(0);
         if std::mem::take(&mut self.pending) {
+            self.gate.established.fetch_add(1, Relaxed);
             self.gate.pending.fetch_sub(1, Relaxed);
         }
     }
@@ -104,7 +118,9 @@ impl Permit {
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        self.establish();
+        self.hold(0);
+        let stage = if self.pending { &self.gate.pending } else { &self.gate.established };
+        stage.fetch_sub(1, Relaxed);
         self.gate.connections.fetch_sub(1, Relaxed);
         let Some(source) = self.source else { return };
         let mut counts = self.gate.shard(source).lock();

@@ -10,6 +10,21 @@ pub(crate) fn descriptor_limit() -> Option<usize> {
     None
 }
 
+/// Whether closing a socket could cure `error`.
+pub(crate) fn is_exhaustion(error: &std::io::Error) -> bool {
+    #[cfg(unix)]
+    {
+        use rustix::io::Errno;
+        matches!(
+            Errno::from_io_error(error),
+            Some(Errno::MFILE | Errno::NFILE | Errno::NOBUFS | Errno::NOMEM)
+        )
+    }
+    // WSAEMFILE and WSAENOBUFS.
+    #[cfg(not(unix))]
+    matches!(error.raw_os_error(), Some(10024 | 10055))
+}
+
 #[cfg(all(target_os = "linux", not(handclasp_portable)))]
 mod imp {
     use std::io;

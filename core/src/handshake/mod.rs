@@ -132,6 +132,11 @@ impl Handshake {
         matches!(&self.stage, Stage::Greeting(greeting) if greeting.awaits_header())
     }
 
+    /// The client's address, once a PROXY header has given it.
+    pub(crate) fn proxied_client(&self) -> Option<std::net::SocketAddr> {
+        self.attempt.destination.and(self.attempt.peer)
+    }
+
     /// Ends it for a driver's reason, with no alert.
     pub(crate) fn shed(self, kind: FailureKind) -> Failure {
         self.abort(kind.into())

@@ -35,9 +35,11 @@ impl Acceptor {
         Ok(())
     }
 
-    pub(super) fn pause(&mut self, registry: &Registry) -> io::Result<()> {
+    pub(super) fn pause(&mut self, registry: &Registry) {
         self.ready = false;
-        self.watch.take().map_or(Ok(()), |watch| watch.stop(registry, &self.bound.socket))
+        if let Some(Err(error)) = self.watch.take().map(|watch| watch.stop(registry, &self.bound.socket)) {
+            tracing::debug!(%error, "cannot stop watching a listener");
+        }
     }
 
     /// How many accepts this turn may try. A failed one costs as much as a real one, so that is one while
@@ -74,7 +76,7 @@ impl Acceptor {
     pub(super) fn go_to_the_back(&mut self, registry: &Registry) -> io::Result<()> {
         if Watch::REPEATS && self.since_requeue >= REQUEUE_AFTER && self.watch.is_some() {
             self.since_requeue = 0;
-            self.pause(registry)?;
+            self.pause(registry);
             self.resume(registry)?;
         }
         Ok(())

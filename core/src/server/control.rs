@@ -38,6 +38,7 @@ pub(super) struct Counters {
     pub(super) accept_errors: AtomicU64,
     pub(super) closed_idle: AtomicU64,
     pub(super) closed_lapsed: AtomicU64,
+    pub(super) closed_lingering: AtomicU64,
     pub(super) closed_at_shutdown: AtomicU64,
     pub(super) panics: AtomicU64,
     pub(super) budget_spent: AtomicU64,
@@ -91,18 +92,18 @@ impl Control {
     }
 
     pub(super) fn stats(&self) -> ServerStats {
-        let Counters { accept_errors, closed_idle, closed_lapsed, closed_at_shutdown, panics, budget_spent } =
-            &self.counters;
+        let counters = &self.counters;
         ServerStats {
             connections: self.engine.gate().connections(),
             max_connections: self.limits.load().max_connections,
             accepted: self.mailboxes.iter().map(|mailbox| mailbox.accepted.load(Relaxed)).collect(),
-            accept_errors: accept_errors.load(Relaxed),
-            closed_idle: closed_idle.load(Relaxed),
-            closed_lapsed: closed_lapsed.load(Relaxed),
-            closed_at_shutdown: closed_at_shutdown.load(Relaxed),
-            panics: panics.load(Relaxed),
-            budget_spent: budget_spent.load(Relaxed),
+            accept_errors: counters.accept_errors.load(Relaxed),
+            closed_idle: counters.closed_idle.load(Relaxed),
+            closed_lapsed: counters.closed_lapsed.load(Relaxed),
+            closed_lingering: counters.closed_lingering.load(Relaxed),
+            closed_at_shutdown: counters.closed_at_shutdown.load(Relaxed),
+            panics: counters.panics.load(Relaxed),
+            budget_spent: counters.budget_spent.load(Relaxed),
         }
     }
 
@@ -127,6 +128,8 @@ pub struct ServerStats {
     pub closed_idle: u64,
     /// Connections closed because their certificate was revoked or expired.
     pub closed_lapsed: u64,
+    /// Finished connections that stopped waiting for their client's close, to make room for another.
+    pub closed_lingering: u64,
     /// Connections still open when the time to drain ran out.
     pub closed_at_shutdown: u64,
     /// Connections lost to a panic.

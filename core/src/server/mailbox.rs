@@ -2,10 +2,10 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{AcqRel, Release};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::task::Wake;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use mio::{Registry, Token};
 use parking_lot::Mutex;
@@ -20,7 +20,9 @@ pub(super) struct Mailbox {
     waker: mio::Waker,
     pub(super) accepted: AtomicU64,
     /// When the worker's longest-stalled handshake last moved, for others to compare with theirs.
+    /// In nanoseconds from `epoch`, and `u64::MAX` for none.
     stalest: AtomicU64,
+    epoch: Instant,
 }
 
 #[derive(Debug)]
@@ -29,6 +31,8 @@ pub(super) enum Message {
     Changed,
     /// A cap is exceeded, and this worker has the handshake that has stalled longest.
     Shed,
+    /// The same, but what ran out is descriptors.
+    FreeDescriptor,
     Wake(Id),
     Resume(Id, Decision, Option<KeyPair>),
 }
@@ -43,6 +47,7 @@ impl Mailbox {
             waker,
             accepted: AtomicU64::new(0),
             stalest: u64::MAX.into(),
+            epoch: Instant::now(),
         }))
     }
 
@@ -50,7 +55,9 @@ impl Mailbox {
         let mut messages = self.messages.lock();
         if matches!(
             (messages.last(), &message),
-            (Some(Message::Shed), Message::Shed) | (Some(Message::Changed), Message::Changed)
+            (Some(Message::Shed), Message::Shed)
+                | (Some(Message::FreeDescriptor), Message::FreeDescriptor)
+                | (Some(Message::Changed), Message::Changed)
         ) {
             return;
         }
@@ -66,14 +73,14 @@ impl Mailbox {
         std::mem::take(&mut self.messages.lock())
     }
 
-    pub(super) fn set_stalest(&self, since: Option<Instant>, epoch: Instant) {
-        let nanos = |since: Instant| since.saturating_duration_since(epoch).as_nanos().try_into().ok();
+    pub(super) fn set_stalest(&self, since: Option<Instant>) {
+        let nanos = |since: Instant| since.saturating_duration_since(self.epoch).as_nanos().try_into().ok();
         self.stalest.store(since.and_then(nanos).unwrap_or(u64::MAX), Release);
     }
 
-    /// Lower is staler, and `u64::MAX` is none.
-    pub(super) fn stalest(&self) -> u64 {
-        self.stalest.load(std::sync::atomic::Ordering::Acquire)
+    pub(super) fn stalest(&self) -> Option<Instant> {
+        let nanos = self.stalest.load(Acquire);
+        (nanos != u64::MAX).then(|| self.epoch + Duration::from_nanos(nanos))
     }
 }
 

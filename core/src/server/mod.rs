@@ -31,7 +31,7 @@ pub use pause::{Deferred, Pause};
 use self::control::Control;
 use self::listeners::Listeners;
 use self::mailbox::Mailbox;
-use self::worker::Worker;
+use self::worker::{Surroundings, Worker};
 use crate::diagnostic::{Diagnostic, Diagnostics};
 use crate::engine::Engine;
 use crate::handshake::Subscription;
@@ -172,9 +172,10 @@ impl ServerBuilder {
             (Server { control, workers: Mutex::default(), _reloads: reloads }, Arc::new(handler));
         for (number, poll) in polls.into_iter().enumerate() {
             let (control, handler) = (server.control.clone(), handler.clone());
+            let around = Surroundings::new(&poll, control.clone(), number).map_err(failed)?;
             let run = move || {
-                let _last_words = ShutDownOnExit(control.clone());
-                Worker::start(poll, control, number, handler(number))
+                let _last_words = ShutDownOnExit(control);
+                Worker::start(poll, around, handler(number))
             };
             let worker =
                 thread::Builder::new().name(format!("handclasp-{number}")).spawn(run).map_err(failed)?;

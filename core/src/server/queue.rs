@@ -17,6 +17,7 @@ pub(super) struct KeyWork {
     pub(super) hellos: VecDeque<Id>,
     /// When a client last gave up after waiting here.
     abandoned: Option<Instant>,
+    flights_in_a_row: usize,
 }
 
 impl KeyWork {
@@ -24,9 +25,14 @@ impl KeyWork {
     /// finish none, so the newest go first.
     pub(super) fn next(&mut self, now: Instant) -> Option<Id> {
         let overloaded = self.abandoned.is_some_and(|at| now.saturating_duration_since(at) < OVERLOAD_MEMORY);
-        self.flights
-            .pop_front()
-            .or_else(|| if overloaded { self.hellos.pop_back() } else { self.hellos.pop_front() })
+        if !self.flights.is_empty()
+            && (self.flights_in_a_row < MAX_FLIGHTS_IN_A_ROW || self.hellos.is_empty())
+        {
+            self.flights_in_a_row = self.flights_in_a_row.saturating_add(1);
+            return self.flights.pop_front();
+        }
+        self.flights_in_a_row = 0;
+        if overloaded { self.hellos.pop_back() } else { self.hellos.pop_front() }
     }
 
     /// A client left, or was shed, after `waited` in line.
@@ -37,7 +43,7 @@ impl KeyWork {
     }
 
     /// Newest first never reaches the entries of clients that have gone.
-    pub(super) fn prune(&mut self, connections: usize, is_live: impl Fn(&Id) -> bool) {
+    pub(super) fn prune(&mut self, connections: usize, is_live: impl FnMut(&Id) -> bool) {
         if self.hellos.len() > 2 * connections + 64 {
             self.hellos.retain(is_live);
         }
@@ -48,6 +54,8 @@ impl KeyWork {
     }
 }
 
+/// Peers that drip a flight come back for every byte, and must not keep all hellos waiting.
+const MAX_FLIGHTS_IN_A_ROW: usize = 32;
 /// A scanner that sends a hello and leaves at once says nothing about our load.
 const LONG_WAIT: Duration = Duration::from_millis(20);
 const OVERLOAD_MEMORY: Duration = Duration::from_secs(1);
@@ -57,9 +65,19 @@ mod tests {
     use super::*;
 
     #[test]
+    fn endless_flights_do_not_starve_hellos() {
+        let (flight, hello) = (Id { slot: 0, serial: 0 }, Id { slot: 1, serial: 1 });
+        let mut work =
+            KeyWork { flights: [flight; 1000].into(), hellos: [hello].into(), ..KeyWork::default() };
+        let order = Vec::from_iter(std::iter::from_fn(|| work.next(Instant::now())));
+        assert_eq!((order.len(), order[MAX_FLIGHTS_IN_A_ROW]), (1001, hello));
+    }
+
+    #[test]
     fn flights_go_first_and_hellos_in_order_until_clients_give_up() {
         let (id, now) = (|slot| Id { slot, serial: 0 }, Instant::now());
-        let mut work = KeyWork { flights: [id(9)].into(), hellos: (0..5).map(id).collect(), abandoned: None };
+        let mut work =
+            KeyWork { flights: [id(9)].into(), hellos: (0..5).map(id).collect(), ..KeyWork::default() };
         work.note_abandoned(Duration::ZERO, now);
         assert_eq!([work.next(now), work.next(now)], [Some(id(9)), Some(id(0))]);
         work.note_abandoned(LONG_WAIT, now);

@@ -1,0 +1,103 @@
+//! A connection up to the end of its handshake.
+
+use std::net::SocketAddr;
+
+use super::{Next, Phase, Run, over};
+use crate::config::ListenerMode;
+use crate::handshake::{Connection, FailureKind, Handshake, Hello, Step};
+use crate::server::Handler;
+use crate::server::link::Link;
+use crate::server::pause::{Decision, Pause};
+use crate::stream::{self, Channel, Outbox};
+use crate::sys;
+use crate::time::Moment;
+
+impl<H: Handler> Run<'_, H> {
+    pub(super) fn shake(&mut self, handshake: Handshake, mut outbox: Outbox) -> Next<H> {
+        if handshake.awaits_second_hello() && self.socket.hung_up() {
+            return over(handshake.peer_closed());
+        }
+        if handshake.is_negotiating() && self.is_full() {
+            return over(handshake.shed(FailureKind::TooManyConnections));
+        }
+        match stream::pump(handshake, &mut self.socket, &mut outbox) {
+            Ok(Step::Pending(handshake)) if !self.claim_source(handshake.proxied_client()) => {
+                over(handshake.shed(FailureKind::TooManyFromSource))
+            }
+            Ok(Step::Pending(handshake)) => Some(Phase::Handshake(handshake, outbox)),
+            Ok(Step::Hello(hello)) => self.pause(hello),
+            Ok(Step::Done(connection)) => self.establish(connection, outbox),
+            Err(failure) => self.refuse(&failure, outbox),
+        }
+    }
+
+    fn pause(&mut self, mut hello: Hello) -> Next<H> {
+        if !self.claim_source(hello.proxied_destination().and(hello.peer())) {
+            return over(hello.shed(FailureKind::TooManyFromSource));
+        }
+        self.since = self.around.now;
+        let mut decision = Decision::ByListener;
+        self.handler.hello(Pause {
+            hello: &mut hello,
+            decision: &mut decision,
+            mailbox: &self.around.mailbox,
+            id: self.id,
+        });
+        self.decide(hello, decision)
+    }
+
+    pub(super) fn decide(&mut self, hello: Hello, decision: Decision) -> Next<H> {
+        let mut outbox = Outbox::default();
+        match decision {
+            Decision::Later => Some(Phase::Deferred(hello)),
+            Decision::Refuse => self.refuse(&hello.refuse(&mut outbox.bytes), outbox),
+            _ if self.is_full() => over(hello.shed(FailureKind::TooManyConnections)),
+            Decision::ByListener if hello.listener().mode() != ListenerMode::Passthrough => {
+                self.since = self.around.now;
+                self.around.key_work.hellos.push_back(self.id);
+                Some(Phase::Queued(hello))
+            }
+            Decision::ByListener | Decision::Passthrough => match hello.passthrough() {
+                Ok(passthrough) => {
+                    let (arrival, bytes) = passthrough.into_parts();
+                    self.open(Link::Raw(arrival, bytes.into()))
+                }
+                Err(failure) => self.refuse(&failure, outbox),
+            },
+        }
+    }
+
+    pub(super) fn leave_queue(&mut self, hello: Hello, kind: FailureKind) -> Next<H> {
+        let now = self.around.now;
+        self.around.key_work.note_abandoned(now.saturating_duration_since(self.since), now);
+        over(hello.shed(kind))
+    }
+
+    pub(super) fn answer(&mut self, hello: Hello) -> Next<H> {
+        let mut outbox = Outbox::default();
+        self.since = self.around.now;
+        match hello.accept(Moment::now(), &mut outbox.bytes) {
+            Ok(handshake) => self.shake(handshake, outbox),
+            Err(failure) => self.refuse(&failure, outbox),
+        }
+    }
+
+    fn establish(&mut self, connection: Connection, outbox: Outbox) -> Next<H> {
+        let channel = Channel::new(connection, outbox);
+        if channel.outbox().is_empty() && !channel.has_unread() {
+            // With no ticket to carry our ACK, a client under Nagle's rule would hold its request for 40 ms.
+            let _ = sys::acknowledge(self.socket.stream().into());
+        }
+        self.open(Link::Tls(channel))
+    }
+
+    /// Behind a balancer, the client's address is known only once its header has come.
+    fn claim_source(&mut self, proxied: Option<SocketAddr>) -> bool {
+        proxied.is_none_or(|client| self.permit.claim_source(client.ip(), &self.around.limits))
+    }
+
+    /// Room that another worker was asked to make may never come, and an open connection cannot be shed.
+    fn is_full(&self) -> bool {
+        self.around.gate().is_full(&self.around.limits)
+    }
+}

@@ -1,0 +1,92 @@
+//! An open connection, which is its handler's.
+
+use std::time::{Instant, SystemTime};
+
+use super::{Next, Phase, Run};
+use crate::handshake::Session;
+use crate::server::conn::Open;
+use crate::server::link::Link;
+use crate::server::{Closed, Conn, Handler};
+use crate::stream::unless_blocked;
+
+impl<H: Handler> Run<'_, H> {
+    pub(super) fn open(&mut self, link: Link) -> Next<H> {
+        self.permit.establish();
+        self.since = self.around.now;
+        let mut open = Open::new(link);
+        let mut conn = Conn {
+            socket: &mut self.socket,
+            open: &mut open,
+            around: self.around,
+            id: self.id,
+            ending: None,
+        };
+        match (self.handler.open(&mut conn), conn.ending) {
+            (Ok(state), None) => self.serve(open, state),
+            (Ok(state), Some(ending)) => self.end(open, state, ending),
+            (Err(_), _) => self.reset(open.link),
+        }
+    }
+
+    pub(super) fn serve(&mut self, mut open: Open, mut state: H::State) -> Next<H> {
+        open.bell.iter().for_each(|bell| bell.reset());
+        // First, so that the handler finds room if the client has made some.
+        self.send(&mut open, false);
+        let mut conn = Conn {
+            socket: &mut self.socket,
+            open: &mut open,
+            around: self.around,
+            id: self.id,
+            ending: None,
+        };
+        let result = unless_blocked(self.handler.ready(&mut state, &mut conn));
+        let ending = conn.ending;
+        (open.timer_fired, open.sources) = Default::default();
+        match (result, ending) {
+            (Err(error), _) => return self.abort(open, state, &Closed::Failed(error)),
+            (Ok(_), Some(ending)) => return self.end(open, state, ending),
+            (Ok(_), None) => self.send(&mut open, true),
+        }
+        if self.socket.moved() {
+            self.since = self.around.now;
+        }
+        Some(Phase::Open(open, state))
+    }
+
+    /// Flushes, and sends the FIN if it is due. Before the handler's call, only a backlog is worth a system call.
+    fn send(&mut self, open: &mut Open, after_handler: bool) {
+        if open.send_failure.is_some() || !(after_handler || self.socket.has_blocked()) {
+            return;
+        }
+        let socket = &mut self.socket;
+        let result =
+            open.link.flush(socket).and_then(|()| if socket.finishing { socket.finish() } else { Ok(()) });
+        if let Err(error) = unless_blocked(result) {
+            open.send_failure = Some(error.kind());
+            // The handler may be waiting to write, and no event is sure to come.
+            self.around.again.push(self.id);
+        }
+    }
+
+    pub(super) fn review(&mut self, mut open: Open, state: H::State) -> Next<H> {
+        let now = self.around.now;
+        let watched = open.link.session().filter(|session| session.port().peek().clients.closes_lapsed());
+        if let Some(rejection) = watched.and_then(|session| session.lapsed(SystemTime::now())) {
+            return self.abort(open, state, &Closed::Lapsed(rejection));
+        }
+        if now >= self.since + self.around.limits.idle_timeout {
+            return self.abort(open, state, &Closed::Idle);
+        }
+        if open.timer.take_if(|at| *at <= now).is_none() {
+            return Some(Phase::Open(open, state));
+        }
+        open.timer_fired = true;
+        self.serve(open, state)
+    }
+}
+
+/// When a verified client's chain expires, if its port closes connections then.
+pub(super) fn expiry(session: &Session, now: Instant) -> Option<Instant> {
+    session.client().verified().filter(|_| session.port().peek().clients.closes_lapsed())?;
+    Some(now + session.until_expiry_check(SystemTime::now())?)
+}
