@@ -16,6 +16,7 @@ mod host_check;
 mod key_files;
 mod operator_commands;
 mod profiles;
+mod overload;
 mod records;
 #[cfg(unix)]
 mod reload;

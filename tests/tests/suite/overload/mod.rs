@@ -1,0 +1,210 @@
+//! The event loop under more than it can take. These tests count; none of them times.
+
+mod caps;
+mod deadlines;
+mod faults;
+mod key_work;
+mod workers;
+
+use std::io::{self, Read, Write};
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, mpsc};
+use std::time::Instant;
+
+use handclasp::config::{Config, Limits, PortConfig};
+use handclasp::server::{Conn, Deferred, Handler, Pause, Server};
+use handclasp::{Arrival, Engine, FailureKind, PortStats};
+use handclasp_tests::client::Client;
+use handclasp_tests::pair::take_output;
+use handclasp_tests::pki::Ca;
+use handclasp_tests::wire::{Echo, PATIENCE, Tls, dial, loopback, ping, tcp, wait_until};
+
+/// A server whose handler does what the name that a client asks for says.
+struct Rig {
+    server: Server,
+    engine: Engine,
+    address: SocketAddr,
+    shared: Arc<Shared>,
+}
+
+#[derive(Default)]
+struct Shared {
+    deferred: Mutex<Vec<Deferred>>,
+    /// A blocked worker waits for the sender that it puts here to be dropped.
+    blocked: Mutex<Vec<mpsc::Sender<()>>>,
+    most_pending: AtomicU64,
+    key_log: Mutex<String>,
+    /// How many hellos had been answered at each turn that `tick.test` got.
+    ticks: Mutex<Vec<usize>>,
+}
+
+impl Rig {
+    fn new(workers: usize, limits: impl FnOnce(&mut Limits)) -> Self {
+        Self::with_port(port(), workers, limits)
+    }
+
+    fn with_port(port: PortConfig, workers: usize, limits: impl FnOnce(&mut Limits)) -> Self {
+        let (engine, shared) = (Engine::new(config(port, limits)).unwrap(), Arc::<Shared>::default());
+        engine.danger_log_keys(ByName(shared.clone()));
+        // A socket of our own has no deferred accept, so the engine sees silent peers at once.
+        let listener = TcpListener::bind(loopback()).unwrap();
+        let (address, handlers) = (listener.local_addr().unwrap(), shared.clone());
+        let builder = Server::builder(&engine).workers(workers).listener("p", listener);
+        Self { server: builder.start(move |_| ByName(handlers.clone())).unwrap(), engine, address, shared }
+    }
+
+    /// A socket that has sent `bytes`, once a worker has accepted it.
+    fn sending(&self, bytes: &[u8]) -> TcpStream {
+        let (before, mut socket) = (self.accepted(), tcp(self.address));
+        // It may be shed before all is written.
+        let _ = socket.write_all(bytes);
+        wait_until("it is accepted", || self.accepted() > before);
+        socket
+    }
+
+    fn silent(&self, count: usize) -> Vec<TcpStream> {
+        (0..count).map(|_| self.sending(b"")).collect()
+    }
+
+    /// A socket whose hello, also given, waits in `shared.deferred`.
+    fn deferred(&self) -> (TcpStream, Vec<u8>) {
+        let count = || self.shared.deferred.lock().unwrap().len();
+        let (before, hello) = (count(), hello("defer.test"));
+        let socket = self.sending(&hello);
+        wait_until("it is deferred", || count() > before);
+        (socket, hello)
+    }
+
+    /// A real client, after one round trip.
+    fn client(&self) -> io::Result<Tls> {
+        let mut client = dial(self.address, &Client::default(), "a.test");
+        ping(&mut client).map(|()| client)
+    }
+
+    /// Keeps one worker in its handler, with one established connection, until the sender is dropped.
+    fn block_a_worker(&self) -> (mpsc::Sender<()>, Tls) {
+        let mut client = dial(self.address, &Client::default(), "block.test");
+        client.write_all(b"-").unwrap();
+        wait_until("a worker blocks", || !self.shared.blocked.lock().unwrap().is_empty());
+        (self.shared.blocked.lock().unwrap().remove(0), client)
+    }
+
+    #[track_caller]
+    fn await_failures(&self, kind: FailureKind, count: u64) {
+        wait_until(kind.name(), || self.stats().failed(kind) >= count);
+        assert_eq!(self.stats().failed(kind), count, "{}", kind.name());
+    }
+
+    fn stats(&self) -> PortStats {
+        self.engine.ports()[0].stats()
+    }
+
+    fn accepted(&self) -> u64 {
+        self.server.stats().accepted.iter().sum()
+    }
+}
+
+impl Shared {
+    /// The random of each hello for which key work was done, in order and in hex.
+    fn answered(&self) -> Vec<String> {
+        let log = self.key_log.lock().unwrap();
+        let secrets = log.lines().filter_map(|line| line.strip_prefix("SERVER_HANDSHAKE_TRAFFIC_SECRET "));
+        secrets.map(|rest| rest[..64].to_owned()).collect()
+    }
+
+    fn accept_deferred(&self) {
+        self.deferred.lock().unwrap().drain(..).for_each(Deferred::accept);
+    }
+}
+
+struct ByName(Arc<Shared>);
+
+impl Handler for ByName {
+    type State = Vec<u8>;
+
+    fn hello(&mut self, pause: Pause<'_>) {
+        self.0.most_pending.fetch_max(pause.port().stats().pending(), SeqCst);
+        match name(&pause).as_str() {
+            "defer.test" => self.0.deferred.lock().unwrap().push(pause.defer()),
+            "raw.test" => pause.passthrough(),
+            "late.test" => {
+                self.0.accept_deferred();
+                std::thread::sleep(pause.deadline().saturating_duration_since(Instant::now()));
+            }
+            "panic.test" => panic!("as the test intends"),
+            _ => {}
+        }
+    }
+
+    fn open(&mut self, conn: &mut Conn<'_>) -> io::Result<Vec<u8>> {
+        if name(conn.arrival()) == "block.test" {
+            let (release, released) = mpsc::channel();
+            self.0.blocked.lock().unwrap().push(release);
+            let _ = released.recv_timeout(PATIENCE);
+        }
+        Ok(Vec::new())
+    }
+
+    fn ready(&mut self, unsent: &mut Vec<u8>, conn: &mut Conn<'_>) -> io::Result<()> {
+        match name(conn.arrival()).as_str() {
+            "bye.test" => conn.write_all(b"bye").map(|()| conn.close()),
+            // Closes with more written than the kernel will take.
+            "flood.test" => loop {
+                conn.write_all(&[0; 16_384])?;
+                if conn.flush().is_err() {
+                    break Ok(conn.close());
+                }
+            },
+            "tick.test" => {
+                let (mut ticks, answered) = (self.0.ticks.lock().unwrap(), self.0.answered().len());
+                if ticks.last() != Some(&answered) {
+                    ticks.push(answered);
+                }
+                conn.waker().wake();
+                Echo.ready(unsent, conn)
+            }
+            _ => Echo.ready(unsent, conn),
+        }
+    }
+}
+
+/// The key log, in which each answered hello leaves a line.
+impl Write for ByName {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.key_log.lock().unwrap().push_str(str::from_utf8(bytes).unwrap());
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+fn name(arrival: &Arrival) -> String {
+    arrival.sni().unwrap().as_str().to_owned()
+}
+
+fn port() -> PortConfig {
+    PortConfig::new(loopback()).name("p").certificate(Ca::new("ca").server(&["a.test"]).certificate())
+}
+
+/// No handshake times out unless the test asks for that.
+fn config(port: PortConfig, limits: impl FnOnce(&mut Limits)) -> Config {
+    let mut changed = Limits::default();
+    changed.handshake_timeout = PATIENCE * 10;
+    limits(&mut changed);
+    Config::builder().limits(changed).port(port).build().unwrap()
+}
+
+fn hello(name: &str) -> Vec<u8> {
+    take_output(&mut Client::default().start(name))
+}
+
+/// Waits for the server's first byte or its close, and says whether it was the close.
+fn is_dropped(mut socket: &TcpStream) -> bool {
+    match socket.read(&mut [0]) {
+        Ok(count) => count == 0,
+        Err(error) => error.kind() == io::ErrorKind::ConnectionReset,
+    }
+}
