@@ -62,6 +62,24 @@ pub(super) fn load(item: &Item) -> Result<(Arc<dyn SigningKey>, KeyType), Diagno
     typed.ok_or_else(|| refusal(item).at(&item.origin))
 }
 
+/// The error for a certificate that writes its EC key in a form that TLS forbids (RFC 8422 section 5.1.2).
+pub(super) fn unusable_form(spki: &[u8]) -> Option<Diagnostic> {
+    let [identifier, point] = &fields(Any::from_der(spki).ok()?.1.data)?[..] else { return None };
+    let [algorithm, curve] = &fields(identifier.data)?[..] else { return None };
+    let what = match (curve.tag(), point.data) {
+        _ if algorithm.as_oid().ok()?.to_id_string() != EC => return None,
+        (Tag::Sequence, _) => "spells out its curve's parameters",
+        (_, [0, 2 | 3, ..]) => "has its public key in compressed form",
+        _ => return None,
+    };
+    Some(Diagnostic::error(
+        "unsupported_key",
+        format!("the certificate {what}, which clients refuse"),
+        "convert the key, and have the certificate issued again: \
+         openssl ec -in KEY -param_enc named_curve -conv_form uncompressed -out new.key",
+    ))
+}
+
 /// The provider gives one message for every refusal, so the reason is worked out here.
 fn refusal(item: &Item) -> Diagnostic {
     let replace = "have a certificate issued for a new key (RSA 2048 to 8192, P-256, P-384, P-521 or Ed25519): \
@@ -76,6 +94,7 @@ fn refusal(item: &Item) -> Diagnostic {
             replace,
         ),
         Some(Algorithm::Rsa { bits: bits @ 8193.. }) => unsupported(&format!("an RSA key of {bits} bits")),
+        Some(Algorithm::MultiPrimeRsa) => unsupported("an RSA key of more than two primes"),
         Some(Algorithm::Oid(oid)) if !CURVES.contains(&&*oid) && oid != ED25519 => {
             match NAMES.iter().find(|(id, _)| *id == oid) {
                 Some((_, name)) => unsupported(name),
@@ -97,6 +116,7 @@ fn refusal(item: &Item) -> Diagnostic {
 
 enum Algorithm {
     Rsa { bits: usize },
+    MultiPrimeRsa,
     Oid(String),
     ExplicitCurve,
 }
@@ -109,14 +129,12 @@ fn algorithm(der: &[u8]) -> Option<Algorithm> {
     let parts = fields(Any::from_der(der).ok()?.1.data)?;
     match (parts.get(1)?.tag(), &parts[1..]) {
         (Tag::Integer, [_, _, _, _, _]) => Some(Algorithm::Oid(DSA.into())),
-        (Tag::Integer, [modulus, ..]) => rsa(modulus),
+        (Tag::Integer, _) => rsa(&parts),
         (Tag::OctetString, [_, curve, ..]) => Some(by_oid(fields(curve.data)?.first()?)),
         (Tag::Sequence, [identifier, key, ..]) => {
             let identifier = fields(identifier.data)?;
             match by_oid(identifier.first()?) {
-                Algorithm::Oid(oid) if oid == RSA => {
-                    rsa(fields(Any::from_der(key.data).ok()?.1.data)?.get(1)?)
-                }
+                Algorithm::Oid(oid) if oid == RSA => rsa(&fields(Any::from_der(key.data).ok()?.1.data)?),
                 Algorithm::Oid(oid) if oid == EC => Some(by_oid(identifier.get(1)?)),
                 other => Some(other),
             }
@@ -125,7 +143,11 @@ fn algorithm(der: &[u8]) -> Option<Algorithm> {
     }
 }
 
-fn rsa(modulus: &Any<'_>) -> Option<Algorithm> {
+fn rsa(key: &[Any<'_>]) -> Option<Algorithm> {
+    let [version, modulus, ..] = key else { return None };
+    if version.data == [1] {
+        return Some(Algorithm::MultiPrimeRsa);
+    }
     let digits = crate::x509::trim_serial(modulus.data);
     Some(Algorithm::Rsa { bits: digits.len() * 8 - digits.first()?.leading_zeros() as usize })
 }

@@ -211,7 +211,9 @@ impl Matched {
         let mut facts = certificates.iter().map(parse).collect::<Result<Vec<_>, _>>()?;
         let public_key = signer.public_key();
         let Some(at) = facts.iter().position(|facts| Some(&facts.spki[..]) == public_key.as_deref()) else {
-            return Err(mismatch(&facts[0], &key, key_type).at(chain.origin));
+            let fault =
+                key::unusable_form(&facts[0].spki).unwrap_or_else(|| mismatch(&facts[0], &key, key_type));
+            return Err(fault.at(chain.origin));
         };
         if at > 0 {
             let message = "the key's certificate is not the first in the file; it is sent first all the same";

@@ -135,7 +135,7 @@ impl Worker {
 
     fn plan_sweep(&mut self, took: Duration, unusual: bool) {
         // A sweep that had watches to set or pairs to load says little of what the next will cost.
-        let longest = if unusual { Duration::from_secs(60) } else { Duration::MAX };
+        let longest = if unusual { Duration::from_secs(100) } else { Duration::MAX };
         self.sweep_at = Instant::now() + longest.min(took * SWEEP_SHARE);
     }
 }
@@ -145,5 +145,5 @@ const POLL: Duration = Duration::from_secs(2);
 /// How often the warnings about the dates of CAs and CRLs are brought up to date when nothing changes.
 const REVIEW: Duration = Duration::from_secs(600);
 
-/// Sweeps get one part in this many of a core.
-const SWEEP_SHARE: u32 = 100;
+/// Sweeps get one part in this many of a core: 1%, less a margin for the spread in what they take.
+const SWEEP_SHARE: u32 = 125;

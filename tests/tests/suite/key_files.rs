@@ -50,6 +50,7 @@ fn a_key_that_cannot_be_served_is_named_at_load() {
         ("genrsa -out key 1024", "weak_key", "RSA key of 1024 bits"),
         ("genrsa -traditional -out key 2040", "weak_key", "RSA key of 2040 bits"),
         ("genpkey -algorithm RSA-PSS -out key", "unsupported_key", "RSA-PSS"),
+        ("genrsa -primes 3 -out key 2048", "unsupported_key", "more than two primes"),
         ("genpkey -algorithm ED448 -out key", "unsupported_key", "Ed448"),
         ("ecparam -genkey -name secp256k1 -out key", "unsupported_key", "secp256k1"),
         ("genpkey -algorithm EC -pkeyopt ec_paramgen_curve:P-224 -out key", "unsupported_key", "P-224"),
@@ -59,6 +60,16 @@ fn a_key_that_cannot_be_served_is_named_at_load() {
         let fault = openssl.refusal("crt", "key");
         assert!(fault.code() == code && fault.message().contains(says), "{generate}: {fault}");
         assert_eq!(fault.origin().file(), Some(&*openssl.path("key")));
+    }
+}
+
+#[test]
+fn an_unusual_form_of_ec_key_is_not_called_a_mismatch() {
+    let Some(openssl) = OpenSsl::find() else { return };
+    for (form, says) in [("-param_enc explicit", "parameters"), ("-conv_form compressed", "compressed")] {
+        openssl.certify(&format!("{P256}; ec -in key {form} -out key"));
+        let fault = openssl.refusal("crt", "key");
+        assert!(fault.code() == "unsupported_key" && fault.message().contains(says), "{fault}");
     }
 }
 
