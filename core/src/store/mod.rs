@@ -3,6 +3,8 @@
 //! One compile is [`Store::begin`], a call for each thing that it needs, and [`Store::finish`]. The calls repeat
 //! their diagnostics for as long as those stand. Between compiles, [`Store::poll`] says whether one is due.
 
+#![cfg_attr(not(feature = "watch"), allow(dead_code, reason = "only the watcher polls"))]
+
 mod cached;
 mod folder;
 mod pair;
