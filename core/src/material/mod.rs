@@ -147,7 +147,7 @@ pub(crate) const UNREADABLE: &str = "file_unreadable";
 
 /// For a file of CAs: about 10,000 of them. Mozilla's whole root store is a quarter of a megabyte.
 pub(crate) const CA_LIMIT: u64 = 16 << 20;
-/// For a file of CRLs. In PEM, 500,000 entries with 20-byte serials and reasons take 37 MB.
+/// For a file of CRLs. In PEM, 500,000 entries with 20-byte serials and reasons take 36 MB.
 pub(crate) const CRL_LIMIT: u64 = 128 << 20;
 /// For a configuration file or a file of Gateway objects, which may hold thousands of Secrets.
 pub(crate) const CONFIG_LIMIT: u64 = 64 << 20;
