@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// Runs the command named by this process's arguments.
 pub fn main() -> ExitCode {
@@ -13,6 +13,7 @@ pub fn main() -> ExitCode {
         Command::Load(args) => crate::load::run(*args),
         Command::Pki(args) => crate::pki::run(args),
         Command::TicketKeys(args) => crate::ticket_keys::run(args),
+        Command::Completions { shell } => completions(shell),
     };
     outcome.unwrap_or_else(|error| {
         // A diagnostic names its own severity.
@@ -22,9 +23,16 @@ pub fn main() -> ExitCode {
     })
 }
 
+fn completions(shell: clap_complete::Shell) -> anyhow::Result<ExitCode> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "handclasp", &mut script);
+    crate::print(&String::from_utf8(script)?)?;
+    Ok(ExitCode::SUCCESS)
+}
+
 /// A TLS terminating proxy, config checker and load tester.
 #[derive(Debug, Parser)]
-#[command(name = "handclasp", version)]
+#[command(name = "handclasp", bin_name = "handclasp", version, after_help = EXAMPLES)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -38,4 +46,15 @@ enum Command {
     Load(Box<crate::load::Args>),
     Pki(crate::pki::Args),
     TicketKeys(crate::ticket_keys::Args),
+    /// Print a script that completes commands and flags in a shell
+    #[command(after_help = "Example:\n  source <(handclasp completions bash)")]
+    Completions {
+        shell: clap_complete::Shell,
+    },
 }
+
+const EXAMPLES: &str = "Examples:
+  handclasp serve                           try it, with a throwaway certificate
+  handclasp check --config handclasp.yaml   find every fault before serving
+  handclasp serve --config handclasp.yaml
+  handclasp help serve";

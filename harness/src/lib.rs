@@ -1,5 +1,6 @@
 //! The `handclasp` command. A library only so that the tests and benchmarks can drive it: not an API.
 
+mod admin;
 mod check;
 mod cli;
 mod explain;

@@ -59,6 +59,7 @@ impl Open {
 
 pub(super) enum Ending {
     Close { linger: bool },
+    Truncate,
     Detach(Box<dyn FnOnce(Detached)>),
 }
 
@@ -152,6 +153,14 @@ impl Conn<'_> {
     /// protocol says that the client has nothing more to send.
     pub fn close_without_linger(&mut self) {
         self.ending = Some(Ending::Close { linger: false });
+    }
+
+    /// Like [`Conn::close`], but leaves out the close_notify, so that the client sees TLS cut short.
+    ///
+    /// It passes on an upstream's truncation without losing what was written, as a reset would. A connection
+    /// that was passed through has no such mark, and simply closes.
+    pub fn close_truncated(&mut self) {
+        self.ending = Some(Ending::Truncate);
     }
 
     /// Takes the connection off this worker when you return, and gives it to `receive`, which must not block.

@@ -1,15 +1,88 @@
-//! What is logged and remembered of handshakes and reloads.
+//! What is logged and remembered of handshakes, backends and reloads.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
+use std::io;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use handclasp::{Diagnostic, Diagnostics, Event, FailureKind, Rejection, Reload, Severity};
+use handclasp::{Arrival, Backend, Diagnostic, Diagnostics, Event, FailureKind, Rejection, Reload, Severity};
 use parking_lot::Mutex;
-use tracing::field::display;
 
 use crate::logging::rationed;
 
-pub(super) fn log_handshake(event: Event<'_>) {
+/// What the admin port reports beyond the library's own counters.
+pub(crate) struct Record {
+    pub(crate) rejections: Tally,
+    pub(crate) backend_failures: Tally,
+    pub(crate) reloads: Reloads,
+}
+
+impl Record {
+    pub(super) fn new(diagnostics: Diagnostics) -> Self {
+        Self {
+            rejections: Tally::default(),
+            backend_failures: Tally::default(),
+            reloads: Reloads::new(diagnostics),
+        }
+    }
+
+    pub(super) fn handshake(&self, event: Event<'_>) {
+        if let Event::Failed(failure) = event
+            && let Some(rejection) = failure.rejection()
+        {
+            self.rejections.add(failure.port(), rejection.reason().name());
+        }
+        log_handshake(event);
+    }
+
+    pub(super) fn backend_failed(
+        &self,
+        arrival: &Arrival,
+        backend: &Backend,
+        kind: &'static str,
+        error: &io::Error,
+    ) {
+        self.backend_failures.add(arrival.port().name(), kind);
+        rationed!(
+            WARN,
+            kind,
+            port = arrival.port().name(),
+            peer = arrival.peer().map(display),
+            listener = arrival.listener().name(),
+            backend = %backend.address(),
+            kind,
+            %error,
+            "backend failed"
+        );
+    }
+}
+
+/// Counts of failures, by port and by a name of ours.
+#[derive(Default)]
+pub(crate) struct Tally(Mutex<BTreeMap<(String, &'static str), u64>>);
+
+impl Tally {
+    pub(super) fn add(&self, port: &str, name: &'static str) {
+        *self.0.lock().entry((port.to_owned(), name)).or_default() += 1;
+    }
+
+    pub(crate) fn read(&self) -> BTreeMap<(String, &'static str), u64> {
+        self.0.lock().clone()
+    }
+}
+
+pub(super) fn log_lapsed(rejection: &Rejection) {
+    rationed!(
+        INFO,
+        "lapsed",
+        reason = rejection.reason().name(),
+        subject = rejection.subject(),
+        serial = rejection.serial(),
+        "closed a connection whose certificate is no longer valid"
+    );
+}
+
+fn log_handshake(event: Event<'_>) {
     match event {
         Event::Failed(failure) if failure.kind() != FailureKind::EmptyProbe => rationed!(
             INFO,
@@ -61,11 +134,11 @@ pub(crate) struct History {
     pub(crate) config_rejected: bool,
     pub(crate) last: SystemTime,
     pub(crate) last_took: Option<Duration>,
-    pub(crate) diagnostics: Diagnostics,
+    pub(crate) diagnostics: Arc<Diagnostics>,
 }
 
 impl Reloads {
-    pub(super) fn new(diagnostics: Diagnostics) -> Self {
+    fn new(diagnostics: Diagnostics) -> Self {
         log_new(&diagnostics, &Diagnostics::default());
         Self(Mutex::new(History {
             clean: 0,
@@ -74,14 +147,15 @@ impl Reloads {
             config_rejected: false,
             last: SystemTime::now(),
             last_took: None,
-            diagnostics,
+            diagnostics: diagnostics.into(),
         }))
     }
 
     pub(super) fn note(&self, reload: &Reload) {
         let (found, mut history) = (reload.diagnostics(), self.0.lock());
-        let before = std::mem::replace(&mut history.diagnostics, found.clone());
-        log_new(found, &if reload.was_requested() { Diagnostics::default() } else { before });
+        let before = std::mem::replace(&mut history.diagnostics, found.clone().into());
+        let known = if reload.was_requested() { Arc::default() } else { before };
+        log_new(found, &known);
         history.config_rejected = reload.config_rejected();
         (history.last, history.last_took) = (SystemTime::now(), Some(reload.duration()));
 

@@ -2,9 +2,73 @@
 
 use std::io::{self, ErrorKind, Read, Write};
 
+#[derive(Debug, Default)]
+pub(super) struct Flow {
+    backlog: Backlog,
+    end: Option<End>,
+    /// The source is then still read, and its bytes dropped: it may not listen until it has finished talking.
+    sink_failed: bool,
+    wants_another_turn: bool,
+}
+
+/// How a source ended.
+#[derive(Debug)]
+pub(super) enum End {
+    Clean,
+    Cut(io::Error),
+}
+
+impl Flow {
+    /// Moves bytes until either side blocks or the source ends, and says whether the sink was given any.
+    pub(super) fn pump(&mut self, source: &mut impl Read, sink: &mut impl Write, buffer: &mut [u8]) -> bool {
+        let (mut delivered, mut dropped) = (false, 0);
+        let mut sent = self.backlog.flush(sink);
+        while self.end.is_none() && self.may_go_on(&sent) && dropped < DROPS_PER_TURN {
+            match source.read(buffer) {
+                Ok(0) => self.end = Some(End::Clean),
+                Ok(_) if self.sink_failed => dropped += 1,
+                Ok(count) => (sent, delivered) = (self.backlog.send(&buffer[..count], sink), true),
+                Err(error) if blocked(&error) => {
+                    self.may_go_on(&sink.flush());
+                    break;
+                }
+                Err(error) => self.end = Some(End::Cut(error)),
+            }
+        }
+        self.wants_another_turn = dropped == DROPS_PER_TURN;
+        delivered
+    }
+
+    /// The source's end. The sink has by then been given everything before it.
+    pub(super) fn end(&self) -> Option<&End> {
+        self.end.as_ref()
+    }
+
+    pub(super) fn sink_failed(&self) -> bool {
+        self.sink_failed
+    }
+
+    pub(super) fn is_holding(&self) -> bool {
+        !self.backlog.is_empty()
+    }
+
+    /// Whether it stopped only to let others run, so that no event will come.
+    pub(super) fn wants_another_turn(&self) -> bool {
+        self.wants_another_turn
+    }
+
+    fn may_go_on(&mut self, sent: &io::Result<()>) -> bool {
+        let full = sent.as_ref().is_err_and(blocked);
+        if sent.is_err() && !full {
+            (self.sink_failed, self.backlog) = (true, Backlog::default());
+        }
+        !full
+    }
+}
+
 /// What a sink had no room for. It holds no memory once that is out.
 #[derive(Debug, Default)]
-pub(super) struct Backlog {
+pub(crate) struct Backlog {
     bytes: Vec<u8>,
     sent: usize,
 }
@@ -15,20 +79,30 @@ impl Backlog {
         debug_assert!(self.is_empty());
         let mut sent = 0;
         write_from(data, &mut sent, sink).inspect_err(|error| {
-            if error.kind() == ErrorKind::WouldBlock {
+            if blocked(error) {
                 self.bytes = data[sent..].to_vec();
             }
         })
     }
 
-    pub(super) fn flush(&mut self, sink: &mut impl Write) -> io::Result<()> {
+    pub(crate) fn flush(&mut self, sink: &mut impl Write) -> io::Result<()> {
         write_from(&self.bytes, &mut self.sent, sink)?;
         *self = Self::default();
         Ok(())
     }
 
-    pub(super) fn is_empty(&self) -> bool {
+    pub(crate) fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
+    fn is_empty(&self) -> bool {
         self.bytes.is_empty()
+    }
+}
+
+impl From<Vec<u8>> for Backlog {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self { bytes, sent: 0 }
     }
 }
 
@@ -56,3 +130,9 @@ pub(super) fn echo(
         }
     }
 }
+
+pub(crate) fn blocked(error: &io::Error) -> bool {
+    error.kind() == ErrorKind::WouldBlock
+}
+
+const DROPS_PER_TURN: u32 = 4;

@@ -1,12 +1,20 @@
 //! `handclasp serve`: a terminating proxy on the library's event loop.
 
+mod backend_tls;
 mod builtin;
+mod dial;
 mod events;
 mod flow;
+mod lookup;
 mod proxy;
+mod proxy_header;
+mod relay;
+mod socket;
 mod throwaway;
+mod upstream;
 
 use std::fs::OpenOptions;
+use std::net::SocketAddr;
 use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -19,9 +27,13 @@ use handclasp::{Detection, Engine, Watcher};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-pub(crate) use self::events::Reloads;
+pub(crate) use self::builtin::response_head;
+use self::dial::Directory;
+pub(crate) use self::events::{Record, Tally};
+pub(crate) use self::flow::{Backlog, blocked};
 use self::proxy::Proxy;
 use self::throwaway::Throwaway;
+use crate::admin::{self, Admin};
 use crate::input::{self, Input};
 use crate::logging;
 
@@ -34,6 +46,9 @@ pub(crate) struct Args {
     /// The number of worker threads [default: one for each core]
     #[arg(long, value_name = "N")]
     workers: Option<NonZeroU16>,
+    /// Serve /metrics, /healthz, /readyz and /status here, in plain HTTP and to anyone who can connect
+    #[arg(long, value_name = "ADDR", value_parser = input::socket_address)]
+    admin: Option<SocketAddr>,
     /// Reload only on SIGHUP, and not whenever a file changes
     #[arg(long)]
     no_watch: bool,
@@ -56,27 +71,31 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
         None => args.input,
     };
     let engine = input.start()?;
-    engine.observe(events::log_handshake);
+    let record = Arc::new(Record::new(engine.diagnostics()));
+    let observer = record.clone();
+    engine.observe(move |event| observer.handshake(event));
     if let Some(path) = &args.danger_key_log_file {
         log_keys(&engine, path)?;
     }
-    let reloads = Arc::new(Reloads::new(engine.diagnostics()));
 
     let mut builder = Server::builder(&engine);
     if let Some(workers) = args.workers {
         builder = builder.workers(workers.get().into());
     }
-    let server = Arc::new(builder.start(move |_| Proxy::new())?);
-    let record = reloads.clone();
+    let (directory, shared) = (Arc::new(Directory::new()), record.clone());
+    let server = Arc::new(builder.start(move |_| Proxy::new(directory.clone(), shared.clone()))?);
+    let source = Admin { engine: engine.clone(), server: server.clone(), record: record.clone() };
+    let admin = args.admin.map(|address| admin::start(address, source)).transpose()?;
     let watcher = Watcher::builder(&engine)
         .config(input.paths(), move || input.load())
         .detection(if args.no_watch { Detection::Manual } else { Detection::default() })
-        .on_reload(move |reload| record.note(reload))
+        .on_reload(move |reload| record.reloads.note(reload))
         .start()
         .context("cannot start watching files")?;
 
     let addresses = Vec::from_iter(server.addresses().into_iter().map(|(_, address)| address));
     let mut banner = String::from_iter(addresses.iter().map(|address| format!("listening on {address}\n")));
+    banner.extend(admin.map(|address| format!("admin on {address}\n")));
     if let (Some(throwaway), Some(address)) = (&throwaway, addresses.first()) {
         banner += &throwaway.advice(*address);
     }

@@ -1,29 +1,37 @@
 //! The handler: gives each connection to one of its listener's backends.
 
 use std::io;
+use std::sync::Arc;
 
 use handclasp::Backend;
 use handclasp::config::BackendAddress;
-use handclasp::server::{Conn, Handler};
+use handclasp::server::{Closed, Conn, Handler};
 
 use super::builtin::{self, Answer, Head};
+use super::dial::{Dial, Directory};
+use super::events::Record;
 use super::flow::{self, Backlog};
+use super::relay::Relay;
 
 /// One worker's proxy.
 pub(super) struct Proxy {
     /// Lent to each connection in turn.
     buffer: Box<[u8]>,
+    directory: Arc<Directory>,
+    record: Arc<Record>,
 }
 
 pub(super) enum State {
     Refused,
     Http(Answer, Head),
     Echo(Backlog),
+    Dial(Box<Dial>),
+    Relay(Box<(Relay, Backend)>),
 }
 
 impl Proxy {
-    pub(super) fn new() -> Self {
-        Self { buffer: vec![0; BUFFER].into() }
+    pub(super) fn new(directory: Arc<Directory>, record: Arc<Record>) -> Self {
+        Self { buffer: vec![0; BUFFER].into(), directory, record }
     }
 }
 
@@ -31,13 +39,18 @@ impl Handler for Proxy {
     type State = State;
 
     fn open(&mut self, conn: &mut Conn<'_>) -> io::Result<State> {
-        let backend = pick(conn.arrival().listener().backends());
-        let terminated = conn.session().is_some();
-        Ok(match backend.map(Backend::address) {
-            Some(BackendAddress::Inspect) if terminated => State::Http(Answer::Inspect, Head::default()),
-            Some(BackendAddress::Ok) if terminated => State::Http(Answer::Ok, Head::default()),
-            Some(BackendAddress::Echo) => State::Echo(Backlog::default()),
-            _ => State::Refused,
+        let (backend, terminated) = (pick(conn.arrival().listener().backends()), conn.session().is_some());
+        Ok(match backend.map(|backend| (backend, backend.address())) {
+            Some((_, BackendAddress::Inspect)) if terminated => State::Http(Answer::Inspect, Head::default()),
+            Some((_, BackendAddress::Ok)) if terminated => State::Http(Answer::Ok, Head::default()),
+            Some((_, BackendAddress::Echo)) => State::Echo(Backlog::default()),
+            Some((backend, BackendAddress::Ip(_) | BackendAddress::Dns(..) | BackendAddress::Unix(_))) => {
+                State::Dial(Box::new(Dial::new(backend.clone())))
+            }
+            _ => {
+                self.record.backend_failures.add(conn.arrival().port().name(), "refused");
+                State::Refused
+            }
         })
     }
 
@@ -49,8 +62,34 @@ impl Handler for Proxy {
                 flow::echo(backlog, conn, &mut self.buffer)?;
                 conn.close();
             }
+            State::Dial(dial) => match dial.advance(conn, &self.directory) {
+                Ok(None) => {}
+                Ok(Some(upstream)) => {
+                    *state = State::Relay(Box::new((Relay::new(upstream), dial.backend().clone())));
+                    self.ready(state, conn)?;
+                }
+                Err(error) => {
+                    self.record.backend_failed(conn.arrival(), dial.backend(), dial.stage(), &error);
+                    return Err(error);
+                }
+            },
+            State::Relay(both) => {
+                let (relay, backend) = &mut **both;
+                let known = relay.backend_fault().is_some();
+                let outcome = relay.advance(conn, &mut self.buffer);
+                if let Some(error) = relay.backend_fault().filter(|_| !known) {
+                    self.record.backend_failed(conn.arrival(), backend, "broken", error);
+                }
+                outcome?;
+            }
         }
         Ok(())
+    }
+
+    fn closed(&mut self, _: State, reason: &Closed) {
+        if let Closed::Lapsed(rejection) = reason {
+            super::events::log_lapsed(rejection);
+        }
     }
 }
 

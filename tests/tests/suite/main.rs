@@ -15,8 +15,8 @@ mod handshake;
 mod host_check;
 mod key_files;
 mod operator_commands;
-mod profiles;
 mod overload;
+mod profiles;
 mod records;
 #[cfg(unix)]
 mod reload;

@@ -46,7 +46,9 @@ impl<H: Handler> Run<'_, H> {
 
     pub(super) fn end(&mut self, open: Open, state: H::State, ending: Ending) -> Next<H> {
         let mut link = open.link;
+        let notify = !matches!(ending, Ending::Truncate);
         let linger = match ending {
+            Ending::Truncate => !link.peer_closed(),
             Ending::Close { linger } => (linger || self.socket.may_have_input()) && !link.peer_closed(),
             Ending::Detach(receive) => {
                 self.handler.closed(state, &Closed::Detached);
@@ -55,7 +57,7 @@ impl<H: Handler> Run<'_, H> {
             }
         };
         self.handler.closed(state, &Closed::Finished);
-        if link.close().is_err() {
+        if notify && link.close().is_err() {
             return self.reset(link);
         }
         let linger = if linger { CLOSE_LINGER } else { Duration::ZERO };

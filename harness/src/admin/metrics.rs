@@ -1,0 +1,270 @@
+//! Prometheus metrics, read from the live state at each scrape. No label's value comes from a client.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::{Duration, SystemTime};
+
+use handclasp::config::Adherence;
+use handclasp::server::ServerStats;
+use handclasp::{FailureKind, Origin, Port, PortStats, Severity};
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet};
+use prometheus_client::metrics::MetricType;
+
+use super::Admin;
+use crate::serve::Tally;
+
+type Labels = Vec<(&'static str, String)>;
+
+macro_rules! labels {
+    ($($name:ident = $value:expr),*) => { vec![$((stringify!($name), $value.to_string())),*] };
+}
+
+impl Collector for Admin {
+    fn encode(&self, encoder: DescriptorEncoder<'_>) -> fmt::Result {
+        let (mut page, ports) = (Page(encoder), self.engine.ports());
+        page.handshakes(&Vec::from_iter(ports.iter().map(|port| (port.name(), port.stats()))))?;
+        page.tally(
+            "client_rejections",
+            "Clients refused for their certificate.",
+            "reason",
+            &self.record.rejections,
+        )?;
+        page.tally(
+            "backend_failures",
+            "Connections that a backend failed.",
+            "kind",
+            &self.record.backend_failures,
+        )?;
+        page.server(&self.server.stats())?;
+        page.certificates(&ports)?;
+        page.policy(&ports)?;
+        page.process(self)
+    }
+}
+
+struct Page<'a>(DescriptorEncoder<'a>);
+
+impl Page<'_> {
+    fn handshakes(&mut self, ports: &[(&str, PortStats)]) -> fmt::Result {
+        let mut outcomes = Vec::new();
+        for (port, stats) in ports {
+            outcomes.extend(stats.established().map(|(version, group, resumed, count)| {
+                let (version, group) = (version.name(), group.map_or("none", |group| group.name()));
+                (
+                    labels!(port = port, result = "ok", version = version, group = group, resumed = resumed),
+                    count,
+                )
+            }));
+            outcomes.push((labels!(port = port, result = "passthrough"), stats.passed_through()));
+            let failed =
+                |kind: &FailureKind| (labels!(port = port, result = kind.name()), stats.failed(*kind));
+            outcomes.extend(FailureKind::ALL.iter().map(failed));
+        }
+        self.counter("handshakes", "Handshakes, by how they ended.", outcomes)?;
+        let each = |read: fn(&PortStats) -> u64| {
+            ports.iter().map(move |(port, stats)| (labels!(port = port), read(stats)))
+        };
+        self.counter(
+            "hello_retries",
+            "Finished handshakes that took a HelloRetryRequest.",
+            each(PortStats::retries),
+        )?;
+        self.gauge("pending_handshakes", "Handshakes under way.", each(PortStats::pending))?;
+        self.gauge("tls_connections", "Terminated connections that are open.", each(PortStats::open))?;
+
+        let help = "Time from accept to a finished handshake.";
+        let series = ports.iter().map(|(port, stats)| (labels!(port = port), stats));
+        self.family("handshake_duration_seconds", help, MetricType::Histogram, series, |metric, stats| {
+            let mut total = 0;
+            let buckets = Vec::from_iter(stats.latency().map(|(bound, within)| {
+                let bound = if bound == Duration::MAX { f64::INFINITY } else { bound.as_secs_f64() };
+                (bound, within - std::mem::replace(&mut total, within))
+            }));
+            metric.encode_histogram::<NoLabelSet>(stats.latency_sum().as_secs_f64(), total, &buckets, None)
+        })
+    }
+
+    fn server(&mut self, stats: &ServerStats) -> fmt::Result {
+        self.gauge(
+            "connections",
+            "Client sockets that are open, at any stage.",
+            only(stats.connections as u64),
+        )?;
+        let limit = stats.max_connections.map(|limit| (labels!(), limit as u64));
+        self.gauge("max_connections", "The cap on client sockets.", limit)?;
+        let accepted =
+            stats.accepted.iter().enumerate().map(|(worker, count)| (labels!(worker = worker), *count));
+        self.counter("accepted", "Connections accepted.", accepted)?;
+        self.counter(
+            "accept_errors",
+            "Accepts that failed, mostly for want of descriptors.",
+            only(stats.accept_errors),
+        )?;
+        let cut = [
+            ("idle", stats.closed_idle),
+            ("lapsed", stats.closed_lapsed),
+            ("lingering", stats.closed_lingering),
+            ("shutdown", stats.closed_at_shutdown),
+            ("panic", stats.panics),
+        ];
+        let cut = cut.map(|(reason, count)| (labels!(reason = reason), count));
+        self.counter("connections_cut", "Established connections that the server ended.", cut)?;
+        self.counter(
+            "handshake_budget_spent",
+            "Turns of a worker that left handshakes waiting.",
+            only(stats.budget_spent),
+        )
+    }
+
+    fn certificates(&mut self, ports: &[Port]) -> fmt::Result {
+        let (now, mut counts, mut expiries) = (SystemTime::now(), Vec::new(), Vec::new());
+        let (mut cas, mut crls) = (Vec::new(), Vec::new());
+        for port in ports {
+            let (name, listeners, trust) = (port.name(), port.certificates(), port.trust());
+            let all =
+                listeners.iter().flat_map(|(listener, pairs)| pairs.iter().map(move |pair| (listener, pair)));
+            let expired = all.clone().filter(|(_, pair)| pair.not_after() < now).count();
+            for (expired, count) in [(false, all.clone().count() - expired), (true, expired)] {
+                counts.push((labels!(port = name, expired = expired), count as u64));
+            }
+            expiries.extend(soonest(all.map(|each| (each.1.not_after(), each)), |(listener, pair)| {
+                labels!(port = name, listener = listener.name(), file = file(pair.origin()))
+            }));
+            let trusted = trust.anchors().iter().chain(trust.intermediates()).chain(trust.pinned());
+            cas.extend(soonest(trusted.map(|ca| (ca.not_after(), ca)), |ca| {
+                labels!(port = name, subject = ca.subject(), file = file(ca.origin()))
+            }));
+            crls.extend(soonest(
+                trust.crls().iter().filter_map(|crl| Some((crl.next_update()?, crl))),
+                |crl| labels!(port = name, issuer = crl.issuer(), file = file(crl.origin())),
+            ));
+        }
+        self.gauge("certificates", "Server certificates that are loaded.", counts)?;
+        self.gauge(
+            "certificate_expiry_timestamp_seconds",
+            "When a port's soonest certificates expire.",
+            expiries,
+        )?;
+        self.gauge("ca_expiry_timestamp_seconds", "When a port's soonest client CAs expire.", cas)?;
+        self.gauge("crl_next_update_timestamp_seconds", "When a port's soonest CRLs go stale.", crls)
+    }
+
+    fn policy(&mut self, ports: &[Port]) -> fmt::Result {
+        let each = |read: fn(&Port) -> Option<u64>| {
+            ports.iter().filter_map(move |port| Some((labels!(port = port.name()), read(port)?)))
+        };
+        let age = each(|port| Some(port.ticket_key_created()?.elapsed().unwrap_or_default().as_secs()));
+        self.gauge("ticket_key_age_seconds", "The age of the key that seals tickets.", age)?;
+        let follows = each(|port| Some((port.adherence()? == Adherence::Follows).into()));
+        self.gauge(
+            "port_follows_cluster_profile",
+            "Whether the cluster profile is the port's profile.",
+            follows,
+        )?;
+        let closed = each(|port| Some(port.trust().is_closed().into()));
+        self.gauge("port_closed", "Whether the port refuses everyone because its trust is unusable.", closed)
+    }
+
+    fn process(&mut self, admin: &Admin) -> fmt::Result {
+        let history = admin.record.reloads.read();
+        let reloads = [("ok", history.clean), ("errors", history.faulty), ("rejected", history.rejected)];
+        self.counter(
+            "reloads",
+            "Reloads, by result.",
+            reloads.map(|(result, count)| (labels!(result = result), count)),
+        )?;
+        self.gauge(
+            "last_load_timestamp_seconds",
+            "When files were last loaded.",
+            only(unix_time(history.last)),
+        )?;
+        let took = history.last_took.map(|took| (labels!(), took.as_secs_f64()));
+        let help = "How long the last reload took.";
+        self.family("last_reload_duration_seconds", help, MetricType::Gauge, took, |metric, took| {
+            metric.encode_gauge(&took)
+        })?;
+        let rejected = only(history.config_rejected.into());
+        self.gauge("config_rejected", "Whether the configuration on disk is broken.", rejected)?;
+        let findings = [Severity::Error, Severity::Warning].map(|severity| {
+            let count = history.diagnostics.iter().filter(|each| each.severity() == severity).count();
+            (labels!(severity = severity.name()), count as u64)
+        });
+        self.gauge("diagnostics", "Findings that stand.", findings)?;
+        self.gauge("ready", "Whether it should be sent new clients.", only(admin.server.is_ready().into()))?;
+        self.counter("log_lines_skipped", "Log lines left out.", only(crate::logging::skipped()))?;
+        self.gauge("build_info", "The version.", [(labels!(version = env!("CARGO_PKG_VERSION")), 1)])
+    }
+
+    fn tally(&mut self, name: &str, help: &str, label: &'static str, tally: &Tally) -> fmt::Result {
+        let series = tally.read().into_iter();
+        self.counter(
+            name,
+            help,
+            series.map(|((port, kind), count)| (vec![("port", port), (label, kind.into())], count)),
+        )
+    }
+
+    fn counter(
+        &mut self,
+        name: &str,
+        help: &str,
+        series: impl IntoIterator<Item = (Labels, u64)>,
+    ) -> fmt::Result {
+        self.family(name, help, MetricType::Counter, series, |metric, count| {
+            metric.encode_counter::<NoLabelSet, u64, u64>(&count, None)
+        })
+    }
+
+    fn gauge(
+        &mut self,
+        name: &str,
+        help: &str,
+        series: impl IntoIterator<Item = (Labels, u64)>,
+    ) -> fmt::Result {
+        self.family(name, help, MetricType::Gauge, series, |metric, value| metric.encode_gauge(&value))
+    }
+
+    fn family<T>(
+        &mut self,
+        name: &str,
+        help: &str,
+        kind: MetricType,
+        series: impl IntoIterator<Item = (Labels, T)>,
+        encode: impl Fn(&mut MetricEncoder<'_>, T) -> fmt::Result,
+    ) -> fmt::Result {
+        let mut family = self.0.encode_descriptor(name, help, None, kind)?;
+        series.into_iter().try_for_each(|(labels, value)| match labels.is_empty() {
+            true => encode(&mut family, value),
+            false => encode(&mut family.encode_family(&labels)?, value),
+        })
+    }
+}
+
+/// A series for each of the few that lapse first. Of several with the same labels, the first to lapse counts.
+fn soonest<T>(
+    all: impl Iterator<Item = (SystemTime, T)>,
+    label: impl Fn(T) -> Labels,
+) -> BTreeMap<Labels, u64> {
+    let mut all = Vec::from_iter(all);
+    all.sort_by_key(|(date, _)| *date);
+    let mut series = BTreeMap::new();
+    for (date, item) in all.into_iter().take(SOONEST) {
+        series.entry(label(item)).or_insert(unix_time(date));
+    }
+    series
+}
+
+fn only(value: u64) -> [(Labels, u64); 1] {
+    [(Vec::new(), value)]
+}
+
+fn file(origin: &Origin) -> String {
+    origin.file().map(|path| path.display().to_string()).unwrap_or_default()
+}
+
+fn unix_time(moment: SystemTime) -> u64 {
+    moment.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs()
+}
+
+const SOONEST: usize = 20;

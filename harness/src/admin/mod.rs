@@ -1,0 +1,89 @@
+//! The admin port: probes, metrics and the live policy.
+
+mod http;
+mod metrics;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::{fmt, thread};
+
+use anyhow::{Context, Result};
+use handclasp::server::Server;
+use handclasp::{Diagnostics, Engine};
+use prometheus_client::encoding::prometheus_text;
+use prometheus_client::registry::Registry;
+use serde_json::{Value, json};
+
+use self::http::{Endpoint, Response};
+use crate::report;
+use crate::serve::Record;
+
+/// What the admin port reports on.
+pub(crate) struct Admin {
+    pub(crate) engine: Engine,
+    pub(crate) server: Arc<Server>,
+    pub(crate) record: Arc<Record>,
+}
+
+/// Serves on a thread of its own until the process ends, and gives the address that it bound.
+pub(crate) fn start(address: SocketAddr, admin: Admin) -> Result<SocketAddr> {
+    let endpoint = Endpoint::bind(address).with_context(|| format!("cannot listen on --admin {address}"))?;
+    let (bound, admin) = (endpoint.address()?, Arc::new(admin));
+    let mut registry = Registry::with_prefix("handclasp");
+    registry.register_collector(Box::new(admin.clone()));
+    thread::Builder::new().name("handclasp-admin".into()).spawn(move || {
+        let Err(error) = endpoint.serve(|path| admin.answer(path, &registry));
+        tracing::error!(%error, "the admin port has failed");
+    })?;
+    Ok(bound)
+}
+
+impl Admin {
+    fn answer(&self, path: &str, registry: &Registry) -> Response {
+        match path {
+            "/healthz" => Response::text("200 OK", "ok"),
+            "/readyz" if self.server.is_ready() => Response::text("200 OK", "ready"),
+            "/readyz" => Response::text("503 Service Unavailable", "shutting down"),
+            "/status" => Response::ok("application/json", format!("{:#}\n", self.status())),
+            "/metrics" => {
+                let mut body = String::new();
+                match prometheus_text::encode(&mut body, registry) {
+                    Ok(()) => Response::ok("text/plain; version=0.0.4; charset=utf-8", body),
+                    Err(_) => Response::text("500 Internal Server Error", "cannot encode the metrics"),
+                }
+            }
+            _ => Response::text("404 Not Found", "try /metrics, /healthz, /readyz or /status"),
+        }
+    }
+
+    fn status(&self) -> Value {
+        let (history, bound) = (self.record.reloads.read(), self.server.addresses());
+        let mut findings = Vec::from_iter(&*history.diagnostics);
+        findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity()));
+        let listed = Diagnostics::from_iter(findings.iter().copied().take(LISTED_DIAGNOSTICS).cloned());
+        let port = |port| {
+            let mut report = report::port(port);
+            let own = bound.iter().filter(|(name, _)| name == port.name());
+            report["bound"] = own.map(|(_, address)| address.to_string()).collect();
+            report
+        };
+        json!({
+            "version": env!("CARGO_PKG_VERSION"),
+            "ready": self.server.is_ready(),
+            "ok": !history.diagnostics.has_errors(),
+            "config_rejected": history.config_rejected,
+            "loaded_at": humantime::format_rfc3339_seconds(history.last).to_string(),
+            "diagnostic_count": findings.len(),
+            "diagnostics": report::diagnostics(&listed),
+            "ports": Value::from_iter(self.engine.ports().iter().map(port)),
+        })
+    }
+}
+
+impl fmt::Debug for Admin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Admin").finish_non_exhaustive()
+    }
+}
+
+const LISTED_DIAGNOSTICS: usize = 1000;
