@@ -17,6 +17,7 @@ use crate::machine::Machine;
 /// To add a server of our own, write a binary around `handclasp_bench::peer::serve` and list it as a `Peer`.
 pub(crate) static SERVERS: &[Server] = &[
     Server { id: HANDCLASP, label: "Handclasp", kind: Kind::Handclasp },
+    Server { id: "handclasp-tokio", label: "Handclasp on tokio", kind: Kind::Peer("peer-handclasp-tokio") },
     Server { id: TOKIO_RUSTLS, label: "tokio-rustls", kind: Kind::Peer("peer-tokio-rustls") },
     Server { id: TUNED, label: "tokio-rustls, tuned", kind: Kind::Peer("peer-tokio-rustls-tuned") },
     Server { id: NGINX, label: "nginx", kind: Kind::Nginx },
