@@ -96,10 +96,11 @@ impl Handshake {
 
     /// Ends it because the transport failed.
     pub fn transport_failed(self, error: &std::io::Error) -> Failure {
-        use std::io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, TimedOut};
+        use std::io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, TimedOut, WouldBlock};
         match error.kind() {
             BrokenPipe | ConnectionAborted | ConnectionReset => self.peer_closed(),
-            TimedOut => self.time_out(),
+            // On Unix, a blocking socket reports its timeout as `WouldBlock`.
+            TimedOut | WouldBlock => self.time_out(),
             _ => self.abort(Fault::from(FailureKind::Transport).because(error)),
         }
     }

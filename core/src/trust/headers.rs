@@ -10,6 +10,15 @@ use super::Identity;
 /// Every value is printable ASCII. A proxy must first remove these headers from each incoming request,
 /// whether or not its client is verified.
 impl Identity {
+    /// Whether a backend could take `name` for one of these headers. CGI and its heirs read `_` as `-`.
+    pub fn is_identity_header(name: impl AsRef<[u8]>) -> bool {
+        let folded =
+            || name.as_ref().iter().map(|byte| if *byte == b'_' { b'-' } else { byte.to_ascii_lowercase() });
+        ["client-cert", "client-cert-chain", "x-forwarded-client-cert"]
+            .iter()
+            .any(|ours| folded().eq(ours.bytes()))
+    }
+
     /// The value of `Client-Cert` (RFC 9440).
     pub fn client_cert_header(&self) -> String {
         byte_sequence(&self.chain()[0])

@@ -1,0 +1,212 @@
+//! The stream driver on a `Poll` of our own, which waits for exactly what `interest` and `deadline` say.
+
+use std::collections::HashMap;
+use std::io::{self, Cursor, Read, Write};
+use std::net::Shutdown;
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use handclasp::KeyPair;
+use handclasp::config::ListenerMode;
+use handclasp::stream::{Accept, Paused, Progress, Refusal, Stream};
+use mio::net::{TcpListener, TcpStream};
+use mio::{Events, Interest, Poll, Token, Waker};
+
+use super::app::{App, HalfClose};
+use super::{Job, Plan};
+
+/// Stops the loop when it is dropped.
+pub(super) struct Running(Mail);
+
+#[derive(Clone)]
+struct Mail(mpsc::Sender<Option<(Token, Option<KeyPair>)>>, Arc<Waker>);
+
+enum Phase {
+    Shaking(Accept<TcpStream>),
+    Waiting(Paused<TcpStream>),
+    Lingering(Refusal<TcpStream>, Instant),
+    Open(Stream<TcpStream>, App),
+    Raw(Raw, App),
+}
+
+struct Raw(io::Chain<Cursor<Vec<u8>>, TcpStream>);
+
+pub(super) fn start(job: Job, socket: std::net::TcpListener) -> Running {
+    let (mut poll, mut listener) = (Poll::new().unwrap(), TcpListener::from_std(socket));
+    poll.registry().register(&mut listener, OURS, Interest::READABLE).unwrap();
+    let (sender, inbox) = mpsc::channel();
+    let mail = Mail(sender, Arc::new(Waker::new(poll.registry(), OURS).unwrap()));
+    let running = Running(mail.clone());
+    thread::spawn(move || {
+        let (mut phases, mut events, mut count) = (HashMap::new(), Events::with_capacity(64), 0);
+        loop {
+            let next = phases.values().filter_map(Phase::deadline).min();
+            let _ = poll.poll(&mut events, next.map(|at| at.saturating_duration_since(Instant::now())));
+            let mut due = Vec::from_iter(events.iter().map(|event| event.token()));
+            let overdue = |phase: &Phase| phase.deadline().is_some_and(|at| at <= Instant::now());
+            due.extend(phases.iter().filter(|(_, phase)| overdue(phase)).map(|(token, _)| *token));
+            while let Ok((mut socket, peer)) = listener.accept() {
+                count += 1;
+                poll.registry().register(&mut socket, Token(count), Interest::READABLE).unwrap();
+                phases
+                    .insert(Token(count), Phase::Shaking(Accept::new(&job.engine.ports()[0], socket, peer)));
+            }
+            for message in inbox.try_iter() {
+                let Some((token, found)) = message else { return };
+                let Some(Phase::Waiting(mut paused)) = phases.remove(&token) else { continue };
+                let next = match found {
+                    None => Err(paused.refuse()),
+                    Some(certificate) => {
+                        paused.set_certificate(certificate);
+                        paused.accept()
+                    }
+                };
+                phases.insert(token, next.map_or_else(Phase::refused, Phase::Shaking));
+                due.push(token);
+            }
+            for token in due {
+                let Some(mut phase) = phases.remove(&token).and_then(|phase| phase.run(&job, &mail, token))
+                else {
+                    continue;
+                };
+                let (interest, socket) = phase.interest();
+                poll.registry().reregister(socket, token, interest).unwrap();
+                phases.insert(token, phase);
+            }
+        }
+    });
+    running
+}
+
+impl Phase {
+    fn refused(mut refusal: Refusal<TcpStream>) -> Self {
+        let _ = refusal.get_mut().shutdown(Shutdown::Write);
+        Self::Lingering(refusal, Instant::now() + Duration::from_secs(2))
+    }
+
+    fn run(self, job: &Job, mail: &Mail, token: Token) -> Option<Self> {
+        let overdue = self.deadline().is_some_and(|at| at <= Instant::now());
+        let next = match self {
+            Self::Shaking(accept) => match accept.advance() {
+                Ok(Progress::Pending(accept)) => return Some(Self::Shaking(accept)),
+                Ok(Progress::Hello(paused)) => decide(paused, job, mail, token).unwrap_or_else(Self::refused),
+                Ok(Progress::Done(stream)) => {
+                    let app = App::new(stream.session());
+                    Self::Open(stream, app)
+                }
+                Err(refusal) => Self::refused(refusal),
+            },
+            Self::Waiting(paused) if overdue => {
+                paused.time_out();
+                return None;
+            }
+            Self::Waiting(_) => return Some(self),
+            Self::Lingering(mut refusal, until) => {
+                return (refusal.linger() && !overdue).then_some(Self::Lingering(refusal, until));
+            }
+            Self::Open(mut tls, mut app) => {
+                return goes_on(&mut app, &mut tls, job).then(|| Self::Open(tls, app));
+            }
+            Self::Raw(mut raw, mut app) => {
+                return goes_on(&mut app, &mut raw, job).then(|| Self::Raw(raw, app));
+            }
+        };
+        next.run(job, mail, token)
+    }
+
+    fn interest(&mut self) -> (Interest, &mut TcpStream) {
+        match self {
+            Self::Shaking(accept) => (accept.interest(), accept.get_mut()),
+            Self::Waiting(paused) => (Interest::READABLE, paused.get_mut()),
+            Self::Lingering(refusal, _) => (Interest::READABLE, refusal.get_mut()),
+            Self::Open(stream, _) => (stream.interest(), stream.get_mut()),
+            Self::Raw(raw, _) => (Interest::READABLE, raw.0.get_mut().1),
+        }
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        match self {
+            Self::Shaking(accept) => Some(accept.deadline()),
+            Self::Waiting(paused) => Some(paused.deadline()),
+            Self::Lingering(_, until) => Some(*until),
+            Self::Open(..) | Self::Raw(..) => None,
+        }
+    }
+}
+
+fn decide(
+    mut paused: Paused<TcpStream>,
+    job: &Job,
+    mail: &Mail,
+    token: Token,
+) -> Result<Phase, Refusal<TcpStream>> {
+    match (job.plan)(&mut paused) {
+        Plan::ByListener if paused.listener().mode() != ListenerMode::Passthrough => {
+            paused.accept().map(Phase::Shaking)
+        }
+        Plan::ByListener | Plan::Passthrough => {
+            let (socket, passthrough) = paused.passthrough()?;
+            let (arrival, bytes) = passthrough.into_parts();
+            Ok(Phase::Raw(Raw(Cursor::new(bytes).chain(socket)), App::new(&arrival)))
+        }
+        Plan::Refuse => Err(paused.refuse()),
+        Plan::Later(find) => {
+            let mail = mail.clone();
+            thread::spawn(move || mail.send(Some((token, find()))));
+            Ok(Phase::Waiting(paused))
+        }
+    }
+}
+
+fn goes_on(app: &mut App, stream: &mut impl HalfClose, job: &Job) -> bool {
+    let result = app.run(stream).map_err(|error| error.kind());
+    let blocked = result == Err(io::ErrorKind::WouldBlock);
+    if !blocked {
+        let _ = job.endings.send((app.read, result));
+    }
+    blocked
+}
+
+impl Mail {
+    fn send(&self, message: Option<(Token, Option<KeyPair>)>) {
+        let _ = (self.0.send(message), self.1.wake());
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.0.send(None);
+    }
+}
+
+impl HalfClose for Stream<TcpStream> {
+    fn half_close(&mut self) -> io::Result<()> {
+        self.close()
+    }
+}
+
+impl HalfClose for Raw {
+    fn half_close(&mut self) -> io::Result<()> {
+        self.0.get_ref().1.shutdown(Shutdown::Write)
+    }
+}
+
+impl Read for Raw {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer)
+    }
+}
+
+impl Write for Raw {
+    fn write(&mut self, data: &[u8]) -> io::Result<usize> {
+        self.0.get_mut().1.write(data)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// The listener's and the waker's.
+const OURS: Token = Token(0);
