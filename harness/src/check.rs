@@ -22,14 +22,21 @@ pub(crate) struct Args {
 
 /// Runs the command.
 pub(crate) fn run(args: Args) -> Result<ExitCode> {
-    let (found, ports) = match args.input.load().map(Engine::despite_errors) {
+    let mut statuses = Vec::new();
+    let (found, ports) = match args.input.load_with_statuses(&mut statuses).map(Engine::despite_errors) {
         Ok(engine) => (engine.diagnostics(), Vec::from_iter(engine.ports().iter().map(report::port))),
         Err(found) => (found, Vec::new()),
     };
     let ok = !found.has_errors();
     crate::print(&match args.json {
         true => {
-            format!("{:#}\n", json!({"ok": ok, "diagnostics": report::diagnostics(&found), "ports": ports}))
+            let objects = statuses.iter().map(|status| serde_json::from_str(&status.to_json()));
+            let (diagnostics, objects) =
+                (report::diagnostics(&found), objects.collect::<Result<Vec<Value>, _>>()?);
+            format!(
+                "{:#}\n",
+                json!({"ok": ok, "diagnostics": diagnostics, "ports": ports, "objects": objects})
+            )
         }
         false => for_people(&found, &ports),
     })?;

@@ -223,6 +223,11 @@ impl<'a> Listener<'a> {
         self.protocol.is_some_and(Protocol::uses_tls)
     }
 
+    /// Whether it takes more than one name.
+    pub(super) fn is_broad(&self) -> bool {
+        self.hostname.as_ref().is_none_or(HostPattern::is_wildcard)
+    }
+
     /// Whether its hostname takes every name that `other` does. No hostname takes all.
     pub(super) fn covers(&self, other: Option<&HostPattern>) -> bool {
         self.hostname.as_ref().is_none_or(|own| other.is_some_and(|other| own.covers(other)))
@@ -278,7 +283,7 @@ impl<'a> Listener<'a> {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Protocol {
     Https,
     Tls,

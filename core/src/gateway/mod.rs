@@ -63,12 +63,10 @@ impl Manifests {
         route::attach(&cluster, &backends, &mut parents, &mut report);
         route_override::attach(&cluster, &mut parents, &mut report);
         parents.report(backends.client_faults(), &mut report);
-        let mut builder = ConfigBuilder::default();
-        builder.ports = ports::configure(&parents, options, &mut report);
-        builder.reported =
-            report.diagnostics.into_iter().chain(faults.take()).chain(self.remarks()).collect();
+        let ports = ports::configure(&parents, options, &mut report);
+        let reported = report.diagnostics.into_iter().chain(faults.take()).chain(self.remarks()).collect();
         report.objects.sort_by_key(ObjectStatus::order);
-        Ok((builder, report.objects))
+        Ok((ConfigBuilder { ports, reported, ..ConfigBuilder::default() }, report.objects))
     }
 
     fn pick(&self, wanted: Option<&str>) -> Result<&Object, Diagnostic> {

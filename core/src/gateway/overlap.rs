@@ -24,20 +24,29 @@ pub(super) fn mark(listeners: &mut [Listener<'_>]) {
 
 /// Between objects the first wins and is not marked. Within one, nobody wins.
 fn conflicts(sharing: &mut [&mut Listener<'_>]) {
-    for own_object in [false, true] {
-        for index in 0..sharing.len() {
-            let this = &*sharing[index];
-            let rivals = sharing.iter().enumerate().filter(|(at, other)| {
-                let ahead = if own_object { *at != index } else { *at < index };
-                ahead && !other.displaced && other.owner.is(this.owner) == own_object
-            });
-            let found = rivals.filter_map(|(_, other)| conflict(this, other));
-            if let Some(fault) =
-                found.max_by_key(|fault| fault.reason == PROTOCOL).filter(|_| !this.displaced)
-            {
-                (sharing[index].conflict, sharing[index].displaced) = (Some(fault), !own_object);
-            }
+    // The first listener of earlier objects to have each protocol, and each hostname.
+    let (mut by_protocol, mut by_name) = (BTreeMap::new(), HashMap::new());
+    let is_of_protocol = |fault: &Fault| fault.reason == PROTOCOL;
+    let mut start = 0;
+    while start < sharing.len() {
+        let end =
+            start + sharing[start..].iter().take_while(|each| each.owner.is(sharing[start].owner)).count();
+        for index in start..end {
+            let earlier = by_protocol.values().chain(by_name.get(&sharing[index].hostname)).copied();
+            let fault = earlier
+                .filter_map(|other: usize| conflict(sharing[index], sharing[other]))
+                .max_by_key(is_of_protocol);
+            (sharing[index].displaced, sharing[index].conflict) = (fault.is_some(), fault);
         }
+        let kept = Vec::from_iter((start..end).filter(|index| !sharing[*index].displaced));
+        for &index in &kept {
+            let siblings = kept.iter().filter(|other| **other != index);
+            let faults = siblings.filter_map(|other| conflict(sharing[index], sharing[*other]));
+            sharing[index].conflict = faults.max_by_key(is_of_protocol);
+            by_protocol.entry(sharing[index].protocol).or_insert(index);
+            by_name.entry(sharing[index].hostname.clone()).or_insert(index);
+        }
+        start = end;
     }
 }
 
@@ -61,6 +70,8 @@ fn conflict(this: &Listener<'_>, other: &Listener<'_>) -> Option<Fault> {
 /// An HTTP/2 client may send a request for one listener over a connection to another that overlaps it.
 fn overlaps(sharing: &mut [&mut Listener<'_>]) {
     let by_certificate = certificate_overlaps(sharing);
+    let all = Vec::from_iter(0..sharing.len());
+    let broad = Vec::from_iter(all.iter().copied().filter(|index| sharing[*index].is_broad()));
     for (index, by_certificate) in by_certificate.into_iter().enumerate() {
         let this = &*sharing[index];
         let nested = |at: &usize| {
@@ -70,7 +81,7 @@ fn overlaps(sharing: &mut [&mut Listener<'_>]) {
         };
         let (other, reason, what) = match by_certificate {
             Some(other) => (other, "OverlappingCertificates", "its certificate shares names with that of"),
-            None => match (0..sharing.len()).find(nested) {
+            None => match if this.is_broad() { &all } else { &broad }.iter().copied().find(nested) {
                 Some(other) => (other, "OverlappingHostnames", "its hostname overlaps that of"),
                 None => continue,
             },
@@ -92,7 +103,11 @@ fn certificate_overlaps(sharing: &[&mut Listener<'_>]) -> Vec<Option<usize>> {
     });
     let mut holders: HashMap<_, Vec<usize>> = HashMap::new();
     for (index, name) in names.clone() {
-        holders.entry((name.is_wildcard(), name.base().as_str())).or_default().push(index);
+        let holders = holders.entry((name.is_wildcard(), name.base().as_str())).or_default();
+        // Two are enough for every holder to find one that is not itself.
+        if holders.len() < 2 && !holders.contains(&index) {
+            holders.push(index);
+        }
     }
     let mut found = vec![None; sharing.len()];
     for (index, name) in names {

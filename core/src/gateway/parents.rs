@@ -44,7 +44,7 @@ impl<'a> Parents<'a> {
         for listener in this.listeners.iter_mut().filter(|each| each.protocol == Some(Protocol::Https)) {
             let Some(policy) = listener.port.map(|port| this.frontend.on(port)) else { continue };
             listener.refusals.extend(policy.refusals.iter().chain(&this.frontend.general).cloned());
-            listener.unresolved.extend_from_slice(&policy.unresolved);
+            listener.unresolved.splice(..0, policy.unresolved.iter().cloned());
         }
         Ok(this)
     }

@@ -82,7 +82,8 @@ fn winning_claims<'l, 'a>(
     let is_narrower = |other: &&&Listener<'_>| {
         other.hostname != listener.hostname && listener.covers(other.hostname.as_ref())
     };
-    let narrower = Vec::from_iter(sharing.iter().filter(is_narrower));
+    let narrower =
+        if listener.is_broad() { Vec::from_iter(sharing.iter().filter(is_narrower)) } else { Vec::new() };
     let mut winners = BTreeMap::<_, &Claim<'_>>::new();
     for claim in &listener.claims {
         let name = claim.hostname.as_ref();

@@ -1,5 +1,7 @@
 //! TLSRoutes: which listeners they attach to, and for which names.
 
+use std::collections::HashMap;
+
 use serde_json::{Value, json};
 
 use super::backend::Backends;
@@ -19,25 +21,28 @@ pub(super) fn attach<'a>(
     parents: &mut Parents<'a>,
     report: &mut Report,
 ) {
+    let key = |owner: &Object| (Some(owner.kind), owner.id());
+    let mut by_parent: HashMap<_, &mut [_]> =
+        parents.refused_sets.iter().map(|set| (key(set), &mut [][..])).collect();
+    by_parent.extend(
+        parents.listeners.chunk_by_mut(|a, b| a.owner.is(b.owner)).map(|own| (key(own[0].owner), own)),
+    );
     for object in cluster.manifests.by_age(Kind::TlsRoute) {
         let read = |field: Field<'a>| field.faultless(|field| ParentRef::read(field, object));
-        let (ours, others): (Vec<_>, Vec<_>) =
-            cluster.field(object).each("spec.parentRefs").filter_map(read).partition(|parent| {
-                let mut owners = parents
-                    .listeners
-                    .iter()
-                    .map(|listener| listener.owner)
-                    .chain(parents.refused_sets.iter().copied());
-                owners.any(|owner| parent.object.is(owner))
-            });
+        let (ours, others): (Vec<_>, Vec<_>) = cluster
+            .field(object)
+            .each("spec.parentRefs")
+            .filter_map(read)
+            .partition(|parent| by_parent.contains_key(&parent.key()));
         report.diagnostics.extend(others.iter().filter_map(|parent| orphan(cluster, object, &parent.object)));
         if ours.is_empty() {
             continue;
         }
         let route = cluster.field(object).checked(|field| Route::read(field, object, backends));
         let statuses = Value::from_iter(ours.iter().map(|parent| {
+            let listeners = by_parent.get_mut(&parent.key()).expect("it is ours");
             let refusals = match &route {
-                Ok(route) => Vec::from_iter(route.attach(cluster, backends, parent, &mut parents.listeners).err()),
+                Ok(route) => Vec::from_iter(route.attach(cluster, backends, parent, listeners).err()),
                 Err(errors) => Fault::all(UNSUPPORTED, errors.clone()),
             };
             let mut conditions = report.conditions(object, "");
@@ -183,9 +188,12 @@ impl<'a> ParentRef<'a> {
         }
     }
 
+    fn key(&self) -> (Option<Kind>, String) {
+        (self.object.kind(), self.object.id())
+    }
+
     fn names(&self, listener: &Listener<'_>) -> bool {
-        self.object.is(listener.owner)
-            && self.section.is_none_or(|name| name == listener.name)
+        self.section.is_none_or(|name| name == listener.name)
             && self.port.is_none_or(|port| Some(port) == listener.port)
     }
 
