@@ -34,8 +34,13 @@ impl ProxyHeader {
             return if plausible { Ok(None) } else { Err(InvalidProxyHeader) };
         };
         let line = &bytes[..=newline];
+        // Whatever follows UNKNOWN must be ignored, but the parser gives up at a fifth word.
+        if line.starts_with(b"PROXY UNKNOWN ") && line.ends_with(b"\r\n") {
+            return Ok(Some(Self { length: line.len(), endpoints: None }));
+        }
         let header = v1::Header::try_from(line).map_err(|_| InvalidProxyHeader)?;
-        if header.header.len() != line.len() || !line.ends_with(b"\r\n") {
+        // It also takes a port with a sign.
+        if header.header.len() != line.len() || !line.ends_with(b"\r\n") || line.contains(&b'+') {
             return Err(InvalidProxyHeader);
         }
         let endpoints = match header.addresses {
@@ -85,6 +90,7 @@ mod tests {
             (b"PROXY TCP4 1.2.3.4 5.6.7.8 9 443\r\n".to_vec(), Some(("1.2.3.4:9", "5.6.7.8:443"))),
             (b"PROXY TCP6 ::1 2001:db8::2 9 443\r\n".to_vec(), Some(("[::1]:9", "[2001:db8::2]:443"))),
             (b"PROXY UNKNOWN\r\n".to_vec(), None),
+            (b"PROXY UNKNOWN a b c d e \xff\r\n".to_vec(), None),
             (v2(0x21), Some(("1.2.3.4:9", "5.6.7.8:443"))),
             (v2(0x20), None),
         ];
@@ -106,6 +112,7 @@ mod tests {
             &b"\x16\x03\x01"[..],
             b"POST / HT",
             b"PROXY TCP4 1.2.3.4 x 1 2\r\n",
+            b"PROXY TCP4 1.2.3.4 5.6.7.8 +9 443\r\n",
             b"PROXY UNKNOWN\n",
             &endless,
         ] {

@@ -23,9 +23,9 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
 
 fn text(bytes: &[u8]) -> Option<ProxyHeader> {
     let length = 1 + bytes.iter().take(MAX_LINE).position(|byte| *byte == b'\n')?;
-    let line = str::from_utf8(&bytes[..length]).ok()?.strip_suffix("\r\n")?;
+    let line = String::from_utf8_lossy(bytes[..length].strip_suffix(b"\r\n")?);
     let endpoints = match Vec::from_iter(line.split(' '))[..] {
-        ["PROXY", "UNKNOWN", ..] if !line.contains('\r') => None,
+        ["PROXY", "UNKNOWN", ..] => None,
         ["PROXY", family, from, to, from_port, to_port] => {
             Some((endpoint(family, from, from_port)?, endpoint(family, to, to_port)?))
         }
