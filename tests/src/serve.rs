@@ -77,10 +77,14 @@ impl Site {
     }
 
     /// Starts any program with its output captured.
-    pub fn spawn(&self, mut command: Command) -> Process {
+    pub fn spawn(&self, command: Command) -> Process {
+        self.spawn_reading(command, Stdio::null())
+    }
+
+    pub fn spawn_reading(&self, mut command: Command, input: impl Into<Stdio>) -> Process {
         let output = TempDir::new().unwrap();
         let file = |name| File::create(output.path().join(name)).unwrap();
-        let child = command.stdin(Stdio::null()).stdout(file("out")).stderr(file("err")).spawn().unwrap();
+        let child = command.stdin(input).stdout(file("out")).stderr(file("err")).spawn().unwrap();
         Process { child, output, _site: self.clone() }
     }
 }

@@ -44,7 +44,8 @@ pub fn program_where(
     found
 }
 
-fn has_ml_kem(banner: &str) -> bool {
+/// Whether the OpenSSL that `banner` names is 3.5 or later.
+pub fn has_ml_kem(banner: &str) -> bool {
     let after_name = banner.split_once("OpenSSL").map_or("", |(_, rest)| rest).trim_start_matches([' ', '/']);
     Vec::from_iter(after_name.split('.').take(2).map_while(|number| number.parse::<u32>().ok())) >= vec![3, 5]
 }

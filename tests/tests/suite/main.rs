@@ -19,6 +19,7 @@ mod key_files;
 mod operator_commands;
 mod overload;
 mod profiles;
+mod real_clients;
 mod records;
 #[cfg(unix)]
 mod reload;
