@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::{Duration, SystemTime};
 
-use handclasp::config::Adherence;
+use handclasp::config::{Adherence, ListenerMode};
 use handclasp::server::ServerStats;
 use handclasp::{FailureKind, Origin, Port, PortStats, Severity};
 use prometheus_client::collector::Collector;
@@ -162,6 +162,12 @@ impl Page<'_> {
             "Whether the cluster profile is the port's profile.",
             follows,
         )?;
+        let passthrough = each(|port| {
+            let passes = port.listeners().into_iter().filter(|each| each.mode() == ListenerMode::Passthrough);
+            port.adherence().map(|_| passes.count() as u64)
+        });
+        let help = "Passthrough listeners, whose backends negotiate outside the cluster profile.";
+        self.gauge("listeners_outside_cluster_profile", help, passthrough)?;
         let closed = each(|port| Some(port.trust().is_closed().into()));
         self.gauge("port_closed", "Whether the port refuses everyone because its trust is unusable.", closed)
     }

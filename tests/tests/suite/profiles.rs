@@ -6,10 +6,11 @@ use std::process::{Command, Stdio};
 
 use handclasp::{Cipher, Group, Version};
 use handclasp_tests::client::{Client, Offer};
-use handclasp_tests::manifest::api_server;
+use handclasp_tests::manifest::{api_server, gateway, https, secret};
 use handclasp_tests::pki::Ca;
-use handclasp_tests::serve::{Process, Site, inspect, wait_until};
+use handclasp_tests::serve::{Process, Site, dial, get, inspect, wait_until};
 use handclasp_tests::tools;
+use serde_json::Value;
 
 const STRICT: &str = "StrictAllComponents";
 const LISTENERS: &str = "listeners: [{certificates: [{cert_file: ecdsa.pem}, {cert_file: rsa.pem}]}]";
@@ -128,4 +129,51 @@ fn a_changed_cluster_profile_is_served_and_a_broken_one_changes_nothing() {
     site.write("cluster.yaml", api_server("type: Custom, custom: {groups: [secp521r1]}", STRICT));
     server.reload();
     assert!(!takes_tls12() && inspect(&Client::default(), server.address(), "a.test").is_ok());
+}
+
+#[test]
+fn a_gateways_ports_follow_a_strict_cluster_profile() {
+    let site = Site::new();
+    let manifests =
+        gateway(&[https("web", 443, "", "cert")], "") + &secret("cert", &Ca::new("ca").server(&["a.test"]));
+    site.write("edge.yaml", manifests).write("cluster.yaml", api_server("type: Modern", STRICT));
+    let flags = "--gateway edge.yaml --bind 127.0.0.1 --port-map 443=0 --cluster-profile cluster.yaml";
+    let server = site.serve(&Vec::from_iter(flags.split(' ')));
+    let takes = |version| inspect(&Offer::only(version).client(), server.address(), "a.test").is_ok();
+    assert_eq!([Version::Tls12, Version::Tls13].map(takes), [false, true]);
+}
+
+#[test]
+fn check_status_and_metrics_show_what_does_not_follow() {
+    let yaml = format!(
+        "ports:
+  - {{name: plain, listen: '127.0.0.1:0', {LISTENERS}}}
+  - {{name: own, listen: '127.0.0.1:0', tls: {{profile: intermediate}}, {LISTENERS}}}
+  - {{name: through, listen: '127.0.0.1:0', listeners: [{{mode: passthrough, backend: 'unix:unused'}}]}}"
+    );
+    let site = site();
+    site.write("cluster.yaml", api_server("type: Modern", STRICT));
+    let server = site.serve_yaml(&yaml, &["--cluster-profile", "cluster.yaml", "--admin", "127.0.0.1:0"]);
+    let admin =
+        server.stdout().lines().find_map(|line| line.strip_prefix("admin on ")?.parse().ok()).unwrap();
+    let fetch = |path| get(&mut dial(admin).unwrap(), path).unwrap().1;
+    let check = ["check", "--json", "--config", "handclasp.yaml", "--cluster-profile", "cluster.yaml"];
+    let (code, checked, _) = site.run(&check);
+    for report in [checked, fetch("/status")] {
+        assert!(
+            report.contains("passthrough_outside_cluster_profile") && report.contains("allows TLSv1.2"),
+            "{report}"
+        );
+        let report: Value = serde_json::from_str(&report).unwrap();
+        assert_eq!([0, 1].map(|port| &report["ports"][port]["cluster_profile"]), ["follows", "overridden"]);
+    }
+    let metrics = fetch("/metrics");
+    for series in [
+        r#"handclasp_port_follows_cluster_profile{port="plain"} 1"#,
+        r#"handclasp_port_follows_cluster_profile{port="own"} 0"#,
+        r#"handclasp_listeners_outside_cluster_profile{port="through"} 1"#,
+    ] {
+        assert!(metrics.lines().any(|line| line == series), "no {series} in {metrics}");
+    }
+    assert_eq!((code, site.run(&[&check[..], &["--refuse-weaker-tls"]].concat()).0), (0, 1));
 }

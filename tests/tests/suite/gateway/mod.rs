@@ -1,10 +1,12 @@
 //! Gateway API objects: their statuses, and what a client then meets.
 
 mod client_validation;
+mod command;
 mod listeners;
 mod manifests;
 mod routes;
 mod tenants;
+mod wire;
 
 use handclasp::gateway::{Manifests, Options};
 use handclasp::{Diagnostics, Engine, FailureKind, Port};
