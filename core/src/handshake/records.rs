@@ -1,6 +1,7 @@
 //! Drives rustls's unbuffered connection, holding bytes only while a record or message is incomplete.
 
 use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use rustls::server::{ServerConnectionData, UnbufferedServerConnection};
@@ -12,6 +13,7 @@ pub(super) struct Records {
     /// What rustls has not let go of. It keeps offsets into this, so it must see the same bytes again.
     unfinished: Vec<u8>,
     peer_closed: bool,
+    closed: bool,
 }
 
 impl Records {
@@ -20,6 +22,7 @@ impl Records {
             tls: UnbufferedServerConnection::new(Arc::new(config))?,
             unfinished: Vec::new(),
             peer_closed: false,
+            closed: false,
         })
     }
 
@@ -68,6 +71,7 @@ impl Records {
     }
 
     pub(super) fn close(&mut self, out: &mut Vec<u8>) -> Result<(), Error> {
+        self.closed = true;
         self.write(2 + MAX_OVERHEAD, out, |traffic, room| traffic.queue_close_notify(room))
     }
 
@@ -92,7 +96,10 @@ impl Records {
     ) -> Result<usize, Error> {
         let mut used = 0;
         let error = loop {
-            let status = self.tls.process_tls_records(&mut bytes[used..]);
+            let status = {
+                let (tls, unread) = (&mut self.tls, &mut bytes[used..]);
+                survive_assertion(self.closed, move || tls.process_tls_records(unread))?
+            };
             used += status.discard;
             match status.state {
                 Ok(ConnectionState::ReadTraffic(mut traffic)) => {
@@ -155,6 +162,15 @@ impl Records {
 impl fmt::Debug for Records {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Records").field("unfinished", &self.unfinished.len()).finish_non_exhaustive()
+    }
+}
+
+/// Debug builds of rustls assert that no alert follows our close_notify, which a peer can provoke with a bad record.
+fn survive_assertion<T>(closed: bool, step: impl FnOnce() -> T) -> Result<T, Error> {
+    match closed {
+        true => catch_unwind(AssertUnwindSafe(step))
+            .map_err(|_| Error::General("a bad record after our close".into())),
+        false => Ok(step()),
     }
 }
 
