@@ -18,6 +18,15 @@ fn each_kind_of_handshake_yields_a_figure() {
 }
 
 #[test]
+fn the_tokio_adapter_yields_figures() {
+    let flags = "--servers handclasp-tokio --rows full,resumed,returning";
+    let Some(output) = compare(flags) else { return };
+    let table = String::from_utf8_lossy(&output.stdout);
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    assert!(table.contains("Handclasp on tokio") && !table.contains("n/a"), "{table}");
+}
+
+#[test]
 fn a_server_that_does_not_start_fails_the_run() {
     let Some(output) = compare("--servers handclasp --handclasp /bin/true --rows full") else { return };
     assert!(!output.status.success());

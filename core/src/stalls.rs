@@ -84,6 +84,10 @@ pub(crate) struct Place {
 }
 
 impl Place {
+    pub(crate) fn check(&self) -> Result<(), FailureKind> {
+        self.stalls.0.lock().entries[self.key].permit.as_ref().map(drop).map_err(|kind| *kind)
+    }
+
     /// Moves it to the back, for a new stage. Bytes that merely trickle in do not count.
     pub(crate) fn progress(&self) -> Result<(), FailureKind> {
         let line = &mut *self.stalls.0.lock();

@@ -74,8 +74,8 @@ where
 #[derive(Debug)]
 #[must_use]
 pub struct Paused<T> {
-    pub(super) wire: Wire<T>,
-    pub(super) hello: Hello,
+    wire: Wire<T>,
+    hello: Hello,
 }
 
 impl<T: AsyncRead + AsyncWrite + Unpin> Paused<T> {
@@ -162,7 +162,7 @@ pub(super) struct Wire<T> {
     transport: T,
     outbox: Outbox,
     /// Its place under the caps, if it came through a listener.
-    pub(super) place: Option<Place>,
+    place: Option<Place>,
     probes: Probes<T>,
 }
 
@@ -180,7 +180,12 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Wire<T> {
 
     pub(super) async fn greet(mut self, handshake: Handshake) -> Result<Paused<T>, Failure> {
         match self.advance(handshake).await {
-            Ok(Step::Hello(hello)) => Ok(Paused { wire: self, hello }),
+            Ok(Step::Hello(hello)) => {
+                match self.claim_source(hello.proxied_destination().and(hello.peer())) {
+                    Ok(()) => Ok(Paused { wire: self, hello }),
+                    Err(kind) => Err(hello.shed(kind)),
+                }
+            }
             Ok(_) => unreachable!("no handshake finishes without the pause"),
             Err(failure) => Err(self.linger(failure).await),
         }
@@ -195,11 +200,19 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Wire<T> {
                 return (Poll::Ready(Err(handshake.peer_closed())), 0);
             }
             match pump(handshake, &mut Bridge::new(&mut wire.transport, cx.waker()), &mut wire.outbox) {
-                Ok(Step::Pending(handshake)) => (Poll::Pending, waiting.insert(handshake).buffered()),
+                Ok(Step::Pending(handshake)) => match wire.claim_source(handshake.proxied_client()) {
+                    Ok(()) => (Poll::Pending, waiting.insert(handshake).buffered()),
+                    Err(kind) => (Poll::Ready(Err(handshake.shed(kind))), 0),
+                },
                 other => (Poll::Ready(other), 0),
             }
         });
         step.await.unwrap_or_else(|kind| Err(waiting.expect("the stage has not ended").shed(kind)))
+    }
+
+    /// Behind a balancer, the client's address is known only once its header has come.
+    fn claim_source(&self, proxied: Option<SocketAddr>) -> Result<(), FailureKind> {
+        self.place.as_ref().zip(proxied).map_or(Ok(()), |(place, client)| place.claim_source(client.ip()))
     }
 
     /// Sends the alert and waits briefly for the client to close first, or a reset could overtake it.
@@ -236,6 +249,7 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Wire<T> {
         let mut timer = None;
         self.place.as_ref().map_or(Ok(()), Place::progress)?;
         poll_fn(|cx| {
+            self.place.as_ref().map_or(Ok(()), Place::check)?;
             let held = match stage(self, cx) {
                 (Poll::Ready(output), _) => return Poll::Ready(Ok(output)),
                 (Poll::Pending, held) => held + self.outbox.bytes.capacity(),

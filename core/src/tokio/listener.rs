@@ -198,12 +198,6 @@ async fn shake(
     on_hello: Option<OnHello>,
 ) -> Result<Accepted, Failure> {
     let mut paused = wire.greet(handshake).await?;
-    // Behind a balancer, only now is the client's address known.
-    if let (Some(client), Some(place)) = (paused.proxied_destination().and(paused.peer()), &paused.wire.place)
-        && let Err(kind) = place.claim_source(client.ip())
-    {
-        return Err(paused.hello.shed(kind));
-    }
     let mut decision = Decision::Accept;
     if let Some(decide) = on_hello {
         let deciding = decide(&mut paused);

@@ -1,8 +1,8 @@
+use std::collections::VecDeque;
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use crate::gate::Permit;
@@ -13,7 +13,7 @@ use crate::handshake::{Arrival, Passthrough};
 pub struct Replay<T> {
     transport: T,
     arrival: Arrival,
-    unread: Bytes,
+    unread: VecDeque<u8>,
     pub(super) permit: Option<Permit>,
 }
 
@@ -34,8 +34,8 @@ impl<T> Replay<T> {
     }
 
     /// The transport and the bytes to send on ahead of it, as for `splice`. It then counts against no cap.
-    pub fn into_parts(self) -> (T, Bytes) {
-        (self.transport, self.unread)
+    pub fn into_parts(self) -> (T, Vec<u8>) {
+        (self.transport, self.unread.into())
     }
 }
 
@@ -48,8 +48,13 @@ impl<T: AsyncRead + Unpin> AsyncRead for Replay<T> {
         if self.unread.is_empty() {
             return Pin::new(&mut self.transport).poll_read(cx, buffer);
         }
-        let count = self.unread.len().min(buffer.remaining());
-        buffer.put_slice(&self.unread.split_to(count));
+        let unread = self.unread.as_slices().0;
+        let count = unread.len().min(buffer.remaining());
+        buffer.put_slice(&unread[..count]);
+        self.unread.drain(..count);
+        if self.unread.is_empty() {
+            self.unread = VecDeque::new();
+        }
         Poll::Ready(Ok(()))
     }
 }

@@ -123,6 +123,33 @@ fn the_proxy_is_not_misled_by_http_1_framing() {
     assert!(seen.contains("\r\nbody\r\n") && !seen.contains("forged"), "{seen}");
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn out_of_descriptors_the_tokio_listener_sheds_the_stalled_and_keeps_the_open() {
+    use rustix::process::{Pid, Resource, Rlimit, prlimit};
+
+    let files = files(&Ca::new("ca"));
+    let (proxy, _) = proxy(&files);
+    let ask = |tls: &mut handclasp_tests::wire::Tls| {
+        let mut head = Vec::new();
+        tls.write_all(b"GET / HTTP/1.1\r\nHost: c.test\r\n\r\n").unwrap();
+        while !head.ends_with(b"\r\n\r\n") {
+            assert_ne!(tls.read_until(b'\n', &mut head).unwrap(), 0);
+        }
+        assert!(head.starts_with(b"HTTP/1.1 404"));
+    };
+    let mut open = dial(proxy.address, &Client::default(), "a.test");
+    ask(&mut open);
+    let in_use = fs::read_dir(format!("/proc/{}/fd", proxy.child.id())).unwrap().count() as u64;
+    let limit = Rlimit { current: Some(in_use + 8), maximum: Some(in_use + 8) };
+    prlimit(Some(Pid::from_child(&proxy.child)), Resource::Nofile, limit).unwrap();
+
+    // At the deadline alone, seven rounds of these would outlast the client's patience.
+    let _silent = [(); 60].map(|()| handclasp_tests::wire::tcp(proxy.address));
+    ask(&mut dial(proxy.address, &Client::default(), "a.test"));
+    ask(&mut open);
+}
+
 /// The proxy for `a.test` and `b.test`, before a backend that answers with the request it got.
 fn proxy(files: &TempDir) -> (Example, u16) {
     let backend = TcpListener::bind(loopback()).unwrap();

@@ -77,7 +77,10 @@ fn a_source_is_capped_by_its_proxied_address(driver: Driver) {
         tls.sock.write_all(format!("PROXY TCP4 192.0.2.{host} 192.0.2.9 5000 443\r\n").as_bytes()).unwrap();
         (ping(&mut tls).is_ok(), tls)
     });
-    assert_eq!(tried.map(|(admitted, _)| admitted), [true, true, false]);
+    assert_eq!(tried.each_ref().map(|(admitted, _)| *admitted), [true, true, false]);
+    let mut without_a_hello = tcp(rig.address);
+    without_a_hello.write_all(b"PROXY TCP4 192.0.2.2 192.0.2.9 5000 443\r\n").unwrap();
+    assert_closed(&mut without_a_hello);
 }
 
 fn a_peer_that_left_during_the_pause_gets_no_flight(driver: Driver) {
