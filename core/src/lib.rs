@@ -1,4 +1,64 @@
-//! A TLS accept engine for proxies.
+//! A TLS accept engine for proxies. It takes a connection, decides who is served with which certificate and under
+//! which policy, finishes the handshake, and hands over a stream with a verified identity.
+//!
+//! # The model
+//!
+//! - A [`Config`](config::Config) lists **ports**. A port has one TLS [`Profile`] and one
+//!   [client validation](config::ClientValidation), which no hostname can weaken.
+//! - A port has **listeners**. The client's SNI chooses one, and then one of its certificates.
+//! - An [`Engine`] loads all that, and [reloads](Engine::reload) it without dropping a connection.
+//! - A handshake pauses at the [`Hello`], before any key work, for you to accept, refuse, supply a certificate or
+//!   pass it through. It ends in a [`Session`] or a [`Failure`], and gives one [`Event`].
+//!
+//! ```
+//! use std::io::Write;
+//! use std::net::TcpListener;
+//! use std::time::Duration;
+//!
+//! use handclasp::Engine;
+//! use handclasp::config::{CertificateConfig, Config, PortConfig};
+//!
+//! # use handclasp::config::Source;
+//! # let made = rcgen::generate_simple_self_signed(["localhost".to_owned()])?;
+//! # let chain = Source::bytes("chain", made.cert.pem());
+//! # let key = Source::bytes("key", made.signing_key.serialize_pem());
+//! // `chain` and `key` are paths, or `Source::bytes`.
+//! let port = PortConfig::named("https").certificate(CertificateConfig::pair(chain, key));
+//! let engine = Engine::new(Config::builder().port(port).build()?)?;
+//!
+//! let listener = TcpListener::bind("127.0.0.1:0")?;
+//! # let (address, mut roots) = (listener.local_addr()?, rustls::RootCertStore::empty());
+//! # roots.add(made.cert.der().clone())?;
+//! # let client = std::thread::spawn(move || {
+//! #     let config = rustls::ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+//! #     let tls = rustls::ClientConnection::new(config.into(), "localhost".try_into().unwrap()).unwrap();
+//! #     std::io::read_to_string(rustls::StreamOwned::new(tls, std::net::TcpStream::connect(address)?))
+//! # });
+//! let (socket, peer) = listener.accept()?;
+//! socket.set_read_timeout(Some(Duration::from_secs(10)))?;
+//! let mut stream = handclasp::stream::accept(&engine.ports()[0], socket, peer)?;
+//!
+//! let session = stream.session().clone();
+//! assert_eq!(session.check_host("localhost:8443"), handclasp::HostCheck::Serve);
+//! write!(stream, "your certificate: {}", session.client().status())?;
+//! stream.close()?;
+//! # assert_eq!(client.join().unwrap()?, "your certificate: none");
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! # Ways in
+//!
+//! | You have | Use |
+//! |---|---|
+//! | no loop yet | [`server`]: worker threads on mio, with caps, timeouts and draining |
+//! | tokio | `handclasp::tokio`: `TlsListener`, or `accept` over any `AsyncRead + AsyncWrite` |
+//! | your own `Poll`, or blocking sockets | [`stream`], over any `Read + Write` |
+//! | anything else | [`Port::handshake`]: bytes and the time in, bytes out |
+//!
+//! # Features
+//!
+//! None is on by default. `tokio` adds the adapter, `watch` a `Watcher` that reloads when files change, `yaml`
+//! the configuration file, and `gateway` Kubernetes Gateway API objects.
 
 #![warn(missing_docs)]
 
@@ -63,3 +123,8 @@ pub mod internals {
     pub use crate::proxy_header::{InvalidProxyHeader, ProxyHeader};
     pub use crate::trie::{Matches, Trie};
 }
+
+/// Compiles the guide's examples.
+#[cfg(all(doctest, feature = "tokio"))]
+#[doc = include_str!("../../docs/embedding.md")]
+struct EmbeddingGuide;
