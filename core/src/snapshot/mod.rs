@@ -2,6 +2,7 @@
 
 mod build;
 mod certificates;
+mod key_schedule;
 mod listener;
 mod providers;
 mod tables;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
 
+use super::key_schedule;
 use crate::algorithm::Group;
 use crate::profile::Profile;
 
@@ -13,10 +14,8 @@ pub(crate) struct Providers(Vec<(Group, Arc<CryptoProvider>)>);
 
 impl Providers {
     pub(crate) fn new(profile: &Profile) -> Self {
-        let suite = |code| {
-            aws_lc_rs::ALL_CIPHER_SUITES.iter().copied().find(|suite| u16::from(suite.suite()) == code)
-        };
-        let cipher_suites = Vec::from_iter(profile.ciphers().filter_map(|cipher| suite(cipher.code())));
+        let cipher_suites =
+            Vec::from_iter(profile.ciphers().filter_map(|cipher| key_schedule::suite(cipher.code())));
         let narrowed = |group: &Group| {
             let all = aws_lc_rs::ALL_KX_GROUPS.iter().copied();
             let kx_groups = all.filter(|each| u16::from(each.name()) == group.code()).collect();
