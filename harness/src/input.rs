@@ -11,7 +11,7 @@ use handclasp::config::{
     ListenerConfig, PortConfig,
 };
 use handclasp::gateway::ObjectStatus;
-use handclasp::{Diagnostics, Engine};
+use handclasp::{Diagnostics, Engine, Listener, Port};
 
 use self::platform::{ClusterFlags, GatewayFlags};
 
@@ -93,6 +93,12 @@ impl Input {
             .chain(&self.cluster.cluster_profile)
             .cloned()
             .collect()
+    }
+
+    /// Whether `--alpn` was given and reaches no listener, which only the loaded configuration can tell.
+    pub(crate) fn alpn_is_unused(&self, engine: &Engine) -> bool {
+        let takes_it = |listener: Listener| listener.alpn().eq(self.alpn.iter().map(String::as_bytes));
+        !self.alpn.is_empty() && !engine.ports().iter().flat_map(Port::listeners).any(takes_it)
     }
 
     pub(crate) fn names_a_source(&self) -> bool {

@@ -81,10 +81,16 @@ impl Site {
         self.spawn_reading(command, Stdio::null())
     }
 
-    pub fn spawn_reading(&self, mut command: Command, input: impl Into<Stdio>) -> Process {
+    pub fn spawn_reading(&self, command: Command, input: impl Into<Stdio>) -> Process {
+        self.spawn_with(command, input.into(), None)
+    }
+
+    /// Sends standard error to `log`, if there is one, instead of capturing it.
+    pub fn spawn_with(&self, mut command: Command, input: Stdio, log: Option<Stdio>) -> Process {
         let output = TempDir::new().unwrap();
         let file = |name| File::create(output.path().join(name)).unwrap();
-        let child = command.stdin(input).stdout(file("out")).stderr(file("err")).spawn().unwrap();
+        let log = log.unwrap_or(file("err").into());
+        let child = command.stdin(input).stdout(file("out")).stderr(log).spawn().unwrap();
         Process { child, output, _site: self.clone() }
     }
 }

@@ -71,6 +71,11 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
         None => args.input,
     };
     let engine = input.start()?;
+    if input.alpn_is_unused(&engine) {
+        tracing::warn!(
+            "--alpn has no effect for now: no listener is without an `alpn` of its own or its port's"
+        );
+    }
     let record = Arc::new(Record::new(engine.diagnostics()));
     let observer = record.clone();
     engine.observe(move |event| observer.handshake(event));

@@ -23,3 +23,5 @@ mod real_clients;
 mod records;
 #[cfg(unix)]
 mod reload;
+#[cfg(unix)]
+mod serve;

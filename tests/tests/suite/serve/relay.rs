@@ -1,0 +1,183 @@
+//! Bytes and endings between a client and a plaintext backend.
+
+use std::net::Shutdown;
+use std::thread;
+
+use super::*;
+
+fn proxy(top: &str) -> (Process, Backend) {
+    let ((site, _), backend) = (site(), Backend::new());
+    (site.serve_yaml(&yaml(top, "", &backend.key()), &WITH_ADMIN), backend)
+}
+
+#[test]
+fn a_backend_may_speak_first_and_end_first() {
+    let (server, backend) = proxy("");
+    let (mut tls, mut upstream) = (open(&server), backend.accept());
+    upstream.write_all(b"220 ready").unwrap();
+    upstream.shutdown(Shutdown::Write).unwrap();
+    assert_eq!(rest(&mut tls), (b"220 ready".into(), Ok(())));
+    tls.write_all(b"still talking").unwrap();
+    close(&mut tls);
+    assert_eq!(rest(&mut upstream), (b"still talking".into(), Ok(())));
+    await_metric(&server, "connections", 0);
+}
+
+#[test]
+fn a_client_that_has_ended_still_gets_the_whole_reply() {
+    let (server, backend) = proxy("");
+    let (mut tls, mut upstream) = (open(&server), backend.accept());
+    tls.write_all(b"request").unwrap();
+    close(&mut tls);
+    tls.sock.shutdown(Shutdown::Write).unwrap();
+    assert_eq!(rest(&mut upstream), (b"request".into(), Ok(())));
+    thread::spawn(move || upstream.write_all(&pattern(10 << 20)).unwrap());
+    assert!(rest(&mut tls) == (pattern(10 << 20), Ok(())));
+}
+
+#[test]
+fn what_a_client_sent_arrives_before_its_abort_does() {
+    let (server, backend) = proxy("");
+    for by_reset in [false, true] {
+        let mut tls = open(&server);
+        tls.sock.set_nodelay(true).unwrap();
+        tls.write_all(b"last words").unwrap();
+        match by_reset {
+            true => reset(tls.sock),
+            false => tls.sock.shutdown(Shutdown::Write).unwrap(),
+        }
+        assert_eq!(rest(&mut backend.accept()), (b"last words".into(), RESET), "by reset: {by_reset}");
+    }
+    await_metric(&server, "connections", 0);
+}
+
+#[test]
+fn an_abort_waits_for_a_backend_that_is_behind() {
+    let (server, backend) = proxy("");
+    SockRef::from(&backend.0).set_recv_buffer_size(16 << 10).unwrap();
+    let (mut tls, mut upstream) = (open(&server), backend.accept());
+    tls.write_all(&pattern(200_000)).unwrap();
+    tls.sock.shutdown(Shutdown::Write).unwrap();
+
+    // An abort that comes later has gone through, so the first has had its time.
+    let (later, mut witness) = (open(&server), backend.accept());
+    later.sock.shutdown(Shutdown::Write).unwrap();
+    assert_eq!(rest(&mut witness).1, RESET);
+    let (data, end) = rest(&mut upstream);
+    assert_eq!((data.len(), end), (200_000, RESET));
+}
+
+#[test]
+fn a_backend_that_resets_is_not_taken_to_have_finished() {
+    let (server, backend) = proxy("");
+    for while_uploading in [false, true] {
+        let (mut tls, mut upstream) = (open(&server), backend.accept());
+        upstream.write_all(b"half a reply").unwrap();
+        if while_uploading {
+            // Until everything is full, so that it is a write of the proxy's that meets the reset.
+            tls.sock.set_write_timeout(Some(Duration::from_millis(200))).unwrap();
+            while tls.write_all(&[0; 1 << 16]).and_then(|()| tls.flush()).is_ok() {}
+        }
+        reset(upstream);
+        let (records, end) = rest(&mut tls.sock);
+        tls.conn.read_tls(&mut &records[..]).unwrap();
+        tls.conn.process_new_packets().unwrap();
+        let without_close_notify = (b"half a reply".into(), Err(ErrorKind::WouldBlock));
+        assert_eq!((rest(&mut tls.conn.reader()), end), (without_close_notify, RESET));
+    }
+    await_metric(&server, r#"backend_failures_total{port="p",kind="broken"}"#, 2);
+    await_metric(&server, "connections", 0);
+}
+
+#[test]
+fn an_endless_reply_stops_when_its_client_has_left() {
+    let (server, backend) = proxy("");
+    let (mut tls, mut upstream) = (open(&server), backend.accept());
+    close(&mut tls);
+    assert_eq!(rest(&mut upstream).1, Ok(()));
+    drop(tls);
+    wait_until("the backend is cut off", || upstream.write_all(&[0; 1 << 20]).is_err());
+    await_metric(&server, "connections", 0);
+}
+
+#[test]
+fn an_idle_connection_is_reset_on_both_sides() {
+    let (server, backend) = proxy("limits: {idle_timeout: 1s}");
+    let (mut tls, mut upstream) = (open(&server), backend.accept());
+    assert_eq!((rest(&mut tls).1, rest(&mut upstream).1), (RESET, RESET));
+    await_metric(&server, r#"connections_cut_total{reason="idle"}"#, 1);
+}
+
+#[test]
+fn echo_holds_back_a_client_that_does_not_read() {
+    let (site, _) = site();
+    let server = site.serve_yaml(&yaml("", "", "backend: 'builtin:echo'"), &[]);
+    let Tls { mut conn, mut sock } = open(&server);
+    let (data, mut records) = (pattern(20 << 20), Vec::new());
+    conn.writer().write_all(&data).unwrap();
+    conn.send_close_notify();
+    while conn.write_tls(&mut records).unwrap() > 0 {}
+
+    sock.set_write_timeout(Some(Duration::from_millis(200))).unwrap();
+    let mut sent = 0;
+    while let Ok(count @ 1..) = sock.write(&records[sent..]) {
+        sent += count;
+    }
+    sock.set_write_timeout(Some(PATIENCE)).unwrap();
+    let mut writer = sock.try_clone().unwrap();
+    thread::spawn(move || writer.write_all(&records[sent..]).unwrap());
+    assert!(rest(&mut Tls::new(conn, sock)) == (data, Ok(())));
+}
+
+#[test]
+fn bulk_passes_intact_in_flat_memory() {
+    bulk(64);
+}
+
+#[test]
+#[ignore = "moves two gigabytes"]
+fn a_gigabyte_passes_each_way_intact_in_flat_memory() {
+    bulk(1024);
+}
+
+fn bulk(megabytes: usize) {
+    let (server, backend) = proxy("");
+    let (mut tls, mut upstream) = (open(&server), backend.accept());
+    let mut both_ways = |megabytes| {
+        transfer(&mut tls, &mut upstream, megabytes);
+        transfer(&mut upstream, &mut tls, megabytes);
+        peak_kilobytes(&server)
+    };
+    if let (Some(before), Some(after)) = (both_ways(4), both_ways(megabytes)) {
+        println!("peak resident memory: {before} kB before, {after} kB after");
+        assert!(after < before + 4096, "from {before} kB to {after} kB");
+    }
+}
+
+/// The reader is the slow side: it takes small pieces, and rests after each megabyte.
+fn transfer(from: &mut (impl Write + Send), to: &mut impl Read, megabytes: usize) {
+    let pattern = pattern((1 << 20) + 251);
+    let megabyte = |number: usize| &pattern[number % 251..][..1 << 20];
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            (0..megabytes).for_each(|number| from.write_all(megabyte(number)).unwrap());
+            from.flush().unwrap();
+        });
+        let mut piece = [0; 8 << 10];
+        for number in 0..megabytes {
+            for expected in megabyte(number).chunks(piece.len()) {
+                to.read_exact(&mut piece).unwrap();
+                assert!(piece == expected, "megabyte {number} differs");
+            }
+            thread::sleep(Duration::from_millis(5));
+        }
+    });
+}
+
+/// Only Linux tells.
+fn peak_kilobytes(server: &Process) -> Option<u64> {
+    cfg!(target_os = "linux").then(|| {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", server.pid())).unwrap();
+        status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
+    })
+}
