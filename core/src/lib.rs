@@ -30,7 +30,9 @@
 //! # let (address, mut roots) = (listener.local_addr()?, rustls::RootCertStore::empty());
 //! # roots.add(made.cert.der().clone())?;
 //! # let client = std::thread::spawn(move || {
-//! #     let config = rustls::ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+//! #     let provider = rustls::crypto::aws_lc_rs::default_provider().into();
+//! #     let config = rustls::ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+//! #     let config = config.unwrap().with_root_certificates(roots).with_no_client_auth();
 //! #     let tls = rustls::ClientConnection::new(config.into(), "localhost".try_into().unwrap()).unwrap();
 //! #     std::io::read_to_string(rustls::StreamOwned::new(tls, std::net::TcpStream::connect(address)?))
 //! # });

@@ -21,7 +21,11 @@ pub(super) fn start_bare(job: Job, socket: std::net::TcpListener) -> Runtime {
         let listener = TcpListener::from_std(socket).unwrap();
         loop {
             let (job, (socket, _)) = (job.clone(), listener.accept().await.unwrap());
-            tokio::spawn(async move { Some(serve(shake(&job, socket).await.ok()?, job).await) });
+            tokio::spawn(async move {
+                if let Ok(accepted) = shake(&job, socket).await {
+                    serve(accepted, job).await;
+                }
+            });
         }
     });
     runtime
