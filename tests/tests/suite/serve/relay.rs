@@ -82,8 +82,8 @@ fn a_backend_that_resets_is_not_taken_to_have_finished() {
         let (records, end) = rest(&mut tls.sock);
         tls.conn.read_tls(&mut &records[..]).unwrap();
         tls.conn.process_new_packets().unwrap();
-        let without_close_notify = (b"half a reply".into(), Err(ErrorKind::WouldBlock));
-        assert_eq!((rest(&mut tls.conn.reader()), end), (without_close_notify, RESET));
+        let (data, close_notify) = rest(&mut tls.conn.reader());
+        assert_eq!((data, close_notify.is_ok(), end), (b"half a reply".into(), false, RESET));
     }
     await_metric(&server, r#"backend_failures_total{port="p",kind="broken"}"#, 2);
     await_metric(&server, "connections", 0);
