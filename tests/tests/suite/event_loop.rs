@@ -77,7 +77,7 @@ fn writes_block_while_the_client_does_not_read_and_all_arrives_once_it_does() {
     let ((report, blocked_at), mut sent) = (mpsc::channel(), 0);
     let (_server, address, _) = scripted(&engine(|_| {}), move |_, conn| {
         while sent < TOTAL {
-            sent += conn.write(&[7; 8192]).inspect_err(|_| drop(report.send(sent)))?;
+            sent += conn.write(&[7; 8192]).inspect_err(|_| report.send(sent).unwrap_or(()))?;
         }
         conn.close();
         Ok(())

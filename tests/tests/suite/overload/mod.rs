@@ -2,6 +2,8 @@
 
 mod caps;
 mod deadlines;
+#[cfg(target_os = "linux")]
+mod descriptors;
 mod faults;
 mod key_work;
 mod workers;
