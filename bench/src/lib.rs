@@ -1,4 +1,6 @@
 //! What the benchmarks and the servers that `compare` runs have in common.
 
 pub mod bare_tcp;
+pub mod machine;
 pub mod peer;
+pub mod process;

@@ -4,7 +4,6 @@ mod backend;
 mod chart;
 mod configs;
 mod floor;
-mod machine;
 mod measure;
 mod results;
 mod rows;
@@ -19,8 +18,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use clap::builder::PossibleValuesParser;
+use handclasp_bench::machine::Machine;
 
-use crate::machine::Machine;
 use crate::results::Results;
 use crate::rows::ROWS;
 use crate::servers::SERVERS;

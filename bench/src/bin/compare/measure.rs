@@ -7,7 +7,9 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use handclasp_bench::machine::Machine;
 use handclasp_bench::peer::Backend;
+use handclasp_bench::process::Running;
 use handclasp_cli::load::{
     Client, Credential, Crowd, CrowdPlan, Negotiated, Offer, Pace, Plan, Process, Report, Request, Trust,
 };
@@ -15,10 +17,9 @@ use handclasp_cli::pki::{Authority, Identity};
 
 use crate::backend::{self, UPGRADE};
 use crate::configs::Setup;
-use crate::machine::Machine;
 use crate::results::{Cell, Cells, Unable};
 use crate::rows::{Clients, Metric, Row};
-use crate::servers::{FLOOR, Program, Running, TOKIO_RUSTLS};
+use crate::servers::{FLOOR, Program, TOKIO_RUSTLS};
 use crate::{Args, floor};
 
 /// A server that cannot do exactly the row's work gets the reason in place of a figure.

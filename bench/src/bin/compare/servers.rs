@@ -1,18 +1,14 @@
 //! The servers that can be compared: finding or building each, starting it and stopping it.
 
-use std::fs::{self, File};
-use std::net::{Ipv4Addr, SocketAddr, TcpStream};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
-use std::time::{Duration, Instant};
-use std::{env, thread};
+use std::process::Command;
+use std::{env, fs};
 
-use anyhow::{Context, Result, bail, ensure};
-use rustix::process::{Pid, Signal, kill_process};
-use socket2::{Domain, Socket, Type};
+use anyhow::Result;
+use handclasp_bench::machine::Machine;
+use handclasp_bench::process::{Running, output, workspace_binary};
 
 use crate::configs::{self, Setup};
-use crate::machine::Machine;
 
 /// To add a server of our own, write a binary around `handclasp_bench::peer::serve` and list it as a `Peer`.
 pub(crate) static SERVERS: &[Server] = &[
@@ -114,86 +110,9 @@ pub(crate) struct Program {
 impl Program {
     /// Starts it on the server's core and waits until it listens.
     pub(crate) fn start(&self, setup: &Setup, machine: &Machine) -> Result<Running> {
-        // Bound but not listening: the server may take the port, and the kernel gives it to no one else.
-        let reservation = Socket::new(Domain::IPV4, Type::STREAM, None)?;
-        reservation.set_reuse_address(true)?;
-        reservation.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, 0)).into())?;
-        let address = reservation.local_addr()?.as_socket().context("the port has no address")?;
-
-        let log_path = setup.dir.join(format!("{}.log", self.server.id));
-        let log = File::create(&log_path)?;
-        let mut command = configs::command(self, setup, address)?;
-        command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
-        let child = machine.on_server_core(|| command.spawn())?;
-        let child = child.with_context(|| format!("cannot run {}", self.path.display()))?;
-        let mut running = Running { child, address, _reservation: reservation };
-
-        let mut exited = false;
-        let settled = wait_until(START_LIMIT, || {
-            exited = !matches!(running.child.try_wait(), Ok(None));
-            exited || TcpStream::connect(address).is_ok()
-        });
-        if exited || !settled {
-            let log = fs::read_to_string(&log_path).unwrap_or_default();
-            bail!("it did not start: {}", log.split_whitespace().collect::<Vec<_>>().join(" "));
-        }
-        Ok(running)
+        let log = setup.dir.join(format!("{}.log", self.server.id));
+        Running::start(machine, &log, |address| configs::command(self, setup, address))
     }
-}
-
-/// A server's process, which ends when this is dropped.
-pub(crate) struct Running {
-    pub(crate) child: Child,
-    pub(crate) address: SocketAddr,
-    _reservation: Socket,
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        if !matches!(self.child.try_wait(), Ok(None)) {
-            return;
-        }
-        // SIGKILL alone would leave nginx's worker behind.
-        let _ = kill_process(Pid::from_child(&self.child), Signal::TERM);
-        if !wait_until(STOP_LIMIT, || !matches!(self.child.try_wait(), Ok(None))) {
-            let _ = self.child.kill();
-            let _ = self.child.wait();
-        }
-    }
-}
-
-/// Runs a program to its end and returns all that it printed.
-fn output(command: &mut Command) -> Result<String> {
-    let program = Path::new(command.get_program()).display().to_string();
-    let output = command.output().with_context(|| format!("cannot run {program}"))?;
-    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-    ensure!(output.status.success(), "{program} failed: {text}");
-    Ok(text)
-}
-
-/// A binary beside this one. Under `cargo run` it is first brought up to date, with the same profile.
-fn workspace_binary(package: &str, binary: &str) -> Result<PathBuf> {
-    let path = env::current_exe()?.with_file_name(binary);
-    let profile = path.parent().and_then(Path::file_name).and_then(|name| name.to_str());
-    if let (Some(cargo), Some(profile), Some(target)) =
-        (env::var_os("CARGO"), profile, path.ancestors().nth(2))
-    {
-        eprintln!("building: {binary}");
-        let mut build = Command::new(cargo);
-        build.args(["build", "--quiet", "--package", package, "--bin", binary, "--target-dir"]).arg(target);
-        build.args(["--profile", if profile == "debug" { "dev" } else { profile }]);
-        build.args(["--manifest-path", concat!(env!("CARGO_MANIFEST_DIR"), "/Cargo.toml")]);
-        // `cargo run` describes this package in these, and build scripts that watch them would run again.
-        for (name, _) in env::vars_os() {
-            if name.to_str().is_some_and(|n| n.starts_with("CARGO_PKG_") || n.starts_with("CARGO_MANIFEST_"))
-            {
-                build.env_remove(name);
-            }
-        }
-        ensure!(build.status()?.success(), "cannot build {binary}");
-    }
-    ensure!(path.is_file(), "{} is missing; start compare with `cargo run`, which builds it", path.display());
-    Ok(path)
 }
 
 fn find_tool(name: &str) -> Option<PathBuf> {
@@ -203,22 +122,8 @@ fn find_tool(name: &str) -> Option<PathBuf> {
     folders.map(|folder| folder.join(name)).find(|path| path.is_file())
 }
 
-fn wait_until(limit: Duration, mut done: impl FnMut() -> bool) -> bool {
-    let start = Instant::now();
-    while !done() {
-        if start.elapsed() > limit {
-            return false;
-        }
-        thread::sleep(Duration::from_millis(5));
-    }
-    true
-}
-
 pub(crate) const HANDCLASP: &str = "handclasp";
 pub(crate) const TOKIO_RUSTLS: &str = "tokio-rustls";
 pub(crate) const TUNED: &str = "tokio-rustls-tuned";
 pub(crate) const NGINX: &str = "nginx";
 pub(crate) const FLOOR: &str = "floor";
-
-const START_LIMIT: Duration = Duration::from_secs(20);
-const STOP_LIMIT: Duration = Duration::from_secs(5);

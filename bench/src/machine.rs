@@ -7,23 +7,24 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use anyhow::{Result, bail, ensure};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
-pub(crate) struct Machine {
+#[derive(Debug)]
+pub struct Machine {
     server_core: usize,
     client_core: usize,
     interrupted: Arc<AtomicBool>,
 }
 
 impl Machine {
-    pub(crate) fn new() -> Result<Self> {
+    pub fn new() -> Result<Self> {
         // The first and last are the least likely to be two threads of one core, or both busy with interrupts.
         let [client_core, .., server_core] = affinity::allowed()?[..] else {
-            bail!("compare needs two cores, one for the servers and one for the client");
+            bail!("this needs two cores, one for the servers and one for the client");
         };
         Ok(Self { server_core, client_core, interrupted: Arc::default() })
     }
 
     /// Pins this thread and those that it starts. From now on a signal lets the servers be stopped first.
-    pub(crate) fn take_over(&mut self) -> Result<()> {
+    pub fn take_over(&mut self) -> Result<()> {
         handclasp_cli::load::raise_descriptor_limit();
         for signal in [SIGINT, SIGTERM] {
             signal_hook::flag::register(signal, self.interrupted.clone())?;
@@ -32,19 +33,19 @@ impl Machine {
     }
 
     /// A process started within `work` inherits the server's core.
-    pub(crate) fn on_server_core<T>(&self, work: impl FnOnce() -> T) -> Result<T> {
+    pub fn on_server_core<T>(&self, work: impl FnOnce() -> T) -> Result<T> {
         affinity::pin(self.server_core)?;
         let outcome = work();
         affinity::pin(self.client_core)?;
         Ok(outcome)
     }
 
-    pub(crate) fn check_interrupt(&self) -> Result<()> {
+    pub fn check_interrupt(&self) -> Result<()> {
         ensure!(!self.interrupted.load(Relaxed), "interrupted");
         Ok(())
     }
 
-    pub(crate) fn description(&self) -> String {
+    pub fn description(&self) -> String {
         let cpuinfo = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
         let model =
             cpuinfo.lines().find_map(|line| Some(line.strip_prefix("model name")?.split_once(':')?.1));
@@ -82,7 +83,7 @@ mod affinity {
     use anyhow::{Result, bail};
 
     pub(super) fn allowed() -> Result<Vec<usize>> {
-        bail!("compare reads CPU time from /proc, so it needs Linux")
+        bail!("this reads CPU time from /proc, so it needs Linux")
     }
 
     pub(super) fn pin(_: usize) -> Result<()> {

@@ -1,0 +1,99 @@
+//! Twice as many handshakes as the server can do. With an RSA key, one core of clients can offer that.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use handclasp_cli::load::{Failure, Pace, Plan, Report};
+
+use crate::Args;
+use crate::echo::{Echoes, p99_ms};
+use crate::site::{Site, Stage};
+use crate::verdicts::Verdicts;
+
+pub(crate) fn run(stage: &Stage, args: &Args, verdicts: &mut Verdicts) -> Result<()> {
+    println!("\noverload: RSA-2048, default limits, {} rounds of {:?}", args.rounds, args.duration);
+    let site = Site::start(stage, &["--key-type", "rsa2048"], "")?;
+    let mut echoes = Echoes::open(&site)?;
+    let closed = Plan { pace: Pace::Closed { concurrency: 32 }, ..site.plan(1.0, args.duration, |_| {})? };
+
+    let (mut peak, mut storms) = (Tally::default(), PATIENCES.map(|_| Tally::default()));
+    for _ in 0..args.rounds {
+        peak.measure(&site, &mut echoes, &closed)?;
+        for (storm, timeout) in storms.iter_mut().zip(PATIENCES) {
+            let rate = (2.0 * peak.rate()).max(1.0);
+            let max_in_flight = (rate * (timeout.as_secs_f64() + 1.0)) as usize;
+            let plan = Plan { pace: Pace::Open { rate, max_in_flight }, timeout, ..closed.clone() };
+            storm.measure(&site, &mut echoes, &plan)?;
+        }
+    }
+
+    // A peak that the clients set, rather than the server, would make the rest too easy.
+    let busy = peak.cpu_seconds / peak.seconds;
+    verdicts.check(
+        busy >= 0.9 && peak.failed == 0,
+        format_args!(
+            "peak: {:.0} a second at {:.0} µs each, {} failed, the server's core {:.0}% busy (at least 90%)",
+            peak.rate(),
+            peak.cpu_us(),
+            peak.failed,
+            busy * 100.0
+        ),
+    );
+    for (storm, patience) in storms.iter_mut().zip(PATIENCES) {
+        println!("  clients that give up after {patience:?}:");
+        let offered = storm.started as f64 / (args.duration * args.rounds.into()).as_secs_f64() / peak.rate();
+        verdicts.check(offered >= 1.9, format_args!("offered {offered:.2} times the peak (at least 1.9)"));
+        let (rate, share) = (storm.rate(), storm.rate() / peak.rate() * 100.0);
+        verdicts.check(
+            share >= 90.0,
+            format_args!(
+                "completed {rate:.0} a second at {:.0} µs each, {share:.1}% of the peak (at least 90%)",
+                storm.cpu_us()
+            ),
+        );
+        let p99 = p99_ms(&mut storm.echoes);
+        verdicts.check(
+            p99 < 20.0,
+            format_args!("echo p99 {p99:.1} ms of {} round trips (under 20 ms)", storm.echoes.len()),
+        );
+    }
+    Ok(())
+}
+
+/// The rounds of one kind, added up.
+#[derive(Default)]
+struct Tally {
+    started: u64,
+    succeeded: u64,
+    failed: u64,
+    seconds: f64,
+    cpu_seconds: f64,
+    echoes: Vec<Duration>,
+}
+
+impl Tally {
+    fn measure(&mut self, site: &Site<'_>, echoes: &mut Echoes, plan: &Plan) -> Result<()> {
+        let Report { succeeded, failures, failed, seconds, server, .. } =
+            echoes.during(&mut self.echoes, || site.run(plan))?;
+        let reached =
+            failures.iter().filter(|cause| !matches!(cause.value, Failure::NotStarted | Failure::Local(_)));
+        self.started += succeeded + reached.map(|cause| cause.count).sum::<u64>();
+        self.succeeded += succeeded;
+        self.failed += failed;
+        self.seconds += seconds;
+        self.cpu_seconds += server.map_or(f64::NAN, |server| server.cpu_seconds);
+        Ok(())
+    }
+
+    fn rate(&self) -> f64 {
+        self.succeeded as f64 / self.seconds
+    }
+
+    /// The server's CPU for each client that was served, so all waste is in it.
+    fn cpu_us(&self) -> f64 {
+        self.cpu_seconds * 1e6 / self.succeeded as f64
+    }
+}
+
+/// The impatient leave the line by themselves; the patient fill it.
+const PATIENCES: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(3)];
