@@ -7,7 +7,9 @@
 
 use std::sync::LazyLock;
 
-use handclasp::config::{Allow, CertificateConfig, ClientValidation, ListenerConfig, PortConfig, Source};
+use handclasp::config::{
+    Allow, CertificateConfig, ClientValidation, CrlPolicy, ListenerConfig, PortConfig, Source,
+};
 use handclasp::{Engine, Moment, Origin, TicketKeyFile, Version};
 use handclasp_fuzz::{Dice, NEXT_FILE, assert_one_line, assert_readable, fixed};
 use handclasp_tests::mtls::{NAME, port_config};
@@ -33,7 +35,10 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         ),
         3 => trust(trusting().pinned(source(dice.0))),
         4 => ticket_keys(dice.0),
-        5 => trust(trusting().crl(source(&fixed::sign(&PKI.ca, dice.0)))),
+        5 => {
+            let strict = trusting().missing_crl(CrlPolicy::Refuse).stale_crl(CrlPolicy::Refuse);
+            trust(strict.crl(source(&fixed::sign(&PKI.ca, dice.0))));
+        }
         _ => identify(&fixed::client(fixed::sign(&PKI.ca, dice.0)), trusting()),
     }
 });

@@ -37,7 +37,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
             9 => visitor.hello.name = dice.pick(&NAMES),
             10 => visitor.hello = HelloModel { name: visitor.hello.name, ..HelloModel::roll(dice) },
             11 => *visitor = Visitor::roll(dice),
-            _ => world.change(dice),
+            _ => world.change(visitor.port, dice),
         }
         visitors.iter().for_each(|visitor| visitor.check_open_session(&world));
         if dice.0.is_empty() {
@@ -64,8 +64,9 @@ impl World {
         world
     }
 
-    fn change(&mut self, dice: &mut Dice) {
-        let port = &mut self.ports[dice.below(2)];
+    /// Moves the clock, or reloads with one thing about `port` changed.
+    fn change(&mut self, port: usize, dice: &mut Dice) {
+        let port = &mut self.ports[port];
         match dice.below(8) {
             0 | 1 => return self.minute += dice.below(64) as u64,
             2 | 3 => port.trust = Trust { mode: port.trust.mode, ..Trust::roll(dice) },
@@ -170,6 +171,8 @@ impl Visitor {
         assert_eq!(session.version(), answer.version, "{story}");
         assert_eq!(session.group(), (!keyless).then_some(answer.group), "{story}");
         assert_eq!(session.hello_retry(), answer.retry, "{story}");
+        assert!(keyless || now.profile.ranks.concat().contains(&answer.group), "a withdrawn group\n{story}");
+        assert!(answer.version >= now.profile.min_version, "a withdrawn version\n{story}");
         let group_seen = pair.client.negotiated_key_exchange_group().map(|group| u16::from(group.name()));
         assert_eq!(group_seen, session.group().map(|group| group.code()), "{story}");
         assert_eq!(hostname(&session), HOSTNAMES[answer.listener], "{story}");
@@ -225,8 +228,8 @@ impl Visitor {
                 Flight::Pending(next) => meeting = *next,
                 Flight::Done(pair) => return Ok(*pair),
             }
-            if dice.one_in(8) {
-                world.change(dice);
+            if dice.one_in(5) {
+                world.change(self.port, dice);
                 meeting.now = PKI.moment(world.minute);
             }
         }
