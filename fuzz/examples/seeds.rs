@@ -1,4 +1,4 @@
-//! Writes the seeds that hold keys, certificates or recorded flights. The others are text, kept by hand.
+//! Writes the seeds that hold certificates, CRLs, recorded flights or scripted histories.
 
 use std::fs;
 use std::path::Path;
@@ -18,6 +18,7 @@ fn main() {
     flights();
     key_files();
     trust_files();
+    histories();
 }
 
 fn flights() {
@@ -133,6 +134,30 @@ fn trust_files() {
     ];
     for (name, params) in [("member-fields", member()), ("workload-fields", workload)] {
         write("files", name, &[&[6], content(content(params.signed_by(&key, &ca).unwrap().der()))]);
+    }
+}
+
+/// Random choices seldom bring a ticket back after one thing has changed. These do, in the order in which the `rules`
+/// target reads its dice.
+fn histories() {
+    let (connect, change) = ([0; 6], [0, 12]);
+    let changes: [(&str, &[&[u8]]); 7] = [
+        ("port", &[&[0, 8]]),
+        ("age", &[&change, &[0, 40], &connect, &change, &[0, 40]]),
+        ("revocation", &[&change, &[2, 0, 0, 2, 0, 0, 0, 0, 0]]),
+        ("mode", &[&change, &[4, 1, 0, 0, 0, 0, 0, 0]]),
+        ("profile", &[&change, &[5], &[0; 11], &[1, 0]]),
+        ("listener", &[&change, &[6, 1, 0, 3, 0]]),
+        ("nothing", &[&change, &[7, 9]]),
+    ];
+    for (version, versions) in [("tls13", 0), ("tls12", 1)] {
+        // Twin ports in `insecure-fallback`, and a member as the first visitor.
+        let mut start = [0; 46];
+        (start[4], start[26]) = (2, versions);
+        for (name, change) in changes {
+            let parts = [&start[..], &connect, &connect, &change.concat(), &connect, &connect];
+            write("rules", &format!("{version}-ticket-after-{name}"), &parts);
+        }
     }
 }
 
