@@ -68,12 +68,16 @@ fn backend(service: &'static str, tls: Option<ServerConfig>) -> String {
 }
 
 fn tls_server(leaf: &Leaf, clients: Option<&Ca>) -> Option<ServerConfig> {
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let verifier = clients.map_or_else(WebPkiClientVerifier::no_client_auth, |ca| {
         let mut roots = RootCertStore::empty();
         roots.add(ca.own.chain[0].clone()).unwrap();
-        WebPkiClientVerifier::builder(roots.into()).build().unwrap()
+        WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone()).build().unwrap()
     });
-    let builder = ServerConfig::builder().with_client_cert_verifier(verifier);
+    let builder = ServerConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_client_cert_verifier(verifier);
     Some(builder.with_single_cert(leaf.chain.clone(), leaf.key()).unwrap())
 }
 
@@ -221,8 +225,8 @@ fn a_missing_default_ca_fails_https_until_it_arrives_and_a_withdrawn_grant_close
     let client = Client::default().presenting(&ca.client("a"));
     let admitted = || served.inspect(443, &client, "a.test").is_ok();
     assert!(!admitted() && served.inspect(443, &Client::default(), "a.test").is_err());
-    served.files.write("manifests/trust/ca.yaml", &config_map("trust/ca", &ca));
-    served.files.write("manifests/grant.yaml", &grant("trust/g", "Gateway", "default", "kind: ConfigMap"));
+    served.files.write("manifests/trust/ca.yaml", config_map("trust/ca", &ca));
+    served.files.write("manifests/grant.yaml", grant("trust/g", "Gateway", "default", "kind: ConfigMap"));
     wait_until("the CA is used", admitted);
     std::fs::remove_file(served.files.path("manifests/grant.yaml")).unwrap();
     wait_until("the port closes, tickets and all", || !admitted());
