@@ -12,7 +12,9 @@ use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 
 use crate::site::{ECHO_NAME, Site, joined};
 
-pub(crate) struct Echoes(Vec<StreamOwned<ClientConnection, TcpStream>>);
+pub(crate) struct Echoes(Vec<Tls>);
+
+type Tls = StreamOwned<ClientConnection, TcpStream>;
 
 impl Echoes {
     pub(crate) fn open(site: &Site<'_>) -> Result<Self> {
@@ -30,7 +32,7 @@ impl Echoes {
                 ClientConnection::new(config.clone(), ECHO_NAME.try_into()?)?,
                 socket,
             ));
-            echoes.ping(index).context("cannot open an echo connection")?;
+            ping(&mut echoes.0[index], index).context("cannot open an echo connection")?;
         }
         Ok(echoes)
     }
@@ -43,24 +45,39 @@ impl Echoes {
         work: impl FnOnce() -> Result<T> + Send,
     ) -> Result<T> {
         thread::scope(|scope| {
-            let (work, mut due) = (scope.spawn(work), Instant::now());
-            while !work.is_finished() {
-                due += INTERVAL;
-                thread::sleep(due.saturating_duration_since(Instant::now()));
-                self.ping(times.len() % CONNECTIONS).context("an established connection failed")?;
-                times.push(due.elapsed());
-            }
+            let (work, start) = (scope.spawn(work), Instant::now());
+            thread::scope(|scope| -> Result<()> {
+                let going = || !work.is_finished();
+                let shares = self.0.chunks_mut(CONNECTIONS / PROBERS as usize).zip(1..);
+                let probers = shares
+                    .map(|(share, turn)| scope.spawn(move || probe(share, start + INTERVAL * turn, going)));
+                for prober in Vec::from_iter(probers) {
+                    times.extend(joined(prober.join()).context("an established connection failed")?);
+                }
+                Ok(())
+            })?;
             joined(work.join())
         })
     }
+}
 
-    fn ping(&mut self, index: usize) -> Result<()> {
-        let (sent, mut received) = ([index as u8; 64], [0; 64]);
-        self.0[index].write_all(&sent)?;
-        self.0[index].read_exact(&mut received)?;
-        ensure!(received == sent, "the echo differs from what was sent");
-        Ok(())
+fn probe(share: &mut [Tls], mut due: Instant, going: impl Fn() -> bool) -> Result<Vec<Duration>> {
+    let mut times = Vec::new();
+    while going() {
+        thread::sleep(due.saturating_duration_since(Instant::now()));
+        ping(&mut share[times.len() % share.len()], times.len())?;
+        times.push(due.elapsed());
+        due += INTERVAL * PROBERS;
     }
+    Ok(times)
+}
+
+fn ping(connection: &mut Tls, turn: usize) -> Result<()> {
+    let (sent, mut received) = ([turn as u8; 64], [0; 64]);
+    connection.write_all(&sent)?;
+    connection.read_exact(&mut received)?;
+    ensure!(received == sent, "the echo differs from what was sent");
+    Ok(())
 }
 
 pub(crate) fn p99_ms(times: &mut [Duration]) -> f64 {
@@ -71,4 +88,6 @@ pub(crate) fn p99_ms(times: &mut [Duration]) -> f64 {
 const CONNECTIONS: usize = 100;
 /// Often enough for a percentile, and a negligible load.
 const INTERVAL: Duration = Duration::from_millis(5);
+/// So many take turns that none falls behind while round trips stay under 20 ms.
+const PROBERS: u32 = 4;
 const PATIENCE: Duration = Duration::from_secs(10);
