@@ -60,8 +60,10 @@ impl Open {
 pub(super) enum Ending {
     Close { linger: bool },
     Truncate,
-    Detach(Box<dyn FnOnce(Detached)>),
+    Detach(Receiver),
 }
+
+pub(super) type Receiver = Box<dyn FnOnce(Detached)>;
 
 impl Conn<'_> {
     /// How many sources one connection may [register](Conn::register).

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::{Cause, Next, Phase, Run};
 use crate::handshake::{Failure, Passthrough};
-use crate::server::conn::{Ending, Open};
+use crate::server::conn::{Ending, Open, Receiver};
 use crate::server::link::Link;
 use crate::server::socket::Socket;
 use crate::server::worker::Surroundings;
@@ -128,12 +128,7 @@ impl<H: Handler> Run<'_, H> {
     }
 }
 
-pub(super) fn hand_over(
-    socket: Socket,
-    link: Link,
-    receive: Box<dyn FnOnce(Detached)>,
-    around: &Surroundings,
-) {
+pub(super) fn hand_over(socket: Socket, link: Link, receive: Receiver, around: &Surroundings) {
     let detached: io::Result<_> = socket.release(&around.registry).map(|socket| match link {
         Link::Tls(channel) => Detached::Tls(Stream::new(socket, channel)),
         Link::Raw(arrival, unread) => Detached::Passthrough(socket, Passthrough::new(arrival, unread.into())),

@@ -7,7 +7,7 @@ mod serving;
 use std::time::Instant;
 
 use self::closing::Closing;
-use super::conn::{Detached, Open, token};
+use super::conn::{Open, Receiver, token};
 use super::link::Link;
 use super::pause::Decision;
 use super::queue::Id;
@@ -134,7 +134,7 @@ struct Run<'a, H> {
     since: Instant,
     handler: &'a mut H,
     around: &'a mut Surroundings,
-    detach: Option<(Link, Box<dyn FnOnce(Detached)>)>,
+    detach: Option<(Link, Receiver)>,
 }
 
 type Next<H> = Option<Phase<<H as Handler>::State>>;

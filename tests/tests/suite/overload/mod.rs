@@ -155,7 +155,8 @@ impl Handler for ByName {
             "flood.test" => loop {
                 conn.write_all(&[0; 16_384])?;
                 if conn.flush().is_err() {
-                    break Ok(conn.close());
+                    conn.close();
+                    break Ok(());
                 }
             },
             "tick.test" => {
