@@ -62,7 +62,7 @@
 //! None is on by default. `tokio` adds the adapter, `watch` a `Watcher` that reloads when files change, `yaml`
 //! the configuration file, and `gateway` Kubernetes Gateway API objects.
 
-#![warn(missing_docs)]
+#![warn(missing_docs, clippy::exhaustive_enums, clippy::exhaustive_structs)]
 
 pub mod config;
 #[cfg(feature = "gateway")]
@@ -78,10 +78,12 @@ mod diagnostic;
 mod engine;
 mod gate;
 mod handshake;
+#[cfg_attr(not(feature = "unstable-internals"), allow(unreachable_pub))]
 mod hello;
 mod material;
 mod name;
 mod profile;
+#[cfg_attr(not(feature = "unstable-internals"), allow(unreachable_pub))]
 mod proxy_header;
 mod snapshot;
 #[cfg(feature = "tokio")]
@@ -90,6 +92,7 @@ mod store;
 mod sys;
 mod ticket;
 mod time;
+#[cfg_attr(not(feature = "unstable-internals"), allow(unreachable_pub))]
 mod trie;
 mod trust;
 #[cfg(feature = "watch")]
@@ -102,8 +105,8 @@ pub use algorithm::{Cipher, Group, Version};
 pub use diagnostic::{Diagnostic, Diagnostics, Origin, Severity};
 pub use engine::{Engine, Explanation};
 pub use handshake::{
-    Arrival, Connection, ConnectionError, Event, Failure, FailureKind, Handshake, Hello, HostCheck,
-    Passthrough, Port, PortStats, Session, Step,
+    Arrival, Connection, ConnectionError, Event, Failure, FailureKind, Handshake, HandshakeCount, Hello,
+    HostCheck, Passthrough, Port, PortStats, Session, Step,
 };
 pub use material::{KeyPair, KeyType, read_certificates, read_chain_and_key};
 pub use name::{HostPattern, Hostname};
@@ -119,14 +122,10 @@ pub use watch::{Detection, Reload, Watcher, WatcherBuilder};
 pub use x509::Fingerprint;
 
 /// Parsers and tables that the benchmarks and fuzzers reach directly. Not part of the API: it may change at any time.
+#[cfg(feature = "unstable-internals")]
 #[doc(hidden)]
 pub mod internals {
     pub use crate::hello::{ClientHello, HelloError, HelloReader};
     pub use crate::proxy_header::{InvalidProxyHeader, ProxyHeader};
     pub use crate::trie::{Matches, Trie};
 }
-
-/// Compiles the guide's examples.
-#[cfg(all(doctest, feature = "tokio"))]
-#[doc = include_str!("../../docs/embedding.md")]
-struct EmbeddingGuide;

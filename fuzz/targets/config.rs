@@ -7,7 +7,7 @@
 use std::sync::LazyLock;
 
 use handclasp::config::{ClusterProfile, ConfigBuilder};
-use handclasp::gateway::{Manifests, Options};
+use handclasp::gateway::{Manifests, Options, Translation};
 use handclasp::{Diagnostics, Engine};
 use handclasp_fuzz::{Dice, assert_readable};
 use handclasp_tests::pki::Ca;
@@ -34,7 +34,7 @@ fn outcome<'a>(files: impl IntoIterator<Item = (usize, &'a str)>) -> Option<Vec<
     for (number, text) in files {
         explained(manifests.add(text, number.to_string()))?;
     }
-    let (builder, statuses) = explained(manifests.translate(&Options::new()))?;
+    let Translation { config: builder, statuses, .. } = explained(manifests.translate(&Options::new()))?;
     let mut facts = Vec::from_iter(statuses.iter().map(|status| status.to_json()));
     let Some(config) = explained(builder.build()) else { return Some(facts) };
     let engine = Engine::despite_errors(config);

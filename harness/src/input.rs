@@ -61,9 +61,9 @@ impl Input {
         let builder = match &self.config {
             Some(path) => ConfigBuilder::from_yaml_file(path),
             None if self.manifests.gateway.is_empty() => Ok(self.one_port()),
-            None => self.manifests.load(self.backend.as_ref(), &self.alpn).map(|(builder, found)| {
-                *statuses = found;
-                builder
+            None => self.manifests.load(self.backend.as_ref(), &self.alpn).map(|translation| {
+                *statuses = translation.statuses;
+                translation.config
             }),
         };
         let mut builder = match (builder, self.cluster.load()) {

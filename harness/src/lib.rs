@@ -5,9 +5,17 @@ mod check;
 mod cli;
 mod explain;
 mod input;
+#[cfg(feature = "unstable-internals")]
 pub mod load;
+#[cfg(not(feature = "unstable-internals"))]
+#[allow(dead_code, unreachable_pub, unused_imports, reason = "the benchmarks use more of it")]
+mod load;
 mod logging;
+#[cfg(feature = "unstable-internals")]
 pub mod pki;
+#[cfg(not(feature = "unstable-internals"))]
+#[allow(dead_code, unreachable_pub, unused_imports, reason = "the benchmarks use more of it")]
+mod pki;
 mod report;
 mod serve;
 mod ticket_keys;

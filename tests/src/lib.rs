@@ -21,3 +21,13 @@ pub fn config(ports: impl IntoIterator<Item = PortConfig>) -> Config {
 pub fn port(port: PortConfig) -> Port {
     Engine::new(config([port])).unwrap().ports().remove(0)
 }
+
+/// Compiles the manual's examples. Not in the library, whose package does not hold these pages.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../../README.md")]
+    struct Readme;
+
+    #[doc = include_str!("../../docs/embedding.md")]
+    struct Embedding;
+}

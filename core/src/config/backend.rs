@@ -153,8 +153,10 @@ impl BackendTlsConfig {
         self
     }
 
-    /// Presents a client certificate. With no `key`, the chain's source holds it.
-    pub fn certificate(mut self, chain: Source, key: Option<Source>) -> Self {
+    /// Presents a client certificate. One source that holds both the chain and the key is given twice.
+    pub fn certificate(mut self, chain: impl Into<Source>, key: impl Into<Source>) -> Self {
+        let (chain, key) = (chain.into(), key.into());
+        let key = (key != chain).then_some(key);
         self.certificate = Some((chain, key));
         self
     }

@@ -4,7 +4,7 @@ use super::Source;
 use crate::diagnostic::Origin;
 
 /// Timeouts and caps, for the whole engine. Start from the default and assign to fields.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Limits {
     /// From accept to a finished handshake, however steadily the peer sends. Default 10 s.

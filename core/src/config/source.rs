@@ -36,11 +36,18 @@ impl Source {
     }
 }
 
-impl<P: AsRef<Path>> From<P> for Source {
-    fn from(path: P) -> Self {
-        Self::file(path.as_ref())
-    }
+// Listed one by one: an impl for every `AsRef<Path>` would rule out conversions from any other foreign type.
+macro_rules! from_paths {
+    ($($path:ty),*) => {$(
+        impl From<$path> for Source {
+            fn from(path: $path) -> Self {
+                Self::file(path)
+            }
+        }
+    )*};
 }
+
+from_paths!(&str, &String, String, &Path, &PathBuf, PathBuf);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Content {

@@ -13,9 +13,9 @@
 //!       spec: {listeners: [{name: db, protocol: TLS, port: 443, tls: {mode: Passthrough}}]}}",
 //!     "informer cache",
 //! )?;
-//! let (config, statuses) = manifests.translate(&Options::new().map_port(443, 8443))?;
-//! let config = config.build()?;
-//! assert!(statuses[0].to_json().contains("Programmed"));
+//! let translation = manifests.translate(&Options::new().map_port(443, 8443))?;
+//! let config = translation.config.build()?;
+//! assert!(translation.statuses[0].to_json().contains("Programmed"));
 //! # Ok::<(), handclasp::Diagnostics>(())
 //! ```
 
@@ -48,12 +48,22 @@ use crate::config::ConfigBuilder;
 use crate::diagnostic::{Diagnostic, Diagnostics, unknown_name};
 use crate::yaml::Faults;
 
+/// What [`Manifests::translate`] makes of one Gateway.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Translation {
+    /// Its ports. Add limits, tickets or a cluster profile, and build it.
+    pub config: ConfigBuilder,
+    /// The status of each object that concerns it.
+    pub statuses: Vec<ObjectStatus>,
+}
+
 impl Manifests {
     /// The configuration for one Gateway, and the status of each object that concerns it.
     ///
     /// A fault in an object closes what depends on it, and shows in its status and among the configuration's
     /// diagnostics. It is an error only if there is no one Gateway with listeners to translate.
-    pub fn translate(&self, options: &Options) -> Result<(ConfigBuilder, Vec<ObjectStatus>), Diagnostics> {
+    pub fn translate(&self, options: &Options) -> Result<Translation, Diagnostics> {
         let faults = Faults::default();
         let cluster = Cluster::new(self, &faults);
         let gateway = self.pick(options.gateway.as_deref())?;
@@ -66,7 +76,8 @@ impl Manifests {
         let ports = ports::configure(&parents, options, &mut report);
         let reported = report.diagnostics.into_iter().chain(faults.take()).chain(self.remarks()).collect();
         report.objects.sort_by_key(ObjectStatus::order);
-        Ok((ConfigBuilder { ports, reported, ..ConfigBuilder::default() }, report.objects))
+        let config = ConfigBuilder { ports, reported, ..ConfigBuilder::default() };
+        Ok(Translation { config, statuses: report.objects })
     }
 
     fn pick(&self, wanted: Option<&str>) -> Result<&Object, Diagnostic> {

@@ -26,7 +26,7 @@ pub use pause::{Hello, Passthrough};
 pub use port::Port;
 pub(crate) use port::WeakPort;
 pub use session::{Arrival, HostCheck, Session};
-pub use stats::PortStats;
+pub use stats::{HandshakeCount, PortStats};
 
 use self::attempt::Attempt;
 use self::failure::Fault;
@@ -53,6 +53,7 @@ enum Stage {
 /// Where a [`Handshake`] stands after more bytes.
 #[derive(Debug)]
 #[must_use]
+#[expect(clippy::exhaustive_enums, reason = "a driver could do nothing with a step that it does not know")]
 pub enum Step {
     /// It needs more.
     Pending(Handshake),

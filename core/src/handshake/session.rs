@@ -181,6 +181,7 @@ impl Deref for Session {
 /// The answer of [`Session::check_host`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
+#[expect(clippy::exhaustive_enums, reason = "a wildcard arm might serve what a later answer forbids")]
 pub enum HostCheck {
     /// The host belongs to this connection's listener.
     Serve,

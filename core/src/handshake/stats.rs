@@ -21,17 +21,17 @@ pub struct PortStats {
 }
 
 impl PortStats {
-    /// Finished handshakes as version, group, whether resumed, and count, for the kinds that have occurred.
-    /// Only resumed TLS 1.2 has no group.
-    pub fn established(&self) -> impl Iterator<Item = (Version, Option<Group>, bool, u64)> {
+    /// Finished handshakes by kind, for the kinds that have occurred.
+    pub fn established(&self) -> impl Iterator<Item = HandshakeCount> {
         let groups = Group::ALL.iter().copied().map(Some).chain([None]);
         let kinds = Version::ALL.iter().flat_map(move |version| {
             groups.clone().flat_map(|group| [false, true].map(|resumed| (*version, group, resumed)))
         });
         let counted = |(version, group, resumed)| {
-            (version, group, resumed, self.established[kind(version, group, resumed)])
+            let count = self.established[kind(version, group, resumed)];
+            HandshakeCount { version, group, resumed, count }
         };
-        kinds.map(counted).filter(|(.., count)| *count > 0)
+        kinds.map(counted).filter(|each| each.count > 0)
     }
 
     /// Handshakes that failed in this way.
@@ -45,7 +45,7 @@ impl PortStats {
     }
 
     /// Finished handshakes that needed a HelloRetryRequest.
-    pub fn retries(&self) -> u64 {
+    pub fn hello_retries(&self) -> u64 {
         self.retries
     }
 
@@ -59,7 +59,8 @@ impl PortStats {
         self.open
     }
 
-    /// For each bound, how many finished handshakes took no longer. The last bound is `Duration::MAX`.
+    /// For each bound, how many finished handshakes took no longer. The last bound is `Duration::MAX`; the others
+    /// may differ between releases.
     pub fn latency(&self) -> impl Iterator<Item = (Duration, u64)> {
         let bounds = LATENCY_BOUNDS.into_iter().map(Duration::from_micros).chain([Duration::MAX]);
         bounds.zip(self.latency).scan(0, |total, (bound, count)| {
@@ -72,6 +73,20 @@ impl PortStats {
     pub fn latency_sum(&self) -> Duration {
         self.latency_sum
     }
+}
+
+/// How many finished handshakes were of one kind.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct HandshakeCount {
+    /// Their version.
+    pub version: Version,
+    /// Their group. Only resumed TLS 1.2 has none.
+    pub group: Option<Group>,
+    /// Whether they resumed a session.
+    pub resumed: bool,
+    /// How many there were.
+    pub count: u64,
 }
 
 pub(super) struct Counters {

@@ -66,7 +66,7 @@ pub(super) enum Ending {
 pub(super) type Receiver = Box<dyn FnOnce(Detached)>;
 
 impl Conn<'_> {
-    /// How many sources one connection may [register](Conn::register).
+    /// How many sources one connection may [register](Conn::register). A later release may raise it.
     pub const MAX_SOURCES: usize = 7;
 
     /// Who arrived where.
@@ -206,6 +206,7 @@ impl fmt::Debug for Conn<'_> {
 
 /// A connection that has left its worker. The socket is still non-blocking.
 #[derive(Debug)]
+#[non_exhaustive]
 pub enum Detached {
     /// It was terminated. Anything unread or unsent is still in the stream.
     Tls(Stream<TcpStream>),

@@ -113,7 +113,7 @@ impl Control {
 }
 
 /// A reading of a [`Server`](super::Server)'s counters.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ServerStats {
     /// Client sockets now open, at any stage.

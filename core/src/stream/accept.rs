@@ -44,6 +44,7 @@ pub struct Accept<T> {
 /// Where an [`Accept`] stands.
 #[derive(Debug)]
 #[must_use]
+#[expect(clippy::exhaustive_enums, reason = "a driver could do nothing with a step that it does not know")]
 pub enum Progress<T> {
     /// The transport would block.
     Pending(Accept<T>),

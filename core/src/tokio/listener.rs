@@ -166,6 +166,7 @@ pub enum Decision {
 
 /// A connection from a [`TlsListener`], or one that has left the event loop.
 #[derive(Debug)]
+#[non_exhaustive]
 pub enum Accepted {
     /// It was terminated.
     Tls(TlsStream<TcpStream>),

@@ -138,7 +138,7 @@ fn every_key_reaches_the_model() {
         .server_name("b.test".parse().unwrap())
         .dns_name("c.test".parse().unwrap())
         .uri("u:x")
-        .certificate("/etc/h/me.crt".into(), Some("/etc/h/me.key".into()));
+        .certificate("/etc/h/me.crt", "/etc/h/me.key");
     assert_eq!(web.backends, [BackendConfig::new(BackendAddress::Unix("/etc/h/web.sock".into())).tls(tls)]);
     let proxies = ProxyProtocol::from_networks(["127.0.0.0/8"]).unwrap().allow_direct(true);
     assert_eq!(second.proxy_protocol, Some(proxies));

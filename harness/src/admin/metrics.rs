@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use handclasp::config::{Adherence, ListenerMode};
 use handclasp::server::ServerStats;
-use handclasp::{FailureKind, Origin, Port, PortStats, Severity};
+use handclasp::{FailureKind, HandshakeCount, Origin, Port, PortStats, Severity};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType;
@@ -49,13 +49,21 @@ impl Page<'_> {
     fn handshakes(&mut self, ports: &[(&str, PortStats)]) -> fmt::Result {
         let mut outcomes = Vec::new();
         for (port, stats) in ports {
-            outcomes.extend(stats.established().map(|(version, group, resumed, count)| {
-                let (version, group) = (version.name(), group.map_or("none", |group| group.name()));
-                (
-                    labels!(port = port, result = "ok", version = version, group = group, resumed = resumed),
-                    count,
-                )
-            }));
+            outcomes.extend(stats.established().map(
+                |HandshakeCount { version, group, resumed, count, .. }| {
+                    let (version, group) = (version.name(), group.map_or("none", |group| group.name()));
+                    (
+                        labels!(
+                            port = port,
+                            result = "ok",
+                            version = version,
+                            group = group,
+                            resumed = resumed
+                        ),
+                        count,
+                    )
+                },
+            ));
             outcomes.push((labels!(port = port, result = "passthrough"), stats.passed_through()));
             let failed =
                 |kind: &FailureKind| (labels!(port = port, result = kind.name()), stats.failed(*kind));
@@ -68,7 +76,7 @@ impl Page<'_> {
         self.counter(
             "hello_retries",
             "Finished handshakes that took a HelloRetryRequest.",
-            each(PortStats::retries),
+            each(PortStats::hello_retries),
         )?;
         self.gauge("pending_handshakes", "Handshakes under way.", each(PortStats::pending))?;
         self.gauge("tls_connections", "Terminated connections that are open.", each(PortStats::open))?;

@@ -4,8 +4,8 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 
 use handclasp::Diagnostics;
-use handclasp::config::{BackendAddress, ClusterProfile, ConfigBuilder};
-use handclasp::gateway::{Manifests, ObjectStatus, Options};
+use handclasp::config::{BackendAddress, ClusterProfile};
+use handclasp::gateway::{Manifests, Options, Translation};
 
 use super::{HEADING, ONE_PORT, SOURCE, parsed};
 
@@ -43,7 +43,7 @@ impl GatewayFlags {
         &self,
         backend: Option<&BackendAddress>,
         alpn: &[String],
-    ) -> Result<(ConfigBuilder, Vec<ObjectStatus>), Diagnostics> {
+    ) -> Result<Translation, Diagnostics> {
         let mut manifests = Manifests::new();
         let found = Diagnostics::from_iter(
             self.gateway.iter().filter_map(|path| manifests.add_path(path).err()).flatten(),

@@ -30,7 +30,7 @@ fn a_better_rank_is_worth_a_retry() {
     let port = port(Profile::default());
     assert_eq!(outcome(&port, &Client::default()), (X25519MlKem768, false));
     assert_eq!(outcome(&port, &offering(&[X25519, X25519MlKem768])), (X25519MlKem768, true));
-    assert_eq!(port.stats().retries(), 1);
+    assert_eq!(port.stats().hello_retries(), 1);
 }
 
 #[test]

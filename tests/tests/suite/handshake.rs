@@ -177,7 +177,7 @@ fn every_handshake_gives_one_event_and_one_count() {
     assert_eq!(*events.lock().unwrap(), ["ok", "plain_http", "abandoned"]);
     let stats = port.stats();
     assert_eq!(
-        Vec::from_iter(stats.established()),
+        Vec::from_iter(stats.established().map(|each| (each.version, each.group, each.resumed, each.count))),
         [(Version::Tls13, Some(handclasp::Group::X25519MlKem768), false, 1)]
     );
     assert_eq!((stats.failed(FailureKind::PlainHttp), stats.pending(), stats.open()), (1, 0, 0));

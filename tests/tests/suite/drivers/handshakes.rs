@@ -34,7 +34,7 @@ fn both_versions_finish_and_resume(driver: Driver) {
             assert_eq!((tls.conn.handshake_kind(), &*rig.event()), (Some(kind), event));
         }
     }
-    assert_eq!(rig.port().stats().established().map(|(.., count)| count).sum::<u64>(), 4);
+    assert_eq!(rig.port().stats().established().map(|each| each.count).sum::<u64>(), 4);
     wait_until("none is open", || rig.port().stats().open() == 0);
     assert!(rig.events.try_recv().is_err());
 }
@@ -44,7 +44,7 @@ fn a_better_group_takes_a_retry(driver: Driver) {
     let tls = rig.open(&Offer::groups(&[Group::X25519, Group::X25519MlKem768]).client(), "a.test");
     assert_eq!(tls.conn.handshake_kind(), Some(HandshakeKind::FullWithHelloRetryRequest));
     let group = tls.conn.negotiated_key_exchange_group().unwrap().name();
-    assert_eq!((u16::from(group), rig.port().stats().retries()), (Group::X25519MlKem768.code(), 1));
+    assert_eq!((u16::from(group), rig.port().stats().hello_retries()), (Group::X25519MlKem768.code(), 1));
 }
 
 fn clients_are_judged_and_told_why(driver: Driver) {

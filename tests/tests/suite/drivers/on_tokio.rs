@@ -83,6 +83,7 @@ pub(super) async fn serve(accepted: Accepted, job: Job) {
     let result = match accepted {
         Accepted::Tls(stream) => app(greets(stream.session()), stream, &mut read).await,
         Accepted::Passthrough(stream) => app(greets(stream.arrival()), stream, &mut read).await,
+        other => panic!("{other:?}"),
     };
     let _ = job.endings.send((read, result.map_err(|error| error.kind())));
 }

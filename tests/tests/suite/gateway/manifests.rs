@@ -56,7 +56,9 @@ fn a_folder_is_read_with_its_subfolders_and_without_dot_names() {
     let mut manifests = Manifests::new();
     manifests.add_path(folder.path()).unwrap();
     manifests.add_path(folder.path().join("edge.yaml")).unwrap();
-    assert!(!manifests.translate(&Options::new()).unwrap().0.build().unwrap().diagnostics().has_errors());
+    assert!(
+        !manifests.translate(&Options::new()).unwrap().config.build().unwrap().diagnostics().has_errors()
+    );
     assert_eq!(format!("{manifests:?}"), r#"["Gateway default/edge", "Secret default/cert"]"#);
     write("broken.json", "{");
     assert!(manifests.add_path(folder.path()).unwrap_err().to_string().contains("broken.json"));
@@ -74,7 +76,7 @@ fn there_must_be_one_gateway_or_a_choice() {
     assert_eq!(error(&both, &Options::new().gateway("other/egde")), "no_gateway");
     let mut manifests = Manifests::new();
     manifests.add(both, "test.yaml").unwrap();
-    let (_, statuses) = manifests.translate(&Options::new().gateway("other/edge")).unwrap();
+    let statuses = manifests.translate(&Options::new().gateway("other/edge")).unwrap().statuses;
     assert!(
         statuses
             .iter()
@@ -89,7 +91,7 @@ fn mapped_ports_keep_their_names_and_must_not_collide() {
     manifests
         .add(gateway(&[passthrough("a", 443, ""), passthrough("b", 8443, "")], ""), "test.yaml")
         .unwrap();
-    let build = |options: Options| manifests.translate(&options).unwrap().0.build();
+    let build = |options: Options| manifests.translate(&options).unwrap().config.build();
     let engine = Engine::new(build(Options::new().map_port(443, 9443)).unwrap()).unwrap();
     assert!(engine.ports().iter().map(Port::name).eq(["443", "8443"]));
     let clash = build(Options::new().map_port(443, 8443)).unwrap_err();

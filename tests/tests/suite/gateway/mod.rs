@@ -8,7 +8,7 @@ mod routes;
 mod tenants;
 mod wire;
 
-use handclasp::gateway::{Manifests, Options};
+use handclasp::gateway::{Manifests, Options, Translation};
 use handclasp::{Diagnostics, Engine, FailureKind, Port};
 use handclasp_tests::client::Client;
 use handclasp_tests::manifest::secret;
@@ -26,7 +26,7 @@ struct Applied {
 fn apply(documents: &[String]) -> Applied {
     let mut manifests = Manifests::new();
     manifests.add(documents.concat(), "test.yaml").unwrap();
-    let (config, statuses) = manifests.translate(&Options::new()).unwrap();
+    let Translation { config, statuses, .. } = manifests.translate(&Options::new()).unwrap();
     let config = config.build().unwrap();
     Applied {
         diagnostics: config.diagnostics().clone(),
