@@ -78,12 +78,12 @@ mod diagnostic;
 mod engine;
 mod gate;
 mod handshake;
-#[cfg_attr(not(feature = "unstable-internals"), allow(unreachable_pub))]
+#[allow(unreachable_pub, clippy::exhaustive_enums, clippy::exhaustive_structs, reason = "see `internals`")]
 mod hello;
 mod material;
 mod name;
 mod profile;
-#[cfg_attr(not(feature = "unstable-internals"), allow(unreachable_pub))]
+#[allow(unreachable_pub, clippy::exhaustive_enums, clippy::exhaustive_structs, reason = "see `internals`")]
 mod proxy_header;
 mod snapshot;
 #[cfg(feature = "tokio")]
@@ -92,7 +92,7 @@ mod store;
 mod sys;
 mod ticket;
 mod time;
-#[cfg_attr(not(feature = "unstable-internals"), allow(unreachable_pub))]
+#[allow(unreachable_pub, clippy::exhaustive_enums, clippy::exhaustive_structs, reason = "see `internals`")]
 mod trie;
 mod trust;
 #[cfg(feature = "watch")]

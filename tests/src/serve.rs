@@ -2,26 +2,21 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 use std::{env, thread};
 
 pub use rustix::process::Signal;
 use rustix::process::{Pid, kill_process};
-use rustls::{ClientConnection, StreamOwned};
 use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::client::Client;
 use crate::pki::Leaf;
-
-/// How long anything is waited for. Only a failing test sees it pass.
-pub const PATIENCE: Duration = Duration::from_secs(60);
-
-pub type Tls = StreamOwned<ClientConnection, TcpStream>;
+pub use crate::wire::{PATIENCE, Tls, wait_until};
+use crate::wire::{tcp, try_tcp};
 
 /// A temporary folder, which is the working directory of the processes started from it. Clones share it.
 #[derive(Clone, Debug)]
@@ -129,6 +124,15 @@ impl Process {
         self.addresses()[0]
     }
 
+    pub fn admin_address(&self) -> SocketAddr {
+        self.stdout().lines().find_map(|line| line.strip_prefix("admin on ")?.parse().ok()).unwrap()
+    }
+
+    /// The status and body of a page on its admin port.
+    pub fn admin_get(&self, path: &str) -> (u16, String) {
+        get(&mut tcp(self.admin_address()), path).unwrap()
+    }
+
     pub fn stdout(&self) -> String {
         self.read("out")
     }
@@ -180,26 +184,9 @@ impl Drop for Process {
     }
 }
 
-#[track_caller]
-pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
-    while !condition() {
-        assert!(Instant::now() < deadline, "gave up waiting until {what}");
-        thread::sleep(Duration::from_millis(10));
-    }
-}
-
-/// A blocking socket that gives up after [`PATIENCE`].
-pub fn dial(address: SocketAddr) -> io::Result<TcpStream> {
-    let socket = TcpStream::connect(address)?;
-    socket.set_read_timeout(Some(PATIENCE))?;
-    socket.set_write_timeout(Some(PATIENCE))?;
-    Ok(socket)
-}
-
 /// Connects, and finishes the client's side of the handshake.
 pub fn connect(client: &Client, address: SocketAddr, name: &str) -> io::Result<Tls> {
-    let mut tls = Tls::new(client.start(name), dial(address)?);
+    let mut tls = Tls::new(client.start(name), try_tcp(address)?);
     while tls.conn.is_handshaking() {
         tls.conn.complete_io(&mut tls.sock)?;
     }

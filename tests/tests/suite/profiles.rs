@@ -8,7 +8,7 @@ use handclasp::{Cipher, Group, Version};
 use handclasp_tests::client::{Client, Offer};
 use handclasp_tests::manifest::{api_server, gateway, https, secret};
 use handclasp_tests::pki::Ca;
-use handclasp_tests::serve::{Process, Site, dial, get, inspect, wait_until};
+use handclasp_tests::serve::{Process, Site, inspect, wait_until};
 use handclasp_tests::tools;
 use serde_json::Value;
 
@@ -154,9 +154,7 @@ fn check_status_and_metrics_show_what_does_not_follow() {
     let site = site();
     site.write("cluster.yaml", api_server("type: Modern", STRICT));
     let server = site.serve_yaml(&yaml, &["--cluster-profile", "cluster.yaml", "--admin", "127.0.0.1:0"]);
-    let admin =
-        server.stdout().lines().find_map(|line| line.strip_prefix("admin on ")?.parse().ok()).unwrap();
-    let fetch = |path| get(&mut dial(admin).unwrap(), path).unwrap().1;
+    let fetch = |path| server.admin_get(path).1;
     let check = ["check", "--json", "--config", "handclasp.yaml", "--cluster-profile", "cluster.yaml"];
     let (code, checked, _) = site.run(&check);
     for report in [checked, fetch("/status")] {

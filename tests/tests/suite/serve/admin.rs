@@ -15,7 +15,7 @@ use super::*;
 const HOSTILE: &str = "x\"} 1\nhandclasp_forged 1\r\u{1b}[2J\u{9b}\\ level=error";
 
 fn send_plain_http(server: &Process) {
-    let mut socket = dial(server.address()).unwrap();
+    let mut socket = tcp(server.address());
     socket.write_all(b"GET / HTTP/1.1\r\n\r\n").unwrap();
     let _ = rest(&mut socket);
 }
@@ -34,7 +34,7 @@ fn metrics_count_what_happened() {
     }
     inspect(&Client::default(), server.address(), NAME).unwrap_err();
     send_plain_http(&server);
-    drop(dial(server.address()));
+    drop(try_tcp(server.address()));
     server.reload();
 
     for (series, value) in [
@@ -58,7 +58,7 @@ fn metrics_count_what_happened() {
     ] {
         await_metric(&server, series, value);
     }
-    let page = admin_get(&server, "/metrics").1;
+    let page = server.admin_get("/metrics").1;
     assert!(FailureKind::ALL.iter().all(|kind| page.contains(&format!("result=\"{}\"", kind.name()))));
     assert!(metric(&server, r#"ticket_key_age_seconds{port="p"}"#).is_some());
     let next_update = r#"crl_next_update_timestamp_seconds{port="p",issuer="CN=CA",file="ca.crl"}"#;
@@ -86,7 +86,7 @@ fn expiry_series_are_few_escaped_and_follow_rotation() {
     let server = site.serve_yaml(&config, &WITH_ADMIN);
     let soonest = r#"certificate_expiry_timestamp_seconds{port="p",listener="l",file="many/x\"} 1\nhandclasp_forged.pem"}"#;
     assert_eq!(metric(&server, soonest), Some(4_102_444_800.0));
-    let page = admin_get(&server, "/metrics").1;
+    let page = server.admin_get("/metrics").1;
     assert_eq!(page.matches("\nhandclasp_certificate_expiry").count(), 20);
     assert!(!page.contains("\nhandclasp_forged"));
 
@@ -115,7 +115,7 @@ fn a_peers_text_stays_text() {
             let facts = ["level", "reason", "sni"].map(|key| failure[key].as_str().unwrap());
             assert_eq!(facts, ["info", "unknown_issuer", "chosen-by-the-peer.test"]);
         }
-        let page = admin_get(&server, "/metrics").1;
+        let page = server.admin_get("/metrics").1;
         assert!(!page.contains("forged") && !page.contains("chosen-by"));
     }
 }
@@ -148,8 +148,8 @@ fn a_log_that_nobody_reads_stalls_no_connection() {
 fn silent_and_oversized_requests_keep_no_probe_out() {
     let (site, _) = site();
     let server = site.serve_yaml(&yaml("", "", ""), &WITH_ADMIN);
-    let mut silent = Vec::from_iter((0..100).map(|_| dial(admin_address(&server)).unwrap()));
-    assert_eq!(admin_get(&server, "/healthz?from=kubelet"), (200, "ok\n".into()));
+    let mut silent = Vec::from_iter((0..100).map(|_| tcp(server.admin_address())));
+    assert_eq!(server.admin_get("/healthz?from=kubelet"), (200, "ok\n".into()));
     assert_eq!(rest(&mut silent[0]).0, b"");
 
     let long = format!("GET /{} HTTP/1.1\r\n\r\n", "a".repeat(20_000));
@@ -159,11 +159,11 @@ fn silent_and_oversized_requests_keep_no_probe_out() {
         ("POST /status HTTP/1.1\r\n\r\n", "501"),
         ("GET / HTTP/1.0\n\n", "404"),
     ] {
-        let mut socket = dial(admin_address(&server)).unwrap();
+        let mut socket = tcp(server.admin_address());
         socket.write_all(request.as_bytes()).unwrap();
         expect(&mut socket, &format!("HTTP/1.1 {status}"));
     }
-    let status: Value = serde_json::from_str(&admin_get(&server, "/status").1).unwrap();
+    let status: Value = serde_json::from_str(&server.admin_get("/status").1).unwrap();
     assert_eq!(status["ports"][0]["bound"][0], server.address().to_string());
     assert_eq!(status["ports"][0]["listeners"][0]["certificates"][0]["hostnames"][0], NAME);
 }

@@ -158,9 +158,9 @@ fn changed_files_are_served_and_a_broken_config_leaves_the_last_good_one() {
         open(&server).conn.peer_certificates() == Some(&renewed.chain)
     });
     assert_eq!(listener(), "second");
-    let status: Value = serde_json::from_str(&admin_get(&server, "/status").1).unwrap();
+    let status: Value = serde_json::from_str(&server.admin_get("/status").1).unwrap();
     assert_eq!((&status["ok"], &status["diagnostics"][0]["line"]), (&json!(false), &json!(2)));
-    assert_eq!(admin_get(&server, "/readyz").0, 200);
+    assert_eq!(server.admin_get("/readyz").0, 200);
 
     site.write("handclasp.yaml", yaml("", "", "name: third"));
     await_metric(&server, "config_rejected", 0);
@@ -183,8 +183,8 @@ fn sigterm_stops_accepting_and_lets_open_connections_finish() {
     let mut server = site.serve_yaml(&yaml("limits: {drain_timeout: 1h}", "", ""), &WITH_ADMIN);
     let mut tls = open(&server);
     server.signal(Signal::TERM);
-    wait_until("it stops accepting", || dial(server.address()).is_err());
-    assert_eq!((admin_get(&server, "/readyz").0, admin_get(&server, "/healthz").0), (503, 200));
+    wait_until("it stops accepting", || try_tcp(server.address()).is_err());
+    assert_eq!((server.admin_get("/readyz").0, server.admin_get("/healthz").0), (503, 200));
     assert_eq!(get(&mut tls, "/").unwrap().0, 200);
     drop(tls);
     assert_eq!(server.wait().code(), Some(0));
@@ -195,7 +195,7 @@ fn the_delay_keeps_accepting_and_a_second_signal_resets_both_sides() {
     let ((site, _), backend) = (site(), Backend::new());
     let mut server = site.serve_yaml(&yaml("limits: {shutdown_delay: 1h}", "", &backend.key()), &WITH_ADMIN);
     server.signal(Signal::TERM);
-    wait_until("it is not ready", || admin_get(&server, "/readyz").0 == 503);
+    wait_until("it is not ready", || server.admin_get("/readyz").0 == 503);
     let (mut tls, mut upstream) = (open(&server), backend.accept());
     tls.write_all(b"half").unwrap();
     expect(&mut upstream, "half");

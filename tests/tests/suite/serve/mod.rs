@@ -13,7 +13,8 @@ use std::time::Duration;
 
 use handclasp_tests::client::Client;
 use handclasp_tests::pki::Ca;
-use handclasp_tests::serve::{PATIENCE, Process, Site, Tls, connect, dial, get, wait_until};
+use handclasp_tests::serve::{PATIENCE, Process, Site, Tls, connect, get, wait_until};
+use handclasp_tests::wire::{tcp, try_tcp};
 use socket2::SockRef;
 
 const NAME: &str = "a.test";
@@ -103,17 +104,9 @@ fn pattern(length: usize) -> Vec<u8> {
     bytes
 }
 
-fn admin_address(server: &Process) -> SocketAddr {
-    server.stdout().lines().find_map(|line| line.strip_prefix("admin on ")?.parse().ok()).unwrap()
-}
-
-fn admin_get(server: &Process, path: &str) -> (u16, String) {
-    get(&mut dial(admin_address(server)).unwrap(), path).unwrap()
-}
-
 /// The value of a series, named without the prefix.
 fn metric(server: &Process, series: &str) -> Option<f64> {
-    let (start, page) = (format!("handclasp_{series} "), admin_get(server, "/metrics").1);
+    let (start, page) = (format!("handclasp_{series} "), server.admin_get("/metrics").1);
     page.lines().find_map(|line| line.strip_prefix(&start)?.parse().ok())
 }
 

@@ -83,7 +83,7 @@ fn passthrough_replays_every_byte_beside_termination() {
     let listener = |name| inspect(&Client::default(), server.address(), name).unwrap()["listener"].clone();
     assert_eq!([listener(NAME), listener("db.test")], ["own", "default"]);
 
-    let (sent, mut socket) = ([hello("raw.test"), pattern(50_000)].concat(), dial(server.address()).unwrap());
+    let (sent, mut socket) = ([hello("raw.test"), pattern(50_000)].concat(), tcp(server.address()));
     socket.set_nodelay(true).unwrap();
     sent.chunks(700).for_each(|piece| socket.write_all(piece).unwrap());
     socket.shutdown(std::net::Shutdown::Write).unwrap();
@@ -114,7 +114,7 @@ fn weights_share_out_connections_and_an_unresolved_share_is_closed() {
         BTreeSet::from_iter((0..40).map(|_| get(&mut open(&server), "/").ok().map(|answer| answer.1)));
     assert_eq!(answers, [None, Some("ok".to_owned())].into());
 
-    let mut socket = dial(server.address()).unwrap();
+    let mut socket = tcp(server.address());
     socket.write_all(&hello("db.test")).unwrap();
     assert_eq!(rest(&mut socket), (Vec::new(), Ok(())));
 }
