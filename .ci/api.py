@@ -34,8 +34,8 @@ def main():
 
 
 def rustdoc():
-    # Naming one crate leaves the dependencies' builds as they are.
-    env = dict(os.environ, RUSTC_BOOTSTRAP="handclasp", RUSTDOCFLAGS="-Zunstable-options --output-format json")
+    # Only rustdoc may see RUSTC_BOOTSTRAP: build scripts watch it, and much would be compiled again.
+    env = dict(os.environ, RUSTDOC=ROOT / ".ci/unstable-rustdoc", RUSTDOCFLAGS="-Zunstable-options --output-format json")
     command = ["cargo", "doc", "--locked", "--no-deps", "--package", "handclasp", "--features", FEATURES]
     subprocess.run(command, cwd=ROOT, env=env, check=True)
     return json.loads((ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "doc/handclasp.json").read_text())
