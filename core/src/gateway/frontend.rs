@@ -33,14 +33,6 @@ impl Frontend {
         let mut this = Self::default();
         // `get` rather than `at` throughout: a key with its block cut off must not read as "no validation".
         let read = |spec: Field<'a>| {
-            for stray in
-                ["frontend", "frontendValidation", "perPort"].into_iter().filter_map(|key| spec.get(key))
-            {
-                stray.invalid(
-                    format!("`{}` is not a field of `spec`", stray.key()),
-                    "write `spec.tls.frontend`",
-                );
-            }
             let frontend = spec.get("tls")?.only(&["frontend", "backend"]).get("frontend")?;
             let policy = |parent: Field<'a>, key| PortPolicy::read(cluster, gateway, parent, key);
             this.default = policy(frontend.only(&["default", "perPort"]), "default");
@@ -59,6 +51,7 @@ impl Frontend {
             Some(())
         };
         this.general = Fault::all(UNSUPPORTED, spec.checked(read).err().unwrap_or_default());
+        this.general.extend(misplaced(cluster, gateway));
         this
     }
 
@@ -117,4 +110,31 @@ impl PortPolicy {
             self.refusals.push(Fault { reason: "NoValidCACertificate", cause: cause.at(&self.origin) });
         }
     }
+}
+
+/// Client validation in a Gateway or ListenerSet where nothing reads it, as after a slip in a key or an indent.
+pub(super) fn misplaced<'a>(cluster: &Cluster<'a>, owner: &'a Object) -> Vec<Fault> {
+    let object = cluster.field(owner);
+    let Some(spec) = object.at("spec") else { return Vec::new() };
+    let read: &[&str] = if owner.kind == Kind::ListenerSet { &["listeners"] } else { &["listeners", "tls"] };
+    // A listener with the withdrawn field refuses itself.
+    let listeners = spec.each("listeners").filter(|listener| !listener.holds("frontendValidation"));
+    let unread = object
+        .unknown(&["metadata", "spec", "status"])
+        .chain(spec.unknown(read))
+        .chain(spec.at("tls.backend"))
+        .chain(listeners);
+    let validates = |field: &Field<'_>| {
+        field.holds("caCertificateRefs")
+            || ["frontend", "frontendValidation", "perPort"].contains(&field.key())
+    };
+    let error = |field: Field<'_>| {
+        let message = format!(
+            "client validation is not read under `{}`, and ignoring it would admit every client",
+            field.key().escape_debug()
+        );
+        Diagnostic::error("invalid_value", message, "move it to the Gateway's `spec.tls.frontend`")
+            .at(&field.origin())
+    };
+    Fault::all(UNSUPPORTED, unread.filter(validates).map(error).collect())
 }

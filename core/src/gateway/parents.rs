@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::cluster::{Cluster, Reference};
-use super::frontend::Frontend;
+use super::frontend::{Frontend, misplaced};
 use super::listener::{LEFT_TO_THE_PROXY, Listener, Protocol};
 use super::manifests::{Kind, Object};
 use super::overlap;
@@ -84,7 +84,13 @@ impl<'a> Parents<'a> {
                 listeners(cluster, set).map_err(|errors| Fault::all("Invalid", errors))
             };
             match outcome {
-                Ok(listeners) => self.listeners.extend(listeners),
+                Ok(mut listeners) => {
+                    let strays = misplaced(cluster, set);
+                    for listener in listeners.iter_mut().filter(|each| each.uses_tls()) {
+                        listener.refusals.extend_from_slice(&strays);
+                    }
+                    self.listeners.extend(listeners);
+                }
                 Err(faults) => {
                     let mut conditions = report.conditions(set, "");
                     conditions.raise("Accepted", false, &faults);

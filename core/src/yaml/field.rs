@@ -192,6 +192,17 @@ impl<'a> Field<'a> {
         matches!(self.node.value, Value::Null)
     }
 
+    /// Whether `key` is its own key, or stands at any depth below it.
+    #[cfg(feature = "gateway")]
+    pub(crate) fn holds(self, key: &str) -> bool {
+        self.key == key
+            || match &self.node.value {
+                Value::List(items) => items.iter().any(|node| Self { node, ..self }.holds(key)),
+                Value::Map(_) => self.entries().any(|field| field.holds(key)),
+                Value::Null | Value::Text(_) => false,
+            }
+    }
+
     pub(crate) fn is_map(self) -> bool {
         matches!(self.node.value, Value::Map(_))
     }

@@ -135,3 +135,27 @@ fn the_withdrawn_frontend_validation_closes_its_listener_and_points_to_per_port(
     assert!(applied.listener("old").to_string().contains("perPort"));
     assert!(applied.diagnostics.to_string().contains("perPort"));
 }
+
+#[test]
+fn validation_in_the_wrong_place_never_opens_a_port() {
+    let (tls, web) = (frontend(&validation(&["ca"], ""), &[]), https("web", 443, "", "cert"));
+    let inner = format!("frontend: {{default: {{{}}}}}", validation(&["ca"], ""));
+    let in_spec = |more: &str| gateway(&[https("web", 443, "", "cert")], more);
+    let beside_spec = format!("spec: {{listeners: [{web}]}}, {tls}");
+    let set =
+        format!("parentRef: {{name: edge}}, listeners: [{}], {tls}", https("own", 443, "a.test", "cert"));
+    let cases = [
+        in_spec(&tls.replacen("tls", "tsl", 1)),
+        in_spec(&format!("infrastructure: {{{tls}}}")),
+        in_spec(&format!("tls: {{backend: {{{inner}}}}}")),
+        object("gateway.networking.k8s.io/v1", "Gateway", "edge", &beside_spec),
+        gateway(&[web.replacen("tls:", &format!("{inner}, tls:"), 1)], ""),
+        gateway(&[web.clone(), listener("plain", "HTTP", 80, "", &tls)], ""),
+        in_spec("allowedListeners: {namespaces: {from: Same}}") + &api("ListenerSet", "set", &set),
+    ];
+    for objects in cases {
+        let applied = apply(&[objects.clone(), cert(), config_map("ca", &Ca::new("clients"))]);
+        assert!(applied.diagnostics.to_string().contains("client validation is not read under"), "{objects}");
+        applied.assert_closes(443, "a.test");
+    }
+}
