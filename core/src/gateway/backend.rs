@@ -59,7 +59,7 @@ impl<'a> Backends<'a> {
                 (Reference::local(field, Kind::Service, policy), field.text_at("sectionName"))
             };
             targets.extend(field.each("spec.targetRefs").chain(field.at("spec.targetRef")).map(target));
-            let spec = field.require("spec")?.expect_map();
+            let spec = field.require("spec")?.only(&["targetRefs", "targetRef", "validation", "options"]);
             spec.require("targetRefs");
             Some(self.validation(spec.require("validation")?, policy, &mut unresolved))
         });
@@ -110,7 +110,7 @@ impl<'a> Backends<'a> {
         policy: &'a Object,
         unresolved: &mut Vec<Fault>,
     ) -> BackendTlsConfig {
-        field.tolerating(&["caCertificateRefs", "wellKnownCACertificates", "hostname", "subjectAltNames"]);
+        field.only(&["caCertificateRefs", "wellKnownCACertificates", "hostname", "subjectAltNames"]);
         let mut tls = BackendTlsConfig::new();
         tls.server_name = field.require("hostname").and_then(Field::parse);
         let well_known = field.at("wellKnownCACertificates").filter(|name| name.text() != Some(""));

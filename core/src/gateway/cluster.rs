@@ -237,8 +237,13 @@ impl<'a> Grant<'a> {
         let text = |entry: Field<'a>, key| entry.require(key).and_then(Field::text).unwrap_or_default();
         let from = |entry| (Kind::of(group(entry), text(entry, "kind")), text(entry, "namespace"));
         let to = |entry: Field<'a>| {
-            (group(entry.tolerating(&["group", "kind", "name"])), text(entry, "kind"), entry.text_at("name"))
+            // Without `name` it grants every object of the kind, so no slip may pass for leaving it out.
+            let name = entry.only(&["group", "kind", "name"]).get("name").and_then(Field::text);
+            (group(entry), text(entry, "kind"), name)
         };
+        if let Some(spec) = object.at("spec") {
+            spec.only(&["from", "to"]);
+        }
         Self {
             from: object.each("spec.from").map(Field::expect_map).map(from).collect(),
             to: object.each("spec.to").map(to).collect(),

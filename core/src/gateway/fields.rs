@@ -24,7 +24,7 @@ impl<'a> Field<'a> {
         self
     }
 
-    /// Warns of keys that are not `known`, for a block in which a misspelling loosens something.
+    /// Warns of keys that are not `known`, for a block to which later versions of the API add fields.
     pub(super) fn tolerating(self, known: &[&str]) -> Self {
         for field in self.unknown(known) {
             let message = format!("the unknown field `{}` is ignored", field.key().escape_debug());

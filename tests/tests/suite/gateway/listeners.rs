@@ -103,6 +103,8 @@ fn a_secret_in_another_namespace_needs_a_grant_that_fits_in_every_field() {
         grant("certs/g", "Gateway", "default", "kind: ConfigMap"),
         grant("certs/g", "Gateway", "default", "kind: Secret, name: b"),
         grant("certs/g", "Gateway", "default", "kind: Secret, name: [b]"),
+        grant("certs/g", "Gateway", "default", "kind: Secret, names: [b]"),
+        grant("certs/g", "Gateway", "default", "kind: Secret, name: null"),
         exact.replace("group: ''", "group: other.test"),
         exact.replace("group: gateway.networking.k8s.io", "group: other.test"),
     ];

@@ -139,6 +139,8 @@ fn a_policy_that_cannot_be_honoured_refuses_rather_than_sends_plaintext() {
         ),
         (validation(&["other/ca"], name), "Accepted=False/Invalid"),
         (validation(&["ca"], ""), "Accepted=False/Invalid"),
+        (validation(&["ca"], "hostname: a.test, subjectAltName: []"), "Accepted=False/Invalid"),
+        (format!("{good}, subjectAltNames: []"), "Accepted=False/Invalid"),
         (validation(&["ca"], "hostname: a.test, wellKnownCACertificates: System"), "Accepted=False/Invalid"),
         (
             validation(&[], "hostname: a.test, wellKnownCACertificates: vendor.test/set"),
