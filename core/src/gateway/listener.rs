@@ -219,6 +219,11 @@ impl<'a> Listener<'a> {
         self.is_valid() && self.uses_tls()
     }
 
+    /// Whether it has a place on a port, be it only to keep its names closed.
+    pub(super) fn is_opened(&self) -> bool {
+        self.uses_tls() && !self.displaced && !self.nameless
+    }
+
     pub(super) fn uses_tls(&self) -> bool {
         self.protocol.is_some_and(Protocol::uses_tls)
     }

@@ -69,6 +69,7 @@ impl Manifests {
         let gateway = self.pick(options.gateway.as_deref())?;
         let mut report = Report::default();
         let mut parents = Parents::read(&cluster, gateway, &mut report)?;
+        overlap::mark_mapped(&mut parents.listeners, options);
         let backends = Backends::read(&cluster, options, gateway, &mut report);
         route::attach(&cluster, &backends, &mut parents, &mut report);
         route_override::attach(&cluster, &mut parents, &mut report);

@@ -64,6 +64,11 @@ impl Options {
         self.alpn = config::protocols(protocols);
         self
     }
+
+    /// The number on which the listeners of port `declared` are reached.
+    pub(super) fn actual_port(&self, declared: u16) -> u16 {
+        self.port_map.get(&declared).copied().unwrap_or(declared)
+    }
 }
 
 impl Default for Options {

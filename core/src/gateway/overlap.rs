@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use super::Options;
 use super::listener::{Listener, Protocol};
+use super::manifests::Kind;
 use super::status::Fault;
 use crate::diagnostic::Diagnostic;
 use crate::name::HostPattern;
@@ -19,6 +21,23 @@ pub(super) fn mark(listeners: &mut [Listener<'_>]) {
         conflicts(&mut sharing);
         sharing.retain(|each| each.uses_tls() && each.conflict.is_none());
         overlaps(&mut sharing);
+    }
+}
+
+/// Turns away a set's listener whose port is mapped onto an earlier one's socket. Left in, it would fail the whole
+/// configuration, and so let one tenant keep every other change from taking effect.
+pub(super) fn mark_mapped(listeners: &mut [Listener<'_>], options: &Options) {
+    let mut holders = HashMap::new();
+    for listener in listeners.iter_mut().filter(|each| each.is_opened()) {
+        let Some(declared) = listener.port else { continue };
+        let actual = options.actual_port(declared);
+        let holder = *holders.entry(actual).or_insert(declared);
+        if holder != declared && actual != 0 && listener.owner.kind == Kind::ListenerSet {
+            let message = format!("port {declared} would share a socket with port {holder}");
+            let cause = Diagnostic::error("listener_conflict", message, "choose another port");
+            listener.refusals.push(Fault { reason: "PortUnavailable", cause: cause.at(&listener.origin) });
+            listener.displaced = true;
+        }
     }
 }
 

@@ -16,9 +16,7 @@ use crate::diagnostic::Diagnostic;
 pub(super) fn configure(parents: &Parents<'_>, options: &Options, report: &mut Report) -> Vec<PortConfig> {
     let mut by_number: BTreeMap<u16, Vec<&Listener<'_>>> = BTreeMap::new();
     let mut numbers = Vec::new();
-    for listener in
-        parents.listeners.iter().filter(|each| each.uses_tls() && !each.displaced && !each.nameless)
-    {
+    for listener in parents.listeners.iter().filter(|each| each.is_opened()) {
         let Some(number) = listener.port else { continue };
         numbers.extend((!by_number.contains_key(&number)).then_some(number));
         by_number.entry(number).or_default().push(listener);
@@ -34,7 +32,7 @@ fn port(
     options: &Options,
     report: &mut Report,
 ) -> PortConfig {
-    let address = SocketAddr::new(options.bind, options.port_map.get(&number).copied().unwrap_or(number));
+    let address = SocketAddr::new(options.bind, options.actual_port(number));
     let mut port = PortConfig::new(address).name(number.to_string()).at(listeners[0].origin.clone());
     // Every listener holds on to its names, so that those of a broken one never fall to a broader one.
     let mut by_name = BTreeMap::new();

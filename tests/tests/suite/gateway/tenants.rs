@@ -219,3 +219,18 @@ fn only_a_route_that_the_listener_selects_supplies_a_certificate() {
     let applied = apply(&[overridable(ALLOW, ""), borrowing, secret("team/r", &tenant), secret("own", &own)]);
     applied.assert_serves(443, "a.test", &own);
 }
+
+#[test]
+fn a_set_on_a_mapped_port_fails_alone() {
+    for (own, tenant) in [(443, 8443), (8443, 443)] {
+        let objects = gateway(&[passthrough("a", own, "")], OPEN)
+            + &listener_set("team/set", &[passthrough("b", tenant, "")]);
+        let mut manifests = Manifests::new();
+        manifests.add(objects, "test.yaml").unwrap();
+        let (config, statuses) = manifests.translate(&Options::new().map_port(443, 8443)).unwrap();
+        let engine = Engine::despite_errors(config.build().unwrap());
+        assert_eq!(Vec::from_iter(engine.ports().iter().map(Port::name)), [own.to_string()]);
+        let set = statuses.iter().find(|status| status.name() == "set").unwrap();
+        assert!(set.to_json().contains("PortUnavailable"));
+    }
+}
