@@ -28,6 +28,8 @@ pub(crate) use self::key_pair::{Input, Matched};
 #[cfg(any(feature = "gateway", feature = "watch"))]
 pub(crate) use self::listing::documents_at;
 pub(crate) use self::ocsp::Staple;
+#[cfg(feature = "yaml")]
+pub(crate) use self::text::document_text;
 pub(crate) use self::text::text;
 use crate::diagnostic::{Diagnostic, Origin};
 

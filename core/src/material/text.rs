@@ -8,12 +8,22 @@ use crate::diagnostic::{Diagnostic, Origin};
 ///
 /// A byte that is not UTF-8 reads as Latin-1, so that an accent in a comment does no harm.
 pub(crate) fn text(bytes: &[u8], origin: &Origin) -> Result<Zeroizing<String>, Diagnostic> {
+    decode(bytes, origin, false)
+}
+
+/// The same, but a mark inside a line stays: without it, two different keys would read as one.
+#[cfg(feature = "yaml")]
+pub(crate) fn document_text(bytes: &[u8], origin: &Origin) -> Result<Zeroizing<String>, Diagnostic> {
+    decode(bytes, origin, true)
+}
+
+fn decode(bytes: &[u8], origin: &Origin, inner_marks: bool) -> Result<Zeroizing<String>, Diagnostic> {
     // Twice the input is the most that any of these needs, so no copy of a secret is left by growing.
     let mut out = Zeroizing::new(String::with_capacity(bytes.len() * 2));
     let mut after_return = false;
     let mut push = |c: char| {
         match c {
-            '\u{feff}' => return,
+            '\u{feff}' if !inner_marks || out.is_empty() || out.ends_with('\n') => return,
             '\n' if after_return => {}
             '\r' => out.push('\n'),
             _ => out.push(c),

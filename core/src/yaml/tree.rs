@@ -56,7 +56,7 @@ pub(crate) struct Entry {
 pub(crate) fn documents(bytes: &[u8], file: &Origin, faults: &Faults) -> Result<Vec<Node>, Diagnostics> {
     let read = || {
         material::check_size(bytes.len() as u64, material::CONFIG_LIMIT).map_err(|fault| fault.at(file))?;
-        let text = join_surrogates(material::text(bytes, file)?);
+        let text = join_surrogates(material::document_text(bytes, file)?);
         let parser = Parser::new_from_str(&text);
         TreeBuilder {
             parser,
@@ -198,10 +198,13 @@ impl<'a> TreeBuilder<'a> {
         let (mut entries, mut merged, mut height) = (Vec::new(), Vec::new(), 0);
         let mut first_lines = HashMap::new();
         loop {
-            let (Node { line, value: key }, _) = match self.next()? {
-                (Event::MappingEnd, _) => break,
-                (event, line) => self.node(event, line, depth)?,
-            };
+            let (event, line) = self.next()?;
+            if matches!(event, Event::MappingEnd) {
+                break;
+            }
+            // In quotes, as in all JSON, `<<` is a key like any other.
+            let plain = matches!(event, Event::Scalar(_, ScalarStyle::Plain, ..));
+            let (Node { value: key, .. }, _) = self.node(event, line, depth)?;
             let (event, value_line) = self.next()?;
             let (Node { value, .. }, below) = self.node(event, value_line, depth)?;
             height = height.max(below);
@@ -214,7 +217,7 @@ impl<'a> TreeBuilder<'a> {
             if let Some(first) = first_lines.insert(key.clone(), line) {
                 let message = format!("`{}` is already set on line {first}", key.escape_debug());
                 self.report(line, Diagnostic::error("duplicate_key", message, "keep one, or merge the two"));
-            } else if &*key == "<<" {
+            } else if plain && &*key == "<<" {
                 merged = self.merged(value, line);
             } else {
                 entries.push(Entry { key, node: Node { line, value } });

@@ -234,3 +234,14 @@ fn a_set_on_a_mapped_port_fails_alone() {
         assert!(set.to_json().contains("PortUnavailable"));
     }
 }
+
+#[test]
+fn no_key_that_the_api_server_takes_makes_the_manifests_unreadable() {
+    let options = serde_json::json!({"<<": "x", "a": "x", "\u{feff}a": "x"});
+    let tls = format!("tls: {{mode: Passthrough, options: {options}}}");
+    let applied = apply(&[
+        gateway(&[passthrough("a", 443, "")], OPEN),
+        listener_set("team/set", &[listener("b", "TLS", 853, "", &tls)]),
+    ]);
+    assert_eq!(applied.count("option_ignored"), 3);
+}
