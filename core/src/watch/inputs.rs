@@ -1,14 +1,14 @@
 //! The files that a configuration is read from.
 
 use std::path::PathBuf;
-use std::thread;
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
+use std::{fs, thread};
 
 use super::{LONGEST_WAIT, SETTLE};
 use crate::config::{Config, Source};
 use crate::diagnostic::Diagnostics;
 use crate::material::{CONFIG_LIMIT, documents_at};
-use crate::store::Cached;
+use crate::store::{Cached, inode};
 
 pub(super) struct Inputs {
     /// Files, and folders of them.
@@ -31,14 +31,21 @@ impl Inputs {
     pub(super) fn load_at_rest(&mut self) -> Option<Result<Config, Diagnostics>> {
         let give_up = Instant::now() + LONGEST_WAIT;
         while Instant::now() < give_up {
+            let before = self.stamps();
             let loaded = (self.load)();
             thread::sleep(SETTLE);
-            if !self.changed() {
+            if !self.changed() && self.stamps() == before {
                 return Some(loaded);
             }
         }
         self.seen.clear();
         None
+    }
+
+    /// Content alone does not show a file that was written again, the same, while it was being read.
+    fn stamps(&self) -> Vec<Option<Stamp>> {
+        let stamp = |file: fs::Metadata| (file.len(), file.modified().ok(), inode(&file));
+        self.seen.iter().map(|(path, _)| fs::metadata(path).ok().map(stamp)).collect()
     }
 
     /// Whether the set of files, or the content of one, differs from the last time.
@@ -55,3 +62,6 @@ impl Inputs {
         changed
     }
 }
+
+/// A file's length, time of writing and inode.
+type Stamp = (u64, Option<SystemTime>, (u64, u64));

@@ -169,6 +169,31 @@ fn a_broken_configuration_leaves_the_last_good_one_whose_files_still_reload() {
 }
 
 #[test]
+fn a_configuration_read_while_it_is_written_again_the_same_is_not_applied() {
+    let folder = Folder::new();
+    write_pair(folder.root.path(), &folder.ca.server(&[NAME]));
+    folder.write("ca.crt", folder.ca.pem());
+    let half = "ports:\n- listen: 127.0.0.1:8443\n  listeners:\n  - certificates: [{cert_file: tls.crt, key_file: tls.key}]\n";
+    let whole = format!("{half}client_validation: {{ca_files: [ca.crt]}}\n");
+    folder.write("config.yaml", &whole);
+    let path = folder.path("config.yaml");
+    let engine = Engine::new(ConfigBuilder::from_yaml_file(&path).unwrap().build().unwrap()).unwrap();
+    let (generation, mut interrupt) = (engine.generation(), true);
+    let load = move || {
+        if !std::mem::take(&mut interrupt) {
+            return ConfigBuilder::from_yaml_file(&path)?.build();
+        }
+        fs::write(&path, &whole).unwrap();
+        // So that the write shows, however coarse the file system's clock is.
+        fs::File::options().write(true).open(&path).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+        ConfigBuilder::from_yaml(half, &path)?.build()
+    };
+    let _watcher = Watcher::builder(&engine).config([folder.path("config.yaml")], load).start().unwrap();
+    wait_until("the first load", || engine.generation() > generation);
+    assert_eq!(engine.ports()[0].client_mode(), ClientMode::Require);
+}
+
+#[test]
 fn a_request_is_answered_whether_or_not_anything_changed() {
     let folder = Folder::new();
     write_pair(folder.root.path(), &folder.ca.server(&[NAME]));
