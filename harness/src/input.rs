@@ -78,11 +78,16 @@ impl Input {
 
     /// An engine for the configuration as it is now.
     pub(crate) fn start(&self) -> Result<Engine, Diagnostics> {
-        match self.manifests.gateway.is_empty() {
-            true => Engine::new(self.load()?),
+        match self.has_tenants() {
+            false => Engine::new(self.load()?),
             // In a cluster objects arrive in any order, and what depends on a missing one is closed until then.
-            false => self.load().map(Engine::despite_errors),
+            true => self.load().map(Engine::despite_errors),
         }
+    }
+
+    /// Whether others than the operator write part of the input, whose faults must not stop the whole.
+    pub(crate) fn has_tenants(&self) -> bool {
+        !self.manifests.gateway.is_empty()
     }
 
     /// The files and folders that [`Input::load`] reads. Those that the configuration names are the engine's.

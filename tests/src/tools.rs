@@ -39,7 +39,8 @@ pub fn program_where(
         assert!(env::var("CI").as_deref() != Ok("true"), "CI must install {wanted}");
         // The test harness hides `eprintln!` for a test that passes.
         let test = std::thread::current();
-        writeln!(std::io::stderr(), "SKIPPED {}: needs {wanted}", test.name().unwrap_or("a test")).unwrap();
+        let notice = format!("SKIPPED {}: needs {wanted}\n", test.name().unwrap_or("a test"));
+        std::io::stderr().write_all(notice.as_bytes()).unwrap();
     }
     found
 }

@@ -36,7 +36,7 @@ impl Attempt {
         }
     }
 
-    pub(super) fn fail(mut self: Box<Self>, fault: Fault, out: &mut Vec<u8>) -> Failure {
+    pub(super) fn fail(mut self, fault: Fault, out: &mut Vec<u8>) -> Failure {
         if let Some(alert) = fault.alert {
             // A fatal alert in the clear: RFC 8446 sections 5.1 and 6.
             out.extend([21, 3, 3, 0, 2, 2, alert.into()]);
@@ -44,12 +44,12 @@ impl Attempt {
         self.conclude_failed(fault)
     }
 
-    pub(super) fn establish(mut self: Box<Self>, session: &Session) {
+    pub(super) fn establish(mut self, session: &Session) {
         self.port.counters().count_established(session);
         self.conclude(Event::Established(session));
     }
 
-    pub(super) fn pass_through(mut self: Box<Self>, arrival: &Arrival) {
+    pub(super) fn pass_through(mut self, arrival: &Arrival) {
         self.port.counters().passed_through.fetch_add(1, Relaxed);
         self.conclude(Event::PassedThrough(arrival));
     }

@@ -152,6 +152,7 @@ pub(crate) const CA_LIMIT: u64 = 16 << 20;
 /// For a file of CRLs. In PEM, 500,000 entries with 20-byte serials and reasons take 36 MB.
 pub(crate) const CRL_LIMIT: u64 = 128 << 20;
 /// For a configuration file or a file of Gateway objects, which may hold thousands of Secrets.
+#[cfg(any(feature = "yaml", feature = "watch"))]
 pub(crate) const CONFIG_LIMIT: u64 = 64 << 20;
 /// For a chain, a key, an OCSP response or ticket keys.
 pub(crate) const SMALL_LIMIT: u64 = 1 << 20;

@@ -49,7 +49,7 @@ impl Server {
     /// Prepares a server for `engine`'s ports.
     pub fn builder(engine: &Engine) -> ServerBuilder {
         let workers = thread::available_parallelism().unwrap_or(NonZeroUsize::MIN);
-        ServerBuilder { engine: engine.clone(), workers, adopted: Vec::new() }
+        ServerBuilder { engine: engine.clone(), workers, adopted: Vec::new(), despite_bind_errors: false }
     }
 
     /// The name of the port and the bound address of each socket, in the order of the configuration.
@@ -118,6 +118,7 @@ pub struct ServerBuilder {
     engine: Engine,
     workers: NonZeroUsize,
     adopted: Vec<(String, TcpListener)>,
+    despite_bind_errors: bool,
 }
 
 impl ServerBuilder {
@@ -130,6 +131,14 @@ impl ServerBuilder {
     /// Serves the port named `port` on a socket that you bound, instead of its configured addresses.
     pub fn listener(mut self, port: impl Into<String>, listener: TcpListener) -> Self {
         self.adopted.push((port.into(), listener));
+        self
+    }
+
+    /// Starts as long as any address can be bound, for when tenants choose ports and one must not stop the rest.
+    ///
+    /// The others are logged, and each reload tries them again and reports them. Off by default.
+    pub fn despite_bind_errors(mut self, despite: bool) -> Self {
+        self.despite_bind_errors = despite;
         self
     }
 
@@ -164,9 +173,10 @@ impl ServerBuilder {
         });
         let mut found = Diagnostics::default();
         control.follow_engine(&mut found);
-        if found.has_errors() {
+        if found.has_errors() && (!self.despite_bind_errors || control.listeners.current().is_empty()) {
             return Err(found);
         }
+        found.iter().for_each(|fault| tracing::error!(port = fault.port(), "{}", fault.message()));
 
         let (server, handler) =
             (Server { control, workers: Mutex::default(), _reloads: reloads }, Arc::new(handler));

@@ -11,7 +11,7 @@ use mio::{Events, Interest, Poll, Token};
 
 use crate::serve::{Backlog, blocked, response_head};
 
-pub(super) struct Endpoint {
+pub(crate) struct Endpoint {
     poll: Poll,
     listener: TcpListener,
     /// By the order of arrival, which is also the token.

@@ -26,8 +26,7 @@ pub(crate) struct Admin {
 }
 
 /// Serves on a thread of its own until the process ends, and gives the address that it bound.
-pub(crate) fn start(address: SocketAddr, admin: Admin) -> Result<SocketAddr> {
-    let endpoint = Endpoint::bind(address).with_context(|| format!("cannot listen on --admin {address}"))?;
+pub(crate) fn start(endpoint: Endpoint, admin: Admin) -> Result<SocketAddr> {
     let (bound, admin) = (endpoint.address()?, Arc::new(admin));
     let mut registry = Registry::with_prefix("handclasp");
     registry.register_collector(Box::new(admin.clone()));
@@ -87,3 +86,7 @@ impl fmt::Debug for Admin {
 }
 
 const LISTED_DIAGNOSTICS: usize = 1000;
+
+pub(crate) fn bind(address: SocketAddr) -> Result<Endpoint> {
+    Endpoint::bind(address).with_context(|| format!("cannot listen on --admin {address}"))
+}

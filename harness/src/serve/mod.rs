@@ -83,14 +83,16 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
         log_keys(&engine, path)?;
     }
 
-    let mut builder = Server::builder(&engine);
+    // Before the ports, so that no tenant's listener can take its address.
+    let endpoint = args.admin.map(admin::bind).transpose()?;
+    let mut builder = Server::builder(&engine).despite_bind_errors(input.has_tenants());
     if let Some(workers) = args.workers {
         builder = builder.workers(workers.get().into());
     }
     let (directory, shared) = (Arc::new(Directory::new()), record.clone());
     let server = Arc::new(builder.start(move |_| Proxy::new(directory.clone(), shared.clone()))?);
     let source = Admin { engine: engine.clone(), server: server.clone(), record: record.clone() };
-    let admin = args.admin.map(|address| admin::start(address, source)).transpose()?;
+    let admin = endpoint.map(|endpoint| admin::start(endpoint, source)).transpose()?;
     let watcher = Watcher::builder(&engine)
         .config(input.paths(), move || input.load())
         .detection(if args.no_watch { Detection::Manual } else { Detection::default() })

@@ -25,3 +25,4 @@ mod records;
 mod reload;
 #[cfg(unix)]
 mod serve;
+mod system_calls;

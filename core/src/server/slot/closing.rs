@@ -117,9 +117,7 @@ impl<H: Handler> Run<'_, H> {
         if had_backlog && self.socket.moved() && !closing.refused {
             self.since = self.around.now;
         }
-        if sent && closing.linger.is_zero() && !self.socket.may_have_input() {
-            return None;
-        }
+        // Even just before the close: that would be a reset if input came meanwhile, and drop what is still corked.
         if sent {
             self.socket.finish().ok()?;
         }

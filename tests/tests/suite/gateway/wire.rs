@@ -233,6 +233,16 @@ fn a_missing_default_ca_fails_https_until_it_arrives_and_a_withdrawn_grant_close
 }
 
 #[test]
+fn a_tenants_port_that_cannot_be_bound_stops_no_one_else() {
+    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let own = gateway(&[https("own", 443, "", "cert")], "allowedListeners: {namespaces: {from: Same}}");
+    let tenant = listener_set("t", &[https("web", taken.local_addr().unwrap().port(), "t.test", "cert")]);
+    let served = Served::start(&[own, cert(), tenant], &[443], &[]);
+    served.inspect(443, &Client::default(), "a.test").unwrap();
+    served.process.wait_for_log(&format!("cannot listen on {}", taken.local_addr().unwrap()));
+}
+
+#[test]
 fn the_next_set_takes_over_a_name_when_the_winner_goes() {
     let set = |name: &str, year| created_in(year, listener_set(name, &[https("web", 443, "t.test", "cert")]));
     let base =
