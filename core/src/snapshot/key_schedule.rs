@@ -1,90 +1,142 @@
-//! rustls's TLS 1.3 suites, with its own generic HKDF over aws-lc's HMAC in place of aws-lc's one-shot HKDF.
+//! rustls's suites, with SHA-256 and its HKDF from the RustCrypto crates in TLS 1.3.
 //!
-//! The one-shot form keeps no key: every expansion repeats the extraction and hashes the key's pads again. That
-//! is a third of the key schedule's hashing. Nothing here is cryptography of ours; it only joins the two libraries.
+//! A handshake makes some forty short hashes. Through aws-lc each allocates, copies and wipes a context of up to
+//! 1.2 KB, which costs more than the hashing. Nothing here is cryptography of ours: it only joins the libraries.
 
 use std::sync::LazyLock;
 
-use aws_lc_rs::hmac;
+use hmac::{Hmac, KeyInit, Mac};
 use rustls::crypto::aws_lc_rs::ALL_CIPHER_SUITES;
-use rustls::crypto::hash::HashAlgorithm;
-use rustls::crypto::hmac::{Hmac, Key, Tag};
-use rustls::crypto::tls13::{Hkdf, HkdfUsingHmac};
+use rustls::crypto::hash::{self, HashAlgorithm};
+use rustls::crypto::hmac::Tag;
+use rustls::crypto::tls13::{Hkdf, HkdfExpander, OkmBlock, OutputLengthError};
 use rustls::{CipherSuiteCommon, SupportedCipherSuite, Tls13CipherSuite};
-use zeroize::Zeroize;
+use sha2::{Digest, Sha256};
+use zeroize::{Zeroize, Zeroizing};
 
 /// The suite with this code point.
 pub(super) fn suite(code: u16) -> Option<SupportedCipherSuite> {
     static TLS13: LazyLock<Vec<Tls13CipherSuite>> =
-        LazyLock::new(|| ALL_CIPHER_SUITES.iter().filter_map(|suite| keyed(suite.tls13()?)).collect());
+        LazyLock::new(|| ALL_CIPHER_SUITES.iter().filter_map(|suite| lighter(suite.tls13()?)).collect());
     let mut all = TLS13.iter().map(SupportedCipherSuite::Tls13).chain(ALL_CIPHER_SUITES.iter().copied());
     all.find(|suite| u16::from(suite.suite()) == code)
 }
 
-fn keyed(stock: &Tls13CipherSuite) -> Option<Tls13CipherSuite> {
-    let hkdf_provider: &dyn Hkdf = match stock.common.hash_provider.algorithm() {
-        HashAlgorithm::SHA256 => &HkdfUsingHmac(&Algorithm(hmac::HMAC_SHA256)),
-        HashAlgorithm::SHA384 => &HkdfUsingHmac(&Algorithm(hmac::HMAC_SHA384)),
-        _ => return None,
-    };
-    Some(Tls13CipherSuite { common: CipherSuiteCommon { ..stock.common }, hkdf_provider, ..*stock })
+fn lighter(stock: &Tls13CipherSuite) -> Option<Tls13CipherSuite> {
+    (stock.common.hash_provider.algorithm() == HashAlgorithm::SHA256).then_some(Tls13CipherSuite {
+        common: CipherSuiteCommon { hash_provider: &Provider, ..stock.common },
+        hkdf_provider: &Provider,
+        ..*stock
+    })
 }
 
-struct Algorithm(hmac::Algorithm);
+struct Provider;
 
-impl Hmac for Algorithm {
-    fn with_key(&self, key: &[u8]) -> Box<dyn Key> {
-        Box::new(Keyed(hmac::Key::new(self.0, key)))
+impl hash::Hash for Provider {
+    fn start(&self) -> Box<dyn hash::Context> {
+        Box::new(Transcript(Sha256::new()))
     }
 
-    fn hash_output_len(&self) -> usize {
-        self.0.tag_len()
+    fn hash(&self, data: &[u8]) -> hash::Output {
+        hash::Output::new(&Sha256::digest(data))
+    }
+
+    fn output_len(&self) -> usize {
+        LENGTH
+    }
+
+    fn algorithm(&self) -> HashAlgorithm {
+        HashAlgorithm::SHA256
+    }
+}
+
+impl Hkdf for Provider {
+    fn extract_from_zero_ikm(&self, salt: Option<&[u8]>) -> Box<dyn HkdfExpander> {
+        self.extract_from_secret(salt, &[0; LENGTH])
+    }
+
+    fn extract_from_secret(&self, salt: Option<&[u8]>, secret: &[u8]) -> Box<dyn HkdfExpander> {
+        let (mut key, hkdf) = hkdf::Hkdf::extract(salt, secret);
+        key[..].zeroize();
+        Box::new(Expander(hkdf))
+    }
+
+    fn expander_for_okm(&self, okm: &OkmBlock) -> Box<dyn HkdfExpander> {
+        Box::new(Expander(hkdf::Hkdf::from_prk(okm.as_ref()).expect("it is a block of this same hash")))
+    }
+
+    fn hmac_sign(&self, key: &OkmBlock, message: &[u8]) -> Tag {
+        let mac = Hmac::<Sha256>::new_from_slice(key.as_ref()).expect("HMAC takes a key of any length");
+        Tag::new(&mac.chain_update(message).finalize().into_bytes())
     }
 }
 
-struct Keyed(hmac::Key);
+struct Transcript(Sha256);
 
-impl Key for Keyed {
-    fn sign_concat(&self, first: &[u8], middle: &[&[u8]], last: &[u8]) -> Tag {
-        let parts = || [first].into_iter().chain(middle.iter().copied()).chain([last]);
-        let mut room = [0; 128];
-        // Labels are short. Joined on the stack they take the one call that allocates nothing.
-        let Some(joined) = room.get_mut(..parts().map(<[u8]>::len).sum()) else {
-            let mut context = hmac::Context::with_key(&self.0);
-            parts().for_each(|part| context.update(part));
-            return Tag::new(context.sign().as_ref());
-        };
-        parts().fold(0, |at, part| {
-            joined[at..at + part.len()].copy_from_slice(part);
-            at + part.len()
-        });
-        let tag = Tag::new(hmac::sign(&self.0, joined).as_ref());
-        joined.zeroize();
-        tag
+impl hash::Context for Transcript {
+    fn fork_finish(&self) -> hash::Output {
+        hash::Output::new(&self.0.clone().finalize())
     }
 
-    fn tag_len(&self) -> usize {
-        self.0.algorithm().tag_len()
+    fn fork(&self) -> Box<dyn hash::Context> {
+        Box::new(Self(self.0.clone()))
+    }
+
+    fn finish(self: Box<Self>) -> hash::Output {
+        hash::Output::new(&self.0.finalize())
+    }
+
+    fn update(&mut self, data: &[u8]) {
+        self.0.update(data);
     }
 }
+
+/// Its key lives in the hash's state, which `sha2` wipes on drop.
+struct Expander(hkdf::Hkdf<Sha256>);
+
+impl HkdfExpander for Expander {
+    fn expand_slice(&self, info: &[&[u8]], output: &mut [u8]) -> Result<(), OutputLengthError> {
+        self.0.expand_multi_info(info, output).map_err(|_| OutputLengthError)
+    }
+
+    fn expand_block(&self, info: &[&[u8]]) -> OkmBlock {
+        let mut block = Zeroizing::new([0; LENGTH]);
+        self.expand_slice(info, &mut *block).expect("one block is within HKDF's limit");
+        OkmBlock::new(&*block)
+    }
+
+    fn hash_len(&self) -> usize {
+        LENGTH
+    }
+}
+
+const LENGTH: usize = 32;
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::algorithm::Cipher;
 
     #[test]
     fn it_derives_what_the_stock_suites_derive() {
-        for stock in ALL_CIPHER_SUITES.iter().filter_map(|suite| suite.tls13()) {
-            let ours = suite(stock.common.suite.into()).unwrap().tls13().unwrap();
-            assert!(!std::ptr::eq(ours, stock));
-            for length in [0, 1, 32, 79, 80, 95, 96, 127, 128, 129, 400] {
+        for code in [Cipher::Aes128Gcm, Cipher::ChaCha20Poly1305].map(Cipher::code) {
+            let stock = ALL_CIPHER_SUITES.iter().find(|suite| u16::from(suite.suite()) == code);
+            let suites = [suite(code), stock.copied()].map(|suite| suite.unwrap().tls13().unwrap());
+            assert!(!std::ptr::eq(suites[0], suites[1]));
+            for length in [0, 1, 32, 55, 56, 64, 65, 400] {
                 let (input, info) = (vec![7; length + 1], vec![9; length]);
-                let [ours, stock] = [ours, stock].map(|suite| {
-                    let (hkdf, mut long) = (suite.hkdf_provider, [0; 100]);
+                let [ours, stock] = suites.map(|suite| {
+                    let (hash, hkdf, mut long) = (suite.common.hash_provider, suite.hkdf_provider, [0; 100]);
                     let block = hkdf.extract_from_secret(Some(b"salt"), &input).expand_block(&[&info]);
                     hkdf.expander_for_okm(&block).expand_slice(&[&info, b"more"], &mut long).unwrap();
                     let early = hkdf.extract_from_zero_ikm(None).expand_block(&[&info]);
-                    [&long, early.as_ref(), hkdf.hmac_sign(&block, &input).as_ref()].concat()
+                    let mut transcript = hash.start();
+                    transcript.update(&input);
+                    let (so_far, mut fork) = (transcript.fork_finish(), transcript.fork());
+                    fork.update(&info);
+                    let hashes = [so_far, fork.finish(), hash.hash(&info)].map(|each| each.as_ref().to_vec());
+                    [&long, early.as_ref(), hkdf.hmac_sign(&block, &input).as_ref(), &hashes.concat()]
+                        .concat()
                 });
                 assert_eq!(ours, stock);
             }
