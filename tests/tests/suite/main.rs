@@ -8,6 +8,8 @@ mod client_openssl;
 mod client_recheck;
 mod client_resumption;
 mod cluster_profile;
+#[cfg(unix)]
+mod compatibility;
 mod drivers;
 mod event_loop;
 mod examples;
@@ -16,6 +18,7 @@ mod groups;
 mod handshake;
 mod host_check;
 mod key_files;
+mod manual;
 mod operator_commands;
 mod overload;
 mod profiles;

@@ -1,0 +1,158 @@
+//! What a release promises to programs and to stored files. The listings beside this file only ever gain lines.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::{env, fs};
+
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+use handclasp::{FailureKind, TicketKeyFile};
+use handclasp_tests::client::Client;
+use handclasp_tests::pki::{Ca, client_params};
+use handclasp_tests::serve::{Process, Site, inspect};
+use serde_json::Value;
+
+const NAME: &str = "a.example.test";
+
+#[test]
+fn flags_stay() {
+    let (site, mut commands, mut flags) = (Site::new(), vec![String::new()], BTreeSet::new());
+    while let Some(command) = commands.pop() {
+        let help = site.run(&Vec::from_iter(command.split_whitespace().chain(["-h"]))).1;
+        let subcommands = help.lines().skip_while(|line| *line != "Commands:").skip(1);
+        let names = subcommands.map_while(|line| line.split_whitespace().next());
+        commands.extend(names.filter(|name| *name != "help").map(|name| format!("{command} {name}")));
+        let options = help.lines().filter(|line| line.starts_with("  -") || line.starts_with("      --"));
+        for usage in options.filter_map(|line| line.trim().split("  ").next()) {
+            let value = if usage.contains('<') { " VALUE" } else { "" };
+            let names = usage.split([',', ' ']).filter(|word| word.starts_with('-'));
+            flags.extend(names.map(|name| format!("handclasp{command} {name}{value}")));
+        }
+    }
+    assert_listed("flags.txt", &flags);
+}
+
+#[test]
+fn json_fields_and_metrics_stay() {
+    let (site, ca) = site();
+    let server = site.serve(&["--config", "v1.yaml", "--admin", "127.0.0.1:0"]);
+    let mut fields = BTreeSet::new();
+    for (port, issuer) in [(0, &ca), (1, &Ca::new("stranger"))] {
+        let client = Client::default().presenting(&issuer.client("deck"));
+        collect("inspect ", &inspect(&client, server.addresses()[port], NAME).unwrap(), &mut fields);
+    }
+    for command in ["check", "explain --port public --sni a.example.test --host app.test"] {
+        let words = Vec::from_iter(command.split(' ').chain(["--config", "v1.yaml", "--json"]));
+        collect(&format!("{} ", words[0]), &site.run(&words).1.parse().unwrap(), &mut fields);
+    }
+    let lenient = server.addresses()[1].to_string();
+    let load = ["load", &lenient, "--insecure", "--count=1", "--timeout=60s", "--get=/", "--json"];
+    let mut report: Value = site.run(&load).1.parse().unwrap();
+    // Whether it is set depends on how busy the machine is.
+    report.get_mut("bottleneck").unwrap().take();
+    collect("load ", &report, &mut fields);
+    collect("status ", &server.admin_get("/status").1.parse().unwrap(), &mut fields);
+    assert_listed("fields.txt", &fields);
+    let results = FailureKind::ALL.iter().map(|kind| format!("result=\"{}\"", kind.name()));
+    assert_listed("metrics.txt", &metrics(&server).into_iter().chain(results).collect());
+}
+
+#[test]
+fn a_version_1_configuration_loads() {
+    let (site, _) = site();
+    let report: Value = site.run(&["check", "--config", "v1.yaml", "--json"]).1.parse().unwrap();
+    for (pointer, expected) in [
+        ("/ports/0/tls/groups/1/1", "secp256r1"),
+        ("/ports/0/client_validation/mode", "require"),
+        ("/ports/0/client_validation/stale_crl", "refuse"),
+        ("/ports/0/client_validation/allow/subjects/0", "CN=deck"),
+        ("/ports/0/tickets/lifetime", "1h"),
+        ("/ports/0/tickets/key_created", "2026-01-01T00:00:00Z"),
+        ("/ports/0/listeners/1/backends/0/tls/server_name", "backend.test"),
+        ("/ports/1/client_validation/mode", "insecure-fallback"),
+        ("/ports/1/tls/profile", "modern"),
+        ("/ports/2/listeners/0/mode", "passthrough"),
+    ] {
+        assert_eq!(report.pointer(pointer), Some(&expected.into()), "{pointer} in {report:#}");
+    }
+    // Only OpenSSL could make that file. Its key is read all the same.
+    let errors = report["diagnostics"].as_array().unwrap().iter().filter(|each| each["severity"] == "error");
+    assert_eq!(Vec::from_iter(errors.map(|each| &each["file"])), ["absent.ocsp"], "{report:#}");
+}
+
+#[test]
+fn a_version_1_ticket_key_file_loads_and_is_written_the_same() {
+    let mut written = Vec::new();
+    let file = TicketKeyFile::parse(ticket_keys().as_bytes(), &Default::default()).unwrap();
+    file.write_to(&mut written).unwrap();
+    assert_eq!(String::from_utf8(written).unwrap(), ticket_keys());
+}
+
+/// The files that `v1.yaml` names.
+fn site() -> (Site, Ca) {
+    let (site, ca) = (Site::new(), Ca::new("CA"));
+    let (server, key) = (ca.server(&[NAME]), rcgen::KeyPair::generate().unwrap());
+    site.write("v1.yaml", include_str!("v1.yaml"))
+        .write("ticket.keys", ticket_keys())
+        .write("ca.crt", ca.pem())
+        .write("ca.crl", ca.crl(&[]))
+        .write("intermediate.crt", ca.intermediate("below").pem())
+        .write("pinned.crt", client_params("pinned").self_signed(&key).unwrap().pem())
+        .write("server.crt", &server.chain_pem)
+        .write("server.key", &server.key_pem)
+        .write_leaf("tenants/app.pem", &ca.server(&["app.test"]));
+    (site, ca)
+}
+
+fn ticket_keys() -> String {
+    let [next, current, previous] = [1, 2, 3].map(|byte| BASE64_STANDARD.encode([byte; 32]));
+    format!(
+        "handclasp-ticket-keys v1\n\
+         next     2026-01-02T00:00:00Z {next}\n\
+         current  2026-01-01T00:00:00Z {current}\n\
+         previous 2025-12-31T00:00:00Z {previous}\n"
+    )
+}
+
+/// The path of each field, with its type unless it is null.
+fn collect(path: &str, value: &Value, fields: &mut BTreeSet<String>) {
+    let kind = match value {
+        Value::Object(members) => {
+            return members.iter().for_each(|(name, each)| collect(&format!("{path}.{name}"), each, fields));
+        }
+        Value::Array(items) if !items.is_empty() => {
+            return items.iter().for_each(|item| collect(&format!("{path}[]"), item, fields));
+        }
+        Value::Array(_) => "[]",
+        Value::Null => "",
+        Value::Bool(_) => ": boolean",
+        Value::Number(_) => ": number",
+        Value::String(_) => ": string",
+    };
+    fields.insert(format!("{path}{kind}"));
+}
+
+/// Each family with its type, and each series with the names of its labels.
+fn metrics(server: &Process) -> BTreeSet<String> {
+    let shape = |line: &str| match line.split_once('{') {
+        _ if line.starts_with('#') => line.strip_prefix("# TYPE ").map(str::to_owned),
+        Some((name, labels)) => {
+            let labels = labels.split("\",").filter_map(|label| Some(label.split_once('=')?.0));
+            Some(format!("{name}{{{}}}", Vec::from_iter(labels).join(",")))
+        }
+        None => None,
+    };
+    server.admin_get("/metrics").1.lines().filter_map(shape).collect()
+}
+
+#[track_caller]
+fn assert_listed(listing: &str, found: &BTreeSet<String>) {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/suite/compatibility").join(listing);
+    let listed = BTreeSet::from_iter(fs::read_to_string(&path).unwrap().lines().map(str::to_owned));
+    let (lost, new) = (&listed - found, found - &listed);
+    assert!(lost.is_empty(), "released, so they must stay: {lost:#?}");
+    if env::var_os("HANDCLASP_ADD_TO_LISTINGS").is_some() {
+        fs::write(path, String::from_iter(found.iter().map(|line| format!("{line}\n")))).unwrap();
+    } else {
+        assert!(new.is_empty(), "to promise these, run the test with HANDCLASP_ADD_TO_LISTINGS=1: {new:#?}");
+    }
+}

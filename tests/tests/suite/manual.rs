@@ -1,0 +1,67 @@
+//! The manual's configurations load, and its links lead somewhere.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use handclasp::config::{ClusterProfile, ConfigBuilder};
+
+#[test]
+fn every_configuration_shown_loads() {
+    let port = "ports: [{listen: '127.0.0.1:0', listeners: [{certificates: [{cert_file: a.pem}]}]}]\n";
+    let mut loaded = 0;
+    for (page, text) in pages() {
+        for shown in between(&text, "```yaml\n", "```").chain(between(&text, ".yaml <<'END'\n", "\nEND\n")) {
+            let whole = if shown.contains("kind: APIServer") {
+                drop(ClusterProfile::from_openshift(shown, &page).unwrap());
+                continue;
+            } else if let Some(embedded) = between(shown, "handclasp.yaml: |\n", "---").next() {
+                embedded.to_owned()
+            } else if shown.starts_with("certificates:") {
+                format!("ports:\n- listen: 127.0.0.1:0\n  listeners:\n  - {}", shown.replace('\n', "\n    "))
+            } else if !shown.contains("ports:") {
+                format!("{port}{shown}")
+            } else {
+                shown.to_owned()
+            };
+            let config = ConfigBuilder::from_yaml(&whole, &page).and_then(ConfigBuilder::build);
+            let found = config.map_or_else(|faults| faults, |config| config.diagnostics().clone());
+            assert!(found.is_empty(), "{found}\n{whole}");
+            loaded += 1;
+        }
+    }
+    assert!(loaded >= 5, "only {loaded} were found");
+}
+
+#[test]
+fn every_link_resolves() {
+    let mut broken = Vec::new();
+    for (page, text) in pages() {
+        for link in between(&text, "](", ")").filter(|link| !link.contains("://")) {
+            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { page.clone() } else { page.with_file_name("").join(file) };
+            if !target.exists() || !(anchor.is_empty() || has_heading(&target, anchor)) {
+                broken.push(format!("{}: {link}", page.display()));
+            }
+        }
+    }
+    assert!(broken.is_empty(), "{broken:#?}");
+}
+
+fn pages() -> impl Iterator<Item = (PathBuf, String)> {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
+    let files = ["", "bench", "docs"].into_iter().flat_map(|folder| fs::read_dir(root.join(folder)).unwrap());
+    let pages = files.map(|file| file.unwrap().path()).filter(|path| path.extension() == Some("md".as_ref()));
+    pages.map(|page| (page.clone(), fs::read_to_string(page).unwrap()))
+}
+
+fn between<'a>(text: &'a str, start: &'a str, end: &'a str) -> impl Iterator<Item = &'a str> {
+    text.split(start).skip(1).filter_map(move |rest| Some(rest.split_once(end)?.0))
+}
+
+fn has_heading(page: &Path, anchor: &str) -> bool {
+    let slug = |heading: &str| {
+        let words = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
+        words.replace(|letter: char| !letter.is_alphanumeric() && !"-_".contains(letter), "")
+    };
+    fs::read_to_string(page).unwrap().lines().any(|line| line.starts_with('#') && slug(line) == anchor)
+}
