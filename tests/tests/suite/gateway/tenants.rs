@@ -227,7 +227,8 @@ fn a_set_on_a_mapped_port_fails_alone() {
             + &listener_set("team/set", &[passthrough("b", tenant, "")]);
         let mut manifests = Manifests::new();
         manifests.add(objects, "test.yaml").unwrap();
-        let (config, statuses) = manifests.translate(&Options::new().map_port(443, 8443)).unwrap();
+        let Translation { config, statuses, .. } =
+            manifests.translate(&Options::new().map_port(443, 8443)).unwrap();
         let engine = Engine::despite_errors(config.build().unwrap());
         assert_eq!(Vec::from_iter(engine.ports().iter().map(Port::name)), [own.to_string()]);
         let set = statuses.iter().find(|status| status.name() == "set").unwrap();
