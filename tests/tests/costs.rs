@@ -45,7 +45,7 @@ fn a_handshake_allocates_little_and_an_idle_connection_keeps_no_buffer() {
     let (resumed, connection) = handshake(&port, &client);
     assert!(connection.session().resumed());
     assert!(
-        full.count_total <= 155 && full.bytes_current <= 2560 && resumed.count_total <= 175,
+        full.count_total <= 122 && full.bytes_current <= 2560 && resumed.count_total <= 130,
         "{full:?} {resumed:?}"
     );
 }
@@ -56,5 +56,5 @@ fn a_returning_client_s_chain_is_not_parsed_again() {
     let (port, leaf) = (port(ClientValidation::require(ca.source())), ca.client("deck"));
     let [first, returning] =
         [(); 2].map(|()| handshake(&port, &Client::default().presenting(&leaf)).0.count_total);
-    assert!(first <= 240 && returning <= 180, "{first} {returning}");
+    assert!(first <= 208 && returning <= 146, "{first} {returning}");
 }
