@@ -50,7 +50,7 @@ impl Ca {
         self.issue(server_params(names), &KeyPair::generate_for(algorithm).unwrap())
     }
 
-    /// A P-256 client certificate for `CN=name`.
+    /// A client certificate for `CN=name`. Like a CA, it has rcgen's default key, P-384.
     pub fn client(&self, name: &str) -> Leaf {
         self.issue(client_params(name), &KeyPair::generate().unwrap())
     }
