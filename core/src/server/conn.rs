@@ -25,10 +25,10 @@ use crate::stream::Stream;
 /// `WouldBlock` while the client is not keeping up. Both also do when this connection has had its share of the
 /// worker for now, and you are then called again unasked. What you write is flushed when you return.
 pub struct Conn<'a> {
-    pub(super) socket: &'a mut Socket,
-    pub(super) open: &'a mut Open,
-    pub(super) around: &'a Surroundings,
-    pub(super) id: Id,
+    socket: &'a mut Socket,
+    open: &'a mut Open,
+    around: &'a Surroundings,
+    id: Id,
     pub(super) ending: Option<Ending>,
 }
 
@@ -64,6 +64,12 @@ pub(super) enum Ending {
 }
 
 pub(super) type Receiver = Box<dyn FnOnce(Detached)>;
+
+impl<'a> Conn<'a> {
+    pub(super) fn new(socket: &'a mut Socket, open: &'a mut Open, around: &'a Surroundings, id: Id) -> Self {
+        Self { socket, open, around, id, ending: None }
+    }
+}
 
 impl Conn<'_> {
     /// How many sources one connection may [register](Conn::register). A later release may raise it.

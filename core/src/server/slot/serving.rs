@@ -14,13 +14,7 @@ impl<H: Handler> Run<'_, H> {
         self.permit.establish();
         self.since = self.around.now;
         let mut open = Open::new(link);
-        let mut conn = Conn {
-            socket: &mut self.socket,
-            open: &mut open,
-            around: self.around,
-            id: self.id,
-            ending: None,
-        };
+        let mut conn = Conn::new(&mut self.socket, &mut open, self.around, self.id);
         match (self.handler.open(&mut conn), conn.ending) {
             (Ok(state), None) => self.serve(open, state),
             (Ok(state), Some(ending)) => self.end(open, state, ending),
@@ -32,13 +26,7 @@ impl<H: Handler> Run<'_, H> {
         open.bell.iter().for_each(|bell| bell.reset());
         // First, so that the handler finds room if the client has made some.
         self.send(&mut open, false);
-        let mut conn = Conn {
-            socket: &mut self.socket,
-            open: &mut open,
-            around: self.around,
-            id: self.id,
-            ending: None,
-        };
+        let mut conn = Conn::new(&mut self.socket, &mut open, self.around, self.id);
         let result = unless_blocked(self.handler.ready(&mut state, &mut conn));
         let ending = conn.ending;
         (open.timer_fired, open.sources) = Default::default();
