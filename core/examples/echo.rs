@@ -42,6 +42,6 @@ fn main() -> Result<(), Box<dyn Error>> {
     let port = PortConfig::new(address.parse()?).certificate(CertificateConfig::pair(chain, key));
     let engine = Engine::new(Config::builder().port(port).build()?)?;
     let server = Server::builder(&engine).start(|_worker| Echo)?;
-    println!("listening on {}", server.addresses()[0].1);
+    println!("listening on {}", server.bindings()[0].address());
     Ok(server.join()?)
 }

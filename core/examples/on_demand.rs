@@ -8,8 +8,9 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
+use handclasp::Decision;
 use handclasp::config::{Config, ListenerConfig, PortConfig};
-use handclasp::tokio::{Accepted, Decision, TlsListener};
+use handclasp::tokio::{Accepted, TlsListener};
 use handclasp::{Engine, Hostname, KeyPair};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpListener;

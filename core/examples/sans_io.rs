@@ -42,10 +42,12 @@ fn echo(mut connection: Connection, mut socket: &TcpStream) -> io::Result<()> {
         let result = connection
             .decrypt(&mut input[..count], &mut data, &mut out)
             .and_then(|()| connection.encrypt(&data, &mut out))
-            .and_then(|()| if connection.peer_closed() { connection.close(&mut out) } else { Ok(()) });
+            .and_then(
+                |()| if connection.peer_has_closed() { connection.close_write(&mut out) } else { Ok(()) },
+            );
         socket.write_all(&out)?;
         result?;
-        if connection.peer_closed() {
+        if connection.peer_has_closed() {
             return Ok(());
         }
         count = socket.read(&mut input)?;

@@ -43,7 +43,7 @@
 //! let session = stream.session().clone();
 //! assert_eq!(session.check_host("localhost:8443"), handclasp::HostCheck::Serve);
 //! write!(stream, "your certificate: {}", session.client().status())?;
-//! stream.close()?;
+//! stream.close_write()?;
 //! # assert_eq!(client.join().unwrap()?, "your certificate: none");
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
@@ -71,6 +71,8 @@ pub mod server;
 pub mod stream;
 #[cfg(feature = "tokio")]
 pub mod tokio;
+#[cfg(feature = "watch")]
+pub mod watch;
 
 mod algorithm;
 mod cursor;
@@ -95,31 +97,38 @@ mod time;
 #[allow(unreachable_pub, clippy::exhaustive_enums, clippy::exhaustive_structs, reason = "see `internals`")]
 mod trie;
 mod trust;
-#[cfg(feature = "watch")]
-mod watch;
 mod x509;
 #[cfg(feature = "yaml")]
 mod yaml;
 
 pub use algorithm::{Cipher, Group, Version};
 pub use diagnostic::{Diagnostic, Diagnostics, Origin, Severity};
-pub use engine::{Engine, Explanation};
+pub use engine::Engine;
 pub use handshake::{
-    Arrival, Connection, ConnectionError, Event, Failure, FailureKind, Handshake, HandshakeCount, Hello,
-    HostCheck, Passthrough, Port, PortStats, Session, Step,
+    Arrival, Connection, ConnectionError, Decision, Event, Failure, FailureKind, Handshake, Hello, HostCheck,
+    Passthrough, Port, Session, Step,
 };
-pub use material::{KeyPair, KeyType, read_certificates, read_chain_and_key};
+pub use material::{KeyPair, KeyType};
 pub use name::{HostPattern, Hostname};
 pub use profile::Profile;
-pub use snapshot::{Backend, BackendTls, CertificateMatch, Listener};
-pub use ticket::TicketKeyFile;
+pub use snapshot::{Backend, BackendTls, Listener};
 pub use time::Moment;
-pub use trust::{
-    CrlSummary, Identity, Rejection, RejectionReason, TrustSummary, TrustedCertificate, Verdict,
-};
-#[cfg(feature = "watch")]
-pub use watch::{Detection, Reload, Watcher, WatcherBuilder};
+pub use trust::{Identity, Rejection, RejectionReason, Verdict};
 pub use x509::Fingerprint;
+
+/// The engine's file formats, for tools that work beside it. Serving needs none of this.
+pub mod files {
+    pub use crate::material::{read_certificates, read_chain_and_key};
+    pub use crate::ticket::TicketKeyFile;
+}
+
+/// What a [`Port`] says about itself, for status pages and metrics.
+pub mod report {
+    pub use crate::engine::{ChosenCertificate, Explanation, ListenerCertificates};
+    pub use crate::handshake::{HandshakeCount, LatencyBucket, PortStats};
+    pub use crate::snapshot::CertificateMatch;
+    pub use crate::trust::{CrlSummary, TrustSummary, TrustedCertificate};
+}
 
 /// Parsers and tables that the benchmarks and fuzzers reach directly. Not part of the API: it may change at any time.
 #[cfg(feature = "unstable-internals")]

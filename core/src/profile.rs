@@ -79,8 +79,8 @@ impl Profile {
 
     /// Says where it was written, for diagnostics.
     #[must_use]
-    pub fn at(mut self, origin: Origin) -> Self {
-        self.origin = origin;
+    pub fn at(mut self, origin: &Origin) -> Self {
+        self.origin = origin.clone();
         self
     }
 

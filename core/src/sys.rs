@@ -10,6 +10,13 @@ pub(crate) fn descriptor_limit() -> Option<usize> {
     None
 }
 
+/// Whether the next read of a non-blocking socket would find it closed or failed.
+pub(crate) fn peer_has_gone(socket: socket2::SockRef<'_>) -> bool {
+    socket
+        .peek(&mut [std::mem::MaybeUninit::uninit()])
+        .map_or_else(|error| error.kind() != std::io::ErrorKind::WouldBlock, |count| count == 0)
+}
+
 /// Whether closing a socket could cure `error`.
 pub(crate) fn is_exhaustion(error: &std::io::Error) -> bool {
     #[cfg(unix)]

@@ -5,7 +5,8 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use handclasp::config::ClientValidation;
-use handclasp::{Group, Moment, Port, Step, TicketKeyFile, Version};
+use handclasp::files::TicketKeyFile;
+use handclasp::{Group, Moment, Port, Step, Version};
 use handclasp_fuzz::NEXT_FILE;
 use handclasp_fuzz::fixed::{self, OCTET_STRING, SEQUENCE, der};
 use handclasp_tests::client::{Client, Offer};

@@ -37,7 +37,7 @@ fn outcome<'a>(files: impl IntoIterator<Item = (usize, &'a str)>) -> Option<Vec<
     let Translation { config: builder, statuses, .. } = explained(manifests.translate(&Options::new()))?;
     let mut facts = Vec::from_iter(statuses.iter().map(|status| status.to_json()));
     let Some(config) = explained(builder.build()) else { return Some(facts) };
-    let engine = Engine::despite_errors(config);
+    let engine = Engine::new_despite_errors(config);
     assert_readable(&engine.diagnostics());
     for port in engine.ports() {
         facts.push(format!("{} {} {}", port.name(), port.client_mode(), port.trust().anchors().len()));

@@ -10,7 +10,8 @@ use std::sync::LazyLock;
 use handclasp::config::{
     Allow, CertificateConfig, ClientValidation, CrlPolicy, ListenerConfig, PortConfig, Source,
 };
-use handclasp::{Engine, Moment, Origin, TicketKeyFile, Version};
+use handclasp::files::TicketKeyFile;
+use handclasp::{Engine, Moment, Origin, Version};
 use handclasp_fuzz::{Dice, NEXT_FILE, assert_one_line, assert_readable, fixed};
 use handclasp_tests::mtls::{NAME, port_config};
 use handclasp_tests::pair::{Meeting, Pair, Refused, connect};
@@ -120,7 +121,7 @@ fn ticket_keys(bytes: &[u8]) {
 }
 
 fn start(port: PortConfig) -> Engine {
-    let engine = Engine::despite_errors(config([port]));
+    let engine = Engine::new_despite_errors(config([port]));
     assert_readable(&engine.diagnostics());
     engine
 }

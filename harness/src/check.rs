@@ -23,7 +23,7 @@ pub(crate) struct Args {
 /// Runs the command.
 pub(crate) fn run(args: Args) -> Result<ExitCode> {
     let mut statuses = Vec::new();
-    let (found, ports) = match args.input.load_with_statuses(&mut statuses).map(Engine::despite_errors) {
+    let (found, ports) = match args.input.load_with_statuses(&mut statuses).map(Engine::new_despite_errors) {
         Ok(engine) => (engine.diagnostics(), Vec::from_iter(engine.ports().iter().map(report::port))),
         Err(found) => (found, Vec::new()),
     };

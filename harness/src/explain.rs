@@ -6,7 +6,8 @@ use std::time::SystemTime;
 
 use anyhow::{Result, bail};
 use handclasp::config::ListenerMode;
-use handclasp::{CertificateMatch, Engine, Explanation, HostCheck, Hostname, KeyPair, Listener, Port};
+use handclasp::report::{CertificateMatch, ChosenCertificate, Explanation};
+use handclasp::{Engine, HostCheck, Hostname, Listener, Port};
 use serde_json::{Value, json};
 
 use crate::input::Input;
@@ -34,7 +35,7 @@ pub(crate) struct Args {
 
 /// Runs the command.
 pub(crate) fn run(args: Args) -> Result<ExitCode> {
-    let engine = args.input.load().map(Engine::despite_errors);
+    let engine = args.input.load().map(Engine::new_despite_errors);
     let found = engine.as_ref().map_or_else(Clone::clone, Engine::diagnostics);
     if found.has_errors() {
         eprint!("{}", text::diagnostics(&found));
@@ -44,7 +45,8 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     let sni = args.sni.and_then(|sni| sni.0);
     let explanation = port.explain(sni.as_ref(), now);
     let explanation = explanation.as_ref();
-    let certificate = |(pair, how): (&KeyPair, CertificateMatch)| {
+    let certificate = |chosen: &ChosenCertificate| {
+        let (pair, how) = (chosen.key_pair(), chosen.matched());
         let lapsed = !(pair.not_before()..=pair.not_after()).contains(&now);
         let dates = if lapsed { "; it is outside its dates, but none that fits is within them" } else { "" };
         with(report::certificate(pair), how.name(), format!("{}{dates}", why_certificate(how)))

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use clap::ArgGroup;
 use handclasp::config::{
-    BackendAddress, BackendConfig, CertificateConfig, ClientValidation, Config, ConfigBuilder,
+    BackendAddress, BackendConfig, Builtin, CertificateConfig, ClientValidation, Config, ConfigBuilder,
     ListenerConfig, PortConfig,
 };
 use handclasp::gateway::ObjectStatus;
@@ -71,7 +71,7 @@ impl Input {
             (own, cluster) => return Err(own.err().into_iter().chain(cluster.err()).flatten().collect()),
         };
         if !self.alpn.is_empty() {
-            builder = builder.default_alpn(&self.alpn);
+            builder = builder.alpn(&self.alpn);
         }
         builder.build()
     }
@@ -81,7 +81,7 @@ impl Input {
         match self.has_tenants() {
             false => Engine::new(self.load()?),
             // In a cluster objects arrive in any order, and what depends on a missing one is closed until then.
-            true => self.load().map(Engine::despite_errors),
+            true => self.load().map(Engine::new_despite_errors),
         }
     }
 
@@ -120,7 +120,8 @@ impl Input {
             (Some(both), None) => Some(CertificateConfig::combined(both)),
             (None, _) => self.stand_in.clone(),
         };
-        let backend = BackendConfig::new(self.backend.clone().unwrap_or(BackendAddress::Inspect));
+        let backend =
+            BackendConfig::new(self.backend.clone().unwrap_or(BackendAddress::Builtin(Builtin::Inspect)));
         let listener = certificate.into_iter().fold(ListenerConfig::new(), ListenerConfig::certificate);
         let address = self.listen.unwrap_or(([127, 0, 0, 1], 8443).into());
         let mut port = PortConfig::new(address).listener(listener.backend(backend));

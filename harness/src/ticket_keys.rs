@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail};
-use handclasp::TicketKeyFile;
+use handclasp::files::TicketKeyFile;
 use tempfile::NamedTempFile;
 
 /// Make or rotate the ticket-key file that replicas share

@@ -59,7 +59,7 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
 /// An [`Echo`] server, and the address of its first port.
 pub fn echo_server(engine: &Engine, workers: usize) -> (Server, SocketAddr) {
     let server = Server::builder(engine).workers(workers).start(|_| Echo).unwrap();
-    let address = server.addresses()[0].1;
+    let address = server.bindings()[0].address();
     (server, address)
 }
 

@@ -45,26 +45,22 @@ pub enum BackendAddress {
     Dns(Hostname, u16),
     /// A Unix stream socket.
     Unix(PathBuf),
-    /// `builtin:inspect`: answers one HTTP request with what was negotiated.
-    Inspect,
-    /// `builtin:ok`: answers one HTTP request with `ok`.
-    Ok,
-    /// `builtin:echo`: sends back what it receives.
-    Echo,
+    /// One that the proxy implements itself.
+    Builtin(Builtin),
     /// `builtin:refuse`: closes its share of the connections, as for a reference that does not resolve.
     Refuse,
 }
 
 impl BackendAddress {
     const BUILTINS: [(&str, Self); 4] = [
-        ("builtin:inspect", Self::Inspect),
-        ("builtin:ok", Self::Ok),
-        ("builtin:echo", Self::Echo),
+        ("builtin:inspect", Self::Builtin(Builtin::Inspect)),
+        ("builtin:ok", Self::Builtin(Builtin::Ok)),
+        ("builtin:echo", Self::Builtin(Builtin::Echo)),
         ("builtin:refuse", Self::Refuse),
     ];
 
     pub(crate) fn is_builtin(&self) -> bool {
-        !matches!(self, Self::Ip(_) | Self::Dns(..) | Self::Unix(_))
+        matches!(self, Self::Builtin(_) | Self::Refuse)
     }
 }
 
@@ -103,6 +99,19 @@ impl fmt::Display for BackendAddress {
                 .try_for_each(|(name, _)| f.write_str(name)),
         }
     }
+}
+
+/// The backends that a configuration file can name and the `handclasp` command implements. Another proxy may
+/// refuse their connections.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Builtin {
+    /// `builtin:inspect`: answers one HTTP request with what was negotiated.
+    Inspect,
+    /// `builtin:ok`: answers one HTTP request with `ok`.
+    Ok,
+    /// `builtin:echo`: sends back what it receives.
+    Echo,
 }
 
 /// TLS towards a backend: whom to trust and, separately, what to present. The port's profile applies.

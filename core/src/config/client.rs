@@ -91,8 +91,8 @@ impl ClientValidation {
     }
 
     /// Says where it was written, for diagnostics.
-    pub fn at(mut self, origin: Origin) -> Self {
-        self.origin = origin;
+    pub fn at(mut self, origin: &Origin) -> Self {
+        self.origin = origin.clone();
         self
     }
 }
@@ -201,6 +201,26 @@ impl Allow {
     pub fn fingerprint(mut self, fingerprint: impl Into<String>) -> Self {
         self.fingerprints.push(fingerprint.into());
         self
+    }
+
+    /// What [`Allow::uri`] has added.
+    pub fn uris(&self) -> impl Iterator<Item = &str> {
+        self.uris.iter().map(String::as_str)
+    }
+
+    /// What [`Allow::dns_name`] has added.
+    pub fn dns_names(&self) -> impl Iterator<Item = &str> {
+        self.dns_names.iter().map(String::as_str)
+    }
+
+    /// What [`Allow::subject`] has added.
+    pub fn subjects(&self) -> impl Iterator<Item = &str> {
+        self.subjects.iter().map(String::as_str)
+    }
+
+    /// What [`Allow::fingerprint`] has added.
+    pub fn fingerprints(&self) -> impl Iterator<Item = &str> {
+        self.fingerprints.iter().map(String::as_str)
     }
 
     pub(crate) fn is_empty(&self) -> bool {

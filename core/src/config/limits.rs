@@ -82,8 +82,8 @@ impl Tickets {
     }
 
     /// Says where it was written, for diagnostics.
-    pub fn at(mut self, origin: Origin) -> Self {
-        self.origin = origin;
+    pub fn at(mut self, origin: &Origin) -> Self {
+        self.origin = origin.clone();
         self
     }
 }

@@ -99,8 +99,8 @@ impl ListenerConfig {
     }
 
     /// Says where it was written, for diagnostics.
-    pub fn at(mut self, origin: Origin) -> Self {
-        self.origin = origin;
+    pub fn at(mut self, origin: &Origin) -> Self {
+        self.origin = origin.clone();
         self
     }
 
@@ -179,8 +179,8 @@ impl CertificateConfig {
     }
 
     /// Says where it was written, for diagnostics.
-    pub fn at(mut self, origin: Origin) -> Self {
-        self.origin = origin;
+    pub fn at(mut self, origin: &Origin) -> Self {
+        self.origin = origin.clone();
         self
     }
 }

@@ -13,7 +13,7 @@ mod validate;
 
 use std::collections::HashMap;
 
-pub use backend::{BackendAddress, BackendConfig, BackendTlsConfig};
+pub use backend::{BackendAddress, BackendConfig, BackendTlsConfig, Builtin};
 pub use client::{Allow, ClientMode, ClientValidation, CrlPolicy};
 pub use cluster::{Adherence, ClusterProfile};
 pub use limits::{Limits, Tickets};
@@ -21,9 +21,7 @@ pub use listener::{CertificateConfig, Delegation, ListenerConfig, ListenerMode};
 pub use port::{PortConfig, ProxyProtocol};
 pub use source::Source;
 
-pub(crate) use self::listener::CertificateFiles;
-#[cfg(feature = "gateway")]
-pub(crate) use self::listener::protocols;
+pub(crate) use self::listener::{CertificateFiles, protocols};
 pub(crate) use self::source::Content;
 use crate::diagnostic::{Diagnostic, Diagnostics, Origin};
 use crate::profile::Profile;
@@ -56,6 +54,7 @@ impl Config {
 pub struct ConfigBuilder {
     pub(crate) profile: Profile,
     pub(crate) client_validation: ClientValidation,
+    pub(crate) alpn: Option<Vec<Vec<u8>>>,
     pub(crate) tickets: Tickets,
     pub(crate) limits: Limits,
     /// Where each limit was written, by its name.
@@ -102,12 +101,9 @@ impl ConfigBuilder {
         self
     }
 
-    /// Sets the ALPN protocols of every port added so far that has none of its own.
-    pub fn default_alpn(mut self, protocols: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
-        let protocols = listener::protocols(protocols);
-        for port in &mut self.ports {
-            port.alpn.get_or_insert_with(|| protocols.clone());
-        }
+    /// Sets the ALPN protocols of every port that has none of its own.
+    pub fn alpn(mut self, protocols: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
+        self.alpn = Some(listener::protocols(protocols));
         self
     }
 

@@ -86,14 +86,18 @@ impl PortConfig {
         self
     }
 
-    /// Adds a listener that takes every name and serves `certificate`.
-    pub fn certificate(self, certificate: CertificateConfig) -> Self {
-        self.listener(ListenerConfig::new().certificate(certificate))
+    /// Adds `certificate` to the listener that has no hostname, which it first adds if there is none.
+    pub fn certificate(mut self, certificate: CertificateConfig) -> Self {
+        match self.listeners.iter_mut().find(|listener| listener.hostname.is_none()) {
+            Some(listener) => listener.certificates.push(certificate),
+            None => self.listeners.push(ListenerConfig::new().certificate(certificate)),
+        }
+        self
     }
 
     /// Says where it was written, for diagnostics.
-    pub fn at(mut self, origin: Origin) -> Self {
-        self.origin = origin;
+    pub fn at(mut self, origin: &Origin) -> Self {
+        self.origin = origin.clone();
         self
     }
 

@@ -38,6 +38,7 @@ pub(super) fn resolve(config: &mut ConfigBuilder) -> Diagnostics {
             cluster.govern(port, &config.profile, &mut on_port);
         }
         port.profile.get_or_insert_with(|| config.profile.clone());
+        port.alpn = port.alpn.take().or_else(|| config.alpn.clone());
         let mode = port.client_validation.get_or_insert_with(|| config.client_validation.clone()).mode;
         listeners(port, mode, &mut on_port);
         let name = port.name.as_deref().unwrap_or_default();
@@ -93,7 +94,7 @@ fn client_validation(validation: &ClientValidation, found: &mut Diagnostics) {
     let mut report = |diagnostic: Diagnostic| found.push(diagnostic.at(&validation.origin));
     let ClientValidation { mode, allow, .. } = validation;
     if *mode == ClientMode::None {
-        if *validation != ClientValidation::default().at(validation.origin.clone()) {
+        if *validation != ClientValidation::default().at(&validation.origin) {
             report(Diagnostic::error(
                 "validation_without_effect",
                 "the mode is `none`, so `ca_files` and the other client validation settings would do nothing",

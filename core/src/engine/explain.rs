@@ -6,7 +6,7 @@ use crate::config::ListenerMode;
 use crate::handshake::{HostCheck, Port};
 use crate::material::{KeyPair, KeyType};
 use crate::name::Hostname;
-use crate::snapshot::{CertificateMatch, Listener, Offer};
+use crate::snapshot::{CertificateMatch, Listener, Offer, Route};
 
 impl Port {
     /// What a client that sends `sni` gets at `now`. None if no listener takes the name.
@@ -16,7 +16,7 @@ impl Port {
         let choose = |offer| {
             let chosen = route.certificates.choose(sni, &offer, now).ok();
             let terminates = route.listener.mode() == ListenerMode::Terminate;
-            chosen.filter(|_| terminates).map(|(pair, how)| (pair.clone(), how))
+            chosen.filter(|_| terminates).map(|(pair, how)| ChosenCertificate { pair: pair.clone(), how })
         };
         Some(Explanation {
             port: self.clone(),
@@ -27,9 +27,13 @@ impl Port {
     }
 
     /// Each listener with the certificates that it has loaded, in the order of the configuration.
-    pub fn certificates(&self) -> Vec<(Listener, Vec<KeyPair>)> {
+    pub fn certificates(&self) -> Vec<ListenerCertificates> {
         let state = self.peek();
-        state.routes.iter().map(|route| (route.listener.clone(), route.certificates.all().to_vec())).collect()
+        let loaded = |route: &Route| ListenerCertificates {
+            listener: route.listener.clone(),
+            pairs: route.certificates.all().to_vec(),
+        };
+        state.routes.iter().map(loaded).collect()
     }
 
     /// For how long a session can be resumed. None if resumption is off.
@@ -48,8 +52,8 @@ impl Port {
 pub struct Explanation {
     port: Port,
     listener: Listener,
-    certificate: Option<(KeyPair, CertificateMatch)>,
-    rsa_certificate: Option<(KeyPair, CertificateMatch)>,
+    certificate: Option<ChosenCertificate>,
+    rsa_certificate: Option<ChosenCertificate>,
 }
 
 impl Explanation {
@@ -58,18 +62,56 @@ impl Explanation {
         &self.listener
     }
 
-    /// The certificate for a client that can verify every type of key, and why that one.
-    pub fn certificate(&self) -> Option<(&KeyPair, CertificateMatch)> {
-        self.certificate.as_ref().map(|(pair, how)| (pair, *how))
+    /// The certificate for a client that can verify every type of key.
+    pub fn certificate(&self) -> Option<&ChosenCertificate> {
+        self.certificate.as_ref()
     }
 
     /// The same for a client that can verify only RSA.
-    pub fn rsa_certificate(&self) -> Option<(&KeyPair, CertificateMatch)> {
-        self.rsa_certificate.as_ref().map(|(pair, how)| (pair, *how))
+    pub fn rsa_certificate(&self) -> Option<&ChosenCertificate> {
+        self.rsa_certificate.as_ref()
     }
 
     /// What [`Session::check_host`](crate::Session::check_host) would say on such a connection.
     pub fn check_host(&self, host: impl AsRef<[u8]>) -> HostCheck {
         HostCheck::of(&self.port, &self.listener, host.as_ref())
+    }
+}
+
+/// The certificate that a name gets, and why that one.
+#[derive(Clone, Debug)]
+pub struct ChosenCertificate {
+    pair: KeyPair,
+    how: CertificateMatch,
+}
+
+impl ChosenCertificate {
+    /// The certificate.
+    pub fn key_pair(&self) -> &KeyPair {
+        &self.pair
+    }
+
+    /// How it came to be chosen.
+    pub fn matched(&self) -> CertificateMatch {
+        self.how
+    }
+}
+
+/// A listener, and the certificates that it has loaded.
+#[derive(Clone, Debug)]
+pub struct ListenerCertificates {
+    listener: Listener,
+    pairs: Vec<KeyPair>,
+}
+
+impl ListenerCertificates {
+    /// The listener.
+    pub fn listener(&self) -> &Listener {
+        &self.listener
+    }
+
+    /// Its own certificates, and then those that tenants have delegated to it.
+    pub fn key_pairs(&self) -> &[KeyPair] {
+        &self.pairs
     }
 }

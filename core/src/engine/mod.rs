@@ -11,7 +11,7 @@ use std::{fmt, io};
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 
-pub use self::explain::Explanation;
+pub use self::explain::{ChosenCertificate, Explanation, ListenerCertificates};
 use self::reload::Reloader;
 use crate::config::{Config, Limits};
 use crate::diagnostic::Diagnostics;
@@ -53,14 +53,14 @@ impl Engine {
     ///
     /// If a CA, CRL or ticket-key file is unusable, or if faults leave nothing at all to serve.
     pub fn new(config: Config) -> Result<Self, Diagnostics> {
-        let engine = Self::despite_errors(config);
+        let engine = Self::new_despite_errors(config);
         let fit = engine.0.reloader.lock().is_fit_to_start(&engine.0.live.load());
         if fit { Ok(engine) } else { Err(engine.diagnostics()) }
     }
 
     /// Like [`Engine::new`], but starts whatever is wrong. A port whose trust is unusable refuses everyone
     /// until a reload mends it.
-    pub fn despite_errors(config: Config) -> Self {
+    pub fn new_despite_errors(config: Config) -> Self {
         let reloader = Mutex::new(Reloader::new(config));
         let engine = Self(Arc::new(Shared {
             live: ArcSwap::default(),
@@ -70,7 +70,7 @@ impl Engine {
             #[cfg(feature = "tokio")]
             stalls: Arc::default(),
         }));
-        engine.refresh();
+        engine.reload_files();
         engine
     }
 
@@ -83,12 +83,12 @@ impl Engine {
     }
 
     /// [Reloads](Engine::reload) the files of the current configuration.
-    pub fn refresh(&self) -> Diagnostics {
+    pub fn reload_files(&self) -> Diagnostics {
         self.0.reloader.lock().run(&self.0, None, Scope::All)
     }
 
     /// Calls `observer` once for each handshake's outcome, on the thread that drove it. It replaces any earlier one.
-    pub fn observe(&self, observer: impl Fn(Event<'_>) + Send + Sync + 'static) {
+    pub fn set_observer(&self, observer: impl Fn(Event<'_>) + Send + Sync + 'static) {
         self.0.hooks.observe(Box::new(observer));
     }
 

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::Options;
 use super::cluster::{Cluster, Pair, Reference};
 use super::manifests::{Kind, Object};
-use super::status::{CONTROLLER, Fault, Report};
+use super::status::{Fault, Report};
 use crate::config::{BackendAddress, BackendConfig, BackendTlsConfig};
 use crate::diagnostic::Diagnostic;
 use crate::material;
@@ -96,11 +96,11 @@ impl<'a> Backends<'a> {
         let mut conditions = report.conditions(policy, "");
         conditions.unless("Accepted", &refusals);
         conditions.unless("ResolvedRefs", &unresolved);
-        let Object { kind, namespace, name, .. } = gateway;
+        let (conditions, Object { kind, namespace, name, .. }) = (conditions.finish(), gateway);
         let ancestor =
             json!({"group": kind.group(), "kind": kind.name(), "namespace": namespace, "name": name});
         let status =
-            json!({"ancestorRef": ancestor, "controllerName": CONTROLLER, "conditions": conditions.finish()});
+            json!({"ancestorRef": ancestor, "controllerName": report.controller, "conditions": conditions});
         report.status(policy, json!({"ancestors": [status]}));
     }
 

@@ -78,7 +78,7 @@ impl PortPolicy {
                 field.only(&["caCertificateRefs", "mode"]).at("mode").and_then(|mode| mode.choice(&modes));
             let reference =
                 |field: Field<'a>| Reference::read(field.only(Reference::KEYS), Kind::ConfigMap, gateway);
-            let validation = ClientValidation::new(mode.unwrap_or(ClientMode::Require)).at(field.origin());
+            let validation = ClientValidation::new(mode.unwrap_or(ClientMode::Require)).at(&field.origin());
             Some((validation, Vec::from_iter(field.each("caCertificateRefs").map(reference))))
         };
         let mut this = Self { origin: parent.get(key).unwrap_or(parent).origin(), ..Self::default() };

@@ -2,7 +2,7 @@
 //!
 //! Nothing here talks to an API server. A controller serialises the objects that it holds, translates them,
 //! gives the configuration to the engine and writes the statuses back. It starts the engine with
-//! [`Engine::despite_errors`](crate::Engine::despite_errors), since the missing objects may yet arrive.
+//! [`Engine::new_despite_errors`](crate::Engine::new_despite_errors), since the missing objects may yet arrive.
 //!
 //! ```
 //! use handclasp::gateway::{Manifests, Options};
@@ -67,7 +67,7 @@ impl Manifests {
         let faults = Faults::default();
         let cluster = Cluster::new(self, &faults);
         let gateway = self.pick(options.gateway.as_deref())?;
-        let mut report = Report::default();
+        let mut report = Report { controller: options.controller.clone(), ..Report::default() };
         let mut parents = Parents::read(&cluster, gateway, &mut report)?;
         overlap::mark_mapped(&mut parents.listeners, options);
         let backends = Backends::read(&cluster, options, gateway, &mut report);

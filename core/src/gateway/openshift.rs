@@ -93,7 +93,7 @@ fn security_profile(field: Field<'_>) -> Profile {
         }
         _ => chosen.and_then(|name| name.parse().ok()).unwrap_or_default(),
     };
-    profile.at(field.origin())
+    profile.at(&field.origin())
 }
 
 fn custom(field: Field<'_>) -> Profile {

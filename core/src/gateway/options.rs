@@ -1,13 +1,14 @@
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
 
-use crate::config::{self, BackendAddress};
+use crate::config::{self, BackendAddress, Builtin};
 
 /// What the manifests do not say: which Gateway, where to listen, and where backends are.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Options {
     pub(super) gateway: Option<String>,
+    pub(super) controller: String,
     pub(super) bind: IpAddr,
     pub(super) port_map: BTreeMap<u16, u16>,
     /// By `namespace/name` and port.
@@ -21,10 +22,11 @@ impl Options {
     pub fn new() -> Self {
         Self {
             gateway: None,
+            controller: "handclasp.invalid/gateway".into(),
             bind: Ipv4Addr::UNSPECIFIED.into(),
             port_map: BTreeMap::new(),
             services: BTreeMap::new(),
-            backend: BackendAddress::Inspect,
+            backend: BackendAddress::Builtin(Builtin::Inspect),
             alpn: config::protocols(["http/1.1"]),
         }
     }
@@ -32,6 +34,14 @@ impl Options {
     /// Picks one of several Gateways, as `namespace/name` or just `name`.
     pub fn gateway(mut self, name: impl Into<String>) -> Self {
         self.gateway = Some(name.into());
+        self
+    }
+
+    /// Sets the `controllerName` in the statuses of routes and policies to that of your controller.
+    ///
+    /// By default it is `handclasp.invalid/gateway`, which can be no real controller's (RFC 2606).
+    pub fn controller_name(mut self, name: impl Into<String>) -> Self {
+        self.controller = name.into();
         self
     }
 

@@ -33,7 +33,7 @@ fn port(
     report: &mut Report,
 ) -> PortConfig {
     let address = SocketAddr::new(options.bind, options.actual_port(number));
-    let mut port = PortConfig::new(address).name(number.to_string()).at(listeners[0].origin.clone());
+    let mut port = PortConfig::new(address).name(number.to_string()).at(&listeners[0].origin);
     // Every listener holds on to its names, so that those of a broken one never fall to a broader one.
     let mut by_name = BTreeMap::new();
     for listener in listeners {
@@ -126,7 +126,7 @@ fn closed(listener: &Listener<'_>) -> ListenerConfig {
         Kind::ListenerSet => format!("{}/{}", listener.owner.id(), listener.name),
         _ => listener.name.clone(),
     };
-    ListenerConfig::new().name(name).mode(ListenerMode::Close).at(listener.origin.clone())
+    ListenerConfig::new().name(name).mode(ListenerMode::Close).at(&listener.origin)
 }
 
 fn remarks(parents: &Parents<'_>, options: &Options) -> Vec<Diagnostic> {

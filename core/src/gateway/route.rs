@@ -9,7 +9,7 @@ use super::cluster::{Cluster, Reference};
 use super::listener::{Claim, Listener};
 use super::manifests::{Kind, Object};
 use super::parents::{Parents, orphan};
-use super::status::{CONTROLLER, Fault, Report, UNSUPPORTED};
+use super::status::{Fault, Report, UNSUPPORTED};
 use crate::config::{BackendAddress, BackendConfig};
 use crate::diagnostic::Diagnostic;
 use crate::name::HostPattern;
@@ -48,7 +48,8 @@ pub(super) fn attach<'a>(
             let mut conditions = report.conditions(object, "");
             conditions.unless("Accepted", &refusals);
             route.iter().for_each(|route| conditions.unless("ResolvedRefs", &route.unresolved));
-            json!({"parentRef": parent.to_json(), "controllerName": CONTROLLER, "conditions": conditions.finish()})
+            let conditions = conditions.finish();
+            json!({"parentRef": parent.to_json(), "controllerName": report.controller, "conditions": conditions})
         }));
         report.status(object, json!({"parents": statuses}));
     }

@@ -8,7 +8,7 @@ use super::cluster::{Cluster, Reference};
 use super::listener::{Listener, Protocol};
 use super::manifests::{Kind, Object};
 use super::parents::Parents;
-use super::status::{CONTROLLER, Fault, Report, UNSUPPORTED};
+use super::status::{Fault, Report, UNSUPPORTED};
 use crate::config::Delegation;
 use crate::diagnostic::Diagnostic;
 use crate::name::HostPattern;
@@ -48,9 +48,10 @@ pub(super) fn attach<'a>(cluster: &Cluster<'a>, parents: &mut Parents<'a>, repor
         conditions.unless("Admitted", &outcome.refusals);
         conditions.unless("ResolvedRefs", &outcome.unresolved);
         conditions.raise("Conflicted", true, &outcome.losses);
+        let conditions = conditions.finish();
         let reference =
-            json!({"namespace": gateway.namespace, "name": gateway.name, "controller": CONTROLLER});
-        let status = json!({"gatewayRef": reference, "conditions": conditions.finish()});
+            json!({"namespace": gateway.namespace, "name": gateway.name, "controller": report.controller});
+        let status = json!({"gatewayRef": reference, "conditions": conditions});
         report.status(object, json!({"gateways": [status]}));
     }
 }

@@ -48,6 +48,8 @@ impl ObjectStatus {
 /// What one translation has to say.
 #[derive(Default)]
 pub(super) struct Report {
+    /// The name that the statuses of routes and policies give as their writer's.
+    pub(super) controller: String,
     pub(super) objects: Vec<ObjectStatus>,
     pub(super) diagnostics: Diagnostics,
 }
@@ -139,7 +141,5 @@ fn word(status: bool) -> &'static str {
 
 pub(super) const NOT_PERMITTED: &str = "RefNotPermitted";
 pub(super) const UNSUPPORTED: &str = "UnsupportedValue";
-/// Route and policy statuses must name a controller. One that embeds the engine puts its own name there.
-pub(super) const CONTROLLER: &str = "handclasp.invalid/gateway";
 /// The API caps a message at 32 KiB.
 const MAX_MESSAGES: usize = 8;

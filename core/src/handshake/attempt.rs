@@ -54,10 +54,14 @@ impl Attempt {
         self.conclude(Event::PassedThrough(arrival));
     }
 
+    /// The client's address, once a PROXY header has given it.
+    pub(super) fn proxied_client(&self) -> Option<SocketAddr> {
+        self.destination.and(self.peer)
+    }
+
     fn conclude_failed(&mut self, fault: Fault) -> Failure {
         self.port.counters().count_failed(fault.kind);
-        let facts =
-            FailureFacts { fault, port: self.port.name().to_owned(), peer: self.peer, sni: self.sni.take() };
+        let facts = FailureFacts { fault, port: self.port.clone(), peer: self.peer, sni: self.sni.take() };
         let failure = Failure(Box::new(facts));
         self.conclude(Event::Failed(&failure));
         failure

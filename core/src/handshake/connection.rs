@@ -63,7 +63,7 @@ impl Connection {
     }
 
     /// Ends our direction with a close_notify, once. The peer's stays open.
-    pub fn close(&mut self, out: &mut Vec<u8>) -> Result<(), ConnectionError> {
+    pub fn close_write(&mut self, out: &mut Vec<u8>) -> Result<(), ConnectionError> {
         match std::mem::replace(&mut self.0.closed, true) {
             true => Ok(()),
             false => self.guard(|records| records.close(out)),
@@ -72,7 +72,7 @@ impl Connection {
 
     /// Whether the peer has ended its direction with a close_notify. If the transport ends without one, what
     /// the peer sent may have been cut short.
-    pub fn peer_closed(&self) -> bool {
+    pub fn peer_has_closed(&self) -> bool {
         self.0.records.peer_closed()
     }
 

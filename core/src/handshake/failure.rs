@@ -5,6 +5,7 @@ use std::{fmt, io};
 
 use rustls::{AlertDescription, PeerIncompatible};
 
+use super::Port;
 use crate::hello::HelloError;
 use crate::name::Hostname;
 use crate::trust::Rejection;
@@ -16,7 +17,7 @@ pub struct Failure(pub(super) Box<FailureFacts>);
 #[derive(Clone, Debug)]
 pub(super) struct FailureFacts {
     pub(super) fault: Fault,
-    pub(super) port: String,
+    pub(super) port: Port,
     pub(super) peer: Option<SocketAddr>,
     pub(super) sni: Option<Hostname>,
 }
@@ -32,8 +33,8 @@ impl Failure {
         self.0.fault.rejection.as_ref()
     }
 
-    /// The name of the port.
-    pub fn port(&self) -> &str {
+    /// The port that the peer arrived on.
+    pub fn port(&self) -> &Port {
         &self.0.port
     }
 

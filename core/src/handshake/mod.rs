@@ -3,12 +3,14 @@
 //! [`Port::handshake`] starts a [`Handshake`], which reads the hello and pauses as a [`Hello`]. Accepting that
 //! gives the [`Handshake`] back, and more bytes turn it into a [`Connection`].
 
+mod arrival;
 mod attempt;
 mod connection;
 mod context;
 mod failure;
 mod greeting;
 mod hooks;
+mod host_check;
 mod negotiation;
 mod pause;
 mod port;
@@ -18,15 +20,18 @@ mod stats;
 
 use std::time::Instant;
 
+pub use arrival::Arrival;
 pub use connection::{Connection, ConnectionError};
 pub use failure::{Failure, FailureKind};
 pub use hooks::Event;
 pub(crate) use hooks::{Hooks, Subscription};
-pub use pause::{Hello, Passthrough};
+pub use host_check::HostCheck;
+pub(crate) use pause::Course;
+pub use pause::{Decision, Hello, Passthrough};
 pub use port::Port;
 pub(crate) use port::WeakPort;
-pub use session::{Arrival, HostCheck, Session};
-pub use stats::{HandshakeCount, PortStats};
+pub use session::Session;
+pub use stats::{HandshakeCount, LatencyBucket, PortStats};
 
 use self::attempt::Attempt;
 use self::failure::Fault;
@@ -136,7 +141,7 @@ impl Handshake {
 
     /// The client's address, once a PROXY header has given it.
     pub(crate) fn proxied_client(&self) -> Option<std::net::SocketAddr> {
-        self.attempt.destination.and(self.attempt.peer)
+        self.attempt.proxied_client()
     }
 
     /// Ends it for a driver's reason, with no alert.

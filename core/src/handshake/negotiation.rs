@@ -136,6 +136,7 @@ impl Negotiation {
         let chain = tls.peer_certificates().unwrap_or_default();
         let verdict = self.context.verdict(&state.clients, chain, resumed, now)?;
         let negotiated = Negotiated {
+            arrival: arrival.clone(),
             version: self.version,
             cipher,
             group,
@@ -147,7 +148,7 @@ impl Negotiation {
             presented: chain.into(),
             handshake_time: now.instant().saturating_duration_since(attempt.started),
         };
-        Ok(Session::new(arrival.clone(), negotiated))
+        Ok(Session::new(negotiated))
     }
 }
 

@@ -1,14 +1,15 @@
 //! The pause between reading a hello and doing any key work for it.
 
-use std::ops::Deref;
+use std::net::SocketAddr;
 use std::time::Instant;
 
 use rustls::AlertDescription;
 
+use super::arrival::arrival_shortcuts;
 use super::failure::Fault;
 use super::negotiation::{Negotiation, Overrides};
 use super::{Arrival, Attempt, Failure, FailureKind, Handshake, Stage, Step};
-use crate::config::ClientMode;
+use crate::config::{self, ClientMode, ListenerMode};
 use crate::hello::{ClientHello, HelloReader};
 use crate::material::KeyPair;
 use crate::snapshot::Listener;
@@ -16,13 +17,13 @@ use crate::time::Moment;
 
 /// A client's hello, for you to accept, refuse or pass through. It may move to another thread meanwhile.
 ///
-/// Nothing here can weaken the port's client validation. It derefs to the [`Arrival`].
+/// Nothing here can weaken the port's client validation. Dropping it ends the handshake.
 #[derive(Debug)]
 #[must_use]
-pub struct Hello(Box<Paused>);
+pub struct Hello(Box<Held>);
 
 #[derive(Debug)]
-struct Paused {
+struct Held {
     attempt: Box<Attempt>,
     arrival: Arrival,
     reader: HelloReader,
@@ -31,7 +32,7 @@ struct Paused {
 
 impl Hello {
     pub(super) fn new(attempt: Box<Attempt>, reader: HelloReader, listener: Listener) -> Self {
-        Self(Box::new(Paused {
+        Self(Box::new(Held {
             arrival: Arrival::new(&attempt, listener),
             attempt,
             reader,
@@ -44,7 +45,7 @@ impl Hello {
         if now.instant() >= self.deadline() {
             return Err(self.time_out());
         }
-        let Paused { attempt, arrival, reader, overrides } = *self.0;
+        let Held { attempt, arrival, reader, overrides } = *self.0;
         let negotiation = match Negotiation::start(arrival, &reader, overrides, now) {
             Ok(negotiation) => negotiation,
             Err(fault) => return Err(attempt.fail(fault, out)),
@@ -72,7 +73,7 @@ impl Hello {
         if self.port().client_mode() != ClientMode::None {
             return Err(self.shed(FailureKind::WrongMode));
         }
-        let Paused { attempt, arrival, reader, .. } = *self.0;
+        let Held { attempt, arrival, reader, .. } = *self.0;
         attempt.pass_through(&arrival);
         Ok(Passthrough { arrival, bytes: reader.into_wire() })
     }
@@ -89,9 +90,15 @@ impl Hello {
 
     /// Offers these ALPN protocols, best first, instead of the listener's.
     pub fn set_alpn(&mut self, protocols: impl IntoIterator<Item = impl AsRef<[u8]>>) {
-        self.0.overrides.alpn =
-            Some(protocols.into_iter().map(|protocol| protocol.as_ref().to_vec()).collect());
+        self.0.overrides.alpn = Some(config::protocols(protocols));
     }
+
+    /// Who arrived where.
+    pub fn arrival(&self) -> &Arrival {
+        &self.0.arrival
+    }
+
+    arrival_shortcuts!();
 
     /// The ALPN protocols that the client offers.
     pub fn alpn(&self) -> impl Iterator<Item = &[u8]> {
@@ -123,6 +130,24 @@ impl Hello {
         self.0.attempt.deadline
     }
 
+    /// Takes in a decision, and says which of its three ends a driver is to give the pause.
+    pub(crate) fn follow(&mut self, decision: Decision) -> Course {
+        match decision {
+            Decision::Refuse => return Course::Refuse,
+            Decision::Passthrough => return Course::Passthrough,
+            Decision::AcceptWith(certificate) => self.set_certificate(certificate),
+            Decision::Accept => {}
+        }
+        match self.listener().mode() {
+            ListenerMode::Passthrough => Course::Passthrough,
+            ListenerMode::Terminate | ListenerMode::Close => Course::Terminate,
+        }
+    }
+
+    pub(crate) fn proxied_client(&self) -> Option<SocketAddr> {
+        self.0.attempt.proxied_client()
+    }
+
     pub(crate) fn buffered(&self) -> usize {
         self.0.reader.buffered()
     }
@@ -137,15 +162,30 @@ impl Hello {
     }
 }
 
-impl Deref for Hello {
-    type Target = Arrival;
-
-    fn deref(&self) -> &Arrival {
-        &self.0.arrival
-    }
+/// What becomes of a [`Hello`] whose socket is not yours: on the event loop, or behind a tokio listener.
+///
+/// None of these can weaken the port's client validation.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Decision {
+    /// Go on as its listener says: terminate, or pass through.
+    Accept,
+    /// The same, but if it is terminated, with this certificate instead of the listener's.
+    AcceptWith(KeyPair),
+    /// Hand it over with its TLS intact. On a port that validates clients, it is closed instead.
+    Passthrough,
+    /// Refuse the client with an `access_denied` alert.
+    Refuse,
 }
 
-/// A connection whose TLS is for a backend to finish. It derefs to the [`Arrival`].
+/// A [`Decision`] with the listener's mode taken into account.
+pub(crate) enum Course {
+    Terminate,
+    Passthrough,
+    Refuse,
+}
+
+/// A connection whose TLS is for a backend to finish.
 #[derive(Debug)]
 pub struct Passthrough {
     arrival: Arrival,
@@ -157,6 +197,11 @@ impl Passthrough {
         Self { arrival, bytes }
     }
 
+    /// Who arrived where.
+    pub fn arrival(&self) -> &Arrival {
+        &self.arrival
+    }
+
     /// What the client has sent so far, which must reach the backend ahead of everything else.
     pub fn bytes(&self) -> &[u8] {
         &self.bytes
@@ -165,13 +210,5 @@ impl Passthrough {
     /// The arrival and those bytes.
     pub fn into_parts(self) -> (Arrival, Vec<u8>) {
         (self.arrival, self.bytes)
-    }
-}
-
-impl Deref for Passthrough {
-    type Target = Arrival;
-
-    fn deref(&self) -> &Arrival {
-        &self.arrival
     }
 }

@@ -59,13 +59,12 @@ impl PortStats {
         self.open
     }
 
-    /// For each bound, how many finished handshakes took no longer. The last bound is `Duration::MAX`; the others
-    /// may differ between releases.
-    pub fn latency(&self) -> impl Iterator<Item = (Duration, u64)> {
+    /// How long finished handshakes took, as a cumulative histogram. The bounds may differ between releases.
+    pub fn latency(&self) -> impl Iterator<Item = LatencyBucket> {
         let bounds = LATENCY_BOUNDS.into_iter().map(Duration::from_micros).chain([Duration::MAX]);
         bounds.zip(self.latency).scan(0, |total, (bound, count)| {
             *total += count;
-            Some((bound, *total))
+            Some(LatencyBucket { at_most: bound, count: *total })
         })
     }
 
@@ -86,6 +85,16 @@ pub struct HandshakeCount {
     /// Whether they resumed a session.
     pub resumed: bool,
     /// How many there were.
+    pub count: u64,
+}
+
+/// How many finished handshakes took no longer than a bound.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct LatencyBucket {
+    /// The bound. That of the last bucket is `Duration::MAX`.
+    pub at_most: Duration,
+    /// How many there were, those of all earlier buckets included.
     pub count: u64,
 }
 

@@ -143,8 +143,8 @@ impl Conn<'_> {
     }
 
     /// Ends our direction cleanly, behind all that was written. Reading goes on.
-    pub fn shutdown(&mut self) -> io::Result<()> {
-        self.open.link.close()?;
+    pub fn close_write(&mut self) -> io::Result<()> {
+        self.open.link.close_write()?;
         self.socket.finishing = true;
         Ok(())
     }

@@ -1,6 +1,7 @@
 use std::{fmt, io};
 
-use super::{Conn, Pause};
+use super::{Conn, Paused};
+use crate::handshake::Decision;
 use crate::trust::Rejection;
 
 /// What a worker does with its connections. Each worker has its own, which never leaves its thread.
@@ -22,9 +23,9 @@ pub trait Handler {
     /// cannot take it for a clean end.
     fn ready(&mut self, state: &mut Self::State, conn: &mut Conn<'_>) -> io::Result<()>;
 
-    /// A hello has arrived, and no key work has been done. By default its listener decides.
-    fn hello(&mut self, pause: Pause<'_>) {
-        let _ = pause;
+    /// A hello has arrived, and no key work has been done. By default it is accepted.
+    fn hello(&mut self, paused: Paused<'_>) {
+        paused.decide(Decision::Accept);
     }
 
     /// The connection is no longer yours. This is not called after a panic.

@@ -1,17 +1,16 @@
 //! An open connection's byte stream, with TLS or without.
 
-use std::collections::VecDeque;
 use std::io::{self, Read, Write};
 
 use super::socket::Socket;
 use crate::handshake::{Arrival, Session};
-use crate::stream::{Channel, Outbox};
+use crate::stream::{Channel, Inbox, Outbox};
 
 #[derive(Debug)]
 pub(super) enum Link {
     Tls(Channel),
     /// The bytes are those read during the pause, which the handler reads first.
-    Raw(Arrival, VecDeque<u8>),
+    Raw(Arrival, Inbox),
 }
 
 impl Link {
@@ -20,11 +19,7 @@ impl Link {
             Self::Tls(channel) => channel.read(socket, buffer),
             Self::Raw(_, unread) if unread.is_empty() => socket.read(buffer),
             Self::Raw(_, unread) => {
-                let count = unread.read(buffer)?;
-                if unread.is_empty() {
-                    *unread = VecDeque::new();
-                }
-                Ok(count)
+                Ok(unread.take(buffer.len(), |bytes| buffer[..bytes.len()].copy_from_slice(bytes)))
             }
         }
     }
@@ -44,9 +39,9 @@ impl Link {
         }
     }
 
-    pub(super) fn close(&mut self) -> io::Result<()> {
+    pub(super) fn close_write(&mut self) -> io::Result<()> {
         match self {
-            Self::Tls(channel) => channel.close(),
+            Self::Tls(channel) => channel.close_write(),
             Self::Raw(..) => Ok(()),
         }
     }
@@ -60,14 +55,14 @@ impl Link {
 
     pub(super) fn arrival(&self) -> &Arrival {
         match self {
-            Self::Tls(channel) => channel.session(),
+            Self::Tls(channel) => channel.session().arrival(),
             Self::Raw(arrival, _) => arrival,
         }
     }
 
     /// Whether the peer has said, by close_notify, that it will send no more.
-    pub(super) fn peer_closed(&self) -> bool {
-        matches!(self, Self::Tls(channel) if channel.connection().peer_closed())
+    pub(super) fn peer_has_closed(&self) -> bool {
+        matches!(self, Self::Tls(channel) if channel.connection().peer_has_closed())
     }
 
     /// Whether TLS itself failed, so that an alert tells the peer.

@@ -10,9 +10,8 @@ use std::time::{Duration, Instant};
 use mio::{Registry, Token};
 use parking_lot::Mutex;
 
-use super::pause::Decision;
 use super::queue::Id;
-use crate::material::KeyPair;
+use crate::handshake::Decision;
 
 #[derive(Debug)]
 pub(super) struct Mailbox {
@@ -34,7 +33,7 @@ pub(super) enum Message {
     /// The same, but what ran out is descriptors.
     FreeDescriptor,
     Wake(Id),
-    Resume(Id, Decision, Option<KeyPair>),
+    Decided(Id, Decision),
 }
 
 impl Mailbox {

@@ -26,7 +26,7 @@ pub use conn::{Conn, Detached, Readiness};
 pub use control::ServerStats;
 pub use handler::{Closed, Handler};
 use parking_lot::Mutex;
-pub use pause::{Deferred, Pause};
+pub use pause::{Deferred, Paused};
 
 use self::control::Control;
 use self::listeners::Listeners;
@@ -34,7 +34,7 @@ use self::mailbox::Mailbox;
 use self::worker::{Surroundings, Worker};
 use crate::diagnostic::{Diagnostic, Diagnostics};
 use crate::engine::Engine;
-use crate::handshake::Subscription;
+use crate::handshake::{Port, Subscription};
 
 /// Running workers. Dropping it stops them at once, resetting their connections.
 ///
@@ -49,16 +49,16 @@ impl Server {
     /// Prepares a server for `engine`'s ports.
     pub fn builder(engine: &Engine) -> ServerBuilder {
         let workers = thread::available_parallelism().unwrap_or(NonZeroUsize::MIN);
-        ServerBuilder { engine: engine.clone(), workers, adopted: Vec::new(), despite_bind_errors: false }
+        ServerBuilder { engine: engine.clone(), workers, adopted: Vec::new(), tolerate_bind_errors: false }
     }
 
-    /// The name of the port and the bound address of each socket, in the order of the configuration.
-    pub fn addresses(&self) -> Vec<(String, SocketAddr)> {
+    /// Where it listens now, in the order of the configuration.
+    pub fn bindings(&self) -> Vec<Binding> {
         self.control
             .listeners
             .current()
             .iter()
-            .map(|bound| (bound.port().name().to_owned(), bound.address))
+            .map(|bound| Binding { port: Port::clone(&bound.port()), address: bound.address })
             .collect()
     }
 
@@ -75,10 +75,10 @@ impl Server {
 
     /// Whether it should be sent new clients: false from the moment that a shutdown begins.
     pub fn is_ready(&self) -> bool {
-        self.control.schedule().is_none()
+        self.control.schedule().is_none() && !self.control.is_stopped()
     }
 
-    /// Its counters. Those of handshakes are each [`Port`](crate::Port)'s.
+    /// Its counters. Those of handshakes are each [`Port`]'s.
     pub fn stats(&self) -> ServerStats {
         self.control.stats()
     }
@@ -107,7 +107,26 @@ impl Drop for Server {
 
 impl fmt::Debug for Server {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Server").field("addresses", &self.addresses()).finish_non_exhaustive()
+        f.debug_struct("Server").field("bindings", &self.bindings()).finish_non_exhaustive()
+    }
+}
+
+/// One listening socket of a [`Server`].
+#[derive(Clone, Debug)]
+pub struct Binding {
+    port: Port,
+    address: SocketAddr,
+}
+
+impl Binding {
+    /// The port whose policy its clients meet.
+    pub fn port(&self) -> &Port {
+        &self.port
+    }
+
+    /// Its address, with the number that the system chose if 0 was asked for.
+    pub fn address(&self) -> SocketAddr {
+        self.address
     }
 }
 
@@ -118,7 +137,7 @@ pub struct ServerBuilder {
     engine: Engine,
     workers: NonZeroUsize,
     adopted: Vec<(String, TcpListener)>,
-    despite_bind_errors: bool,
+    tolerate_bind_errors: bool,
 }
 
 impl ServerBuilder {
@@ -137,8 +156,8 @@ impl ServerBuilder {
     /// Starts as long as any address can be bound, for when tenants choose ports and one must not stop the rest.
     ///
     /// The others are logged, and each reload tries them again and reports them. Off by default.
-    pub fn despite_bind_errors(mut self, despite: bool) -> Self {
-        self.despite_bind_errors = despite;
+    pub fn tolerate_bind_errors(mut self, tolerate: bool) -> Self {
+        self.tolerate_bind_errors = tolerate;
         self
     }
 
@@ -173,7 +192,7 @@ impl ServerBuilder {
         });
         let mut found = Diagnostics::default();
         control.follow_engine(&mut found);
-        if found.has_errors() && (!self.despite_bind_errors || control.listeners.current().is_empty()) {
+        if found.has_errors() && (!self.tolerate_bind_errors || control.listeners.current().is_empty()) {
             return Err(found);
         }
         found.iter().for_each(|fault| tracing::error!(port = fault.port(), "{}", fault.message()));

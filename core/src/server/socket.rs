@@ -104,11 +104,7 @@ impl Socket {
 
     /// Asks the kernel, since a FIN may wait behind a hello that was read before any event.
     pub(super) fn peer_has_gone(&self) -> bool {
-        self.hung_up
-            || self
-                .stream
-                .peek(&mut [0])
-                .map_or_else(|error| error.kind() != io::ErrorKind::WouldBlock, |count| count == 0)
+        self.hung_up || sys::peer_has_gone((&self.stream).into())
     }
 
     pub(super) fn stream(&self) -> &TcpStream {

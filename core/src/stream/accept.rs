@@ -3,7 +3,6 @@
 use std::fmt;
 use std::io::{self, Read, Write};
 use std::net::SocketAddr;
-use std::ops::{Deref, DerefMut};
 use std::time::{Duration, Instant};
 
 use mio::Interest;
@@ -22,11 +21,11 @@ pub fn accept<T: Read + Write>(
     transport: T,
     peer: impl Into<Option<SocketAddr>>,
 ) -> Result<Stream<T>, Failure> {
-    let mut accept = Accept::new(port, transport, peer);
+    let mut progress = Accept::new(port, transport, peer).advance()?;
     loop {
-        match accept.advance()? {
+        match progress {
             Progress::Pending(stalled) => return Err(stalled.handshake.time_out()),
-            Progress::Hello(paused) => accept = paused.accept()?,
+            Progress::Hello(paused) => progress = paused.accept()?,
             Progress::Done(stream) => return Ok(stream),
         }
     }
@@ -98,7 +97,7 @@ impl<T: Read + Write> Accept<T> {
     }
 }
 
-/// The pause over `T`. It derefs to the [`Hello`].
+/// A [`Hello`] with its transport. Dropping it ends the handshake, with no alert.
 #[derive(Debug)]
 #[must_use]
 pub struct Paused<T> {
@@ -107,11 +106,11 @@ pub struct Paused<T> {
 }
 
 impl<T: Read + Write> Paused<T> {
-    /// Does the key work. Call [`Accept::advance`] next, without waiting.
-    pub fn accept(self) -> Result<Accept<T>, Refusal<T>> {
+    /// Does the key work, and goes on as [`Accept::advance`] does.
+    pub fn accept(self) -> Result<Progress<T>, Refusal<T>> {
         let (transport, mut outbox) = (self.transport, Outbox::default());
         match self.hello.accept(Moment::now(), &mut outbox.bytes) {
-            Ok(handshake) => Ok(Accept { transport, handshake, outbox }),
+            Ok(handshake) => Accept { transport, handshake, outbox }.advance(),
             Err(failure) => Err(Refusal::new(failure, transport, outbox)),
         }
     }
@@ -132,6 +131,16 @@ impl<T: Read + Write> Paused<T> {
 }
 
 impl<T> Paused<T> {
+    /// The hello.
+    pub fn hello(&self) -> &Hello {
+        &self.hello
+    }
+
+    /// The hello, to set its certificate or ALPN protocols.
+    pub fn hello_mut(&mut self) -> &mut Hello {
+        &mut self.hello
+    }
+
     /// Ends it because its [deadline](Hello::deadline) has passed while you were deciding.
     pub fn time_out(self) -> Failure {
         self.hello.time_out()
@@ -140,20 +149,6 @@ impl<T> Paused<T> {
     /// The transport, to register it. Reading or writing it would break the connection.
     pub fn get_mut(&mut self) -> &mut T {
         &mut self.transport
-    }
-}
-
-impl<T> Deref for Paused<T> {
-    type Target = Hello;
-
-    fn deref(&self) -> &Hello {
-        &self.hello
-    }
-}
-
-impl<T> DerefMut for Paused<T> {
-    fn deref_mut(&mut self) -> &mut Hello {
-        &mut self.hello
     }
 }
 

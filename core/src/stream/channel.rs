@@ -1,10 +1,9 @@
 //! A connection with the two small buffers that turn it into a byte stream. All three drivers use it.
 
-use std::collections::VecDeque;
 use std::io::{self, IoSlice, Read, Write};
 
-use super::Outbox;
 use super::scratch::with_scratch;
+use super::{Inbox, Outbox};
 use crate::handshake::{Connection, Session};
 
 #[derive(Debug)]
@@ -12,7 +11,7 @@ pub(crate) struct Channel {
     connection: Connection,
     outbox: Outbox,
     /// Plaintext that the reader had no room for.
-    inbox: VecDeque<u8>,
+    inbox: Inbox,
     /// The handshake's last flight waits to leave with the first reply, but must not wait for the peer.
     handshake_unsent: bool,
 }
@@ -46,7 +45,7 @@ impl Channel {
         room: usize,
         mut put: impl FnMut(&[u8]),
     ) -> io::Result<usize> {
-        while self.inbox.is_empty() && room > 0 && !self.connection.peer_closed() {
+        while self.inbox.is_empty() && room > 0 && !self.connection.peer_has_closed() {
             if self.handshake_unsent {
                 // A failure to send shows on the next write, and what the peer sent can still be read.
                 let _ = self.flush(transport);
@@ -56,7 +55,7 @@ impl Channel {
                 let (now, later) = data.split_at(data.len().min(room - filled));
                 put(now);
                 filled += now.len();
-                inbox.extend(later);
+                inbox.push(later);
             };
             let out = &mut self.outbox.bytes;
             match with_scratch(|scratch| self.connection.decrypt_from(transport, scratch, out, &mut sink)) {
@@ -69,14 +68,7 @@ impl Channel {
                 result => result?,
             }
         }
-        let unread = self.inbox.as_slices().0;
-        let count = unread.len().min(room);
-        put(&unread[..count]);
-        self.inbox.drain(..count);
-        if self.inbox.is_empty() {
-            self.inbox = VecDeque::new();
-        }
-        Ok(count)
+        Ok(self.inbox.take(room, put))
     }
 
     pub(crate) fn write(&mut self, transport: &mut impl Write, data: &[u8]) -> io::Result<usize> {
@@ -136,8 +128,8 @@ impl Channel {
         }
     }
 
-    pub(crate) fn close(&mut self) -> io::Result<()> {
-        Ok(self.connection.close(&mut self.outbox.bytes)?)
+    pub(crate) fn close_write(&mut self) -> io::Result<()> {
+        Ok(self.connection.close_write(&mut self.outbox.bytes)?)
     }
 
     pub(crate) fn session(&self) -> &Session {
@@ -152,8 +144,10 @@ impl Channel {
         &self.outbox
     }
 
-    pub(crate) fn has_unread(&self) -> bool {
-        !self.inbox.is_empty()
+    /// Whether the handshake ended with nothing to carry our ACK. A client under Nagle's rule would then hold its
+    /// request for 40 ms.
+    pub(crate) fn owes_bare_ack(&self) -> bool {
+        self.outbox.is_empty() && self.inbox.is_empty()
     }
 
     pub(crate) fn into_outbox(self) -> Outbox {

@@ -6,6 +6,7 @@
 
 mod accept;
 mod channel;
+mod inbox;
 mod outbox;
 mod scratch;
 
@@ -16,6 +17,7 @@ pub(crate) use accept::DISCARD_AT_ONCE;
 pub use accept::{Accept, Paused, Progress, Refusal, accept};
 pub(crate) use accept::{REFUSAL_LINGER, deserves_linger, discard_input, pump};
 pub(crate) use channel::Channel;
+pub(crate) use inbox::Inbox;
 use mio::Interest;
 pub(crate) use outbox::Outbox;
 
@@ -24,7 +26,7 @@ use crate::handshake::Session;
 /// An established TLS connection over `T`. `WouldBlock` from the transport passes through.
 ///
 /// A read gives 0 only after the peer's close_notify; a transport that ends without one gives `UnexpectedEof`.
-/// Writes are gathered, up to 128 KiB, until you [`flush`](Write::flush), [close](Stream::close) or read from
+/// Writes are gathered, up to 128 KiB, until you [`flush`](Write::flush), [close](Stream::close_write) or read from
 /// the transport. Dropping it sends nothing.
 #[derive(Debug)]
 pub struct Stream<T> {
@@ -70,8 +72,8 @@ impl<T> Stream<T> {
 
 impl<T: Write> Stream<T> {
     /// Ends our direction with a close_notify and flushes. Call it again after `WouldBlock`. Reading goes on.
-    pub fn close(&mut self) -> io::Result<()> {
-        self.channel.close()?;
+    pub fn close_write(&mut self) -> io::Result<()> {
+        self.channel.close_write()?;
         self.flush()
     }
 }

@@ -3,7 +3,6 @@
 use std::future::poll_fn;
 use std::io::{self, Read};
 use std::net::SocketAddr;
-use std::ops::{Deref, DerefMut};
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
 use std::time::Instant;
@@ -50,10 +49,10 @@ where
 /// # async fn find(name: Option<handclasp::Hostname>) -> Option<handclasp::KeyPair> { None }
 /// # async fn serve(port: handclasp::Port, socket: tokio::net::TcpStream) -> std::io::Result<()> {
 /// let paused = handclasp::tokio::pause(&port, socket, None).await?;
-/// let name = paused.sni().cloned();
+/// let name = paused.hello().sni().cloned();
 /// let (mut paused, found) = paused.wait(find(name)).await?;
 /// let Some(certificate) = found else { return Err(paused.refuse().await.into()) };
-/// paused.set_certificate(certificate);
+/// paused.hello_mut().set_certificate(certificate);
 /// let stream = paused.accept().await?;
 /// # Ok(()) }
 /// ```
@@ -70,7 +69,7 @@ where
         .greet(port.handshake(peer, Moment::now()))
 }
 
-/// The pause over `T`. It derefs to the [`Hello`]. Dropping it closes the connection with no alert.
+/// A [`Hello`] with its transport. Dropping it ends the handshake, with no alert.
 #[derive(Debug)]
 #[must_use]
 pub struct Paused<T> {
@@ -96,8 +95,7 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Paused<T> {
             Err(failure) => return Err(wire.linger(failure).await),
         };
         let channel = Channel::new(connection, wire.outbox);
-        if channel.outbox().is_empty() && !channel.has_unread() {
-            // With no ticket to carry our ACK, a client under Nagle's rule would hold its request for 40 ms.
+        if channel.owes_bare_ack() {
             (wire.probes.acknowledge)(&wire.transport);
         }
         let mut stream = TlsStream::new(wire.transport, channel);
@@ -127,7 +125,7 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Paused<T> {
 
     /// Waits for `work`, such as the search for a certificate, but not beyond the handshake's deadline.
     pub async fn wait<F: Future>(mut self, work: F) -> Result<(Self, F::Output), Failure> {
-        let (deadline, buffered, mut work) = (self.deadline(), self.hello.buffered(), pin!(work));
+        let (deadline, buffered, mut work) = (self.hello.deadline(), self.hello.buffered(), pin!(work));
         match self.wire.within(deadline, |_, cx| (work.as_mut().poll(cx), buffered)).await {
             Ok(output) => Ok((self, output)),
             Err(kind) => Err(self.hello.shed(kind)),
@@ -136,23 +134,19 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Paused<T> {
 }
 
 impl<T> Paused<T> {
+    /// The hello.
+    pub fn hello(&self) -> &Hello {
+        &self.hello
+    }
+
+    /// The hello, to set its certificate or ALPN protocols.
+    pub fn hello_mut(&mut self) -> &mut Hello {
+        &mut self.hello
+    }
+
     /// The transport.
     pub fn get_ref(&self) -> &T {
         &self.wire.transport
-    }
-}
-
-impl<T> Deref for Paused<T> {
-    type Target = Hello;
-
-    fn deref(&self) -> &Hello {
-        &self.hello
-    }
-}
-
-impl<T> DerefMut for Paused<T> {
-    fn deref_mut(&mut self) -> &mut Hello {
-        &mut self.hello
     }
 }
 
@@ -180,12 +174,10 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Wire<T> {
 
     pub(super) async fn greet(mut self, handshake: Handshake) -> Result<Paused<T>, Failure> {
         match self.advance(handshake).await {
-            Ok(Step::Hello(hello)) => {
-                match self.claim_source(hello.proxied_destination().and(hello.peer())) {
-                    Ok(()) => Ok(Paused { wire: self, hello }),
-                    Err(kind) => Err(hello.shed(kind)),
-                }
-            }
+            Ok(Step::Hello(hello)) => match self.claim_source(hello.proxied_client()) {
+                Ok(()) => Ok(Paused { wire: self, hello }),
+                Err(kind) => Err(hello.shed(kind)),
+            },
             Ok(_) => unreachable!("no handshake finishes without the pause"),
             Err(failure) => Err(self.linger(failure).await),
         }

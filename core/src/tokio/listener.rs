@@ -1,7 +1,6 @@
 //! A listening socket that yields finished connections, under the engine's caps.
 
 use std::future::poll_fn;
-use std::mem::MaybeUninit;
 use std::net::SocketAddr;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
@@ -17,11 +16,10 @@ use tokio::time::{Sleep, sleep};
 
 use super::accept::{Probes, Wire};
 use super::{Replay, TlsStream};
-use crate::config::{Limits, ListenerMode};
+use crate::config::Limits;
 use crate::engine::Engine;
 use crate::gate::{ACCEPT_PAUSE, STALLED, WARNING_INTERVAL};
-use crate::handshake::{Failure, FailureKind, Handshake, Hello, Port};
-use crate::material::KeyPair;
+use crate::handshake::{Course, Decision, Failure, FailureKind, Handshake, Hello, Port};
 use crate::server::Detached;
 use crate::sys;
 use crate::time::Moment;
@@ -29,7 +27,7 @@ use crate::time::Moment;
 /// Accepts on one socket, runs each handshake as a task, and yields those that finish.
 ///
 /// It applies the handshake deadline and the caps of the engine's [`Limits`], following reloads. A connection
-/// counts until you drop it; idle timeouts and draining are yours. Failures go to [`Engine::observe`] and the
+/// counts until you drop it; idle timeouts and draining are yours. Failures go to [`Engine::set_observer`] and the
 /// port's counters. Dropping it ends the handshakes under way.
 pub struct TlsListener {
     engine: Engine,
@@ -150,20 +148,6 @@ impl fmt::Debug for TlsListener {
     }
 }
 
-/// What becomes of a hello. None of these can weaken the port's client validation.
-#[derive(Debug)]
-#[non_exhaustive]
-pub enum Decision {
-    /// Go on as its listener says: terminate, or pass through.
-    Accept,
-    /// Go on with this certificate instead of the listener's.
-    AcceptWith(KeyPair),
-    /// Yield it with its TLS intact. On a port that validates clients, it is closed instead.
-    Passthrough,
-    /// Refuse the client with an `access_denied` alert.
-    Refuse,
-}
-
 /// A connection from a [`TlsListener`], or one that has left the event loop.
 #[derive(Debug)]
 #[non_exhaustive]
@@ -201,19 +185,14 @@ async fn shake(
     let mut paused = wire.greet(handshake).await?;
     let mut decision = Decision::Accept;
     if let Some(decide) = on_hello {
-        let deciding = decide(&mut paused);
+        let deciding = decide(paused.hello_mut());
         (paused, decision) = paused.wait(deciding).await?;
     }
-    match decision {
-        Decision::Refuse => return Err(paused.refuse().await),
-        Decision::Passthrough => return paused.passthrough().map(Accepted::Passthrough),
-        Decision::AcceptWith(certificate) => paused.set_certificate(certificate),
-        Decision::Accept => {}
+    match paused.hello_mut().follow(decision) {
+        Course::Terminate => paused.accept().await.map(Accepted::Tls),
+        Course::Passthrough => paused.passthrough().map(Accepted::Passthrough),
+        Course::Refuse => Err(paused.refuse().await),
     }
-    if paused.listener().mode() == ListenerMode::Passthrough {
-        return paused.passthrough().map(Accepted::Passthrough);
-    }
-    paused.accept().await.map(Accepted::Tls)
 }
 
 const TCP: Probes<TcpStream> =
@@ -222,8 +201,5 @@ const TCP: Probes<TcpStream> =
 /// Asks the kernel too, since a FIN may have come behind the hello after the runtime last looked.
 fn has_gone(socket: &TcpStream) -> bool {
     let known = pin!(socket.ready(Interest::READABLE)).poll(&mut Context::from_waker(Waker::noop()));
-    matches!(known, Poll::Ready(Ok(ready)) if ready.is_read_closed())
-        || SockRef::from(socket)
-            .peek(&mut [MaybeUninit::uninit()])
-            .map_or_else(|error| error.kind() != io::ErrorKind::WouldBlock, |count| count == 0)
+    matches!(known, Poll::Ready(Ok(ready)) if ready.is_read_closed()) || sys::peer_has_gone(socket.into())
 }

@@ -30,6 +30,6 @@ mod stream;
 
 pub use accept::{Paused, accept, pause};
 pub use lapse::lapsed;
-pub use listener::{Accepted, Decision, TlsListener};
+pub use listener::{Accepted, TlsListener};
 pub use replay::Replay;
 pub use stream::TlsStream;

@@ -1,4 +1,3 @@
-use std::collections::VecDeque;
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -7,13 +6,14 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use crate::gate::Permit;
 use crate::handshake::{Arrival, Passthrough};
+use crate::stream::Inbox;
 
 /// A connection that was passed through, with its TLS intact. Reading starts again from the hello.
 #[derive(Debug)]
 pub struct Replay<T> {
     transport: T,
     arrival: Arrival,
-    unread: VecDeque<u8>,
+    unread: Inbox,
     pub(super) permit: Option<Permit>,
 }
 
@@ -35,7 +35,7 @@ impl<T> Replay<T> {
 
     /// The transport and the bytes to send on ahead of it, as for `splice`. It then counts against no cap.
     pub fn into_parts(self) -> (T, Vec<u8>) {
-        (self.transport, self.unread.into())
+        (self.transport, self.unread.into_vec())
     }
 }
 
@@ -48,13 +48,7 @@ impl<T: AsyncRead + Unpin> AsyncRead for Replay<T> {
         if self.unread.is_empty() {
             return Pin::new(&mut self.transport).poll_read(cx, buffer);
         }
-        let unread = self.unread.as_slices().0;
-        let count = unread.len().min(buffer.remaining());
-        buffer.put_slice(&unread[..count]);
-        self.unread.drain(..count);
-        if self.unread.is_empty() {
-            self.unread = VecDeque::new();
-        }
+        self.unread.take(buffer.remaining(), |bytes| buffer.put_slice(bytes));
         Poll::Ready(Ok(()))
     }
 }

@@ -153,7 +153,7 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for TlsStream<T> {
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.channel.close()?;
+        self.channel.close_write()?;
         ready!(self.as_mut().poll_flush(cx))?;
         match ready!(Pin::new(&mut self.transport).poll_shutdown(cx)) {
             // A peer that has closed answers our close_notify with a reset.

@@ -77,19 +77,9 @@ impl TrustSummary {
         &self.0.crls
     }
 
-    /// The allow-list as written, each entry with the name of its list: `uris`, `dns_names`, `subjects` or
-    /// `fingerprints`. Empty if there is none.
-    pub fn allow(&self) -> impl Iterator<Item = (&'static str, &str)> {
-        let lists =
-            self.0.settings.allow.iter().flat_map(|Allow { uris, dns_names, subjects, fingerprints }| {
-                [
-                    ("uris", uris),
-                    ("dns_names", dns_names),
-                    ("subjects", subjects),
-                    ("fingerprints", fingerprints),
-                ]
-            });
-        lists.flat_map(|(list, entries)| entries.iter().map(move |entry| (list, entry.as_str())))
+    /// The allow-list, as it was written.
+    pub fn allow(&self) -> Option<&Allow> {
+        self.0.settings.allow.as_ref()
     }
 
     /// The longest time for which a client's certificate may have been issued.
@@ -172,7 +162,7 @@ impl CrlSummary {
     }
 
     /// How many certificates it lists.
-    pub fn entries(&self) -> usize {
+    pub fn entry_count(&self) -> usize {
         self.entries
     }
 

@@ -26,7 +26,7 @@ use crate::store::Hints;
 /// ```no_run
 /// # #[cfg(feature = "yaml")]
 /// # fn main() -> Result<(), Box<dyn std::error::Error>> {
-/// use handclasp::{Engine, Watcher, config::ConfigBuilder};
+/// use handclasp::{Engine, config::ConfigBuilder, watch::Watcher};
 ///
 /// let load = || ConfigBuilder::from_yaml_file("handclasp.yaml")?.build();
 /// let engine = Engine::new(load()?)?;

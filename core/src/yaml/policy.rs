@@ -18,7 +18,7 @@ pub(super) fn profile(field: Field<'_>) -> Profile {
     if let Some(ranks) = tls.get("groups").and_then(|list| list.faultless(ranks)) {
         profile = profile.with_groups(ranks);
     }
-    profile.at(tls.origin())
+    profile.at(&tls.origin())
 }
 
 pub(super) fn parse_all<T: std::str::FromStr<Err = crate::Diagnostic>>(list: Field<'_>) -> Vec<T> {

@@ -3,8 +3,8 @@
 use super::policy::{parse_all, profile};
 use super::{BACKEND_TLS_KEYS, CERTIFICATE_KEYS, Field, LISTENER_KEYS, PORT_KEYS, PROXY_KEYS, Reader, block};
 use crate::config::{
-    BackendAddress, BackendConfig, BackendTlsConfig, CertificateConfig, ListenerConfig, ListenerMode,
-    PortConfig, ProxyProtocol, Source,
+    BackendAddress, BackendConfig, BackendTlsConfig, Builtin, CertificateConfig, ListenerConfig,
+    ListenerMode, PortConfig, ProxyProtocol, Source,
 };
 use crate::diagnostic::Diagnostic;
 
@@ -14,7 +14,7 @@ impl Reader<'_> {
         let addresses = block.require("listen").map(addresses).unwrap_or_default();
         let name = block.get("name").and_then(Field::text).map(str::to_owned);
         let line = block.origin().line().unwrap_or_default();
-        let mut port = PortConfig::named("").at(block.origin());
+        let mut port = PortConfig::named("").at(&block.origin());
         port.name = name.or_else(|| addresses.is_empty().then(|| format!("on line {line}")));
         port.addresses = addresses;
         port.profile = block.get("tls").map(profile);
@@ -29,7 +29,7 @@ impl Reader<'_> {
         let block = block(field, LISTENER_KEYS);
         let modes = [ListenerMode::Terminate, ListenerMode::Passthrough, ListenerMode::Close];
         let mode = |field: Field<'_>| field.choice(&modes.map(|mode| (mode.name(), mode)));
-        let mut listener = ListenerConfig::new().at(block.origin());
+        let mut listener = ListenerConfig::new().at(&block.origin());
         listener.mode =
             block.get("mode").map_or(Some(ListenerMode::Terminate), mode).unwrap_or(ListenerMode::Close);
         listener.name = block.get("name").and_then(Field::text).map(str::to_owned);
@@ -70,7 +70,7 @@ impl Reader<'_> {
         };
         certificate.hostnames = hostnames;
         certificate.ocsp = ocsp.map(Source::file);
-        Some(certificate.at(block.origin()))
+        Some(certificate.at(&block.origin()))
     }
 
     fn backend(self, listener: Field<'_>, mode: ListenerMode) -> Option<BackendConfig> {
@@ -79,7 +79,7 @@ impl Reader<'_> {
             Some(Some(BackendAddress::Unix(path))) => BackendAddress::Unix(self.folder.join(path)),
             Some(address) => address?,
             None if mode == ListenerMode::Close && tls.is_none() => return None,
-            None => BackendAddress::Inspect,
+            None => BackendAddress::Builtin(Builtin::Inspect),
         };
         if mode == ListenerMode::Passthrough && address.is_builtin() {
             listener.get("backend").unwrap_or(listener).report(Diagnostic::error(

@@ -97,7 +97,7 @@ fn every_key_reaches_the_model() {
         .missing_crl(CrlPolicy::Refuse)
         .stale_crl(CrlPolicy::Refuse)
         .close_lapsed(true)
-        .at(Origin::new("/etc/h/config.yaml").at_line(6));
+        .at(&Origin::new("/etc/h/config.yaml").at_line(6));
     assert_eq!(public.client_validation, Some(validation));
     let tickets = &config.tickets;
     assert_eq!(

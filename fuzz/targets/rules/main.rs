@@ -59,7 +59,7 @@ impl World {
         let first = PortModel::roll(dice);
         // Twins are the hard case for tickets.
         let ports = [first.clone(), if dice.one_in(2) { PortModel::roll(dice) } else { first }];
-        let world = Self { engine: Engine::despite_errors(PKI.config(&ports, dice)), ports, minute: 0 };
+        let world = Self { engine: Engine::new_despite_errors(PKI.config(&ports, dice)), ports, minute: 0 };
         world.check_diagnostics();
         world
     }

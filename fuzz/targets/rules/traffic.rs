@@ -26,21 +26,21 @@ pub fn exchange(pair: &mut Pair, dice: &mut Dice) {
 
 /// Our close leaves the client's direction open.
 fn close(pair: &mut Pair, data: &[u8], dice: &mut Dice) {
-    pair.server.close(&mut Vec::new()).unwrap();
+    pair.server.close_write(&mut Vec::new()).unwrap();
     pair.client.writer().write_all(data).unwrap();
     pair.client.send_close_notify();
     let (mut received, mut out) = (Vec::new(), Vec::new());
     for piece in take_output(&mut pair.client).chunks_mut(segment(dice)) {
         pair.server.decrypt(piece, &mut received, &mut out).unwrap();
     }
-    assert!(received == data && pair.server.peer_closed());
+    assert!(received == data && pair.server.peer_has_closed());
     assert!(out.is_empty(), "a record followed our close_notify");
 }
 
 /// A changed byte yields no data that was not sent, and an error is final.
 fn damage(pair: &mut Pair, data: &[u8], dice: &mut Dice) {
     if dice.one_in(2) {
-        pair.server.close(&mut Vec::new()).unwrap();
+        pair.server.close_write(&mut Vec::new()).unwrap();
     }
     pair.client.writer().write_all(data).unwrap();
     pair.client.send_close_notify();
@@ -54,5 +54,5 @@ fn damage(pair: &mut Pair, data: &[u8], dice: &mut Dice) {
         failed = result.inspect_err(|error| assert_one_line(&error.to_string())).is_err();
     }
     assert!(data.starts_with(&received));
-    assert!(!pair.server.peer_closed() || received == data, "a clean close after lost data");
+    assert!(!pair.server.peer_has_closed() || received == data, "a clean close after lost data");
 }

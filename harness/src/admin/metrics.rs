@@ -5,8 +5,9 @@ use std::fmt;
 use std::time::{Duration, SystemTime};
 
 use handclasp::config::{Adherence, ListenerMode};
+use handclasp::report::{HandshakeCount, LatencyBucket, PortStats};
 use handclasp::server::ServerStats;
-use handclasp::{FailureKind, HandshakeCount, Origin, Port, PortStats, Severity};
+use handclasp::{FailureKind, Origin, Port, Severity};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType;
@@ -85,9 +86,9 @@ impl Page<'_> {
         let series = ports.iter().map(|(port, stats)| (labels!(port = port), stats));
         self.family("handshake_duration_seconds", help, MetricType::Histogram, series, |metric, stats| {
             let mut total = 0;
-            let buckets = Vec::from_iter(stats.latency().map(|(bound, within)| {
-                let bound = if bound == Duration::MAX { f64::INFINITY } else { bound.as_secs_f64() };
-                (bound, within - std::mem::replace(&mut total, within))
+            let buckets = Vec::from_iter(stats.latency().map(|LatencyBucket { at_most, count, .. }| {
+                let bound = if at_most == Duration::MAX { f64::INFINITY } else { at_most.as_secs_f64() };
+                (bound, count - std::mem::replace(&mut total, count))
             }));
             metric.encode_histogram::<NoLabelSet>(stats.latency_sum().as_secs_f64(), total, &buckets, None)
         })
@@ -130,8 +131,9 @@ impl Page<'_> {
         let (mut cas, mut crls) = (Vec::new(), Vec::new());
         for port in ports {
             let (name, listeners, trust) = (port.name(), port.certificates(), port.trust());
-            let all =
-                listeners.iter().flat_map(|(listener, pairs)| pairs.iter().map(move |pair| (listener, pair)));
+            let all = listeners
+                .iter()
+                .flat_map(|each| each.key_pairs().iter().map(move |pair| (each.listener(), pair)));
             let expired = all.clone().filter(|(_, pair)| pair.not_after() < now).count();
             for (expired, count) in [(false, all.clone().count() - expired), (true, expired)] {
                 counts.push((labels!(port = name, expired = expired), count as u64));

@@ -56,14 +56,14 @@ impl Admin {
     }
 
     fn status(&self) -> Value {
-        let (history, bound) = (self.record.reloads.read(), self.server.addresses());
+        let (history, bound) = (self.record.reloads.read(), self.server.bindings());
         let mut findings = Vec::from_iter(&*history.diagnostics);
         findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity()));
         let listed = Diagnostics::from_iter(findings.iter().copied().take(LISTED_DIAGNOSTICS).cloned());
         let port = |port| {
             let mut report = report::port(port);
-            let own = bound.iter().filter(|(name, _)| name == port.name());
-            report["bound"] = own.map(|(_, address)| address.to_string()).collect();
+            let own = bound.iter().filter(|binding| binding.port().name() == port.name());
+            report["bound"] = own.map(|binding| binding.address().to_string()).collect();
             report
         };
         json!({

@@ -205,7 +205,7 @@ impl Credential {
 
     /// Reads a chain and its key, whose files may be one and the same.
     pub fn read(cert_file: &Path, key_file: &Path) -> Result<Self> {
-        let (chain, key) = handclasp::read_chain_and_key(cert_file, key_file)?;
+        let (chain, key) = handclasp::files::read_chain_and_key(cert_file, key_file)?;
         Self::new(chain, key).with_context(|| format!("cannot use {}", cert_file.display()))
     }
 

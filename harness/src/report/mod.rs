@@ -4,11 +4,10 @@ pub(crate) mod text;
 
 use std::time::{Duration, SystemTime};
 
-use handclasp::{
-    Backend, CrlSummary, Diagnostic, Diagnostics, KeyPair, Listener, Origin, Port, Profile, TrustSummary,
-    TrustedCertificate,
-};
-use serde_json::{Map, Value, json};
+use handclasp::config::Allow;
+use handclasp::report::{CrlSummary, TrustSummary, TrustedCertificate};
+use handclasp::{Backend, Diagnostic, Diagnostics, KeyPair, Listener, Origin, Port, Profile};
+use serde_json::{Value, json};
 
 pub(crate) fn diagnostics(diagnostics: &Diagnostics) -> Value {
     let one = |found: &Diagnostic| {
@@ -28,8 +27,8 @@ pub(crate) fn diagnostics(diagnostics: &Diagnostics) -> Value {
 /// A port's policy, and its listeners.
 pub(crate) fn port(port: &Port) -> Value {
     let mut report = policy(port);
-    report["listeners"] = Value::from_iter(port.certificates().iter().map(|(each, pairs)| {
-        let mut report = listener(each);
+    report["listeners"] = Value::from_iter(port.certificates().iter().map(|each| {
+        let (mut report, pairs) = (listener(each.listener()), each.key_pairs());
         report["certificate_count"] = pairs.len().into();
         report["certificates"] = pairs.iter().take(LISTED_CERTIFICATES).map(certificate).collect();
         report
@@ -104,17 +103,19 @@ fn client_validation(trust: &TrustSummary) -> Value {
         json!({
             "file": file(crl.origin()),
             "issuer": crl.issuer(),
-            "entries": crl.entries(),
+            "entries": crl.entry_count(),
             "this_update": date(crl.this_update()),
             "next_update": crl.next_update().map(date),
         })
     };
-    let mut allow = Map::new();
-    for (list, entry) in trust.allow() {
-        if let Value::Array(entries) = allow.entry(list).or_insert(json!([])) {
-            entries.push(entry.into());
-        }
-    }
+    let allow = |allow: &Allow| {
+        json!({
+            "uris": strings(allow.uris()),
+            "dns_names": strings(allow.dns_names()),
+            "subjects": strings(allow.subjects()),
+            "fingerprints": strings(allow.fingerprints()),
+        })
+    };
     json!({
         "mode": trust.mode().name(),
         "closed": trust.is_closed(),
@@ -124,7 +125,7 @@ fn client_validation(trust: &TrustSummary) -> Value {
         "crls": Value::from_iter(trust.crls().iter().map(crl)),
         "missing_crl": trust.missing_crl().name(),
         "stale_crl": trust.stale_crl().name(),
-        "allow": (!allow.is_empty()).then_some(allow),
+        "allow": trust.allow().map(allow),
         "max_lifetime": trust.max_lifetime().map(duration),
         "ignore_extended_key_usage": trust.ignores_extended_key_usage(),
         "close_lapsed": trust.closes_lapsed(),

@@ -49,7 +49,8 @@ pub(crate) fn port(port: &Value) -> String {
     }) {
         line("CRL", text);
     }
-    for (list, entries) in clients["allow"].as_object().into_iter().flatten() {
+    let lists = clients["allow"].as_object().into_iter().flatten();
+    for (list, entries) in lists.filter(|(_, entries)| !items(entries).is_empty()) {
         line("allow", format!("{list}: {}", plain(entries)));
     }
     if !clients["max_lifetime"].is_null() {

@@ -5,7 +5,8 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use handclasp::{Arrival, Backend, Diagnostic, Diagnostics, Event, FailureKind, Rejection, Reload, Severity};
+use handclasp::watch::Reload;
+use handclasp::{Arrival, Backend, Diagnostic, Diagnostics, Event, FailureKind, Rejection, Severity};
 use parking_lot::Mutex;
 
 use crate::logging::rationed;
@@ -30,7 +31,7 @@ impl Record {
         if let Event::Failed(failure) = event
             && let Some(rejection) = failure.rejection()
         {
-            self.rejections.add(failure.port(), rejection.reason().name());
+            self.rejections.add(failure.port().name(), rejection.reason().name());
         }
         log_handshake(event);
     }
@@ -87,7 +88,7 @@ fn log_handshake(event: Event<'_>) {
         Event::Failed(failure) if failure.kind() != FailureKind::EmptyProbe => rationed!(
             INFO,
             failure.kind().name(),
-            port = failure.port(),
+            port = failure.port().name(),
             peer = failure.peer().map(display),
             sni = failure.sni().map(display),
             kind = failure.kind().name(),

@@ -22,8 +22,9 @@ use std::sync::Arc;
 use std::thread;
 
 use anyhow::{Context, Result};
-use handclasp::server::Server;
-use handclasp::{Detection, Engine, Watcher};
+use handclasp::Engine;
+use handclasp::server::{Binding, Server};
+use handclasp::watch::{Detection, Watcher};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
@@ -78,14 +79,14 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     }
     let record = Arc::new(Record::new(engine.diagnostics()));
     let observer = record.clone();
-    engine.observe(move |event| observer.handshake(event));
+    engine.set_observer(move |event| observer.handshake(event));
     if let Some(path) = &args.danger_key_log_file {
         log_keys(&engine, path)?;
     }
 
     // Before the ports, so that no tenant's listener can take its address.
     let endpoint = args.admin.map(admin::bind).transpose()?;
-    let mut builder = Server::builder(&engine).despite_bind_errors(input.has_tenants());
+    let mut builder = Server::builder(&engine).tolerate_bind_errors(input.has_tenants());
     if let Some(workers) = args.workers {
         builder = builder.workers(workers.get().into());
     }
@@ -100,7 +101,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
         .start()
         .context("cannot start watching files")?;
 
-    let addresses = Vec::from_iter(server.addresses().into_iter().map(|(_, address)| address));
+    let addresses = Vec::from_iter(server.bindings().iter().map(Binding::address));
     let mut banner = String::from_iter(addresses.iter().map(|address| format!("listening on {address}\n")));
     banner.extend(admin.map(|address| format!("admin on {address}\n")));
     if let (Some(throwaway), Some(address)) = (&throwaway, addresses.first()) {

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use handclasp::Backend;
-use handclasp::config::BackendAddress;
+use handclasp::config::{BackendAddress, Builtin};
 use handclasp::server::{Closed, Conn, Handler};
 
 use super::builtin::{self, Answer, Head};
@@ -41,9 +41,13 @@ impl Handler for Proxy {
     fn open(&mut self, conn: &mut Conn<'_>) -> io::Result<State> {
         let (backend, terminated) = (pick(conn.arrival().listener().backends()), conn.session().is_some());
         Ok(match backend.map(|backend| (backend, backend.address())) {
-            Some((_, BackendAddress::Inspect)) if terminated => State::Http(Answer::Inspect, Head::default()),
-            Some((_, BackendAddress::Ok)) if terminated => State::Http(Answer::Ok, Head::default()),
-            Some((_, BackendAddress::Echo)) => State::Echo(Backlog::default()),
+            Some((_, BackendAddress::Builtin(Builtin::Inspect))) if terminated => {
+                State::Http(Answer::Inspect, Head::default())
+            }
+            Some((_, BackendAddress::Builtin(Builtin::Ok))) if terminated => {
+                State::Http(Answer::Ok, Head::default())
+            }
+            Some((_, BackendAddress::Builtin(Builtin::Echo))) => State::Echo(Backlog::default()),
             Some((backend, BackendAddress::Ip(_) | BackendAddress::Dns(..) | BackendAddress::Unix(_))) => {
                 State::Dial(Box::new(Dial::new(backend.clone())))
             }

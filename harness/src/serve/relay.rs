@@ -54,7 +54,7 @@ impl Relay {
             Some(End::Clean) if self.upload_over && !client_cut => conn.close(),
             Some(End::Clean) => {
                 // If the client cannot be told, reading from it fails too.
-                let _ = conn.shutdown();
+                let _ = conn.close_write();
                 if client_cut && self.has_waited(conn, false) {
                     conn.close();
                 }

@@ -49,7 +49,7 @@ fn serve(gate: &Gate) -> (Server, Receiver<(String, RejectionReason)>) {
 }
 
 fn hold(server: &Server, leaf: Option<&Leaf>) -> Held {
-    let socket = TcpStream::connect(server.addresses()[0].1).unwrap();
+    let socket = TcpStream::connect(server.bindings()[0].address()).unwrap();
     socket.set_read_timeout(Some(PATIENCE)).unwrap();
     let mut held = StreamOwned::new(client(Version::Tls13, leaf).start(NAME), socket);
     assert!(answers(&mut held));

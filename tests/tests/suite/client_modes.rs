@@ -217,7 +217,7 @@ fn a_bad_ca_file_stops_a_start_and_never_opens_a_port() {
             spoil();
             let config = || handclasp_tests::config([port_config("gate", &kept.server, trusting(&path))]);
             let at_start = Engine::new(config()).unwrap_err();
-            for found in [at_start, kept.engine.refresh(), closed.engine.reload(config())] {
+            for found in [at_start, kept.engine.reload_files(), closed.engine.reload(config())] {
                 assert!(found.has_errors() && found.to_string().contains("ca.crt"), "{found}");
             }
             for &version in Version::ALL {

@@ -120,7 +120,7 @@ fn converse(port: &Port, socket: &mut TcpStream) -> (Result<Session, Failure>, V
             Ok(Step::Hello(hello)) => hello.accept(Moment::now(), &mut out).map(Step::Pending),
             Ok(Step::Done(mut connection)) => {
                 connection.encrypt(b"HTTP/1.1 204 No Content\r\n\r\n", &mut out).unwrap();
-                connection.close(&mut out).unwrap();
+                connection.close_write(&mut out).unwrap();
                 return (Ok(connection.session().clone()), out);
             }
             Err(failure) => return (Err(failure), out),

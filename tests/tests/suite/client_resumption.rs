@@ -5,7 +5,8 @@ use std::time::{Duration, SystemTime};
 use handclasp::config::{
     Allow, ClientMode, ClientValidation, Config, ListenerConfig, PortConfig, Source, Tickets,
 };
-use handclasp::{Cipher, Group, Profile, TicketKeyFile, Version};
+use handclasp::files::TicketKeyFile;
+use handclasp::{Cipher, Group, Profile, Version};
 use handclasp_tests::client::{Client, Offer};
 use handclasp_tests::config;
 use handclasp_tests::mtls::{Gate, NAME, client, crl, expiring, outcome, port_config};

@@ -51,7 +51,7 @@ where
     let (closed, reasons) = mpsc::channel();
     let server =
         Server::builder(engine).workers(1).start(move |_| Script(script.clone(), closed.clone())).unwrap();
-    let address = server.addresses()[0].1;
+    let address = server.bindings()[0].address();
     (server, address, reasons)
 }
 
@@ -92,7 +92,7 @@ fn writes_block_while_the_client_does_not_read_and_all_arrives_once_it_does() {
 fn after_a_shutdown_the_handler_still_reads() {
     let ((report, heard), mut received) = (mpsc::channel(), Vec::new());
     let (_server, address, _) = scripted(&engine(|_| {}), move |_, conn| {
-        conn.shutdown()?;
+        conn.close_write()?;
         conn.read_to_end(&mut received)?;
         report.send(received.clone()).unwrap();
         conn.close();
@@ -196,7 +196,7 @@ fn a_detached_connection_keeps_its_unread_and_unsent_bytes() {
     stream.get_ref().set_nonblocking(false).unwrap();
     let mut rest = [0; 5];
     stream.read_exact(&mut rest).unwrap();
-    stream.write_all(&rest).and_then(|()| stream.close()).unwrap();
+    stream.write_all(&rest).and_then(|()| stream.close_write()).unwrap();
     assert_eq!(io::read_to_string(client).unwrap(), "before after");
 }
 
@@ -215,12 +215,12 @@ fn an_idle_connection_is_reset() {
 fn ports_come_and_go_without_the_others_being_bound_again() {
     let engine = Engine::new(config([port("stays"), port("goes")])).unwrap();
     let (server, stays) = echo_server(&engine, 2);
-    let goes = server.addresses()[1].1;
+    let goes = server.bindings()[1].address();
     let mut survivor = dial(goes, &Client::default(), "a.test");
     ping(&mut survivor).unwrap();
 
     assert!(!engine.reload(config([port("new"), port("stays")])).has_errors());
-    let [(_, new), (_, same)] = server.addresses().try_into().unwrap();
+    let [new, same] = <[_; 2]>::try_from(server.bindings()).unwrap().map(|binding| binding.address());
     assert_eq!(same, stays);
     for address in [new, stays] {
         ping(&mut dial(address, &Client::default(), "a.test")).unwrap();
@@ -249,8 +249,9 @@ fn it_serves_on_a_listener_that_the_embedder_bound() {
         Server::builder(&engine).listener("other", listener.try_clone().unwrap()).start(|_| Echo).is_err()
     );
     let server = Server::builder(&engine).listener("p", listener).start(|_| Echo).unwrap();
-    engine.refresh();
-    assert_eq!(server.addresses(), [("p".to_owned(), address)]);
+    engine.reload_files();
+    let [binding] = &server.bindings()[..] else { panic!("{server:?}") };
+    assert_eq!((binding.port().name(), binding.address()), ("p", address));
     ping(&mut dial(address, &Client::default(), "a.test")).unwrap();
 }
 

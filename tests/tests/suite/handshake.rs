@@ -160,7 +160,7 @@ fn every_handshake_gives_one_event_and_one_count() {
     let engine = Engine::new(config([open_port("p")])).unwrap();
     let (port, events) = (engine.port("p").unwrap(), Arc::new(Mutex::new(Vec::new())));
     let log = events.clone();
-    engine.observe(move |event| {
+    engine.set_observer(move |event| {
         log.lock().unwrap().push(if let Event::Failed(failure) = event {
             failure.kind().name()
         } else {
@@ -181,7 +181,7 @@ fn every_handshake_gives_one_event_and_one_count() {
         [(Version::Tls13, Some(handclasp::Group::X25519MlKem768), false, 1)]
     );
     assert_eq!((stats.failed(FailureKind::PlainHttp), stats.pending(), stats.open()), (1, 0, 0));
-    assert_eq!(stats.latency().last(), Some((Duration::MAX, 1)));
+    assert_eq!(stats.latency().last().map(|bucket| (bucket.at_most, bucket.count)), Some((Duration::MAX, 1)));
 }
 
 #[test]

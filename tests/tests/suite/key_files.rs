@@ -36,7 +36,11 @@ fn every_supported_key_is_served_in_every_encoding() {
         }
         for (chain, key) in pairs {
             let (port, found) = openssl.load(openssl.pair(chain, key));
-            assert_eq!((port.certificates()[0].1[0].key_type(), found), (key_type, vec![]), "{chain}, {key}");
+            assert_eq!(
+                (port.certificates()[0].key_pairs()[0].key_type(), found),
+                (key_type, vec![]),
+                "{chain}, {key}"
+            );
             let pair = connect(&port, &Client::default(), "a.test").unwrap();
             assert_eq!(**pair.served(), fs::read(openssl.path("crt.der")).unwrap());
         }
@@ -114,7 +118,7 @@ fn a_certificate_without_extensions_is_served_for_its_common_name() {
     openssl.run("x509 -req -in csr -signkey key -days 90 -out crt");
     let (port, found) = openssl.load(openssl.pair("crt", "key"));
     assert_eq!(Vec::from_iter(found.iter().map(Diagnostic::code)), ["common_name_only"]);
-    assert_eq!(port.certificates()[0].1[0].hostnames(), ["a.test".parse().unwrap()]);
+    assert_eq!(port.certificates()[0].key_pairs()[0].hostnames(), ["a.test".parse().unwrap()]);
 }
 
 #[test]
@@ -188,13 +192,13 @@ impl OpenSsl {
     }
 
     fn load(&self, certificate: CertificateConfig) -> (Port, Vec<Diagnostic>) {
-        let engine = Engine::despite_errors(config([PortConfig::named("p").certificate(certificate)]));
+        let engine = Engine::new_despite_errors(config([PortConfig::named("p").certificate(certificate)]));
         (engine.ports().remove(0), engine.diagnostics().into_iter().collect())
     }
 
     fn refusal(&self, chain: &str, key: &str) -> Diagnostic {
         let (port, mut found) = self.load(self.pair(chain, key));
-        assert!(port.certificates()[0].1.is_empty());
+        assert!(port.certificates()[0].key_pairs().is_empty());
         found.remove(0)
     }
 }

@@ -66,7 +66,7 @@ fn explain_names_the_certificate_that_a_handshake_gets() {
             .peer_certificates()
             .unwrap()
             .to_vec();
-        assert_eq!(served, handclasp::read_chain_and_key(site.path(file), site.path(file)).unwrap().0);
+        assert_eq!(served, handclasp::files::read_chain_and_key(site.path(file), site.path(file)).unwrap().0);
     }
     for (host, verdict) in [("c.x.test:443", "serve"), ("b.x.test", "misdirected"), ("y.test", "unknown")] {
         let (_, text) =

@@ -55,11 +55,11 @@ fn each_direction_closes_on_its_own() {
     for version in Version::ALL {
         let mut first = pair(*version);
         first.client.send_close_notify();
-        assert!(first.upload(b"", 1).is_empty() && first.server.peer_closed());
+        assert!(first.upload(b"", 1).is_empty() && first.server.peer_has_closed());
         assert_eq!(first.download(b"reply"), b"reply");
 
         let (mut second, mut out) = (pair(*version), Vec::new());
-        second.server.close(&mut out).unwrap();
+        second.server.close_write(&mut out).unwrap();
         deliver(&mut second.client, &out, &mut Vec::new()).unwrap();
         assert_eq!(second.client.reader().read(&mut [0]).unwrap(), 0);
         assert_eq!(second.upload(b"more", usize::MAX), b"more");
@@ -84,5 +84,5 @@ fn damage_gets_an_alert_keeps_what_came_before_and_is_final() {
         Err(rustls::Error::AlertReceived(AlertDescription::BadRecordMac))
     );
     assert!(pair.server.decrypt(&mut wire, &mut plaintext, &mut out).is_err());
-    assert!(pair.server.close(&mut out).is_err());
+    assert!(pair.server.close_write(&mut out).is_err());
 }

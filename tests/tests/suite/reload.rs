@@ -8,7 +8,8 @@ use std::sync::mpsc;
 use std::thread;
 
 use handclasp::config::{CertificateConfig, ClientMode, ClientValidation, ConfigBuilder, PortConfig};
-use handclasp::{Detection, Diagnostic, Diagnostics, Engine, Port, Reload, Watcher};
+use handclasp::watch::{Detection, Reload, Watcher};
+use handclasp::{Diagnostic, Diagnostics, Engine, Port};
 use handclasp_tests::client::Client;
 use handclasp_tests::config;
 use handclasp_tests::pair::connect;
@@ -119,7 +120,7 @@ fn a_broken_ca_on_one_port_holds_back_no_other() {
     let engine = Engine::new(config(ports)).unwrap();
     folder.write("a", &next.pem()[..200]);
     folder.write("b", next.pem());
-    assert_eq!(errors(&engine.refresh()), ["truncated_file"]);
+    assert_eq!(errors(&engine.reload_files()), ["truncated_file"]);
     let admitted = |ca: &Ca| {
         let user = ca.client("user");
         Vec::from_iter(

@@ -8,7 +8,8 @@ use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
-use handclasp::{Engine, Watcher};
+use handclasp::Engine;
+use handclasp::watch::Watcher;
 use rustix::time::{ClockId, clock_gettime};
 
 use self::tenants::{Issuer, Layout, Tenants};
@@ -63,7 +64,7 @@ fn main() -> Result<()> {
     );
 
     let started = cpu();
-    large.refresh();
+    large.reload_files();
     let refresh = cpu() - started;
     println!(
         "look at every file, as on SIGHUP: {refresh:.0?} of CPU, {:.1}% of a load",

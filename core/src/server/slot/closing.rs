@@ -48,8 +48,8 @@ impl<H: Handler> Run<'_, H> {
         let mut link = open.link;
         let notify = !matches!(ending, Ending::Truncate);
         let linger = match ending {
-            Ending::Truncate => !link.peer_closed(),
-            Ending::Close { linger } => (linger || self.socket.may_have_input()) && !link.peer_closed(),
+            Ending::Truncate => !link.peer_has_closed(),
+            Ending::Close { linger } => (linger || self.socket.may_have_input()) && !link.peer_has_closed(),
             Ending::Detach(receive) => {
                 self.handler.closed(state, &Closed::Detached);
                 self.detach = Some((link, receive));
@@ -57,7 +57,7 @@ impl<H: Handler> Run<'_, H> {
             }
         };
         self.handler.closed(state, &Closed::Finished);
-        if notify && link.close().is_err() {
+        if notify && link.close_write().is_err() {
             return self.reset(link);
         }
         let linger = if linger { CLOSE_LINGER } else { Duration::ZERO };
@@ -129,7 +129,9 @@ impl<H: Handler> Run<'_, H> {
 pub(super) fn hand_over(socket: Socket, link: Link, receive: Receiver, around: &Surroundings) {
     let detached: io::Result<_> = socket.release(&around.registry).map(|socket| match link {
         Link::Tls(channel) => Detached::Tls(Stream::new(socket, channel)),
-        Link::Raw(arrival, unread) => Detached::Passthrough(socket, Passthrough::new(arrival, unread.into())),
+        Link::Raw(arrival, unread) => {
+            Detached::Passthrough(socket, Passthrough::new(arrival, unread.into_vec()))
+        }
     });
     match detached {
         Ok(detached) => receive(detached),

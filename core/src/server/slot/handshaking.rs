@@ -3,11 +3,10 @@
 use std::net::SocketAddr;
 
 use super::{Next, Phase, Run, over};
-use crate::config::ListenerMode;
-use crate::handshake::{Connection, FailureKind, Handshake, Hello, Step};
+use crate::handshake::{Connection, Course, Decision, FailureKind, Handshake, Hello, Step};
 use crate::server::Handler;
 use crate::server::link::Link;
-use crate::server::pause::{Decision, Pause};
+use crate::server::pause::Paused;
 use crate::stream::{self, Channel, Outbox};
 use crate::sys;
 use crate::time::Moment;
@@ -32,32 +31,34 @@ impl<H: Handler> Run<'_, H> {
     }
 
     fn pause(&mut self, mut hello: Hello) -> Next<H> {
-        if !self.claim_source(hello.proxied_destination().and(hello.peer())) {
+        if !self.claim_source(hello.proxied_client()) {
             return over(hello.shed(FailureKind::TooManyFromSource));
         }
         self.since = self.around.now;
-        let mut decision = Decision::ByListener;
-        self.handler.hello(Pause {
+        let mut decision = Some(Decision::Refuse);
+        self.handler.hello(Paused {
             hello: &mut hello,
             decision: &mut decision,
             mailbox: &self.around.mailbox,
             id: self.id,
         });
-        self.decide(hello, decision)
+        match decision {
+            Some(decision) => self.decide(hello, decision),
+            None => Some(Phase::Deferred(hello)),
+        }
     }
 
-    pub(super) fn decide(&mut self, hello: Hello, decision: Decision) -> Next<H> {
+    pub(super) fn decide(&mut self, mut hello: Hello, decision: Decision) -> Next<H> {
         let mut outbox = Outbox::default();
-        match decision {
-            Decision::Later => Some(Phase::Deferred(hello)),
-            Decision::Refuse => self.refuse(&hello.refuse(&mut outbox.bytes), outbox),
+        match hello.follow(decision) {
+            Course::Refuse => self.refuse(&hello.refuse(&mut outbox.bytes), outbox),
             _ if self.is_full() => over(hello.shed(FailureKind::TooManyConnections)),
-            Decision::ByListener if hello.listener().mode() != ListenerMode::Passthrough => {
+            Course::Terminate => {
                 self.since = self.around.now;
                 self.around.key_work.hellos.push_back(self.id);
                 Some(Phase::Queued(hello))
             }
-            Decision::ByListener | Decision::Passthrough => match hello.passthrough() {
+            Course::Passthrough => match hello.passthrough() {
                 Ok(passthrough) => {
                     let (arrival, bytes) = passthrough.into_parts();
                     self.open(Link::Raw(arrival, bytes.into()))
@@ -84,8 +85,7 @@ impl<H: Handler> Run<'_, H> {
 
     fn establish(&mut self, connection: Connection, outbox: Outbox) -> Next<H> {
         let channel = Channel::new(connection, outbox);
-        if channel.outbox().is_empty() && !channel.has_unread() {
-            // With no ticket to carry our ACK, a client under Nagle's rule would hold its request for 40 ms.
+        if channel.owes_bare_ack() {
             let _ = sys::acknowledge(self.socket.stream().into());
         }
         self.open(Link::Tls(channel))

@@ -9,14 +9,12 @@ use std::time::Instant;
 use self::closing::Closing;
 use super::conn::{Open, Receiver, token};
 use super::link::Link;
-use super::pause::Decision;
 use super::queue::Id;
 use super::socket::Socket;
 use super::worker::Surroundings;
 use super::{Closed, Handler};
 use crate::gate::Permit;
-use crate::handshake::{Failure, FailureKind, Handshake, Hello};
-use crate::material::KeyPair;
+use crate::handshake::{Decision, Failure, FailureKind, Handshake, Hello};
 use crate::stream::Outbox;
 
 pub(super) struct Slot<S> {
@@ -45,7 +43,7 @@ pub(super) enum Cause {
     KeyWork,
     /// A deadline may have passed, or a policy changed.
     Review,
-    Resume(Decision, Option<KeyPair>),
+    Decided(Decision),
     Shed(FailureKind),
     Stop,
 }
@@ -162,10 +160,7 @@ impl<H: Handler> Run<'_, H> {
             }
             (Phase::Handshake(handshake, _), Cause::Shed(kind)) => over(handshake.shed(kind)),
 
-            (Phase::Deferred(mut hello), Cause::Resume(decision, certificate)) => {
-                certificate.into_iter().for_each(|certificate| hello.set_certificate(certificate));
-                self.decide(hello, decision)
-            }
+            (Phase::Deferred(hello), Cause::Decided(decision)) => self.decide(hello, decision),
             (Phase::Queued(hello), Cause::Review | Cause::KeyWork) if now >= hello.deadline() => {
                 self.leave_queue(hello, FailureKind::Timeout)
             }

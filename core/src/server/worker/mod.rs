@@ -147,9 +147,7 @@ impl<H: Handler> Worker<H> {
                 Message::Shed => self.shed_excess(),
                 Message::FreeDescriptor => drop(self.free_descriptor()),
                 Message::Wake(id) => self.table.schedule(id, &mut self.around),
-                Message::Resume(id, decision, certificate) => {
-                    self.run(id, Cause::Resume(decision, certificate))
-                }
+                Message::Decided(id, decision) => self.run(id, Cause::Decided(decision)),
             }
         }
     }

@@ -147,7 +147,7 @@ fn a_long_crl_is_indexed_whole() {
     let crl = root
         .crl_with(1, &[], |params| params.revoked_certs = (1..=20_000u64).map(|n| entry(n.into())).collect());
     let port = load(require(&[&root]).crl(source(crl)));
-    assert_eq!(port.policy.summary().crls()[0].entries(), 20_000);
+    assert_eq!(port.policy.summary().crls()[0].entry_count(), 20_000);
     let says =
         |serial: u64| port.says(&[&root.leaf_with(|params| params.serial_number = Some(serial.into()))]);
     assert_eq!([1, 0x80, 20_000, 20_001].map(says), ["revoked", "revoked", "revoked", "verified"]);

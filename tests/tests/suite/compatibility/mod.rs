@@ -5,7 +5,8 @@ use std::path::Path;
 use std::{env, fs};
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
-use handclasp::{FailureKind, TicketKeyFile};
+use handclasp::FailureKind;
+use handclasp::files::TicketKeyFile;
 use handclasp_tests::client::Client;
 use handclasp_tests::pki::{Ca, client_params};
 use handclasp_tests::serve::{Process, Site, inspect};

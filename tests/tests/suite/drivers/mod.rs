@@ -87,7 +87,7 @@ impl Driver {
     ) -> Rig {
         let engine = Engine::new(Config::builder().port(port).limits(limits).build().unwrap()).unwrap();
         let (observed, events) = mpsc::channel();
-        engine.observe(move |event| {
+        engine.set_observer(move |event| {
             let _ = observed.send(match event {
                 Event::Established(session) => describe(Ok(session)),
                 Event::Failed(failure) => describe(Err(failure)),

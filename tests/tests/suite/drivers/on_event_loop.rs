@@ -2,7 +2,8 @@ use std::io;
 use std::net::TcpListener;
 use std::thread;
 
-use handclasp::server::{Closed, Conn, Handler, Pause, Server};
+use handclasp::Decision;
+use handclasp::server::{Closed, Conn, Handler, Paused, Server};
 
 use super::app::{App, HalfClose};
 use super::{Job, Plan};
@@ -14,14 +15,14 @@ pub(super) fn start(job: Job, socket: TcpListener) -> Server {
 impl Handler for Job {
     type State = App;
 
-    fn hello(&mut self, mut pause: Pause<'_>) {
-        match (self.plan)(&mut pause) {
-            Plan::ByListener => {}
-            Plan::Refuse => pause.refuse(),
-            Plan::Passthrough => pause.passthrough(),
+    fn hello(&mut self, mut paused: Paused<'_>) {
+        match (self.plan)(paused.hello_mut()) {
+            Plan::ByListener => paused.decide(Decision::Accept),
+            Plan::Refuse => paused.decide(Decision::Refuse),
+            Plan::Passthrough => paused.decide(Decision::Passthrough),
             Plan::Later(find) => {
-                let deferred = pause.defer();
-                thread::spawn(move || find().map(|certificate| deferred.accept_with(certificate)));
+                let deferred = paused.defer();
+                thread::spawn(move || find().map(|found| deferred.decide(Decision::AcceptWith(found))));
             }
         }
     }
@@ -47,6 +48,6 @@ impl Handler for Job {
 
 impl HalfClose for Conn<'_> {
     fn half_close(&mut self) -> io::Result<()> {
-        self.shutdown()
+        self.close_write()
     }
 }

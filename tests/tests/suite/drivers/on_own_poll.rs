@@ -58,11 +58,11 @@ pub(super) fn start(job: Job, socket: std::net::TcpListener) -> Running {
                 let next = match found {
                     None => Err(paused.refuse()),
                     Some(certificate) => {
-                        paused.set_certificate(certificate);
+                        paused.hello_mut().set_certificate(certificate);
                         paused.accept()
                     }
                 };
-                phases.insert(token, next.map_or_else(Phase::refused, Phase::Shaking));
+                phases.insert(token, next.map_or_else(Phase::refused, Phase::from));
                 due.push(token);
             }
             for token in due {
@@ -91,10 +91,7 @@ impl Phase {
             Self::Shaking(accept) => match accept.advance() {
                 Ok(Progress::Pending(accept)) => return Some(Self::Shaking(accept)),
                 Ok(Progress::Hello(paused)) => decide(paused, job, mail, token).unwrap_or_else(Self::refused),
-                Ok(Progress::Done(stream)) => {
-                    let app = App::new(stream.session());
-                    Self::Open(stream, app)
-                }
+                Ok(done) => done.into(),
                 Err(refusal) => Self::refused(refusal),
             },
             Self::Waiting(paused) if overdue => {
@@ -128,9 +125,22 @@ impl Phase {
     fn deadline(&self) -> Option<Instant> {
         match self {
             Self::Shaking(accept) => Some(accept.deadline()),
-            Self::Waiting(paused) => Some(paused.deadline()),
+            Self::Waiting(paused) => Some(paused.hello().deadline()),
             Self::Lingering(_, until) => Some(*until),
             Self::Open(..) | Self::Raw(..) => None,
+        }
+    }
+}
+
+impl From<Progress<TcpStream>> for Phase {
+    fn from(progress: Progress<TcpStream>) -> Self {
+        match progress {
+            Progress::Pending(accept) => Self::Shaking(accept),
+            Progress::Hello(paused) => Self::Waiting(paused),
+            Progress::Done(stream) => {
+                let app = App::new(stream.session().arrival());
+                Self::Open(stream, app)
+            }
         }
     }
 }
@@ -141,9 +151,9 @@ fn decide(
     mail: &Mail,
     token: Token,
 ) -> Result<Phase, Refusal<TcpStream>> {
-    match (job.plan)(&mut paused) {
-        Plan::ByListener if paused.listener().mode() != ListenerMode::Passthrough => {
-            paused.accept().map(Phase::Shaking)
+    match (job.plan)(paused.hello_mut()) {
+        Plan::ByListener if paused.hello().listener().mode() != ListenerMode::Passthrough => {
+            paused.accept().map(Phase::from)
         }
         Plan::ByListener | Plan::Passthrough => {
             let (socket, passthrough) = paused.passthrough()?;
@@ -182,7 +192,7 @@ impl Drop for Running {
 
 impl HalfClose for Stream<TcpStream> {
     fn half_close(&mut self) -> io::Result<()> {
-        self.close()
+        self.close_write()
     }
 }
 

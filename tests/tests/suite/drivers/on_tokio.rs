@@ -1,7 +1,8 @@
 use std::thread;
 
+use handclasp::Decision;
 use handclasp::config::ListenerMode;
-use handclasp::tokio::{Accepted, Decision, TlsListener};
+use handclasp::tokio::{Accepted, TlsListener};
 use handclasp::{Failure, Hello};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
@@ -67,12 +68,12 @@ fn decide(job: &Job, hello: &mut Hello) -> impl Future<Output = Decision> + use<
 async fn shake(job: &Job, socket: TcpStream) -> Result<Accepted, Failure> {
     let peer = socket.peer_addr().ok();
     let mut paused = handclasp::tokio::pause(&job.engine.ports()[0], socket, peer).await?;
-    let deciding = decide(job, &mut paused);
+    let deciding = decide(job, paused.hello_mut());
     let (mut paused, decision) = paused.wait(deciding).await?;
     match decision {
         Decision::Refuse => return Err(paused.refuse().await),
-        Decision::AcceptWith(certificate) => paused.set_certificate(certificate),
-        Decision::Accept if paused.listener().mode() != ListenerMode::Passthrough => {}
+        Decision::AcceptWith(certificate) => paused.hello_mut().set_certificate(certificate),
+        Decision::Accept if paused.hello().listener().mode() != ListenerMode::Passthrough => {}
         _ => return paused.passthrough().map(Accepted::Passthrough),
     }
     paused.accept().await.map(Accepted::Tls)
@@ -81,7 +82,7 @@ async fn shake(job: &Job, socket: TcpStream) -> Result<Accepted, Failure> {
 pub(super) async fn serve(accepted: Accepted, job: Job) {
     let mut read = 0;
     let result = match accepted {
-        Accepted::Tls(stream) => app(greets(stream.session()), stream, &mut read).await,
+        Accepted::Tls(stream) => app(greets(stream.session().arrival()), stream, &mut read).await,
         Accepted::Passthrough(stream) => app(greets(stream.arrival()), stream, &mut read).await,
         other => panic!("{other:?}"),
     };

@@ -244,7 +244,7 @@ fn a_detached_connection_goes_on_under_tokio() {
     let handle = runtime.handle().clone();
     let server =
         Server::builder(&engine).workers(1).start(move |_| Mover(handle.clone(), job.clone())).unwrap();
-    let address = server.addresses()[0].1;
+    let address = server.bindings()[0].address();
 
     let mut tls = wire::dial(address, &Client::default(), "a.test");
     wire::ping(&mut tls).unwrap();

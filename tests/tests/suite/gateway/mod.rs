@@ -30,7 +30,7 @@ fn apply(documents: &[String]) -> Applied {
     let config = config.build().unwrap();
     Applied {
         diagnostics: config.diagnostics().clone(),
-        engine: Engine::despite_errors(config),
+        engine: Engine::new_despite_errors(config),
         objects: statuses.iter().map(|status| serde_json::from_str(&status.to_json()).unwrap()).collect(),
     }
 }

@@ -229,7 +229,7 @@ fn a_set_on_a_mapped_port_fails_alone() {
         manifests.add(objects, "test.yaml").unwrap();
         let Translation { config, statuses, .. } =
             manifests.translate(&Options::new().map_port(443, 8443)).unwrap();
-        let engine = Engine::despite_errors(config.build().unwrap());
+        let engine = Engine::new_despite_errors(config.build().unwrap());
         assert_eq!(Vec::from_iter(engine.ports().iter().map(Port::name)), [own.to_string()]);
         let set = statuses.iter().find(|status| status.name() == "set").unwrap();
         assert!(set.to_json().contains("PortUnavailable"));

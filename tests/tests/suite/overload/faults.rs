@@ -58,6 +58,13 @@ fn a_panic_at_the_pause_costs_one_connection_and_frees_its_place() {
 }
 
 #[test]
+fn a_pause_that_the_handler_drops_refuses_the_client() {
+    let rig = Rig::new(1, |_| {});
+    let mut client = dial(rig.address, &Client::default(), "forgotten.test");
+    assert_eq!(alert(&mut client), AlertDescription::AccessDenied);
+}
+
+#[test]
 fn a_half_close_keeps_the_reply_and_a_bare_fin_is_no_clean_end() {
     const TOTAL: usize = 10 << 20;
     let rig = Rig::new(1, |_| {});
@@ -85,7 +92,7 @@ fn a_listener_that_breaks_is_counted_and_does_not_stop_the_others() {
     let server = builder.start(|_| Echo).unwrap();
     rustix::net::shutdown(&broken, rustix::net::Shutdown::Read).unwrap();
     wait_until("it has been tried again", || server.stats().accept_errors > 1);
-    ping(&mut dial(server.addresses()[1].1, &Client::default(), "a.test")).unwrap();
+    ping(&mut dial(server.bindings()[1].address(), &Client::default(), "a.test")).unwrap();
 }
 
 #[test]

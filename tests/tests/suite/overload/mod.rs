@@ -15,8 +15,9 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::time::Instant;
 
 use handclasp::config::{Config, Limits, PortConfig};
-use handclasp::server::{Conn, Deferred, Handler, Pause, Server};
-use handclasp::{Arrival, Engine, FailureKind, PortStats};
+use handclasp::report::PortStats;
+use handclasp::server::{Conn, Deferred, Handler, Paused, Server};
+use handclasp::{Arrival, Decision, Engine, FailureKind};
 use handclasp_tests::client::Client;
 use handclasp_tests::pair::take_output;
 use handclasp_tests::pki::Ca;
@@ -116,7 +117,7 @@ impl Shared {
     }
 
     fn accept_deferred(&self) {
-        self.deferred.lock().unwrap().drain(..).for_each(Deferred::accept);
+        self.deferred.lock().unwrap().drain(..).for_each(|deferred| deferred.decide(Decision::Accept));
     }
 }
 
@@ -125,17 +126,19 @@ struct ByName(Arc<Shared>);
 impl Handler for ByName {
     type State = Vec<u8>;
 
-    fn hello(&mut self, pause: Pause<'_>) {
-        self.0.most_pending.fetch_max(pause.port().stats().pending(), SeqCst);
-        match name(&pause).as_str() {
-            "defer.test" => self.0.deferred.lock().unwrap().push(pause.defer()),
-            "raw.test" => pause.passthrough(),
+    fn hello(&mut self, paused: Paused<'_>) {
+        self.0.most_pending.fetch_max(paused.hello().port().stats().pending(), SeqCst);
+        match name(paused.hello().arrival()).as_str() {
+            "defer.test" => self.0.deferred.lock().unwrap().push(paused.defer()),
+            "raw.test" => paused.decide(Decision::Passthrough),
             "late.test" => {
                 self.0.accept_deferred();
-                std::thread::sleep(pause.deadline().saturating_duration_since(Instant::now()));
+                std::thread::sleep(paused.hello().deadline().saturating_duration_since(Instant::now()));
+                paused.decide(Decision::Accept);
             }
             "panic.test" => panic!("as the test intends"),
-            _ => {}
+            "forgotten.test" => drop(paused),
+            _ => paused.decide(Decision::Accept),
         }
     }
 

@@ -1,0 +1,86 @@
+//! Who arrived where: what is known of a connection from its hello onwards.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use super::{Attempt, Port};
+use crate::name::Hostname;
+use crate::snapshot::Listener;
+
+/// Who arrived on which port, and the listener that their hello chose. Cheap to clone.
+#[derive(Clone, Debug)]
+pub struct Arrival(Arc<ArrivalFacts>);
+
+#[derive(Debug)]
+struct ArrivalFacts {
+    port: Port,
+    listener: Listener,
+    sni: Option<Hostname>,
+    peer: Option<SocketAddr>,
+    destination: Option<SocketAddr>,
+}
+
+impl Arrival {
+    pub(super) fn new(attempt: &Attempt, listener: Listener) -> Self {
+        let Attempt { port, sni, peer, destination, .. } = attempt;
+        Self(Arc::new(ArrivalFacts {
+            port: port.clone(),
+            listener,
+            sni: sni.clone(),
+            peer: *peer,
+            destination: *destination,
+        }))
+    }
+
+    /// The port.
+    pub fn port(&self) -> &Port {
+        &self.0.port
+    }
+
+    /// The listener, as it was then.
+    pub fn listener(&self) -> &Listener {
+        &self.0.listener
+    }
+
+    /// The name asked for. An IP address counts as none.
+    pub fn sni(&self) -> Option<&Hostname> {
+        self.0.sni.as_ref()
+    }
+
+    /// The client's address, from the PROXY header if there was one.
+    pub fn peer(&self) -> Option<SocketAddr> {
+        self.0.peer
+    }
+
+    /// The address that the client dialled, if a PROXY header gave it.
+    pub fn proxied_destination(&self) -> Option<SocketAddr> {
+        self.0.destination
+    }
+}
+
+/// The most used of an [`Arrival`]'s methods, for a type that has an `arrival()`.
+macro_rules! arrival_shortcuts {
+    () => {
+        /// The port that the client arrived on.
+        pub fn port(&self) -> &$crate::Port {
+            self.arrival().port()
+        }
+
+        /// The listener that its hello chose, as it was then.
+        pub fn listener(&self) -> &$crate::Listener {
+            self.arrival().listener()
+        }
+
+        /// The name that it asked for. An IP address counts as none.
+        pub fn sni(&self) -> Option<&$crate::Hostname> {
+            self.arrival().sni()
+        }
+
+        /// Its address, from the PROXY header if there was one.
+        pub fn peer(&self) -> Option<std::net::SocketAddr> {
+            self.arrival().peer()
+        }
+    };
+}
+
+pub(super) use arrival_shortcuts;

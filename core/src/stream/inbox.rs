@@ -1,0 +1,37 @@
+use std::collections::VecDeque;
+
+/// Bytes that wait for their reader. It holds no memory once they are read.
+#[derive(Debug, Default)]
+pub(crate) struct Inbox(VecDeque<u8>);
+
+impl Inbox {
+    pub(crate) fn push(&mut self, bytes: &[u8]) {
+        self.0.extend(bytes);
+    }
+
+    /// Gives `put` the first bytes, at most `room`, and says how many.
+    pub(crate) fn take(&mut self, room: usize, put: impl FnOnce(&[u8])) -> usize {
+        let first = self.0.as_slices().0;
+        let count = first.len().min(room);
+        put(&first[..count]);
+        self.0.drain(..count);
+        if self.is_empty() {
+            *self = Self::default();
+        }
+        count
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(crate) fn into_vec(self) -> Vec<u8> {
+        self.0.into()
+    }
+}
+
+impl From<Vec<u8>> for Inbox {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self(bytes.into())
+    }
+}
