@@ -118,7 +118,7 @@ pub use x509::Fingerprint;
 
 /// The engine's file formats, for tools that work beside it. Serving needs none of this.
 pub mod files {
-    pub use crate::material::{read_certificates, read_chain_and_key};
+    pub use crate::material::{read_chain_and_key, read_server_cas};
     pub use crate::ticket::TicketKeyFile;
 }
 

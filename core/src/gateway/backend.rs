@@ -124,7 +124,7 @@ impl<'a> Backends<'a> {
         let local =
             |field: Field<'a>| field.faultless(|field| Reference::local(field, Kind::ConfigMap, policy));
         for reference in field.each("caCertificateRefs").filter_map(local) {
-            match self.cluster.ca(policy, &reference, "InvalidKind", material::certificates) {
+            match self.cluster.ca(policy, &reference, "InvalidKind", material::server_cas) {
                 Ok(ca) => tls.cas.push(ca),
                 Err(fault) => unresolved.push(fault),
             }

@@ -2,6 +2,7 @@
 
 use zeroize::Zeroizing;
 
+use super::distrust::Purpose;
 use super::{der, pem};
 use crate::diagnostic::{Diagnostic, Origin};
 
@@ -11,6 +12,8 @@ pub(super) struct Item {
     pub(super) der: Zeroizing<Vec<u8>>,
     /// With the line of its BEGIN marker, if it is PEM.
     pub(super) origin: Origin,
+    /// What its trust settings say that it must not vouch for.
+    pub(super) distrusted: Vec<Purpose>,
 }
 
 impl Item {
@@ -90,7 +93,12 @@ impl Kind {
 
 /// Every object in `bytes`, and at least one. `wanted` only words the error for a file with none.
 pub(super) fn read(bytes: &[u8], origin: &Origin, wanted: Kind) -> Result<Vec<Item>, Diagnostic> {
-    let binary = |kind, der: &[u8]| Item { kind, der: der.to_vec().into(), origin: origin.clone() };
+    let binary = |kind, der: &[u8]| Item {
+        kind,
+        der: der.to_vec().into(),
+        origin: origin.clone(),
+        distrusted: Vec::new(),
+    };
     match bytes {
         [0xfe, 0xed, 0xfe, 0xed, ..] => return Ok(vec![binary(Kind::JavaKeyStore, &[])]),
         // Windows and Java write these with BER's indefinite lengths.

@@ -1,6 +1,7 @@
 //! The one reader of certificates, keys, CAs and CRLs, in whatever state a tool or an editor left them.
 
 mod der;
+mod distrust;
 #[cfg(test)]
 pub(crate) mod fixture;
 mod item;
@@ -21,6 +22,7 @@ use std::path::Path;
 use rustls_pki_types::{CertificateDer, CertificateRevocationListDer, PrivateKeyDer};
 use zeroize::Zeroizing;
 
+use self::distrust::Purpose;
 use self::item::{Item, Kind};
 pub use self::key::KeyType;
 pub use self::key_pair::KeyPair;
@@ -33,9 +35,10 @@ pub(crate) use self::text::document_text;
 pub(crate) use self::text::text;
 use crate::diagnostic::{Diagnostic, Origin};
 
-/// Reads a file of certificates as the engine reads its own: PEM or DER, however it was saved.
-pub fn read_certificates(path: impl AsRef<Path>) -> Result<Vec<CertificateDer<'static>>, Diagnostic> {
-    certificates(&read_file(path.as_ref(), CA_LIMIT)?, &Origin::new(path))
+/// Reads the CAs by which a client is to verify servers, as the engine reads a backend's: PEM or DER, however it
+/// was saved.
+pub fn read_server_cas(path: impl AsRef<Path>) -> Result<Vec<CertificateDer<'static>>, Diagnostic> {
+    server_cas(&read_file(path.as_ref(), CA_LIMIT)?, &Origin::new(path))
 }
 
 /// Reads a chain and its key as the engine reads its own, for use as a client. The paths may be the same.
@@ -67,12 +70,14 @@ pub(crate) fn read_file(path: &Path, limit: u64) -> Result<Zeroizing<Vec<u8>>, D
     read().map_err(|fault| fault.at(&Origin::new(path)))
 }
 
-/// Every certificate in a file that must hold certificates and nothing else.
-pub(crate) fn certificates(
-    bytes: &[u8],
-    origin: &Origin,
-) -> Result<Vec<CertificateDer<'static>>, Diagnostic> {
-    only(Kind::Certificate, bytes, origin)
+/// Every certificate in a file that must hold nothing but certificates to trust for clients.
+pub(crate) fn client_cas(bytes: &[u8], origin: &Origin) -> Result<Vec<CertificateDer<'static>>, Diagnostic> {
+    trusted_for(Purpose::Clients, bytes, origin)
+}
+
+/// The same for servers.
+pub(crate) fn server_cas(bytes: &[u8], origin: &Origin) -> Result<Vec<CertificateDer<'static>>, Diagnostic> {
+    trusted_for(Purpose::Servers, bytes, origin)
 }
 
 /// Every CRL in a file that must hold CRLs and nothing else.
@@ -80,7 +85,7 @@ pub(crate) fn crls(
     bytes: &[u8],
     origin: &Origin,
 ) -> Result<Vec<CertificateRevocationListDer<'static>>, Diagnostic> {
-    only(Kind::Crl, bytes, origin)
+    Ok(only(Kind::Crl, bytes, origin)?.into_iter().map(|item| item.into_der().into()).collect())
 }
 
 pub(crate) fn check_size(size: u64, limit: u64) -> Result<(), Diagnostic> {
@@ -115,12 +120,28 @@ pub(crate) fn unreadable(error: io::Error) -> Diagnostic {
     }
 }
 
-fn only<T: From<Vec<u8>>>(wanted: Kind, bytes: &[u8], origin: &Origin) -> Result<Vec<T>, Diagnostic> {
-    let take = |item: Item| match item.kind == wanted {
-        true => Ok(item.into_der().into()),
-        false => Err(item.misplaced(wanted)),
+fn trusted_for(
+    purpose: Purpose,
+    bytes: &[u8],
+    origin: &Origin,
+) -> Result<Vec<CertificateDer<'static>>, Diagnostic> {
+    let take = |item: Item| {
+        if item.distrusted.contains(&purpose) {
+            let message = format!("this certificate's trust settings rule out {}", purpose.name());
+            let remedy = "remove it from the file, or if you do trust it, clear them: openssl x509 -clrtrust -clrreject";
+            return Err(Diagnostic::error("distrusted_certificate", message, remedy).at(&item.origin));
+        }
+        Ok(item.into_der().into())
     };
-    item::read(bytes, origin, wanted)?.into_iter().map(take).collect()
+    only(Kind::Certificate, bytes, origin)?.into_iter().map(take).collect()
+}
+
+fn only(wanted: Kind, bytes: &[u8], origin: &Origin) -> Result<Vec<Item>, Diagnostic> {
+    let items = item::read(bytes, origin, wanted)?;
+    match items.iter().find(|item| item.kind != wanted) {
+        Some(other) => Err(other.misplaced(wanted)),
+        None => Ok(items),
+    }
 }
 
 fn check_shape(metadata: &fs::Metadata, limit: u64) -> Result<(), Diagnostic> {

@@ -6,8 +6,8 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT;
 use zeroize::Zeroizing;
 
-use super::der;
 use super::item::{Item, Kind};
+use super::{der, distrust};
 use crate::diagnostic::{Diagnostic, Origin};
 
 pub(super) struct Reader<'a> {
@@ -68,7 +68,8 @@ impl<'a> Reader<'a> {
     }
 
     fn decode(&self, label: &str, body: &str) -> Result<Option<Item>, Diagnostic> {
-        let item = |kind, der| Ok(Some(Item { kind, der, origin: self.origin.at_line(self.line) }));
+        let origin = self.origin.at_line(self.line);
+        let item = |kind, der| Ok(Some(Item { kind, der, origin: origin.clone(), distrusted: Vec::new() }));
         let by_label = match label {
             // `openssl ecparam -genkey` writes these before the key, which repeats them.
             "EC PARAMETERS" => return Ok(None),
@@ -86,10 +87,11 @@ impl<'a> Reader<'a> {
         };
         match der::identify(&der) {
             Some((kind, length)) if length == der.len() => item(kind, der),
-            // OpenSSL's own trust settings follow the certificate.
             Some((Kind::Certificate, length)) if label == "TRUSTED CERTIFICATE" => {
+                let distrusted = distrust::distrusted(&der[length..])
+                    .ok_or_else(|| self.damaged(label, "has malformed trust settings"))?;
                 der.truncate(length);
-                item(Kind::Certificate, der)
+                Ok(Some(Item { kind: Kind::Certificate, der, origin, distrusted }))
             }
             _ if ["CERTIFICATE", "PRIVATE KEY", "CRL"].iter().any(|end| label.ends_with(end)) => {
                 Err(self.damaged(label, "has lost or gained some of its content"))

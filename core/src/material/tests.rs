@@ -49,6 +49,35 @@ fn forms(pem: &str, der: &[u8]) -> Vec<(&'static str, Vec<u8>)> {
 }
 
 #[test]
+fn trust_settings_are_obeyed_for_their_purpose() {
+    use base64::Engine;
+
+    let authority = ca("ca", None);
+    let element = |tag, content: &[u8]| [&[tag, content.len() as u8], content].concat();
+    let [server, client] = [1, 2].map(|last| element(6, &[0x2b, 6, 1, 5, 5, 7, 3, last]));
+    let any = element(6, &[0x55, 0x1d, 0x25, 0]);
+    let (trust, reject) = (|oids| element(0x30, oids), |oids| element(0xa0, oids));
+    let (fine, refused, damaged) = (Ok(1), Err("distrusted_certificate"), Err("damaged_pem"));
+    for (settings, for_clients, for_servers) in [
+        (element(0x0c, b"an alias"), fine, fine),
+        (trust(&any), fine, fine),
+        (trust(&client), fine, refused),
+        (trust(&server), refused, fine),
+        (reject(&client), refused, fine),
+        ([trust(&client), reject(&any)].concat(), refused, refused),
+        (vec![0xa0, 9], damaged, damaged),
+    ] {
+        let body = base64::prelude::BASE64_STANDARD
+            .encode([&authority.der()[..], &element(0x30, &settings)].concat());
+        let file =
+            format!("-----BEGIN TRUSTED CERTIFICATE-----\n{body}\n-----END TRUSTED CERTIFICATE-----\n");
+        let read = [client_cas, server_cas].map(|read| read(file.as_bytes(), &here()));
+        let outcomes = read.map(|read| read.map(|cas| cas.len()).map_err(|fault| fault.code()));
+        assert_eq!(outcomes, [for_clients, for_servers], "{settings:x?}");
+    }
+}
+
+#[test]
 fn text_is_the_same_in_every_encoding() {
     let clean = "a: é𝄞\n\nb: 1\n";
     for (name, bytes) in encodings(clean) {
@@ -66,7 +95,7 @@ fn any_two_forms_joined_by_cat_give_both_certificates() {
     let (one, two) = (ca("one", None), ca("two", None));
     for (first_name, first) in forms(&one.pem(), one.der()) {
         for (second_name, second) in forms(&two.pem(), two.der()) {
-            let read = certificates(&[&first[..], &second].concat(), &here());
+            let read = client_cas(&[&first[..], &second].concat(), &here());
             assert_eq!(read, Ok(vec![one.der().clone(), two.der().clone()]), "{first_name}, {second_name}");
         }
     }
@@ -92,7 +121,7 @@ fn a_file_cut_inside_a_block_is_an_error() {
     for first in [one.pem().as_bytes(), one.der()] {
         for second in [two.pem().trim_end().as_bytes(), two.der()] {
             for cut in 1..second.len() {
-                let fault = certificates(&[first, &second[..cut]].concat(), &here()).unwrap_err();
+                let fault = client_cas(&[first, &second[..cut]].concat(), &here()).unwrap_err();
                 assert_eq!(fault.code(), "truncated_file", "cut at {cut}");
             }
         }
@@ -114,7 +143,7 @@ fn a_damaged_block_is_an_error_at_its_line() {
         (pem.replacen("MI", "M!", 1), start),
         (pem.lines().map(|line| format!("# {line}\n")).collect(), start),
     ] {
-        let fault = certificates(format!("{good}{damaged}").as_bytes(), &here()).unwrap_err();
+        let fault = client_cas(format!("{good}{damaged}").as_bytes(), &here()).unwrap_err();
         assert_eq!((fault.code(), fault.origin().line()), ("damaged_pem", Some(line)), "{damaged}");
     }
 }
@@ -136,7 +165,7 @@ fn content_decides_the_kind_and_the_wrong_kind_is_named() {
         assert_eq!(crls(&form, &here()), Ok(vec![crl.der().clone()]), "{name}");
     }
     let relabelled = authority.pem().replace("CERTIFICATE", "X509 CERTIFICATE");
-    assert_eq!(certificates(relabelled.as_bytes(), &here()).unwrap().len(), 1);
+    assert_eq!(client_cas(relabelled.as_bytes(), &here()).unwrap().len(), 1);
     let request = rcgen::CertificateParams::default().serialize_request(&leaf.key).unwrap();
     for (content, says) in [
         (authority.pem() + &crl.pem().unwrap(), "holds a CRL where a certificate belongs"),
@@ -147,7 +176,7 @@ fn content_decides_the_kind_and_the_wrong_kind_is_named() {
         ("LS0tLS1CRUdJTiBDRVJU".into(), "base64 with no BEGIN line"),
         ("<html>404</html>".into(), "neither PEM nor DER"),
     ] {
-        let fault = certificates(content.as_bytes(), &here()).unwrap_err();
+        let fault = client_cas(content.as_bytes(), &here()).unwrap_err();
         assert!(fault.message().contains(says), "{fault}");
     }
 }
@@ -209,7 +238,7 @@ proptest! {
             true => drop(bundle.remove(at)),
             false => bundle[at] = byte,
         }
-        if let Ok(read) = certificates(&bundle, &here()) {
+        if let Ok(read) = client_cas(&bundle, &here()) {
             prop_assert_eq!(read.len(), 2);
         }
     }

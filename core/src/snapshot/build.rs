@@ -135,7 +135,7 @@ impl Compiler {
         profile: &Arc<Profile>,
         found: &mut Diagnostics,
     ) -> Option<BackendTls> {
-        let load = |source| self.store.load(source, material::CA_LIMIT, material::certificates, found);
+        let load = |source| self.store.load(source, material::CA_LIMIT, material::server_cas, found);
         let cas = Vec::from_iter(tls.cas.iter().map(load));
         let certificate = match &tls.certificate {
             Some((chain, key)) => Some(self.store.client_certificate(chain, key.as_ref(), found)?),

@@ -28,7 +28,7 @@ impl Trusted {
                 Err(Diagnostic::error("invalid_ca", message, "remove it, or export it again").at(origin))
             }
         };
-        material::certificates(bytes, origin)?.into_iter().enumerate().map(parse).collect()
+        material::client_cas(bytes, origin)?.into_iter().enumerate().map(parse).collect()
     }
 
     /// The longest-lived first, and otherwise in an order that owes nothing to the files.

@@ -151,7 +151,7 @@ impl TlsArgs {
             "--shares has no effect with --tls-version 1.2, which has no key shares"
         );
         let trust = match &self.ca_file {
-            Some(path) => Trust::Roots(handclasp::files::read_certificates(path)?),
+            Some(path) => Trust::Roots(handclasp::files::read_server_cas(path)?),
             None if self.insecure => Trust::Anyone,
             None => {
                 let roots = rustls_native_certs::load_native_certs().certs;
