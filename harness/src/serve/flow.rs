@@ -8,6 +8,7 @@ pub(super) struct Flow {
     end: Option<End>,
     /// The source is then still read, and its bytes dropped: it may not listen until it has finished talking.
     sink_failed: bool,
+    dropped_bytes: usize,
     wants_another_turn: bool,
 }
 
@@ -26,7 +27,10 @@ impl Flow {
         while self.end.is_none() && self.may_go_on(&sent) && dropped < DROPS_PER_TURN {
             match source.read(buffer) {
                 Ok(0) => self.end = Some(End::Clean),
-                Ok(_) if self.sink_failed => dropped += 1,
+                Ok(count) if self.sink_failed => {
+                    dropped += 1;
+                    self.dropped_bytes = self.dropped_bytes.saturating_add(count);
+                }
                 Ok(count) => (sent, delivered) = (self.backlog.send(&buffer[..count], sink), true),
                 Err(error) if blocked(&error) => {
                     self.may_go_on(&sink.flush());
@@ -46,6 +50,10 @@ impl Flow {
 
     pub(super) fn sink_failed(&self) -> bool {
         self.sink_failed
+    }
+
+    pub(super) fn dropped_bytes(&self) -> usize {
+        self.dropped_bytes
     }
 
     pub(super) fn is_holding(&self) -> bool {

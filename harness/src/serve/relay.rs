@@ -42,6 +42,9 @@ impl Relay {
                 false => drop(self.upload.pump(conn, &mut self.backend, buffer)),
             }
         }
+        if self.download.dropped_bytes() > MAX_DROPPED {
+            return Err(ErrorKind::ConnectionAborted.into());
+        }
         self.download_first ^= true;
         if self.upload.wants_another_turn() || self.download.wants_another_turn() {
             conn.waker().wake();
@@ -118,3 +121,5 @@ impl Relay {
 /// Time for bytes in flight to arrive and be read: a reset stops their retransmission, and some systems throw
 /// away what is unread.
 const GRACE: Duration = Duration::from_millis(500);
+/// How much of a reply is read for no one, in the hope that the backend will then take its client's last bytes.
+const MAX_DROPPED: usize = 16 << 20;

@@ -101,6 +101,17 @@ fn an_endless_reply_stops_when_its_client_has_left() {
 }
 
 #[test]
+fn it_stops_too_if_the_backend_never_reads_what_the_client_left() {
+    let (server, backend) = proxy("");
+    let (mut tls, mut upstream) = (open(&server), backend.accept());
+    tls.sock.set_write_timeout(Some(Duration::from_millis(200))).unwrap();
+    while tls.write_all(&[0; 1 << 16]).and_then(|()| tls.flush()).is_ok() {}
+    reset(tls.sock);
+    assert!((0..100).any(|_| upstream.write_all(&[0; 1 << 20]).is_err()), "100 MB went to no one");
+    await_metric(&server, "connections", 0);
+}
+
+#[test]
 fn an_idle_connection_is_reset_on_both_sides() {
     let (server, backend) = proxy("limits: {idle_timeout: 1s}");
     let (mut tls, mut upstream) = (open(&server), backend.accept());
