@@ -5,13 +5,14 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use handclasp::config::{Config, Limits, PortConfig};
+use handclasp::config::{Config, Limits, ListenerConfig, ListenerMode, PortConfig};
 use handclasp::server::{Closed, Conn, Detached, Handler, Server};
 use handclasp::{Engine, Version};
 use handclasp_tests::client::{Client, Offer};
 use handclasp_tests::config;
+use handclasp_tests::pair::take_output;
 use handclasp_tests::pki::Ca;
-use handclasp_tests::wire::{Echo, PATIENCE, dial, echo_server, loopback, ping, wait_until};
+use handclasp_tests::wire::{Echo, PATIENCE, dial, echo_server, loopback, ping, tcp, wait_until};
 
 fn port(name: &str) -> PortConfig {
     PortConfig::new(loopback()).name(name).certificate(Ca::new("ca").server(&["a.test"]).certificate())
@@ -285,4 +286,20 @@ fn draining_ends_at_its_timeout() {
     server.shutdown();
     server.join().unwrap();
     assert!(ping(&mut client).is_err() && server.stats().closed_at_shutdown == 1);
+}
+
+#[test]
+fn a_reset_that_a_write_meets_first_is_still_no_clean_end() {
+    let raw = PortConfig::new(loopback()).listener(ListenerConfig::new().mode(ListenerMode::Passthrough));
+    let (_server, address, reasons) = scripted(&Engine::new(config([raw])).unwrap(), |_, conn| {
+        let _ = conn.write(b"x");
+        io::copy(conn, &mut io::sink()).map(|_| conn.close())
+    });
+    let mut socket = tcp(address);
+    socket.write_all(&take_output(&mut Client::default().start("a.test"))).unwrap();
+    socket.peek(&mut [0]).unwrap();
+    // With that byte unread, this is a reset.
+    drop(socket);
+    let reason = reasons.recv_timeout(PATIENCE).unwrap();
+    assert!(reason.to_lowercase().starts_with("connection reset"), "{reason}");
 }
