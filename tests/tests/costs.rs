@@ -3,11 +3,12 @@
 //! The bounds are what was measured, with little slack: lower them when you gain, and raise them only on purpose.
 
 use allocation_counter::{AllocationInfo, measure};
-use handclasp::config::{ClientValidation, PortConfig};
-use handclasp::{Connection, Moment, Port, Step};
+use handclasp::config::{ClientMode, ClientValidation, PortConfig};
+use handclasp::{Connection, Moment, Port, Step, Version};
 use handclasp_tests::client::Client;
+use handclasp_tests::mtls::client;
 use handclasp_tests::pair::{deliver, take_output};
-use handclasp_tests::pki::Ca;
+use handclasp_tests::pki::{Ca, client_params};
 
 /// What the server's side of one handshake allocates through Rust, and keeps.
 fn handshake(port: &Port, client: &Client) -> (AllocationInfo, Connection) {
@@ -57,4 +58,55 @@ fn a_returning_client_s_chain_is_not_parsed_again() {
     let [first, returning] =
         [(); 2].map(|()| handshake(&port, &Client::default().presenting(&leaf)).0.count_total);
     assert!(first <= 208 && returning <= 146, "{first} {returning}");
+}
+
+#[test]
+fn what_a_stranger_makes_a_handshake_hold_counts_against_the_cap() {
+    let (ca, stranger) = (Ca::new("clients"), Ca::new("stranger"));
+    let port = port(ClientValidation::new(ClientMode::InsecureFallback).ca(ca.source()));
+    let der = |content: Vec<u8>, tag| {
+        [vec![tag, 0x82], (content.len() as u16).to_be_bytes().into(), content].concat()
+    };
+    let points = [0x31, 0xa1, 0xa0, 0x30, 0x30].into_iter().fold([0x30, 5, 6, 1, 0, 5, 0].repeat(8500), der);
+    let mut params = client_params("wordy");
+    params.custom_extensions.push(rcgen::CustomExtension::from_oid_content(&[2, 5, 29, 31], points));
+    let wordy = stranger.issue(params, &rcgen::KeyPair::generate().unwrap());
+    let mut crumbs = stranger.client("crumbs");
+    crumbs.chain.extend(vec![vec![0].into(); 15_000]);
+
+    for &version in Version::ALL {
+        let mut long_hello = client(version, None);
+        long_hello.config.alpn_protocols = Vec::from_iter((0..240).map(|each| vec![each; 250]));
+        for (what, client, refused) in [
+            ("a long hello", long_hello, false),
+            ("an extension of many parts", client(version, &wordy), false),
+            ("15,000 certificates", client(version, &crumbs), true),
+        ] {
+            let (held, counted) = stall(&port, &client);
+            assert_eq!(counted.is_none(), refused, "{version}, {what}");
+            assert!(
+                held < counted.unwrap_or(0) as i64 + 16_384,
+                "{version}, {what}: holds {held}, counts {counted:?}"
+            );
+        }
+    }
+}
+
+/// What a handshake holds once all but the last byte of the client's has come, and what it says that it holds.
+fn stall(port: &Port, client: &Client) -> (i64, Option<usize>) {
+    let (now, mut client, mut out) = (Moment::now(), client.start("a.test"), Vec::with_capacity(1 << 16));
+    let (mut hello, mut handshake, mut step) = (take_output(&mut client), None, None);
+    let mut cost = measure(|| {
+        let Ok(Step::Hello(hello)) = port.handshake(None, now).receive(&mut hello, now, &mut out) else {
+            panic!()
+        };
+        handshake = hello.accept(now, &mut out).ok();
+    });
+    deliver(&mut client, &out, &mut Vec::new()).unwrap();
+    let mut flight = take_output(&mut client);
+    flight.pop();
+    cost += measure(|| step = Some(handshake.unwrap().receive(&mut flight, now, &mut out)));
+    let counted =
+        if let Some(Ok(Step::Pending(handshake))) = &step { Some(handshake.buffered()) } else { None };
+    (cost.bytes_current, counted)
 }

@@ -84,7 +84,10 @@ impl ClientValidation {
         self
     }
 
-    /// Has the event loop close open connections whose certificate has been revoked or has expired.
+    /// Ends open connections whose client has [lapsed](crate::Session::lapsed). Off by default.
+    ///
+    /// The event loop closes them at once, and a stream fails at its next read or write. A bare
+    /// [`Connection`](crate::Connection) reads no clock, so there it is for you to ask.
     pub fn close_lapsed(mut self, close: bool) -> Self {
         self.close_lapsed = close;
         self

@@ -99,6 +99,15 @@ impl Connection {
         Ok(self.guard(|_| result)?)
     }
 
+    /// Fails for good once the client has lapsed, if its port asks for that. For drivers that have no timers.
+    pub(crate) fn check_lapse(&mut self) -> Result<(), ConnectionError> {
+        const LAPSED: io::ErrorKind = io::ErrorKind::PermissionDenied;
+        if let Some(why) = self.session().closing_lapse() {
+            self.0.broken = Some(ConnectionError { kind: LAPSED, detail: why.to_string().into() });
+        }
+        self.0.broken.as_ref().filter(|error| error.kind == LAPSED).cloned().map_or(Ok(()), Err)
+    }
+
     pub(crate) fn is_broken(&self) -> bool {
         self.0.broken.is_some()
     }

@@ -140,11 +140,14 @@ impl Context {
         self.notes.lock().hellos > 1
     }
 
-    /// The chains held here; rustls has a copy of each too.
-    pub(super) fn buffered(&self) -> usize {
+    /// What is held for a peer that has `sent` so many bytes: its chains, here and in rustls, and, where it is asked
+    /// for a certificate, the whole transcript, which rustls keeps in a buffer that grows by doubling.
+    pub(super) fn buffered(&self, sent: usize) -> usize {
         let notes = self.notes.lock();
         let chains = notes.ticket.iter().chain(&notes.presented).flat_map(|judged| &judged.claim.chain);
-        2 * chains.map(|certificate| certificate.len()).sum::<usize>()
+        let transcript = if self.offer_client_auth() { 2 * sent } else { 0 };
+        // The third copy is in the verdict.
+        transcript + 3 * chains.map(|certificate| certificate.len()).sum::<usize>()
     }
 
     fn judge(

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use rustls::AlertDescription;
 
 use super::failure::Fault;
-use super::{Attempt, FailureKind};
+use super::{Arrival, Attempt, FailureKind};
 use crate::config::{ListenerMode, ProxyProtocol};
 use crate::hello::HelloReader;
 use crate::name::Hostname;
@@ -83,5 +83,14 @@ pub(super) fn route<'a>(state: &'a PortState, sni: Option<&Hostname>) -> Result<
             Err(FailureKind::ListenerClosed.into())
         }
         Some(route) => Ok(route),
+    }
+}
+
+/// The same after the pause. What was decided there holds only for the listener that was shown.
+pub(super) fn route_again<'a>(state: &'a PortState, arrival: &Arrival) -> Result<&'a Route, Fault> {
+    let (route, shown) = (route(state, arrival.sni())?, arrival.listener());
+    match route.listener.hostname() == shown.hostname() && route.listener.mode() == shown.mode() {
+        true => Ok(route),
+        false => Err(Fault::with_alert(FailureKind::PolicyChanged, AlertDescription::InternalError)),
     }
 }

@@ -24,6 +24,8 @@ pub(super) struct Negotiation {
     version: Version,
     group: Group,
     certificate: KeyPair,
+    /// How many bytes rustls has been given.
+    received: usize,
 }
 
 /// What the embedder chose at the pause.
@@ -42,10 +44,7 @@ impl Negotiation {
         now: Moment,
     ) -> Result<Box<Self>, Fault> {
         let (hello, state) = (hello.parse()?, arrival.port().peek());
-        let route = greeting::route(&state, arrival.sni())?;
-        if route.listener.hostname() != arrival.listener().hostname() {
-            return Err(Fault::with_alert(FailureKind::PolicyChanged, AlertDescription::InternalError));
-        }
+        let route = greeting::route_again(&state, &arrival)?;
         if route.listener.mode() != ListenerMode::Terminate {
             return Err(FailureKind::WrongMode.into());
         }
@@ -73,7 +72,14 @@ impl Negotiation {
         if let Some(log) = context.arrival().port().hooks().key_log() {
             config.key_log = log;
         }
-        Ok(Box::new(Self { records: Records::new(config)?, context, version, group, certificate }))
+        Ok(Box::new(Self {
+            records: Records::new(config)?,
+            context,
+            version,
+            group,
+            certificate,
+            received: 0,
+        }))
     }
 
     pub(super) fn receive(
@@ -84,6 +90,7 @@ impl Negotiation {
         out: &mut Vec<u8>,
     ) -> Result<Step, Failure> {
         let (sent_before, mut plaintext) = (out.len(), Vec::new());
+        self.received += bytes.len();
         self.context.prepare(now, self.records.tls().handshake_kind());
         let result = self.records.receive(bytes, out, &mut |data| plaintext.extend_from_slice(data));
         if self.records.tls().is_handshaking() {
@@ -112,7 +119,7 @@ impl Negotiation {
     }
 
     pub(super) fn buffered(&self) -> usize {
-        self.records.buffered() + self.context.buffered()
+        self.records.buffered() + self.context.buffered(self.received)
     }
 
     /// Judges the finished handshake by what rustls reports, under the port's state of now.
@@ -129,8 +136,8 @@ impl Negotiation {
             return Err(FailureKind::PolicyChanged.into());
         };
         let arrival = self.context.arrival();
-        if state.open && greeting::route(&state, arrival.sni()).is_err() {
-            return Err(FailureKind::PolicyChanged.into());
+        if greeting::route(&state, arrival.sni()).is_err() {
+            return Err(if state.open { FailureKind::PolicyChanged } else { FailureKind::PortRemoved }.into());
         }
 
         let chain = tls.peer_certificates().unwrap_or_default();

@@ -8,7 +8,7 @@ use rustls::AlertDescription;
 use super::arrival::arrival_shortcuts;
 use super::failure::Fault;
 use super::negotiation::{Negotiation, Overrides};
-use super::{Arrival, Attempt, Failure, FailureKind, Handshake, Stage, Step};
+use super::{Arrival, Attempt, Failure, FailureKind, Handshake, Stage, Step, greeting};
 use crate::config::{self, ClientMode, ListenerMode};
 use crate::hello::{ClientHello, HelloReader};
 use crate::material::KeyPair;
@@ -68,11 +68,16 @@ impl Hello {
     ///
     /// # Errors
     ///
-    /// Unless the port's client validation mode is `none`.
+    /// Unless the port's client validation mode is `none`, or if a reload has meanwhile taken the listener away.
     pub fn passthrough(self) -> Result<Passthrough, Failure> {
-        if self.port().client_mode() != ClientMode::None {
+        let state = self.port().peek();
+        if let Err(fault) = greeting::route_again(&state, self.arrival()) {
+            return Err(self.shed(fault.kind));
+        }
+        if state.clients.mode() != ClientMode::None {
             return Err(self.shed(FailureKind::WrongMode));
         }
+        drop(state);
         let Held { attempt, arrival, reader, .. } = *self.0;
         attempt.pass_through(&arrival);
         Ok(Passthrough { arrival, bytes: reader.into_wire() })

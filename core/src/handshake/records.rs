@@ -6,12 +6,14 @@ use std::sync::Arc;
 
 use rustls::server::{ServerConnectionData, UnbufferedServerConnection};
 use rustls::unbuffered::{ConnectionState, EncodeError, EncodeTlsData, EncryptError, WriteTraffic};
-use rustls::{CommonState, Error, InvalidMessage, ServerConfig};
+use rustls::{CommonState, Error, InvalidMessage, PeerMisbehaved, ServerConfig};
 
 pub(super) struct Records {
     tls: UnbufferedServerConnection,
     /// What rustls has not let go of. It keeps offsets into this, so it must see the same bytes again.
     unfinished: Vec<u8>,
+    /// Bytes of whole records since the handshake or the last data.
+    fruitless: u32,
     peer_closed: bool,
     closed: bool,
 }
@@ -21,6 +23,7 @@ impl Records {
         Ok(Self {
             tls: UnbufferedServerConnection::new(Arc::new(config))?,
             unfinished: Vec::new(),
+            fruitless: 0,
             peer_closed: false,
             closed: false,
         })
@@ -94,23 +97,30 @@ impl Records {
         out: &mut Vec<u8>,
         sink: &mut dyn FnMut(&[u8]),
     ) -> Result<usize, Error> {
-        let mut used = 0;
+        let (mut used, established) = (0, !self.tls.is_handshaking());
         let error = loop {
             let status = {
                 let (tls, unread) = (&mut self.tls, &mut bytes[used..]);
                 survive_assertion(self.closed, move || tls.process_tls_records(unread))?
             };
             used += status.discard;
+            if established {
+                self.fruitless = self.fruitless.saturating_add(status.discard.try_into().unwrap_or(u32::MAX));
+            }
             match status.state {
                 Ok(ConnectionState::ReadTraffic(mut traffic)) => {
                     while let Some(record) = traffic.next_record().transpose()? {
                         used += record.discard;
+                        self.fruitless = 0;
                         sink(record.payload);
                     }
                 }
                 Ok(ConnectionState::EncodeTlsData(record)) => append(record, out),
                 Ok(ConnectionState::TransmitTlsData(flight)) => flight.done(),
                 Ok(ConnectionState::PeerClosed) => self.peer_closed = true,
+                Ok(_) if self.fruitless > MAX_FRUITLESS => {
+                    break PeerMisbehaved::TooManyEmptyFragments.into();
+                }
                 // Whatever follows a close_notify is to be ignored: RFC 8446 section 6.1.
                 Ok(_) => return Ok(if self.peer_closed { bytes.len() } else { used }),
                 Err(error) => break error,
@@ -191,5 +201,7 @@ const MAX_PLAINTEXT: usize = 16_384;
 const MAX_OVERHEAD: usize = 5 + 8 + 16;
 /// rustls limits a message to 64 KiB but not its records, which a peer can make 22 times their content.
 const MAX_UNFINISHED: usize = 128 << 10;
+/// rustls limits runs of empty records and of key updates, but each kind resets the other's count.
+const MAX_FRUITLESS: u32 = 64 << 10;
 /// A hybrid ServerHello and a short chain, so that the buffer seldom grows.
 const USUAL_FLIGHT: usize = 4096;

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use arc_swap::Guard;
 use rustls_pki_types::CertificateDer;
 
 use super::arrival::arrival_shortcuts;
 use super::{Arrival, HostCheck};
 use crate::algorithm::{Cipher, Group, Version};
-use crate::trust::{Rejection, Verdict};
+use crate::snapshot::PortState;
+use crate::trust::{Rejection, RejectionReason, Verdict};
 use crate::x509::Fingerprint;
 
 /// What a finished handshake settled. Cheap to clone and send, and it outlives the connection.
@@ -91,14 +93,27 @@ impl Session {
     ///
     /// # Errors
     ///
-    /// If it would be refused.
+    /// If it would be refused, as everyone is once the port is removed.
     pub fn recheck(&self, now: SystemTime) -> Result<Verdict, Rejection> {
-        Ok(self.port().peek().clients.judge(&self.0.presented, now)?.verdict().clone())
+        Ok(self.current_state()?.clients.judge(&self.0.presented, now)?.verdict().clone())
     }
 
     /// Whether a verified client's certificate has since been revoked or has expired. It verifies no signature.
+    ///
+    /// A port that is removed learns of no more revocations, so all of its verified clients have lapsed.
     pub fn lapsed(&self, now: SystemTime) -> Option<Rejection> {
-        self.port().peek().clients.lapsed(self.client().verified()?, now)
+        let identity = self.client().verified()?;
+        self.current_state().map_or_else(Some, |state| state.clients.lapsed(identity, now))
+    }
+
+    /// Whether its connection is to be closed once it has [lapsed](Session::lapsed).
+    pub(crate) fn closes_on_lapse(&self) -> bool {
+        self.client().verified().is_some() && self.port().peek().clients.closes_lapsed()
+    }
+
+    /// Why its connection must be closed now, if it must.
+    pub(crate) fn closing_lapse(&self) -> Option<Rejection> {
+        self.closes_on_lapse().then(|| self.lapsed(SystemTime::now()))?
     }
 
     /// How long until [`Session::lapsed`] may change its answer with no reload, if it ever can.
@@ -118,5 +133,14 @@ impl Session {
     /// the port's current listeners, by the matcher that the handshake uses.
     pub fn check_host(&self, host: impl AsRef<[u8]>) -> HostCheck {
         HostCheck::of(self.port(), self.listener(), host.as_ref())
+    }
+
+    fn current_state(&self) -> Result<Guard<Arc<PortState>>, Rejection> {
+        let state = self.port().peek();
+        if state.open {
+            Ok(state)
+        } else {
+            Err(Rejection::new(RejectionReason::PortRemoved, &self.0.presented))
+        }
     }
 }

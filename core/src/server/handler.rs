@@ -46,7 +46,7 @@ pub enum Closed {
     Failed(io::Error),
     /// No data passed for `idle_timeout`.
     Idle,
-    /// Its certificate was revoked or expired, on a port that closes such connections.
+    /// Its client has [lapsed](crate::Session::lapsed), on a port that closes such connections.
     Lapsed(Rejection),
     /// The server stopped.
     Shutdown,

@@ -132,6 +132,10 @@ impl Channel {
         Ok(self.connection.close_write(&mut self.outbox.bytes)?)
     }
 
+    pub(crate) fn check_lapse(&mut self) -> io::Result<()> {
+        Ok(self.connection.check_lapse()?)
+    }
+
     pub(crate) fn session(&self) -> &Session {
         self.connection.session()
     }

@@ -1,7 +1,8 @@
 use std::collections::VecDeque;
+use std::fmt;
 
 /// Bytes that wait for their reader. It holds no memory once they are read.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub(crate) struct Inbox(VecDeque<u8>);
 
 impl Inbox {
@@ -33,5 +34,12 @@ impl Inbox {
 impl From<Vec<u8>> for Inbox {
     fn from(bytes: Vec<u8>) -> Self {
         Self(bytes.into())
+    }
+}
+
+/// It holds plaintext, which must not reach a log.
+impl fmt::Debug for Inbox {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "<{} bytes>", self.0.len())
     }
 }

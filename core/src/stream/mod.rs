@@ -28,6 +28,9 @@ use crate::handshake::Session;
 /// A read gives 0 only after the peer's close_notify; a transport that ends without one gives `UnexpectedEof`.
 /// Writes are gathered, up to 128 KiB, until you [`flush`](Write::flush), [close](Stream::close_write) or read from
 /// the transport. Dropping it sends nothing.
+///
+/// Under [`close_lapsed`](crate::config::ClientValidation::close_lapsed), reads and writes fail with
+/// `PermissionDenied` once the client has lapsed.
 #[derive(Debug)]
 pub struct Stream<T> {
     transport: T,
@@ -84,16 +87,19 @@ impl<T: Read + Write> Read for Stream<T> {
             // The peer may be waiting for these bytes before it sends any.
             self.channel.settle(&mut self.transport);
         }
-        self.channel.read(&mut self.transport, buffer)
+        let read = self.channel.read(&mut self.transport, buffer);
+        // Afterwards, since a blocking read may have waited through a revocation.
+        self.channel.check_lapse().and(read)
     }
 }
 
 impl<T: Write> Write for Stream<T> {
     fn write(&mut self, data: &[u8]) -> io::Result<usize> {
-        self.channel.write(&mut self.transport, data)
+        self.write_vectored(&[IoSlice::new(data)])
     }
 
     fn write_vectored(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+        self.channel.check_lapse()?;
         self.channel.write_vectored(&mut self.transport, slices)
     }
 

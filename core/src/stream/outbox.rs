@@ -20,8 +20,10 @@ impl Outbox {
                 count => self.sent += count,
             }
         }
+        // A transport that buffers may still hold them, so until it has flushed they count as waiting.
+        uninterrupted(|| transport.flush())?;
         *self = Self::default();
-        uninterrupted(|| transport.flush())
+        Ok(())
     }
 
     pub(crate) fn is_empty(&self) -> bool {

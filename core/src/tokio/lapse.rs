@@ -8,7 +8,7 @@ use tokio::time::timeout;
 use crate::handshake::Session;
 use crate::trust::Rejection;
 
-/// Resolves when a reload revokes the client's certificate, or when that expires. See [`Session::lapsed`].
+/// Resolves when the client has [lapsed](Session::lapsed), by a reload or by its certificate's expiry.
 ///
 /// Race it against the connection to close exactly those that have lapsed. For a client that is not verified, it
 /// never resolves.

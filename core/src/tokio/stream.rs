@@ -21,6 +21,9 @@ use crate::stream::{Channel, unless_blocked};
 /// A write is sent at once. If the transport has no room, up to 64 KiB wait here and leave with any later
 /// write, flush or read, even a read that is already waiting in the other half of a `split`. A read or write that
 /// is cancelled has taken nothing.
+///
+/// Under [`close_lapsed`](crate::config::ClientValidation::close_lapsed), reads and writes fail with
+/// `PermissionDenied` once the client has lapsed. To wake for that while it is silent, see [`lapsed`](super::lapsed).
 #[derive(Debug)]
 pub struct TlsStream<T> {
     transport: T,
@@ -111,6 +114,7 @@ impl<T: AsyncRead + AsyncWrite + Unpin> AsyncRead for TlsStream<T> {
     ) -> Poll<io::Result<()>> {
         let backlog = self.backlog;
         self.get_mut().drive(Side::Reader, cx, |channel, bridge| {
+            channel.check_lapse()?;
             if backlog || !channel.outbox().is_empty() {
                 channel.settle(bridge);
             }
@@ -129,6 +133,7 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for TlsStream<T> {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
+        self.channel.check_lapse()?;
         if self.backlog {
             ready!(self.as_mut().poll_flush(cx))?;
         }

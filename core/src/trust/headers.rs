@@ -10,10 +10,13 @@ use super::Identity;
 /// Every value is printable ASCII. A proxy must first remove these headers from each incoming request,
 /// whether or not its client is verified.
 impl Identity {
-    /// Whether a backend could take `name` for one of these headers. CGI and its heirs read `_` as `-`.
+    /// Whether a backend could take `name` for one of these headers. CGI and its heirs make all punctuation `_`.
     pub fn is_identity_header(name: impl AsRef<[u8]>) -> bool {
-        let folded =
-            || name.as_ref().iter().map(|byte| if *byte == b'_' { b'-' } else { byte.to_ascii_lowercase() });
+        let folded = || {
+            name.as_ref()
+                .iter()
+                .map(|byte| if byte.is_ascii_alphanumeric() { byte.to_ascii_lowercase() } else { b'-' })
+        };
         ["client-cert", "client-cert-chain", "x-forwarded-client-cert"]
             .iter()
             .any(|ours| folded().eq(ours.bytes()))

@@ -12,6 +12,7 @@ use super::allow::AllowList;
 use super::authority::{Authorities, Trusted};
 use super::cache::{ChainCache, Entry, Hit, Key};
 use super::path::{Search, check_dates};
+use super::rejection::MAX_PRESENTED;
 use super::revocation::{InForce, Revocations};
 use super::{Identity, Rejection, RejectionReason, TrustSummary, Verdict};
 use crate::config::{ClientMode, ClientValidation};
@@ -90,6 +91,9 @@ impl ClientPolicy {
         let outcome = match chain {
             _ if mode == ClientMode::None => Ok(Verdict::None.into()),
             _ if self.is_closed() => return Err(Rejection::new(RejectionReason::TrustUnavailable, chain)),
+            _ if chain.len() > MAX_PRESENTED => {
+                return Err(Rejection::new(RejectionReason::ChainTooLarge, chain));
+            }
             [] if mode == ClientMode::Require => Err(RejectionReason::NoCertificate),
             [] => Ok(Verdict::None.into()),
             _ => self.validate(chain, whole_seconds(now)),

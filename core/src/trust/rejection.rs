@@ -10,23 +10,40 @@ use crate::x509::{Facts, Fingerprint};
 
 /// Why a client's certificate is not valid, and what it claimed. Cheap to clone.
 ///
-/// **Everything but the reason is the peer's own unverified claim**: good for a log, never for a decision.
+/// **Everything but the reason is the peer's own unverified claim**: good for a log, never for a decision. Each
+/// text is cut after 1 KiB.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Rejection(Arc<Inner>);
 
 #[derive(PartialEq, Eq)]
 struct Inner {
     reason: RejectionReason,
-    claims: Option<Facts>,
+    claims: Option<Claims>,
     presented: Vec<CertificateDer<'static>>,
+}
+
+/// No more of a certificate than a log needs: a stranger chose its size, and this may be kept for long.
+#[derive(PartialEq, Eq)]
+struct Claims {
+    subject: Box<str>,
+    issuer: Box<str>,
+    serial: Box<str>,
+}
+
+impl Claims {
+    fn of(der: &[u8]) -> Option<Self> {
+        let facts = Facts::parse(der).ok()?;
+        let cut = |text: &str| text[..text.floor_char_boundary(MAX_CLAIM)].into();
+        Some(Self { subject: cut(&facts.subject), issuer: cut(&facts.issuer), serial: cut(&facts.serial) })
+    }
 }
 
 impl Rejection {
     pub(crate) fn new(reason: RejectionReason, chain: &[CertificateDer<'_>]) -> Self {
         Self(Arc::new(Inner {
             reason,
-            claims: chain.first().and_then(|leaf| Facts::parse(leaf).ok()),
-            presented: chain.iter().map(|der| der.clone().into_owned()).collect(),
+            claims: chain.first().and_then(|leaf| Claims::of(leaf)),
+            presented: chain.iter().take(MAX_PRESENTED).map(|der| der.clone().into_owned()).collect(),
         }))
     }
 
@@ -55,7 +72,7 @@ impl Rejection {
         self.presented().first().map(|leaf| Fingerprint::of(leaf))
     }
 
-    /// The unverified certificates, as the client sent them.
+    /// The unverified certificates, as the client sent them, up to 32.
     pub fn presented(&self) -> &[CertificateDer<'static>] {
         &self.0.presented
     }
@@ -65,7 +82,9 @@ impl Rejection {
         use RejectionReason as Reason;
         rustls::Error::InvalidCertificate(match self.reason() {
             Reason::NoCertificate => return rustls::Error::NoCertificatesPresented,
-            Reason::TrustUnavailable => return rustls::Error::General(self.reason().to_string()),
+            Reason::TrustUnavailable | Reason::PortRemoved => {
+                return rustls::Error::General(self.reason().to_string());
+            }
             Reason::UnknownIssuer => CertificateError::UnknownIssuer,
             Reason::Expired => CertificateError::Expired,
             Reason::NotYetValid => CertificateError::NotValidYet,
@@ -147,9 +166,34 @@ pub enum RejectionReason {
     Malformed,
     /// One of the port's trust files has no usable content, so the port refuses everyone.
     TrustUnavailable,
+    /// A reload has removed or renamed the port since the handshake, so nothing vouches for the client any more.
+    PortRemoved,
 }
 
 impl RejectionReason {
+    /// Every reason.
+    pub const ALL: &[Self] = &[
+        Self::NoCertificate,
+        Self::UnknownIssuer,
+        Self::Expired,
+        Self::NotYetValid,
+        Self::Revoked,
+        Self::RevocationUnknown,
+        Self::StaleCrl,
+        Self::NotAllowed,
+        Self::LifetimeTooLong,
+        Self::WrongKeyUsage,
+        Self::CaAsClient,
+        Self::ConstraintViolated,
+        Self::BadProofOfPossession,
+        Self::ChainTooLarge,
+        Self::UnsupportedVersion,
+        Self::Unsupported,
+        Self::Malformed,
+        Self::TrustUnavailable,
+        Self::PortRemoved,
+    ];
+
     /// A stable `snake_case` name, for logs and metrics.
     pub fn name(self) -> &'static str {
         self.words().0
@@ -198,6 +242,7 @@ impl RejectionReason {
             Self::TrustUnavailable => {
                 ("trust_unavailable", "the port refuses everyone, because a trust file has no usable content")
             }
+            Self::PortRemoved => ("port_removed", "a reload removed the port that admitted the client"),
         }
     }
 }
@@ -207,3 +252,7 @@ impl fmt::Display for RejectionReason {
         f.write_str(self.words().1)
     }
 }
+
+/// A longer chain is refused in every mode: each certificate costs its connection memory, however small it is.
+pub(super) const MAX_PRESENTED: usize = 32;
+const MAX_CLAIM: usize = 1024;

@@ -102,7 +102,7 @@ impl TrustSummary {
         self.0.settings.stale_crl
     }
 
-    /// Whether the event loop closes connections whose certificate has been revoked or has expired.
+    /// Whether connections end once their client has [lapsed](crate::Session::lapsed).
     pub fn closes_lapsed(&self) -> bool {
         self.0.settings.close_lapsed
     }

@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use handclasp::config::{ClientMode, ClientValidation};
 use handclasp::server::{Closed, Conn, Handler, Server};
 use handclasp::{RejectionReason, Version};
-use handclasp_tests::mtls::{Gate, NAME, client, crl, expiring};
+use handclasp_tests::mtls::{Gate, NAME, client, crl, expiring, port_config};
 use handclasp_tests::pki::{Ca, Leaf};
 use rustls::{ClientConnection, StreamOwned};
 
@@ -79,6 +79,18 @@ fn a_revocation_closes_exactly_that_connection_and_only_if_asked() {
     assert_eq!(lapses.recv_timeout(PATIENCE), Ok(("CN=bad".into(), RejectionReason::Revoked)));
     assert_eq!(held.each_mut().map(answers), [true, true, false]);
     assert_eq!(server.stats().closed_lapsed, 1);
+}
+
+#[test]
+fn renaming_the_port_is_no_way_past_later_revocations() {
+    let ca = Ca::new("ca");
+    let strict = ClientValidation::require(ca.source()).close_lapsed(true);
+    let gate = Gate::new(strict.clone());
+    let (server, lapses) = serve(&gate);
+    let mut held = hold(&server, Some(&ca.client("deck")));
+    gate.reload(handclasp_tests::config([port_config("renamed", &gate.server, strict)]));
+    assert_eq!(lapses.recv_timeout(PATIENCE), Ok(("CN=deck".into(), RejectionReason::PortRemoved)));
+    assert!(!answers(&mut held));
 }
 
 #[test]

@@ -2,10 +2,11 @@
 
 use std::time::{Duration, SystemTime};
 
-use handclasp::config::{Allow, ClientMode, ClientValidation};
-use handclasp::{Profile, RejectionReason, Verdict, Version};
+use handclasp::config::{Allow, ClientMode, ClientValidation, ListenerConfig, ListenerMode};
+use handclasp::{FailureKind, Moment, Profile, RejectionReason, Step, Verdict, Version};
 use handclasp_tests::config;
-use handclasp_tests::mtls::{Gate, client, crl, expiring, outcome, port_config};
+use handclasp_tests::mtls::{Gate, NAME, client, crl, expiring, outcome, port_config};
+use handclasp_tests::pair::take_output;
 use handclasp_tests::pki::{Ca, DAY};
 
 #[test]
@@ -59,6 +60,45 @@ fn a_reload_during_the_pause_applies() {
         assert_eq!(gate.says(&client), "none");
         let meeting = gate.meet(&client).greet(|_| gate.set(ClientValidation::require(ca.source())));
         assert_eq!(outcome(&meeting.unwrap().finish()), "verified");
+    }
+}
+
+#[test]
+fn nothing_of_a_removed_port_stays_vouched_for() {
+    let (ca, now) = (Ca::new("ca"), SystemTime::now());
+    let (leaf, require) = (ca.client("deck"), ClientValidation::require(ca.source()));
+    let gate = Gate::new(require.clone());
+    let open = gate.meet(&client(Version::Tls13, &leaf)).finish().unwrap();
+    let under_way = gate.meet(&client(Version::Tls13, &leaf)).greet(|_| {}).unwrap();
+    gate.reload(config([port_config("renamed", &gate.server, require.clone())]));
+    assert_eq!(outcome(&under_way.finish()), "refused port_removed");
+    let reasons = [open.session().recheck(now).err(), open.session().lapsed(now)];
+    assert_eq!(reasons.map(|why| why.unwrap().reason()), [RejectionReason::PortRemoved; 2]);
+
+    gate.set(require);
+    assert_eq!(open.session().recheck(now).as_ref(), Ok(open.session().client()));
+}
+
+#[test]
+fn a_reload_during_the_pause_applies_to_passthrough_too() {
+    let (ca, now) = (Ca::new("ca"), Moment::now());
+    let (server, require) = (ca.server(&[NAME]), ClientValidation::require(ca.source()));
+    let closed = ListenerConfig::new().hostname(NAME.parse().unwrap()).mode(ListenerMode::Close);
+    let own = ListenerConfig::new().hostname(NAME.parse().unwrap()).certificate(server.certificate());
+    let open = port_config("gate", &server, ClientValidation::default());
+    for (after, expected) in [
+        (open.clone(), Ok(())),
+        (port_config("gate", &server, require.clone()), Err(FailureKind::WrongMode)),
+        (port_config("renamed", &server, require), Err(FailureKind::PortRemoved)),
+        (open.clone().listener(closed), Err(FailureKind::ListenerClosed)),
+        (open.listener(own), Err(FailureKind::PolicyChanged)),
+    ] {
+        let gate = Gate::new(ClientValidation::default());
+        let mut wire = take_output(&mut client(Version::Tls13, None).start(NAME));
+        let step = gate.port().handshake(None, now).receive(&mut wire, now, &mut Vec::new());
+        let Ok(Step::Hello(hello)) = step else { panic!("{step:?}") };
+        gate.reload(config([after]));
+        assert_eq!(hello.passthrough().map(drop).map_err(|failure| failure.kind()), expected);
     }
 }
 

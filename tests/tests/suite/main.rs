@@ -28,4 +28,5 @@ mod records;
 mod reload;
 #[cfg(unix)]
 mod serve;
+mod stream;
 mod system_calls;

@@ -58,8 +58,7 @@ impl<H: Handler> Run<'_, H> {
 
     pub(super) fn review(&mut self, mut open: Open, state: H::State) -> Next<H> {
         let now = self.around.now;
-        let watched = open.link.session().filter(|session| session.port().peek().clients.closes_lapsed());
-        if let Some(rejection) = watched.and_then(|session| session.lapsed(SystemTime::now())) {
+        if let Some(rejection) = open.link.session().and_then(Session::closing_lapse) {
             return self.abort(open, state, &Closed::Lapsed(rejection));
         }
         if now >= self.since + self.around.limits.idle_timeout {
@@ -75,6 +74,5 @@ impl<H: Handler> Run<'_, H> {
 
 /// When a verified client's chain expires, if its port closes connections then.
 pub(super) fn expiry(session: &Session, now: Instant) -> Option<Instant> {
-    session.client().verified().filter(|_| session.port().peek().clients.closes_lapsed())?;
-    Some(now + session.until_expiry_check(SystemTime::now())?)
+    session.closes_on_lapse().then(|| Some(now + session.until_expiry_check(SystemTime::now())?))?
 }

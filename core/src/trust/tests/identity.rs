@@ -51,6 +51,12 @@ fn a_certificate_cannot_add_to_the_forwarded_header() {
 }
 
 #[test]
+fn an_identity_header_is_recognised_however_it_is_punctuated() {
+    let names = ["Client-Cert", "client_cert_chain", "X.Forwarded~Client_Cert", "clientcert", "client-certs"];
+    assert_eq!(names.map(Identity::is_identity_header), [true, true, true, false, false]);
+}
+
+#[test]
 fn no_damaged_certificate_is_verified_or_panics() {
     let root = Cert::ca("root", None);
     let middle = Cert::ca("middle", Some(&root));

@@ -3,10 +3,13 @@ use std::net::Shutdown;
 use std::time::Duration;
 
 use handclasp::Version;
+use handclasp::config::ClientValidation;
 use handclasp_tests::client::Client;
-use handclasp_tests::mtls::client;
+use handclasp_tests::config;
+use handclasp_tests::mtls::{client, crl};
 use handclasp_tests::pair::{deliver, take_output};
-use handclasp_tests::wire::{PATIENCE, Tls};
+use handclasp_tests::pki::Ca;
+use handclasp_tests::wire::{PATIENCE, Tls, ping, wait_until};
 use rustls::AlertDescription;
 
 use super::app::GREETER;
@@ -19,6 +22,7 @@ on_every_driver!(
     data_and_a_close_may_come_with_the_last_flight,
     truncation_is_an_error_behind_the_data,
     a_damaged_record_gets_an_alert,
+    a_revoked_client_is_served_no_more_if_the_port_says_so,
     a_damaged_record_after_our_half_close_is_an_error,
 );
 
@@ -136,4 +140,17 @@ fn read_all(tls: &mut Tls) -> Vec<u8> {
     let mut data = Vec::new();
     tls.read_to_end(&mut data).unwrap();
     data
+}
+
+fn a_revoked_client_is_served_no_more_if_the_port_says_so(driver: Driver) {
+    let ca = Ca::new("clients");
+    let (good, bad, require) = (ca.client("good"), ca.client("bad"), ClientValidation::require(ca.source()));
+    let rig = driver.serve(port().client_validation(require.clone()));
+    let [mut stays, mut goes] = [&good, &bad].map(|leaf| rig.open(&client(Version::Tls13, leaf), "a.test"));
+    let revoking = require.crl(crl(&ca, &[&bad]));
+    rig.engine.reload(config([port().client_validation(revoking.clone())]));
+    ping(&mut goes).unwrap();
+    rig.engine.reload(config([port().client_validation(revoking.close_lapsed(true))]));
+    wait_until("it is cut off", || ping(&mut goes).is_err());
+    ping(&mut stays).unwrap();
 }
