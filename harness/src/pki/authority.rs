@@ -43,6 +43,18 @@ impl Authority {
         Ok(Self { issuer: Issuer::new(params, key), identity, validity })
     }
 
+    /// Carries on with an authority that was saved. What it issues lasts `until` it expires itself.
+    pub(super) fn resume(
+        cert_pem: String,
+        cert: CertificateDer<'static>,
+        key: KeyPair,
+        until: OffsetDateTime,
+    ) -> Result<Self> {
+        let identity = Identity { cert_pem, cert, key_pem: key.serialize_pem(), key: key.serialize_der() };
+        let validity = Validity { from: OffsetDateTime::now_utc() - CLOCK_SKEW, until };
+        Ok(Self { issuer: Issuer::from_ca_cert_der(&identity.cert, key)?, identity, validity })
+    }
+
     /// Issues a server certificate for `localhost`, `127.0.0.1`, `::1` and `extra_names`, each of
     /// which is a hostname, a wildcard or an IP address.
     pub fn server(&self, extra_names: &[String], key_type: KeyType) -> Result<Identity> {
@@ -67,12 +79,24 @@ impl Authority {
 
     /// Signs a CRL, in PEM, that revokes nothing.
     pub fn empty_crl(&self) -> Result<String> {
-        sign_crl(&self.issuer, 1, Vec::new(), self.validity.until)
+        self.crl(1, Vec::new())
     }
 
     /// The authority's own certificate and key.
     pub fn identity(&self) -> &Identity {
         &self.identity
+    }
+
+    pub(super) fn crl(&self, number: u64, revoked_certs: Vec<RevokedCertParams>) -> Result<String> {
+        let params = CertificateRevocationListParams {
+            this_update: OffsetDateTime::now_utc() - CLOCK_SKEW,
+            next_update: self.validity.until,
+            crl_number: number.into(),
+            issuing_distribution_point: None,
+            revoked_certs,
+            key_identifier_method: KeyIdMethod::Sha256,
+        };
+        Ok(params.signed_by(&self.issuer)?.pem()?)
     }
 
     fn leaf(
@@ -166,23 +190,6 @@ impl Validity {
         params.not_after = self.until;
         params
     }
-}
-
-pub(super) fn sign_crl(
-    issuer: &Issuer<'_, KeyPair>,
-    number: u64,
-    revoked_certs: Vec<RevokedCertParams>,
-    next_update: OffsetDateTime,
-) -> Result<String> {
-    let params = CertificateRevocationListParams {
-        this_update: OffsetDateTime::now_utc() - CLOCK_SKEW,
-        next_update,
-        crl_number: number.into(),
-        issuing_distribution_point: None,
-        revoked_certs,
-        key_identifier_method: KeyIdMethod::Sha256,
-    };
-    Ok(params.signed_by(issuer)?.pem()?)
 }
 
 fn server_name(name: &str) -> Result<SanType> {

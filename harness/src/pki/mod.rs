@@ -1,6 +1,8 @@
 //! `handclasp pki`: a throwaway CA with server and client certificates and a CRL.
 
 mod authority;
+mod folder;
+mod renew;
 mod revoke;
 #[cfg(test)]
 mod tests;
@@ -19,7 +21,7 @@ pub use authority::{Authority, Identity, KeyType};
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// The folder to write to. It is created if missing; no file in it is ever overwritten
+    /// The folder to write to. It is created if missing. Only --revoke and --renew replace a file in it
     dir: PathBuf,
     /// A hostname, wildcard or IP address for the server, besides localhost, 127.0.0.1 and ::1
     #[arg(long = "name", value_name = "NAME", value_delimiter = ',')]
@@ -33,20 +35,28 @@ pub struct Args {
     /// How long the certificates and the CRL last
     #[arg(long, default_value_t = 365, value_parser = clap::value_parser!(u32).range(1..=36_500))]
     days: u32,
-    /// Make nothing new: add DIR/NAME.crt or DIR/clients/NAME.pem to the folder's CRL
-    #[arg(long, value_name = "NAME", conflicts_with_all = ["names", "key_type", "clients", "days"])]
+    /// In a folder made earlier, add NAME.crt or clients/NAME.pem to the CRL
+    #[arg(long, value_name = "NAME", conflicts_with_all = CREATING)]
     revoke: Option<String>,
+    /// In a folder made earlier, replace that certificate and its key with new ones for the same names
+    #[arg(long, value_name = "NAME", conflicts_with_all = CREATING, conflicts_with = "revoke")]
+    renew: Option<String>,
 }
 
 /// Runs the command.
 pub fn run(args: Args) -> Result<ExitCode> {
     let crl = args.dir.join(CRL);
-    let message = match &args.revoke {
-        Some(name) => match revoke::revoke(&args.dir, name)? {
+    let message = match (&args.revoke, &args.renew) {
+        (Some(name), _) => match revoke::revoke(&args.dir, name)? {
             Some(number) => format!("Revoked {name}: {} is now CRL number {number}.\n", crl.display()),
             None => format!("{name} is already revoked in {}.\n", crl.display()),
         },
-        None => {
+        (_, Some(name)) => {
+            let files =
+                Vec::from_iter(renew::renew(&args.dir, name)?.iter().map(|path| path.display().to_string()));
+            format!("Renewed {name}: replaced {}.\n", files.join(" and "))
+        }
+        (None, None) => {
             create(&args)?;
             next_steps(&args)
         }
@@ -127,6 +137,7 @@ pub(crate) fn shell_word(text: &str) -> String {
     }
 }
 
+const CREATING: [&str; 4] = ["names", "key_type", "clients", "days"];
 const CA_CERT: &str = "ca.crt";
 const CA_KEY: &str = "ca.key";
 const CRL: &str = "ca.crl";
@@ -137,4 +148,5 @@ const EXAMPLES: &str = "Examples:
   handclasp pki demo
   handclasp pki demo --name '*.example.test' --key-type rsa2048
   handclasp pki demo --clients 1000
-  handclasp pki demo --revoke client";
+  handclasp pki demo --revoke client
+  handclasp pki demo --renew server";

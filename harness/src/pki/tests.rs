@@ -44,6 +44,42 @@ fn revoking_refuses_what_the_ca_did_not_issue() {
 }
 
 #[test]
+fn renewing_keeps_the_names_and_the_kind_of_key() {
+    let facts = |dir: &Path| {
+        let [chain, key] = ["server.crt", "server.key"].map(|file| fs::read(dir.join(file)).unwrap());
+        let pair = handclasp::KeyPair::from_bytes(&chain, &key).unwrap();
+        let (_, leaf) = x509_parser::parse_x509_certificate(&pair.chain()[0]).unwrap();
+        let names = format!("{:?}", leaf.subject_alternative_name().unwrap().unwrap().value);
+        ((names, pair.key_type(), leaf.public_key().raw.len()), leaf.public_key().raw.to_vec())
+    };
+    for key_type in ["p256", "p384", "ed25519", "rsa2048"] {
+        let dir = tempfile::tempdir().unwrap();
+        create(&args(dir.path(), &["--name", "*.a.test,10.0.0.1,fd00::1", "--key-type", key_type])).unwrap();
+        let before = facts(dir.path());
+        renew::renew(dir.path(), "server").unwrap();
+        let after = facts(dir.path());
+        assert_eq!(before.0, after.0);
+        assert_ne!(before.1, after.1);
+    }
+}
+
+#[test]
+fn a_revoked_client_is_good_again_once_renewed_and_a_failed_renewal_changes_nothing() {
+    let dir = tempfile::tempdir().unwrap();
+    let dir = dir.path();
+    create(&args(dir, &["--clients", "1"])).unwrap();
+    for (name, file) in [("client", "client.crt"), ("client-1", "clients/client-1.pem")] {
+        revoke::revoke(dir, name).unwrap();
+        renew::renew(dir, name).unwrap();
+        assert_eq!(judge(dir, file), Ok(()));
+    }
+    let before = fs::read(dir.join("client.crt")).unwrap();
+    fs::remove_file(dir.join("client.key")).unwrap();
+    assert!(renew::renew(dir, "client").unwrap_err().to_string().contains("client.key"));
+    assert_eq!(fs::read(dir.join("client.crt")).unwrap(), before);
+}
+
+#[test]
 fn one_existing_file_stops_everything() {
     let dir = tempfile::tempdir().unwrap();
     fs::write(dir.path().join("client.key"), "mine").unwrap();
@@ -59,6 +95,8 @@ fn only_the_owner_reads_keys() {
 
     let dir = tempfile::tempdir().unwrap();
     create(&args(dir.path(), &["--clients", "1"])).unwrap();
+    renew::renew(dir.path(), "server").unwrap();
+    renew::renew(dir.path(), "client-1").unwrap();
     for file in ["ca.key", "server.key", "client.key", "revoked.key", "clients/client-1.pem"] {
         assert_eq!(fs::metadata(dir.path().join(file)).unwrap().permissions().mode() & 0o777, 0o600);
     }
