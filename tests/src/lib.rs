@@ -22,6 +22,25 @@ pub fn port(port: PortConfig) -> Port {
     Engine::new(config([port])).unwrap().ports().remove(0)
 }
 
+/// Each source file of the library, by its path under `core/src`, without its tests.
+pub fn library_sources() -> Vec<(String, String)> {
+    let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../core/src");
+    let (mut pending, mut sources) = (vec![root.clone()], Vec::new());
+    while let Some(path) = pending.pop() {
+        if path.file_stem().is_some_and(|stem| stem == "tests") {
+            continue;
+        }
+        if path.is_dir() {
+            pending.extend(path.read_dir().unwrap().map(|entry| entry.unwrap().path()));
+        } else {
+            let text = std::fs::read_to_string(&path).unwrap();
+            let code = text.split("#[cfg(test)]\nmod tests {").next().unwrap().to_owned();
+            sources.push((path.strip_prefix(&root).unwrap().to_string_lossy().replace('\\', "/"), code));
+        }
+    }
+    sources
+}
+
 /// Compiles the manual's examples. Not in the library, whose package does not hold these pages.
 #[cfg(doctest)]
 mod manual {

@@ -17,6 +17,7 @@ use crate::config::{Config, Limits};
 use crate::diagnostic::Diagnostics;
 use crate::gate::Gate;
 use crate::handshake::{Event, Hooks, Port};
+use crate::snapshot::Listener;
 use crate::store::Scope;
 
 /// Everything that accepts connections under one [`Config`]. Cheap to clone, and shared between threads.
@@ -126,7 +127,7 @@ impl Engine {
 
     /// The limits with `max_connections` derived, if it was not set, from the descriptors that there are.
     pub(crate) fn limits_in_force(&self) -> Limits {
-        let answers_itself = |listener: &crate::Listener| {
+        let answers_itself = |listener: &Listener| {
             !listener.backends().is_empty()
                 && listener.backends().iter().all(|each| each.address().is_builtin())
         };

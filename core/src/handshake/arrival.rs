@@ -62,17 +62,17 @@ impl Arrival {
 macro_rules! arrival_shortcuts {
     () => {
         /// The port that the client arrived on.
-        pub fn port(&self) -> &$crate::Port {
+        pub fn port(&self) -> &$crate::handshake::Port {
             self.arrival().port()
         }
 
         /// The listener that its hello chose, as it was then.
-        pub fn listener(&self) -> &$crate::Listener {
+        pub fn listener(&self) -> &$crate::snapshot::Listener {
             self.arrival().listener()
         }
 
         /// The name that it asked for. An IP address counts as none.
-        pub fn sni(&self) -> Option<&$crate::Hostname> {
+        pub fn sni(&self) -> Option<&$crate::name::Hostname> {
             self.arrival().sni()
         }
 

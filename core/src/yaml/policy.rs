@@ -3,6 +3,7 @@
 use super::{ALLOW_KEYS, Field, LIMIT_KEYS, Reader, TICKET_KEYS, TLS_KEYS, VALIDATION_KEYS, block};
 use crate::algorithm::{Cipher, Group};
 use crate::config::{Allow, ClientMode, ClientValidation, CrlPolicy, Limits, Source, Tickets};
+use crate::diagnostic::Diagnostic;
 use crate::profile::Profile;
 
 pub(super) fn profile(field: Field<'_>) -> Profile {
@@ -21,7 +22,7 @@ pub(super) fn profile(field: Field<'_>) -> Profile {
     profile.at(&tls.origin())
 }
 
-pub(super) fn parse_all<T: std::str::FromStr<Err = crate::Diagnostic>>(list: Field<'_>) -> Vec<T> {
+pub(super) fn parse_all<T: std::str::FromStr<Err = Diagnostic>>(list: Field<'_>) -> Vec<T> {
     list.items().filter_map(Field::parse).collect()
 }
 

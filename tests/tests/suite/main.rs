@@ -18,6 +18,7 @@ mod groups;
 mod handshake;
 mod host_check;
 mod key_files;
+mod layers;
 mod manual;
 mod operator_commands;
 mod overload;

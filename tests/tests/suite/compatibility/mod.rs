@@ -1,15 +1,20 @@
 //! What a release promises to programs and to stored files. The listings beside this file only ever gain lines.
 
 use std::collections::BTreeSet;
+use std::io::Write;
 use std::path::Path;
 use std::{env, fs};
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
-use handclasp::FailureKind;
 use handclasp::files::TicketKeyFile;
+use handclasp::{FailureKind, RejectionReason};
 use handclasp_tests::client::Client;
+use handclasp_tests::library_sources;
+use handclasp_tests::manifest::*;
+use handclasp_tests::pair::take_output;
 use handclasp_tests::pki::{Ca, client_params};
-use handclasp_tests::serve::{Process, Site, inspect};
+use handclasp_tests::serve::{Process, Signal, Site, inspect};
+use handclasp_tests::wire::tcp;
 use serde_json::Value;
 
 const NAME: &str = "a.example.test";
@@ -35,11 +40,39 @@ fn flags_stay() {
 #[test]
 fn json_fields_and_metrics_stay() {
     let (site, ca) = site();
-    let server = site.serve(&["--config", "v1.yaml", "--admin", "127.0.0.1:0"]);
+    let server = site.serve(&[
+        "--config",
+        "v1.yaml",
+        "--admin",
+        "127.0.0.1:0",
+        "--cluster-profile=cluster.yaml",
+        "--log-format=json",
+        "--log-level=debug",
+    ]);
     let mut fields = BTreeSet::new();
     for (port, issuer) in [(0, &ca), (1, &Ca::new("stranger"))] {
         let client = Client::default().presenting(&issuer.client("deck"));
         collect("inspect ", &inspect(&client, server.addresses()[port], NAME).unwrap(), &mut fields);
+    }
+    assert!(inspect(&Client::default().presenting(&ca.client("outsider")), server.address(), NAME).is_err());
+    assert!(
+        inspect(&Client::default().presenting(&ca.client("deck")), server.address(), "app.test").is_err()
+    );
+    let mut raw = tcp(server.addresses()[2]);
+    raw.write_all(b"PROXY UNKNOWN\r\n").unwrap();
+    raw.write_all(&take_output(&mut Client::default().start("db.test"))).unwrap();
+    server.signal(Signal::HUP);
+    for message in
+        ["established", "handshake failed", "backend failed", "passed through", "reloaded, with errors"]
+    {
+        let line = server.wait_for_log(&format!("\"message\":\"{message}\""));
+        collect(&format!("log `{message}` "), &line.parse().unwrap(), &mut fields);
+    }
+    collect("log of a finding ", &server.wait_for_log("absent.ocsp").parse().unwrap(), &mut fields);
+    let objects =
+        &site.run(&["check", "--gateway", "gateway.yaml", "--json"]).1.parse::<Value>().unwrap()["objects"];
+    for object in objects.as_array().unwrap() {
+        collect(&format!("check {} ", object["kind"].as_str().unwrap()), object, &mut fields);
     }
     for command in ["check", "explain --port public --sni a.example.test --host app.test"] {
         let words = Vec::from_iter(command.split(' ').chain(["--config", "v1.yaml", "--json"]));
@@ -54,7 +87,19 @@ fn json_fields_and_metrics_stay() {
     collect("status ", &server.admin_get("/status").1.parse().unwrap(), &mut fields);
     assert_listed("fields.txt", &fields);
     let results = FailureKind::ALL.iter().map(|kind| format!("result=\"{}\"", kind.name()));
-    assert_listed("metrics.txt", &metrics(&server).into_iter().chain(results).collect());
+    let reasons = RejectionReason::ALL.iter().map(|reason| format!("reason=\"{}\"", reason.name()));
+    assert_listed("metrics.txt", &metrics(&server).into_iter().chain(results).chain(reasons).collect());
+}
+
+/// A code that reaches its diagnostic by way of a variable is not found by itself, and is listed by hand.
+#[test]
+fn diagnostic_codes_stay() {
+    let source = String::from_iter(library_sources().iter().map(|(_, text)| text.replace([' ', '\n'], "")));
+    let makers = ["Diagnostic::error(\"", "Diagnostic::warning(\"", "Diagnostic::note(\"", "unknown_name(\""];
+    let direct =
+        makers.iter().flat_map(|maker| source.split(maker).skip(1).filter_map(|rest| rest.split('"').next()));
+    let kept = include_str!("codes.txt").lines().filter(|code| source.contains(&format!("\"{code}\"")));
+    assert_listed("codes.txt", &direct.chain(kept).map(str::to_owned).collect());
 }
 
 #[test]
@@ -100,7 +145,21 @@ fn site() -> (Site, Ca) {
         .write("pinned.crt", client_params("pinned").self_signed(&key).unwrap().pem())
         .write("server.crt", &server.chain_pem)
         .write("server.key", &server.key_pem)
-        .write_leaf("tenants/app.pem", &ca.server(&["app.test"]));
+        .write_leaf("tenants/app.pem", &ca.server(&["app.test"]))
+        .write("cluster.yaml", api_server("type: Intermediate", ""));
+    let manifests = [
+        gateway(&[terminate("db", 443, NAME, "cert")], "allowedListeners: {namespaces: {from: All}}"),
+        listener_set("tenant", &[terminate("own", 443, "app.test", "cert")]),
+        tls_route("route", "db", &[NAME], "{name: db, port: 443}"),
+        backend_policy(
+            "policy",
+            "name: db",
+            "validation: {hostname: db.test, wellKnownCACertificates: System}",
+        ),
+        service("db"),
+        secret("cert", &server),
+    ];
+    site.write("gateway.yaml", manifests.concat());
     (site, ca)
 }
 
