@@ -4,6 +4,8 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
+use crate::Usage;
+
 /// Runs the command named by this process's arguments.
 pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
@@ -19,7 +21,7 @@ pub fn main() -> ExitCode {
         // A diagnostic names its own severity.
         let message = format!("{error:#}");
         eprintln!("error: {}", message.strip_prefix("error: ").unwrap_or(&message));
-        ExitCode::FAILURE
+        if error.is::<Usage>() { Usage::EXIT_CODE.into() } else { ExitCode::FAILURE }
     })
 }
 

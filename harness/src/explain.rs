@@ -10,6 +10,7 @@ use handclasp::report::{CertificateMatch, ChosenCertificate, Explanation};
 use handclasp::{Engine, HostCheck, Hostname, Listener, Port};
 use serde_json::{Value, json};
 
+use crate::Usage;
 use crate::input::Input;
 use crate::report::{self, text};
 
@@ -19,9 +20,9 @@ use crate::report::{self, text};
 pub(crate) struct Args {
     #[command(flatten)]
     input: Input,
-    /// The port's name, or a number that it listens on
+    /// The port's name, or a number that it listens on [default: the only port]
     #[arg(long)]
-    port: String,
+    port: Option<String>,
     /// The name that the client sends. Without it, or for an IP address, the client sends none
     #[arg(long, value_name = "NAME", value_parser = sni)]
     sni: Option<Sni>,
@@ -41,7 +42,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
         eprint!("{}", text::diagnostics(&found));
     }
     let Ok(engine) = engine else { return Ok(ExitCode::FAILURE) };
-    let (port, now) = (find_port(&engine, &args.port)?, SystemTime::now());
+    let (port, now) = (find_port(&engine, args.port.as_deref())?, SystemTime::now());
     let sni = args.sni.and_then(|sni| sni.0);
     let explanation = port.explain(sni.as_ref(), now);
     let explanation = explanation.as_ref();
@@ -60,8 +61,12 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
         let (verdict, why) =
             match explanation.filter(|_| outcome == "terminate").map(|it| it.check_host(&host)) {
                 Some(HostCheck::Serve) => ("serve", "it belongs to this connection's listener"),
-                Some(HostCheck::Misdirected) => ("misdirected", "it belongs to another listener: answer 421"),
-                Some(HostCheck::Unknown) => ("unknown", "no listener takes it: answer 404"),
+                Some(HostCheck::Misdirected) => {
+                    ("misdirected", "it belongs to another listener, so an HTTP proxy should answer 421")
+                }
+                Some(HostCheck::Unknown) => {
+                    ("unknown", "no listener takes it, so an HTTP proxy should answer 404")
+                }
                 None => ("no_request", "no request is read on such a connection"),
             };
         json!({"name": host, "verdict": verdict, "why": why})
@@ -80,9 +85,14 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn find_port(engine: &Engine, wanted: &str) -> Result<Port> {
+fn find_port(engine: &Engine, wanted: Option<&str>) -> Result<Port> {
     let mut ports = engine.ports();
     let names = Vec::from_iter(ports.iter().map(Port::name)).join(", ");
+    let wanted = match (wanted, &ports[..]) {
+        (Some(wanted), _) => wanted,
+        (None, [only]) => return Ok(only.clone()),
+        (None, _) => bail!(Usage::new(format!("say which port with --port: {names}"))),
+    };
     ports.retain(|port| port.addresses().iter().any(|address| Ok(address.port()) == wanted.parse()));
     match (engine.port(wanted), &ports[..]) {
         (Some(port), _) => Ok(port),
@@ -96,12 +106,15 @@ fn outcome(port: &Port, explanation: Option<&Explanation>) -> (&'static str, &'s
     let Some(explanation) = explanation else { return ("refuse", "no listener takes this name") };
     match explanation.listener().mode() {
         ListenerMode::Passthrough => ("passthrough", "the backend does the handshake"),
-        ListenerMode::Close => ("refuse", "the listener reserves this name and closes the connection"),
+        ListenerMode::Close => (
+            "refuse",
+            "the listener is closed for this name: by `mode: close`, by a fault, or for want of a TLSRoute",
+        ),
         _ if explanation.certificate().is_none() => {
             ("refuse", "no certificate has this name, and none that is listed by file can stand in")
         }
         _ if port.trust().is_closed() => ("refuse", "a CA or CRL file of this port is unusable"),
-        _ => ("terminate", "the handshake is done here"),
+        _ => ("terminate", "a listener takes this name and has a certificate to serve"),
     }
 }
 

@@ -7,8 +7,8 @@ use std::path::PathBuf;
 
 use clap::ArgGroup;
 use handclasp::config::{
-    BackendAddress, BackendConfig, Builtin, CertificateConfig, ClientValidation, Config, ConfigBuilder,
-    ListenerConfig, PortConfig,
+    BackendAddress, BackendConfig, Builtin, CertificateConfig, ClientMode, ClientValidation, Config,
+    ConfigBuilder, ListenerConfig, PortConfig,
 };
 use handclasp::gateway::ObjectStatus;
 use handclasp::{Diagnostics, Engine, Listener, Port};
@@ -32,10 +32,13 @@ pub(crate) struct Input {
     /// The key of --cert-file
     #[arg(long, value_name = "FILE", help_heading = HEADING, requires = "cert_file")]
     key_file: Option<PathBuf>,
-    /// Require of every client a certificate from these CAs
+    /// Require of every client a certificate from these CAs. May be repeated
     #[arg(long, value_name = "FILE", help_heading = HEADING)]
-    client_ca_file: Option<PathBuf>,
-    /// HOST:PORT, unix:PATH, builtin:inspect, builtin:ok or builtin:echo [default: builtin:inspect]
+    client_ca_file: Vec<PathBuf>,
+    /// Refuse the clients that these CRLs revoke. May be repeated
+    #[arg(long, value_name = "FILE", help_heading = HEADING, requires = "client_ca_file")]
+    client_crl_file: Vec<PathBuf>,
+    /// HOST:PORT, unix:PATH, builtin:inspect, builtin:ok, builtin:echo or builtin:refuse [default: builtin:inspect]
     #[arg(long, help_heading = HEADING, value_parser = parsed::<BackendAddress>)]
     backend: Option<BackendAddress>,
     /// The ALPN protocols of ports that set none, best first, as in h2,http/1.1
@@ -110,6 +113,10 @@ impl Input {
         self.config.is_some() || self.cert_file.is_some() || !self.manifests.gateway.is_empty()
     }
 
+    pub(crate) fn requires_client_certificates(&self) -> bool {
+        !self.client_ca_file.is_empty()
+    }
+
     pub(crate) fn with_stand_in(self, certificate: CertificateConfig) -> Self {
         Self { stand_in: Some(certificate), ..self }
     }
@@ -125,8 +132,12 @@ impl Input {
         let listener = certificate.into_iter().fold(ListenerConfig::new(), ListenerConfig::certificate);
         let address = self.listen.unwrap_or(([127, 0, 0, 1], 8443).into());
         let mut port = PortConfig::new(address).listener(listener.backend(backend));
-        if let Some(cas) = &self.client_ca_file {
-            port = port.client_validation(ClientValidation::require(cas));
+        if self.requires_client_certificates() {
+            let trusting = self
+                .client_ca_file
+                .iter()
+                .fold(ClientValidation::new(ClientMode::Require), ClientValidation::ca);
+            port = port.client_validation(self.client_crl_file.iter().fold(trusting, ClientValidation::crl));
         }
         Config::builder().port(port)
     }
@@ -143,5 +154,5 @@ fn parsed<T: std::str::FromStr<Err = handclasp::Diagnostic>>(text: &str) -> Resu
 
 pub(crate) const SOURCE: &str = "source";
 /// The flags that describe a port, which any other source does itself.
-const ONE_PORT: [&str; 4] = ["listen", "cert_file", "key_file", "client_ca_file"];
+const ONE_PORT: [&str; 5] = ["listen", "cert_file", "key_file", "client_ca_file", "client_crl_file"];
 const HEADING: &str = "What to serve";

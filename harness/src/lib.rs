@@ -19,8 +19,10 @@ mod pki;
 mod report;
 mod serve;
 mod ticket_keys;
+mod usage;
 
 pub use cli::main;
+use usage::Usage;
 
 /// Writes to standard output. A reader that has left, as `head` does, is no error.
 fn print(text: &str) -> std::io::Result<()> {

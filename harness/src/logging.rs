@@ -27,6 +27,12 @@ pub(crate) struct Options {
     log_level: Level,
 }
 
+impl Options {
+    pub(crate) fn is_json(&self) -> bool {
+        matches!(self.log_format, Format::Json)
+    }
+}
+
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 enum Format {
     Text,

@@ -60,6 +60,9 @@ fn create(path: &Path) -> Result<()> {
 }
 
 fn rotate(path: &Path) -> Result<()> {
+    if matches!(path.try_exists(), Ok(false)) {
+        bail!("{} does not exist; make it with `handclasp ticket-keys create`", path.display());
+    }
     let mut keys = TicketKeyFile::read(path)?;
     keys.rotate(SystemTime::now());
     let write = || {
@@ -80,7 +83,8 @@ fn rotate(path: &Path) -> Result<()> {
 /// Writes a file of mode 0600 beside `path`, for a rename to put in place whole.
 fn stage(keys: &TicketKeyFile, path: &Path) -> std::io::Result<NamedTempFile> {
     let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
-    let staged = NamedTempFile::new_in(folder)?;
+    // Only the kind of error, since its message would name the temporary file.
+    let staged = NamedTempFile::new_in(folder).map_err(|error| error.kind())?;
     keys.write_to(staged.as_file())?;
     staged.as_file().sync_all()?;
     Ok(staged)

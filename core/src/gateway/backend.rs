@@ -1,7 +1,8 @@
 //! Where a Service is, and the TLS that a BackendTLSPolicy asks for on the way to it.
 
-use std::collections::BTreeMap;
+use std::cell::RefCell;
 use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 
 use serde_json::json;
@@ -22,6 +23,8 @@ pub(super) struct Backends<'a> {
     client: Result<Option<Pair>, Vec<Fault>>,
     /// The winning policy by Service and then by port name. `None` is a policy that cannot be honoured.
     policies: BTreeMap<String, BTreeMap<Option<&'a str>, Option<BackendTlsConfig>>>,
+    /// Those of the options' Service ports that a route has asked for.
+    asked: RefCell<BTreeSet<(String, u16)>>,
 }
 
 impl<'a> Backends<'a> {
@@ -43,7 +46,8 @@ impl<'a> Backends<'a> {
                 .transpose()
                 .map_err(|fault| vec![fault])
         });
-        let mut this = Self { cluster, options, client, policies: BTreeMap::new() };
+        let mut this =
+            Self { cluster, options, client, policies: BTreeMap::new(), asked: RefCell::default() };
         for policy in cluster.manifests.by_age(Kind::BackendTlsPolicy) {
             this.add_policy(policy, gateway, report);
         }
@@ -168,6 +172,7 @@ impl<'a> Backends<'a> {
         self.cluster.permit(route, to)?;
         let port = port.ok_or_else(|| not_found("is named without a port", "add `port`"))?;
         if let Some(address) = self.options.services.get(&(to.id(), port)) {
+            self.asked.borrow_mut().insert((to.id(), port));
             return Ok(address.clone());
         }
         let remedy = "add it to the manifests, or say where it is with --resolve NAMESPACE/NAME:PORT=ADDRESS";
@@ -189,6 +194,17 @@ impl<'a> Backends<'a> {
                 Err(_) => Err(not_found("has a name that DNS cannot hold", "rename it")),
             },
         }
+    }
+
+    /// A warning for each address that was given for a Service's port and that no route has used.
+    pub(super) fn idle_resolutions(&self) -> impl Iterator<Item = Diagnostic> {
+        self.options.services.keys().filter(|key| !self.asked.borrow().contains(key)).map(
+            |(service, port)| {
+                let message =
+                    format!("{}:{port} is resolved, but no route leads there", service.escape_debug());
+                Diagnostic::warning("resolve_without_effect", message, "check --resolve")
+            },
+        )
     }
 
     /// `share` with the TLS that a policy asks for, or refused if that cannot be had.

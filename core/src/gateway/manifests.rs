@@ -67,6 +67,12 @@ impl Manifests {
         }
         let group = api_version.rsplit_once('/').map_or("", |(group, _)| group);
         let Some(kind) = Kind::of(group, kind_name) else {
+            if let Some((.., meant)) =
+                Kind::ALL.iter().find(|known| known.1 == group && known.2.eq_ignore_ascii_case(kind_name))
+            {
+                let message = format!("there is no kind `{kind_name}`, so this object is ignored");
+                return field.report(Diagnostic::warning("misspelt_kind", message, format!("write {meant}")));
+            }
             *self.ignored.entry(format!("{kind_name} ({api_version})")).or_default() += 1;
             return;
         };

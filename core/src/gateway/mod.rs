@@ -74,6 +74,7 @@ impl Manifests {
         route::attach(&cluster, &backends, &mut parents, &mut report);
         route_override::attach(&cluster, &mut parents, &mut report);
         parents.report(backends.client_faults(), &mut report);
+        report.diagnostics.extend(backends.idle_resolutions());
         let ports = ports::configure(&parents, options, &mut report);
         let reported = report.diagnostics.into_iter().chain(faults.take()).chain(self.remarks()).collect();
         report.objects.sort_by_key(ObjectStatus::order);
@@ -93,7 +94,10 @@ impl Manifests {
             ([], _) => Err(Diagnostic::error(
                 "no_gateway",
                 "the manifests hold no Gateway",
-                format!("add the file with the Gateway of {}/v1", manifests::GROUP),
+                format!(
+                    "add the file with the Gateway of {}/v1; a Handclasp configuration goes with --config",
+                    manifests::GROUP
+                ),
             )),
             _ => Err(Diagnostic::error(
                 "several_gateways",

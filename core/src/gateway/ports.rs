@@ -51,6 +51,11 @@ fn port(
         }
     } else {
         port.alpn = Some(Vec::new());
+        // A port whose listeners are all at fault must not look as if it had stopped validating.
+        let is_https = |each: &&Listener<'_>| each.protocol == Some(Protocol::Https);
+        if serving.is_empty() && listeners.iter().any(is_https) && !validation.cas.is_empty() {
+            port = port.client_validation(validation.clone());
+        }
         // The API has a name that no route takes refused by closing, not with an alert.
         by_name
             .entry(None)
@@ -134,7 +139,7 @@ fn remarks(parents: &Parents<'_>, options: &Options) -> Vec<Diagnostic> {
     let mut found = Vec::new();
     if any(&|each| each.protocol == Some(Protocol::Https)) {
         let message = format!(
-            "HTTP routing is the embedding proxy's job: HTTPS listeners hand their plaintext to {}",
+            "HTTP routing is the embedding proxy's job: HTTPS listeners hand their plaintext to {} (--backend)",
             options.backend
         );
         found.push(Diagnostic::note("http_routing_not_done", message));

@@ -258,7 +258,7 @@ fn no_certificate(in_chain: &[Item], keys: &[Item], in_key: Option<&[Item]>, ori
         Some(certificate) if holds_key => Diagnostic::error(
             "swapped_paths",
             format!("it holds the key, and {} holds the certificate", shell_path(&certificate.origin)),
-            "swap `cert_file` and `key_file`",
+            "swap the two paths",
         )
         .at(origin),
         _ => in_chain.iter().chain(keys).next().expect("a file has an item").misplaced(Kind::Certificate),

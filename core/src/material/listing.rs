@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::diagnostic::{Diagnostic, Origin};
+use crate::diagnostic::Diagnostic;
 
 /// The file itself, or every YAML and JSON file in and below a folder, sorted and without dot names.
 pub(crate) fn documents_at(path: &Path) -> Result<Vec<PathBuf>, Diagnostic> {
@@ -14,7 +14,7 @@ pub(crate) fn documents_at(path: &Path) -> Result<Vec<PathBuf>, Diagnostic> {
     }
     let (mut files, mut folders, mut visited) = (Vec::new(), vec![path], HashSet::new());
     while let Some(folder) = folders.pop() {
-        let unreadable = |error| super::unreadable(error).at(&Origin::new(&folder));
+        let unreadable = |error| super::unreadable(&folder, error);
         // A symbolic link may lead back up.
         if !visited.insert(fs::canonicalize(&folder).map_err(unreadable)?) {
             continue;

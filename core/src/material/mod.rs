@@ -56,6 +56,7 @@ pub fn read_chain_and_key(
 
 /// Reads a regular file of at most `limit` bytes.
 pub(crate) fn read_file(path: &Path, limit: u64) -> Result<Zeroizing<Vec<u8>>, Diagnostic> {
+    let unreadable = |error| unreadable(path, error);
     let read = || {
         // Checked before opening, because opening a device can have effects of its own.
         check_shape(&fs::metadata(path).map_err(unreadable)?, limit)?;
@@ -100,12 +101,23 @@ pub(crate) fn check_size(size: u64, limit: u64) -> Result<(), Diagnostic> {
 }
 
 /// The error for a file or folder that the system would not let us read.
-pub(crate) fn unreadable(error: io::Error) -> Diagnostic {
-    match error.kind() {
+pub(crate) fn unreadable(path: &Path, error: io::Error) -> Diagnostic {
+    let fault = match error.kind() {
+        io::ErrorKind::NotFound if path.is_symlink() => Diagnostic::error(
+            MISSING,
+            "it is a symbolic link to something that does not exist",
+            "mend the link",
+        ),
         io::ErrorKind::NotFound => Diagnostic::error(
             MISSING,
             "it does not exist",
-            "check the path, and that any symbolic link in it leads somewhere",
+            match std::path::absolute(path) {
+                Ok(whole) if whole != path => format!(
+                    "check the path, which leads to {}; in a configuration file, paths start at its folder",
+                    whole.display()
+                ),
+                _ => "check the path".into(),
+            },
         ),
         io::ErrorKind::PermissionDenied => Diagnostic::error(
             UNREADABLE,
@@ -117,7 +129,8 @@ pub(crate) fn unreadable(error: io::Error) -> Diagnostic {
             format!("it cannot be read: {error}"),
             "check the path, the file system and the limit on open files",
         ),
-    }
+    };
+    fault.at(&Origin::new(path))
 }
 
 fn trusted_for(

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use super::listener::{Backend, BackendTls, Listener, ListenerFacts};
 use super::tables::Tables;
-use super::{PortState, Providers, Resumption, Route};
+use super::{PortState, Providers, Resumption, Route, coverage};
 use crate::config::{
     BackendAddress, BackendConfig, BackendTlsConfig, Config, ListenerConfig, PortConfig, Tickets,
 };
@@ -76,10 +76,16 @@ impl Compiler {
         let profile = Arc::new(port.profile.clone().expect("building a Config fills it in"));
         let validation = port.client_validation.as_ref().expect("building a Config fills it in");
         let clients = self.trust.policy(name, validation, &mut self.store, now, found);
-        let route = |listener: &ListenerConfig| Route {
-            listener: self.listener(port, listener, &profile, found),
-            certificates: self.tables.of(listener, &mut self.store, found),
-            binding: Binding::new(name, listener.hostname.as_ref(), validation.mode, &profile),
+        let route = |listener: &ListenerConfig| {
+            let certificates = self.tables.of(listener, &mut self.store, found);
+            found.extend(
+                coverage::uncovered(listener, &certificates, now).map(|warning| warning.on_port(name)),
+            );
+            Route {
+                listener: self.listener(port, listener, &profile, found),
+                certificates,
+                binding: Binding::new(name, listener.hostname.as_ref(), validation.mode, &profile),
+            }
         };
         PortState {
             open: true,

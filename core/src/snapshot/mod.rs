@@ -2,6 +2,7 @@
 
 mod build;
 mod certificates;
+mod coverage;
 mod key_schedule;
 mod listener;
 mod providers;

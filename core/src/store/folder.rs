@@ -37,7 +37,7 @@ impl Folder {
     /// Lists the folder and looks at every pair. Says whether anything changed.
     pub(super) fn sweep(&mut self, now: SystemTime) -> bool {
         let before = std::mem::take(&mut self.strays);
-        let fault = self.list().err().map(|error| material::unreadable(error).at(&Origin::new(&self.path)));
+        let fault = self.list().err().map(|error| material::unreadable(&self.path, error));
         let listing_changed = fault != self.fault || before != self.strays;
         self.fault = fault;
         self.refresh(None, now) || listing_changed

@@ -187,7 +187,6 @@ impl<'a> Field<'a> {
         self.node
     }
 
-    #[cfg(feature = "gateway")]
     pub(crate) fn is_null(self) -> bool {
         matches!(self.node.value, Value::Null)
     }

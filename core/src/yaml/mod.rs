@@ -32,6 +32,10 @@ impl ConfigBuilder {
         let (file, faults) = (Origin::new(path), Faults::default());
         let documents = documents(bytes.as_ref(), &file, &faults)?;
         let Some(first) = documents.first() else { return Err(no_ports().at(&file).into()) };
+        let root = Field::new("the file", first, &file, &faults);
+        if let Some(fault) = wrong_kind_of_file(root) {
+            return Err(fault.at(&root.origin()).into());
+        }
         if let Some(second) = documents.get(1) {
             let (message, remedy) = ("a second document starts here", "remove the `---` and merge the two");
             faults.report(
@@ -39,7 +43,7 @@ impl ConfigBuilder {
             );
         }
         let reader = Reader { folder: path.parent().unwrap_or(Path::new("")) };
-        let builder = reader.config(Field::new("the file", first, &file, &faults));
+        let builder = reader.config(root);
         let mut found = faults.take();
         if found.is_empty() {
             return Ok(builder);
@@ -62,15 +66,6 @@ struct Reader<'a> {
 impl Reader<'_> {
     fn config(self, file: Field<'_>) -> ConfigBuilder {
         let mut builder = ConfigBuilder::default();
-        if file.get("apiVersion").is_some() && file.get("kind").is_some() {
-            let message = "this is a Kubernetes object, not a Handclasp configuration";
-            file.report(Diagnostic::error(
-                "wrong_file",
-                message,
-                "pass it with --gateway or --cluster-profile",
-            ));
-            return builder;
-        }
         // As in Compose files, `x-` keys are a place to define anchors.
         file.unknown(FILE_KEYS).filter(|field| !field.key().starts_with("x-")).for_each(|field| {
             field.report(misplaced(field, FILE_KEYS));
@@ -108,6 +103,22 @@ impl Reader<'_> {
     }
 }
 
+fn wrong_kind_of_file(root: Field<'_>) -> Option<Diagnostic> {
+    let (what, remedy) = match root.get("apiVersion").and(root.get("kind")) {
+        Some(_) => ("a Kubernetes object", "pass it with --gateway or --cluster-profile"),
+        None if root.is_map() || root.is_null() => return None,
+        None => (
+            "not a block of `key: value` lines",
+            "check that this is the right file; a configuration has `ports:`",
+        ),
+    };
+    Some(Diagnostic::error(
+        "wrong_file",
+        format!("this is {what}, so it is no Handclasp configuration"),
+        remedy,
+    ))
+}
+
 /// Expects a map with none but the `known` keys.
 fn block<'a>(field: Field<'a>, known: &[&str]) -> Field<'a> {
     field.unknown(known).for_each(|unknown| unknown.report(misplaced(unknown, known)));
@@ -122,9 +133,9 @@ fn misplaced(field: Field<'_>, known: &[&str]) -> Diagnostic {
     let remedy = match field.key() {
         _ if homes.is_empty() => return unknown,
         "client_validation" | "tls" if known == LISTENER_KEYS => format!(
-            "move it {homes}: one connection may serve several hostnames, so a listener has no policy of its own"
+            "it belongs {homes}: one connection may serve several hostnames, so a listener has no policy of its own"
         ),
-        _ => format!("it belongs {homes}. Here, {}", unknown.remedy()),
+        _ => format!("{}. As it is spelt, it belongs {homes}", unknown.remedy()),
     };
     Diagnostic::error(unknown.code(), format!("{} here", unknown.message()), remedy)
 }

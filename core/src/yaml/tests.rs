@@ -253,10 +253,12 @@ fn an_empty_or_misplaced_policy_never_opens_a_port() {
 
 #[test]
 fn a_file_without_ports_is_refused() {
-    for text in ["", "# soon\n", "---\n", "{}", "ports:", "ports: []", "tls: {profile: modern}", "por"] {
+    for text in ["", "# soon\n", "---\n", "{}", "ports:", "ports: []", "tls: {profile: modern}"] {
         assert!(faults(text).iter().any(|(_, code)| *code == "no_ports"), "{text}");
     }
-    assert_eq!(faults("apiVersion: v1\nkind: Secret"), [(1, "wrong_file")]);
+    for text in ["por", "[a, b]", "apiVersion: v1\nkind: Secret\n---\napiVersion: v1\nkind: Service"] {
+        assert_eq!(faults(text), [(1, "wrong_file")], "{text}");
+    }
 }
 
 #[test]
@@ -265,6 +267,7 @@ fn common_slips_of_syntax_get_their_own_remedy() {
         ("ports:\n  - hostname: *.example.com\n", "in quotes, as in \"*."),
         ("ports:\n  - listen: [::1]:8443\n", "IPv6"),
         ("tls:\n\tprofile: modern\n", "not tabs"),
+        ("x-a: b\n\tx-c: d\n", "not tabs"),
     ] {
         let found = load(text).unwrap_err();
         assert!(found.to_string().contains(remedy) && found.to_string().contains("config.yaml:2"), "{found}");

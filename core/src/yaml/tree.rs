@@ -257,6 +257,14 @@ impl<'a> TreeBuilder<'a> {
     /// Never quotes the line, which may hold a key.
     fn explain(&self, error: &ScanError) -> Diagnostic {
         let (line, column) = (error.marker().line(), error.marker().col() + 1);
+        // The parser blames a tab that continues a plain value on the line where that value starts.
+        if error.info().contains("found a tab")
+            && let Some(later) =
+                self.text.lines().skip(line).position(|next| next.trim_start_matches(' ').starts_with('\t'))
+        {
+            return self
+                .at(line + later + 1, syntax("a tab indents this line", "indent with spaces, not tabs"));
+        }
         let source = self.text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
         let indent = &source[..source.len() - source.trim_start().len()];
         let remedy = match error.info() {

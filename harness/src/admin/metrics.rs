@@ -104,7 +104,7 @@ impl Page<'_> {
         self.gauge("max_connections", "The cap on client sockets.", limit)?;
         let accepted =
             stats.accepted.iter().enumerate().map(|(worker, count)| (labels!(worker = worker), *count));
-        self.counter("accepted", "Connections accepted.", accepted)?;
+        self.counter("connections_accepted", "Connections accepted.", accepted)?;
         self.counter(
             "accept_errors",
             "Accepts that failed, mostly for want of descriptors.",

@@ -14,8 +14,8 @@ use super::client::{Client, Credential, Offer, Trust, Version};
 use super::crowd::CrowdPlan;
 use super::plan::{Pace, Plan, Request};
 use super::process::Process;
-use super::render::time;
-use super::report::Report;
+use super::thresholds::Thresholds;
+use crate::Usage;
 
 /// Measure the handshakes of any TLS server
 #[derive(Debug, clap::Args)]
@@ -49,7 +49,7 @@ impl Args {
             || format!("{:?} is not an address; give HOST:PORT, such as localhost:8443", self.address);
         let parts = self.address.rsplit_once(':');
         let parts = parts.filter(|(host, port)| port.parse::<u16>().is_ok() && !host.contains('/'));
-        let host = parts.with_context(malformed)?.0.trim_matches(['[', ']']);
+        let host = parts.ok_or_else(|| Usage::new(malformed()))?.0.trim_matches(['[', ']']);
         let client = Arc::new(Client::new(self.tls.offer(host)?)?);
         let addresses = self.address.to_socket_addrs().with_context(|| format!("cannot resolve {host:?}"))?;
         let addresses: Vec<_> = addresses.collect();
@@ -118,13 +118,13 @@ struct TlsArgs {
     /// Offer only this version [default: both]
     #[arg(long, value_name = "VERSION")]
     tls_version: Option<Version>,
-    /// Groups to list as supported, in order
-    #[arg(long, value_name = "LIST", value_delimiter = ',', default_values = Offer::DEFAULT_GROUPS)]
+    /// Groups to list as supported, in order [default: X25519MLKEM768,X25519,secp256r1,secp384r1]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', default_values = Offer::DEFAULT_GROUPS, hide_default_value = true)]
     groups: Vec<String>,
     /// Groups to send a key share for, or `none` [default: the first post-quantum and the first classical]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     shares: Option<Vec<String>>,
-    /// Cipher suites to offer, by IANA name [default: all]
+    /// Cipher suites to offer, by OpenSSL or IANA name [default: all]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     ciphers: Vec<String>,
     /// ALPN protocols to offer
@@ -148,7 +148,7 @@ impl TlsArgs {
     fn offer(&self, host: &str) -> Result<Offer> {
         ensure!(
             self.shares.is_none() || self.tls_version != Some(Version::Tls12),
-            "--shares has no effect with --tls-version 1.2, which has no key shares"
+            Usage::new("--shares has no effect with --tls-version 1.2, which has no key shares")
         );
         let trust = match &self.ca_file {
             Some(path) => Trust::Roots(handclasp::files::read_server_cas(path)?),
@@ -220,7 +220,7 @@ struct CrowdArgs {
     #[arg(long, value_name = "N", default_value_t = 0, group = "held")]
     silent: usize,
     /// Slow clients that send their hello one byte at a time
-    #[arg(long, visible_alias = "slow", value_name = "N", default_value_t = 0, group = "held")]
+    #[arg(long, value_name = "N", default_value_t = 0, group = "held")]
     dripping: usize,
     /// The time between a dripping client's bytes
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = parse_duration, requires = "dripping")]
@@ -228,58 +228,6 @@ struct CrowdArgs {
     /// Open a held connection again a second after the server drops it
     #[arg(long, requires = "held")]
     reopen: bool,
-}
-
-#[derive(Debug, clap::Args)]
-#[command(next_help_heading = "Thresholds (exit 1 when one is missed)")]
-pub(super) struct Thresholds {
-    /// The fewest successful connections a second
-    #[arg(long, value_name = "N")]
-    min_rate: Option<u64>,
-    /// The longest median of total latency
-    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
-    max_p50: Option<Duration>,
-    /// The longest 99th percentile of total latency
-    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
-    max_p99: Option<Duration>,
-    /// The largest share of connections that fail, as 0.01 or 1%
-    #[arg(long, value_name = "SHARE", value_parser = parse_share)]
-    max_failures: Option<f64>,
-    /// The most server CPU per handshake, such as 300us
-    #[arg(long, value_name = "TIME", value_parser = parse_duration, requires = "server_pid")]
-    max_server_cpu: Option<Duration>,
-}
-
-impl Thresholds {
-    /// One sentence for each threshold that `report` misses.
-    pub(super) fn missed(&self, report: &Report) -> Vec<String> {
-        let Some(latency) = &report.total_latency else {
-            return vec!["no connection succeeded".to_owned()];
-        };
-        let mut missed = Vec::new();
-        if let Some(least) = self.min_rate.filter(|least| report.rate < *least as f64) {
-            missed.push(format!("--min-rate {least}: the rate was {:.1}", report.rate));
-        }
-        let failed = report.failed as f64 / (report.failed + report.succeeded) as f64;
-        if let Some(most) = self.max_failures.filter(|most| failed > *most) {
-            missed.push(format!("--max-failures {most}: {} failed, {:.2}%", report.failed, failed * 100.0));
-        }
-        let cpu = report.server.and_then(|server| server.cpu_us_per_handshake).map(|micros| micros as u64);
-        for (flag, limit, measured) in [
-            ("--max-p50", self.max_p50, Some(latency.p50_us)),
-            ("--max-p99", self.max_p99, Some(latency.p99_us)),
-            ("--max-server-cpu", self.max_server_cpu, cpu),
-        ] {
-            match (limit, measured) {
-                (Some(limit), Some(micros)) if Duration::from_micros(micros) > limit => {
-                    missed.push(format!("{flag} {limit:?}: it was {}", time(micros)));
-                }
-                (Some(_), None) => missed.push(format!("{flag}: the server's process has ended")),
-                _ => {}
-            }
-        }
-        missed
-    }
 }
 
 fn read_folder(dir: &Path) -> Result<Vec<Credential>> {
@@ -298,7 +246,7 @@ fn read_folder(dir: &Path) -> Result<Vec<Credential>> {
     paths.iter().map(read).collect()
 }
 
-fn parse_share(text: &str) -> Result<f64, &'static str> {
+pub(super) fn parse_share(text: &str) -> Result<f64, &'static str> {
     let (number, whole) = text.strip_suffix('%').map_or((text, 1.0), |number| (number, 100.0));
     let share = number.parse().ok().map(|number: f64| number / whole);
     share.filter(|share| (0.0..=1.0).contains(share)).ok_or("give a share from 0 to 1, or from 0% to 100%")

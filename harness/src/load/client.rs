@@ -22,6 +22,7 @@ use rustls::{
 };
 
 use super::names::{find_cipher, find_group};
+use crate::Usage;
 
 /// A population of TLS clients. Its tickets, and its place among names and credentials, last from run to run.
 #[derive(Debug)]
@@ -39,6 +40,10 @@ pub struct Client {
 impl Client {
     /// Checks the offer and prepares it.
     pub fn new(offer: Offer) -> Result<Self> {
+        Self::prepare(offer).map_err(|fault| Usage::new(fault).into())
+    }
+
+    fn prepare(offer: Offer) -> Result<Self> {
         ensure!((0.0..=1.0).contains(&offer.resume), "the share of resumptions must be from 0 to 1");
         ensure!(!offer.names.is_empty(), "at least one server name is needed");
         ensure!(offer.alpn.iter().all(|p| (1..=255).contains(&p.len())), "an ALPN name has 1 to 255 bytes");
@@ -146,7 +151,7 @@ pub struct Offer {
     pub groups: Vec<String>,
     /// The groups that get a key share. `None` is the first post-quantum and the first classical one.
     pub shares: Option<Vec<String>>,
-    /// IANA names. Empty offers all.
+    /// OpenSSL or IANA names. Empty offers all.
     pub ciphers: Vec<String>,
     pub alpn: Vec<String>,
     /// The share of connections that present a ticket, from 0 to 1.
@@ -187,9 +192,9 @@ pub enum Trust {
 /// A TLS version.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Version {
-    #[value(name = "1.2")]
+    #[value(name = "1.2", alias = "TLSv1.2")]
     Tls12,
-    #[value(name = "1.3")]
+    #[value(name = "1.3", alias = "TLSv1.3")]
     Tls13,
 }
 

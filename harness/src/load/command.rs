@@ -17,6 +17,7 @@ use super::crowd::CrowdPlan;
 use super::failure::Failure;
 use super::plan::{Pace, Plan, Progress};
 use super::report::Report;
+use super::thresholds::Missed;
 
 /// Runs the command.
 pub fn run(args: Args) -> Result<ExitCode> {
@@ -51,7 +52,7 @@ struct Output<'a> {
     address: SocketAddr,
     #[serde(flatten)]
     report: &'a Report,
-    missed: &'a [String],
+    missed: &'a [Missed],
 }
 
 /// Makes one connection, so that a wrong address or CA is one clear error and not a run of failures.
@@ -80,6 +81,7 @@ pub(super) fn first_that_answers(name: &str, plan: &Plan, addresses: &[SocketAdd
                 };
                 bail!("the certificate of {name} was not accepted ({fault}); {remedy}, or use --insecure");
             }
+            Some(Failure::NotTls) => bail!("{name} does not speak TLS; check the port"),
             _ => return Ok(address),
         }
     }

@@ -57,7 +57,7 @@ impl Crowd {
         while keeper.untried > 0 && !stop.load(Relaxed) {
             keeper.turn()?;
         }
-        keeper.report.gathered = keeper.members.iter().filter(|member| member.open).count() as u64;
+        keeper.report.at_start = keeper.members.iter().filter(|member| member.open).count() as u64;
         let leave = Arc::new(AtomicBool::new(false));
         let left = leave.clone();
         let thread = thread::Builder::new().spawn(move || {
@@ -89,8 +89,8 @@ impl Drop for Crowd {
 /// What became of a crowd.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct CrowdReport {
-    /// How many were open when gathering ended.
-    pub gathered: u64,
+    /// How many were open when the run began.
+    pub at_start: u64,
     pub idle: Held,
     pub silent: Held,
     pub dripping: Held,

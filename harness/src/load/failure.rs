@@ -19,6 +19,7 @@ pub enum Failure {
     Alert(String),
     /// The server's certificate did not verify.
     Certificate(String),
+    NotTls,
     Protocol(String),
     /// An HTTP status of 400 or above.
     Status(u16),
@@ -26,6 +27,24 @@ pub enum Failure {
 }
 
 impl Failure {
+    /// A name that stays, for scripts.
+    fn kind(&self) -> &'static str {
+        match self {
+            Self::Unreachable(_) => "unreachable",
+            Self::Local(_) => "local",
+            Self::NotStarted => "not_started",
+            Self::TimedOut(_) => "timeout",
+            Self::Closed(_) => "closed",
+            Self::Reset(_) => "reset",
+            Self::Alert(_) => "alert",
+            Self::Certificate(_) => "server_certificate",
+            Self::NotTls => "not_tls",
+            Self::Protocol(_) => "protocol",
+            Self::Status(_) => "http_status",
+            Self::NotHttp => "not_http",
+        }
+    }
+
     pub(super) fn from_io(error: &io::Error, stage: Stage) -> Self {
         match error.kind() {
             ErrorKind::ConnectionRefused | ErrorKind::HostUnreachable | ErrorKind::NetworkUnreachable => {
@@ -50,9 +69,7 @@ impl From<rustls::Error> for Failure {
                 Self::Certificate(variant_name(&other.0))
             }
             rustls::Error::InvalidCertificate(fault) => Self::Certificate(variant_name(&fault)),
-            rustls::Error::InvalidMessage(rustls::InvalidMessage::InvalidContentType) => {
-                Self::Protocol("the reply is not TLS".to_owned())
-            }
+            rustls::Error::InvalidMessage(rustls::InvalidMessage::InvalidContentType) => Self::NotTls,
             other => Self::Protocol(other.to_string()),
         }
     }
@@ -69,6 +86,7 @@ impl fmt::Display for Failure {
             Self::Reset(stage) => write!(f, "reset {stage}"),
             Self::Alert(alert) => write!(f, "alert from the server: {alert}"),
             Self::Certificate(fault) => write!(f, "server certificate not accepted: {fault}"),
+            Self::NotTls => write!(f, "the reply is not TLS"),
             Self::Protocol(fault) => write!(f, "TLS error: {fault}"),
             Self::Status(status) => write!(f, "HTTP status {status}"),
             Self::NotHttp => write!(f, "the reply is not HTTP/1"),
@@ -78,7 +96,7 @@ impl fmt::Display for Failure {
 
 impl serde::Serialize for Failure {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map([("cause", self.to_string())])
+        serializer.collect_map([("kind", self.kind()), ("cause", &self.to_string())])
     }
 }
 

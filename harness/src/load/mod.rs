@@ -16,6 +16,7 @@ mod report;
 mod system;
 #[cfg(test)]
 mod tests;
+mod thresholds;
 mod worker;
 
 pub use args::Args;

@@ -1,21 +1,20 @@
 //! The names by which people know groups and cipher suites.
 
 use anyhow::{Context, Result};
+use handclasp::{Cipher, Group};
 use rustls::SupportedCipherSuite;
 use rustls::crypto::SupportedKxGroup;
 use rustls::crypto::aws_lc_rs::{ALL_CIPHER_SUITES, ALL_KX_GROUPS};
 
 pub(super) fn find_group(name: &str) -> Result<&'static dyn SupportedKxGroup> {
-    let wanted = match name.to_ascii_lowercase().as_str() {
-        "p-256" | "prime256v1" => "secp256r1",
-        "p-384" => "secp384r1",
-        _ => name,
-    };
+    // rustls has pure ML-KEM groups too, which the engine does not name.
+    let wanted = name.parse().map_or(name, |group: Group| group.name());
     find("group", wanted, ALL_KX_GROUPS, |group| group_name(group.name()))
 }
 
 pub(super) fn find_cipher(name: &str) -> Result<SupportedCipherSuite> {
-    find("cipher suite", name, ALL_CIPHER_SUITES, |suite| cipher_name(suite.suite()))
+    let wanted = name.parse().map_or(name, |cipher: Cipher| cipher.name());
+    find("cipher suite", wanted, ALL_CIPHER_SUITES, |suite| cipher_name(suite.suite()))
 }
 
 /// The name in the IANA registry, which capitalises the hybrids of NIST curves.
@@ -24,9 +23,10 @@ pub(super) fn group_name(group: rustls::NamedGroup) -> String {
     if name.contains("MLKEM") { name.replace("secp", "SecP") } else { name }
 }
 
-/// The name in the IANA registry, where rustls marks TLS 1.3 suites with a prefix of its own.
+/// The name that `serve` and `check` use.
 pub(super) fn cipher_name(suite: rustls::CipherSuite) -> String {
-    format!("{suite:?}").replace("TLS13_", "TLS_")
+    let known = Cipher::ALL.iter().find(|cipher| cipher.code() == u16::from(suite));
+    known.map_or_else(|| format!("{suite:?}"), Cipher::to_string)
 }
 
 fn find<T: Copy>(what: &str, wanted: &str, all: &[T], name: impl Fn(&T) -> String) -> Result<T> {

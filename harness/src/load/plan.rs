@@ -14,6 +14,7 @@ use super::process::Process;
 use super::report::{Report, ServerUsage, Tally};
 use super::system::raise_descriptor_limit;
 use super::worker::Worker;
+use crate::Usage;
 
 /// One run against one server. It stops starting connections at `duration` or `count`, whichever comes
 /// first, and then waits for those under way.
@@ -77,7 +78,7 @@ impl Plan {
             let cpu = after.saturating_sub(before).as_secs_f64();
             let growth =
                 memory_with_crowd.zip(memory_before).map(|(with, before)| with.saturating_sub(before));
-            let held = crowd.as_ref().map_or(0, |crowd| crowd.gathered);
+            let held = crowd.as_ref().map_or(0, |crowd| crowd.at_start);
             ServerUsage {
                 cpu_seconds: cpu,
                 cores: cpu / start.elapsed().as_secs_f64(),
@@ -105,6 +106,19 @@ impl Plan {
     }
 
     pub(super) fn check(&self) -> Result<()> {
+        self.check_ranges().map_err(Usage::new)?;
+        let needed =
+            self.crowd.size().saturating_add(self.pace.limit()).saturating_add(2 * self.workers() + 16);
+        let allowed = raise_descriptor_limit();
+        ensure!(
+            needed as u64 <= allowed,
+            "this run needs {needed} file descriptors and {allowed} are allowed; \
+             raise `ulimit -n`, or ask for fewer connections at once"
+        );
+        Ok(())
+    }
+
+    fn check_ranges(&self) -> Result<()> {
         ensure!(self.duration.is_some() || self.count.is_some(), "a run needs a duration or a count");
         ensure!(self.threads > 0 && self.pace.limit() > 0, "threads and concurrency must be at least 1");
         for span in [self.timeout, self.crowd.drip_interval].into_iter().chain(self.duration) {
@@ -119,14 +133,6 @@ impl Plan {
                 "the path {path:?} must start with / and have spaces and other characters percent-encoded"
             );
         }
-        let needed =
-            self.crowd.size().saturating_add(self.pace.limit()).saturating_add(2 * self.workers() + 16);
-        let allowed = raise_descriptor_limit();
-        ensure!(
-            needed as u64 <= allowed,
-            "this run needs {needed} file descriptors and {allowed} are allowed; \
-             raise `ulimit -n`, or ask for fewer connections at once"
-        );
         Ok(())
     }
 

@@ -35,6 +35,7 @@ pub struct Report {
     /// Set when the tester, rather than the server, limited the run.
     pub bottleneck: Option<String>,
     pub server: Option<ServerUsage>,
+    #[serde(rename = "held")]
     pub crowd: Option<CrowdReport>,
 }
 
@@ -50,7 +51,8 @@ impl Report {
             _ => 0.0,
         };
         // Waiting out a last straggler's timeout would understate the rate, so it is left out.
-        let seconds = tally.starting_for.max(tally.last_success).as_secs_f64().max(scheduled);
+        let last_outcome = if succeeded > 0 { tally.last_success } else { tally.lasted };
+        let seconds = tally.starting_for.max(last_outcome).as_secs_f64().max(scheduled);
         Self {
             seconds,
             interrupted,
@@ -189,6 +191,7 @@ pub(super) struct Tally {
     pub(super) reply_bytes: u64,
     pub(super) starting_for: Duration,
     pub(super) last_success: Duration,
+    pub(super) lasted: Duration,
     pub(super) busy: f64,
     pub(super) hit_limit: bool,
 }
@@ -205,6 +208,7 @@ impl Tally {
             reply_bytes: 0,
             starting_for: Duration::ZERO,
             last_success: Duration::ZERO,
+            lasted: Duration::ZERO,
             busy: 0.0,
             hit_limit: false,
         }
@@ -223,16 +227,18 @@ impl Tally {
         self.reply_bytes += other.reply_bytes;
         self.starting_for = self.starting_for.max(other.starting_for);
         self.last_success = self.last_success.max(other.last_success);
+        self.lasted = self.lasted.max(other.lasted);
         self.busy = self.busy.max(other.busy);
         self.hit_limit |= other.hit_limit;
         self
     }
 
     fn bottleneck(&self, plan: &Plan) -> Option<String> {
+        let all_failed = self.total.is_empty() && !self.failures.is_empty();
         let late_us = self.lateness.value_at_quantile(0.99);
         if self.failures.keys().any(|failure| matches!(failure, Failure::Local(_))) {
             Some("this machine ran out of a resource; see the failures".to_owned())
-        } else if self.busy > SATURATED && self.starting_for >= OPENING_BURST {
+        } else if self.busy > SATURATED && self.starting_for >= OPENING_BURST && !all_failed {
             Some(format!("a thread was {:.0}% busy; give it more --threads or cores", self.busy * 100.0))
         } else if self.hit_limit {
             Some(format!(
@@ -259,7 +265,7 @@ fn most_frequent_first<K, T>(counts: &BTreeMap<K, u64>, describe: impl Fn(&K) ->
 /// A day; longer times are recorded as this.
 const LONGEST_US: u64 = 86_400_000_000;
 /// Every closed loop is busy while it starts its first connections.
-const OPENING_BURST: Duration = Duration::from_millis(100);
+pub(super) const OPENING_BURST: Duration = Duration::from_millis(100);
 const SATURATED: f64 = 0.9;
 /// Above the scheduler's ordinary jitter.
 const LATE_US: u64 = 10_000;

@@ -95,11 +95,24 @@ fn failures_are_told_apart() {
     assert_eq!(cause(replying(""), "--get /"), "closed before the reply was complete");
     assert_eq!(cause(replying("ab"), "--send x --reply-bytes 3"), "closed before the reply was complete");
     assert_eq!(cause(Server::tcp(drain), "--timeout 50ms"), "timed out during the handshake");
-    let plain = Server::tcp(|mut socket| {
-        socket.write_all(OK.as_bytes()).unwrap();
-        drain(socket);
-    });
-    assert_eq!(cause(plain, ""), "TLS error: the reply is not TLS");
+    assert_eq!(cause(Server::tcp(speak_http), ""), "the reply is not TLS");
+}
+
+#[test]
+fn a_run_of_failures_says_how_long_it_took_and_what_to_try() {
+    assert!(Server::tcp(drain).load("-n 2 --timeout 200ms").seconds >= 0.2);
+    let strict = Server::tls(true, ok);
+    let missed = strict.args("").thresholds.missed(&strict.load("-n 1"));
+    assert!(missed[0].to_string().ends_with("--cert-file"), "{missed:?}");
+}
+
+#[test]
+fn names_are_those_that_the_other_commands_print() {
+    let (server, name) = (Server::tls(false, ok), "ECDHE-ECDSA-AES128-GCM-SHA256");
+    for spelling in [name, "TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256"] {
+        let report = server.load(&format!("-n 1 --tls-version TLSv1.2 --ciphers {spelling}"));
+        assert_eq!(only(&report.negotiated).cipher, name);
+    }
 }
 
 #[test]
@@ -152,7 +165,7 @@ fn an_opening_burst_is_no_bottleneck() {
 
 #[test]
 fn a_crowd_is_held_through_the_run() {
-    let crowd = Server::tls(false, ok).load("-n 2 --idle 70 --silent 3 --slow 2").crowd.unwrap();
+    let crowd = Server::tls(false, ok).load("-n 2 --idle 70 --silent 3 --dripping 2").crowd.unwrap();
     let opened = |opened| Held { opened, ..Held::default() };
     assert_eq!((crowd.idle, crowd.silent, crowd.dripping), (opened(70), opened(3), opened(2)));
 }
@@ -216,12 +229,16 @@ fn bad_input_names_its_cause() {
         ("--timeout 0s", "above zero"),
         ("--get index.html", "must start with /"),
     ] {
-        let error = format!("{:#}", server.args(flags).plan().unwrap_err());
-        assert!(error.contains(complaint), "{flags}: {error}");
+        let error = server.args(flags).plan().unwrap_err();
+        assert!(format!("{error:#}").contains(complaint), "{flags}: {error}");
+        assert_eq!(error.is::<crate::Usage>(), !flags.contains("missing.pem"), "{flags}");
     }
     let stranger = Server::tls(false, ok);
     let error = command::first_that_answers("it", &server.plan(""), &[stranger.address]).unwrap_err();
     assert!(error.to_string().contains("--ca-file"), "{error}");
+    let plain = Server::tcp(speak_http);
+    let error = command::first_that_answers("it", &server.plan(""), &[plain.address]).unwrap_err();
+    assert!(error.to_string().contains("does not speak TLS"), "{error}");
 }
 
 /// A server with a thread for each connection.
@@ -316,6 +333,11 @@ fn answer(tls: &mut Tls, reply: &str) {
     if let Ok(1..) = tls.read(&mut [0; 1024]) {
         let _ = tls.write_all(reply.as_bytes());
     }
+}
+
+fn speak_http(mut socket: TcpStream) {
+    socket.write_all(OK.as_bytes()).unwrap();
+    drain(socket);
 }
 
 fn drain(mut socket: TcpStream) {

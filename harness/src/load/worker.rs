@@ -11,7 +11,7 @@ use slab::Slab;
 use super::exchange::{Exchange, Step};
 use super::failure::Failure;
 use super::plan::{Pace, Plan, Progress};
-use super::report::Tally;
+use super::report::{OPENING_BURST, Tally};
 use super::system::Poller;
 
 pub(super) struct Worker<'a> {
@@ -57,7 +57,7 @@ impl<'a> Worker<'a> {
 
     pub(super) fn run(mut self) -> io::Result<Tally> {
         let mut events = Events::with_capacity(256);
-        let mut waited = Duration::ZERO;
+        let (mut waited, mut waited_while_starting) = (Duration::ZERO, Duration::ZERO);
         while !self.progress.stop.load(Relaxed) {
             let next_start = self.start_due();
             if self.exhausted && self.flights.is_empty() {
@@ -68,8 +68,9 @@ impl<'a> Worker<'a> {
             let wake = [next_start, deadline, (!self.runnable.is_empty()).then_some(now)];
             self.poller.wait(&mut events, wake.into_iter().flatten().min())?;
             let woken = Instant::now();
+            waited += woken - now;
             if !self.exhausted {
-                waited += woken - now;
+                waited_while_starting = waited;
             }
             let ready = events.iter().map(|event| event.token().0);
             for key in std::mem::take(&mut self.runnable).into_iter().chain(ready) {
@@ -78,7 +79,13 @@ impl<'a> Worker<'a> {
             self.expire(woken);
         }
         self.stop_starting();
-        self.tally.busy = 1.0 - waited.as_secs_f64() / self.tally.starting_for.as_secs_f64().max(1e-9);
+        self.tally.lasted = self.start.elapsed();
+        // Waiting for stragglers would hide a busy run, unless the run was no more than its opening burst.
+        let (waited, of) = match self.tally.starting_for >= OPENING_BURST {
+            true => (waited_while_starting, self.tally.starting_for),
+            false => (waited, self.tally.lasted),
+        };
+        self.tally.busy = 1.0 - waited.as_secs_f64() / of.as_secs_f64().max(1e-9);
         Ok(self.tally)
     }
 

@@ -117,10 +117,10 @@ fn next_steps(args: &Args) -> String {
   server.crt, server.key    the server
   client.crt, client.key    a client
   revoked.crt, revoked.key  a client that ca.crl revokes
-  ca.crl                    the CRL, for `client_validation.crl_files`
+  ca.crl                    the CRL
 {clients}
 Serve, requiring a client certificate:
-  handclasp serve --listen 127.0.0.1:8443 --cert-file {dir}/server.crt --key-file {dir}/server.key --client-ca-file {dir}/ca.crt
+  handclasp serve --listen 127.0.0.1:8443 --cert-file {dir}/server.crt --key-file {dir}/server.key --client-ca-file {dir}/ca.crt --client-crl-file {dir}/ca.crl
 Connect:
   curl --cacert {dir}/ca.crt --cert {dir}/client.crt --key {dir}/client.key https://localhost:8443/
 Measure:

@@ -72,6 +72,12 @@ impl Tally {
     }
 }
 
+pub(super) fn log_fatal(error: &anyhow::Error) {
+    let findings = error.downcast_ref::<Diagnostics>();
+    findings.into_iter().for_each(|found| log_new(found, &Diagnostics::default()));
+    tracing::error!(error = findings.is_none().then(|| format!("{error:#}")), "cannot serve");
+}
+
 pub(super) fn log_lapsed(rejection: &Rejection) {
     rationed!(
         INFO,

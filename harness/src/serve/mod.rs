@@ -15,7 +15,6 @@ mod upstream;
 
 use std::fs::OpenOptions;
 use std::net::SocketAddr;
-use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -45,8 +44,8 @@ pub(crate) struct Args {
     #[command(flatten)]
     input: Input,
     /// The number of worker threads [default: one for each core]
-    #[arg(long, value_name = "N")]
-    workers: Option<NonZeroU16>,
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    workers: Option<u16>,
     /// Serve /metrics, /healthz, /readyz and /status here, in plain HTTP and to anyone who can connect
     #[arg(long, value_name = "ADDR", value_parser = input::socket_address)]
     admin: Option<SocketAddr>,
@@ -63,7 +62,19 @@ pub(crate) struct Args {
 pub(crate) fn run(args: Args) -> Result<ExitCode> {
     // First, so that a signal during a long load is neither lost nor fatal.
     let signals = Signals::new([SIGHUP, SIGINT, SIGTERM]).context("cannot handle signals")?;
-    let _flush = logging::start(&args.log)?;
+    let (_flush, is_json) = (logging::start(&args.log)?, args.log.is_json());
+    match serve(args, signals) {
+        Ok(()) => Ok(ExitCode::SUCCESS),
+        // Whatever collects JSON lines must be able to read why the process keeps dying.
+        Err(error) if is_json => {
+            events::log_fatal(&error);
+            Ok(ExitCode::FAILURE)
+        }
+        Err(error) => Err(error),
+    }
+}
+
+fn serve(args: Args, signals: Signals) -> Result<()> {
     crate::load::raise_descriptor_limit();
 
     let throwaway = (!args.input.names_a_source()).then(Throwaway::new).transpose()?;
@@ -88,12 +99,13 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     let endpoint = args.admin.map(admin::bind).transpose()?;
     let mut builder = Server::builder(&engine).tolerate_bind_errors(input.has_tenants());
     if let Some(workers) = args.workers {
-        builder = builder.workers(workers.get().into());
+        builder = builder.workers(workers.into());
     }
     let (directory, shared) = (Arc::new(Directory::new()), record.clone());
     let server = Arc::new(builder.start(move |_| Proxy::new(directory.clone(), shared.clone()))?);
     let source = Admin { engine: engine.clone(), server: server.clone(), record: record.clone() };
     let admin = endpoint.map(|endpoint| admin::start(endpoint, source)).transpose()?;
+    let needs_client_certificate = input.requires_client_certificates();
     let watcher = Watcher::builder(&engine)
         .config(input.paths(), move || input.load())
         .detection(if args.no_watch { Detection::Manual } else { Detection::default() })
@@ -105,12 +117,11 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     let mut banner = String::from_iter(addresses.iter().map(|address| format!("listening on {address}\n")));
     banner.extend(admin.map(|address| format!("admin on {address}\n")));
     if let (Some(throwaway), Some(address)) = (&throwaway, addresses.first()) {
-        banner += &throwaway.advice(*address);
+        banner += &throwaway.advice(*address, needs_client_certificate);
     }
     crate::print(&banner)?;
 
-    obey(signals, &server, &watcher)?;
-    Ok(ExitCode::SUCCESS)
+    obey(signals, &server, &watcher)
 }
 
 /// Acts on signals until the server has stopped.
@@ -153,5 +164,5 @@ Files are reloaded when they change, and on SIGHUP. SIGTERM and SIGINT let open 
 Examples:
   handclasp serve
   handclasp serve --listen 0.0.0.0:443 --cert-file site.crt --key-file site.key --backend 127.0.0.1:8080
-  handclasp serve --cert-file site.pem --client-ca-file clients.crt --backend unix:/run/app.sock
+  handclasp serve --cert-file site.pem --client-ca-file ca.crt --client-crl-file ca.crl --backend unix:/run/app.sock
   handclasp serve --config handclasp.yaml --admin 127.0.0.1:9901 --log-format json";

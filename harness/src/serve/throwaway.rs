@@ -32,15 +32,16 @@ impl Throwaway {
         )
     }
 
-    pub(super) fn advice(&self, address: SocketAddr) -> String {
+    pub(super) fn advice(&self, address: SocketAddr, needs_client_certificate: bool) -> String {
         let (ca, port) = (shell_word(&self.ca_file.path().to_string_lossy()), address.port());
         let route = match address.ip().is_unspecified() || address.ip() == std::net::Ipv4Addr::LOCALHOST {
             true => String::new(),
             false => format!(" --connect-to {}", shell_word(&format!("::{address}"))),
         };
+        let identity = if needs_client_certificate { " --cert CLIENT.crt --key CLIENT.key" } else { "" };
         format!(
             "\nNo certificate was named, so this one is from a throwaway CA. Try it:\n  \
-             curl --cacert {ca}{route} https://localhost:{port}/\n"
+             curl --cacert {ca}{route}{identity} https://localhost:{port}/\n"
         )
     }
 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use handclasp::config::{Delegation, ListenerConfig, ListenerMode, PortConfig};
-use handclasp::{Cipher, FailureKind, Port, Version};
+use handclasp::{Cipher, Engine, FailureKind, Port, Version};
 use handclasp_tests::client::{Client, Offer};
 use handclasp_tests::pair::connect;
 use handclasp_tests::pki::{Ca, DAY, Leaf, server_params};
@@ -161,4 +161,33 @@ fn the_oldest_tenant_wins_its_names_only_where_delegation_is_allowed() {
     assert_serves(&allowing, &Offer::default(), "a.x.test", &older);
     assert_serves(&allowing, &Offer::default(), "y.test", &own);
     assert_serves(&port([listener]), &Offer::default(), "a.x.test", &own);
+}
+
+#[test]
+fn certificates_given_to_the_port_share_one_listener() {
+    let leaves = ["a.test", "b.test"].map(|name| Ca::new("ca").server(&[name]));
+    let port = leaves.iter().map(Leaf::certificate).fold(PortConfig::named("p"), PortConfig::certificate);
+    let port = handclasp_tests::port(port);
+    assert_serves(&port, &Offer::default(), "a.test", &leaves[0]);
+    assert_serves(&port, &Offer::default(), "b.test", &leaves[1]);
+}
+
+#[test]
+fn a_hostname_that_no_certificate_covers_draws_a_warning() {
+    let leaf = Ca::new("ca").server(&["a.test", "*.w.test"]);
+    for (hostname, warns) in [
+        ("a.test", false),
+        ("x.w.test", false),
+        ("*.test", false),
+        ("*.w.test", false),
+        ("b.test", true),
+        ("x.y.w.test", true),
+        ("*.a.test", true),
+    ] {
+        let listener = listing(&[&leaf]).hostname(hostname.parse().unwrap());
+        let engine =
+            Engine::new(handclasp_tests::config([PortConfig::named("p").listener(listener)])).unwrap();
+        let codes = Vec::from_iter(engine.diagnostics().iter().map(|found| found.code()));
+        assert_eq!(codes, Vec::from_iter(warns.then_some("hostname_not_covered")), "{hostname}");
+    }
 }

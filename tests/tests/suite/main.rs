@@ -8,7 +8,7 @@ mod client_openssl;
 mod client_recheck;
 mod client_resumption;
 mod cluster_profile;
-#[cfg(unix)]
+#[cfg(target_os = "linux")]
 mod compatibility;
 mod drivers;
 mod event_loop;

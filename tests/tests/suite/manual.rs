@@ -3,7 +3,11 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use handclasp::config::{ClusterProfile, ConfigBuilder};
+use handclasp::config::{ClientMode, ClusterProfile, ConfigBuilder};
+use handclasp::gateway::{Manifests, Options};
+use handclasp::{Engine, Severity};
+use handclasp_tests::manifest::{config_map, secret};
+use handclasp_tests::pki::Ca;
 
 #[test]
 fn every_configuration_shown_loads() {
@@ -13,6 +17,9 @@ fn every_configuration_shown_loads() {
         for shown in between(&text, "```yaml\n", "```").chain(between(&text, ".yaml <<'END'\n", "\nEND\n")) {
             let whole = if shown.contains("kind: APIServer") {
                 drop(ClusterProfile::from_openshift(shown, &page).unwrap());
+                continue;
+            } else if shown.contains("kind: Gateway") {
+                check_gateway(shown);
                 continue;
             } else if let Some(embedded) = between(shown, "handclasp.yaml: |\n", "---").next() {
                 embedded.to_owned()
@@ -45,6 +52,18 @@ fn every_link_resolves() {
         }
     }
     assert!(broken.is_empty(), "{broken:#?}");
+}
+
+/// With the Secret and the ConfigMap that the page has its reader make.
+fn check_gateway(shown: &str) {
+    let ca = Ca::new("ca");
+    let made = secret("site", &ca.server(&["localhost"])) + &config_map("client-cas", &ca);
+    let mut manifests = Manifests::new();
+    manifests.add(format!("{shown}{made}"), "gateway.yaml").unwrap();
+    let engine = Engine::new(manifests.translate(&Options::new()).unwrap().config.build().unwrap()).unwrap();
+    let found = engine.diagnostics();
+    assert!(found.iter().all(|each| each.severity() == Severity::Note), "{found}");
+    assert_eq!(engine.port("443").unwrap().client_mode(), ClientMode::Require);
 }
 
 fn pages() -> impl Iterator<Item = (PathBuf, String)> {

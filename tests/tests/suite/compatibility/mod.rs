@@ -79,11 +79,16 @@ fn json_fields_and_metrics_stay() {
         collect(&format!("{} ", words[0]), &site.run(&words).1.parse().unwrap(), &mut fields);
     }
     let lenient = server.addresses()[1].to_string();
-    let load = ["load", &lenient, "--insecure", "--count=1", "--timeout=60s", "--get=/", "--json"];
-    let mut report: Value = site.run(&load).1.parse().unwrap();
-    // Whether it is set depends on how busy the machine is.
-    report.get_mut("bottleneck").unwrap().take();
-    collect("load ", &report, &mut fields);
+    let succeeding = format!("--get=/ --idle=1 --server-pid={} --min-rate=999999999", server.pid());
+    for (address, flags) in
+        [(lenient, &*succeeding), (server.address().to_string(), "--sni=unknown.test --idle=1")]
+    {
+        let line = format!("load {address} --insecure --count=1 --timeout=60s --json {flags}");
+        let mut report: Value = site.run(&Vec::from_iter(line.split(' '))).1.parse().unwrap();
+        // Whether it is set depends on how busy the machine is.
+        report.get_mut("bottleneck").unwrap().take();
+        collect("load ", &report, &mut fields);
+    }
     collect("status ", &server.admin_get("/status").1.parse().unwrap(), &mut fields);
     assert_listed("fields.txt", &fields);
     let results = FailureKind::ALL.iter().map(|kind| format!("result=\"{}\"", kind.name()));

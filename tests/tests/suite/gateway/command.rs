@@ -82,3 +82,30 @@ fn a_flag_that_would_do_nothing_or_is_malformed_is_a_usage_error() {
         );
     }
 }
+
+#[test]
+fn slips_that_would_pass_unseen_are_pointed_out() {
+    let (site, ca) = (Site::new(), Ca::new("clients"));
+    let edge = gateway(&[https("web", 443, "a.test", "misspelt")], &frontend(&validation(&["cas"], ""), &[]));
+    site.write("all.yaml", edge + &config_map("cas", &ca) + &api("TlsRoute", "route", ""));
+    let flags = ["--gateway", "all.yaml", "--resolve", "shop/db:5432=127.0.0.1:1", "--json"];
+    let report: Value = site.run(&[&["check"], &flags[..]].concat()).1.parse().unwrap();
+    let codes = Vec::from_iter(report["diagnostics"].as_array().unwrap().iter().map(|each| &each["code"]));
+    assert!(
+        ["misspelt_kind", "resolve_without_effect"].iter().all(|code| codes.iter().any(|each| each == code)),
+        "{codes:?}"
+    );
+
+    let answer: Value = site.run(&[&["explain", "--sni", "a.test"], &flags[..]].concat()).1.parse().unwrap();
+    assert_eq!([&answer["outcome"], &answer["port"]["client_validation"]["mode"]], ["refuse", "require"]);
+}
+
+#[test]
+fn a_controller_signs_statuses_with_its_own_name() {
+    let mut manifests = Manifests::new();
+    let documents = gateway(&[passthrough("db", 443, "")], "") + &tls_route("route", "db", &["db.test"], "");
+    manifests.add(documents, "test.yaml").unwrap();
+    let translation = manifests.translate(&Options::new().controller_name("example.net/edge")).unwrap();
+    let route: Value = translation.statuses[1].to_json().parse().unwrap();
+    assert_eq!(route["status"]["parents"][0]["controllerName"], "example.net/edge");
+}

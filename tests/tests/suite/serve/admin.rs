@@ -67,7 +67,8 @@ fn metrics_count_what_happened() {
     assert!(!server.stderr().contains("empty_probe") && !server.stderr().contains("established"));
 
     let manual = include_str!("../../../../docs/operations.md");
-    for name in page.lines().filter_map(|line| line.strip_prefix("# TYPE handclasp_")?.split(' ').next()) {
+    let families = page.lines().filter_map(|line| line.strip_prefix("# TYPE handclasp_")?.split(' ').next());
+    for name in families.chain(FailureKind::ALL.iter().map(|kind| kind.name())) {
         assert!(manual.contains(&format!("`{name}`")), "the manual lacks {name}");
     }
 }

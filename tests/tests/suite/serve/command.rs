@@ -99,6 +99,8 @@ fn a_flag_without_effect_or_a_missing_file_is_named() {
         ("--config c.yaml --listen 127.0.0.1:0", 2, "--listen"),
         ("--config c.yaml --backend builtin:ok", 2, "--backend"),
         ("--config c.yaml --client-ca-file ca.crt", 2, "--client-ca-file"),
+        ("--client-crl-file ca.crl", 2, "--client-ca-file"),
+        ("--config c.yaml --client-crl-file ca.crl", 2, "--client-crl-file"),
         ("--port-map 443=0", 2, "--gateway"),
         ("--listen 8443", 2, "127.0.0.1:8443"),
         ("--backend builtin:ech", 2, "builtin:echo"),
@@ -115,6 +117,38 @@ fn a_flag_without_effect_or_a_missing_file_is_named() {
             site.run(&Vec::from_iter(["serve"].into_iter().chain(line.split(' '))));
         assert!(status == code && stdout.is_empty() && stderr.contains(mention), "{line}: {status} {stderr}");
     }
+}
+
+#[test]
+fn a_start_that_fails_keeps_to_the_log_format() {
+    let (site, _) = site();
+    let taken = Backend::new();
+    for (flags, field, mention) in [
+        ("--cert-file absent.crt".to_owned(), "remedy", site.path("absent.crt").display().to_string()),
+        (format!("--admin {}", taken.address()), "error", "--admin".into()),
+    ] {
+        let line = format!("serve --listen 127.0.0.1:0 --log-format json {flags}");
+        let (status, _, stderr) = site.run(&Vec::from_iter(line.split(' ')));
+        let lines = Vec::from_iter(stderr.lines().map(|line| line.parse::<Value>().unwrap()));
+        assert_eq!((status, &lines.last().unwrap()["message"]), (1, &json!("cannot serve")));
+        assert!(lines[0][field].as_str().unwrap().contains(&mention), "{stderr}");
+    }
+}
+
+#[test]
+fn the_command_that_pki_prints_refuses_its_revoked_client() {
+    let site = Site::new();
+    let advice = site.run(&["pki", "demo"]).1.replace("127.0.0.1:8443", "127.0.0.1:0");
+    let flags = advice.lines().find_map(|line| line.strip_prefix("  handclasp serve ")).unwrap();
+    let server = site.serve(&Vec::from_iter(flags.split(' ')));
+    for (name, status) in [("client", 0), ("revoked", 1)] {
+        let line = format!(
+            "load {} -k -n 1 --cert-file demo/{name}.crt --key-file demo/{name}.key",
+            server.address()
+        );
+        assert_eq!(site.run(&Vec::from_iter(line.split(' '))).0, status, "{name}");
+    }
+    server.wait_for_log("reason=revoked");
 }
 
 #[test]
