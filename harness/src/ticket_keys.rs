@@ -1,13 +1,13 @@
 //! `handclasp ticket-keys`: makes and rotates the file that lets replicas resume each other's sessions.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail};
 use handclasp::files::TicketKeyFile;
-use tempfile::NamedTempFile;
+
+use crate::replace::{Replacement, beside};
 
 /// Make or rotate the ticket-key file that replicas share
 #[derive(Debug, clap::Args)]
@@ -54,8 +54,8 @@ fn create(path: &Path) -> Result<()> {
     if path.symlink_metadata().is_ok() {
         bail!("{} already exists; use `handclasp ticket-keys rotate`, or remove it first", path.display());
     }
-    let write =
-        || anyhow::Ok(stage(&TicketKeyFile::generate(SystemTime::now()), path)?.persist_noclobber(path)?);
+    let keys = TicketKeyFile::generate(SystemTime::now());
+    let write = || anyhow::Ok(beside(path, |file| keys.write_to(file))?.persist_noclobber(path)?);
     write().map(drop).with_context(|| format!("cannot write {}", path.display()))
 }
 
@@ -65,29 +65,9 @@ fn rotate(path: &Path) -> Result<()> {
     }
     let mut keys = TicketKeyFile::read(path)?;
     keys.rotate(SystemTime::now());
-    let write = || {
-        // Through any link, and with the same owner and mode, so that whoever could read the file still can.
-        let target = fs::canonicalize(path)?;
-        let (staged, before) = (stage(&keys, &target)?, fs::metadata(&target)?);
-        #[cfg(unix)]
-        {
-            use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
-            fchown(staged.as_file(), Some(before.uid()), Some(before.gid()))?;
-            staged.as_file().set_permissions(fs::Permissions::from_mode(before.mode() & 0o660))?;
-        }
-        anyhow::Ok(staged.persist(target)?)
-    };
-    write().map(drop).with_context(|| format!("cannot replace {}", path.display()))
-}
-
-/// Writes a file of mode 0600 beside `path`, for a rename to put in place whole.
-fn stage(keys: &TicketKeyFile, path: &Path) -> std::io::Result<NamedTempFile> {
-    let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
-    // Only the kind of error, since its message would name the temporary file.
-    let staged = NamedTempFile::new_in(folder).map_err(|error| error.kind())?;
-    keys.write_to(staged.as_file())?;
-    staged.as_file().sync_all()?;
-    Ok(staged)
+    Replacement::stage(path, 0o660, |file| keys.write_to(file))
+        .and_then(Replacement::commit)
+        .with_context(|| format!("cannot replace {}", path.display()))
 }
 
 const EXAMPLES: &str = "Examples:

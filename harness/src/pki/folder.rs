@@ -11,7 +11,8 @@ use rustls::pki_types::pem::PemObject;
 use time::OffsetDateTime;
 use x509_parser::prelude::{X509Certificate, X509Name, parse_x509_certificate};
 
-use super::{Authority, CA_CERT, CA_KEY};
+use super::{Authority, CA_CERT, CA_KEY, RENEWED};
+use crate::replace::Replacement;
 
 pub(super) struct Folder {
     pub(super) authority: Authority,
@@ -59,6 +60,30 @@ impl Folder {
         read(&path, &leaf)
     }
 
+    /// Keeps a copy of a certificate that is about to be renewed, or it could never be revoked.
+    pub(super) fn remember(&self, leaf: &X509Certificate<'_>) -> Result<()> {
+        let folder = self.dir.join(RENEWED);
+        let path = folder.join(leaf.raw_serial_as_string().replace(':', "") + ".der");
+        let keep = || fs::create_dir_all(&folder).and_then(|()| fs::write(&path, leaf.as_raw()));
+        keep().with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    /// The serial numbers of `leaf` and of the certificates that it has succeeded.
+    pub(super) fn serials(&self, leaf: &X509Certificate<'_>) -> Result<Vec<Vec<u8>>> {
+        let (folder, mut serials) = (self.dir.join(RENEWED), vec![leaf.raw_serial().to_vec()]);
+        let entries =
+            folder.exists().then(|| folder.read_dir()).transpose().with_context(|| unreadable(&folder))?;
+        for entry in entries.into_iter().flatten() {
+            let path = entry?.path();
+            let der = fs::read(&path).with_context(|| unreadable(&path))?;
+            let (_, earlier) = parse_x509_certificate(&der).with_context(|| unreadable(&path))?;
+            serials.extend((earlier.subject() == leaf.subject()).then(|| earlier.raw_serial().to_vec()));
+        }
+        serials.sort();
+        serials.dedup();
+        Ok(serials)
+    }
+
     pub(super) fn check_issuer(&self, issuer: &X509Name<'_>, path: &Path) -> Result<()> {
         let (_, ca) = parse_x509_certificate(&self.authority.identity().cert)?;
         ensure!(issuer == ca.subject(), foreign(path, &self.dir));
@@ -66,18 +91,15 @@ impl Folder {
     }
 }
 
-/// Swaps each file in whole, since a running server may be watching, and none until all are written.
+/// Replaces none until all are written.
 pub(super) fn replace(files: &[(&Path, &str)]) -> Result<()> {
     let failed = |path: &Path| format!("cannot replace {}", path.display());
-    let stage = |path: &Path, content: &str| {
-        let mut staged = tempfile::NamedTempFile::new_in(path.with_file_name("."))?;
-        staged.write_all(content.as_bytes())?;
-        staged.as_file().set_permissions(fs::metadata(path)?.permissions())?;
-        staged.as_file().sync_all().map(|()| staged)
-    };
-    let staged = files.iter().map(|(path, content)| stage(path, content).with_context(|| failed(path)));
+    let staged = files.iter().map(|(path, content)| {
+        Replacement::stage(path, 0o777, |mut file| file.write_all(content.as_bytes()))
+            .with_context(|| failed(path))
+    });
     for (staged, (path, _)) in staged.collect::<Result<Vec<_>>>()?.into_iter().zip(files) {
-        staged.persist(path).with_context(|| failed(path))?;
+        staged.commit().with_context(|| failed(path))?;
     }
     Ok(())
 }

@@ -141,6 +141,7 @@ const CREATING: [&str; 4] = ["names", "key_type", "clients", "days"];
 const CA_CERT: &str = "ca.crt";
 const CA_KEY: &str = "ca.key";
 const CRL: &str = "ca.crl";
+const RENEWED: &str = "renewed";
 const PUBLIC: u32 = 0o644;
 const SECRET: u32 = 0o600;
 

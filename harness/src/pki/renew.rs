@@ -4,6 +4,8 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use rustls::pki_types::PrivateKeyDer;
+use rustls::pki_types::pem::PemObject;
 use x509_parser::oid_registry::OID_SIG_ED25519;
 use x509_parser::prelude::{GeneralName, X509Certificate};
 use x509_parser::public_key::PublicKey;
@@ -20,8 +22,10 @@ pub(super) fn renew(dir: &Path, name: &str) -> Result<Vec<PathBuf>> {
         let (key_path, both) = (path.with_extension("key"), new.cert_pem.clone() + &new.key_pem);
         let files = match path.extension().is_some_and(|extension| extension == "crt") {
             true => vec![(path, &*new.cert_pem), (&key_path, &new.key_pem)],
-            false => vec![(path, &*both)],
+            false if PrivateKeyDer::from_pem_file(path).is_ok() => vec![(path, &*both)],
+            false => bail!("{} holds no key, so none is put there; name the .crt file", path.display()),
         };
+        folder.remember(old)?;
         replace(&files)?;
         Ok(files.iter().map(|(path, _)| path.into()).collect())
     })

@@ -11,21 +11,22 @@ use time::OffsetDateTime;
 use super::CRL;
 use super::folder::{Folder, replace, unreadable};
 
-/// Revokes the certificate called `name`. Returns the new CRL's number, or `None` if it was listed already.
+/// Revokes the certificate called `name` and those before it. Returns the new CRL's number, or `None` if it was listed already.
 pub(super) fn revoke(dir: &Path, name: &str) -> Result<Option<u64>> {
     let (folder, path) = (Folder::open(dir)?, dir.join(CRL));
     let crl = CertificateRevocationListDer::from_pem_file(&path).with_context(|| unreadable(&path))?;
     let (_, crl) = x509_parser::parse_x509_crl(&crl).with_context(|| unreadable(&path))?;
     folder.check_issuer(crl.issuer(), &path)?;
-    let serial = folder.with_leaf(name, |_, leaf| Ok(leaf.raw_serial().to_vec()))?;
-    if crl.iter_revoked_certificates().any(|entry| entry.raw_serial() == serial) {
+    let mut serials = folder.with_leaf(name, |_, leaf| folder.serials(leaf))?;
+    serials.retain(|serial| crl.iter_revoked_certificates().all(|entry| entry.raw_serial() != serial));
+    if serials.is_empty() {
         return Ok(None);
     }
 
     let entries = crl
         .iter_revoked_certificates()
         .map(|entry| (entry.raw_serial(), entry.revocation_date.to_datetime()))
-        .chain([(&serial[..], OffsetDateTime::now_utc())])
+        .chain(serials.iter().map(|serial| (&serial[..], OffsetDateTime::now_utc())))
         .map(|(serial, revocation_time)| RevokedCertParams {
             serial_number: SerialNumber::from_slice(serial),
             revocation_time,

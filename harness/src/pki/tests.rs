@@ -80,6 +80,22 @@ fn a_revoked_client_is_good_again_once_renewed_and_a_failed_renewal_changes_noth
 }
 
 #[test]
+fn revoking_reaches_what_was_renewed_and_no_key_lands_in_a_public_file() {
+    let dir = tempfile::tempdir().unwrap();
+    let dir = dir.path();
+    create(&args(dir, &["--clients", "1"])).unwrap();
+    fs::copy(dir.join("client.crt"), dir.join("first.pem")).unwrap();
+    assert!(renew::renew(dir, "first.pem").unwrap_err().to_string().contains("holds no key"));
+    for name in ["client", "client", "client-1"] {
+        renew::renew(dir, name).unwrap();
+    }
+    assert_eq!(judge(dir, "first.pem"), Ok(()));
+    revoke::revoke(dir, "client").unwrap();
+    let verdicts = ["first.pem", "client.crt", "clients/client-1.pem"].map(|file| judge(dir, file).is_ok());
+    assert_eq!(verdicts, [false, false, true]);
+}
+
+#[test]
 fn one_existing_file_stops_everything() {
     let dir = tempfile::tempdir().unwrap();
     fs::write(dir.path().join("client.key"), "mine").unwrap();
