@@ -47,6 +47,13 @@ pub(super) fn starts_like_an_object(bytes: &[u8]) -> bool {
     }
 }
 
+/// Whether what should be text holds an identifier that certificates, CRLs or trust settings have in DER: that of
+/// a name's part, an extension or a key purpose.
+pub(super) fn holds_remains(text: &[u8]) -> bool {
+    text.contains(&6)
+        && text.windows(4).any(|start| matches!(start, [6, 3 | 4, 0x55, 0x04 | 0x1d] | [6, 8, 0x2b, 6]))
+}
+
 /// The values that exactly fill the content of a constructed one.
 pub(super) fn fields(mut content: &[u8]) -> Option<Vec<Any<'_>>> {
     let mut found = Vec::new();

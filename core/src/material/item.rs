@@ -110,6 +110,10 @@ pub(super) fn read(bytes: &[u8], origin: &Origin, wanted: Kind) -> Result<Vec<It
     let wide = matches!(bytes, [0xfe, 0xff, ..] | [0, ..]);
     let (mut items, mut reader) = (Vec::new(), pem::Reader::new(origin));
     let (mut text_start, mut at) = (0, 0);
+    let mut read_text = |text: &[u8], items: &mut Vec<Item>| match der::holds_remains(text) {
+        true => Err(cut_short(origin)),
+        false => reader.read(text, items),
+    };
     // `cat` joins DER to DER and to PEM, so an object may start anywhere.
     while let Some(skipped) = bytes[at..].iter().position(|byte| *byte == der::SEQUENCE_BYTE) {
         at += skipped;
@@ -119,7 +123,7 @@ pub(super) fn read(bytes: &[u8], origin: &Origin, wanted: Kind) -> Result<Vec<It
         ) {
             at += 1;
         } else if let Some((kind, length)) = der::identify(&bytes[at..]) {
-            reader.read(&bytes[text_start..at], &mut items)?;
+            read_text(&bytes[text_start..at], &mut items)?;
             items.push(binary(kind, &bytes[at..at + length]));
             at += length;
             text_start = at;
@@ -135,7 +139,7 @@ pub(super) fn read(bytes: &[u8], origin: &Origin, wanted: Kind) -> Result<Vec<It
     if matches!(bytes[text_start..], [der::SEQUENCE_BYTE] | [.., b'\n', der::SEQUENCE_BYTE]) {
         return Err(cut_short(origin));
     }
-    reader.read(&bytes[text_start..], &mut items)?;
+    read_text(&bytes[text_start..], &mut items)?;
     match items.is_empty() {
         true => Err(nothing_found(bytes, origin, wanted)),
         false => Ok(items),

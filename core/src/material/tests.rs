@@ -129,6 +129,19 @@ fn a_file_cut_inside_a_block_is_an_error() {
 }
 
 #[test]
+fn der_whose_start_is_damaged_is_not_passed_over_as_text() {
+    let (one, two) = (ca("one", None), ca("two", None));
+    let damaged = |at: usize, byte| [&two.der()[..at], &[byte], &two.der()[at + 1..]].concat();
+    let rejecting_clients = [0x30, 12, 0xa0, 10, 6, 8, 0x2b, 6, 1, 5, 5, 7, 3, 2].to_vec();
+    for rest in [damaged(0, 0x31), damaged(1, 0x02), damaged(4, 0x31), rejecting_clients] {
+        for first in [one.pem().as_bytes(), one.der()] {
+            let fault = client_cas(&[first, &rest].concat(), &here()).unwrap_err();
+            assert_eq!(fault.code(), "truncated_file");
+        }
+    }
+}
+
+#[test]
 fn a_damaged_block_is_an_error_at_its_line() {
     let (good, pem) = (ca("one", None).pem(), ca("two", None).pem());
     let without = |skip| {

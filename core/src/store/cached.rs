@@ -35,7 +35,11 @@ impl<T> Cached<T> {
         (self.stamp, self.digest) = (reading.stamp, reading.digest);
         match reading.contents.and_then(|contents| parse(&contents)) {
             Ok(value) => (self.good, self.fault) = (Some(value), None),
-            Err(fault) => self.fault = Some(Box::new(fault)),
+            Err(fault) => {
+                // That is no accident, and the last good content would go on trusting it.
+                self.good.take_if(|_| fault.code() == material::DISTRUSTED);
+                self.fault = Some(Box::new(fault));
+            }
         }
         true
     }

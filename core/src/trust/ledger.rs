@@ -10,7 +10,7 @@ use crate::config::{Content, Source};
 use crate::diagnostic::Diagnostic;
 use crate::x509::Facts;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Ledger {
     sources: HashSet<Source>,
     /// What each file held when all of it last verified.
@@ -20,15 +20,20 @@ pub(super) struct Ledger {
 
 impl Ledger {
     /// Takes in the files as they are now, and says whether each has usable content.
+    ///
+    /// A list of files that is new here takes over from the ports that had it `before`, or renaming a port would let
+    /// an older CRL back in.
     pub(super) fn update(
         &mut self,
         files: &[(&Source, Option<&CrlFile>)],
         authorities: &Authorities,
+        before: &[Self],
         found: &mut Vec<Diagnostic>,
     ) -> bool {
         let sources = HashSet::from_iter(files.iter().map(|(source, _)| (*source).clone()));
         if sources != self.sources {
-            self.in_force.clear();
+            let predecessors = before.iter().filter(|other| other.sources == sources);
+            self.in_force = ranked(predecessors.flat_map(|other| other.in_force.clone()).collect());
         }
         self.last_good.retain(|source, _| sources.contains(source) && matches!(source.0, Content::File(_)));
         self.sources = sources;

@@ -17,6 +17,8 @@ use crate::store::Store;
 #[derive(Debug, Default)]
 pub(crate) struct TrustLoader {
     ports: HashMap<String, Loaded>,
+    /// Every port's, as the last load left it.
+    ledgers: Vec<Ledger>,
 }
 
 impl TrustLoader {
@@ -37,7 +39,9 @@ impl TrustLoader {
         };
         let loaded = match self.ports.remove(port) {
             Some(loaded) if loaded.inputs == inputs => loaded,
-            earlier => Loaded::new(inputs, earlier.map(|earlier| earlier.ledger).unwrap_or_default()),
+            earlier => {
+                Loaded::new(inputs, earlier.map(|earlier| earlier.ledger).unwrap_or_default(), &self.ledgers)
+            }
         };
         let policy = loaded.policy.clone();
         let findings = loaded.standing.iter().cloned().chain(advice::on_dates(&policy.summary(), now));
@@ -46,9 +50,10 @@ impl TrustLoader {
         policy
     }
 
-    /// Forgets every other port.
+    /// Ends a load, and forgets every other port.
     pub(crate) fn retain(&mut self, ports: &[&str]) {
         self.ports.retain(|port, _| ports.contains(&port.as_str()));
+        self.ledgers = self.ports.values().map(|loaded| loaded.ledger.clone()).collect();
     }
 }
 
@@ -62,12 +67,12 @@ struct Loaded {
 }
 
 impl Loaded {
-    fn new(inputs: Inputs, mut ledger: Ledger) -> Self {
+    fn new(inputs: Inputs, mut ledger: Ledger, before: &[Ledger]) -> Self {
         let Inputs { validation, cas, pinned, crls } = &inputs;
         let mut standing = Vec::new();
         let authorities = Authorities::new(cas.usable(), &mut standing);
         let crls = Vec::from_iter(validation.crls.iter().zip(crls.0.iter().map(Option::as_deref)));
-        let crls_usable = ledger.update(&crls, &authorities, &mut standing);
+        let crls_usable = ledger.update(&crls, &authorities, before, &mut standing);
         let trust = Trust {
             authorities,
             pinned: Trusted::sorted(pinned.usable().flat_map(|file| file.0.iter().cloned())),

@@ -6,8 +6,9 @@ use handclasp::config::{Allow, ClientMode, ClientValidation, ListenerConfig, Lis
 use handclasp::{FailureKind, Moment, Profile, RejectionReason, Step, Verdict, Version};
 use handclasp_tests::config;
 use handclasp_tests::mtls::{Gate, NAME, client, crl, expiring, outcome, port_config};
-use handclasp_tests::pair::take_output;
+use handclasp_tests::pair::{connect, take_output};
 use handclasp_tests::pki::{Ca, DAY};
+use handclasp_tests::serve::Site;
 
 #[test]
 fn a_handshake_that_straddles_a_reload_is_judged_by_the_new_policy() {
@@ -77,6 +78,38 @@ fn nothing_of_a_removed_port_stays_vouched_for() {
 
     gate.set(require);
     assert_eq!(open.session().recheck(now).as_ref(), Ok(open.session().client()));
+}
+
+#[test]
+fn renaming_a_port_lets_no_older_crl_back_in() {
+    let (ca, site) = (Ca::new("ca"), Site::new());
+    let leaf = ca.client("deck");
+    let (older, newer) = (ca.crl(&[]), ca.crl(&[&leaf]));
+    let strict = ClientValidation::require(ca.source()).crl(site.write("ca.crl", newer).path("ca.crl"));
+    let gate = Gate::new(strict.clone());
+    site.write("ca.crl", older);
+    // The first port gives the files up in the same reload.
+    let ports = [("gate", ClientValidation::default()), ("renamed", strict)];
+    let found = gate.engine.reload(config(ports.map(|(name, each)| port_config(name, &gate.server, each))));
+    assert_eq!(Vec::from_iter(found.iter().map(|each| each.code())), ["crl_rolled_back"]);
+    let met = connect(&gate.engine.port("renamed").unwrap(), &client(Version::Tls13, &leaf), NAME);
+    assert_eq!(outcome(&met), "refused revoked");
+}
+
+#[test]
+fn a_ca_that_is_marked_as_distrusted_has_no_last_good_content() {
+    use base64::prelude::{BASE64_STANDARD, Engine as _};
+
+    let (ca, site) = (Ca::new("ca"), Site::new());
+    let gate = Gate::new(ClientValidation::require(site.write("ca.crt", ca.pem()).path("ca.crt")));
+    let rejecting_clients = [0x30, 12, 0xa0, 10, 6, 8, 0x2b, 6, 1, 5, 5, 7, 3, 2];
+    let body = BASE64_STANDARD.encode([&ca.own.chain[0][..], &rejecting_clients].concat());
+    site.write(
+        "ca.crt",
+        format!("-----BEGIN TRUSTED CERTIFICATE-----\n{body}\n-----END TRUSTED CERTIFICATE-----\n"),
+    );
+    assert!(gate.engine.reload_files().iter().any(|found| found.code() == "distrusted_certificate"));
+    assert_eq!(gate.says(&client(Version::Tls13, &ca.client("deck"))), "refused trust_unavailable");
 }
 
 #[test]
