@@ -39,7 +39,8 @@ async fn main() -> Result<(), Fault> {
         port = port.listener(listener.certificate(CertificateConfig::pair(chain, key)));
     }
     let engine = Engine::new(Config::builder().port(port).build()?)?;
-    let mut listener = TlsListener::new(&engine, &engine.ports()[0], TcpListener::bind(address).await?);
+    let mut listener =
+        TlsListener::new(&engine, engine.ports()[0].name(), TcpListener::bind(address).await?)?;
     println!("listening on {}", listener.local_addr()?);
     loop {
         if let Accepted::Tls(stream) = listener.accept().await {

@@ -47,7 +47,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let engine = Engine::new(Config::builder().port(port).build()?)?;
 
     let socket = TcpListener::bind(address).await?;
-    let mut listener = TlsListener::new(&engine, &engine.ports()[0], socket).on_hello(move |hello| {
+    let mut listener = TlsListener::new(&engine, engine.ports()[0].name(), socket)?.on_hello(move |hello| {
         let search = store.clone().find(hello.sni().cloned());
         async { search.await.map_or(Decision::Refuse, Decision::AcceptWith) }
     });

@@ -135,7 +135,8 @@ pub struct Origin {
 impl Origin {
     /// A whole file, or a label that stands for one.
     pub fn new(file: impl AsRef<Path>) -> Self {
-        Self { file: Some(file.as_ref().into()), line: None }
+        let file = if is_pem_text(file.as_ref()) { Path::new("<PEM text>") } else { file.as_ref() };
+        Self { file: Some(file.into()), line: None }
     }
 
     /// The same file at `line`, counted from 1.
@@ -250,6 +251,11 @@ impl fmt::Debug for Diagnostics {
 }
 
 impl std::error::Error for Diagnostics {}
+
+/// Whether a file's content, plain or in base64, stands where its path belongs. It may be a key, so it is never shown.
+pub(crate) fn is_pem_text(path: &Path) -> bool {
+    path.to_str().is_some_and(|text| text.contains("-----BEGIN ") || text.contains("LS0tLS1CRUdJTi"))
+}
 
 /// The known name closest to a misspelt one, if any is close.
 pub(crate) fn nearest<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {

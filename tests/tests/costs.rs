@@ -63,7 +63,11 @@ fn a_returning_client_s_chain_is_not_parsed_again() {
 #[test]
 fn what_a_stranger_makes_a_handshake_hold_counts_against_the_cap() {
     let (ca, stranger) = (Ca::new("clients"), Ca::new("stranger"));
-    let port = port(ClientValidation::new(ClientMode::InsecureFallback).ca(ca.source()));
+    // Their names go out in our flight, which rustls keeps too.
+    let many = (0..180).map(|number| Ca::new(&format!("{number:060}")).source());
+    let port = port(
+        many.fold(ClientValidation::new(ClientMode::InsecureFallback).ca(ca.source()), ClientValidation::ca),
+    );
     let der = |content: Vec<u8>, tag| {
         [vec![tag, 0x82], (content.len() as u16).to_be_bytes().into(), content].concat()
     };
@@ -78,6 +82,7 @@ fn what_a_stranger_makes_a_handshake_hold_counts_against_the_cap() {
         let mut long_hello = client(version, None);
         long_hello.config.alpn_protocols = Vec::from_iter((0..240).map(|each| vec![each; 250]));
         for (what, client, refused) in [
+            ("a short hello", client(version, None), false),
             ("a long hello", long_hello, false),
             ("an extension of many parts", client(version, &wordy), false),
             ("15,000 certificates", client(version, &crumbs), true),

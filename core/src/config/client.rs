@@ -16,6 +16,7 @@ pub struct ClientValidation {
     pub(crate) crls: Vec<Source>,
     pub(crate) pinned: Vec<Source>,
     pub(crate) allow: Option<Allow>,
+    pub(crate) allow_repeated: bool,
     pub(crate) max_lifetime: Option<Duration>,
     pub(crate) any_key_usage: bool,
     pub(crate) missing_crl: CrlPolicy,
@@ -53,9 +54,9 @@ impl ClientValidation {
         self
     }
 
-    /// Narrows "valid" to the identities listed.
+    /// Narrows "valid" to the identities listed. A second call is an error when the configuration is built.
     pub fn allow(mut self, allow: Allow) -> Self {
-        self.allow = Some(allow);
+        self.allow_repeated |= self.allow.replace(allow).is_some();
         self
     }
 

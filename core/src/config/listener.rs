@@ -21,7 +21,7 @@ pub struct ListenerConfig {
     pub(crate) alpn: Option<Vec<Vec<u8>>>,
     pub(crate) backends: Vec<BackendConfig>,
     pub(crate) send_proxy_protocol: bool,
-    pub(crate) tag: Option<Arc<dyn Any + Send + Sync>>,
+    pub(crate) tags: Vec<Arc<dyn Any + Send + Sync>>,
     pub(crate) origin: Origin,
 }
 
@@ -92,9 +92,10 @@ impl ListenerConfig {
         self
     }
 
-    /// Attaches a value of yours, which [`Listener::tag`](crate::Listener::tag) gives back.
+    /// Attaches a value of yours, which [`Listener::tag`](crate::Listener::tag) gives back. There may be one of
+    /// each type.
     pub fn tag(mut self, tag: impl Any + Send + Sync) -> Self {
-        self.tag = Some(Arc::new(tag));
+        self.tags.push(Arc::new(tag));
         self
     }
 

@@ -77,7 +77,8 @@ impl ConfigBuilder {
         self
     }
 
-    /// Sets the client validation of every port that has none of its own.
+    /// Sets the client validation of every port that has none of its own. It replaces an earlier one whole, such as
+    /// that of a file, with its CRLs.
     pub fn client_validation(mut self, validation: ClientValidation) -> Self {
         self.client_validation = validation;
         self

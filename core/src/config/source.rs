@@ -8,8 +8,8 @@ use crate::diagnostic::Origin;
 
 /// Where certificates, keys or CRLs come from: a file, which is read again when it changes, or bytes.
 ///
-/// Paths convert into it, so `"server.pem"` will do wherever one is asked for.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+/// Paths convert into it, so `"server.pem"` will do wherever one is asked for. A string is always a path.
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Source(pub(crate) Content);
 
 impl Source {
@@ -32,6 +32,15 @@ impl Source {
         match &self.0 {
             Content::File(path) => Origin::new(path),
             Content::Bytes { label, .. } => Origin::new(label),
+        }
+    }
+}
+
+impl fmt::Debug for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Content::File(_) => write!(f, "File({:?})", self.origin().to_string()),
+            bytes => bytes.fmt(f),
         }
     }
 }

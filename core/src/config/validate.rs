@@ -23,6 +23,18 @@ pub(super) fn resolve(config: &mut ConfigBuilder) -> Diagnostics {
         let error = Diagnostic::error("invalid_limit", "`tickets.lifetime` must be from 1s to 7d", remedy);
         found.push(error.at(&config.tickets.origin));
     }
+    let default = &config.client_validation;
+    if default.mode != ClientMode::None
+        && !config.ports.is_empty()
+        && config.ports.iter().all(|port| port.client_validation.is_some())
+    {
+        let message =
+            "the default `client_validation` applies to no port: each has its own, which replaces it whole";
+        found.push(
+            Diagnostic::warning("validation_without_effect", message, "remove it, or a port's own")
+                .at(&default.origin),
+        );
+    }
     name_ports(&mut config.ports, &mut found);
     addresses(&config.ports, &mut found);
     for port in &mut config.ports {
@@ -113,6 +125,10 @@ fn client_validation(validation: &ClientValidation, found: &mut Diagnostics) {
             "a `max_lifetime` of 0 admits no one",
             "raise or remove it",
         ));
+    }
+    if validation.allow_repeated {
+        let message = "`allow` is given twice, which could mean either list or both";
+        report(Diagnostic::error("invalid_allow", message, "put every entry in one `Allow`"));
     }
     match allow {
         Some(allow) if allow.is_empty() => report(Diagnostic::error(

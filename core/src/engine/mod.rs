@@ -71,7 +71,8 @@ impl Engine {
             #[cfg(feature = "tokio")]
             stalls: Arc::default(),
         }));
-        engine.reload_files();
+        // They stay in `diagnostics`.
+        let _ = engine.reload_files();
         engine
     }
 
@@ -79,11 +80,13 @@ impl Engine {
     ///
     /// It blocks the caller but no handshake, and drops no connection. A file that has gone bad keeps its
     /// last good content.
+    #[must_use = "a file that cannot be read may have closed a port"]
     pub fn reload(&self, config: Config) -> Diagnostics {
         self.0.reloader.lock().run(&self.0, Some(config), Scope::All)
     }
 
     /// [Reloads](Engine::reload) the files of the current configuration.
+    #[must_use = "a file that cannot be read may have closed a port"]
     pub fn reload_files(&self) -> Diagnostics {
         self.0.reloader.lock().run(&self.0, None, Scope::All)
     }

@@ -22,6 +22,8 @@ pub(super) struct Frontend {
 #[derive(Default)]
 pub(super) struct PortPolicy {
     pub(super) validation: ClientValidation,
+    /// Whether the Gateway speaks of it at all, if only to say that there is none.
+    pub(super) is_stated: bool,
     pub(super) unresolved: Vec<Fault>,
     /// Why they must not serve.
     pub(super) refusals: Vec<Fault>,
@@ -81,7 +83,8 @@ impl PortPolicy {
             let validation = ClientValidation::new(mode.unwrap_or(ClientMode::Require)).at(&field.origin());
             Some((validation, Vec::from_iter(field.each("caCertificateRefs").map(reference))))
         };
-        let mut this = Self { origin: parent.get(key).unwrap_or(parent).origin(), ..Self::default() };
+        let mut this =
+            Self { is_stated: true, origin: parent.get(key).unwrap_or(parent).origin(), ..Self::default() };
         match parent.checked(read) {
             Ok(Some((validation, references))) => {
                 this.validation = validation;

@@ -52,7 +52,8 @@ use crate::yaml::Faults;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Translation {
-    /// Its ports. Add limits, tickets or a cluster profile, and build it.
+    /// Its ports. Add limits, tickets or a cluster profile, and build it. A client validation that you add applies
+    /// where `spec.tls.frontend` says nothing.
     pub config: ConfigBuilder,
     /// The status of each object that concerns it.
     pub statuses: Vec<ObjectStatus>,

@@ -6,6 +6,7 @@ use std::net::SocketAddr;
 
 use super::Options;
 use super::cluster::Pair;
+use super::frontend::PortPolicy;
 use super::listener::{Claim, LEFT_TO_THE_PROXY, Listener, Protocol};
 use super::manifests::Kind;
 use super::parents::Parents;
@@ -40,9 +41,11 @@ fn port(
         by_name.insert(listener.hostname.clone(), closed(listener));
     }
     let serving = Vec::from_iter(listeners.iter().filter(|each| each.serves()));
-    let validation = &parents.frontend.on(number).validation;
+    let PortPolicy { validation, is_stated, .. } = parents.frontend.on(number);
     if serving.iter().any(|each| each.protocol == Some(Protocol::Https)) {
-        port = port.alpn(&options.alpn).client_validation(validation.clone());
+        port = port.alpn(&options.alpn);
+        // Otherwise a default that the embedder sets applies.
+        port.client_validation = is_stated.then(|| validation.clone());
         for listener in serving {
             let mut config = terminating(listener).backend(BackendConfig::new(options.backend.clone()));
             (config.allow_delegation, config.delegations) =

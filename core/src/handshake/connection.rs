@@ -64,10 +64,8 @@ impl Connection {
 
     /// Ends our direction with a close_notify, once. The peer's stays open.
     pub fn close_write(&mut self, out: &mut Vec<u8>) -> Result<(), ConnectionError> {
-        match std::mem::replace(&mut self.0.closed, true) {
-            true => Ok(()),
-            false => self.guard(|records| records.close(out)),
-        }
+        let again = std::mem::replace(&mut self.0.closed, true);
+        self.guard(|records| if again { Ok(()) } else { records.close(out) })
     }
 
     /// Whether the peer has ended its direction with a close_notify. If the transport ends without one, what

@@ -140,12 +140,12 @@ impl Context {
         self.notes.lock().hellos > 1
     }
 
-    /// What is held for a peer that has `sent` so many bytes: its chains, here and in rustls, and, where it is asked
+    /// What is held once so many bytes are `exchanged`: the peer's chains, here and in rustls, and, where it is asked
     /// for a certificate, the whole transcript, which rustls keeps in a buffer that grows by doubling.
-    pub(super) fn buffered(&self, sent: usize) -> usize {
+    pub(super) fn buffered(&self, exchanged: usize) -> usize {
         let notes = self.notes.lock();
         let chains = notes.ticket.iter().chain(&notes.presented).flat_map(|judged| &judged.claim.chain);
-        let transcript = if self.offer_client_auth() { 2 * sent } else { 0 };
+        let transcript = if self.offer_client_auth() { 2 * exchanged } else { 0 };
         // The third copy is in the verdict.
         transcript + 3 * chains.map(|certificate| certificate.len()).sum::<usize>()
     }

@@ -55,7 +55,7 @@ enum Stage {
     Negotiation(Box<Negotiation>),
 }
 
-/// Where a [`Handshake`] stands after more bytes.
+/// Where a [`Handshake`] stands after more bytes. There will never be another kind of step.
 #[derive(Debug)]
 #[must_use]
 #[expect(clippy::exhaustive_enums, reason = "a driver could do nothing with a step that it does not know")]

@@ -24,8 +24,8 @@ pub(super) struct Negotiation {
     version: Version,
     group: Group,
     certificate: KeyPair,
-    /// How many bytes rustls has been given.
-    received: usize,
+    /// How many bytes have passed, both ways.
+    exchanged: usize,
 }
 
 /// What the embedder chose at the pause.
@@ -78,7 +78,7 @@ impl Negotiation {
             version,
             group,
             certificate,
-            received: 0,
+            exchanged: 0,
         }))
     }
 
@@ -90,9 +90,9 @@ impl Negotiation {
         out: &mut Vec<u8>,
     ) -> Result<Step, Failure> {
         let (sent_before, mut plaintext) = (out.len(), Vec::new());
-        self.received += bytes.len();
         self.context.prepare(now, self.records.tls().handshake_kind());
         let result = self.records.receive(bytes, out, &mut |data| plaintext.extend_from_slice(data));
+        self.exchanged += bytes.len() + (out.len() - sent_before);
         if self.records.tls().is_handshaking() {
             return match result {
                 Ok(()) => Ok(Step::Pending(Handshake { attempt, stage: Stage::Negotiation(self) })),
@@ -119,7 +119,7 @@ impl Negotiation {
     }
 
     pub(super) fn buffered(&self) -> usize {
-        self.records.buffered() + self.context.buffered(self.received)
+        self.records.buffered() + self.context.buffered(self.exchanged)
     }
 
     /// Judges the finished handshake by what rustls reports, under the port's state of now.

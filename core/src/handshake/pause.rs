@@ -183,7 +183,8 @@ pub enum Decision {
     Refuse,
 }
 
-/// A [`Decision`] with the listener's mode taken into account.
+/// A [`Decision`] with the listener's mode taken into account. Of two, the later in this list prevails.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Course {
     Terminate,
     Passthrough,

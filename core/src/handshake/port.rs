@@ -15,7 +15,7 @@ use crate::trust::TrustSummary;
 
 /// One port of an [`Engine`](crate::Engine). Cheap to clone, and always current: it follows reloads.
 ///
-/// Once a reload removes it, it refuses new handshakes.
+/// Once a reload removes it, it refuses handshakes, until a later one brings its name back.
 #[derive(Clone)]
 pub struct Port(Arc<PortCell>);
 

@@ -201,7 +201,8 @@ const MAX_PLAINTEXT: usize = 16_384;
 const MAX_OVERHEAD: usize = 5 + 8 + 16;
 /// rustls limits a message to 64 KiB but not its records, which a peer can make 22 times their content.
 const MAX_UNFINISHED: usize = 128 << 10;
-/// rustls limits runs of empty records and of key updates, but each kind resets the other's count.
-const MAX_FRUITLESS: u32 = 64 << 10;
+/// rustls limits runs of empty records and of key updates, but each kind resets the other's count. This leaves
+/// room for one such run of 32 records, padded to the full.
+const MAX_FRUITLESS: u32 = 576 << 10;
 /// A hybrid ServerHello and a short chain, so that the buffer seldom grows.
 const USUAL_FLIGHT: usize = 4096;

@@ -130,7 +130,8 @@ impl Session {
     /// Whether a request for `host`, a Host or `:authority` value, belongs on this connection.
     ///
     /// An HTTP/2 client may reuse a connection for other names, so ask for every request. The answer comes from
-    /// the port's current listeners, by the matcher that the handshake uses.
+    /// the port's current listeners, by the matcher that the handshake uses. It knows nothing of what you decided at the
+    /// pause: if you refuse names there, or serve tenants on demand, also compare the host with [`Session::sni`].
     pub fn check_host(&self, host: impl AsRef<[u8]>) -> HostCheck {
         HostCheck::of(self.port(), self.listener(), host.as_ref())
     }

@@ -14,7 +14,7 @@ use super::item::{Item, shell_path};
 use crate::diagnostic::Diagnostic;
 
 /// The kind of a certificate's key.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum KeyType {
     /// ECDSA on P-256.

@@ -33,7 +33,7 @@ pub(crate) use self::ocsp::Staple;
 #[cfg(feature = "yaml")]
 pub(crate) use self::text::document_text;
 pub(crate) use self::text::text;
-use crate::diagnostic::{Diagnostic, Origin};
+use crate::diagnostic::{Diagnostic, Origin, is_pem_text};
 
 /// Reads the CAs by which a client is to verify servers, as the engine reads a backend's: PEM or DER, however it
 /// was saved.
@@ -103,6 +103,11 @@ pub(crate) fn check_size(size: u64, limit: u64) -> Result<(), Diagnostic> {
 /// The error for a file or folder that the system would not let us read.
 pub(crate) fn unreadable(path: &Path, error: io::Error) -> Diagnostic {
     let fault = match error.kind() {
+        _ if is_pem_text(path) => Diagnostic::error(
+            "text_as_path",
+            "a file's content stands where its path belongs",
+            "put it in a file and name that; in code, use `Source::bytes`",
+        ),
         io::ErrorKind::NotFound if path.is_symlink() => Diagnostic::error(
             MISSING,
             "it is a symbolic link to something that does not exist",
@@ -142,7 +147,7 @@ fn trusted_for(
         if item.distrusted.contains(&purpose) {
             let message = format!("this certificate's trust settings rule out {}", purpose.name());
             let remedy = "remove it from the file, or if you do trust it, clear them: openssl x509 -clrtrust -clrreject";
-            return Err(Diagnostic::error("distrusted_certificate", message, remedy).at(&item.origin));
+            return Err(Diagnostic::error(DISTRUSTED, message, remedy).at(&item.origin));
         }
         Ok(item.into_der().into())
     };
@@ -180,6 +185,8 @@ fn open_without_blocking(path: &Path) -> io::Result<File> {
 pub(crate) const MISSING: &str = "file_missing";
 /// The code of the error for any other failure to read.
 pub(crate) const UNREADABLE: &str = "file_unreadable";
+/// The code of the error for a certificate that its own settings say not to trust.
+pub(crate) const DISTRUSTED: &str = "distrusted_certificate";
 
 /// For a file of CAs: about 10,000 of them. Mozilla's whole root store is a quarter of a megabyte.
 pub(crate) const CA_LIMIT: u64 = 16 << 20;

@@ -148,8 +148,8 @@ impl ServerBuilder {
     }
 
     /// Serves the port named `port` on a socket that you bound, instead of its configured addresses.
-    pub fn listener(mut self, port: impl Into<String>, listener: TcpListener) -> Self {
-        self.adopted.push((port.into(), listener));
+    pub fn socket(mut self, port: impl Into<String>, socket: TcpListener) -> Self {
+        self.adopted.push((port.into(), socket));
         self
     }
 
@@ -165,7 +165,7 @@ impl ServerBuilder {
     ///
     /// # Errors
     ///
-    /// If an address cannot be bound, or a listener was given for a port that does not exist.
+    /// If an address cannot be bound, or a socket was given for a port that does not exist.
     pub fn start<H: Handler>(
         self,
         handler: impl Fn(usize) -> H + Send + Sync + 'static,

@@ -10,6 +10,7 @@ use mio::{Interest, Registry, Token};
 use socket2::SockRef;
 
 use super::Readiness;
+use crate::stream::taken_by_write;
 use crate::sys;
 
 #[derive(Debug)]
@@ -22,8 +23,8 @@ pub(super) struct Socket {
     backlog: bool,
     /// A FIN or a reset has been reported. No further event will come for it.
     hung_up: bool,
-    /// The kernel reports a reset once. If a write was told, a read would see a clean end.
-    was_reset: bool,
+    /// See [`taken_by_write`].
+    broken: Option<io::ErrorKind>,
     /// The next bytes are the last before our FIN.
     pub(super) finishing: bool,
     finished: bool,
@@ -44,7 +45,7 @@ impl Socket {
             writable: true,
             backlog: false,
             hung_up: false,
-            was_reset: false,
+            broken: None,
             finishing: false,
             finished: false,
             share: SHARE,
@@ -151,8 +152,8 @@ impl Read for Socket {
             .stream
             .read(buffer)
             .inspect_err(|error| self.readable = error.kind() != io::ErrorKind::WouldBlock)?;
-        if count == 0 && self.was_reset && !buffer.is_empty() {
-            return Err(io::ErrorKind::ConnectionReset.into());
+        if let Some(kind) = self.broken.filter(|_| count == 0 && !buffer.is_empty()) {
+            return Err(kind.into());
         }
         // On a Unix stream socket a short read empties the queue, and more data makes a new edge (epoll(7)).
         self.readable = count == 0 || count == buffer.len() || self.hung_up || !cfg!(unix);
@@ -170,7 +171,7 @@ impl Write for Socket {
             if self.finishing { sys::send_last(&self.stream, bytes) } else { self.stream.write(bytes) };
         self.writable = !result.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock);
         self.backlog |= !self.writable;
-        self.was_reset |= result.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::ConnectionReset);
+        self.broken = self.broken.or(result.as_ref().err().and_then(taken_by_write));
         let count = result?;
         self.charge(count);
         Ok(count)

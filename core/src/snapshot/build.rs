@@ -115,7 +115,7 @@ impl Compiler {
             alpn: listener.alpn.as_ref().or(port.alpn.as_ref()).cloned().unwrap_or_default(),
             backends: listener.backends.iter().map(|backend| self.backend(backend, profile, found)).collect(),
             send_proxy_protocol: listener.send_proxy_protocol,
-            tag: listener.tag.clone(),
+            tags: listener.tags.clone(),
         }))
     }
 

@@ -22,7 +22,7 @@ pub(super) struct ListenerFacts {
     pub(super) alpn: Vec<Vec<u8>>,
     pub(super) backends: Vec<Backend>,
     pub(super) send_proxy_protocol: bool,
-    pub(super) tag: Option<Arc<dyn Any + Send + Sync>>,
+    pub(super) tags: Vec<Arc<dyn Any + Send + Sync>>,
 }
 
 impl Listener {
@@ -56,9 +56,12 @@ impl Listener {
         self.0.send_proxy_protocol
     }
 
-    /// The value given to [`ListenerConfig::tag`](crate::config::ListenerConfig::tag), if it is a `T`.
+    /// The last `T` given to [`ListenerConfig::tag`](crate::config::ListenerConfig::tag).
+    ///
+    /// An open connection keeps the tags that it arrived under. For those of now, such as a list of who may ask
+    /// for what, go through [`Port::listener_for`](crate::Port::listener_for).
     pub fn tag<T: Any>(&self) -> Option<&T> {
-        self.0.tag.as_deref()?.downcast_ref()
+        self.0.tags.iter().rev().find_map(|tag| tag.downcast_ref())
     }
 }
 

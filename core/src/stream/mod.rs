@@ -29,7 +29,7 @@ use crate::handshake::Session;
 /// Writes are gathered, up to 128 KiB, until you [`flush`](Write::flush), [close](Stream::close_write) or read from
 /// the transport. Dropping it sends nothing.
 ///
-/// Under [`close_lapsed`](crate::config::ClientValidation::close_lapsed), reads and writes fail with
+/// Under [`close_lapsed`](crate::config::ClientValidation::close_lapsed), every operation fails with
 /// `PermissionDenied` once the client has lapsed.
 #[derive(Debug)]
 pub struct Stream<T> {
@@ -76,6 +76,7 @@ impl<T> Stream<T> {
 impl<T: Write> Stream<T> {
     /// Ends our direction with a close_notify and flushes. Call it again after `WouldBlock`. Reading goes on.
     pub fn close_write(&mut self) -> io::Result<()> {
+        self.channel.check_lapse()?;
         self.channel.close_write()?;
         self.flush()
     }
@@ -84,6 +85,7 @@ impl<T: Write> Stream<T> {
 impl<T: Read + Write> Read for Stream<T> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if !self.channel.outbox().is_empty() {
+            self.channel.check_lapse()?;
             // The peer may be waiting for these bytes before it sends any.
             self.channel.settle(&mut self.transport);
         }
@@ -104,6 +106,7 @@ impl<T: Write> Write for Stream<T> {
     }
 
     fn flush(&mut self) -> io::Result<()> {
+        self.channel.check_lapse()?;
         self.channel.flush(&mut self.transport)
     }
 }
@@ -114,6 +117,13 @@ pub(crate) fn unless_blocked<T>(result: io::Result<T>) -> io::Result<Option<T>> 
         Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(None),
         other => other.map(Some),
     }
+}
+
+/// The kernel reports a broken connection once. Gives the error of a write that took that report, and so leaves
+/// reads to see a clean end. `BrokenPipe` is not one: it says that the peer's direction had already ended.
+pub(crate) fn taken_by_write(error: &io::Error) -> Option<io::ErrorKind> {
+    use io::ErrorKind::{BrokenPipe, Interrupted, WouldBlock};
+    Some(error.kind()).filter(|kind| !matches!(kind, BrokenPipe | Interrupted | WouldBlock))
 }
 
 /// Repeats a call that a signal interrupted.

@@ -17,6 +17,7 @@ use tokio::time::{Sleep, sleep};
 use super::accept::{Probes, Wire};
 use super::{Replay, TlsStream};
 use crate::config::Limits;
+use crate::diagnostic::{Diagnostic, unknown_name};
 use crate::engine::Engine;
 use crate::gate::{ACCEPT_PAUSE, STALLED, WARNING_INTERVAL};
 use crate::handshake::{Course, Decision, Failure, FailureKind, Handshake, Hello, Port};
@@ -34,7 +35,7 @@ pub struct TlsListener {
     port: Port,
     socket: TcpListener,
     handshakes: JoinSet<Result<Accepted, Failure>>,
-    on_hello: Option<OnHello>,
+    hooks: Arc<[OnHello]>,
     /// With the generation of the engine that they came from.
     limits: (u64, Arc<Limits>),
     /// Set while accepting is paused after an error.
@@ -45,29 +46,37 @@ pub struct TlsListener {
 type OnHello = Arc<dyn Fn(&mut Hello) -> Pin<Box<dyn Future<Output = Decision> + Send>> + Send + Sync>;
 
 impl TlsListener {
-    /// Serves `port`, one of `engine`'s, on a socket that you bound.
-    pub fn new(engine: &Engine, port: &Port, socket: TcpListener) -> Self {
-        Self {
+    /// Serves the port of that name on a socket that you bound.
+    ///
+    /// # Errors
+    ///
+    /// If `engine` has no such port.
+    pub fn new(engine: &Engine, port: &str, socket: TcpListener) -> Result<Self, Diagnostic> {
+        let unknown = || unknown_name("unknown_port", "port", port, engine.ports().iter().map(Port::name));
+        Ok(Self {
             engine: engine.clone(),
-            port: port.clone(),
+            port: engine.port(port).ok_or_else(unknown)?,
             socket,
             handshakes: JoinSet::new(),
-            on_hello: None,
+            hooks: Arc::default(),
             limits: (engine.generation(), engine.limits_in_force().into()),
             back_off: None,
             last_warning: None,
-        }
+        })
     }
 
     /// Calls `decide` for each hello before any key work, and awaits the future that it returns.
     ///
     /// The deadline and the caps apply meanwhile, and may cancel the future. A panic costs that one connection.
+    ///
+    /// Several hooks run in the order given. A refusal by any of them stands, and otherwise a passthrough does.
     #[must_use]
     pub fn on_hello<F>(mut self, decide: impl Fn(&mut Hello) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Decision> + Send + 'static,
     {
-        self.on_hello = Some(Arc::new(move |hello| Box::pin(decide(hello))));
+        let hook: OnHello = Arc::new(move |hello| Box::pin(decide(hello)));
+        self.hooks = self.hooks.iter().cloned().chain([hook]).collect();
         self
     }
 
@@ -116,7 +125,7 @@ impl TlsListener {
                 // It fails only for a socket that is already dead, which the first read reports.
                 let _ = socket.set_nodelay(true);
                 let wire = Wire::new(socket, Some(place), TCP);
-                self.handshakes.spawn(shake(wire, handshake, self.on_hello.clone()));
+                self.handshakes.spawn(shake(wire, handshake, self.hooks.clone()));
             }
             Err(kind) => drop(handshake.shed(kind)),
         }
@@ -180,15 +189,20 @@ impl Accepted {
 async fn shake(
     wire: Wire<TcpStream>,
     handshake: Handshake,
-    on_hello: Option<OnHello>,
+    hooks: Arc<[OnHello]>,
 ) -> Result<Accepted, Failure> {
     let mut paused = wire.greet(handshake).await?;
-    let mut decision = Decision::Accept;
-    if let Some(decide) = on_hello {
+    let mut course = paused.hello_mut().follow(Decision::Accept);
+    for decide in &*hooks {
         let deciding = decide(paused.hello_mut());
+        let decision;
         (paused, decision) = paused.wait(deciding).await?;
+        course = course.max(paused.hello_mut().follow(decision));
+        if course == Course::Refuse {
+            break;
+        }
     }
-    match paused.hello_mut().follow(decision) {
+    match course {
         Course::Terminate => paused.accept().await.map(Accepted::Tls),
         Course::Passthrough => paused.passthrough().map(Accepted::Passthrough),
         Course::Refuse => Err(paused.refuse().await),

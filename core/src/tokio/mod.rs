@@ -7,9 +7,9 @@
 //! use handclasp::tokio::{Accepted, TlsListener};
 //! use tokio::io::AsyncWriteExt;
 //!
-//! # async fn serve(engine: handclasp::Engine) -> std::io::Result<()> {
+//! # async fn serve(engine: handclasp::Engine) -> Result<(), Box<dyn std::error::Error>> {
 //! let socket = tokio::net::TcpListener::bind("127.0.0.1:8443").await?;
-//! let mut listener = TlsListener::new(&engine, &engine.ports()[0], socket);
+//! let mut listener = TlsListener::new(&engine, "https", socket)?;
 //! loop {
 //!     let Accepted::Tls(mut stream) = listener.accept().await else { continue };
 //!     tokio::spawn(async move {

@@ -1,12 +1,12 @@
 use std::io::{self, IoSlice};
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use crate::gate::Permit;
 use crate::handshake::{Arrival, Passthrough};
-use crate::stream::Inbox;
+use crate::stream::{Inbox, taken_by_write};
 
 /// A connection that was passed through, with its TLS intact. Reading starts again from the hello.
 #[derive(Debug)]
@@ -14,13 +14,15 @@ pub struct Replay<T> {
     transport: T,
     arrival: Arrival,
     unread: Inbox,
+    /// See [`taken_by_write`].
+    broken: Option<io::ErrorKind>,
     pub(super) permit: Option<Permit>,
 }
 
 impl<T> Replay<T> {
     pub(super) fn new(transport: T, passthrough: Passthrough) -> Self {
         let (arrival, unread) = passthrough.into_parts();
-        Self { transport, arrival, unread: unread.into(), permit: None }
+        Self { transport, arrival, unread: unread.into(), broken: None, permit: None }
     }
 
     /// Who arrived where.
@@ -37,6 +39,11 @@ impl<T> Replay<T> {
     pub fn into_parts(self) -> (T, Vec<u8>) {
         (self.transport, self.unread.into_vec())
     }
+
+    fn note(&mut self, error: io::Error) -> io::Error {
+        self.broken = self.broken.or(taken_by_write(&error));
+        error
+    }
 }
 
 impl<T: AsyncRead + Unpin> AsyncRead for Replay<T> {
@@ -46,7 +53,10 @@ impl<T: AsyncRead + Unpin> AsyncRead for Replay<T> {
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         if self.unread.is_empty() {
-            return Pin::new(&mut self.transport).poll_read(cx, buffer);
+            let room = buffer.remaining();
+            ready!(Pin::new(&mut self.transport).poll_read(cx, buffer))?;
+            let cut = self.broken.filter(|_| room > 0 && buffer.remaining() == room);
+            return Poll::Ready(cut.map_or(Ok(()), |kind| Err(kind.into())));
         }
         self.unread.take(buffer.remaining(), |bytes| buffer.put_slice(bytes));
         Poll::Ready(Ok(()))
@@ -55,7 +65,7 @@ impl<T: AsyncRead + Unpin> AsyncRead for Replay<T> {
 
 impl<T: AsyncWrite + Unpin> AsyncWrite for Replay<T> {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, data: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.transport).poll_write(cx, data)
+        Pin::new(&mut self.transport).poll_write(cx, data).map_err(|error| self.note(error))
     }
 
     fn poll_write_vectored(
@@ -63,7 +73,7 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for Replay<T> {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.transport).poll_write_vectored(cx, slices)
+        Pin::new(&mut self.transport).poll_write_vectored(cx, slices).map_err(|error| self.note(error))
     }
 
     fn is_write_vectored(&self) -> bool {

@@ -22,7 +22,7 @@ use crate::stream::{Channel, unless_blocked};
 /// write, flush or read, even a read that is already waiting in the other half of a `split`. A read or write that
 /// is cancelled has taken nothing.
 ///
-/// Under [`close_lapsed`](crate::config::ClientValidation::close_lapsed), reads and writes fail with
+/// Under [`close_lapsed`](crate::config::ClientValidation::close_lapsed), every operation fails with
 /// `PermissionDenied` once the client has lapsed. To wake for that while it is silent, see [`lapsed`](super::lapsed).
 #[derive(Debug)]
 pub struct TlsStream<T> {
@@ -150,7 +150,8 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for TlsStream<T> {
         true
     }
 
-    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.channel.check_lapse()?;
         if !self.backlog && self.channel.outbox().is_empty() {
             return Poll::Ready(Ok(()));
         }
@@ -158,6 +159,7 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for TlsStream<T> {
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.channel.check_lapse()?;
         self.channel.close_write()?;
         ready!(self.as_mut().poll_flush(cx))?;
         match ready!(Pin::new(&mut self.transport).poll_shutdown(cx)) {

@@ -87,7 +87,8 @@ impl WatcherBuilder {
     /// Follows the configuration too. `load` is called at the start and whenever one of `paths` changes: a file,
     /// or a `.yaml`, `.yml` or `.json` file in a folder.
     ///
-    /// While `load` fails, the last good configuration stays in force and its files are still followed.
+    /// While `load` fails, the last good configuration stays in force and its files are still followed. `load` owns
+    /// the configuration: its next result replaces any that you gave to [`Engine::reload`].
     pub fn config(
         mut self,
         paths: impl IntoIterator<Item = impl Into<PathBuf>>,

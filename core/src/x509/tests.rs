@@ -1,4 +1,3 @@
-
 use rcgen::{CertificateParams, DistinguishedName, DnType, DnValue, KeyPair, SanType};
 
 use super::*;

@@ -34,6 +34,7 @@ impl Reader<'_> {
         let policies = [("admit", CrlPolicy::Admit), ("refuse", CrlPolicy::Refuse)];
         let policy = |key| block.get(key).and_then(|field| field.choice(&policies)).unwrap_or_default();
         ClientValidation {
+            allow_repeated: false,
             mode: block.get("mode").and_then(Field::parse).unwrap_or(ClientMode::Require),
             cas: sources("ca_files"),
             crls: sources("crl_files"),

@@ -44,7 +44,7 @@ impl Handler for Witness {
 fn serve(gate: &Gate) -> (Server, Receiver<(String, RejectionReason)>) {
     let (sender, lapses) = channel();
     let builder =
-        Server::builder(&gate.engine).workers(2).listener("gate", TcpListener::bind("127.0.0.1:0").unwrap());
+        Server::builder(&gate.engine).workers(2).socket("gate", TcpListener::bind("127.0.0.1:0").unwrap());
     (builder.start(move |_| Witness(sender.clone())).unwrap(), lapses)
 }
 

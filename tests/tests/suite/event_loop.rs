@@ -246,11 +246,9 @@ fn an_address_in_use_is_named_at_start_and_on_reload() {
 fn it_serves_on_a_listener_that_the_embedder_bound() {
     let (engine, listener) = (engine(|_| {}), TcpListener::bind(loopback()).unwrap());
     let address = listener.local_addr().unwrap();
-    assert!(
-        Server::builder(&engine).listener("other", listener.try_clone().unwrap()).start(|_| Echo).is_err()
-    );
-    let server = Server::builder(&engine).listener("p", listener).start(|_| Echo).unwrap();
-    engine.reload_files();
+    assert!(Server::builder(&engine).socket("other", listener.try_clone().unwrap()).start(|_| Echo).is_err());
+    let server = Server::builder(&engine).socket("p", listener).start(|_| Echo).unwrap();
+    assert!(!engine.reload_files().has_errors());
     let [binding] = &server.bindings()[..] else { panic!("{server:?}") };
     assert_eq!((binding.port().name(), binding.address()), ("p", address));
     ping(&mut dial(address, &Client::default(), "a.test")).unwrap();

@@ -188,12 +188,12 @@ fn every_handshake_gives_one_event_and_one_count() {
 fn a_removed_port_refuses_until_it_comes_back() {
     let engine = Engine::new(config([open_port("a")])).unwrap();
     let port = engine.port("a").unwrap();
-    engine.reload(config([open_port("b")]));
+    assert!(!engine.reload(config([open_port("b")])).has_errors());
     assert_eq!(
         connect(&port, &Client::default(), "a.test").unwrap_err().failure.kind(),
         FailureKind::PortRemoved
     );
-    engine.reload(config([open_port("a")]));
+    assert!(!engine.reload(config([open_port("a")])).has_errors());
     connect(&port, &Client::default(), "a.test").unwrap();
 }
 

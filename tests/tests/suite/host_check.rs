@@ -101,7 +101,7 @@ fn the_answer_follows_reloads() {
     let engine = Engine::new(config([listener("*.x.test")])).unwrap();
     let session = session(&engine, "a.x.test");
     let after = |listeners: Vec<ListenerConfig>| {
-        engine.reload(config(listeners));
+        assert!(!engine.reload(config(listeners)).has_errors());
         ["a.x.test", "b.x.test"].map(|host| session.check_host(host))
     };
     assert_eq!(after(vec![listener("b.x.test"), listener("*.x.test").name("renamed")]), [Serve, Misdirected]);

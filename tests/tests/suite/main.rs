@@ -1,5 +1,6 @@
 //! Tests of the public API and of the command, one topic a module, in one binary to keep linking short.
 
+mod builders;
 mod certificate_choice;
 mod client_lapse;
 mod client_model;

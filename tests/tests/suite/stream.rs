@@ -37,18 +37,30 @@ fn it_wants_to_write_until_its_transport_has_flushed() {
 }
 
 #[test]
-fn what_a_lapsed_client_sent_stays_unread_even_if_it_is_forgiven() {
+fn nothing_passes_to_or_from_a_lapsed_client_even_if_it_is_forgiven() {
     let ca = Ca::new("ca");
     let (leaf, strict) = (ca.client("deck"), ClientValidation::require(ca.source()).close_lapsed(true));
     let gate = Gate::new(strict.clone());
     let (mut tls, mut stream) = connect(&gate, &client(Version::Tls13, &leaf));
     say(&mut tls, &mut stream, b"abc");
     stream.read_exact(&mut [0]).unwrap();
+    stream.write_all(b"gathered").unwrap();
+    stream.get_mut().output.clear();
     for validation in [strict.clone().crl(crl(&ca, &[&leaf])), strict] {
         gate.set(validation);
-        let outcomes = [stream.read(&mut [0]), stream.write(b"reply")];
-        assert_eq!(outcomes.map(|each| each.unwrap_err().kind()), [ErrorKind::PermissionDenied; 2]);
+        let outcomes =
+            [stream.flush(), stream.close_write(), stream.read_exact(&mut [0]), stream.write_all(b"x")];
+        assert_eq!(outcomes.map(|each| each.unwrap_err().kind()), [ErrorKind::PermissionDenied; 4]);
+        assert_eq!(stream.get_ref().output, b"");
     }
+}
+
+#[test]
+fn a_close_that_failed_fails_again() {
+    let (_, mut stream) = connect(&open_gate(), &Client::default());
+    stream.get_mut().input.get_mut().extend([23, 3, 3, 0, 20].into_iter().chain([0; 20]));
+    let outcomes = [stream.read_exact(&mut [0]), stream.close_write(), stream.close_write()];
+    assert_eq!(outcomes.map(|each| each.unwrap_err().kind()), [ErrorKind::InvalidData; 3]);
 }
 
 #[test]
@@ -63,7 +75,7 @@ fn records_without_data_cannot_keep_a_read_from_returning() {
     }
 }
 
-const RUNS: usize = 200;
+const RUNS: usize = 800;
 
 /// Runs of 30 key updates, with a record of `filler` between them. No real client would make these.
 fn key_updates(tls: &ClientConnection, mut secret: Vec<u8>, filler: &[u8]) -> Vec<u8> {

@@ -64,7 +64,7 @@ fn main() -> Result<()> {
     );
 
     let started = cpu();
-    large.reload_files();
+    anyhow::ensure!(!large.reload_files().has_errors(), "{}", large.diagnostics());
     let refresh = cpu() - started;
     println!(
         "look at every file, as on SIGHUP: {refresh:.0?} of CPU, {:.1}% of a load",

@@ -46,7 +46,9 @@ fn open_connections_are_never_shed_and_a_reload_moves_the_cap(driver: Driver) {
     drop(first);
     wait_until("its place is free", admits);
 
-    rig.engine.reload(Config::builder().port(port()).limits(cap(100)).build().unwrap());
+    assert!(
+        !rig.engine.reload(Config::builder().port(port()).limits(cap(100)).build().unwrap()).has_errors()
+    );
     wait_until("the new cap holds", || {
         [(); 3].map(|()| rig.dial(&Client::default(), "a.test")).iter_mut().all(|tls| ping(tls).is_ok())
     });

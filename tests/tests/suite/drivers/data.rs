@@ -148,9 +148,9 @@ fn a_revoked_client_is_served_no_more_if_the_port_says_so(driver: Driver) {
     let rig = driver.serve(port().client_validation(require.clone()));
     let [mut stays, mut goes] = [&good, &bad].map(|leaf| rig.open(&client(Version::Tls13, leaf), "a.test"));
     let revoking = require.crl(crl(&ca, &[&bad]));
-    rig.engine.reload(config([port().client_validation(revoking.clone())]));
+    assert!(!rig.engine.reload(config([port().client_validation(revoking.clone())])).has_errors());
     ping(&mut goes).unwrap();
-    rig.engine.reload(config([port().client_validation(revoking.close_lapsed(true))]));
+    assert!(!rig.engine.reload(config([port().client_validation(revoking.close_lapsed(true))])).has_errors());
     wait_until("it is cut off", || ping(&mut goes).is_err());
     ping(&mut stays).unwrap();
 }

@@ -9,7 +9,7 @@ use super::app::{App, HalfClose};
 use super::{Job, Plan};
 
 pub(super) fn start(job: Job, socket: TcpListener) -> Server {
-    Server::builder(&job.engine).workers(1).listener("test", socket).start(move |_| job.clone()).unwrap()
+    Server::builder(&job.engine).workers(1).socket("test", socket).start(move |_| job.clone()).unwrap()
 }
 
 impl Handler for Job {

@@ -36,7 +36,8 @@ pub(super) fn start_listener(job: Job, socket: std::net::TcpListener) -> Runtime
     let runtime = runtime();
     runtime.spawn(async move {
         let (planner, socket) = (job.clone(), TcpListener::from_std(socket).unwrap());
-        let mut listener = TlsListener::new(&job.engine, &job.engine.ports()[0], socket)
+        let mut listener = TlsListener::new(&job.engine, "test", socket)
+            .unwrap()
             .on_hello(move |hello| decide(&planner, hello));
         loop {
             // Cancelled again and again, which must lose nothing.

@@ -8,8 +8,8 @@ use std::time::{Duration, SystemTime};
 
 use handclasp::config::{ClientValidation, ListenerConfig, ListenerMode};
 use handclasp::server::{Conn, Handler, Server};
-use handclasp::tokio::{Accepted, TlsStream, accept, lapsed};
-use handclasp::{Engine, FailureKind, RejectionReason, Version};
+use handclasp::tokio::{Accepted, TlsListener, TlsStream, accept, lapsed};
+use handclasp::{Decision, Engine, FailureKind, RejectionReason, Version};
 use handclasp_tests::client::Client;
 use handclasp_tests::mtls::{self, Gate, client, crl, expiring};
 use handclasp_tests::pair::{connect, take_output};
@@ -254,4 +254,65 @@ fn a_detached_connection_goes_on_under_tokio() {
     assert_eq!(echoed, hello);
     drop(server);
     wire::ping(&mut tls).unwrap();
+}
+
+#[test]
+fn no_later_hook_undoes_a_refusal_and_a_port_is_found_by_name() {
+    run(async {
+        let engine = Engine::new(handclasp_tests::config([port()])).unwrap();
+        let bind = async || tokio::net::TcpListener::bind(wire::loopback()).await.unwrap();
+        let unknown = TlsListener::new(&engine, "tset", bind().await).unwrap_err();
+        assert!(unknown.to_string().contains("did you mean `test`"), "{unknown}");
+        for (decisions, admitted) in [
+            ([Decision::Refuse, Decision::Accept], false),
+            ([Decision::Passthrough, Decision::Refuse], false),
+            ([Decision::Accept, Decision::Accept], true),
+        ] {
+            let mut listener = TlsListener::new(&engine, "test", bind().await).unwrap();
+            for decision in decisions {
+                listener = listener.on_hello(move |_| std::future::ready(decision.clone()));
+            }
+            let socket = tokio::net::TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+            let serving = tokio::spawn(async move { listener.accept().await });
+            let connector = TlsConnector::from(Arc::new(Client::default().config));
+            assert_eq!(connector.connect("a.test".try_into().unwrap(), socket).await.is_ok(), admitted);
+            serving.abort();
+        }
+    });
+}
+
+#[test]
+fn a_backlog_is_not_flushed_to_a_lapsed_client() {
+    run(async {
+        let ca = Ca::new("ca");
+        let (leaf, strict) = (ca.client("deck"), ClientValidation::require(ca.source()).close_lapsed(true));
+        let (gate, (near, far)) = (Gate::new(strict.clone()), duplex(8192));
+        let connector = TlsConnector::from(Arc::new(client(Version::Tls13, &leaf).config));
+        let (server, _client) = tokio::join!(
+            accept(&gate.port(), near, None),
+            connector.connect(mtls::NAME.try_into().unwrap(), far)
+        );
+        let mut server = server.unwrap();
+        server.write_all(&pattern(1 << 16)).await.unwrap();
+        gate.set(strict.crl(crl(&ca, &[&leaf])));
+        let outcomes = [server.flush().await, server.shutdown().await];
+        assert_eq!(outcomes.map(|each| each.unwrap_err().kind()), [io::ErrorKind::PermissionDenied; 2]);
+    });
+}
+
+#[test]
+fn a_passed_through_reset_that_a_write_meets_first_is_no_clean_end() {
+    run(async {
+        let listener = tokio::net::TcpListener::bind(wire::loopback()).await.unwrap();
+        let mut socket = wire::tcp(listener.local_addr().unwrap());
+        socket.write_all(&take_output(&mut Client::default().start("a.test"))).unwrap();
+        let pausing =
+            handclasp::tokio::pause(&handclasp_tests::port(port()), listener.accept().await.unwrap().0, None);
+        let mut replay = pausing.await.unwrap().passthrough().unwrap();
+        socket2::SockRef::from(&socket).set_linger(Some(Duration::ZERO)).unwrap();
+        drop(socket);
+        while replay.write(b"x").await.is_ok() {}
+        let end = replay.read_to_end(&mut Vec::new()).await;
+        assert_eq!(end.unwrap_err().kind(), io::ErrorKind::ConnectionReset);
+    });
 }

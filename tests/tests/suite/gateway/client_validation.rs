@@ -1,3 +1,4 @@
+use handclasp::config::{ClientMode, ClientValidation};
 use handclasp_tests::manifest::*;
 
 use super::*;
@@ -157,5 +158,21 @@ fn validation_in_the_wrong_place_never_opens_a_port() {
         let applied = apply(&[objects.clone(), cert(), config_map("ca", &Ca::new("clients"))]);
         assert!(applied.diagnostics.to_string().contains("client validation is not read under"), "{objects}");
         applied.assert_closes(443, "a.test");
+    }
+}
+
+#[test]
+fn an_embedders_default_applies_where_the_gateway_says_nothing() {
+    let require = ClientValidation::require(Ca::new("clients").source());
+    for (tls, mode, warnings) in
+        [(String::new(), ClientMode::Require, 0), (frontend("", &[]), ClientMode::None, 1)]
+    {
+        let mut manifests = Manifests::new();
+        manifests.add(gateway(&[https("web", 443, "", "cert")], &tls) + &cert(), "test.yaml").unwrap();
+        let config = manifests.translate(&Options::new()).unwrap().config.client_validation(require.clone());
+        let engine = Engine::new(config.build().unwrap()).unwrap();
+        let idle =
+            engine.diagnostics().iter().filter(|found| found.code() == "validation_without_effect").count();
+        assert_eq!((engine.ports()[0].client_mode(), idle), (mode, warnings));
     }
 }

@@ -113,7 +113,7 @@ fn behind_a_balancer_the_cap_is_the_client_s_from_the_moment_that_it_is_named() 
 fn a_reload_that_lowers_a_cap_sheds_at_once_but_keeps_the_established() {
     let rig = Rig::new(2, |_| {});
     let (_stalled, mut established) = (rig.silent(40), [(); 3].map(|()| rig.client().unwrap()));
-    rig.engine.reload(config(port(), |limits| limits.max_connections = Some(2)));
+    assert!(!rig.engine.reload(config(port(), |limits| limits.max_connections = Some(2))).has_errors());
     rig.await_failures(TooManyConnections, 40);
     established.iter_mut().for_each(|client| ping(client).unwrap());
     assert!(rig.client().is_err());

@@ -88,7 +88,7 @@ fn a_half_close_keeps_the_reply_and_a_bare_fin_is_no_clean_end() {
 fn a_listener_that_breaks_is_counted_and_does_not_stop_the_others() {
     let engine = Engine::new(handclasp_tests::config([port(), port().name("q")])).unwrap();
     let broken = TcpListener::bind(loopback()).unwrap();
-    let builder = Server::builder(&engine).workers(1).listener("p", broken.try_clone().unwrap());
+    let builder = Server::builder(&engine).workers(1).socket("p", broken.try_clone().unwrap());
     let server = builder.start(|_| Echo).unwrap();
     rustix::net::shutdown(&broken, rustix::net::Shutdown::Read).unwrap();
     wait_until("it has been tried again", || server.stats().accept_errors > 1);

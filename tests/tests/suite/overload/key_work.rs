@@ -35,7 +35,11 @@ fn none_is_done_for_peers_that_left_during_the_pause() {
 fn none_is_done_for_a_peer_that_timed_out_in_line_and_then_the_newest_go_first() {
     let rig = Rig::new(1, |_| {});
     let waiting = [(); 3].map(|()| rig.deferred());
-    rig.engine.reload(config(port(), |limits| limits.handshake_timeout = Duration::from_secs(2)));
+    assert!(
+        !rig.engine
+            .reload(config(port(), |limits| limits.handshake_timeout = Duration::from_secs(2)))
+            .has_errors()
+    );
     assert!(is_dropped(&rig.sending(&hello("late.test"))));
     rig.await_failures(FailureKind::Timeout, 1);
 

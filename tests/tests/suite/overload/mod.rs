@@ -53,7 +53,7 @@ impl Rig {
         // A socket of our own has no deferred accept, so the engine sees silent peers at once.
         let listener = TcpListener::bind(loopback()).unwrap();
         let (address, handlers) = (listener.local_addr().unwrap(), shared.clone());
-        let builder = Server::builder(&engine).workers(workers).listener("p", listener);
+        let builder = Server::builder(&engine).workers(workers).socket("p", listener);
         Self { server: builder.start(move |_| ByName(handlers.clone())).unwrap(), engine, address, shared }
     }
 
