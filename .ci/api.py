@@ -25,12 +25,14 @@ def main():
     text = "".join(line + "\n" for line in api.module(api.item(api.doc["root"]), "handclasp"))
     if api.faults:
         sys.exit("\n".join(["These may not show in the public API:", *sorted(api.faults)]))
+    if lost := sorted(set(LISTING.read_text().splitlines()) - set(text.splitlines())):
+        sys.exit("\n".join(["These are released, so they must stay. Edit a line by hand only to widen it:", *lost]))
     if sys.argv[1:] == ["--write"]:
         LISTING.write_text(text)
     elif text != LISTING.read_text():
         old = LISTING.read_text().splitlines(True)
         sys.stdout.writelines(difflib.unified_diff(old, text.splitlines(True), str(LISTING), "now", n=0))
-        sys.exit("The public API has changed. If it only grew, run .ci/api.py --write; a released line must stay.")
+        sys.exit("The public API has grown. To promise that for ever, run .ci/api.py --write.")
 
 
 def rustdoc():
