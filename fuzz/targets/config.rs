@@ -41,7 +41,8 @@ fn outcome<'a>(files: impl IntoIterator<Item = (usize, &'a str)>) -> Option<Vec<
     assert_readable(&engine.diagnostics());
     for port in engine.ports() {
         facts.push(format!("{} {} {}", port.name(), port.client_mode(), port.trust().anchors().len()));
-        for (listener, pairs) in port.certificates() {
+        for each in port.certificates() {
+            let (listener, pairs) = (each.listener(), each.key_pairs());
             let backends = listener.backends().iter().map(|each| (each.address(), each.tls().is_some()));
             let backends = Vec::from_iter(backends);
             facts.push(format!(

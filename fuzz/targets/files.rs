@@ -51,7 +51,7 @@ fn serve(certificate: CertificateConfig) {
     let (port, now) = (engine.ports().remove(0), Moment::now());
     let chosen = |name: &str| {
         let explanation = port.explain(Some(&name.parse().unwrap()), now.wall()).unwrap();
-        explanation.certificate().map(|(pair, _)| pair.clone())
+        explanation.certificate().map(|chosen| chosen.key_pair().clone())
     };
     assert_eq!(chosen(NAME).unwrap().chain(), PKI.server.chain);
     let Some(pair) = chosen("fuzzed.test") else {
