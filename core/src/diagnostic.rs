@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-/// One finding about a configuration or a file that it names.
+/// One finding about a configuration or a file that it names. Control characters in its text are escaped.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Diagnostic {
     severity: Severity,
@@ -23,8 +23,8 @@ impl Diagnostic {
             code,
             origin: Origin::default(),
             port: None,
-            message: message.into().into(),
-            remedy: remedy.into().into(),
+            message: printable(&message.into()).into(),
+            remedy: printable(&remedy.into()).into(),
         }
     }
 
@@ -87,10 +87,10 @@ impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: ", self.severity.name())?;
         if self.origin.file.is_some() {
-            write!(f, "{}: ", self.origin)?;
+            write!(f, "{}: ", printable(&self.origin.to_string()))?;
         }
         if let Some(port) = &self.port {
-            write!(f, "port {port}: ")?;
+            write!(f, "port {}: ", printable(port))?;
         }
         f.write_str(&self.message)?;
         match self.remedy.is_empty() {
@@ -251,6 +251,17 @@ impl fmt::Debug for Diagnostics {
 }
 
 impl std::error::Error for Diagnostics {}
+
+/// Names come from files that tenants may write, and must not start a line of their own or drive a terminal.
+fn printable(text: &str) -> String {
+    text.chars().fold(String::with_capacity(text.len()), |mut out, letter| {
+        match letter.is_control() {
+            true => out.extend(letter.escape_debug()),
+            false => out.push(letter),
+        }
+        out
+    })
+}
 
 /// Whether a file's content, plain or in base64, stands where its path belongs. It may be a key, so it is never shown.
 pub(crate) fn is_pem_text(path: &Path) -> bool {

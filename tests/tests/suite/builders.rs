@@ -58,3 +58,11 @@ fn a_key_that_is_given_for_a_path_is_never_shown() {
         }
     }
 }
+
+#[test]
+fn no_name_brings_a_control_character_into_a_diagnostic() {
+    let origin = handclasp::Origin::new("a\rb");
+    let port = PortConfig::named("c\u{86}d").listener(ListenerConfig::new().name("e\nf").at(&origin));
+    let shown = Config::builder().port(port).build().unwrap_err().to_string();
+    assert_eq!(shown.lines().next(), Some(r"error: a\rb: port c\u{86}d: listener e\nf has no certificate"));
+}
