@@ -4,7 +4,7 @@ use handclasp::Diagnostics;
 use serde_json::Value;
 
 pub(crate) fn diagnostics(found: &Diagnostics) -> String {
-    found.to_string().lines().map(|line| printable(line) + "\n").collect()
+    found.iter().map(|each| format!("{each}\n")).collect()
 }
 
 /// The answer of `explain`.
