@@ -35,8 +35,12 @@ impl Replacement {
 
 /// Writes a file of mode 0600 in the folder of `path`, for a rename to put in place.
 pub(crate) fn beside(path: &Path, write: impl FnOnce(&File) -> io::Result<()>) -> io::Result<NamedTempFile> {
-    // Only the kind of error, since its message would name the temporary file.
-    let staged = NamedTempFile::new_in(path.with_file_name(".")).map_err(|error| error.kind())?;
+    // Its own message would name the temporary file.
+    let reword = |error: io::Error| match error.kind() {
+        io::ErrorKind::NotFound => io::Error::other("its folder does not exist"),
+        kind => kind.into(),
+    };
+    let staged = NamedTempFile::new_in(path.with_file_name(".")).map_err(reword)?;
     write(staged.as_file())?;
     staged.as_file().sync_all()?;
     Ok(staged)
