@@ -8,6 +8,11 @@ use crate::Usage;
 
 /// Runs the command named by this process's arguments.
 pub fn main() -> ExitCode {
+    // Before clap or a command quotes it in an error: it may be a private key.
+    if let Some(at) = std::env::args_os().position(|argument| is_pem_text(&argument.to_string_lossy())) {
+        eprintln!("error: argument {at} is the content of a PEM file; put it in a file and name that");
+        return Usage::EXIT_CODE.into();
+    }
     let outcome = match Cli::parse().command {
         Command::Serve(args) => crate::serve::run(*args),
         Command::Check(args) => crate::check::run(*args),
@@ -23,6 +28,11 @@ pub fn main() -> ExitCode {
         eprintln!("error: {}", message.strip_prefix("error: ").unwrap_or(&message));
         if error.is::<Usage>() { Usage::EXIT_CODE.into() } else { ExitCode::FAILURE }
     })
+}
+
+/// Plain, or in base64 as a Kubernetes Secret holds it.
+fn is_pem_text(argument: &str) -> bool {
+    argument.contains("-----BEGIN") || argument.contains("LS0tLS1CRUdJTi")
 }
 
 fn completions(shell: clap_complete::Shell) -> anyhow::Result<ExitCode> {

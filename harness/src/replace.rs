@@ -23,7 +23,9 @@ impl Replacement {
     ) -> io::Result<Self> {
         let target = fs::canonicalize(path)?;
         let (before, staged) = (fs::metadata(&target)?, beside(&target, write)?);
-        fchown(staged.as_file(), Some(before.uid()), Some(before.gid()))?;
+        fchown(staged.as_file(), Some(before.uid()), Some(before.gid())).map_err(|error| {
+            io::Error::other(format!("its owner and group cannot be kept ({error}); run this as its owner"))
+        })?;
         staged.as_file().set_permissions(Permissions::from_mode(before.mode() & mask))?;
         Ok(Self { staged, target })
     }

@@ -1,7 +1,8 @@
 //! A folder that `pki` made earlier, opened to change it.
 
-use std::fs::{self, File};
-use std::io::Write;
+use std::fs::{self, File, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -12,7 +13,7 @@ use time::OffsetDateTime;
 use x509_parser::prelude::{X509Certificate, X509Name, parse_x509_certificate};
 
 use super::{Authority, CA_CERT, CA_KEY, RENEWED};
-use crate::replace::Replacement;
+use crate::replace::{Replacement, beside};
 
 pub(super) struct Folder {
     pub(super) authority: Authority,
@@ -26,7 +27,7 @@ impl Folder {
         let (ca_path, key_path) = (dir.join(CA_CERT), dir.join(CA_KEY));
         let lock = File::open(&key_path).with_context(|| unreadable(&key_path))?;
         lock.lock().with_context(|| format!("cannot lock {}", key_path.display()))?;
-        let key = std::io::read_to_string(&lock).with_context(|| unreadable(&key_path))?;
+        let key = io::read_to_string(&lock).with_context(|| unreadable(&key_path))?;
         let key = KeyPair::from_pem(&key).with_context(|| unreadable(&key_path))?;
         let pem = fs::read_to_string(&ca_path).with_context(|| unreadable(&ca_path))?;
         let der = CertificateDer::from_pem_slice(pem.as_bytes()).with_context(|| unreadable(&ca_path))?;
@@ -49,7 +50,8 @@ impl Folder {
             format!("{} holds neither {} nor {}", self.dir.display(), candidates[0], candidates[1])
         })?;
         let no_certificate = || format!("{} holds no certificate", path.display());
-        let der = CertificateDer::from_pem_file(&path).with_context(no_certificate)?;
+        let content = fs::read(&path).with_context(|| unreadable(&path))?;
+        let der = CertificateDer::from_pem_slice(&content).unwrap_or_else(|_| content.into());
         ensure!(
             der != self.authority.identity().cert,
             "{} is the CA itself; to be rid of it, make a new folder and change `ca_files`",
@@ -64,7 +66,12 @@ impl Folder {
     pub(super) fn remember(&self, leaf: &X509Certificate<'_>) -> Result<()> {
         let folder = self.dir.join(RENEWED);
         let path = folder.join(leaf.raw_serial_as_string().replace(':', "") + ".der");
-        let keep = || fs::create_dir_all(&folder).and_then(|()| fs::write(&path, leaf.as_raw()));
+        let keep = || -> io::Result<()> {
+            fs::create_dir_all(&folder)?;
+            let staged = beside(&path, |mut file| file.write_all(leaf.as_raw()))?;
+            staged.as_file().set_permissions(Permissions::from_mode(0o644))?;
+            Ok(staged.persist(&path).map(drop)?)
+        };
         keep().with_context(|| format!("cannot write {}", path.display()))
     }
 
@@ -75,6 +82,9 @@ impl Folder {
             folder.exists().then(|| folder.read_dir()).transpose().with_context(|| unreadable(&folder))?;
         for entry in entries.into_iter().flatten() {
             let path = entry?.path();
+            if path.extension().is_none_or(|extension| extension != "der") {
+                continue;
+            }
             let der = fs::read(&path).with_context(|| unreadable(&path))?;
             let (_, earlier) = parse_x509_certificate(&der).with_context(|| unreadable(&path))?;
             serials.extend((earlier.subject() == leaf.subject()).then(|| earlier.raw_serial().to_vec()));

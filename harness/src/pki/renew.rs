@@ -20,7 +20,8 @@ pub(super) fn renew(dir: &Path, name: &str) -> Result<Vec<PathBuf>> {
         let new =
             successor(&folder.authority, old).with_context(|| format!("cannot renew {}", path.display()))?;
         let (key_path, both) = (path.with_extension("key"), new.cert_pem.clone() + &new.key_pem);
-        let files = match path.extension().is_some_and(|extension| extension == "crt") {
+        let is_one_file = key_path.canonicalize().ok() == Some(path.canonicalize()?);
+        let files = match path.extension().is_some_and(|extension| extension == "crt") && !is_one_file {
             true => vec![(path, &*new.cert_pem), (&key_path, &new.key_pem)],
             false if PrivateKeyDer::from_pem_file(path).is_ok() => vec![(path, &*both)],
             false => bail!("{} holds no key, so none is put there; name the .crt file", path.display()),

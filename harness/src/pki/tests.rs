@@ -96,6 +96,31 @@ fn revoking_reaches_what_was_renewed_and_no_key_lands_in_a_public_file() {
 }
 
 #[test]
+fn a_kept_certificate_can_be_revoked_alone_and_stray_files_beside_it_do_no_harm() {
+    let dir = tempfile::tempdir().unwrap();
+    let dir = dir.path();
+    create(&args(dir, &[])).unwrap();
+    fs::copy(dir.join("client.crt"), dir.join("first.pem")).unwrap();
+    renew::renew(dir, "client").unwrap();
+    let kept = fs::read_dir(dir.join(RENEWED)).unwrap().next().unwrap().unwrap().path();
+    fs::write(dir.join(RENEWED).join(".gitkeep"), "").unwrap();
+    revoke::revoke(dir, kept.to_str().unwrap()).unwrap();
+    assert_eq!(["first.pem", "client.crt"].map(|file| judge(dir, file).is_ok()), [false, true]);
+}
+
+#[test]
+fn renewing_keeps_both_parts_when_certificate_and_key_are_one_file() {
+    let dir = tempfile::tempdir().unwrap();
+    let dir = dir.path();
+    create(&args(dir, &["--clients", "1"])).unwrap();
+    for link in ["linked.crt", "linked.key"] {
+        std::os::unix::fs::symlink("clients/client-1.pem", dir.join(link)).unwrap();
+    }
+    renew::renew(dir, "linked").unwrap();
+    handclasp::files::read_chain_and_key(dir.join("linked.crt"), dir.join("linked.key")).unwrap();
+}
+
+#[test]
 fn one_existing_file_stops_everything() {
     let dir = tempfile::tempdir().unwrap();
     fs::write(dir.path().join("client.key"), "mine").unwrap();

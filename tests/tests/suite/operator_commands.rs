@@ -9,6 +9,16 @@ use handclasp_tests::serve::{Site, connect, inspect};
 use serde_json::{Value, json};
 
 #[test]
+fn a_key_given_as_an_argument_is_never_printed() {
+    let (site, key) = (Site::new(), Ca::new("ca").client("deck").key_pem);
+    for command in [&["check", "--key-file"][..], &["ticket-keys", "rotate", "--"], &["pki", "--"]] {
+        let (code, out, error) = site.run(&[command, &[&key]].concat());
+        assert!(!(out + &error).contains(key.lines().nth(1).unwrap()), "{command:?}");
+        assert!(code == 2 && error.contains("put it in a file"), "{error}");
+    }
+}
+
+#[test]
 fn check_gives_every_finding_at_once_and_then_the_policy() {
     let (site, ca) = site();
     site.write("config.yaml", ROUTED);
