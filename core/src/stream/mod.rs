@@ -84,13 +84,13 @@ impl<T: Write> Stream<T> {
 
 impl<T: Read + Write> Read for Stream<T> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.channel.check_lapse()?;
         if !self.channel.outbox().is_empty() {
-            self.channel.check_lapse()?;
             // The peer may be waiting for these bytes before it sends any.
             self.channel.settle(&mut self.transport);
         }
         let read = self.channel.read(&mut self.transport, buffer);
-        // Afterwards, since a blocking read may have waited through a revocation.
+        // Again, since a blocking read may have waited through a revocation.
         self.channel.check_lapse().and(read)
     }
 }

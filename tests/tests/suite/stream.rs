@@ -56,6 +56,20 @@ fn nothing_passes_to_or_from_a_lapsed_client_even_if_it_is_forgiven() {
 }
 
 #[test]
+fn a_read_does_not_wait_on_the_transport_of_a_lapsed_client() {
+    let ca = Ca::new("ca");
+    let (leaf, strict) = (ca.client("deck"), ClientValidation::require(ca.source()).close_lapsed(true));
+    let gate = Gate::new(strict.clone());
+    let (mut tls, mut stream) = connect(&gate, &client(Version::Tls13, &leaf));
+    stream.flush().unwrap();
+    say(&mut tls, &mut stream, b"abc");
+    gate.set(strict.crl(crl(&ca, &[&leaf])));
+    let before = stream.get_ref().input.position();
+    assert_eq!(stream.read_exact(&mut [0]).unwrap_err().kind(), ErrorKind::PermissionDenied);
+    assert_eq!(stream.get_ref().input.position(), before);
+}
+
+#[test]
 fn a_close_that_failed_fails_again() {
     let (_, mut stream) = connect(&open_gate(), &Client::default());
     stream.get_mut().input.get_mut().extend([23, 3, 3, 0, 20].into_iter().chain([0; 20]));
