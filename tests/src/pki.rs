@@ -89,6 +89,15 @@ impl Ca {
         &self.own.chain_pem
     }
 
+    /// As `openssl x509 -addreject clientAuth -trustout` writes it.
+    pub fn distrusted_pem(&self) -> String {
+        use base64::prelude::{BASE64_STANDARD, Engine as _};
+
+        let rejecting_clients = [0x30, 12, 0xa0, 10, 6, 8, 0x2b, 6, 1, 5, 5, 7, 3, 2];
+        let body = BASE64_STANDARD.encode([&self.own.chain[0][..], &rejecting_clients].concat());
+        format!("-----BEGIN TRUSTED CERTIFICATE-----\n{body}\n-----END TRUSTED CERTIFICATE-----\n")
+    }
+
     pub fn source(&self) -> Source {
         Source::bytes("ca", self.pem())
     }

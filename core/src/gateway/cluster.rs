@@ -12,7 +12,7 @@ use super::selector::Namespaces;
 use super::status::{Fault, NOT_PERMITTED};
 use crate::config::{CertificateConfig, Source};
 use crate::diagnostic::{Diagnostic, Origin};
-use crate::material::KeyPair;
+use crate::material::{DISTRUSTED, KeyPair};
 use crate::name::HostPattern;
 use crate::yaml::{Faults, Field};
 
@@ -199,7 +199,7 @@ impl<'a> Reference<'a> {
     }
 
     pub(super) fn fault(&self, reason: &'static str, fault: &str, remedy: impl Into<String>) -> Fault {
-        let cause = Diagnostic::error("unresolved_reference", format!("{self} {fault}"), remedy);
+        let cause = Diagnostic::error(UNRESOLVED, format!("{self} {fault}"), remedy);
         Fault { reason, cause: cause.at(&self.origin) }
     }
 
@@ -208,7 +208,9 @@ impl<'a> Reference<'a> {
     }
 
     fn unusable(&self, reason: &'static str, cause: &Diagnostic) -> Fault {
-        self.fault(reason, &format!("cannot be used: {}", cause.message()), cause.remedy())
+        let code = if cause.code() == DISTRUSTED { DISTRUSTED } else { UNRESOLVED };
+        let message = format!("{self} cannot be used: {}", cause.message());
+        Fault { reason, cause: Diagnostic::error(code, message, cause.remedy()).at(&self.origin) }
     }
 
     fn source(&self, key: &str, bytes: &[u8]) -> Source {
@@ -255,3 +257,5 @@ impl<'a> Grant<'a> {
             && [None, Some(to.name)].into_iter().any(|name| self.to.contains(&(to.group, to.kind_name, name)))
     }
 }
+
+const UNRESOLVED: &str = "unresolved_reference";

@@ -7,6 +7,7 @@ use super::manifests::{Kind, Object};
 use super::status::{Fault, UNSUPPORTED};
 use crate::config::{ClientMode, ClientValidation};
 use crate::diagnostic::{Diagnostic, Origin};
+use crate::material::DISTRUSTED;
 use crate::trust::CaFile;
 use crate::yaml::Field;
 
@@ -61,6 +62,12 @@ impl Frontend {
         self.per_port.get(&port).unwrap_or(&self.default)
     }
 
+    /// Whether a `perPort` entry says, without a fault, that this port validates no one.
+    pub(super) fn exempts(&self, port: u16) -> bool {
+        let own = self.per_port.get(&port).filter(|_| self.general.is_empty());
+        own.is_some_and(|own| own.validation.mode == ClientMode::None && own.refusals.is_empty())
+    }
+
     /// The first policy that admits invalid clients.
     pub(super) fn insecure(&self) -> Option<&PortPolicy> {
         let mut all = [&self.default].into_iter().chain(self.per_port.values());
@@ -103,15 +110,22 @@ impl PortPolicy {
                 Err(fault) => self.unresolved.push(fault),
             }
         }
-        if self.validation.cas.is_empty() {
-            let message = "clients must be validated, but there is no usable CA, so it does not serve";
-            let cause = Diagnostic::error(
-                "no_trust",
-                message,
+        let (message, remedy) = if self.unresolved.iter().any(|fault| fault.cause.code() == DISTRUSTED) {
+            // Leaving it out is not enough: its clients may chain to one of the others.
+            (
+                "one of the port's CAs is marked as distrusted, so it does not serve",
+                "mend `caCertificateRefs`",
+            )
+        } else if self.validation.cas.is_empty() {
+            (
+                "clients must be validated, but there is no usable CA, so it does not serve",
                 "list a ConfigMap with `ca.crt` in `caCertificateRefs`",
-            );
-            self.refusals.push(Fault { reason: "NoValidCACertificate", cause: cause.at(&self.origin) });
-        }
+            )
+        } else {
+            return;
+        };
+        let cause = Diagnostic::error("no_trust", message, remedy).at(&self.origin);
+        self.refusals.push(Fault { reason: "NoValidCACertificate", cause });
     }
 }
 

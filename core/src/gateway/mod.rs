@@ -53,7 +53,7 @@ use crate::yaml::Faults;
 #[non_exhaustive]
 pub struct Translation {
     /// Its ports. Add limits, tickets or a cluster profile, and build it. A client validation that you add applies
-    /// where `spec.tls.frontend` says nothing.
+    /// where `spec.tls.frontend` says nothing. To a port of protocol TLS, only an empty `perPort` entry says anything.
     pub config: ConfigBuilder,
     /// The status of each object that concerns it.
     pub statuses: Vec<ObjectStatus>,

@@ -56,7 +56,9 @@ fn port(
         port.alpn = Some(Vec::new());
         // A port whose listeners are all at fault must not look as if it had stopped validating.
         let is_https = |each: &&Listener<'_>| each.protocol == Some(Protocol::Https);
-        if serving.is_empty() && listeners.iter().any(is_https) && !validation.cas.is_empty() {
+        let still_validates =
+            serving.is_empty() && listeners.iter().any(is_https) && !validation.cas.is_empty();
+        if still_validates || parents.frontend.exempts(number) {
             port = port.client_validation(validation.clone());
         }
         // The API has a name that no route takes refused by closing, not with an alert.

@@ -54,6 +54,17 @@ pub(super) fn holds_remains(text: &[u8]) -> bool {
         && text.windows(4).any(|start| matches!(start, [6, 3 | 4, 0x55, 0x04 | 0x1d] | [6, 8, 0x2b, 6]))
 }
 
+/// Whether `text` has a stretch that was never written, as a crash leaves. Joining two UTF-32 files makes six NULs.
+pub(super) fn holds_gap(text: &[u8]) -> bool {
+    text.contains(&0) && text.windows(8).any(|run| run == [0; 8])
+}
+
+/// Whether `text` has control characters, and is not PEM in UTF-16 or UTF-32, where any byte may stand.
+pub(super) fn is_binary(text: &[u8]) -> bool {
+    text.iter().any(|byte| matches!(byte, 1..=8 | 0x0e..=0x19 | 0x1c..=0x1f))
+        && !text.windows(8).any(|run| matches!(run, b"-\0-\0-\0-\0" | b"-\0\0\0-\0\0\0"))
+}
+
 /// The values that exactly fill the content of a constructed one.
 pub(super) fn fields(mut content: &[u8]) -> Option<Vec<Any<'_>>> {
     let mut found = Vec::new();

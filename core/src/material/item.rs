@@ -110,9 +110,12 @@ pub(super) fn read(bytes: &[u8], origin: &Origin, wanted: Kind) -> Result<Vec<It
     let wide = matches!(bytes, [0xfe, 0xff, ..] | [0, ..]);
     let (mut items, mut reader) = (Vec::new(), pem::Reader::new(origin));
     let (mut text_start, mut at) = (0, 0);
-    let mut read_text = |text: &[u8], items: &mut Vec<Item>| match der::holds_remains(text) {
-        true => Err(cut_short(origin)),
-        false => reader.read(text, items),
+    let mut read_text = |text: &[u8], beside_der: bool, items: &mut Vec<Item>| {
+        if der::holds_remains(text) || (beside_der && der::is_binary(text)) {
+            return Err(cut_short(origin));
+        }
+        reader.read(text, items)?;
+        if der::holds_gap(text) { Err(zeroed(origin)) } else { Ok(()) }
     };
     // `cat` joins DER to DER and to PEM, so an object may start anywhere.
     while let Some(skipped) = bytes[at..].iter().position(|byte| *byte == der::SEQUENCE_BYTE) {
@@ -123,7 +126,7 @@ pub(super) fn read(bytes: &[u8], origin: &Origin, wanted: Kind) -> Result<Vec<It
         ) {
             at += 1;
         } else if let Some((kind, length)) = der::identify(&bytes[at..]) {
-            read_text(&bytes[text_start..at], &mut items)?;
+            read_text(&bytes[text_start..at], true, &mut items)?;
             items.push(binary(kind, &bytes[at..at + length]));
             at += length;
             text_start = at;
@@ -139,7 +142,7 @@ pub(super) fn read(bytes: &[u8], origin: &Origin, wanted: Kind) -> Result<Vec<It
     if matches!(bytes[text_start..], [der::SEQUENCE_BYTE] | [.., b'\n', der::SEQUENCE_BYTE]) {
         return Err(cut_short(origin));
     }
-    read_text(&bytes[text_start..], &mut items)?;
+    read_text(&bytes[text_start..], text_start > 0, &mut items)?;
     match items.is_empty() {
         true => Err(nothing_found(bytes, origin, wanted)),
         false => Ok(items),
@@ -158,6 +161,11 @@ pub(super) fn shell_path(origin: &Origin) -> String {
 fn cut_short(origin: &Origin) -> Diagnostic {
     let message = "a DER object in it is cut short, damaged or of an unknown kind";
     Diagnostic::error("truncated_file", message, "copy the file again, in binary mode").at(origin)
+}
+
+fn zeroed(origin: &Origin) -> Diagnostic {
+    let message = "part of it is filled with zeros, as after a crash or an unfinished download";
+    Diagnostic::error("truncated_file", message, "copy the file again").at(origin)
 }
 
 fn nothing_found(bytes: &[u8], origin: &Origin, wanted: Kind) -> Diagnostic {

@@ -143,15 +143,19 @@ fn trusted_for(
     bytes: &[u8],
     origin: &Origin,
 ) -> Result<Vec<CertificateDer<'static>>, Diagnostic> {
-    let take = |item: Item| {
-        if item.distrusted.contains(&purpose) {
+    let check = |items: &[Item]| match items.iter().find(|item| item.distrusted.contains(&purpose)) {
+        Some(item) => {
             let message = format!("this certificate's trust settings rule out {}", purpose.name());
             let remedy = "remove it from the file, or if you do trust it, clear them: openssl x509 -clrtrust -clrreject";
-            return Err(Diagnostic::error(DISTRUSTED, message, remedy).at(&item.origin));
+            Err(Diagnostic::error(DISTRUSTED, message, remedy).at(&item.origin))
         }
-        Ok(item.into_der().into())
+        None => Ok(()),
     };
-    only(Kind::Certificate, bytes, origin)?.into_iter().map(take).collect()
+    // Distrust comes before every other fault, since those leave the file's last good content in use.
+    let items = only(Kind::Certificate, bytes, origin)
+        .or_else(|fault| check(&pem::intact_blocks(bytes, origin)).and(Err(fault)))?;
+    check(&items)?;
+    Ok(items.into_iter().map(|item| item.into_der().into()).collect())
 }
 
 fn only(wanted: Kind, bytes: &[u8], origin: &Origin) -> Result<Vec<Item>, Diagnostic> {

@@ -117,6 +117,17 @@ impl<'a> Reader<'a> {
     }
 }
 
+/// The blocks that can be read from a file whose other parts cannot.
+pub(super) fn intact_blocks(bytes: &[u8], origin: &Origin) -> Vec<Item> {
+    let mut reader = Reader::new(origin);
+    let read = |part: &str| {
+        let item = split_block(part).and_then(|(label, body, _)| reader.decode(label, body).ok()?);
+        reader.line += part.matches('\n').count();
+        item
+    };
+    ascii(bytes).split(BEGIN).filter_map(read).collect()
+}
+
 /// The ASCII in `bytes`, with `\n` for line ends.
 ///
 /// PEM is ASCII, so this reads UTF-16 and drops byte-order marks even where `cat` has mixed encodings.

@@ -43,7 +43,7 @@ fn forms(pem: &str, der: &[u8]) -> Vec<(&'static str, Vec<u8>)> {
             [b"Bag Attributes\n  name: M\xfcller 0\n---\n", pem.as_bytes(), b"# End entity certificate\n"]
                 .concat(),
         ),
-        ("with Japanese", utf16(&format!("\u{feff}もちもち\n{pem}"), u16::to_be_bytes)),
+        ("with Japanese", utf16(&format!("\u{feff}もちもち。\n{pem}"), u16::to_be_bytes)),
     ]);
     forms
 }
@@ -137,6 +137,17 @@ fn der_whose_start_is_damaged_is_not_passed_over_as_text() {
         for first in [one.pem().as_bytes(), one.der()] {
             let fault = client_cas(&[first, &rest].concat(), &here()).unwrap_err();
             assert_eq!(fault.code(), "truncated_file");
+        }
+    }
+}
+
+#[test]
+fn an_object_that_is_zeroed_or_has_only_its_end_left_is_an_error() {
+    let (one, two) = (ca("one", None), ca("two", None));
+    let (pem, zeros, end) = (one.pem(), vec![0; two.der().len()], &two.der()[two.der().len() - 120..]);
+    for (whole, remains) in [(&one.der()[..], &zeros[..]), (pem.as_bytes(), &zeros), (one.der(), end)] {
+        for file in [[whole, remains], [remains, whole]] {
+            assert_eq!(client_cas(&file.concat(), &here()).unwrap_err().code(), "truncated_file");
         }
     }
 }

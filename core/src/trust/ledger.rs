@@ -32,8 +32,10 @@ impl Ledger {
     ) -> bool {
         let sources = HashSet::from_iter(files.iter().map(|(source, _)| (*source).clone()));
         if sources != self.sources {
-            let predecessors = before.iter().filter(|other| other.sources == sources);
-            self.in_force = ranked(predecessors.flat_map(|other| other.in_force.clone()).collect());
+            self.take_over(
+                &Vec::from_iter(before.iter().filter(|other| other.sources == sources)),
+                authorities,
+            );
         }
         self.last_good.retain(|source, _| sources.contains(source) && matches!(source.0, Content::File(_)));
         self.sources = sources;
@@ -57,6 +59,16 @@ impl Ledger {
 
     pub(super) fn in_force(&self) -> &[InForce] {
         &self.in_force
+    }
+
+    fn take_over(&mut self, predecessors: &[&Self], authorities: &Authorities) {
+        self.in_force = ranked(predecessors.iter().flat_map(|other| other.in_force.clone()).collect());
+        for (source, crls) in predecessors.iter().flat_map(|other| &other.last_good) {
+            // What was good under another port's CAs need not be under these.
+            if let Ok(crls) = crls.iter().map(|each| self.attribute(&each.crl, authorities)).collect() {
+                self.last_good.entry(source.clone()).or_insert(crls);
+            }
+        }
     }
 
     /// Verifies a CRL, if its issuer is known here.

@@ -97,19 +97,39 @@ fn renaming_a_port_lets_no_older_crl_back_in() {
 }
 
 #[test]
-fn a_ca_that_is_marked_as_distrusted_has_no_last_good_content() {
-    use base64::prelude::{BASE64_STANDARD, Engine as _};
+fn a_ca_that_is_marked_as_distrusted_has_no_last_good_content_whatever_else_is_wrong() {
+    let (ca, other, site) = (Ca::new("ca"), Ca::new("other"), Site::new());
+    let commented = String::from_iter(other.pem().lines().map(|line| format!("# {line}\n")));
+    for beside in ["", &commented, &other.crl(&[]), &other.pem()[..200], &"\0".repeat(64)] {
+        let line = beside.matches('\n').count() + 1;
+        for (content, line) in
+            [(ca.distrusted_pem() + beside, 1), (beside.to_owned() + &ca.distrusted_pem(), line)]
+        {
+            let gate = Gate::new(ClientValidation::require(site.write("ca.crt", ca.pem()).path("ca.crt")));
+            site.write("ca.crt", &content);
+            let found = gate.engine.reload_files();
+            let fault = found.iter().find(|found| found.code() == "distrusted_certificate").expect(&content);
+            assert_eq!(fault.origin().line(), Some(line));
+            assert_eq!(gate.says(&client(Version::Tls13, &ca.client("deck"))), "refused trust_unavailable");
+        }
+    }
+}
 
-    let (ca, site) = (Ca::new("ca"), Site::new());
-    let gate = Gate::new(ClientValidation::require(site.write("ca.crt", ca.pem()).path("ca.crt")));
-    let rejecting_clients = [0x30, 12, 0xa0, 10, 6, 8, 0x2b, 6, 1, 5, 5, 7, 3, 2];
-    let body = BASE64_STANDARD.encode([&ca.own.chain[0][..], &rejecting_clients].concat());
-    site.write(
-        "ca.crt",
-        format!("-----BEGIN TRUSTED CERTIFICATE-----\n{body}\n-----END TRUSTED CERTIFICATE-----\n"),
-    );
-    assert!(gate.engine.reload_files().iter().any(|found| found.code() == "distrusted_certificate"));
-    assert_eq!(gate.says(&client(Version::Tls13, &ca.client("deck"))), "refused trust_unavailable");
+#[test]
+fn a_new_port_takes_over_a_last_good_crl_only_if_its_own_cas_signed_it() {
+    let (ca, namesake, site) = (Ca::new("ca"), Ca::new("ca"), Site::new());
+    let (good, bad) = (ca.client("good"), ca.client("bad"));
+    let file = site.write("ca.crl", ca.crl(&[&bad])).path("ca.crl");
+    let under = |ca: &Ca| ClientValidation::require(ca.source()).crl(file.clone());
+    let gate = Gate::new(under(&ca));
+    site.write("ca.crl", Ca::new("ca").crl(&[]));
+    let ports = [("renamed", under(&ca)), ("foreign", under(&namesake))];
+    let found = gate.engine.reload(config(ports.map(|(name, each)| port_config(name, &gate.server, each))));
+    assert!(found.iter().any(|found| found.code() == "unverified_crl"));
+    let says =
+        |port, leaf| outcome(&connect(&gate.engine.port(port).unwrap(), &client(Version::Tls13, leaf), NAME));
+    assert_eq!([says("renamed", &good), says("renamed", &bad)], ["verified", "refused revoked"]);
+    assert_eq!(says("foreign", &namesake.client("deck")), "refused trust_unavailable");
 }
 
 #[test]

@@ -176,3 +176,40 @@ fn an_embedders_default_applies_where_the_gateway_says_nothing() {
         assert_eq!((engine.ports()[0].client_mode(), idle), (mode, warnings));
     }
 }
+
+#[test]
+fn only_an_empty_per_port_entry_exempts_a_tls_port_from_an_embedders_default() {
+    let require = ClientValidation::require(Ca::new("clients").source());
+    let (ends, passes) = (terminate("tls", 853, "", "cert"), passthrough("tls", 853, ""));
+    for (listener, per_port, mode) in [
+        (&ends, &[(853, "")][..], ClientMode::None),
+        (&passes, &[(853, "")], ClientMode::None),
+        (&ends, &[], ClientMode::Require),
+        (&ends, &[(853, "validaton: {}")], ClientMode::Require),
+    ] {
+        let route = tls_route("route", "tls", &["a.test"], "{name: app, port: 443}");
+        let text = gateway(std::slice::from_ref(listener), &frontend("", per_port))
+            + &cert()
+            + &service("app")
+            + &route;
+        let mut manifests = Manifests::new();
+        manifests.add(text, "test.yaml").unwrap();
+        let config = manifests.translate(&Options::new()).unwrap().config.client_validation(require.clone());
+        let engine = Engine::new_despite_errors(config.build().unwrap());
+        assert_eq!(engine.ports()[0].client_mode(), mode, "{per_port:?}");
+    }
+}
+
+#[test]
+fn a_distrusted_intermediate_closes_the_port_though_its_root_is_good() {
+    let root = Ca::new("root");
+    let middle = root.intermediate("middle");
+    let data = format!("data: {}", serde_json::json!({"ca.crt": middle.distrusted_pem()}));
+    let objects = config_map("root", &root) + &object("v1", "ConfigMap", "middle", &data);
+    let applied = two_ports(&frontend(&validation(&["root", "middle"], ""), &[(8443, "")]), objects);
+    assert!(!admits(&applied, 443, Some(&middle.client("a"))) && admits(&applied, 8443, None));
+    assert_conditions(
+        applied.listener("web"),
+        "Accepted=False/NoValidCACertificate ResolvedRefs=False/InvalidCACertificateRef",
+    );
+}
