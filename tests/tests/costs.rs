@@ -4,26 +4,34 @@
 
 use allocation_counter::{AllocationInfo, measure};
 use handclasp::config::{ClientMode, ClientValidation, PortConfig};
-use handclasp::{Connection, Moment, Port, Step, Version};
+use handclasp::{Connection, Handshake, Moment, Port, Step, Version};
 use handclasp_tests::client::Client;
 use handclasp_tests::mtls::client;
 use handclasp_tests::pair::{deliver, take_output};
 use handclasp_tests::pki::{Ca, client_params};
+use rustls::ClientConnection;
 
-/// What the server's side of one handshake allocates through Rust, and keeps.
-fn handshake(port: &Port, client: &Client) -> (AllocationInfo, Connection) {
-    let (now, mut client, mut out) = (Moment::now(), client.start("a.test"), Vec::with_capacity(1 << 16));
-    let (mut hello, mut handshake, mut connection) = (take_output(&mut client), None, None);
-    let mut cost = measure(|| {
+/// The server's answer to the client's hello: its cost, the handshake, and the client that has read it.
+fn greet(port: &Port, client: &Client, now: Moment) -> (AllocationInfo, Handshake, ClientConnection) {
+    let (mut client, mut out) = (client.start("a.test"), Vec::with_capacity(1 << 16));
+    let (mut hello, mut handshake) = (take_output(&mut client), None);
+    let cost = measure(|| {
         let Ok(Step::Hello(hello)) = port.handshake(None, now).receive(&mut hello, now, &mut out) else {
             panic!()
         };
         handshake = hello.accept(now, &mut out).ok();
     });
-    deliver(&mut client, &std::mem::replace(&mut out, Vec::with_capacity(1 << 16)), &mut Vec::new()).unwrap();
+    deliver(&mut client, &out, &mut Vec::new()).unwrap();
+    (cost, handshake.unwrap(), client)
+}
+
+/// What the server's side of one handshake allocates through Rust, and keeps.
+fn handshake(port: &Port, client: &Client) -> (AllocationInfo, Connection) {
+    let (now, mut out, mut connection) = (Moment::now(), Vec::with_capacity(1 << 16), None);
+    let (mut cost, handshake, mut client) = greet(port, client, now);
     let mut finished = take_output(&mut client);
     cost += measure(|| {
-        let Ok(Step::Done(done)) = handshake.unwrap().receive(&mut finished, now, &mut out) else { panic!() };
+        let Ok(Step::Done(done)) = handshake.receive(&mut finished, now, &mut out) else { panic!() };
         connection = Some(done);
     });
     deliver(&mut client, &out, &mut Vec::new()).unwrap();
@@ -99,18 +107,11 @@ fn what_a_stranger_makes_a_handshake_hold_counts_against_the_cap() {
 
 /// What a handshake holds once all but the last byte of the client's has come, and what it says that it holds.
 fn stall(port: &Port, client: &Client) -> (i64, Option<usize>) {
-    let (now, mut client, mut out) = (Moment::now(), client.start("a.test"), Vec::with_capacity(1 << 16));
-    let (mut hello, mut handshake, mut step) = (take_output(&mut client), None, None);
-    let mut cost = measure(|| {
-        let Ok(Step::Hello(hello)) = port.handshake(None, now).receive(&mut hello, now, &mut out) else {
-            panic!()
-        };
-        handshake = hello.accept(now, &mut out).ok();
-    });
-    deliver(&mut client, &out, &mut Vec::new()).unwrap();
+    let (now, mut out, mut step) = (Moment::now(), Vec::with_capacity(1 << 16), None);
+    let (mut cost, handshake, mut client) = greet(port, client, now);
     let mut flight = take_output(&mut client);
     flight.pop();
-    cost += measure(|| step = Some(handshake.unwrap().receive(&mut flight, now, &mut out)));
+    cost += measure(|| step = Some(handshake.receive(&mut flight, now, &mut out)));
     let counted =
         if let Some(Ok(Step::Pending(handshake))) = &step { Some(handshake.buffered()) } else { None };
     (cost.bytes_current, counted)

@@ -42,7 +42,8 @@ fn port(
     }
     let serving = Vec::from_iter(listeners.iter().filter(|each| each.serves()));
     let PortPolicy { validation, is_stated, .. } = parents.frontend.on(number);
-    if serving.iter().any(|each| each.protocol == Some(Protocol::Https)) {
+    let is_https = |each: &&Listener<'_>| each.protocol == Some(Protocol::Https);
+    if serving.iter().copied().any(is_https) {
         port = port.alpn(&options.alpn);
         // Otherwise a default that the embedder sets applies.
         port.client_validation = is_stated.then(|| validation.clone());
@@ -55,7 +56,6 @@ fn port(
     } else {
         port.alpn = Some(Vec::new());
         // A port whose listeners are all at fault must not look as if it had stopped validating.
-        let is_https = |each: &&Listener<'_>| each.protocol == Some(Protocol::Https);
         let still_validates =
             serving.is_empty() && listeners.iter().any(is_https) && !validation.cas.is_empty();
         if still_validates || parents.frontend.exempts(number) {

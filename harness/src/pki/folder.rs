@@ -12,7 +12,7 @@ use rustls::pki_types::pem::PemObject;
 use time::OffsetDateTime;
 use x509_parser::prelude::{X509Certificate, X509Name, parse_x509_certificate};
 
-use super::{Authority, CA_CERT, CA_KEY, RENEWED};
+use super::{Authority, CA_CERT, CA_KEY, PUBLIC, RENEWED};
 use crate::replace::{Replacement, beside};
 
 pub(super) struct Folder {
@@ -69,7 +69,7 @@ impl Folder {
         let keep = || -> io::Result<()> {
             fs::create_dir_all(&folder)?;
             let staged = beside(&path, |mut file| file.write_all(leaf.as_raw()))?;
-            staged.as_file().set_permissions(Permissions::from_mode(0o644))?;
+            staged.as_file().set_permissions(Permissions::from_mode(PUBLIC))?;
             Ok(staged.persist(&path).map(drop)?)
         };
         keep().with_context(|| format!("cannot write {}", path.display()))

@@ -1,10 +1,18 @@
-use handclasp::config::{ClientMode, ClientValidation};
+use handclasp::config::{ClientMode, ClientValidation, Config};
 use handclasp_tests::manifest::*;
 
 use super::*;
 
 fn two_ports(tls: &str, more: String) -> Applied {
     apply(&[gateway(&[https("web", 443, "", "cert"), https("other", 8443, "", "cert")], tls), cert(), more])
+}
+
+/// As an embedder builds it who requires certificates wherever the Gateway says nothing.
+fn requiring_by_default(objects: String) -> Config {
+    let mut manifests = Manifests::new();
+    manifests.add(objects, "test.yaml").unwrap();
+    let require = ClientValidation::require(Ca::new("clients").source());
+    manifests.translate(&Options::new()).unwrap().config.client_validation(require).build().unwrap()
 }
 
 fn admits(applied: &Applied, port: u16, leaf: Option<&Leaf>) -> bool {
@@ -163,14 +171,12 @@ fn validation_in_the_wrong_place_never_opens_a_port() {
 
 #[test]
 fn an_embedders_default_applies_where_the_gateway_says_nothing() {
-    let require = ClientValidation::require(Ca::new("clients").source());
     for (tls, mode, warnings) in
         [(String::new(), ClientMode::Require, 0), (frontend("", &[]), ClientMode::None, 1)]
     {
-        let mut manifests = Manifests::new();
-        manifests.add(gateway(&[https("web", 443, "", "cert")], &tls) + &cert(), "test.yaml").unwrap();
-        let config = manifests.translate(&Options::new()).unwrap().config.client_validation(require.clone());
-        let engine = Engine::new(config.build().unwrap()).unwrap();
+        let engine =
+            Engine::new(requiring_by_default(gateway(&[https("web", 443, "", "cert")], &tls) + &cert()))
+                .unwrap();
         let idle =
             engine.diagnostics().iter().filter(|found| found.code() == "validation_without_effect").count();
         assert_eq!((engine.ports()[0].client_mode(), idle), (mode, warnings));
@@ -179,7 +185,6 @@ fn an_embedders_default_applies_where_the_gateway_says_nothing() {
 
 #[test]
 fn only_an_empty_per_port_entry_exempts_a_tls_port_from_an_embedders_default() {
-    let require = ClientValidation::require(Ca::new("clients").source());
     let (ends, passes) = (terminate("tls", 853, "", "cert"), passthrough("tls", 853, ""));
     for (listener, per_port, mode) in [
         (&ends, &[(853, "")][..], ClientMode::None),
@@ -192,10 +197,7 @@ fn only_an_empty_per_port_entry_exempts_a_tls_port_from_an_embedders_default() {
             + &cert()
             + &service("app")
             + &route;
-        let mut manifests = Manifests::new();
-        manifests.add(text, "test.yaml").unwrap();
-        let config = manifests.translate(&Options::new()).unwrap().config.client_validation(require.clone());
-        let engine = Engine::new_despite_errors(config.build().unwrap());
+        let engine = Engine::new_despite_errors(requiring_by_default(text));
         assert_eq!(engine.ports()[0].client_mode(), mode, "{per_port:?}");
     }
 }
