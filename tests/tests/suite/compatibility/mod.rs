@@ -1,5 +1,7 @@
 //! What a release promises to programs and to stored files. The listings beside this file only ever gain lines.
 
+mod release_0_1;
+
 use std::collections::BTreeSet;
 use std::io::Write;
 use std::path::Path;
