@@ -64,77 +64,60 @@
 
 #![warn(missing_docs, clippy::exhaustive_enums, clippy::exhaustive_structs)]
 
+mod admission;
+mod base;
 pub mod config;
-#[cfg(feature = "gateway")]
-pub mod gateway;
-pub mod server;
-pub mod stream;
-#[cfg(feature = "tokio")]
-pub mod tokio;
-#[cfg(feature = "watch")]
-pub mod watch;
-
-mod algorithm;
-mod cursor;
-mod diagnostic;
+mod drivers;
 mod engine;
-mod gate;
+mod file_cache;
 mod handshake;
+mod pki;
+mod policy;
+mod sources;
 #[allow(unreachable_pub, clippy::exhaustive_enums, clippy::exhaustive_structs, reason = "see `internals`")]
-mod hello;
-mod material;
-mod name;
-mod profile;
-#[allow(unreachable_pub, clippy::exhaustive_enums, clippy::exhaustive_structs, reason = "see `internals`")]
-mod proxy_header;
-mod snapshot;
-#[cfg(feature = "tokio")]
-mod stalls;
-mod store;
-mod sys;
-mod ticket;
-mod time;
-#[allow(unreachable_pub, clippy::exhaustive_enums, clippy::exhaustive_structs, reason = "see `internals`")]
-mod trie;
-mod trust;
-mod x509;
-#[cfg(feature = "yaml")]
-mod yaml;
+mod wire;
 
-pub use algorithm::{Cipher, Group, Version};
-pub use diagnostic::{Diagnostic, Diagnostics, Origin, Severity};
+pub use base::algorithm::{Cipher, Group, Version};
+pub use base::diagnostic::{Diagnostic, Diagnostics, Origin, Severity};
+pub use base::name::{HostPattern, Hostname};
+pub use base::profile::Profile;
+pub use base::time::Moment;
+#[cfg(feature = "tokio")]
+pub use drivers::tokio;
+pub use drivers::{event_loop as server, poll_stream as stream};
 pub use engine::Engine;
 pub use handshake::{
     Arrival, Connection, ConnectionError, Decision, Event, Failure, FailureKind, Handshake, Hello, HostCheck,
     Passthrough, Port, Session, Step,
 };
-pub use material::{KeyPair, KeyType};
-pub use name::{HostPattern, Hostname};
-pub use profile::Profile;
-pub use snapshot::{Backend, BackendTls, Listener};
-pub use time::Moment;
-pub use trust::{Identity, Rejection, RejectionReason, Verdict};
-pub use x509::Fingerprint;
+pub use pki::key_files::{KeyPair, KeyType};
+pub use pki::validation::{Identity, Rejection, RejectionReason, Verdict};
+pub use pki::x509::Fingerprint;
+pub use policy::{Backend, BackendTls, Listener};
+#[cfg(feature = "gateway")]
+pub use sources::gateway;
+#[cfg(feature = "watch")]
+pub use sources::watch;
 
 /// The engine's file formats, for tools that work beside it. Serving needs none of this.
 pub mod files {
-    pub use crate::material::{read_chain_and_key, read_server_cas};
-    pub use crate::ticket::TicketKeyFile;
+    pub use crate::pki::key_files::{read_chain_and_key, read_server_cas};
+    pub use crate::policy::ticket::TicketKeyFile;
 }
 
 /// What a [`Port`] says about itself, for status pages and metrics.
 pub mod report {
     pub use crate::engine::{ChosenCertificate, Explanation, ListenerCertificates};
     pub use crate::handshake::{HandshakeCount, LatencyBucket, PortStats};
-    pub use crate::snapshot::CertificateMatch;
-    pub use crate::trust::{CrlSummary, TrustSummary, TrustedCertificate};
+    pub use crate::policy::CertificateMatch;
+    pub use crate::policy::trust::{CrlSummary, TrustSummary, TrustedCertificate};
 }
 
 /// Parsers and tables that the benchmarks and fuzzers reach directly. Not part of the API: it may change at any time.
 #[cfg(feature = "unstable-internals")]
 #[doc(hidden)]
 pub mod internals {
-    pub use crate::hello::{ClientHello, HelloError, HelloReader};
-    pub use crate::proxy_header::{InvalidProxyHeader, ProxyHeader};
-    pub use crate::trie::{Matches, Trie};
+    pub use crate::base::trie::{Matches, Trie};
+    pub use crate::wire::hello::{ClientHello, HelloError, HelloReader};
+    pub use crate::wire::proxy_header::{InvalidProxyHeader, ProxyHeader};
 }

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use super::Source;
-use crate::diagnostic::{Diagnostic, unknown_name};
-use crate::name::Hostname;
+use crate::base::diagnostic::{Diagnostic, unknown_name};
+use crate::base::name::Hostname;
 
 /// Where a proxy sends a listener's connections.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -3,7 +3,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use super::Source;
-use crate::diagnostic::{Diagnostic, Origin, unknown_name};
+use crate::base::diagnostic::{Diagnostic, Origin, unknown_name};
 
 /// Which clients a port admits. The default asks for no certificate.
 ///

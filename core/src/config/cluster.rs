@@ -1,6 +1,6 @@
 use super::{ListenerMode, PortConfig};
-use crate::diagnostic::{Diagnostic, Diagnostics};
-use crate::profile::Profile;
+use crate::base::diagnostic::{Diagnostic, Diagnostics};
+use crate::base::profile::Profile;
 
 /// A TLS profile that is set for a whole platform, such as an OpenShift cluster.
 #[derive(Clone, Debug)]

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use super::Source;
-use crate::diagnostic::Origin;
+use crate::base::diagnostic::Origin;
 
 /// Timeouts and caps, for the whole engine. Start from the default and assign to fields.
 #[derive(Clone, Debug, PartialEq)]

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::{BackendConfig, Source};
-use crate::diagnostic::Origin;
-use crate::name::HostPattern;
+use crate::base::diagnostic::Origin;
+use crate::base::name::HostPattern;
 
 /// The names on a port that share certificates and a destination.
 #[derive(Clone, Debug, Default)]

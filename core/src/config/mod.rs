@@ -23,8 +23,8 @@ pub use source::Source;
 
 pub(crate) use self::listener::{CertificateFiles, protocols};
 pub(crate) use self::source::Content;
-use crate::diagnostic::{Diagnostic, Diagnostics, Origin};
-use crate::profile::Profile;
+use crate::base::diagnostic::{Diagnostic, Diagnostics, Origin};
+use crate::base::profile::Profile;
 
 /// A checked configuration, ready for an [`Engine`](crate::Engine).
 #[derive(Clone, Debug)]

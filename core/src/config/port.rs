@@ -4,8 +4,8 @@ use ipnet::IpNet;
 
 use super::listener::{self, CertificateConfig, ListenerConfig};
 use super::{Adherence, ClientValidation};
-use crate::diagnostic::{Diagnostic, Origin};
-use crate::profile::Profile;
+use crate::base::diagnostic::{Diagnostic, Origin};
+use crate::base::profile::Profile;
 
 /// One port: its addresses, the policy that every connection to it meets, and its listeners.
 #[derive(Clone, Debug)]

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use zeroize::Zeroizing;
 
-use crate::diagnostic::Origin;
+use crate::base::diagnostic::Origin;
 
 /// Where certificates, keys or CRLs come from: a file, which is read again when it changes, or bytes.
 ///

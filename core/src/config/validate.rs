@@ -8,8 +8,8 @@ use super::{
     CertificateFiles, ClientMode, ClientValidation, ConfigBuilder, Delegation, ListenerConfig, ListenerMode,
     PortConfig,
 };
-use crate::diagnostic::{Diagnostic, Diagnostics};
-use crate::name::HostPattern;
+use crate::base::diagnostic::{Diagnostic, Diagnostics};
+use crate::base::name::HostPattern;
 
 /// Checks everything, and gives each port its name, profile and client validation.
 pub(super) fn resolve(config: &mut ConfigBuilder) -> Diagnostics {

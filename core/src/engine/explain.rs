@@ -2,11 +2,11 @@
 
 use std::time::{Duration, SystemTime};
 
+use crate::base::name::Hostname;
 use crate::config::ListenerMode;
 use crate::handshake::{HostCheck, Port};
-use crate::material::{KeyPair, KeyType};
-use crate::name::Hostname;
-use crate::snapshot::{CertificateMatch, Listener, Offer, Route};
+use crate::pki::key_files::{KeyPair, KeyType};
+use crate::policy::{CertificateMatch, Listener, Offer, Route};
 
 impl Port {
     /// What a client that sends `sni` gets at `now`. None if no listener takes the name.

@@ -13,12 +13,12 @@ use parking_lot::Mutex;
 
 pub use self::explain::{ChosenCertificate, Explanation, ListenerCertificates};
 use self::reload::Reloader;
+use crate::admission::gate::Gate;
+use crate::base::diagnostic::Diagnostics;
 use crate::config::{Config, Limits};
-use crate::diagnostic::Diagnostics;
-use crate::gate::Gate;
+use crate::file_cache::Scope;
 use crate::handshake::{Event, Hooks, Port};
-use crate::snapshot::Listener;
-use crate::store::Scope;
+use crate::policy::Listener;
 
 /// Everything that accepts connections under one [`Config`]. Cheap to clone, and shared between threads.
 ///
@@ -33,7 +33,7 @@ struct Shared {
     hooks: Arc<Hooks>,
     gate: Arc<Gate>,
     #[cfg(feature = "tokio")]
-    stalls: Arc<crate::stalls::Stalls>,
+    stalls: Arc<crate::admission::stalls::Stalls>,
 }
 
 /// What the last load produced.
@@ -136,7 +136,8 @@ impl Engine {
         };
         let proxies =
             !self.ports().iter().flat_map(Port::listeners).all(|listener| answers_itself(&listener));
-        let usable = crate::sys::descriptor_limit().map(|limit| limit - RESERVED_DESCRIPTORS.min(limit / 2));
+        let usable =
+            crate::base::sys::descriptor_limit().map(|limit| limit - RESERVED_DESCRIPTORS.min(limit / 2));
         let mut limits = self.limits();
         limits.max_connections =
             limits.max_connections.or(usable.map(|usable| usable / (1 + usize::from(proxies))));
@@ -148,7 +149,7 @@ impl Engine {
     }
 
     #[cfg(feature = "tokio")]
-    pub(crate) fn stalls(&self) -> &Arc<crate::stalls::Stalls> {
+    pub(crate) fn stalls(&self) -> &Arc<crate::admission::stalls::Stalls> {
         &self.0.stalls
     }
 

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::{Live, Shared};
+use crate::base::diagnostic::Diagnostics;
 use crate::config::{Config, ListenerMode};
-use crate::diagnostic::Diagnostics;
+use crate::file_cache::Scope;
 use crate::handshake::{Port, WeakPort};
-use crate::snapshot::{Compiler, PortState};
-use crate::store::Scope;
-use crate::trust::ClientPolicy;
+use crate::policy::trust::ClientPolicy;
+use crate::policy::{Compiler, PortState};
 
 pub(super) struct Reloader {
     config: Config,

@@ -4,12 +4,12 @@ use std::time::SystemTime;
 
 use super::Engine;
 use crate::config::Config;
-use crate::store::{Hints, Scope, Store};
+use crate::file_cache::{FileCache, Hints, Scope};
 
 impl Engine {
     /// Whether a reload would change anything.
     pub(crate) fn poll_files(&self, hints: &Hints) -> bool {
-        self.with_store(|store| store.poll(hints, SystemTime::now()))
+        self.with_file_cache(|cache| cache.poll(hints, SystemTime::now()))
     }
 
     /// Reloads, taking folders as [`Engine::poll_files`] left them.
@@ -17,8 +17,8 @@ impl Engine {
         self.0.reloader.lock().run(&self.0, config, Scope::Polled);
     }
 
-    pub(crate) fn with_store<T>(&self, look: impl FnOnce(&mut Store) -> T) -> T {
-        look(&mut self.0.reloader.lock().compiler.store)
+    pub(crate) fn with_file_cache<T>(&self, look: impl FnOnce(&mut FileCache) -> T) -> T {
+        look(&mut self.0.reloader.lock().compiler.files)
     }
 
     /// Frees what the last reloads replaced, if the handshakes that held it have ended.

@@ -3,9 +3,9 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use super::{Attempt, Port};
-use crate::name::Hostname;
-use crate::snapshot::Listener;
+use super::{Port, Tracker};
+use crate::base::name::Hostname;
+use crate::policy::Listener;
 
 /// Who arrived on which port, and the listener that their hello chose. Cheap to clone.
 #[derive(Clone, Debug)]
@@ -21,8 +21,8 @@ struct ArrivalFacts {
 }
 
 impl Arrival {
-    pub(super) fn new(attempt: &Attempt, listener: Listener) -> Self {
-        let Attempt { port, sni, peer, destination, .. } = attempt;
+    pub(super) fn new(tracker: &Tracker, listener: Listener) -> Self {
+        let Tracker { port, sni, peer, destination, .. } = tracker;
         Self(Arc::new(ArrivalFacts {
             port: port.clone(),
             listener,
@@ -67,12 +67,12 @@ macro_rules! arrival_shortcuts {
         }
 
         /// The listener that its hello chose, as it was then.
-        pub fn listener(&self) -> &$crate::snapshot::Listener {
+        pub fn listener(&self) -> &$crate::policy::Listener {
             self.arrival().listener()
         }
 
         /// The name that it asked for. An IP address counts as none.
-        pub fn sni(&self) -> Option<&$crate::name::Hostname> {
+        pub fn sni(&self) -> Option<&$crate::base::name::Hostname> {
             self.arrival().sni()
         }
 

@@ -15,13 +15,15 @@ use rustls_pki_types::{CertificateDer, UnixTime};
 
 use super::failure::Fault;
 use super::{Arrival, FailureKind};
-use crate::algorithm::Version;
+use crate::base::algorithm::Version;
+use crate::base::name::Hostname;
+use crate::base::time::{Moment, unix_seconds};
 use crate::config::ClientMode;
-use crate::name::Hostname;
-use crate::snapshot::{PortState, Resumption, Route};
-use crate::ticket::{Binding, Claim};
-use crate::time::{Moment, unix_seconds};
-use crate::trust::{self, ClientPolicy, Judgement, Rejection, RejectionReason, Verdict};
+use crate::pki::validation::signature;
+use crate::pki::validation::{Rejection, RejectionReason, Verdict};
+use crate::policy::ticket::{Binding, Claim};
+use crate::policy::trust::{ClientPolicy, Judgement};
+use crate::policy::{PortState, Resumption, Route};
 
 #[derive(Debug)]
 pub(super) struct Context {
@@ -175,7 +177,7 @@ impl Context {
         leaf: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        trust::verify_possession(version, message, leaf, signature).inspect_err(|_| {
+        signature::verify_possession(version, message, leaf, signature).inspect_err(|_| {
             let chain = std::slice::from_ref(leaf);
             self.notes.lock().rejection = Some(Rejection::new(RejectionReason::BadProofOfPossession, chain));
         })
@@ -246,7 +248,7 @@ impl ClientCertVerifier for Context {
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        trust::signature_schemes()
+        signature::signature_schemes()
     }
 }
 

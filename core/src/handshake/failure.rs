@@ -6,9 +6,9 @@ use std::{fmt, io};
 use rustls::{AlertDescription, PeerIncompatible};
 
 use super::Port;
-use crate::hello::HelloError;
-use crate::name::Hostname;
-use crate::trust::Rejection;
+use crate::base::name::Hostname;
+use crate::pki::validation::Rejection;
+use crate::wire::hello::HelloError;
 
 /// A handshake that did not finish. Its text is safe to log: nothing in it is raw from the peer.
 #[derive(Clone, Debug)]

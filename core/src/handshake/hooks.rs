@@ -10,7 +10,7 @@ use slab::Slab;
 use zeroize::Zeroizing;
 
 use super::{Arrival, Failure, Session};
-use crate::diagnostic::Diagnostics;
+use crate::base::diagnostic::Diagnostics;
 
 /// How a handshake ended. Each one that starts gives exactly one, even if it is dropped half-way.
 #[derive(Clone, Copy, Debug)]

@@ -1,9 +1,9 @@
 //! Whether a request's host belongs on the connection that it came over.
 
 use super::Port;
+use crate::base::name::{Hostname, NotAHostname};
 use crate::config::ListenerMode;
-use crate::name::{Hostname, NotAHostname};
-use crate::snapshot::Listener;
+use crate::policy::Listener;
 
 /// The answer of [`Session::check_host`](crate::Session::check_host).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

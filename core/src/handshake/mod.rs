@@ -4,11 +4,10 @@
 //! gives the [`Handshake`] back, and more bytes turn it into a [`Connection`].
 
 mod arrival;
-mod attempt;
 mod connection;
 mod context;
 mod failure;
-mod greeting;
+mod first_flight;
 mod hooks;
 mod host_check;
 mod negotiation;
@@ -17,6 +16,7 @@ mod port;
 mod records;
 mod session;
 mod stats;
+mod tracker;
 
 use std::time::Instant;
 
@@ -26,18 +26,18 @@ pub use failure::{Failure, FailureKind};
 pub use hooks::Event;
 pub(crate) use hooks::{Hooks, Subscription};
 pub use host_check::HostCheck;
-pub(crate) use pause::Course;
+pub(crate) use pause::Action;
 pub use pause::{Decision, Hello, Passthrough};
 pub use port::Port;
 pub(crate) use port::WeakPort;
 pub use session::Session;
 pub use stats::{HandshakeCount, LatencyBucket, PortStats};
 
-use self::attempt::Attempt;
 use self::failure::Fault;
-use self::greeting::Greeting;
+use self::first_flight::FirstFlight;
 use self::negotiation::Negotiation;
-use crate::time::Moment;
+use self::tracker::Tracker;
+use crate::base::time::Moment;
 
 /// A handshake that waits for bytes from its peer.
 ///
@@ -45,13 +45,13 @@ use crate::time::Moment;
 #[derive(Debug)]
 #[must_use]
 pub struct Handshake {
-    attempt: Box<Attempt>,
+    tracker: Box<Tracker>,
     stage: Stage,
 }
 
 #[derive(Debug)]
 enum Stage {
-    Greeting(Box<Greeting>),
+    FirstFlight(Box<FirstFlight>),
     Negotiation(Box<Negotiation>),
 }
 
@@ -71,27 +71,27 @@ pub enum Step {
 impl Handshake {
     /// Takes bytes from the peer, cut anywhere. All are used, and `bytes` may be overwritten.
     pub fn receive(mut self, bytes: &mut [u8], now: Moment, out: &mut Vec<u8>) -> Result<Step, Failure> {
-        if now.instant() >= self.attempt.deadline {
+        if now.instant() >= self.tracker.deadline {
             return Err(self.time_out());
         }
-        self.attempt.heard |= !bytes.is_empty();
+        self.tracker.heard |= !bytes.is_empty();
         match self.stage {
-            Stage::Greeting(mut greeting) => match greeting.receive(bytes, &mut self.attempt) {
+            Stage::FirstFlight(mut first_flight) => match first_flight.receive(bytes, &mut self.tracker) {
                 Ok(None) => {
-                    Ok(Step::Pending(Self { attempt: self.attempt, stage: Stage::Greeting(greeting) }))
+                    Ok(Step::Pending(Self { tracker: self.tracker, stage: Stage::FirstFlight(first_flight) }))
                 }
                 Ok(Some(listener)) => {
-                    Ok(Step::Hello(Hello::new(self.attempt, greeting.into_hello(), listener)))
+                    Ok(Step::Hello(Hello::new(self.tracker, first_flight.into_hello(), listener)))
                 }
-                Err(fault) => Err(self.attempt.fail(fault, out)),
+                Err(fault) => Err(self.tracker.fail(fault, out)),
             },
-            Stage::Negotiation(negotiation) => negotiation.receive(self.attempt, bytes, now, out),
+            Stage::Negotiation(negotiation) => negotiation.receive(self.tracker, bytes, now, out),
         }
     }
 
     /// Ends it because the peer closed the connection.
     pub fn peer_closed(self) -> Failure {
-        let kind = if self.attempt.heard { FailureKind::PeerClosed } else { FailureKind::EmptyProbe };
+        let kind = if self.tracker.heard { FailureKind::PeerClosed } else { FailureKind::EmptyProbe };
         self.abort(kind.into())
     }
 
@@ -113,13 +113,13 @@ impl Handshake {
 
     /// When to give up, counted from [`Port::handshake`]. Nothing that the peer sends moves it.
     pub fn deadline(&self) -> Instant {
-        self.attempt.deadline
+        self.tracker.deadline
     }
 
     /// How many of the peer's bytes it holds.
     pub fn buffered(&self) -> usize {
         match &self.stage {
-            Stage::Greeting(greeting) => greeting.buffered(),
+            Stage::FirstFlight(first_flight) => first_flight.buffered(),
             Stage::Negotiation(negotiation) => negotiation.buffered(),
         }
     }
@@ -136,12 +136,12 @@ impl Handshake {
 
     /// Whether the peer is a balancer that has yet to say who the client is.
     pub(crate) fn awaits_proxy_header(&self) -> bool {
-        matches!(&self.stage, Stage::Greeting(greeting) if greeting.awaits_header())
+        matches!(&self.stage, Stage::FirstFlight(first_flight) if first_flight.awaits_header())
     }
 
     /// The client's address, once a PROXY header has given it.
     pub(crate) fn proxied_client(&self) -> Option<std::net::SocketAddr> {
-        self.attempt.proxied_client()
+        self.tracker.proxied_client()
     }
 
     /// Ends it for a driver's reason, with no alert.
@@ -150,6 +150,6 @@ impl Handshake {
     }
 
     fn abort(self, fault: Fault) -> Failure {
-        self.attempt.fail(fault, &mut Vec::new())
+        self.tracker.fail(fault, &mut Vec::new())
     }
 }

@@ -8,14 +8,14 @@ use super::context::Context;
 use super::failure::Fault;
 use super::records::Records;
 use super::session::{Negotiated, Session};
-use super::{Arrival, Attempt, Connection, Failure, FailureKind, Handshake, Stage, Step, greeting};
-use crate::algorithm::{Cipher, Group, Version};
+use super::{Arrival, Connection, Failure, FailureKind, Handshake, Stage, Step, Tracker, first_flight};
+use crate::base::algorithm::{Cipher, Group, Version};
+use crate::base::profile::Profile;
+use crate::base::time::Moment;
 use crate::config::ListenerMode;
-use crate::hello::{ClientHello, HelloReader};
-use crate::material::KeyPair;
-use crate::profile::Profile;
-use crate::snapshot::{NoCertificate, Offer, Route};
-use crate::time::Moment;
+use crate::pki::key_files::KeyPair;
+use crate::policy::{NoCertificate, Offer, Route};
+use crate::wire::hello::{ClientHello, HelloReader};
 
 #[derive(Debug)]
 pub(super) struct Negotiation {
@@ -44,7 +44,7 @@ impl Negotiation {
         now: Moment,
     ) -> Result<Box<Self>, Fault> {
         let (hello, state) = (hello.parse()?, arrival.port().peek());
-        let route = greeting::route_again(&state, &arrival)?;
+        let route = first_flight::route_again(&state, &arrival)?;
         if route.listener.mode() != ListenerMode::Terminate {
             return Err(FailureKind::WrongMode.into());
         }
@@ -84,7 +84,7 @@ impl Negotiation {
 
     pub(super) fn receive(
         mut self: Box<Self>,
-        attempt: Box<Attempt>,
+        tracker: Box<Tracker>,
         bytes: &mut [u8],
         now: Moment,
         out: &mut Vec<u8>,
@@ -95,20 +95,20 @@ impl Negotiation {
         self.exchanged += bytes.len() + (out.len() - sent_before);
         if self.records.tls().is_handshaking() {
             return match result {
-                Ok(()) => Ok(Step::Pending(Handshake { attempt, stage: Stage::Negotiation(self) })),
-                Err(error) => Err(attempt.fail(self.context.explain(error), out)),
+                Ok(()) => Ok(Step::Pending(Handshake { tracker, stage: Stage::Negotiation(self) })),
+                Err(error) => Err(tracker.fail(self.context.explain(error), out)),
             };
         }
-        match self.admit(&attempt, now) {
+        match self.admit(&tracker, now) {
             Ok(session) => {
-                attempt.establish(&session);
+                tracker.establish(&session);
                 // An error now lies in the data behind the handshake, and is the connection's to report.
                 Ok(Step::Done(Connection::new(self.records, session, plaintext, result.err())))
             }
             Err(fault) => {
                 // rustls has no alert for this point. Withhold its last flight, with the ticket, and close.
                 out.truncate(sent_before);
-                Err(attempt.fail(fault, out))
+                Err(tracker.fail(fault, out))
             }
         }
     }
@@ -123,8 +123,8 @@ impl Negotiation {
     }
 
     /// Judges the finished handshake by what rustls reports, under the port's state of now.
-    fn admit(&self, attempt: &Attempt, now: Moment) -> Result<Session, Fault> {
-        let (tls, state) = (self.records.tls(), attempt.port.peek());
+    fn admit(&self, tracker: &Tracker, now: Moment) -> Result<Session, Fault> {
+        let (tls, state) = (self.records.tls(), tracker.port.peek());
         let resumed = tls.handshake_kind() == Some(HandshakeKind::Resumed);
         let suite = tls.negotiated_cipher_suite().map(|suite| u16::from(suite.suite()));
         let cipher = state.profile.ciphers().find(|cipher| Some(cipher.code()) == suite);
@@ -136,7 +136,7 @@ impl Negotiation {
             return Err(FailureKind::PolicyChanged.into());
         };
         let arrival = self.context.arrival();
-        if greeting::route(&state, arrival.sni()).is_err() {
+        if first_flight::route(&state, arrival.sni()).is_err() {
             return Err(if state.open { FailureKind::PolicyChanged } else { FailureKind::PortRemoved }.into());
         }
 
@@ -153,7 +153,7 @@ impl Negotiation {
             certificate: (!resumed).then(|| self.certificate.fingerprint()),
             verdict,
             presented: chain.into(),
-            handshake_time: now.instant().saturating_duration_since(attempt.started),
+            handshake_time: now.instant().saturating_duration_since(tracker.started),
         };
         Ok(Session::new(negotiated))
     }

@@ -8,12 +8,12 @@ use rustls::AlertDescription;
 use super::arrival::arrival_shortcuts;
 use super::failure::Fault;
 use super::negotiation::{Negotiation, Overrides};
-use super::{Arrival, Attempt, Failure, FailureKind, Handshake, Stage, Step, greeting};
+use super::{Arrival, Failure, FailureKind, Handshake, Stage, Step, Tracker, first_flight};
+use crate::base::time::Moment;
 use crate::config::{self, ClientMode, ListenerMode};
-use crate::hello::{ClientHello, HelloReader};
-use crate::material::KeyPair;
-use crate::snapshot::Listener;
-use crate::time::Moment;
+use crate::pki::key_files::KeyPair;
+use crate::policy::Listener;
+use crate::wire::hello::{ClientHello, HelloReader};
 
 /// A client's hello, for you to accept, refuse or pass through. It may move to another thread meanwhile.
 ///
@@ -24,17 +24,17 @@ pub struct Hello(Box<Held>);
 
 #[derive(Debug)]
 struct Held {
-    attempt: Box<Attempt>,
+    tracker: Box<Tracker>,
     arrival: Arrival,
     reader: HelloReader,
     overrides: Overrides,
 }
 
 impl Hello {
-    pub(super) fn new(attempt: Box<Attempt>, reader: HelloReader, listener: Listener) -> Self {
+    pub(super) fn new(tracker: Box<Tracker>, reader: HelloReader, listener: Listener) -> Self {
         Self(Box::new(Held {
-            arrival: Arrival::new(&attempt, listener),
-            attempt,
+            arrival: Arrival::new(&tracker, listener),
+            tracker,
             reader,
             overrides: Overrides::default(),
         }))
@@ -45,12 +45,12 @@ impl Hello {
         if now.instant() >= self.deadline() {
             return Err(self.time_out());
         }
-        let Held { attempt, arrival, reader, overrides } = *self.0;
+        let Held { tracker, arrival, reader, overrides } = *self.0;
         let negotiation = match Negotiation::start(arrival, &reader, overrides, now) {
             Ok(negotiation) => negotiation,
-            Err(fault) => return Err(attempt.fail(fault, out)),
+            Err(fault) => return Err(tracker.fail(fault, out)),
         };
-        let handshake = Handshake { attempt, stage: Stage::Negotiation(negotiation) };
+        let handshake = Handshake { tracker, stage: Stage::Negotiation(negotiation) };
         match handshake.receive(&mut reader.into_wire(), now, out)? {
             Step::Pending(handshake) => Ok(handshake),
             Step::Hello(_) | Step::Done(_) => {
@@ -61,7 +61,7 @@ impl Hello {
 
     /// Refuses the client, and appends an `access_denied` alert to `out`.
     pub fn refuse(self, out: &mut Vec<u8>) -> Failure {
-        self.0.attempt.fail(Fault::with_alert(FailureKind::Refused, AlertDescription::AccessDenied), out)
+        self.0.tracker.fail(Fault::with_alert(FailureKind::Refused, AlertDescription::AccessDenied), out)
     }
 
     /// Hands over the bytes read so far, for a backend to finish the handshake.
@@ -71,15 +71,15 @@ impl Hello {
     /// Unless the port's client validation mode is `none`, or if a reload has meanwhile taken the listener away.
     pub fn passthrough(self) -> Result<Passthrough, Failure> {
         let state = self.port().peek();
-        if let Err(fault) = greeting::route_again(&state, self.arrival()) {
+        if let Err(fault) = first_flight::route_again(&state, self.arrival()) {
             return Err(self.shed(fault.kind));
         }
         if state.clients.mode() != ClientMode::None {
             return Err(self.shed(FailureKind::WrongMode));
         }
         drop(state);
-        let Held { attempt, arrival, reader, .. } = *self.0;
-        attempt.pass_through(&arrival);
+        let Held { tracker, arrival, reader, .. } = *self.0;
+        tracker.pass_through(&arrival);
         Ok(Passthrough { arrival, bytes: reader.into_wire() })
     }
 
@@ -132,25 +132,25 @@ impl Hello {
 
     /// The handshake's deadline, which runs on during the pause.
     pub fn deadline(&self) -> Instant {
-        self.0.attempt.deadline
+        self.0.tracker.deadline
     }
 
     /// Takes in a decision, and says which of its three ends a driver is to give the pause.
-    pub(crate) fn follow(&mut self, decision: Decision) -> Course {
+    pub(crate) fn follow(&mut self, decision: Decision) -> Action {
         match decision {
-            Decision::Refuse => return Course::Refuse,
-            Decision::Passthrough => return Course::Passthrough,
+            Decision::Refuse => return Action::Refuse,
+            Decision::Passthrough => return Action::Passthrough,
             Decision::AcceptWith(certificate) => self.set_certificate(certificate),
             Decision::Accept => {}
         }
         match self.listener().mode() {
-            ListenerMode::Passthrough => Course::Passthrough,
-            ListenerMode::Terminate | ListenerMode::Close => Course::Terminate,
+            ListenerMode::Passthrough => Action::Passthrough,
+            ListenerMode::Terminate | ListenerMode::Close => Action::Terminate,
         }
     }
 
     pub(crate) fn proxied_client(&self) -> Option<SocketAddr> {
-        self.0.attempt.proxied_client()
+        self.0.tracker.proxied_client()
     }
 
     pub(crate) fn buffered(&self) -> usize {
@@ -159,7 +159,7 @@ impl Hello {
 
     /// Ends it for a driver's reason, with no alert.
     pub(crate) fn shed(self, kind: FailureKind) -> Failure {
-        self.0.attempt.fail(kind.into(), &mut Vec::new())
+        self.0.tracker.fail(kind.into(), &mut Vec::new())
     }
 
     fn parsed(&self) -> ClientHello<'_> {
@@ -185,7 +185,7 @@ pub enum Decision {
 
 /// A [`Decision`] with the listener's mode taken into account. Of two, the later in this list prevails.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Course {
+pub(crate) enum Action {
     Terminate,
     Passthrough,
     Refuse,

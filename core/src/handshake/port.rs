@@ -5,13 +5,13 @@ use std::sync::{Arc, Weak};
 use arc_swap::{ArcSwap, Guard};
 
 use super::stats::{Counters, PortStats};
-use super::{Attempt, Greeting, Handshake, Hooks, Stage};
+use super::{FirstFlight, Handshake, Hooks, Stage, Tracker};
+use crate::base::name::Hostname;
+use crate::base::profile::Profile;
+use crate::base::time::Moment;
 use crate::config::{Adherence, ClientMode};
-use crate::name::Hostname;
-use crate::profile::Profile;
-use crate::snapshot::{Listener, PortState};
-use crate::time::Moment;
-use crate::trust::TrustSummary;
+use crate::policy::trust::TrustSummary;
+use crate::policy::{Listener, PortState};
 
 /// One port of an [`Engine`](crate::Engine). Cheap to clone, and always current: it follows reloads.
 ///
@@ -39,9 +39,9 @@ impl Port {
     /// Starts a handshake with a peer that has just connected, from `peer` if the transport has addresses.
     pub fn handshake(&self, peer: impl Into<Option<SocketAddr>>, now: Moment) -> Handshake {
         let (peer, state) = (peer.into(), self.peek());
-        let greeting = Greeting::new(state.proxy_protocol.as_ref(), peer);
-        let attempt = Attempt::new(self.clone(), peer, now.instant(), state.handshake_timeout);
-        Handshake { attempt: Box::new(attempt), stage: Stage::Greeting(Box::new(greeting)) }
+        let first_flight = FirstFlight::new(state.proxy_protocol.as_ref(), peer);
+        let tracker = Tracker::new(self.clone(), peer, now.instant(), state.handshake_timeout);
+        Handshake { tracker: Box::new(tracker), stage: Stage::FirstFlight(Box::new(first_flight)) }
     }
 
     /// Its name.

@@ -8,10 +8,10 @@ use rustls_pki_types::CertificateDer;
 
 use super::arrival::arrival_shortcuts;
 use super::{Arrival, HostCheck};
-use crate::algorithm::{Cipher, Group, Version};
-use crate::snapshot::PortState;
-use crate::trust::{Rejection, RejectionReason, Verdict};
-use crate::x509::Fingerprint;
+use crate::base::algorithm::{Cipher, Group, Version};
+use crate::pki::validation::{Rejection, RejectionReason, Verdict};
+use crate::pki::x509::Fingerprint;
+use crate::policy::PortState;
 
 /// What a finished handshake settled. Cheap to clone and send, and it outlives the connection.
 #[derive(Clone, Debug)]

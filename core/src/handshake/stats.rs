@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::{FailureKind, Session};
-use crate::algorithm::{Group, Version};
+use crate::base::algorithm::{Group, Version};
 
 /// A reading of a [`Port`](crate::Port)'s counters. No peer can add a series to it.
 #[derive(Clone, Debug)]

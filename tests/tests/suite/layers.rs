@@ -29,5 +29,5 @@ fn imports_run_one_way() {
 #[test]
 fn unsafe_is_allowed_in_one_file() {
     let allowing = library_sources().into_iter().filter(|(_, text)| text.contains("unsafe_code"));
-    assert_eq!(Vec::from_iter(allowing.map(|(path, _)| path)), ["sys.rs"]);
+    assert_eq!(Vec::from_iter(allowing.map(|(path, _)| path)), ["base/sys.rs"]);
 }

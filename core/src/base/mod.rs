@@ -1,0 +1,11 @@
+//! What every layer uses: names, algorithms, diagnostics, time and system calls.
+
+pub(crate) mod algorithm;
+pub(crate) mod cursor;
+pub(crate) mod diagnostic;
+pub(crate) mod name;
+pub(crate) mod profile;
+pub(crate) mod sys;
+pub(crate) mod time;
+#[allow(unreachable_pub, clippy::exhaustive_enums, clippy::exhaustive_structs, reason = "see `internals`")]
+pub(crate) mod trie;

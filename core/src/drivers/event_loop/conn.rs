@@ -1,0 +1,257 @@
+//! A handler's hold on one connection, for the length of one call.
+
+use std::fmt;
+use std::io::{self, Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Instant;
+
+use mio::event::{Event, Source};
+use mio::{Interest, Token};
+
+use super::link::Link;
+use super::mailbox::Bell;
+use super::queue::Id;
+use super::socket::Socket;
+use super::worker::WorkerState;
+use crate::config::Limits;
+use crate::drivers::poll_stream::Stream;
+use crate::handshake::{Arrival, Passthrough, Session};
+
+/// One open connection, as a non-blocking byte stream: plaintext, or raw TLS if it was passed through.
+///
+/// A read gives 0 at the client's clean end, and `UnexpectedEof` if TLS was cut short. A write gives
+/// `WouldBlock` while the client is not keeping up. Both also do when this connection has had its share of the
+/// worker for now, and you are then called again unasked. What you write is flushed when you return.
+pub struct Conn<'a> {
+    socket: &'a mut Socket,
+    open: &'a mut Open,
+    worker: &'a WorkerState,
+    id: Id,
+    pub(super) ending: Option<Ending>,
+}
+
+/// What the worker keeps for an open connection, besides the handler's state.
+#[derive(Debug)]
+pub(super) struct Open {
+    pub(super) link: Link,
+    pub(super) timer: Option<Instant>,
+    pub(super) timer_fired: bool,
+    pub(super) bell: Option<Arc<Bell>>,
+    pub(super) sources: [Readiness; Conn::MAX_SOURCES],
+    /// Set once sending has failed. Reading goes on, so that nothing that the client sent is lost.
+    pub(super) send_failure: Option<io::ErrorKind>,
+}
+
+impl Open {
+    pub(super) fn new(link: Link) -> Self {
+        Self {
+            link,
+            timer: None,
+            timer_fired: false,
+            bell: None,
+            sources: Default::default(),
+            send_failure: None,
+        }
+    }
+}
+
+pub(super) enum Ending {
+    Close { linger: bool },
+    Truncate,
+    Detach(Receiver),
+}
+
+pub(super) type Receiver = Box<dyn FnOnce(Detached)>;
+
+impl<'a> Conn<'a> {
+    pub(super) fn new(socket: &'a mut Socket, open: &'a mut Open, worker: &'a WorkerState, id: Id) -> Self {
+        Self { socket, open, worker, id, ending: None }
+    }
+}
+
+impl Conn<'_> {
+    /// How many sources one connection may [register](Conn::register). A later release may raise it.
+    pub const MAX_SOURCES: usize = 7;
+
+    /// Who arrived where.
+    pub fn arrival(&self) -> &Arrival {
+        self.open.link.arrival()
+    }
+
+    /// What was negotiated, and who the client is. A connection that was passed through has none.
+    pub fn session(&self) -> Option<&Session> {
+        self.open.link.session()
+    }
+
+    /// The address that the client dialled, from the PROXY header if there was one.
+    pub fn destination(&self) -> io::Result<SocketAddr> {
+        self.arrival().proxied_destination().map_or_else(|| self.socket.stream().local_addr(), Ok)
+    }
+
+    /// The limits now in force.
+    pub fn limits(&self) -> &Limits {
+        &self.worker.limits
+    }
+
+    /// Whether the server has stopped accepting. You are called once when that happens.
+    pub fn is_draining(&self) -> bool {
+        self.worker.draining
+    }
+
+    /// Has events of `source`, such as an upstream socket, lead to [`Handler::ready`](super::Handler::ready)
+    /// for this connection. `key` is yours to choose, below [`Conn::MAX_SOURCES`].
+    ///
+    /// Dropping a source deregisters it. Deregister one that outlives the connection.
+    pub fn register(
+        &mut self,
+        source: &mut (impl Source + ?Sized),
+        key: usize,
+        interest: Interest,
+    ) -> io::Result<()> {
+        let readiness = self.open.sources.get_mut(key).ok_or_else(|| {
+            io::Error::new(io::ErrorKind::InvalidInput, "the key must be below Conn::MAX_SOURCES")
+        })?;
+        *readiness = Readiness::default();
+        self.worker.registry.register(source, token(self.id.slot, Some(key)), interest)
+    }
+
+    /// Undoes [`Conn::register`].
+    pub fn deregister(&mut self, source: &mut (impl Source + ?Sized)) -> io::Result<()> {
+        self.worker.registry.deregister(source)
+    }
+
+    /// What was reported for the source with `key` since the last call to the handler.
+    pub fn readiness(&self, key: usize) -> Readiness {
+        self.open.sources.get(key).copied().unwrap_or_default()
+    }
+
+    /// Sets, moves or clears this connection's timer.
+    pub fn set_timer(&mut self, at: Option<Instant>) {
+        self.open.timer = at;
+    }
+
+    /// Whether the timer is among the causes of this call. It is then no longer set.
+    pub fn timer_fired(&self) -> bool {
+        self.open.timer_fired
+    }
+
+    /// A waker that has the handler called for this connection, from any thread. Once it is closed, waking does nothing.
+    pub fn waker(&mut self) -> Waker {
+        self.open.bell.get_or_insert_with(|| Bell::new(self.worker.mailbox.clone(), self.id)).clone().into()
+    }
+
+    /// Ends our direction cleanly, behind all that was written. Reading goes on.
+    pub fn close_write(&mut self) -> io::Result<()> {
+        self.open.link.close_write()?;
+        self.socket.finishing = true;
+        Ok(())
+    }
+
+    /// Ends the connection cleanly when you return.
+    ///
+    /// The worker sends what is left, and then discards input until the client closes too: a socket that is
+    /// closed while the client still sends is reset, and loses what it had yet to deliver.
+    pub fn close(&mut self) {
+        self.ending = Some(Ending::Close { linger: true });
+    }
+
+    /// Like [`Conn::close`], but does not wait for the client. That saves a wake-up, and is right when the
+    /// protocol says that the client has nothing more to send.
+    pub fn close_without_linger(&mut self) {
+        self.ending = Some(Ending::Close { linger: false });
+    }
+
+    /// Like [`Conn::close`], but leaves out the close_notify, so that the client sees TLS cut short.
+    ///
+    /// It passes on an upstream's truncation without losing what was written, as a reset would. A connection
+    /// that was passed through has no such mark, and simply closes.
+    pub fn close_truncated(&mut self) {
+        self.ending = Some(Ending::Truncate);
+    }
+
+    /// Takes the connection off this worker when you return, and gives it to `receive`, which must not block.
+    ///
+    /// It then no longer counts against any cap, and has no timeout.
+    pub fn detach(&mut self, receive: impl FnOnce(Detached) + 'static) {
+        self.ending = Some(Ending::Detach(Box::new(receive)));
+    }
+
+    fn check_sendable(&self) -> io::Result<()> {
+        self.open.send_failure.map_or(Ok(()), |kind| Err(kind.into()))
+    }
+}
+
+impl Read for Conn<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.open.link.read(self.socket, buffer)
+    }
+}
+
+impl Write for Conn<'_> {
+    fn write(&mut self, data: &[u8]) -> io::Result<usize> {
+        self.check_sendable()?;
+        if self.socket.finishing {
+            return Err(io::ErrorKind::BrokenPipe.into());
+        }
+        self.open.link.write(self.socket, data)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.check_sendable()?;
+        self.open.link.flush(self.socket)
+    }
+}
+
+impl fmt::Debug for Conn<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Conn").field("arrival", self.arrival()).finish_non_exhaustive()
+    }
+}
+
+/// A connection that has left its worker. The socket is still non-blocking.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Detached {
+    /// It was terminated. Anything unread or unsent is still in the stream.
+    Tls(Stream<TcpStream>),
+    /// It was passed through. Its bytes came from the socket and have not been read yet.
+    Passthrough(TcpStream, Passthrough),
+}
+
+/// What was reported for a registered source.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Readiness(u8);
+
+impl Readiness {
+    /// A read would give data, the end, or an error.
+    pub fn is_readable(self) -> bool {
+        self.0 & 1 != 0
+    }
+
+    /// A write would be taken or fail. For a socket that was connecting, that is over.
+    pub fn is_writable(self) -> bool {
+        self.0 & 2 != 0
+    }
+
+    /// Its peer has closed or failed. No further event will come for that, so read to the end.
+    pub fn is_hung_up(self) -> bool {
+        self.0 & 4 != 0
+    }
+
+    pub(super) fn note(&mut self, event: &Event) {
+        let hung_up = event.is_read_closed() || event.is_error();
+        let writable = event.is_writable() || event.is_write_closed() || event.is_error();
+        self.0 |= u8::from(event.is_readable() || hung_up) | u8::from(writable) << 1 | u8::from(hung_up) << 2;
+    }
+}
+
+/// The token of a slot's client socket, or of one of its sources.
+pub(super) fn token(slot: usize, source: Option<usize>) -> Token {
+    Token(slot * (Conn::MAX_SOURCES + 1) + source.map_or(0, |key| key + 1))
+}
+
+pub(super) fn slot_and_source(token: Token) -> (usize, Option<usize>) {
+    (token.0 / (Conn::MAX_SOURCES + 1), (token.0 % (Conn::MAX_SOURCES + 1)).checked_sub(1))
+}

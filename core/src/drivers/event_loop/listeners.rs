@@ -1,0 +1,159 @@
+//! The listening sockets. All workers share each one, so a busy worker leaves new clients to the others.
+
+use std::io;
+use std::net::{Shutdown, SocketAddr, TcpListener};
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
+use socket2::{Domain, SockRef, Socket, Type};
+
+use crate::base::diagnostic::{Diagnostic, Diagnostics};
+use crate::base::sys;
+use crate::handshake::Port;
+
+pub(super) struct Listeners {
+    current: ArcSwap<Vec<Arc<Bound>>>,
+    /// The embedder's sockets, with the names of their ports, until the first binding takes them.
+    adopted: Mutex<Vec<(String, TcpListener)>>,
+}
+
+#[derive(Debug)]
+pub(super) struct Bound {
+    pub(super) socket: TcpListener,
+    pub(super) address: SocketAddr,
+    /// What the configuration asked for. The embedder's sockets have none, and last as long as the server.
+    configured: Option<SocketAddr>,
+    /// A reload may move an address to another port, and with it to another policy.
+    port: ArcSwap<Port>,
+}
+
+impl Listeners {
+    pub(super) fn new(adopted: Vec<(String, TcpListener)>) -> Self {
+        Self { current: ArcSwap::default(), adopted: Mutex::new(adopted) }
+    }
+
+    /// Binds what is new, closes what is gone, and leaves the rest alone.
+    pub(super) fn follow(&self, ports: &[Port], found: &mut Diagnostics) {
+        let (mut adopted, mut old): (Vec<_>, Vec<_>) =
+            self.current().iter().cloned().partition(|bound| !bound.is_ours());
+        for (name, socket) in self.adopted.lock().drain(..) {
+            match Bound::adopt(socket, &name, ports) {
+                Ok(bound) => adopted.push(Arc::new(bound)),
+                Err(diagnostic) => found.push(diagnostic.on_port(&name)),
+            }
+        }
+        let mut plan = Vec::new();
+        for port in ports {
+            let before = plan.len();
+            plan.extend(
+                adopted
+                    .extract_if(.., |bound| bound.port().name() == port.name())
+                    .map(|bound| (port, Ok(bound))),
+            );
+            if plan.len() == before {
+                let mut reuse =
+                    |address| old.extract_if(.., |bound| bound.serves(address, port)).next().ok_or(address);
+                plan.extend(port.addresses().into_iter().map(|address| (port, reuse(address))));
+            }
+        }
+        // Before any binding, since a new address may overlap one of these. Workers hold them a moment longer.
+        old.iter().for_each(|bound| drop(SockRef::from(&bound.socket).shutdown(Shutdown::Read)));
+
+        let mut next = Vec::new();
+        for (port, existing) in plan {
+            match existing.or_else(|address| {
+                Bound::bind(address, port).map(Arc::new).map_err(|error| cannot_bind(address, &error))
+            }) {
+                Ok(bound) => {
+                    bound.port.store(Arc::new(port.clone()));
+                    next.push(bound);
+                }
+                Err(diagnostic) => found.push(diagnostic.on_port(port.name())),
+            }
+        }
+        next.append(&mut adopted);
+        self.current.store(Arc::new(next));
+    }
+
+    /// A connection that the kernel still holds back would be reset when its listener closes.
+    pub(super) fn stop_deferring(&self) {
+        for bound in self.current().iter().filter(|bound| bound.is_ours()) {
+            if let Err(error) = sys::defer_accept(&bound.socket, false) {
+                tracing::debug!(%error, "cannot stop deferring accepts");
+            }
+        }
+    }
+
+    /// Each socket closes when the last worker lets go of it.
+    pub(super) fn release(&self) {
+        self.current.store(Arc::default());
+    }
+
+    pub(super) fn current(&self) -> Arc<Vec<Arc<Bound>>> {
+        self.current.load_full()
+    }
+}
+
+impl Bound {
+    fn bind(address: SocketAddr, port: &Port) -> io::Result<Self> {
+        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+        // On Windows this option would let another process take the port.
+        socket.set_reuse_address(cfg!(unix))?;
+        if address.is_ipv6() {
+            socket.set_only_v6(false)?;
+        }
+        socket.set_tcp_nodelay(true)?;
+        socket.bind(&address.into())?;
+        socket.listen(BACKLOG)?;
+        let socket = TcpListener::from(socket);
+        sys::defer_accept(&socket, true)?;
+        Self::new(socket, Some(address), port)
+    }
+
+    fn adopt(socket: TcpListener, name: &str, ports: &[Port]) -> Result<Self, Diagnostic> {
+        let failed = |why: &dyn std::fmt::Display| {
+            let remedy = "give a listening TCP socket, and the name of a configured port";
+            Diagnostic::error("cannot_bind", format!("cannot use the socket given: {why}"), remedy)
+        };
+        let port =
+            ports.iter().find(|port| port.name() == name).ok_or_else(|| failed(&"there is no such port"))?;
+        Self::new(socket, None, port).map_err(|error| failed(&error))
+    }
+
+    fn new(socket: TcpListener, configured: Option<SocketAddr>, port: &Port) -> io::Result<Self> {
+        socket.set_nonblocking(true)?;
+        Ok(Self {
+            address: socket.local_addr()?,
+            socket,
+            configured,
+            port: ArcSwap::from_pointee(port.clone()),
+        })
+    }
+
+    pub(super) fn port(&self) -> arc_swap::Guard<Arc<Port>> {
+        self.port.load()
+    }
+
+    /// Whether we bound it, and so set its options.
+    pub(super) fn is_ours(&self) -> bool {
+        self.configured.is_some()
+    }
+
+    /// Several ports may ask for port 0, so there only the name tells them apart.
+    fn serves(&self, address: SocketAddr, port: &Port) -> bool {
+        self.configured == Some(address) && (address.port() != 0 || self.port().name() == port.name())
+    }
+}
+
+fn cannot_bind(address: SocketAddr, error: &io::Error) -> Diagnostic {
+    let remedy = match error.kind() {
+        io::ErrorKind::AddrInUse => "stop what is listening there, or choose another address",
+        io::ErrorKind::PermissionDenied => "choose a port above 1023, or grant CAP_NET_BIND_SERVICE",
+        _ => "choose an address that this machine has",
+    };
+    Diagnostic::error("cannot_bind", format!("cannot listen on {address}: {error}"), remedy)
+}
+
+/// The kernel lowers it to its own maximum, `somaxconn`.
+const BACKLOG: i32 = 65_535;

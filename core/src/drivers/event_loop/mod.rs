@@ -1,0 +1,224 @@
+//! The event loop: a worker thread for each core, each with a [`Handler`] of yours.
+//!
+//! It accepts, runs handshakes under the engine's [limits](crate::config::Limits), and hands each admitted
+//! connection to the handler of the worker that accepted it.
+
+mod acceptor;
+mod conn;
+mod control;
+mod handler;
+mod link;
+mod listeners;
+mod mailbox;
+mod pause;
+mod queue;
+mod slot;
+mod socket;
+mod worker;
+
+use std::net::{SocketAddr, TcpListener};
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::{fmt, io};
+
+pub use conn::{Conn, Detached, Readiness};
+pub use control::ServerStats;
+pub use handler::{Closed, Handler};
+use parking_lot::Mutex;
+pub use pause::{Deferred, Paused};
+
+use self::control::Control;
+use self::listeners::Listeners;
+use self::mailbox::Mailbox;
+use self::worker::{Worker, WorkerState};
+use crate::base::diagnostic::{Diagnostic, Diagnostics};
+use crate::engine::Engine;
+use crate::handshake::{Port, Subscription};
+
+/// Running workers. Dropping it stops them at once, resetting their connections.
+///
+/// It follows the engine's reloads: ports come and go without the others being bound again.
+pub struct Server {
+    control: Arc<Control>,
+    workers: Mutex<Vec<JoinHandle<io::Result<()>>>>,
+    _reloads: Subscription,
+}
+
+impl Server {
+    /// Prepares a server for `engine`'s ports.
+    pub fn builder(engine: &Engine) -> ServerBuilder {
+        let workers = thread::available_parallelism().unwrap_or(NonZeroUsize::MIN);
+        ServerBuilder { engine: engine.clone(), workers, adopted: Vec::new(), tolerate_bind_errors: false }
+    }
+
+    /// Where it listens now, in the order of the configuration.
+    pub fn bindings(&self) -> Vec<Binding> {
+        self.control
+            .listeners
+            .current()
+            .iter()
+            .map(|bound| Binding { port: Port::clone(&bound.port()), address: bound.address })
+            .collect()
+    }
+
+    /// Begins to stop, and returns. Accepting goes on for `shutdown_delay`; open connections then get
+    /// `drain_timeout` to finish.
+    pub fn shutdown(&self) {
+        self.control.shut_down();
+    }
+
+    /// Has the workers stop at once, resetting their connections, and returns. It cuts a shutdown short.
+    pub fn stop(&self) {
+        self.control.stop();
+    }
+
+    /// Whether it should be sent new clients: false from the moment that a shutdown begins.
+    pub fn is_ready(&self) -> bool {
+        self.control.schedule().is_none() && !self.control.is_stopped()
+    }
+
+    /// Its counters. Those of handshakes are each [`Port`]'s.
+    pub fn stats(&self) -> ServerStats {
+        self.control.stats()
+    }
+
+    /// Waits until the workers have stopped, which takes a [`Server::shutdown`].
+    ///
+    /// # Errors
+    ///
+    /// If a worker could not go on. The others then shut down.
+    pub fn join(&self) -> io::Result<()> {
+        let join = |worker: JoinHandle<_>| {
+            worker.join().unwrap_or_else(|_| Err(io::Error::other("a worker panicked")))
+        };
+        Vec::from_iter(self.workers.lock().drain(..).map(join)).into_iter().collect()
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.control.stop();
+        if let Err(error) = self.join() {
+            tracing::error!(%error, "a worker failed");
+        }
+    }
+}
+
+impl fmt::Debug for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Server").field("bindings", &self.bindings()).finish_non_exhaustive()
+    }
+}
+
+/// One listening socket of a [`Server`].
+#[derive(Clone, Debug)]
+pub struct Binding {
+    port: Port,
+    address: SocketAddr,
+}
+
+impl Binding {
+    /// The port whose policy its clients meet.
+    pub fn port(&self) -> &Port {
+        &self.port
+    }
+
+    /// Its address, with the number that the system chose if 0 was asked for.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+}
+
+/// The settings of a [`Server`].
+#[derive(Debug)]
+#[must_use]
+pub struct ServerBuilder {
+    engine: Engine,
+    workers: NonZeroUsize,
+    adopted: Vec<(String, TcpListener)>,
+    tolerate_bind_errors: bool,
+}
+
+impl ServerBuilder {
+    /// Sets the number of worker threads, at least one. By default there is one for each core.
+    pub fn workers(mut self, count: usize) -> Self {
+        self.workers = NonZeroUsize::new(count).unwrap_or(NonZeroUsize::MIN);
+        self
+    }
+
+    /// Serves the port named `port` on a socket that you bound, instead of its configured addresses.
+    pub fn socket(mut self, port: impl Into<String>, socket: TcpListener) -> Self {
+        self.adopted.push((port.into(), socket));
+        self
+    }
+
+    /// Starts as long as any address can be bound, for when tenants choose ports and one must not stop the rest.
+    ///
+    /// The others are logged, and each reload tries them again and reports them. Off by default.
+    pub fn tolerate_bind_errors(mut self, tolerate: bool) -> Self {
+        self.tolerate_bind_errors = tolerate;
+        self
+    }
+
+    /// Binds the ports and starts the workers. `handler` runs once on each, with its number.
+    ///
+    /// # Errors
+    ///
+    /// If an address cannot be bound, or a socket was given for a port that does not exist.
+    pub fn start<H: Handler>(
+        self,
+        handler: impl Fn(usize) -> H + Send + Sync + 'static,
+    ) -> Result<Server, Diagnostics> {
+        let failed = |error: io::Error| {
+            let remedy = "lower the number of workers, or raise the limits on descriptors and threads";
+            Diagnostic::error("cannot_start", format!("cannot start a worker: {error}"), remedy)
+        };
+        let polls = (0..self.workers.get())
+            .map(|_| mio::Poll::new())
+            .collect::<io::Result<Vec<_>>>()
+            .map_err(failed)?;
+        let mailboxes = polls
+            .iter()
+            .map(|poll| Mailbox::new(poll.registry()))
+            .collect::<io::Result<_>>()
+            .map_err(failed)?;
+        let control = Arc::new(Control::new(self.engine.clone(), Listeners::new(self.adopted), mailboxes));
+
+        // Subscribed first, so that no reload can fall between this and the first binding.
+        let subscriber = Arc::downgrade(&control);
+        let reloads = self.engine.hooks().on_reload(move |found| {
+            subscriber.upgrade().into_iter().for_each(|control| control.follow_engine(found))
+        });
+        let mut found = Diagnostics::default();
+        control.follow_engine(&mut found);
+        if found.has_errors() && (!self.tolerate_bind_errors || control.listeners.current().is_empty()) {
+            return Err(found);
+        }
+        found.iter().for_each(|fault| tracing::error!(port = fault.port(), "{}", fault.message()));
+
+        let (server, handler) =
+            (Server { control, workers: Mutex::default(), _reloads: reloads }, Arc::new(handler));
+        for (number, poll) in polls.into_iter().enumerate() {
+            let (control, handler) = (server.control.clone(), handler.clone());
+            let worker = WorkerState::new(&poll, control.clone(), number).map_err(failed)?;
+            let run = move || {
+                let _last_words = ShutDownOnExit(control);
+                Worker::start(poll, worker, handler(number))
+            };
+            let worker =
+                thread::Builder::new().name(format!("handclasp-{number}")).spawn(run).map_err(failed)?;
+            server.workers.lock().push(worker);
+        }
+        Ok(server)
+    }
+}
+
+/// A server that has lost a worker must not go on looking healthy.
+struct ShutDownOnExit(Arc<Control>);
+
+impl Drop for ShutDownOnExit {
+    fn drop(&mut self) {
+        self.0.shut_down();
+    }
+}

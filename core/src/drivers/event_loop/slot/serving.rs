@@ -1,0 +1,78 @@
+//! An open connection, which is its handler's.
+
+use std::time::{Instant, SystemTime};
+
+use super::{Next, Phase, Run};
+use crate::drivers::event_loop::conn::Open;
+use crate::drivers::event_loop::link::Link;
+use crate::drivers::event_loop::{Closed, Conn, Handler};
+use crate::drivers::poll_stream::unless_blocked;
+use crate::handshake::Session;
+
+impl<H: Handler> Run<'_, H> {
+    pub(super) fn open(&mut self, link: Link) -> Next<H> {
+        self.permit.establish();
+        self.since = self.worker.now;
+        let mut open = Open::new(link);
+        let mut conn = Conn::new(&mut self.socket, &mut open, self.worker, self.id);
+        match (self.handler.open(&mut conn), conn.ending) {
+            (Ok(state), None) => self.serve(open, state),
+            (Ok(state), Some(ending)) => self.end(open, state, ending),
+            (Err(_), _) => self.reset(open.link),
+        }
+    }
+
+    pub(super) fn serve(&mut self, mut open: Open, mut state: H::State) -> Next<H> {
+        open.bell.iter().for_each(|bell| bell.reset());
+        // First, so that the handler finds room if the client has made some.
+        self.send(&mut open, false);
+        let mut conn = Conn::new(&mut self.socket, &mut open, self.worker, self.id);
+        let result = unless_blocked(self.handler.ready(&mut state, &mut conn));
+        let ending = conn.ending;
+        (open.timer_fired, open.sources) = Default::default();
+        match (result, ending) {
+            (Err(error), _) => return self.abort(open, state, &Closed::Failed(error)),
+            (Ok(_), Some(ending)) => return self.end(open, state, ending),
+            (Ok(_), None) => self.send(&mut open, true),
+        }
+        if self.socket.moved() {
+            self.since = self.worker.now;
+        }
+        Some(Phase::Open(open, state))
+    }
+
+    /// Flushes, and sends the FIN if it is due. Before the handler's call, only a backlog is worth a system call.
+    fn send(&mut self, open: &mut Open, after_handler: bool) {
+        if open.send_failure.is_some() || !(after_handler || self.socket.has_blocked()) {
+            return;
+        }
+        let socket = &mut self.socket;
+        let result =
+            open.link.flush(socket).and_then(|()| if socket.finishing { socket.finish() } else { Ok(()) });
+        if let Err(error) = unless_blocked(result) {
+            open.send_failure = Some(error.kind());
+            // The handler may be waiting to write, and no event is sure to come.
+            self.worker.again.push(self.id);
+        }
+    }
+
+    pub(super) fn review(&mut self, mut open: Open, state: H::State) -> Next<H> {
+        let now = self.worker.now;
+        if let Some(rejection) = open.link.session().and_then(Session::closing_lapse) {
+            return self.abort(open, state, &Closed::Lapsed(rejection));
+        }
+        if now >= self.since + self.worker.limits.idle_timeout {
+            return self.abort(open, state, &Closed::Idle);
+        }
+        if open.timer.take_if(|at| *at <= now).is_none() {
+            return Some(Phase::Open(open, state));
+        }
+        open.timer_fired = true;
+        self.serve(open, state)
+    }
+}
+
+/// When a verified client's chain expires, if its port closes connections then.
+pub(super) fn expiry(session: &Session, now: Instant) -> Option<Instant> {
+    session.closes_on_lapse().then(|| Some(now + session.until_expiry_check(SystemTime::now())?))?
+}

@@ -1,0 +1,6 @@
+//! What moves bytes, wakes tasks and keeps time. Nothing is decided here.
+
+pub mod event_loop;
+pub mod poll_stream;
+#[cfg(feature = "tokio")]
+pub mod tokio;

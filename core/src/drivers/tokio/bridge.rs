@@ -1,0 +1,65 @@
+//! An async transport seen as `Read + Write` for the length of one poll, so that the stream driver can run it.
+
+use std::io::{self, Read, Write};
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker};
+
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+use crate::drivers::poll_stream::unless_blocked;
+
+pub(super) struct Bridge<'a, T> {
+    transport: &'a mut T,
+    on_readable: &'a Waker,
+    pub(super) on_writable: &'a Waker,
+    /// Whether the last write or flush had to wait, if there was one.
+    pub(super) send_blocked: Option<bool>,
+}
+
+impl<'a, T> Bridge<'a, T> {
+    pub(super) fn new(transport: &'a mut T, waker: &'a Waker) -> Self {
+        Self { transport, on_readable: waker, on_writable: waker, send_blocked: None }
+    }
+}
+
+impl<T: Unpin> Bridge<'_, T> {
+    fn send<R>(
+        &mut self,
+        poll: impl FnOnce(Pin<&mut T>, &mut Context<'_>) -> Poll<io::Result<R>>,
+    ) -> io::Result<R> {
+        let result = poll(Pin::new(self.transport), &mut Context::from_waker(self.on_writable));
+        self.send_blocked = Some(result.is_pending());
+        from_poll(result)
+    }
+}
+
+impl<T: AsyncRead + Unpin> Read for Bridge<'_, T> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let (mut buffer, mut cx) = (ReadBuf::new(buffer), Context::from_waker(self.on_readable));
+        from_poll(Pin::new(&mut *self.transport).poll_read(&mut cx, &mut buffer))?;
+        Ok(buffer.filled().len())
+    }
+}
+
+impl<T: AsyncWrite + Unpin> Write for Bridge<'_, T> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.send(|transport, cx| transport.poll_write(cx, bytes))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.send(AsyncWrite::poll_flush)
+    }
+}
+
+pub(super) fn into_poll<R>(result: io::Result<R>) -> Poll<io::Result<R>> {
+    unless_blocked(result).transpose().map_or(Poll::Pending, Poll::Ready)
+}
+
+fn from_poll<R>(poll: Poll<io::Result<R>>) -> io::Result<R> {
+    match poll {
+        Poll::Pending => Err(io::ErrorKind::WouldBlock.into()),
+        // No waker stands behind this one, so waiting on it would be for ever.
+        Poll::Ready(Err(error)) if error.kind() == io::ErrorKind::WouldBlock => Err(io::Error::other(error)),
+        Poll::Ready(result) => result,
+    }
+}

@@ -1,0 +1,31 @@
+use std::future::pending;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use tokio::sync::Notify;
+use tokio::time::timeout;
+
+use crate::handshake::Session;
+use crate::pki::validation::Rejection;
+
+/// Resolves when the client has [lapsed](Session::lapsed), by a reload or by its certificate's expiry.
+///
+/// Race it against the connection to close exactly those that have lapsed. For a client that is not verified, it
+/// never resolves.
+pub fn lapsed(session: &Session) -> impl Future<Output = Rejection> + Send + use<> {
+    let session = session.clone();
+    async move {
+        let reloaded = Arc::new(Notify::new());
+        let bell = reloaded.clone();
+        // Subscribed first, so that no reload can fall between looking and waiting.
+        let _subscription = session.port().hooks().on_reload(move |_| bell.notify_one());
+        loop {
+            let now = SystemTime::now();
+            match (session.lapsed(now), session.until_expiry_check(now)) {
+                (Some(rejection), _) => return rejection,
+                (None, Some(wait)) => drop(timeout(wait, reloaded.notified()).await),
+                (None, None) => pending().await,
+            }
+        }
+    }
+}

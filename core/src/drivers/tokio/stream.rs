@@ -1,0 +1,179 @@
+//! An established connection as an async stream.
+
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker, ready};
+
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::task::coop;
+
+use super::bridge::{Bridge, into_poll};
+use crate::admission::gate::Permit;
+use crate::drivers::poll_stream::{Channel, unless_blocked};
+use crate::handshake::Session;
+
+/// An established TLS connection over `T`.
+///
+/// A read gives 0 only after the peer's close_notify; a transport that ends without one gives `UnexpectedEof`.
+/// `shutdown` ends our direction cleanly, and reading goes on. Dropping it without one shows the peer a truncation.
+///
+/// A write is sent at once. If the transport has no room, up to 64 KiB wait here and leave with any later
+/// write, flush or read, even a read that is already waiting in the other half of a `split`. A read or write that
+/// is cancelled has taken nothing.
+///
+/// Under [`close_lapsed`](crate::config::ClientValidation::close_lapsed), every operation fails with
+/// `PermissionDenied` once the client has lapsed. To wake for that while it is silent, see [`lapsed`](super::lapsed).
+#[derive(Debug)]
+pub struct TlsStream<T> {
+    transport: T,
+    channel: Channel,
+    /// Whether the transport has put off bytes that we hold.
+    backlog: bool,
+    /// Who was last told to wait, by [`Side`].
+    parked: [Option<Waker>; 2],
+    pub(super) permit: Option<Permit>,
+}
+
+#[derive(Clone, Copy)]
+enum Side {
+    Reader,
+    Writer,
+}
+
+impl<T> TlsStream<T> {
+    pub(super) fn new(transport: T, channel: Channel) -> Self {
+        Self { transport, channel, backlog: false, parked: [None, None], permit: None }
+    }
+
+    /// What was negotiated, and who the client is. Clone it before you give the stream away.
+    pub fn session(&self) -> &Session {
+        self.channel.session()
+    }
+
+    /// The transport.
+    pub fn get_ref(&self) -> &T {
+        &self.transport
+    }
+
+    /// The transport. Reading or writing it would break the connection.
+    pub fn get_mut(&mut self) -> &mut T {
+        &mut self.transport
+    }
+
+    /// A transport keeps one waker for writing, and either side may be the one to send a backlog. So while
+    /// there is one, that waker wakes both.
+    fn drive<R>(
+        &mut self,
+        side: Side,
+        cx: &Context<'_>,
+        step: impl FnOnce(&mut Channel, &mut Bridge<'_, T>) -> io::Result<R>,
+    ) -> Poll<io::Result<R>> {
+        let [reader, writer] = &mut self.parked;
+        let (own, other) = match side {
+            Side::Reader => (reader, writer),
+            Side::Writer => (writer, reader),
+        };
+        let other_task = other.as_ref().filter(|other| !other.will_wake(cx.waker()));
+        let both = other_task
+            .filter(|_| self.backlog)
+            .map(|other| Waker::from(Arc::new(Both([other.clone(), cx.waker().clone()]))));
+        let mut bridge = Bridge::new(&mut self.transport, cx.waker());
+        bridge.on_writable = both.as_ref().unwrap_or(cx.waker());
+        let result = into_poll(step(&mut self.channel, &mut bridge));
+
+        if bridge.send_blocked.is_some_and(|blocked| blocked != self.backlog) {
+            self.backlog = !self.backlog;
+            other.take().into_iter().for_each(Waker::wake);
+        }
+        match (&result, own) {
+            (Poll::Pending, Some(own)) => own.clone_from(cx.waker()),
+            (Poll::Pending, own) => *own = Some(cx.waker().clone()),
+            (Poll::Ready(_), own) => *own = None,
+        }
+        result
+    }
+}
+
+impl<T: AsyncWrite + Unpin> TlsStream<T> {
+    /// Sends the handshake's last flight, unless it can leave with the reply to a request that is already here.
+    pub(super) fn poll_settle(&mut self, cx: &Context<'_>) -> Poll<()> {
+        let _ = self.drive(Side::Writer, cx, |channel, bridge| {
+            channel.settle(bridge);
+            Ok(())
+        });
+        if self.backlog { Poll::Pending } else { Poll::Ready(()) }
+    }
+}
+
+impl<T: AsyncRead + AsyncWrite + Unpin> AsyncRead for TlsStream<T> {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let backlog = self.backlog;
+        self.get_mut().drive(Side::Reader, cx, |channel, bridge| {
+            channel.check_lapse()?;
+            if backlog || !channel.outbox().is_empty() {
+                channel.settle(bridge);
+            }
+            channel.read_with(bridge, buffer.remaining(), |data| buffer.put_slice(data)).map(drop)
+        })
+    }
+}
+
+impl<T: AsyncWrite + Unpin> AsyncWrite for TlsStream<T> {
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, data: &[u8]) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(cx, &[IoSlice::new(data)])
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        self.channel.check_lapse()?;
+        if self.backlog {
+            ready!(self.as_mut().poll_flush(cx))?;
+        }
+        // A task that has used up its turn must yield before we take the data, or they would stay here unsent.
+        drop(ready!(coop::poll_proceed(cx)));
+        self.get_mut().drive(Side::Writer, cx, |channel, bridge| {
+            let count = channel.write_vectored(bridge, slices)?;
+            unless_blocked(channel.flush(bridge))?;
+            Ok(count)
+        })
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.channel.check_lapse()?;
+        if !self.backlog && self.channel.outbox().is_empty() {
+            return Poll::Ready(Ok(()));
+        }
+        self.get_mut().drive(Side::Writer, cx, |channel, bridge| channel.flush(bridge))
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.channel.check_lapse()?;
+        self.channel.close_write()?;
+        ready!(self.as_mut().poll_flush(cx))?;
+        match ready!(Pin::new(&mut self.transport).poll_shutdown(cx)) {
+            // A peer that has closed answers our close_notify with a reset.
+            Err(error) if error.kind() == io::ErrorKind::NotConnected => Poll::Ready(Ok(())),
+            result => Poll::Ready(result),
+        }
+    }
+}
+
+struct Both([Waker; 2]);
+
+impl Wake for Both {
+    fn wake(self: Arc<Self>) {
+        self.0.iter().for_each(Waker::wake_by_ref);
+    }
+}

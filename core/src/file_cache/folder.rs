@@ -1,0 +1,243 @@
+//! A folder of key pairs, kept up to date at a cost that follows the change.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
+use std::{fs, io, thread};
+
+use parking_lot::Mutex;
+
+use super::Report;
+use super::pair::Pair;
+use crate::base::diagnostic::{Diagnostic, Origin};
+use crate::config::Source;
+use crate::pki::key_files::{self, KeyPair};
+
+pub(super) struct Folder {
+    path: PathBuf,
+    entries: BTreeMap<Entry, Pair>,
+    /// Those that get another look at every poll, event or not.
+    unsettled: BTreeSet<Entry>,
+    /// Names that fit no layout.
+    strays: BTreeSet<Box<OsStr>>,
+    /// Why it could not be listed.
+    fault: Option<Diagnostic>,
+    /// None after a change, until it is next asked for.
+    pairs: Option<Arc<[KeyPair]>>,
+}
+
+impl Folder {
+    pub(super) fn new(path: &Path) -> Self {
+        let (entries, unsettled, strays) = Default::default();
+        Self { path: path.into(), entries, unsettled, strays, fault: None, pairs: None }
+    }
+
+    /// Lists the folder and looks at every pair. Says whether anything changed.
+    pub(super) fn sweep(&mut self, now: SystemTime) -> bool {
+        let before = std::mem::take(&mut self.strays);
+        let fault = self.list().err().map(|error| key_files::unreadable(&self.path, error));
+        let listing_changed = fault != self.fault || before != self.strays;
+        self.fault = fault;
+        self.refresh(None, now) || listing_changed
+    }
+
+    /// Looks only at the pairs that `names` in the folder belong to, and at the unsettled ones.
+    /// `due` is whether a grace period may have ended.
+    pub(super) fn visit<'a>(
+        &mut self,
+        names: impl Iterator<Item = &'a OsStr>,
+        due: bool,
+        now: SystemTime,
+    ) -> bool {
+        if self.fault.is_some() {
+            return self.sweep(now);
+        }
+        let (mut wanted, mut changed) = (BTreeSet::new(), false);
+        // A folder full of broken pairs is left to the sweeps, which keep to a budget.
+        if due || self.unsettled.len() <= RETRIES {
+            wanted = std::mem::take(&mut self.unsettled);
+        }
+        for name in names {
+            let path = self.path.join(name);
+            let was_stray = self.strays.remove(name);
+            if path.symlink_metadata().is_ok() {
+                wanted.extend(self.admit(name, path.is_dir()));
+            }
+            changed |= was_stray != self.strays.contains(name);
+            wanted.extend([true, false].into_iter().filter_map(|is_dir| Entry::of(name, is_dir)));
+        }
+        self.refresh(Some(&wanted), now) || changed
+    }
+
+    pub(super) fn pairs(&mut self, own_names: bool, report: &mut Report<'_>) -> Arc<[KeyPair]> {
+        report.found.extend(self.fault.clone());
+        for name in &self.strays {
+            let remedy = "name it X.pem, X.crt with X.key, or X/tls.crt with X/tls.key; a name that starts with a \
+                          dot is skipped without a word";
+            let origin = Origin::new(self.path.join(&**name));
+            report.found.push(Diagnostic::warning("file_skipped", "it is not loaded", remedy).at(&origin));
+        }
+        if self.entries.is_empty() && self.fault.is_none() {
+            let remedy = "add X.pem, X.crt with X.key, or X/tls.crt with X/tls.key";
+            let warning = Diagnostic::warning("empty_folder", "it holds no key pair", remedy);
+            report.found.push(warning.at(&Origin::new(&self.path)));
+        }
+        for pair in self.entries.values() {
+            pair.report(own_names, report);
+            if let Some(pair) = pair.served().filter(|pair| own_names && pair.hostnames().is_empty()) {
+                report.warn(pair, "no_hostname", || {
+                    (
+                        "it names no host, so it is never served".into(),
+                        "list it by file, or have it issued with a DNS name",
+                    )
+                });
+            }
+        }
+        report.summarize(&self.path);
+        self.pairs
+            .get_or_insert_with(|| self.entries.values().filter_map(Pair::served).cloned().collect())
+            .clone()
+    }
+
+    /// The subfolders that hold a pair each.
+    pub(super) fn subfolders(&self) -> impl Iterator<Item = PathBuf> {
+        let nested = self.entries.keys().filter(|entry| entry.layout == Layout::Subfolder);
+        nested.map(|entry| self.path.join(&*entry.name))
+    }
+
+    fn list(&mut self) -> io::Result<()> {
+        for found in fs::read_dir(&self.path)? {
+            let found = found?;
+            let is_dir = found
+                .file_type()
+                .is_ok_and(|kind| kind.is_dir() || kind.is_symlink() && found.path().is_dir());
+            self.admit(&found.file_name(), is_dir);
+        }
+        Ok(())
+    }
+
+    /// Makes a place for a name that exists.
+    fn admit(&mut self, name: &OsStr, is_dir: bool) -> Option<Entry> {
+        if name.as_encoded_bytes().starts_with(b".") {
+            return None;
+        }
+        // A mounted Secret holds its CA beside the pair, and a file system's root holds `lost+found`.
+        let bystander = name == "lost+found" || name == "ca.crt" && !self.path.join("ca.key").exists();
+        let entry = Entry::of(name, is_dir).filter(|_| !bystander);
+        match &entry {
+            Some(entry) if self.entries.contains_key(entry) => {}
+            Some(entry) => drop(self.entries.insert(entry.clone(), Pair::default())),
+            None => drop(self.strays.insert(name.into())),
+        }
+        entry
+    }
+
+    fn refresh(&mut self, only: Option<&BTreeSet<Entry>>, now: SystemTime) -> bool {
+        let mut taken =
+            Vec::from_iter(only.into_iter().flatten().filter_map(|at| self.entries.remove_entry(at)));
+        let mut work = match only {
+            Some(_) => Vec::from_iter(taken.iter_mut().map(|(entry, pair)| (&*entry, pair))),
+            None => Vec::from_iter(&mut self.entries),
+        };
+        // On this thread, so that the time that an idle sweep takes is the CPU that it costs.
+        work.retain(|(entry, pair)| !pair.is_current(|| entry.sources(&self.path)));
+        let outcome = Mutex::new((false, BTreeSet::new(), Vec::new()));
+        on_all_cores(work, |(entry, pair)| {
+            let changed = pair.refresh(&entry.sources(&self.path), now);
+            let gone = pair.is_gone() && !entry.has_remains(&self.path);
+            let (any_changed, unsettled, all_gone) = &mut *outcome.lock();
+            *any_changed |= changed || gone;
+            if gone {
+                all_gone.push((*entry).clone());
+            } else if pair.is_unsettled() {
+                unsettled.insert((*entry).clone());
+            }
+        });
+        self.entries.extend(taken);
+        let (changed, unsettled, gone) = outcome.into_inner();
+        self.unsettled.retain(|entry| only.is_some_and(|only| !only.contains(entry)));
+        self.unsettled.extend(unsettled);
+        for entry in gone {
+            self.entries.remove(&entry);
+        }
+        if changed {
+            self.pairs = None;
+        }
+        changed
+    }
+}
+
+/// The place of one pair in a folder.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Entry {
+    /// Without its extension, unless it is a subfolder.
+    name: Box<OsStr>,
+    layout: Layout,
+}
+
+impl Entry {
+    fn of(name: &OsStr, is_dir: bool) -> Option<Self> {
+        let path = Path::new(name);
+        let (name, layout) = match path.extension().and_then(OsStr::to_str) {
+            _ if is_dir => (name, Layout::Subfolder),
+            Some("pem") => (path.file_stem()?, Layout::Together),
+            Some("crt" | "key") => (path.file_stem()?, Layout::Apart),
+            _ => return None,
+        };
+        Some(Self { name: name.into(), layout })
+    }
+
+    fn paths(&self, folder: &Path) -> impl Iterator<Item = PathBuf> {
+        let endings: &[&str] = match self.layout {
+            Layout::Together => &[".pem"],
+            Layout::Apart => &[".crt", ".key"],
+            Layout::Subfolder => &["/tls.crt", "/tls.key"],
+        };
+        endings.iter().map(move |ending| {
+            let mut path = folder.join(&*self.name);
+            path.as_mut_os_string().push(ending);
+            path
+        })
+    }
+
+    fn sources(&self, folder: &Path) -> Vec<Source> {
+        self.paths(folder).map(Source::file).collect()
+    }
+
+    /// Whether half a pair, a dangling link or an empty subfolder is left to report.
+    fn has_remains(&self, folder: &Path) -> bool {
+        self.layout == Layout::Subfolder && folder.join(&*self.name).is_dir()
+            || self.paths(folder).any(|path| path.symlink_metadata().is_ok())
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Layout {
+    Together,
+    Apart,
+    Subfolder,
+}
+
+fn on_all_cores<T: Send>(mut work: Vec<T>, run: impl Fn(&mut T) + Sync) {
+    let batches = work.len().div_ceil(BATCH);
+    let threads =
+        if batches > 1 { thread::available_parallelism().map_or(1, usize::from).min(batches) } else { 1 };
+    let queue = Mutex::new(work.chunks_mut(BATCH));
+    let next = || queue.lock().next();
+    let drain = || std::iter::from_fn(next).flatten().for_each(&run);
+    thread::scope(|scope| {
+        for _ in 1..threads {
+            // At the limit on threads, this one does the work alone.
+            let _ = thread::Builder::new().name("handclasp-load".into()).spawn_scoped(scope, drain);
+        }
+        drain();
+    });
+}
+
+/// As many broken pairs as a poll can look at in a few milliseconds.
+const RETRIES: usize = 1024;
+
+/// Enough pairs to be worth a thread.
+const BATCH: usize = 32;

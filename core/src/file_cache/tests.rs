@@ -1,0 +1,229 @@
+use std::fs;
+use std::time::Duration;
+
+use super::pair::GRACE;
+use super::*;
+use crate::pki::key_files::fixture::{Ca, Leaf, ca};
+
+/// A cache on a virtual clock, and a folder for its files.
+struct Bench {
+    cache: FileCache,
+    folder: tempfile::TempDir,
+    ca: Ca,
+    now: SystemTime,
+}
+
+impl Bench {
+    fn new() -> Self {
+        let now = rcgen::date_time_ymd(2030, 1, 1).into();
+        Self { cache: FileCache::default(), folder: tempfile::tempdir().unwrap(), ca: ca("root", None), now }
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), content).unwrap();
+    }
+
+    fn write_apart(&self, stem: &str, host: &str) {
+        let leaf = Leaf::new(&self.ca, host);
+        self.write(&format!("{stem}.crt"), leaf.certificate.pem());
+        self.write(&format!("{stem}.key"), leaf.key.serialize_pem());
+    }
+
+    fn compile<T>(
+        &mut self,
+        scope: Scope,
+        ask: impl FnOnce(&mut FileCache, &mut Diagnostics) -> T,
+    ) -> (T, Vec<&'static str>) {
+        let mut found = Diagnostics::default();
+        self.cache.begin(scope, self.now);
+        let value = ask(&mut self.cache, &mut found);
+        self.cache.finish();
+        (value, found.iter().map(Diagnostic::code).collect())
+    }
+
+    fn pairs(&mut self, certificate: &CertificateConfig) -> (Arc<[KeyPair]>, Vec<&'static str>) {
+        self.compile(Scope::All, |cache, found| cache.key_pairs(certificate, found))
+    }
+
+    fn hosts(&mut self, scope: Scope, certificate: &CertificateConfig) -> (String, Vec<&'static str>) {
+        let (pairs, codes) = self.compile(scope, |cache, found| cache.key_pairs(certificate, found));
+        (Vec::from_iter(pairs.iter().map(|pair| pair.hostnames()[0].to_string())).join(" "), codes)
+    }
+
+    fn number(&mut self, source: &Source) -> (Option<Arc<u32>>, Vec<&'static str>) {
+        let parse = |bytes: &[u8], _: &Origin| {
+            String::from_utf8_lossy(bytes).parse().map_err(|_| Diagnostic::error("bad", "", ""))
+        };
+        self.compile(Scope::All, |cache, found| cache.load(source, 8, parse, found))
+    }
+
+    fn poll(&mut self, names: &[&str]) -> bool {
+        let names = HashMap::from([(self.folder.path().into(), names.iter().map(OsString::from).collect())]);
+        self.cache.poll(&Hints { sweep: false, names }, self.now)
+    }
+}
+
+#[test]
+fn a_file_keeps_its_last_good_content_until_it_is_no_longer_named() {
+    let mut bench = Bench::new();
+    let source = Source::file(bench.path("n"));
+    assert_eq!(bench.number(&source), (None, vec!["file_missing"]));
+    assert!(!bench.poll(&[]));
+    bench.write("n", "1");
+    assert!(bench.poll(&[]));
+    let first = bench.number(&source).0.unwrap();
+    bench.write("n", "1");
+    assert!(!bench.poll(&[]), "the same content is no change");
+    assert!(Arc::ptr_eq(&first, &bench.number(&source).0.unwrap()));
+    for (content, code) in [("x", "bad"), ("x", "bad"), ("123456789", "file_too_large")] {
+        bench.write("n", content);
+        assert_eq!(bench.number(&source), (Some(first.clone()), vec![code]));
+    }
+    assert_eq!(bench.number(&Source::bytes("label", "2")).0, Some(2.into()));
+    assert_eq!(bench.number(&Source::bytes("label", "x")), (None, vec!["bad"]));
+    assert_eq!(bench.number(&source).0, None);
+}
+
+#[test]
+fn a_write_is_seen_though_size_and_modification_time_are_the_same() {
+    let mut bench = Bench::new();
+    let source = Source::file(bench.path("n"));
+    for number in 0..10 {
+        bench.write("n", number.to_string());
+        let file = fs::File::options().write(true).open(bench.path("n")).unwrap();
+        file.set_modified(SystemTime::UNIX_EPOCH).unwrap();
+        assert_eq!(bench.number(&source).0, Some(number.into()));
+    }
+}
+
+#[test]
+fn a_half_written_pair_keeps_the_last_good_one() {
+    let mut bench = Bench::new();
+    let config = CertificateConfig::pair(bench.path("a.crt"), bench.path("a.key"));
+    bench.write_apart("a", "old.test");
+    let (old, _) = bench.pairs(&config);
+    let new = Leaf::new(&bench.ca, "new.test");
+    bench.write("a.key", new.key.serialize_pem());
+    bench.now += GRACE * 10;
+    let (kept, codes) = bench.pairs(&config);
+    assert!(Arc::ptr_eq(&old, &kept) && codes == ["key_mismatch"]);
+    bench.write("a.crt", new.certificate.pem());
+    assert_eq!(bench.hosts(Scope::All, &config), ("new.test".into(), vec![]));
+}
+
+#[test]
+fn a_deleted_pair_is_withdrawn_after_the_grace_period() {
+    for in_folder in [false, true] {
+        let mut bench = Bench::new();
+        let config = match in_folder {
+            true => CertificateConfig::folder(bench.folder.path()),
+            false => CertificateConfig::combined(bench.path("a.pem")),
+        };
+        bench.write("a.pem", Leaf::new(&bench.ca, "a.test").both());
+        bench.pairs(&config);
+        fs::remove_file(bench.path("a.pem")).unwrap();
+        assert_eq!(bench.hosts(Scope::All, &config), ("a.test".into(), vec!["file_missing"]));
+        bench.now += GRACE - Duration::from_secs(1);
+        assert!(!bench.poll(&[]));
+        bench.now += Duration::from_secs(1);
+        assert!(bench.poll(&[]));
+        let left = if in_folder { "empty_folder" } else { "file_missing" };
+        assert_eq!(bench.hosts(Scope::Polled, &config), (String::new(), vec![left]));
+        assert!(!bench.poll(&[]));
+    }
+}
+
+#[test]
+fn a_chain_that_loses_its_intermediate_waits_for_the_rest() {
+    let mut bench = Bench::new();
+    let config = CertificateConfig::combined(bench.path("a.pem"));
+    let middle = ca("middle", Some(&bench.ca));
+    bench.write("a.pem", Leaf::new(&middle, "old.test").both() + &middle.pem());
+    bench.pairs(&config);
+    bench.write("a.pem", Leaf::new(&middle, "new.test").both());
+    assert_eq!(bench.hosts(Scope::All, &config), ("old.test".into(), vec!["chain_incomplete"]));
+    bench.now += GRACE;
+    assert_eq!(bench.hosts(Scope::All, &config), ("new.test".into(), vec![]));
+}
+
+#[test]
+fn a_folder_loads_every_layout_and_a_broken_pair_fails_alone() {
+    let mut bench = Bench::new();
+    let config = CertificateConfig::folder(bench.folder.path());
+    bench.write("a.test.pem", Leaf::new(&bench.ca, "a.test").both());
+    bench.write_apart("b.test", "b.test");
+    bench.write_apart("c.pem/tls", "c.test");
+    bench.write_apart(".hidden", "hidden.test");
+    bench.write_apart("d", "d.test");
+    bench.write("d.key", rcgen::KeyPair::generate().unwrap().serialize_pem());
+    bench.write("e.key", "its certificate is missing");
+    bench.write("notes.txt", "");
+    for index in 0..100 {
+        bench.write_apart(&format!("many{index}"), "many.test");
+    }
+    let (hosts, codes) = bench.hosts(Scope::All, &config);
+    assert_eq!(hosts, format!("a.test b.test c.test{}", " many.test".repeat(100)));
+    assert_eq!(codes, ["file_skipped", "key_mismatch", "file_missing"]);
+
+    let (before, _) = bench.pairs(&config);
+    assert!(!bench.poll(&["a.test.pem", "never-existed.pem", "d.key"]));
+    assert!(Arc::ptr_eq(&before, &bench.pairs(&config).0));
+    bench.write_apart("b.test", "new.test");
+    assert!(bench.poll(&["b.test.crt"]));
+    let (after, _) = bench.compile(Scope::Polled, |cache, found| cache.key_pairs(&config, found));
+    assert_eq!(before.iter().zip(&*after).filter(|(before, after)| !before.is(after)).count(), 1);
+
+    bench.write_apart("d", "d.test");
+    assert!(bench.poll(&[]), "a broken pair is tried again without an event");
+    assert!(bench.hosts(Scope::Polled, &config).0.starts_with("a.test new.test c.test d.test"));
+}
+
+#[test]
+fn warnings_follow_the_clock() {
+    let mut bench = Bench::new();
+    let config = CertificateConfig::combined(bench.path("a.pem"));
+    let leaf = Leaf::with(&bench.ca, "a.test", |params| {
+        params.not_before = rcgen::date_time_ymd(2030, 1, 2);
+        params.not_after = rcgen::date_time_ymd(2030, 4, 15);
+    });
+    bench.write("a.pem", leaf.both());
+    assert_eq!(bench.pairs(&config).1, ["certificate_not_yet_valid"]);
+    for (month, day, codes) in
+        [(3, 31, &[][..]), (4, 1, &["certificate_expiring"]), (4, 15, &["certificate_expired"])]
+    {
+        bench.now = rcgen::date_time_ymd(2030, month, day).into();
+        assert!(bench.poll(&[]));
+        assert_eq!(bench.hosts(Scope::Polled, &config), ("a.test".into(), codes.into()));
+        assert!(!bench.poll(&[]));
+    }
+}
+
+#[test]
+fn the_common_name_counts_only_without_a_dns_name() {
+    let mut bench = Bench::new();
+    let config = CertificateConfig::combined(bench.path("a.pem"));
+    bench.write("a.pem", Leaf::with(&bench.ca, "cn.test", |params| params.subject_alt_names.clear()).both());
+    assert_eq!(bench.hosts(Scope::All, &config), ("cn.test".into(), vec!["common_name_only"]));
+    let both = Leaf::with(&bench.ca, "san.test", |params| {
+        params.distinguished_name.push(rcgen::DnType::CommonName, "cn.test");
+    });
+    bench.write("a.pem", both.both());
+    assert_eq!(bench.pairs(&config).0[0].hostnames(), ["san.test".parse().unwrap()]);
+}
+
+#[test]
+fn a_client_certificate_must_match_its_key() {
+    let mut bench = Bench::new();
+    let (chain, key) = (Source::file(bench.path("a.crt")), Source::file(bench.path("a.key")));
+    let ask = |cache: &mut FileCache, found: &mut _| cache.client_certificate(&chain, Some(&key), found);
+    bench.write_apart("a", "a.test");
+    let good = bench.compile(Scope::All, ask).0.unwrap();
+    bench.write("a.key", rcgen::KeyPair::generate().unwrap().serialize_pem());
+    let (kept, codes) = bench.compile(Scope::All, ask);
+    assert!(Arc::ptr_eq(&good, &kept.unwrap()) && codes == ["key_mismatch"]);
+}

@@ -1,0 +1,83 @@
+//! What every stage of one handshake carries, and the one place where its outcome is counted and told.
+
+use std::net::SocketAddr;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use super::failure::{FailureFacts, Fault};
+use super::{Arrival, Event, Failure, FailureKind, Port, Session};
+use crate::base::name::Hostname;
+
+#[derive(Debug)]
+pub(super) struct Tracker {
+    pub(super) port: Port,
+    pub(super) peer: Option<SocketAddr>,
+    pub(super) destination: Option<SocketAddr>,
+    pub(super) sni: Option<Hostname>,
+    pub(super) started: Instant,
+    pub(super) deadline: Instant,
+    /// Whether the client has sent anything.
+    pub(super) heard: bool,
+    concluded: bool,
+}
+
+impl Tracker {
+    pub(super) fn new(port: Port, peer: Option<SocketAddr>, started: Instant, timeout: Duration) -> Self {
+        port.counters().pending.fetch_add(1, Relaxed);
+        Self {
+            port,
+            peer,
+            destination: None,
+            sni: None,
+            started,
+            deadline: started + timeout,
+            heard: false,
+            concluded: false,
+        }
+    }
+
+    pub(super) fn fail(mut self, fault: Fault, out: &mut Vec<u8>) -> Failure {
+        if let Some(alert) = fault.alert {
+            // A fatal alert in the clear: RFC 8446 sections 5.1 and 6.
+            out.extend([21, 3, 3, 0, 2, 2, alert.into()]);
+        }
+        self.conclude_failed(fault)
+    }
+
+    pub(super) fn establish(mut self, session: &Session) {
+        self.port.counters().count_established(session);
+        self.conclude(Event::Established(session));
+    }
+
+    pub(super) fn pass_through(mut self, arrival: &Arrival) {
+        self.port.counters().passed_through.fetch_add(1, Relaxed);
+        self.conclude(Event::PassedThrough(arrival));
+    }
+
+    /// The client's address, once a PROXY header has given it.
+    pub(super) fn proxied_client(&self) -> Option<SocketAddr> {
+        self.destination.and(self.peer)
+    }
+
+    fn conclude_failed(&mut self, fault: Fault) -> Failure {
+        self.port.counters().count_failed(fault.kind);
+        let facts = FailureFacts { fault, port: self.port.clone(), peer: self.peer, sni: self.sni.take() };
+        let failure = Failure(Box::new(facts));
+        self.conclude(Event::Failed(&failure));
+        failure
+    }
+
+    fn conclude(&mut self, event: Event<'_>) {
+        self.concluded = true;
+        self.port.counters().pending.fetch_sub(1, Relaxed);
+        self.port.hooks().emit(event);
+    }
+}
+
+impl Drop for Tracker {
+    fn drop(&mut self) {
+        if !self.concluded {
+            self.conclude_failed(FailureKind::Abandoned.into());
+        }
+    }
+}

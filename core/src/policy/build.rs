@@ -1,0 +1,165 @@
+//! From a configuration and its files to the state of each port.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use super::listener::{Backend, BackendTls, Listener, ListenerFacts};
+use super::tables::Tables;
+use super::{PortState, Providers, Resumption, Route, coverage};
+use crate::base::diagnostic::Diagnostics;
+use crate::base::profile::Profile;
+use crate::config::{
+    BackendAddress, BackendConfig, BackendTlsConfig, Config, ListenerConfig, PortConfig, Tickets,
+};
+use crate::file_cache::{FileCache, Scope};
+use crate::pki::key_files;
+use crate::policy::ticket::{Binding, TicketKeyFile, TicketKeys};
+use crate::policy::trust::TrustLoader;
+
+/// What outlives a reload: the last good content of each file, and the random ticket keys.
+#[derive(Default)]
+pub(crate) struct Compiler {
+    pub(crate) files: FileCache,
+    tables: Tables,
+    trust: TrustLoader,
+    random_keys: Option<Arc<TicketKeys>>,
+}
+
+impl Compiler {
+    /// Gives every port a state, in order. What cannot be loaded is reported, and left out or closed.
+    pub(crate) fn compile(
+        &mut self,
+        config: &Config,
+        scope: Scope,
+        now: SystemTime,
+        found: &mut Diagnostics,
+    ) -> Vec<PortState> {
+        self.files.begin(scope, now);
+        let resumption = self.resumption(&config.tickets, now, found);
+        let states =
+            config.ports.iter().map(|port| self.port(config, port, resumption.clone(), now, found)).collect();
+        self.trust.retain(&Vec::from_iter(config.ports.iter().map(PortConfig::resolved_name)));
+        self.tables.finish();
+        self.files.finish();
+        states
+    }
+
+    /// A key file that cannot be read turns resumption off.
+    fn resumption(
+        &mut self,
+        tickets: &Tickets,
+        now: SystemTime,
+        found: &mut Diagnostics,
+    ) -> Option<Resumption> {
+        let keys = match &tickets.keys {
+            _ if !tickets.enabled => return None,
+            Some(source) => {
+                let parse = |bytes: &[u8], origin: &_| {
+                    Ok(TicketKeys::from_file(&TicketKeyFile::parse(bytes, origin)?))
+                };
+                self.files.load(source, key_files::SMALL_LIMIT, parse, found)?
+            }
+            None => self.random_keys.get_or_insert_with(|| Arc::new(TicketKeys::random(now))).clone(),
+        };
+        Some(Resumption { keys, lifetime: tickets.lifetime })
+    }
+
+    fn port(
+        &mut self,
+        config: &Config,
+        port: &PortConfig,
+        resumption: Option<Resumption>,
+        now: SystemTime,
+        found: &mut Diagnostics,
+    ) -> PortState {
+        let name = port.resolved_name();
+        let profile = Arc::new(port.profile.clone().expect("building a Config fills it in"));
+        let validation = port.client_validation.as_ref().expect("building a Config fills it in");
+        let clients = self.trust.policy(name, validation, &mut self.files, now, found);
+        let route = |listener: &ListenerConfig| {
+            let certificates = self.tables.of(listener, &mut self.files, found);
+            found.extend(
+                coverage::uncovered(listener, &certificates, now).map(|warning| warning.on_port(name)),
+            );
+            Route {
+                listener: self.listener(port, listener, &profile, found),
+                certificates,
+                binding: Binding::new(name, listener.hostname.as_ref(), validation.mode, &profile),
+            }
+        };
+        PortState {
+            open: true,
+            addresses: port.addresses.clone(),
+            handshake_timeout: config.limits.handshake_timeout,
+            proxy_protocol: port.proxy_protocol.clone(),
+            routes: port.listeners.iter().map(route).collect(),
+            providers: Arc::new(Providers::new(&profile)),
+            profile,
+            adherence: port.adherence,
+            clients,
+            resumption,
+        }
+    }
+
+    fn listener(
+        &mut self,
+        port: &PortConfig,
+        listener: &ListenerConfig,
+        profile: &Arc<Profile>,
+        found: &mut Diagnostics,
+    ) -> Listener {
+        Listener(Arc::new(ListenerFacts {
+            name: listener.effective_name(),
+            hostname: listener.hostname.clone(),
+            mode: listener.mode,
+            alpn: listener.alpn.as_ref().or(port.alpn.as_ref()).cloned().unwrap_or_default(),
+            backends: listener.backends.iter().map(|backend| self.backend(backend, profile, found)).collect(),
+            send_proxy_protocol: listener.send_proxy_protocol,
+            tags: listener.tags.clone(),
+        }))
+    }
+
+    /// A backend whose TLS cannot be set up refuses its share: it never falls back to plaintext.
+    fn backend(
+        &mut self,
+        backend: &BackendConfig,
+        profile: &Arc<Profile>,
+        found: &mut Diagnostics,
+    ) -> Backend {
+        let (address, tls) =
+            match backend.tls.as_ref().map(|tls| self.backend_tls(backend, tls, profile, found)) {
+                Some(None) => (BackendAddress::Refuse, None),
+                tls => (backend.address.clone(), tls.flatten().map(Arc::new)),
+            };
+        Backend { address, weight: backend.weight, tls }
+    }
+
+    fn backend_tls(
+        &mut self,
+        backend: &BackendConfig,
+        tls: &BackendTlsConfig,
+        profile: &Arc<Profile>,
+        found: &mut Diagnostics,
+    ) -> Option<BackendTls> {
+        let load = |source| self.files.load(source, key_files::CA_LIMIT, key_files::server_cas, found);
+        let cas = Vec::from_iter(tls.cas.iter().map(load));
+        let certificate = match &tls.certificate {
+            Some((chain, key)) => Some(self.files.client_certificate(chain, key.as_ref(), found)?),
+            None => None,
+        };
+        Some(BackendTls {
+            profile: profile.clone(),
+            server_name: tls.name_for(&backend.address)?,
+            cas: cas
+                .into_iter()
+                .collect::<Option<Vec<_>>>()?
+                .iter()
+                .flat_map(|file| file.iter().cloned())
+                .collect(),
+            system_roots: tls.system_roots,
+            dns_names: tls.dns_names.clone(),
+            uris: tls.uris.clone(),
+            certificate,
+        })
+    }
+}

@@ -1,0 +1,140 @@
+//! What a connection may know of its listener. It holds no certificate table, so it pins none.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use rustls_pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+
+use crate::base::name::{HostPattern, Hostname};
+use crate::base::profile::Profile;
+use crate::config::{BackendAddress, ListenerMode};
+use crate::file_cache::ClientCertificate;
+
+/// A listener as it was when a connection arrived. Cheap to clone.
+#[derive(Clone, Debug)]
+pub struct Listener(pub(super) Arc<ListenerFacts>);
+
+#[derive(Debug)]
+pub(super) struct ListenerFacts {
+    pub(super) name: String,
+    pub(super) hostname: Option<HostPattern>,
+    pub(super) mode: ListenerMode,
+    pub(super) alpn: Vec<Vec<u8>>,
+    pub(super) backends: Vec<Backend>,
+    pub(super) send_proxy_protocol: bool,
+    pub(super) tags: Vec<Arc<dyn Any + Send + Sync>>,
+}
+
+impl Listener {
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// The names that it takes. With none, it takes all that no other listener does.
+    pub fn hostname(&self) -> Option<&HostPattern> {
+        self.0.hostname.as_ref()
+    }
+
+    /// What it does with connections.
+    pub fn mode(&self) -> ListenerMode {
+        self.0.mode
+    }
+
+    /// The ALPN protocols that it offers, best first.
+    pub fn alpn(&self) -> impl Iterator<Item = &[u8]> {
+        self.0.alpn.iter().map(Vec::as_slice)
+    }
+
+    /// Where a proxy should send its connections.
+    pub fn backends(&self) -> &[Backend] {
+        &self.0.backends
+    }
+
+    /// Whether its backends expect a PROXY protocol v2 header.
+    pub fn sends_proxy_protocol(&self) -> bool {
+        self.0.send_proxy_protocol
+    }
+
+    /// The last `T` given to [`ListenerConfig::tag`](crate::config::ListenerConfig::tag).
+    ///
+    /// An open connection keeps the tags that it arrived under. For those of now, such as a list of who may ask
+    /// for what, go through [`Port::listener_for`](crate::Port::listener_for).
+    pub fn tag<T: Any>(&self) -> Option<&T> {
+        self.0.tags.iter().rev().find_map(|tag| tag.downcast_ref())
+    }
+}
+
+/// One destination of a [`Listener`].
+#[derive(Clone, Debug)]
+pub struct Backend {
+    pub(super) address: BackendAddress,
+    pub(super) weight: u32,
+    pub(super) tls: Option<Arc<BackendTls>>,
+}
+
+impl Backend {
+    /// Where it is. It is [`BackendAddress::Refuse`] while the files for its TLS cannot be read.
+    pub fn address(&self) -> &BackendAddress {
+        &self.address
+    }
+
+    /// Its share of the connections, relative to the listener's other backends.
+    pub fn weight(&self) -> u32 {
+        self.weight
+    }
+
+    /// How to speak TLS to it. A reload gives a new `Arc`, so a client built from one may be cached by pointer.
+    pub fn tls(&self) -> Option<&Arc<BackendTls>> {
+        self.tls.as_ref()
+    }
+}
+
+/// The loaded material for TLS towards a [`Backend`].
+#[derive(Debug)]
+pub struct BackendTls {
+    pub(super) profile: Arc<Profile>,
+    pub(super) server_name: ServerName<'static>,
+    pub(super) cas: Vec<CertificateDer<'static>>,
+    pub(super) system_roots: bool,
+    pub(super) dns_names: Vec<Hostname>,
+    pub(super) uris: Vec<String>,
+    pub(super) certificate: Option<Arc<ClientCertificate>>,
+}
+
+impl BackendTls {
+    /// The port's profile, which applies to this leg too.
+    pub fn profile(&self) -> &Profile {
+        &self.profile
+    }
+
+    /// The SNI to send and, if no SAN is listed, the name to verify.
+    pub fn server_name(&self) -> &ServerName<'static> {
+        &self.server_name
+    }
+
+    /// The CAs to trust.
+    pub fn cas(&self) -> &[CertificateDer<'static>] {
+        &self.cas
+    }
+
+    /// Whether to trust the operating system's roots as well.
+    pub fn system_roots(&self) -> bool {
+        self.system_roots
+    }
+
+    /// DNS SANs of which, with [`BackendTls::uris`], the backend must have one.
+    pub fn dns_names(&self) -> &[Hostname] {
+        &self.dns_names
+    }
+
+    /// URI SANs of which, with [`BackendTls::dns_names`], the backend must have one.
+    pub fn uris(&self) -> &[String] {
+        &self.uris
+    }
+
+    /// The chain and key to present.
+    pub fn certificate(&self) -> Option<(&[CertificateDer<'static>], &PrivateKeyDer<'static>)> {
+        self.certificate.as_deref().map(|(chain, key)| (&chain[..], &**key))
+    }
+}

@@ -1,0 +1,55 @@
+//! rustls ranks groups by a fixed order of its own, so each handshake is given only the group that we chose.
+
+use std::sync::Arc;
+
+use rustls::crypto::{CryptoProvider, aws_lc_rs};
+
+use super::key_schedule;
+use crate::base::algorithm::Group;
+use crate::base::profile::Profile;
+
+/// One provider for each group of a profile, all with the profile's suites.
+#[derive(Debug)]
+pub(crate) struct Providers(Vec<(Group, Arc<CryptoProvider>)>);
+
+impl Providers {
+    pub(crate) fn new(profile: &Profile) -> Self {
+        let cipher_suites =
+            Vec::from_iter(profile.ciphers().filter_map(|cipher| key_schedule::suite(cipher.code())));
+        let narrowed = |group: &Group| {
+            let all = aws_lc_rs::ALL_KX_GROUPS.iter().copied();
+            let kx_groups = all.filter(|each| u16::from(each.name()) == group.code()).collect();
+            let provider = CryptoProvider {
+                cipher_suites: cipher_suites.clone(),
+                kx_groups,
+                ..aws_lc_rs::default_provider()
+            };
+            (*group, Arc::new(provider))
+        };
+        Self(profile.groups().flatten().map(narrowed).collect())
+    }
+
+    pub(crate) fn narrowed_to(&self, group: Group) -> Option<&Arc<CryptoProvider>> {
+        self.0.iter().find(|(each, _)| *each == group).map(|(_, provider)| provider)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::algorithm::Cipher;
+
+    #[test]
+    fn rustls_has_every_group_and_suite_that_we_name() {
+        let providers = Providers::new(&Profile::intermediate().with_groups([Group::ALL.to_vec()]));
+        for group in Group::ALL {
+            let provider = providers.narrowed_to(*group).unwrap();
+            assert!(format!("{:?}", provider.kx_groups[0].name()).eq_ignore_ascii_case(group.name()));
+            let names = provider
+                .cipher_suites
+                .iter()
+                .map(|suite| format!("{:?}", suite.suite()).replace("TLS13", "TLS"));
+            assert!(names.eq(Cipher::ALL.iter().map(|cipher| cipher.iana_name())));
+        }
+    }
+}

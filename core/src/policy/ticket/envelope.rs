@@ -1,0 +1,148 @@
+//! What a ticket holds beyond rustls's state, which says nothing of policy or age.
+//!
+//! ```text
+//! format (1) | key id (8) | nonce (12) | AES-256-GCM-SIV( claim | rustls's state ) | tag (16)
+//! claim: full handshake, Unix seconds (8) | verdict (1) | chain, each behind 2 bytes of length, then 0 0
+//! ```
+//!
+//! GCM-SIV stays safe with random nonces however many tickets a fleet seals under one key.
+
+use aws_lc_rs::aead::{Aad, NONCE_LEN, Nonce};
+use aws_lc_rs::digest::{self, SHA256};
+use rustls_pki_types::CertificateDer;
+
+use super::keys::{KeyId, Ring};
+use crate::base::cursor::Cursor;
+use crate::base::name::HostPattern;
+use crate::base::profile::Profile;
+use crate::config::ClientMode;
+
+/// What the full handshake behind a ticket established.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Claim {
+    /// When it happened, in Unix seconds. Renewal copies it.
+    pub(crate) since: u64,
+    pub(crate) verified: bool,
+    pub(crate) chain: Vec<CertificateDer<'static>>,
+}
+
+impl Claim {
+    /// Gives `None` for a ticket that would exceed the size limit.
+    pub(crate) fn seal(&self, state: &[u8], ring: &Ring, binding: &Binding) -> Option<Vec<u8>> {
+        let chain_size: usize = self.chain.iter().map(|certificate| 2 + certificate.len()).sum();
+        let size = HEADER + 8 + 1 + chain_size + 2 + state.len() + TAG;
+        if size > MAX_TICKET || self.chain.iter().any(|certificate| certificate.is_empty()) {
+            return None;
+        }
+        let key = ring.sealing();
+        let mut nonce = [0; NONCE_LEN];
+        aws_lc_rs::rand::fill(&mut nonce).ok()?;
+
+        let mut ticket = Vec::with_capacity(size);
+        ticket.push(FORMAT);
+        ticket.extend(key.id);
+        ticket.extend(nonce);
+        ticket.extend(self.since.to_be_bytes());
+        ticket.push(self.verified.into());
+        for certificate in &self.chain {
+            ticket.extend(u16::try_from(certificate.len()).ok()?.to_be_bytes());
+            ticket.extend_from_slice(certificate);
+        }
+        ticket.extend([0, 0]);
+        ticket.extend_from_slice(state);
+        let nonce = Nonce::assume_unique_for_key(nonce);
+        let tag =
+            key.aead.seal_in_place_separate_tag(nonce, Aad::from(binding.0), &mut ticket[HEADER..]).ok()?;
+        ticket.extend_from_slice(tag.as_ref());
+        Some(ticket)
+    }
+
+    /// Gives the claim and rustls's state, if the ticket is ours and was sealed under `binding`.
+    pub(crate) fn open(ticket: &[u8], ring: &Ring, binding: &Binding) -> Option<(Self, Vec<u8>)> {
+        let mut outside = Cursor(ticket);
+        outside.u8().filter(|format| *format == FORMAT && ticket.len() <= MAX_TICKET)?;
+        let key = ring.find(outside.array()?)?;
+        let nonce = Nonce::assume_unique_for_key(outside.array()?);
+        let mut sealed = zeroize::Zeroizing::new(outside.0.to_vec());
+        let mut inside = Cursor(key.aead.open_in_place(nonce, Aad::from(binding.0), &mut sealed).ok()?);
+
+        let (since, verified) = (u64::from_be_bytes(inside.array()?), inside.u8()? == 1);
+        let mut chain = Vec::new();
+        while let certificate @ [_, ..] = inside.long()? {
+            chain.push(certificate.to_vec().into());
+        }
+        Some((Self { since, verified, chain }, inside.0.to_vec()))
+    }
+}
+
+/// The place and policy in which a ticket is good. A hash of content, so that replicas agree on it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Binding([u8; 32]);
+
+impl Binding {
+    pub(crate) fn new(
+        port: &str,
+        listener: Option<&HostPattern>,
+        mode: ClientMode,
+        profile: &Profile,
+    ) -> Self {
+        let hostname = listener.map(HostPattern::to_string).unwrap_or_default();
+        let mut hash = digest::Context::new(&SHA256);
+        for part in [
+            &[FORMAT],
+            port.as_bytes(),
+            hostname.as_bytes(),
+            mode.name().as_bytes(),
+            &profile.canonical_bytes(),
+        ] {
+            hash.update(&(part.len() as u64).to_be_bytes());
+            hash.update(part);
+        }
+        Self(hash.finish().as_ref().try_into().expect("SHA-256 has 32 bytes"))
+    }
+}
+
+const FORMAT: u8 = 1;
+const HEADER: usize = 1 + size_of::<KeyId>() + NONCE_LEN;
+const TAG: usize = 16;
+/// Larger tickets push hellos past the buffers of middleboxes. Such a client gets full handshakes.
+const MAX_TICKET: usize = 16 << 10;
+
+#[cfg(test)]
+mod tests {
+    use std::time::{Duration, SystemTime};
+
+    use super::*;
+    use crate::policy::ticket::TicketKeys;
+
+    fn binding(port: &str, listener: Option<&str>, mode: ClientMode, profile: Profile) -> Binding {
+        Binding::new(port, listener.map(|name| name.parse().unwrap()).as_ref(), mode, &profile)
+    }
+
+    #[test]
+    fn a_ticket_opens_only_unaltered_and_under_its_own_binding() {
+        let now = SystemTime::now();
+        let ring = TicketKeys::random(now).ring(now, Duration::from_secs(60));
+        let own = binding("443", None, ClientMode::Optional, Profile::intermediate());
+        let claim = Claim { since: 7, verified: true, chain: vec![vec![1; 300].into(), vec![2; 9].into()] };
+        let ticket = claim.seal(b"state", &ring, &own).unwrap();
+        assert_eq!(Claim::open(&ticket, &ring, &own), Some((claim, b"state".to_vec())));
+
+        for other in [
+            binding("8443", None, ClientMode::Optional, Profile::intermediate()),
+            binding("443", Some("a.test"), ClientMode::Optional, Profile::intermediate()),
+            binding("443", None, ClientMode::Require, Profile::intermediate()),
+            binding("443", None, ClientMode::Optional, Profile::modern()),
+        ] {
+            assert_eq!(Claim::open(&ticket, &ring, &other), None);
+        }
+        for index in 0..ticket.len() {
+            let mut altered = ticket.clone();
+            altered[index] ^= 1;
+            assert_eq!(Claim::open(&altered, &ring, &own), None);
+            assert_eq!(Claim::open(&ticket[..index], &ring, &own), None);
+        }
+        let huge = Claim { since: 7, verified: true, chain: vec![vec![1; MAX_TICKET].into()] };
+        assert_eq!(huge.seal(b"state", &ring, &own), None);
+    }
+}

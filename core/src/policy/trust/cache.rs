@@ -1,0 +1,109 @@
+//! Chains that were verified lately, so that a returning client costs no signature check for its chain.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::SystemTime;
+
+use aws_lc_rs::digest::{Context, SHA256};
+use parking_lot::RwLock;
+use rustls_pki_types::CertificateDer;
+
+use crate::pki::validation::Identity;
+use crate::pki::validation::path::Verified;
+
+/// One policy's cache. Nobody waits on it: a busy shard is a miss.
+pub(super) struct ChainCache {
+    /// Part of every key, so that what another policy verified can never be found here.
+    policy: u64,
+    shards: [RwLock<Shard>; SHARDS],
+}
+
+/// When `young` fills it becomes `old`, so an entry that nobody uses is soon gone.
+#[derive(Default)]
+struct Shard {
+    young: HashMap<Key, Verified, foldhash::fast::RandomState>,
+    old: HashMap<Key, Verified, foldhash::fast::RandomState>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Key([u8; 32]);
+
+pub(super) enum Hit {
+    Young(Identity),
+    /// To be inserted again if it is to stay.
+    Old(Verified),
+}
+
+impl ChainCache {
+    pub(super) fn new() -> Self {
+        static POLICIES: AtomicU64 = AtomicU64::new(0);
+        Self { policy: POLICIES.fetch_add(1, Ordering::Relaxed), shards: Default::default() }
+    }
+
+    pub(super) fn key(&self, chain: &[CertificateDer<'_>]) -> Key {
+        let mut hash = Context::new(&SHA256);
+        hash.update(&self.policy.to_be_bytes());
+        for der in chain {
+            hash.update(&der.len().to_be_bytes());
+            hash.update(der);
+        }
+        let mut key = [0; 32];
+        key.copy_from_slice(hash.finish().as_ref());
+        Key(key)
+    }
+
+    pub(super) fn get(&self, key: &Key, now: SystemTime) -> Option<Hit> {
+        let shard = self.shard(key).try_read()?;
+        let current = |entry: &&Verified| entry.holds.contains(&now);
+        match shard.young.get(key).filter(current) {
+            Some(entry) => Some(Hit::Young(entry.identity.clone())),
+            None => shard.old.get(key).filter(current).cloned().map(Hit::Old),
+        }
+    }
+
+    pub(super) fn insert(&self, key: Key, entry: Verified) {
+        let Some(mut shard) = self.shard(&key).try_write() else { return };
+        if shard.young.len() >= GENERATION {
+            shard.old = std::mem::take(&mut shard.young);
+        }
+        shard.young.insert(key, entry);
+    }
+
+    fn shard(&self, key: &Key) -> &RwLock<Shard> {
+        &self.shards[usize::from(key.0[0]) % SHARDS]
+    }
+}
+
+/// With two generations, at most 8,192 chains a port: about 20 MB of typical ones.
+const SHARDS: usize = 32;
+const GENERATION: usize = 128;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_is_bounded_and_keeps_what_is_used() {
+        let (cache, now) = (ChainCache::new(), SystemTime::UNIX_EPOCH);
+        let entry = Verified { identity: Identity::new(vec![], vec![]), holds: now..=now };
+        let key = |number: u32| cache.key(&[number.to_be_bytes().to_vec().into()]);
+        let (regular, once) = (key(0), key(1));
+        for number in 0..30_000 {
+            cache.insert(key(number), entry.clone());
+            if let Hit::Old(entry) = cache.get(&regular, now).unwrap() {
+                cache.insert(regular, entry);
+            }
+        }
+        assert!(cache.get(&once, now).is_none());
+        let held =
+            cache.shards.iter().map(|shard| shard.read()).map(|shard| shard.young.len() + shard.old.len());
+        assert!(held.sum::<usize>() <= 8192);
+    }
+
+    #[test]
+    fn the_key_depends_on_where_the_chain_is_cut() {
+        let cache = ChainCache::new();
+        let key = |parts: [&[u8]; 2]| cache.key(&parts.map(CertificateDer::from));
+        assert_ne!(key([b"ab", b"c"]), key([b"a", b"bc"]));
+    }
+}

@@ -1,0 +1,185 @@
+//! Which CRLs are in force on a port, given its files now and what they held before.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use crate::base::diagnostic::Diagnostic;
+use crate::config::{Content, Source};
+use crate::pki::validation::authority::Authorities;
+use crate::pki::validation::crl::{Crl, CrlFile, Scope};
+use crate::pki::validation::revocation::InForce;
+use crate::pki::x509::Facts;
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct CrlHistory {
+    sources: HashSet<Source>,
+    /// What each file held when all of it last verified.
+    last_good: HashMap<Source, Vec<InForce>>,
+    in_force: Vec<InForce>,
+}
+
+impl CrlHistory {
+    /// Takes in the files as they are now, and says whether each has usable content.
+    ///
+    /// A list of files that is new here takes over from the ports that had it `before`, or renaming a port would let
+    /// an older CRL back in.
+    pub(super) fn update(
+        &mut self,
+        files: &[(&Source, Option<&CrlFile>)],
+        authorities: &Authorities,
+        before: &[Self],
+        found: &mut Vec<Diagnostic>,
+    ) -> bool {
+        let sources = HashSet::from_iter(files.iter().map(|(source, _)| (*source).clone()));
+        if sources != self.sources {
+            self.take_over(
+                &Vec::from_iter(before.iter().filter(|other| other.sources == sources)),
+                authorities,
+            );
+        }
+        self.last_good.retain(|source, _| sources.contains(source) && matches!(source.0, Content::File(_)));
+        self.sources = sources;
+
+        for (source, file) in files {
+            let Some(CrlFile(crls)) = file else { continue };
+            match crls.iter().map(|crl| self.attribute(crl, authorities)).collect() {
+                Ok(crls) => drop(self.last_good.insert((*source).clone(), crls)),
+                Err(error) if !self.last_good.contains_key(source) => found.push(error),
+                Err(error) => {
+                    let message = format!("{}; the file's last good content stays in force", error.message());
+                    found.push(Diagnostic::error(error.code(), message, error.remedy()).at(error.origin()));
+                }
+            }
+        }
+        let listed = Vec::from_iter(self.last_good.values().flatten().cloned());
+        let kept = self.gone_too_soon(&listed, authorities, found);
+        self.in_force = ranked([listed, kept].concat());
+        self.last_good.len() == self.sources.len()
+    }
+
+    pub(super) fn in_force(&self) -> &[InForce] {
+        &self.in_force
+    }
+
+    fn take_over(&mut self, predecessors: &[&Self], authorities: &Authorities) {
+        self.in_force = ranked(predecessors.iter().flat_map(|other| other.in_force.clone()).collect());
+        for (source, crls) in predecessors.iter().flat_map(|other| &other.last_good) {
+            // What was good under another port's CAs need not be under these.
+            if let Ok(crls) = crls.iter().map(|each| self.attribute(&each.crl, authorities)).collect() {
+                self.last_good.entry(source.clone()).or_insert(crls);
+            }
+        }
+    }
+
+    /// Verifies a CRL, if its issuer is known here.
+    fn attribute(&self, crl: &Arc<Crl>, authorities: &Authorities) -> Result<InForce, Diagnostic> {
+        let signed = |signer| Ok(InForce { crl: crl.clone(), signer, superseded: false });
+        let mut namesakes = Vec::from_iter(possible_issuers(crl, authorities));
+        if namesakes.is_empty() {
+            // A CA that has left `ca_files` may still be presented, and its CRLs remain one series.
+            let earlier = self.in_force.iter().filter(|each| each.crl.issuer == crl.issuer);
+            let mut keys = earlier.filter_map(|each| each.signer.as_ref());
+            return signed(keys.find(|key| crl.is_signed_by(key)).cloned());
+        }
+        namesakes.sort_by_key(|ca| (!crl.may_be_from(ca), !ca.signs_crls));
+        let (fault, remedy) = match namesakes.iter().find(|ca| crl.is_signed_by(&ca.spki)) {
+            Some(ca) if ca.signs_crls => return signed(Some(ca.spki.clone())),
+            Some(_) => {
+                ("its CA's key usage leaves out cRLSign", "issue the CA's certificate again with cRLSign")
+            }
+            None => (
+                "no CA of that name in `ca_files` signed it",
+                "fetch it again; if the CA has another key, list that certificate in `ca_files`",
+            ),
+        };
+        let message = format!("the CRL of `{}` does not verify: {fault}", crl.issuer);
+        Err(Diagnostic::error("unverified_crl", message, remedy).at(&crl.origin))
+    }
+
+    /// The CRLs in force that the files have dropped without a successor, and that therefore stay.
+    fn gone_too_soon(
+        &self,
+        listed: &[InForce],
+        authorities: &Authorities,
+        found: &mut Vec<Diagnostic>,
+    ) -> Vec<InForce> {
+        let listed = by_series(listed);
+        let mut kept = Vec::new();
+        for before in self.in_force.iter().filter(|each| !each.superseded) {
+            let before = match before.signer {
+                Some(_) => before.clone(),
+                None => self.attribute(&before.crl, authorities).unwrap_or_else(|_| before.clone()),
+            };
+            let successors = listed.get(&series(&before)).map_or(&[][..], Vec::as_slice);
+            let crl = &before.crl;
+            let mut namesakes = possible_issuers(crl, authorities).peekable();
+            // What proved to be damaged must not keep its repair out.
+            let replaceable = crl.is_discredited() && (!successors.is_empty() || namesakes.peek().is_some());
+            if replaceable || successors.iter().any(|next| succeeds(&next.crl, crl)) {
+                continue;
+            }
+            // Dropping a CA together with its CRL is no fault.
+            if before.signer.as_ref().is_none_or(|key| namesakes.any(|ca| ca.spki == *key))
+                || !successors.is_empty()
+            {
+                let what = if successors.is_empty() { "is gone" } else { "was replaced by an older one" };
+                let message = format!("the CRL of `{}` {what}; the last one stays in force", crl.issuer);
+                let remedy = "publish a current CRL; if this is meant, change `crl_files` or restart";
+                found.push(Diagnostic::error("crl_rolled_back", message, remedy).at(&crl.origin));
+            }
+            kept.push(before.clone());
+        }
+        kept
+    }
+}
+
+fn possible_issuers<'a>(crl: &'a Crl, authorities: &'a Authorities) -> impl Iterator<Item = &'a Facts> {
+    authorities.iter().map(|ca| &*ca.certificate.facts).filter(|ca| ca.subject == crl.issuer)
+}
+
+/// CRLs that follow one another: the same issuer, key and scope.
+type Series<'a> = (&'a str, Option<&'a [u8]>, &'a Scope);
+
+fn series(each: &InForce) -> Series<'_> {
+    let key = each.signer.as_deref().or(each.crl.issuer_key_id.as_deref());
+    (&each.crl.issuer, key, &each.crl.scope)
+}
+
+fn by_series(all: &[InForce]) -> HashMap<Series<'_>, Vec<&InForce>> {
+    let mut groups = HashMap::<_, Vec<_>>::new();
+    all.iter().for_each(|each| groups.entry(series(each)).or_default().push(each));
+    groups
+}
+
+/// By CRL number (RFC 5280 section 5.2.3), and by date where that does not decide.
+fn is_later(a: &Crl, b: &Crl) -> bool {
+    match (&a.number, &b.number) {
+        (Some(a), Some(b)) if a != b => a > b,
+        _ => a.this_update > b.this_update,
+    }
+}
+
+/// Two CRLs of one second may carry no number to order them. Then the next must list all that the last did.
+fn succeeds(next: &Crl, last: &Crl) -> bool {
+    is_later(next, last) || (!is_later(last, next) && next.lists_all_of(last))
+}
+
+/// Each CRL once, the superseded ones marked, in an order that owes nothing to the order of the files.
+fn ranked(mut all: Vec<InForce>) -> Vec<InForce> {
+    all.sort_by(|a, b| {
+        let (a, b) = (&a.crl, &b.crl);
+        let rank = (&a.issuer, a.this_update, a.der()).cmp(&(&b.issuer, b.this_update, b.der()));
+        rank.then_with(|| a.origin.file().cmp(&b.origin.file()))
+    });
+    all.dedup_by(|a, b| a.crl.der() == b.crl.der());
+    let groups = by_series(&all);
+    let rank = |each: &InForce| {
+        let has_later =
+            |each: &InForce, group: &[&InForce]| group.iter().any(|other| is_later(&other.crl, &each.crl));
+        let group = &groups[&series(each)];
+        // Numbers and dates can contradict each other in a circle. Then none gives way.
+        let superseded = has_later(each, group) && !group.iter().all(|other| has_later(other, group));
+        InForce { superseded, ..each.clone() }
+    };
+    all.iter().map(rank).collect()
+}

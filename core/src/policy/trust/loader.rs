@@ -1,0 +1,128 @@
+//! From a port's settings and files to its policy, reload after reload.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use super::crl_history::CrlHistory;
+use super::policy::Trust;
+use super::{ClientPolicy, advice};
+use crate::base::diagnostic::{Diagnostic, Diagnostics, Origin};
+use crate::config::{ClientValidation, Source};
+use crate::file_cache::FileCache;
+use crate::pki::key_files::{CA_LIMIT, CRL_LIMIT};
+use crate::pki::validation::authority::{Authorities, CaFile, PinnedFile, Trusted};
+use crate::pki::validation::crl::CrlFile;
+
+#[derive(Debug, Default)]
+pub(crate) struct TrustLoader {
+    ports: HashMap<String, Loaded>,
+    /// Every port's, as the last load left it.
+    histories: Vec<CrlHistory>,
+}
+
+impl TrustLoader {
+    /// The port's policy: the same one, with its warm cache, for as long as its inputs are the same.
+    pub(crate) fn policy(
+        &mut self,
+        port: &str,
+        validation: &ClientValidation,
+        files: &mut FileCache,
+        now: SystemTime,
+        found: &mut Diagnostics,
+    ) -> Arc<ClientPolicy> {
+        let inputs = Inputs {
+            cas: Files::load(&validation.cas, CA_LIMIT, CaFile::parse, files, found),
+            pinned: Files::load(&validation.pinned, CA_LIMIT, PinnedFile::parse, files, found),
+            crls: Files::load(&validation.crls, CRL_LIMIT, CrlFile::parse, files, found),
+            validation: validation.clone(),
+        };
+        let loaded = match self.ports.remove(port) {
+            Some(loaded) if loaded.inputs == inputs => loaded,
+            earlier => Loaded::new(
+                inputs,
+                earlier.map(|earlier| earlier.history).unwrap_or_default(),
+                &self.histories,
+            ),
+        };
+        let policy = loaded.policy.clone();
+        let findings = loaded.standing.iter().cloned().chain(advice::on_dates(&policy.summary(), now));
+        found.extend(findings.map(|finding| finding.on_port(port)));
+        self.ports.insert(port.to_owned(), loaded);
+        policy
+    }
+
+    /// Ends a load, and forgets every other port.
+    pub(crate) fn retain(&mut self, ports: &[&str]) {
+        self.ports.retain(|port, _| ports.contains(&port.as_str()));
+        self.histories = self.ports.values().map(|loaded| loaded.history.clone()).collect();
+    }
+}
+
+#[derive(Debug)]
+struct Loaded {
+    inputs: Inputs,
+    history: CrlHistory,
+    policy: Arc<ClientPolicy>,
+    /// The findings that hold for as long as the inputs do.
+    standing: Vec<Diagnostic>,
+}
+
+impl Loaded {
+    fn new(inputs: Inputs, mut history: CrlHistory, before: &[CrlHistory]) -> Self {
+        let Inputs { validation, cas, pinned, crls } = &inputs;
+        let mut standing = Vec::new();
+        let authorities = Authorities::new(cas.usable(), &mut standing);
+        let crls = Vec::from_iter(validation.crls.iter().zip(crls.0.iter().map(Option::as_deref)));
+        let crls_usable = history.update(&crls, &authorities, before, &mut standing);
+        let trust = Trust {
+            authorities,
+            pinned: Trusted::sorted(pinned.usable().flat_map(|file| file.0.iter().cloned())),
+            crls: history.in_force(),
+            closed: !(crls_usable && cas.are_all_usable() && pinned.are_all_usable()),
+        };
+        let policy = Arc::new(ClientPolicy::new(validation, trust, &mut standing));
+        standing.extend(advice::on_revocation(&policy, validation));
+        Self { inputs, history, policy, standing }
+    }
+}
+
+#[derive(Debug, PartialEq)]
+struct Inputs {
+    validation: ClientValidation,
+    cas: Files<CaFile>,
+    pinned: Files<PinnedFile>,
+    crls: Files<CrlFile>,
+}
+
+/// The content of each source in a list, if it ever had any.
+#[derive(Debug)]
+struct Files<T>(Vec<Option<Arc<T>>>);
+
+impl<T: Send + Sync + 'static> Files<T> {
+    fn load(
+        sources: &[Source],
+        limit: u64,
+        parse: fn(&[u8], &Origin) -> Result<T, Diagnostic>,
+        files: &mut FileCache,
+        found: &mut Diagnostics,
+    ) -> Self {
+        Self(sources.iter().map(|source| files.load(source, limit, parse, found)).collect())
+    }
+
+    fn usable(&self) -> impl Iterator<Item = &T> {
+        self.0.iter().filter_map(Option::as_deref)
+    }
+
+    fn are_all_usable(&self) -> bool {
+        self.0.iter().all(Option::is_some)
+    }
+}
+
+/// The file cache hands out the same allocation while a file is unchanged.
+impl<T> PartialEq for Files<T> {
+    fn eq(&self, other: &Self) -> bool {
+        let address = |file: &Option<Arc<T>>| file.as_ref().map(Arc::as_ptr);
+        self.0.iter().map(address).eq(other.0.iter().map(address))
+    }
+}

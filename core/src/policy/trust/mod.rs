@@ -1,0 +1,15 @@
+//! A port's client validation: its mode, its CAs and CRLs as loaded, and whom it allows.
+
+mod advice;
+mod allow;
+mod cache;
+mod crl_history;
+mod loader;
+mod policy;
+mod summary;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use loader::TrustLoader;
+pub(crate) use policy::{ClientPolicy, Judgement};
+pub use summary::{CrlSummary, TrustSummary, TrustedCertificate};

@@ -1,0 +1,183 @@
+//! What a port trusts, for reports and metrics.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use super::policy::Trust;
+use crate::base::diagnostic::Origin;
+use crate::config::{Allow, ClientMode, ClientValidation, CrlPolicy};
+use crate::pki::validation::authority::Trusted;
+use crate::pki::x509::Fingerprint;
+
+/// A port's client validation as it is in force. Cheap to clone.
+#[derive(Clone, Debug)]
+pub struct TrustSummary(Arc<Inner>);
+
+#[derive(Debug)]
+struct Inner {
+    settings: ClientValidation,
+    closed: bool,
+    anchors: Vec<TrustedCertificate>,
+    intermediates: Vec<TrustedCertificate>,
+    pinned: Vec<TrustedCertificate>,
+    crls: Vec<CrlSummary>,
+}
+
+impl TrustSummary {
+    pub(super) fn new(validation: &ClientValidation, trust: &Trust<'_>) -> Self {
+        let cas = |anchors: bool| {
+            let chosen = trust.authorities.iter().filter(|each| each.anchor.is_some() == anchors);
+            chosen.map(|each| TrustedCertificate(each.certificate.clone())).collect()
+        };
+        let crls = trust.crls.iter().filter(|each| !each.superseded).map(|each| CrlSummary {
+            issuer: each.crl.issuer.clone(),
+            origin: each.crl.origin.clone(),
+            entries: each.crl.len(),
+            this_update: each.crl.this_update,
+            next_update: each.crl.next_update,
+            verified: each.signer.is_some(),
+        });
+        Self(Arc::new(Inner {
+            settings: validation.clone(),
+            closed: trust.closed && validation.mode != ClientMode::None,
+            anchors: cas(true),
+            intermediates: cas(false),
+            pinned: trust.pinned.iter().cloned().map(TrustedCertificate).collect(),
+            crls: crls.collect(),
+        }))
+    }
+
+    /// What the port does about client certificates.
+    pub fn mode(&self) -> ClientMode {
+        self.0.settings.mode
+    }
+
+    /// Whether the port refuses everyone, because one of its trust files has no usable content.
+    pub fn is_closed(&self) -> bool {
+        self.0.closed
+    }
+
+    /// The CAs at which a path ends.
+    pub fn anchors(&self) -> &[TrustedCertificate] {
+        &self.0.anchors
+    }
+
+    /// The CAs that another of the port's CAs signed.
+    pub fn intermediates(&self) -> &[TrustedCertificate] {
+        &self.0.intermediates
+    }
+
+    /// The self-signed client certificates that are valid as they are.
+    pub fn pinned(&self) -> &[TrustedCertificate] {
+        &self.0.pinned
+    }
+
+    /// The latest CRLs of each issuer.
+    pub fn crls(&self) -> &[CrlSummary] {
+        &self.0.crls
+    }
+
+    /// The allow-list, as it was written.
+    pub fn allow(&self) -> Option<&Allow> {
+        self.0.settings.allow.as_ref()
+    }
+
+    /// The longest time for which a client's certificate may have been issued.
+    pub fn max_lifetime(&self) -> Option<Duration> {
+        self.0.settings.max_lifetime
+    }
+
+    /// Whether a certificate may lack client authentication in its extended key usage.
+    pub fn ignores_extended_key_usage(&self) -> bool {
+        self.0.settings.any_key_usage
+    }
+
+    /// What happens to a certificate whose issuer has no CRL.
+    pub fn missing_crl(&self) -> CrlPolicy {
+        self.0.settings.missing_crl
+    }
+
+    /// What happens to a certificate that an out-of-date CRL does not list.
+    pub fn stale_crl(&self) -> CrlPolicy {
+        self.0.settings.stale_crl
+    }
+
+    /// Whether connections end once their client has [lapsed](crate::Session::lapsed).
+    pub fn closes_lapsed(&self) -> bool {
+        self.0.settings.close_lapsed
+    }
+}
+
+/// A CA or a pinned certificate.
+#[derive(Clone, Debug)]
+pub struct TrustedCertificate(Arc<Trusted>);
+
+impl TrustedCertificate {
+    /// The subject as an RFC 4514 string. Two CAs may share it.
+    pub fn subject(&self) -> &str {
+        &self.0.facts.subject
+    }
+
+    /// The SHA-256 of the certificate.
+    pub fn fingerprint(&self) -> Fingerprint {
+        self.0.facts.fingerprint
+    }
+
+    /// The file that holds it.
+    pub fn origin(&self) -> &Origin {
+        &self.0.origin
+    }
+
+    /// When it becomes valid.
+    pub fn not_before(&self) -> SystemTime {
+        self.0.facts.not_before
+    }
+
+    /// When it expires.
+    pub fn not_after(&self) -> SystemTime {
+        self.0.facts.not_after
+    }
+}
+
+/// A certificate revocation list in force.
+#[derive(Clone, Debug)]
+pub struct CrlSummary {
+    issuer: String,
+    origin: Origin,
+    entries: usize,
+    this_update: SystemTime,
+    next_update: Option<SystemTime>,
+    verified: bool,
+}
+
+impl CrlSummary {
+    /// The issuer as an RFC 4514 string.
+    pub fn issuer(&self) -> &str {
+        &self.issuer
+    }
+
+    /// The file that it came from.
+    pub fn origin(&self) -> &Origin {
+        &self.origin
+    }
+
+    /// How many certificates it lists.
+    pub fn entry_count(&self) -> usize {
+        self.entries
+    }
+
+    /// When it was issued.
+    pub fn this_update(&self) -> SystemTime {
+        self.this_update
+    }
+
+    /// When it goes out of date, if it says.
+    pub fn next_update(&self) -> Option<SystemTime> {
+        self.next_update
+    }
+
+    /// Whether it was verified at load. If not, only clients present its issuer, and it is verified on first use.
+    pub fn is_verified(&self) -> bool {
+        self.verified
+    }
+}

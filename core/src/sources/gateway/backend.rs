@@ -1,0 +1,237 @@
+//! Where a Service is, and the TLS that a BackendTLSPolicy asks for on the way to it.
+
+use std::cell::RefCell;
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, SocketAddr};
+
+use serde_json::json;
+
+use super::Options;
+use super::cluster::{Cluster, Pair, Reference};
+use super::manifests::{Kind, Object};
+use super::status::{Fault, Report};
+use crate::base::diagnostic::Diagnostic;
+use crate::config::{BackendAddress, BackendConfig, BackendTlsConfig};
+use crate::pki::key_files;
+use crate::sources::yaml::Field;
+
+pub(super) struct Backends<'a> {
+    cluster: &'a Cluster<'a>,
+    options: &'a Options,
+    /// The certificate that the Gateway presents.
+    client: Result<Option<Pair>, Vec<Fault>>,
+    /// The winning policy by Service and then by port name. `None` is a policy that cannot be honoured.
+    policies: BTreeMap<String, BTreeMap<Option<&'a str>, Option<BackendTlsConfig>>>,
+    /// Those of the options' Service ports that a route has asked for.
+    asked: RefCell<BTreeSet<(String, u16)>>,
+}
+
+impl<'a> Backends<'a> {
+    pub(super) fn read(
+        cluster: &'a Cluster<'a>,
+        options: &'a Options,
+        gateway: &'a Object,
+        report: &mut Report,
+    ) -> Self {
+        const REASON: &str = "InvalidClientCertificateRef";
+        let reference = cluster.field(gateway).checked(|field| {
+            let field =
+                field.at("spec.tls.backend")?.only(&["clientCertificateRef"]).at("clientCertificateRef")?;
+            Some(Reference::read(field.only(Reference::KEYS), Kind::Secret, gateway))
+        });
+        let client = reference.map_err(|errors| Fault::all(REASON, errors)).and_then(|reference| {
+            reference
+                .map(|to| cluster.key_pair(gateway, &to, REASON))
+                .transpose()
+                .map_err(|fault| vec![fault])
+        });
+        let mut this =
+            Self { cluster, options, client, policies: BTreeMap::new(), asked: RefCell::default() };
+        for policy in cluster.manifests.by_age(Kind::BackendTlsPolicy) {
+            this.add_policy(policy, gateway, report);
+        }
+        this
+    }
+
+    fn add_policy(&mut self, policy: &'a Object, gateway: &Object, report: &mut Report) {
+        let field = self.cluster.field(policy);
+        let (mut targets, mut unresolved) = (Vec::new(), Vec::new());
+        let read = field.checked(|field| {
+            // Before v1alpha3 there was one target. It is read so that it is refused, not sent plaintext.
+            let target = |field: Field<'a>| {
+                (Reference::local(field, Kind::Service, policy), field.text_at("sectionName"))
+            };
+            targets.extend(field.each("spec.targetRefs").chain(field.at("spec.targetRef")).map(target));
+            let spec = field.require("spec")?.only(&["targetRefs", "targetRef", "validation", "options"]);
+            spec.require("targetRefs");
+            Some(self.validation(spec.require("validation")?, policy, &mut unresolved))
+        });
+        let (tls, mut refusals) = match read {
+            Ok(tls) => (tls, Vec::new()),
+            Err(errors) => (None, Fault::all("Invalid", errors)),
+        };
+        if tls.as_ref().is_some_and(|tls| tls.cas.is_empty() && !tls.system_roots) {
+            let cause = Diagnostic::error(
+                "no_trust",
+                "it has no usable CA, so its backends are refused",
+                "mend `caCertificateRefs`",
+            );
+            refusals.push(Fault { reason: "NoValidCACertificate", cause });
+        }
+        let tls = tls.filter(|_| unresolved.is_empty());
+        targets.retain(|(target, _)| target.namespace == policy.namespace);
+        for (target, section) in targets {
+            if !self.exists(&target, section) {
+                refusals.push(target.fault(
+                    "TargetNotFound",
+                    "is not a known Service with that port",
+                    "correct `targetRefs`",
+                ));
+                continue;
+            }
+            match self.policies.entry(target.id()).or_default().entry(section) {
+                Entry::Vacant(free) => drop(free.insert(tls.clone())),
+                Entry::Occupied(_) => {
+                    refusals.push(target.fault("Conflicted", "has an older policy", "remove one of them"))
+                }
+            }
+        }
+        let mut conditions = report.conditions(policy, "");
+        conditions.unless("Accepted", &refusals);
+        conditions.unless("ResolvedRefs", &unresolved);
+        let (conditions, Object { kind, namespace, name, .. }) = (conditions.finish(), gateway);
+        let ancestor =
+            json!({"group": kind.group(), "kind": kind.name(), "namespace": namespace, "name": name});
+        let status =
+            json!({"ancestorRef": ancestor, "controllerName": report.controller, "conditions": conditions});
+        report.status(policy, json!({"ancestors": [status]}));
+    }
+
+    fn validation(
+        &self,
+        field: Field<'a>,
+        policy: &'a Object,
+        unresolved: &mut Vec<Fault>,
+    ) -> BackendTlsConfig {
+        field.only(&["caCertificateRefs", "wellKnownCACertificates", "hostname", "subjectAltNames"]);
+        let mut tls = BackendTlsConfig::new();
+        tls.server_name = field.require("hostname").and_then(Field::parse);
+        let well_known = field.at("wellKnownCACertificates").filter(|name| name.text() != Some(""));
+        tls.system_roots = well_known.and_then(|name| name.choice(&[("System", true)])).unwrap_or(false);
+        if well_known.is_some() == field.each("caCertificateRefs").next().is_some() {
+            field.invalid(
+                "it needs one source of trust",
+                "set either `caCertificateRefs` or `wellKnownCACertificates`",
+            );
+        }
+        let local =
+            |field: Field<'a>| field.faultless(|field| Reference::local(field, Kind::ConfigMap, policy));
+        for reference in field.each("caCertificateRefs").filter_map(local) {
+            match self.cluster.ca(policy, &reference, "InvalidKind", key_files::server_cas) {
+                Ok(ca) => tls.cas.push(ca),
+                Err(fault) => unresolved.push(fault),
+            }
+        }
+        for name in field.each("subjectAltNames").map(Field::expect_map) {
+            match name.require("type").and_then(|kind| kind.choice(&[("Hostname", true), ("URI", false)])) {
+                Some(true) => tls.dns_names.extend(name.require("hostname").and_then(Field::parse)),
+                Some(false) => tls.uris.extend(name.require("uri").and_then(Field::text).map(str::to_owned)),
+                None => {}
+            }
+        }
+        tls
+    }
+
+    fn exists(&self, target: &Reference<'_>, section: Option<&str>) -> bool {
+        let id = target.id();
+        let known = match self.service(&id) {
+            Some(service) => {
+                section.is_none() || service.each("spec.ports").any(|port| port.text_at("name") == section)
+            }
+            None => self.options.services.keys().any(|(service, _)| *service == id),
+        };
+        known && target.kind() == Some(Kind::Service)
+    }
+
+    pub(super) fn client_faults(&self) -> &[Fault] {
+        self.client.as_ref().err().map_or(&[], Vec::as_slice)
+    }
+
+    /// Where `route` reaches `port` of the Service that it refers `to`.
+    pub(super) fn address(
+        &self,
+        route: &Object,
+        to: &Reference<'_>,
+        port: Option<u16>,
+    ) -> Result<BackendAddress, Fault> {
+        let not_found = |fault: &str, remedy| to.fault("BackendNotFound", fault, remedy);
+        if to.kind() != Some(Kind::Service) {
+            return Err(to.fault("InvalidKind", "is not a Service", "refer to a Service"));
+        }
+        self.cluster.permit(route, to)?;
+        let port = port.ok_or_else(|| not_found("is named without a port", "add `port`"))?;
+        if let Some(address) = self.options.services.get(&(to.id(), port)) {
+            self.asked.borrow_mut().insert((to.id(), port));
+            return Ok(address.clone());
+        }
+        let remedy = "add it to the manifests, or say where it is with --resolve NAMESPACE/NAME:PORT=ADDRESS";
+        let service = self.service(&to.id()).ok_or_else(|| not_found("does not exist", remedy))?;
+        if service.text_at("spec.type") == Some("ExternalName") {
+            // Its owner could point the Gateway at anything that the Gateway can reach.
+            return Err(not_found(
+                "is an ExternalName, which is not followed",
+                "say where it is with --resolve",
+            ));
+        }
+        service_port(service, port)
+            .ok_or_else(|| not_found(&format!("has no port {port}"), "use one of its `spec.ports`"))?;
+        match service.text_at("spec.clusterIP").and_then(|address| address.parse::<IpAddr>().ok()) {
+            Some(address) => Ok(BackendAddress::Ip(SocketAddr::new(address, port))),
+            // The search path of a Pod supplies the cluster's domain, whichever it is.
+            None => match format!("{}.{}.svc", to.name, to.namespace).parse() {
+                Ok(name) => Ok(BackendAddress::Dns(name, port)),
+                Err(_) => Err(not_found("has a name that DNS cannot hold", "rename it")),
+            },
+        }
+    }
+
+    /// A warning for each address that was given for a Service's port and that no route has used.
+    pub(super) fn idle_resolutions(&self) -> impl Iterator<Item = Diagnostic> {
+        self.options.services.keys().filter(|key| !self.asked.borrow().contains(key)).map(
+            |(service, port)| {
+                let message =
+                    format!("{}:{port} is resolved, but no route leads there", service.escape_debug());
+                Diagnostic::warning("resolve_without_effect", message, "check --resolve")
+            },
+        )
+    }
+
+    /// `share` with the TLS that a policy asks for, or refused if that cannot be had.
+    pub(super) fn secure(&self, share: BackendConfig, service: &str, port: u16) -> BackendConfig {
+        let Some(policies) = self.policies.get(service) else { return share };
+        let policy = match self.service(service).and_then(|service| service_port(service, port)) {
+            Some(port) => policies.get(&port.text_at("name")).or(policies.get(&None)),
+            // With the port's name unknown, any policy may be the one meant, and plaintext is not.
+            None => policies.values().next(),
+        };
+        match (policy, &self.client) {
+            (None, _) => share,
+            (Some(Some(tls)), Ok(client)) if !share.address.is_builtin() => {
+                let certificate = client.clone().map(|Pair { chain, key, .. }| (chain, Some(key)));
+                share.tls(BackendTlsConfig { certificate, ..tls.clone() })
+            }
+            _ => BackendConfig::new(BackendAddress::Refuse).weight(share.weight),
+        }
+    }
+
+    fn service(&self, id: &str) -> Option<Field<'a>> {
+        self.cluster.manifests.get(Kind::Service, id).map(|service| self.cluster.field(service))
+    }
+}
+
+fn service_port(service: Field<'_>, number: u16) -> Option<Field<'_>> {
+    let mut tcp =
+        service.each("spec.ports").filter(|port| port.text_at("protocol").is_none_or(|name| name == "TCP"));
+    tcp.find(|port| port.at("port").and_then(Field::port) == Some(number))
+}

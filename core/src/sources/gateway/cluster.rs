@@ -1,0 +1,261 @@
+//! Following references: grants, Secrets and ConfigMaps.
+
+use std::collections::HashMap;
+use std::fmt;
+
+use base64::Engine as _;
+use base64::engine::general_purpose::STANDARD;
+use zeroize::Zeroizing;
+
+use super::manifests::{Kind, Manifests, Object};
+use super::selector::Namespaces;
+use super::status::{Fault, NOT_PERMITTED};
+use crate::base::diagnostic::{Diagnostic, Origin};
+use crate::base::name::HostPattern;
+use crate::config::{CertificateConfig, Source};
+use crate::pki::key_files::{DISTRUSTED, KeyPair};
+use crate::sources::yaml::{Faults, Field};
+
+/// The manifests, as seen during one translation.
+pub(super) struct Cluster<'a> {
+    pub(super) manifests: &'a Manifests,
+    faults: &'a Faults,
+    /// By the namespace that grants.
+    grants: HashMap<&'a str, Vec<Grant<'a>>>,
+}
+
+impl<'a> Cluster<'a> {
+    pub(super) fn new(manifests: &'a Manifests, faults: &'a Faults) -> Self {
+        let mut grants: HashMap<_, Vec<_>> = HashMap::new();
+        for object in manifests.all(Kind::ReferenceGrant) {
+            grants.entry(&*object.namespace).or_default().extend(object.field(faults).faultless(Grant::read));
+        }
+        Self { manifests, faults, grants }
+    }
+
+    pub(super) fn field(&self, object: &'a Object) -> Field<'a> {
+        object.field(self.faults)
+    }
+
+    /// Checks that `from` may refer to `to`. Whether `to` exists plays no part.
+    pub(super) fn permit(&self, from: &Object, to: &Reference<'_>) -> Result<(), Fault> {
+        let mut grants = self.grants.get(to.namespace).into_iter().flatten();
+        if to.namespace == from.namespace || grants.any(|grant| grant.covers(from, to)) {
+            return Ok(());
+        }
+        let (kind, namespace) = (from.kind.name(), &from.namespace);
+        let remedy = format!(
+            "add a ReferenceGrant to namespace {}, from kind {kind} in namespace {namespace} to kind {}",
+            to.namespace.escape_debug(),
+            to.kind_name.escape_debug()
+        );
+        Err(to.fault(NOT_PERMITTED, "is in another namespace, and no ReferenceGrant allows it", remedy))
+    }
+
+    /// The chain and key in a Secret. `reason` is for every fault but a missing grant.
+    pub(super) fn key_pair(
+        &self,
+        from: &Object,
+        to: &Reference<'_>,
+        reason: &'static str,
+    ) -> Result<Pair, Fault> {
+        self.permit(from, to)?;
+        if to.kind() != Some(Kind::Secret) {
+            return Err(to.fault(reason, "is not a Secret", "refer to a Secret of type kubernetes.io/tls"));
+        }
+        let (chain, key) = (self.data(to, "tls.crt", reason)?, self.data(to, "tls.key", reason)?);
+        let pair = KeyPair::from_bytes(&chain, &key).map_err(|cause| to.unusable(reason, &cause))?;
+        Ok(Pair {
+            chain: to.source("tls.crt", &chain),
+            key: to.source("tls.key", &key),
+            names: pair.hostnames().into(),
+        })
+    }
+
+    /// The CAs in a ConfigMap or Secret. `wrong_kind` is the reason for anything else.
+    /// `check` is the reader that the engine will use, so that the status never promises what it refuses.
+    pub(super) fn ca<T>(
+        &self,
+        from: &Object,
+        to: &Reference<'_>,
+        wrong_kind: &'static str,
+        check: fn(&[u8], &Origin) -> Result<T, Diagnostic>,
+    ) -> Result<Source, Fault> {
+        const REASON: &str = "InvalidCACertificateRef";
+        self.permit(from, to)?;
+        if !matches!(to.kind(), Some(Kind::ConfigMap | Kind::Secret)) {
+            return Err(to.fault(
+                wrong_kind,
+                "is of a kind that holds no CA",
+                "refer to a ConfigMap with `ca.crt`",
+            ));
+        }
+        let bytes = self.data(to, "ca.crt", REASON)?;
+        check(&bytes, &Origin::new("ca.crt")).map_err(|cause| to.unusable(REASON, &cause))?;
+        Ok(to.source("ca.crt", &bytes))
+    }
+
+    fn data(&self, to: &Reference<'_>, key: &str, reason: &'static str) -> Result<Zeroizing<Vec<u8>>, Fault> {
+        let object = to.kind().and_then(|kind| self.manifests.get(kind, &to.id()));
+        let object = object.ok_or_else(|| to.missing(reason))?;
+        let (plain, encoded) =
+            if object.kind == Kind::Secret { ("stringData", "data") } else { ("data", "binaryData") };
+        let text = |section| self.field(object).at(section)?.get(key)?.checked(Field::text).ok()?;
+        if let Some(text) = text(plain) {
+            return Ok(Zeroizing::new(text.into()));
+        }
+        let text = text(encoded)
+            .ok_or_else(|| to.fault(reason, &format!("has no `{key}`"), format!("add `{key}`")))?;
+        let mut packed = Zeroizing::new(text.as_bytes().to_vec());
+        packed.retain(|byte| !byte.is_ascii_whitespace());
+        STANDARD.decode(&packed).map(Zeroizing::new).map_err(|_| {
+            let remedy = format!("encode it, or put the PEM under `{plain}`");
+            to.fault(reason, &format!("has a `{key}` under `{encoded}` that is not base64"), remedy)
+        })
+    }
+
+    /// Whether `namespaces` of an object in namespace `home` takes in `namespace`.
+    pub(super) fn admits(&self, namespaces: &Namespaces<'_>, home: &str, namespace: &str) -> bool {
+        match namespaces {
+            Namespaces::None => false,
+            Namespaces::Same => namespace == home,
+            Namespaces::All => true,
+            Namespaces::Selected(selector) => selector.matches(|key| match key {
+                // The API server sets this label, and lets no one else.
+                "kubernetes.io/metadata.name" => Some(namespace),
+                _ => self.label(self.manifests.get(Kind::Namespace, &format!("/{namespace}"))?, key),
+            }),
+        }
+    }
+
+    pub(super) fn label(&self, object: &'a Object, key: &str) -> Option<&'a str> {
+        self.field(object).at("metadata.labels")?.get(key)?.checked(Field::text).ok()?
+    }
+}
+
+/// A chain and key that belong together.
+#[derive(Clone)]
+pub(super) struct Pair {
+    pub(super) chain: Source,
+    pub(super) key: Source,
+    pub(super) names: Vec<HostPattern>,
+}
+
+impl Pair {
+    pub(super) fn config(&self) -> CertificateConfig {
+        CertificateConfig::pair(self.chain.clone(), self.key.clone())
+    }
+}
+
+/// One object's pointer to another.
+pub(super) struct Reference<'a> {
+    group: &'a str,
+    kind_name: &'a str,
+    pub(super) namespace: &'a str,
+    pub(super) name: &'a str,
+    origin: Origin,
+}
+
+impl<'a> Reference<'a> {
+    pub(super) const KEYS: &'static [&'static str] = &["group", "kind", "name", "namespace"];
+
+    /// What it leaves out is the `default` kind, in the namespace of the object that it is `from`.
+    pub(super) fn read(field: Field<'a>, default: Kind, from: &'a Object) -> Self {
+        Self {
+            group: field.expect_map().text_at("group").unwrap_or(default.group()),
+            kind_name: field.text_at("kind").unwrap_or(default.name()),
+            namespace: field.text_at("namespace").filter(|name| !name.is_empty()).unwrap_or(&from.namespace),
+            name: field.require("name").and_then(Field::text).unwrap_or_default(),
+            origin: field.origin(),
+        }
+    }
+
+    /// The same for a type of reference that cannot leave its namespace.
+    pub(super) fn local(field: Field<'a>, default: Kind, from: &'a Object) -> Self {
+        let reference = Self::read(field, default, from);
+        if reference.namespace != from.namespace {
+            field.invalid(
+                format!("{reference} is in another namespace"),
+                "copy it here, and remove `namespace`",
+            );
+        }
+        reference
+    }
+
+    pub(super) fn kind(&self) -> Option<Kind> {
+        Kind::of(self.group, self.kind_name)
+    }
+
+    pub(super) fn id(&self) -> String {
+        format!("{}/{}", self.namespace, self.name)
+    }
+
+    pub(super) fn is(&self, object: &Object) -> bool {
+        (self.kind(), self.namespace, self.name) == (Some(object.kind), &object.namespace, &object.name)
+    }
+
+    pub(super) fn to_json(&self) -> serde_json::Value {
+        serde_json::json!({"group": self.group, "kind": self.kind_name, "namespace": self.namespace, "name": self.name})
+    }
+
+    pub(super) fn fault(&self, reason: &'static str, fault: &str, remedy: impl Into<String>) -> Fault {
+        let cause = Diagnostic::error(UNRESOLVED, format!("{self} {fault}"), remedy);
+        Fault { reason, cause: cause.at(&self.origin) }
+    }
+
+    pub(super) fn missing(&self, reason: &'static str) -> Fault {
+        self.fault(reason, "does not exist", "add it to the manifests, or correct the name or namespace")
+    }
+
+    fn unusable(&self, reason: &'static str, cause: &Diagnostic) -> Fault {
+        let code = if cause.code() == DISTRUSTED { DISTRUSTED } else { UNRESOLVED };
+        let message = format!("{self} cannot be used: {}", cause.message());
+        Fault { reason, cause: Diagnostic::error(code, message, cause.remedy()).at(&self.origin) }
+    }
+
+    fn source(&self, key: &str, bytes: &[u8]) -> Source {
+        Source::bytes(format!("{self} {key}"), bytes)
+    }
+}
+
+impl fmt::Display for Reference<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let group = if self.kind().is_some() || self.group.is_empty() { "" } else { self.group };
+        let dot = if group.is_empty() { "" } else { "." };
+        format!("{}{dot}{group} {}", self.kind_name, self.id()).escape_debug().fmt(f)
+    }
+}
+
+struct Grant<'a> {
+    /// Kinds and their namespaces.
+    from: Vec<(Option<Kind>, &'a str)>,
+    /// Groups, kinds and, unless all are meant, names.
+    to: Vec<(&'a str, &'a str, Option<&'a str>)>,
+}
+
+impl<'a> Grant<'a> {
+    fn read(object: Field<'a>) -> Self {
+        let group = |entry: Field<'a>| entry.text_at("group").unwrap_or_default();
+        let text = |entry: Field<'a>, key| entry.require(key).and_then(Field::text).unwrap_or_default();
+        let from = |entry| (Kind::of(group(entry), text(entry, "kind")), text(entry, "namespace"));
+        let to = |entry: Field<'a>| {
+            // Without `name` it grants every object of the kind, so no slip may pass for leaving it out.
+            let name = entry.only(&["group", "kind", "name"]).get("name").and_then(Field::text);
+            (group(entry), text(entry, "kind"), name)
+        };
+        if let Some(spec) = object.at("spec") {
+            spec.only(&["from", "to"]);
+        }
+        Self {
+            from: object.each("spec.from").map(Field::expect_map).map(from).collect(),
+            to: object.each("spec.to").map(to).collect(),
+        }
+    }
+
+    fn covers(&self, from: &Object, to: &Reference<'_>) -> bool {
+        self.from.contains(&(Some(from.kind), &from.namespace))
+            && [None, Some(to.name)].into_iter().any(|name| self.to.contains(&(to.group, to.kind_name, name)))
+    }
+}
+
+const UNRESOLVED: &str = "unresolved_reference";

@@ -1,0 +1,51 @@
+//! Reading by the conventions of Kubernetes, where null means absent and unknown fields are tolerated.
+
+use crate::base::diagnostic::Diagnostic;
+use crate::base::name::HostPattern;
+use crate::sources::yaml::Field;
+
+impl<'a> Field<'a> {
+    /// The value at a dotted `path`, unless it is absent or null.
+    pub(super) fn at(self, path: &str) -> Option<Self> {
+        path.split('.').try_fold(self, |field, key| field.get(key).filter(|found| !found.is_null()))
+    }
+
+    pub(super) fn text_at(self, path: &str) -> Option<&'a str> {
+        self.at(path)?.text()
+    }
+
+    pub(super) fn each(self, path: &str) -> impl Iterator<Item = Self> + use<'a> {
+        self.at(path).into_iter().flat_map(Self::items)
+    }
+
+    /// Expects a map with none but the `known` keys.
+    pub(crate) fn only(self, known: &[&str]) -> Self {
+        self.unknown(known).for_each(|field| field.report(field.not_among(known)));
+        self
+    }
+
+    /// Warns of keys that are not `known`, for a block to which later versions of the API add fields.
+    pub(super) fn tolerating(self, known: &[&str]) -> Self {
+        for field in self.unknown(known) {
+            let message = format!("the unknown field `{}` is ignored", field.key().escape_debug());
+            field.report(Diagnostic::warning("unknown_field", message, field.not_among(known).remedy()));
+        }
+        self
+    }
+
+    pub(super) fn port(self) -> Option<u16> {
+        self.convert("a port from 1 to 65535", |text| text.parse().ok().filter(|port| *port != 0))
+    }
+
+    /// Reports a spelling that the API rejects, but still gives the name that it stands for.
+    pub(super) fn hostname(self) -> Option<HostPattern> {
+        let name: HostPattern = self.parse()?;
+        let expected = "it in lower-case letters, digits and hyphens, with no trailing dot";
+        self.convert(expected, |text| (text == name.to_string() && !text.contains('_')).then_some(()));
+        Some(name)
+    }
+
+    pub(super) fn invalid(self, message: impl Into<String>, remedy: impl Into<String>) {
+        self.report(Diagnostic::error("invalid_value", message, remedy));
+    }
+}

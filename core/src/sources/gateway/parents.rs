@@ -1,0 +1,231 @@
+//! The Gateway and its ListenerSets: their merged listeners, and their status.
+
+use serde_json::{Value, json};
+
+use super::cluster::{Cluster, Reference};
+use super::frontend::{Frontend, misplaced};
+use super::listener::{LEFT_TO_THE_PROXY, Listener, Protocol};
+use super::manifests::{Kind, Object};
+use super::overlap;
+use super::selector::Namespaces;
+use super::status::{Conditions, Fault, Report, UNSUPPORTED};
+use crate::base::diagnostic::{Diagnostic, Diagnostics};
+use crate::sources::yaml::Field;
+
+pub(super) struct Parents<'a> {
+    pub(super) gateway: &'a Object,
+    pub(super) frontend: Frontend,
+    /// The Gateway's, then those of each set from the oldest.
+    pub(super) listeners: Vec<Listener<'a>>,
+    /// The sets that name this Gateway and are turned away whole.
+    pub(super) refused_sets: Vec<&'a Object>,
+}
+
+impl<'a> Parents<'a> {
+    pub(super) fn read(
+        cluster: &Cluster<'a>,
+        gateway: &'a Object,
+        report: &mut Report,
+    ) -> Result<Self, Diagnostics> {
+        // A half-written Gateway must not close every port.
+        let listeners = listeners(cluster, gateway).map_err(Diagnostics::from_iter)?;
+        let spec = cluster.field(gateway).at("spec").expect("it has listeners").tolerating(SPEC_KEYS);
+        if let Some(addresses) = spec.at("addresses") {
+            addresses.report(Diagnostic::note(
+                "addresses_ignored",
+                "`addresses` is not used: --bind sets the address",
+            ));
+        }
+        let frontend = Frontend::read(cluster, gateway, spec);
+        let mut this = Self { gateway, frontend, listeners, refused_sets: Vec::new() };
+        overlap::mark(&mut this.listeners);
+        this.add_sets(cluster, spec, report);
+        overlap::mark(&mut this.listeners);
+        for listener in this.listeners.iter_mut().filter(|each| each.protocol == Some(Protocol::Https)) {
+            let Some(policy) = listener.port.map(|port| this.frontend.on(port)) else { continue };
+            listener.refusals.extend(policy.refusals.iter().chain(&this.frontend.general).cloned());
+            listener.unresolved.splice(..0, policy.unresolved.iter().cloned());
+        }
+        Ok(this)
+    }
+
+    fn add_sets(&mut self, cluster: &Cluster<'a>, spec: Field<'a>, report: &mut Report) {
+        let gateway = self.gateway;
+        let allowed =
+            spec.faultless(|spec| Namespaces::read(spec.at("allowedListeners.namespaces"), Namespaces::None));
+        let allowed = allowed.unwrap_or(Namespaces::None);
+        // Judged before client validation, whose faults concern single ports.
+        let parent_accepted = self.listeners.iter().any(Listener::is_accepted);
+        for set in cluster.manifests.by_age(Kind::ListenerSet) {
+            let parent = |set_field: Field<'a>| {
+                Some(Reference::read(
+                    set_field.require("spec")?.expect_map().require("parentRef")?,
+                    Kind::Gateway,
+                    set,
+                ))
+            };
+            let Some(parent) = cluster.field(set).faultless(parent).flatten() else { continue };
+            let refusal = |reason, message: &str, remedy: &str| {
+                Err(vec![Fault { reason, cause: Diagnostic::error("listener_set_refused", message, remedy) }])
+            };
+            let outcome = if !parent.is(gateway) {
+                report.diagnostics.extend(orphan(cluster, set, &parent));
+                continue;
+            } else if !cluster.admits(&allowed, &gateway.namespace, &set.namespace) {
+                let remedy = "admit its namespace in the Gateway's `spec.allowedListeners`";
+                refusal("NotAllowed", "the Gateway takes no listeners from this namespace", remedy)
+            } else if !parent_accepted {
+                refusal(
+                    "ParentNotAccepted",
+                    "the Gateway is not accepted",
+                    "mend the Gateway's own listeners",
+                )
+            } else {
+                listeners(cluster, set).map_err(|errors| Fault::all("Invalid", errors))
+            };
+            match outcome {
+                Ok(mut listeners) => {
+                    let strays = misplaced(cluster, set);
+                    for listener in listeners.iter_mut().filter(|each| each.uses_tls()) {
+                        listener.refusals.extend_from_slice(&strays);
+                    }
+                    self.listeners.extend(listeners);
+                }
+                Err(faults) => {
+                    let mut conditions = report.conditions(set, "");
+                    conditions.raise("Accepted", false, &faults);
+                    conditions.repeat("Programmed", false, &faults);
+                    let conditions = conditions.finish();
+                    report.status(set, json!({"conditions": conditions, "listeners": []}));
+                    self.refused_sets.push(set);
+                }
+            }
+        }
+    }
+
+    /// `client_faults` are those of the certificate that the Gateway presents to backends.
+    pub(super) fn report(&self, client_faults: &[Fault], report: &mut Report) {
+        let mut owners = self.listeners.chunk_by(|a, b| a.owner.is(b.owner));
+        let own = owners.next().expect("a Gateway has listeners");
+        let listeners = Value::from_iter(own.iter().map(|listener| listener.status(report)));
+        let attached_sets = owners.filter(|set| report_set(set, report)).count();
+
+        let alpha = self.gateway.kind == Kind::AlphaGateway;
+        let mut conditions = report.conditions(self.gateway, "");
+        let accepted = self.listeners.iter().any(Listener::is_accepted);
+        summarise(&mut conditions, if alpha { "Scheduled" } else { "Accepted" }, accepted, own);
+        let programmed = if alpha { "Ready" } else { "Programmed" };
+        if self.listeners.iter().any(Listener::serves) {
+            conditions.unless(programmed, &[]);
+        } else if self.listeners.iter().any(Listener::is_valid) {
+            conditions.set(programmed, false, "Pending", LEFT_TO_THE_PROXY);
+        } else {
+            conditions.set(
+                programmed,
+                false,
+                if alpha { NOT_VALID } else { "Invalid" },
+                "no listener serves",
+            );
+        }
+        match names(own, |listener| !listener.unresolved.is_empty()).filter(|_| client_faults.is_empty()) {
+            Some(names) => {
+                conditions.set(
+                    "ResolvedRefs",
+                    false,
+                    "ListenersNotResolved",
+                    &format!("see listeners {names}"),
+                );
+            }
+            None => conditions.unless("ResolvedRefs", client_faults),
+        }
+        if let Some(policy) = self.frontend.insecure() {
+            let message = "AllowInsecureFallback admits clients with no certificate or an invalid one";
+            let cause = Diagnostic::warning("insecure_fallback", message, "check the verdict in the backend");
+            let fault = Fault { reason: "ConfigurationChanged", cause: cause.at(&policy.origin) };
+            conditions.raise("InsecureFrontendValidationMode", true, &[fault]);
+        }
+        let mut status = json!({"conditions": conditions.finish(), "listeners": listeners});
+        if !alpha {
+            status["attachedListenerSets"] = attached_sets.into();
+        }
+        report.status(self.gateway, status);
+        if own.iter().all(|listener| listener.protocol != Some(Protocol::Https)) {
+            // No listener has reported them.
+            report.diagnostics.extend(self.frontend.general.iter().map(|fault| fault.cause.clone()));
+        }
+    }
+}
+
+/// The warning for a parent that is not among the manifests. One that is belongs to another run.
+pub(super) fn orphan(cluster: &Cluster<'_>, child: &Object, parent: &Reference<'_>) -> Option<Diagnostic> {
+    let exists = parent.kind().is_some_and(|kind| cluster.manifests.get(kind, &parent.id()).is_some());
+    let message = format!("{child} names the parent {parent}, which is not among the manifests");
+    (!exists).then(|| {
+        Diagnostic::warning("parent_not_found", message, "correct the reference, or add the parent")
+            .at(&child.origin)
+    })
+}
+
+fn listeners<'a>(cluster: &Cluster<'a>, owner: &'a Object) -> Result<Vec<Listener<'a>>, Vec<Diagnostic>> {
+    let fields = cluster.field(owner).checked(|object| {
+        let fields = Vec::from_iter(object.each("spec.listeners"));
+        if fields.is_empty() {
+            object.report(Diagnostic::error(
+                "no_listeners",
+                format!("{owner} has no listeners"),
+                "add `spec.listeners`",
+            ));
+        }
+        fields
+    })?;
+    let read = |(index, field)| Listener::read(cluster, owner, field, index);
+    let mut listeners = Vec::from_iter(fields.into_iter().enumerate().map(read));
+    for index in 0..listeners.len() {
+        if listeners.iter().filter(|other| other.name == listeners[index].name).count() > 1 {
+            let cause =
+                Diagnostic::error("invalid_value", "another listener has the same name", "rename one");
+            let cause = cause.at(&listeners[index].origin);
+            listeners[index].refusals.push(Fault { reason: UNSUPPORTED, cause });
+        }
+    }
+    Ok(listeners)
+}
+
+/// Whether the set is accepted.
+fn report_set(own: &[Listener<'_>], report: &mut Report) -> bool {
+    let (set, accepted) = (own[0].owner, own.iter().any(Listener::is_valid));
+    let listeners = Value::from_iter(own.iter().map(|listener| listener.status(report)));
+    let mut conditions = report.conditions(set, "");
+    summarise(&mut conditions, "Accepted", accepted, own);
+    match own.iter().any(Listener::serves) {
+        true => conditions.unless("Programmed", &[]),
+        false if accepted => conditions.set("Programmed", false, "Pending", LEFT_TO_THE_PROXY),
+        false => conditions.set("Programmed", false, NOT_VALID, "no listener serves"),
+    }
+    let conditions = conditions.finish();
+    report.status(set, json!({"conditions": conditions, "listeners": listeners}));
+    accepted
+}
+
+fn summarise(conditions: &mut Conditions<'_>, kind: &str, status: bool, own: &[Listener<'_>]) {
+    match names(own, |listener| !listener.is_valid()) {
+        Some(names) => conditions.set(kind, status, NOT_VALID, &format!("see listeners {names}")),
+        None => conditions.unless(kind, &[]),
+    }
+}
+
+fn names(listeners: &[Listener<'_>], wanted: impl Fn(&&Listener<'_>) -> bool) -> Option<String> {
+    let names = Vec::from_iter(listeners.iter().filter(wanted).map(|listener| &*listener.name));
+    (!names.is_empty()).then(|| names.join(", "))
+}
+
+const NOT_VALID: &str = "ListenersNotValid";
+const SPEC_KEYS: &[&str] = &[
+    "gatewayClassName",
+    "listeners",
+    "addresses",
+    "infrastructure",
+    "allowedListeners",
+    "tls",
+    "defaultScope",
+];

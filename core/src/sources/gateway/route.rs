@@ -1,0 +1,207 @@
+//! TLSRoutes: which listeners they attach to, and for which names.
+
+use std::collections::HashMap;
+
+use serde_json::{Value, json};
+
+use super::backend::Backends;
+use super::cluster::{Cluster, Reference};
+use super::listener::{Claim, Listener};
+use super::manifests::{Kind, Object};
+use super::parents::{Parents, orphan};
+use super::status::{Fault, Report, UNSUPPORTED};
+use crate::base::diagnostic::Diagnostic;
+use crate::base::name::HostPattern;
+use crate::config::{BackendAddress, BackendConfig};
+use crate::sources::yaml::Field;
+
+pub(super) fn attach<'a>(
+    cluster: &Cluster<'a>,
+    backends: &Backends<'a>,
+    parents: &mut Parents<'a>,
+    report: &mut Report,
+) {
+    let key = |owner: &Object| (Some(owner.kind), owner.id());
+    let mut by_parent: HashMap<_, &mut [_]> =
+        parents.refused_sets.iter().map(|set| (key(set), &mut [][..])).collect();
+    by_parent.extend(
+        parents.listeners.chunk_by_mut(|a, b| a.owner.is(b.owner)).map(|own| (key(own[0].owner), own)),
+    );
+    for object in cluster.manifests.by_age(Kind::TlsRoute) {
+        let read = |field: Field<'a>| field.faultless(|field| ParentRef::read(field, object));
+        let (ours, others): (Vec<_>, Vec<_>) = cluster
+            .field(object)
+            .each("spec.parentRefs")
+            .filter_map(read)
+            .partition(|parent| by_parent.contains_key(&parent.key()));
+        report.diagnostics.extend(others.iter().filter_map(|parent| orphan(cluster, object, &parent.object)));
+        if ours.is_empty() {
+            continue;
+        }
+        let route = cluster.field(object).checked(|field| Route::read(field, object, backends));
+        let statuses = Value::from_iter(ours.iter().map(|parent| {
+            let listeners = by_parent.get_mut(&parent.key()).expect("it is ours");
+            let refusals = match &route {
+                Ok(route) => Vec::from_iter(route.attach(cluster, backends, parent, listeners).err()),
+                Err(errors) => Fault::all(UNSUPPORTED, errors.clone()),
+            };
+            let mut conditions = report.conditions(object, "");
+            conditions.unless("Accepted", &refusals);
+            route.iter().for_each(|route| conditions.unless("ResolvedRefs", &route.unresolved));
+            let conditions = conditions.finish();
+            json!({"parentRef": parent.to_json(), "controllerName": report.controller, "conditions": conditions})
+        }));
+        report.status(object, json!({"parents": statuses}));
+    }
+}
+
+struct Route<'a> {
+    object: &'a Object,
+    hostnames: Vec<HostPattern>,
+    /// Each share of its connections, with the Service that it goes to if that resolves.
+    shares: Vec<(BackendConfig, Option<(String, u16)>)>,
+    unresolved: Vec<Fault>,
+}
+
+impl<'a> Route<'a> {
+    fn read(field: Field<'a>, object: &'a Object, backends: &Backends<'a>) -> Self {
+        let hostnames = Vec::from_iter(field.each("spec.hostnames").filter_map(Field::hostname));
+        // v1alpha2 let a route inherit its listener's hostname.
+        if field.each("spec.hostnames").next().is_none() && !object.api_version.ends_with("/v1alpha2") {
+            field.invalid("it has no hostnames", "add `spec.hostnames`");
+        }
+        let rules = Vec::from_iter(field.each("spec.rules"));
+        let references = Vec::from_iter(rules.iter().flat_map(|rule| rule.each("backendRefs")));
+        if rules.len() != 1 || references.is_empty() {
+            field.invalid(
+                "it needs exactly one rule, with a backend",
+                "write one item in `spec.rules`, with `backendRefs`",
+            );
+        }
+        let mut this = Self { object, hostnames, shares: Vec::new(), unresolved: Vec::new() };
+        for field in references {
+            let (service, port) =
+                (Reference::read(field, Kind::Service, object), field.at("port").and_then(Field::port));
+            let weight = |field: Field<'_>| {
+                field.convert("a weight from 0 to 1000000", |text| {
+                    text.parse().ok().filter(|n| *n <= 1_000_000)
+                })
+            };
+            let weight = field.at("weight").and_then(weight).unwrap_or(1);
+            let (address, target) = match backends.address(object, &service, port) {
+                Ok(address) => (address, port.map(|port| (service.id(), port))),
+                Err(fault) => {
+                    this.unresolved.push(fault);
+                    (BackendAddress::Refuse, None)
+                }
+            };
+            this.shares.extend((weight > 0).then(|| (BackendConfig::new(address).weight(weight), target)));
+        }
+        this
+    }
+
+    fn attach(
+        &self,
+        cluster: &Cluster<'a>,
+        backends: &Backends<'a>,
+        parent: &ParentRef<'_>,
+        listeners: &mut [Listener<'a>],
+    ) -> Result<(), Fault> {
+        let mut listeners = Vec::from_iter(listeners);
+        let mut keep = |wanted: &dyn Fn(&Listener<'_>) -> bool, reason, fault, remedy| {
+            listeners.retain(|listener| wanted(listener));
+            let cause = Diagnostic::error(
+                "route_not_accepted",
+                format!("no listener of {} {fault}", parent.object),
+                remedy,
+            );
+            if listeners.is_empty() { Err(Fault { reason, cause }) } else { Ok(()) }
+        };
+        keep(
+            &|listener| parent.names(listener),
+            "NoMatchingParent",
+            "fits the reference",
+            "check `sectionName`, `port` and the parent's own status",
+        )?;
+        keep(
+            &|listener| {
+                listener.admits.kinds.contains(&"TLSRoute")
+                    && cluster.admits(
+                        &listener.admits.namespaces,
+                        &listener.owner.namespace,
+                        &self.object.namespace,
+                    )
+            },
+            "NotAllowedByListeners",
+            "takes TLSRoutes from this namespace",
+            "attach it to a TLS listener whose `allowedRoutes` admit it",
+        )?;
+        keep(
+            &|listener| !self.names_on(listener).is_empty(),
+            "NoMatchingListenerHostname",
+            "has a hostname in common with it",
+            "list a hostname that the listener covers",
+        )?;
+        for listener in listeners {
+            // Two of its parentRefs may name one listener.
+            if listener.claims.last().is_some_and(|claim| claim.route.is(self.object)) {
+                continue;
+            }
+            let backends = Vec::from_iter(self.shares.iter().map(|(share, target)| match target {
+                Some((service, port)) if !listener.passthrough => {
+                    backends.secure(share.clone(), service, *port)
+                }
+                _ => share.clone(),
+            }));
+            let claim = |hostname| Claim { route: self.object, hostname, backends: backends.clone() };
+            let claims = self.names_on(listener).into_iter().map(claim);
+            listener.claims.extend(claims);
+            listener.attached_routes += 1;
+        }
+        Ok(())
+    }
+
+    /// The narrower of each hostname and the listener's, where one covers the other.
+    fn names_on(&self, listener: &Listener<'_>) -> Vec<Option<HostPattern>> {
+        if self.hostnames.is_empty() {
+            return vec![listener.hostname.clone()];
+        }
+        let narrower = |name: &HostPattern| match listener.covers(Some(name)) {
+            true => Some(name.clone()),
+            false => listener.hostname.clone(),
+        };
+        self.hostnames.iter().filter(|name| listener.meets(name)).map(narrower).collect()
+    }
+}
+
+struct ParentRef<'a> {
+    object: Reference<'a>,
+    section: Option<&'a str>,
+    port: Option<u16>,
+}
+
+impl<'a> ParentRef<'a> {
+    fn read(field: Field<'a>, route: &'a Object) -> Self {
+        Self {
+            object: Reference::read(field, Kind::Gateway, route),
+            section: field.text_at("sectionName"),
+            port: field.at("port").and_then(Field::port),
+        }
+    }
+
+    fn key(&self) -> (Option<Kind>, String) {
+        (self.object.kind(), self.object.id())
+    }
+
+    fn names(&self, listener: &Listener<'_>) -> bool {
+        self.section.is_none_or(|name| name == listener.name)
+            && self.port.is_none_or(|port| Some(port) == listener.port)
+    }
+
+    fn to_json(&self) -> Value {
+        let mut value = self.object.to_json();
+        self.section.inspect(|name| value["sectionName"] = (*name).into());
+        self.port.inspect(|port| value["port"] = (*port).into());
+        value
+    }
+}

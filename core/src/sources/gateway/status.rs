@@ -1,0 +1,145 @@
+//! Conditions, in the API's own shape, and the diagnostics that go with them.
+
+use serde_json::{Value, json};
+
+use super::manifests::{Kind, Object};
+use crate::base::diagnostic::{Diagnostic, Diagnostics, Severity};
+
+/// The `status` of one object.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ObjectStatus {
+    kind: Kind,
+    api_version: String,
+    namespace: String,
+    name: String,
+    status: Value,
+}
+
+impl ObjectStatus {
+    /// Such as `Gateway` or `TLSRoute`.
+    pub fn kind(&self) -> &str {
+        self.kind.name()
+    }
+
+    /// The object's namespace.
+    pub fn namespace(&self) -> &str {
+        &self.namespace
+    }
+
+    /// The object's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The object as JSON, with `apiVersion`, `kind`, `metadata` and `status`.
+    ///
+    /// Conditions have no `lastTransitionTime`: only a controller, which holds the earlier status, knows it.
+    pub fn to_json(&self) -> String {
+        let metadata = json!({"name": self.name, "namespace": self.namespace});
+        json!({"apiVersion": self.api_version, "kind": self.kind(), "metadata": metadata, "status": self.status})
+            .to_string()
+    }
+
+    pub(super) fn order(&self) -> (Kind, String, String) {
+        (self.kind, self.namespace.clone(), self.name.clone())
+    }
+}
+
+/// What one translation has to say.
+#[derive(Default)]
+pub(super) struct Report {
+    /// The name that the statuses of routes and policies give as their writer's.
+    pub(super) controller: String,
+    pub(super) objects: Vec<ObjectStatus>,
+    pub(super) diagnostics: Diagnostics,
+}
+
+impl Report {
+    pub(super) fn status(&mut self, object: &Object, status: Value) {
+        let Object { kind, api_version, namespace, name, .. } = object.clone();
+        self.objects.push(ObjectStatus { kind, api_version, namespace, name, status });
+    }
+
+    /// Starts the conditions of `object`, or of the `part` of it that messages should name.
+    pub(super) fn conditions<'a>(&'a mut self, object: &'a Object, part: &str) -> Conditions<'a> {
+        let subject = format!("{object}{}{}", if part.is_empty() { "" } else { ", " }, part.escape_debug());
+        Conditions { diagnostics: &mut self.diagnostics, object, subject, list: Vec::new() }
+    }
+}
+
+pub(super) struct Conditions<'a> {
+    diagnostics: &'a mut Diagnostics,
+    object: &'a Object,
+    subject: String,
+    list: Vec<Value>,
+}
+
+impl Conditions<'_> {
+    /// A condition that is True, with its own name as the reason, unless there are `faults`.
+    pub(super) fn unless(&mut self, kind: &str, faults: &[Fault]) {
+        match faults {
+            [] => self.set(kind, true, kind, ""),
+            _ => self.raise(kind, false, faults),
+        }
+    }
+
+    /// A condition that `faults` cause, if there are any. Each is also a diagnostic.
+    pub(super) fn raise(&mut self, kind: &str, status: bool, faults: &[Fault]) {
+        self.repeat(kind, status, faults);
+        for Fault { reason, cause } in faults {
+            let message = format!("{}: {kind}={}/{reason}: {}", self.subject, word(status), cause.message());
+            let diagnostic = match cause.severity() {
+                Severity::Error => Diagnostic::error(cause.code(), message, cause.remedy()),
+                _ => Diagnostic::warning(cause.code(), message, cause.remedy()),
+            };
+            let origin = cause.origin().file().map_or(&self.object.origin, |_| cause.origin());
+            self.diagnostics.push(diagnostic.at(origin));
+        }
+    }
+
+    /// The same, for faults that another condition has already reported.
+    pub(super) fn repeat(&mut self, kind: &str, status: bool, faults: &[Fault]) {
+        // A missing grant goes first, so that a reason never tells whether the target exists.
+        let leading = faults.iter().find(|fault| fault.reason == NOT_PERMITTED).or(faults.first());
+        if let Some(Fault { reason, .. }) = leading {
+            let messages =
+                Vec::from_iter(faults.iter().take(MAX_MESSAGES).map(|fault| fault.cause.message()));
+            self.set(kind, status, reason, &messages.join("; "));
+        }
+    }
+
+    pub(super) fn set(&mut self, kind: &str, status: bool, reason: &str, message: &str) {
+        let mut condition =
+            json!({"type": kind, "status": word(status), "reason": reason, "message": message});
+        if let Some(generation) = self.object.generation {
+            condition["observedGeneration"] = generation.into();
+        }
+        self.list.push(condition);
+    }
+
+    pub(super) fn finish(self) -> Value {
+        self.list.into()
+    }
+}
+
+/// Something wrong, under the reason that the API has for it.
+#[derive(Clone)]
+pub(super) struct Fault {
+    pub(super) reason: &'static str,
+    pub(super) cause: Diagnostic,
+}
+
+impl Fault {
+    pub(super) fn all(reason: &'static str, causes: Vec<Diagnostic>) -> Vec<Self> {
+        causes.into_iter().map(|cause| Self { reason, cause }).collect()
+    }
+}
+
+fn word(status: bool) -> &'static str {
+    if status { "True" } else { "False" }
+}
+
+pub(super) const NOT_PERMITTED: &str = "RefNotPermitted";
+pub(super) const UNSUPPORTED: &str = "UnsupportedValue";
+/// The API caps a message at 32 KiB.
+const MAX_MESSAGES: usize = 8;

@@ -1,0 +1,8 @@
+//! Where a configuration comes from: files, Kubernetes objects, and the watcher that follows them.
+
+#[cfg(feature = "gateway")]
+pub mod gateway;
+#[cfg(feature = "watch")]
+pub mod watch;
+#[cfg(feature = "yaml")]
+mod yaml;

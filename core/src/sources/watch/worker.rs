@@ -1,0 +1,149 @@
+//! The watcher's thread: when to look, how widely, and what to do with a change.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::events::Events;
+use super::inputs::Inputs;
+use super::{Detection, Inbox, Mail, Reload, WatcherBuilder};
+use crate::base::diagnostic::Diagnostics;
+use crate::file_cache::Hints;
+use crate::pki::key_files::UNREADABLE;
+
+pub(super) struct Worker {
+    setup: WatcherBuilder,
+    inbox: Arc<Inbox>,
+    events: Option<Events>,
+    /// Why the configuration on disk is not the one in force.
+    rejected: Option<Diagnostics>,
+    sweep_at: Instant,
+    review_at: Instant,
+    /// The engine's generation when its files were last listed.
+    followed: Option<u64>,
+}
+
+impl Worker {
+    pub(super) fn new(setup: WatcherBuilder, inbox: Arc<Inbox>) -> Self {
+        let events = (setup.detection == Detection::Events).then(|| Events::start(inbox.clone()));
+        let warn =
+            |error: &notify::Error| tracing::warn!(%error, "file events are not available; polling instead");
+        let events = events.and_then(|events| events.inspect_err(warn).ok());
+        Self {
+            setup,
+            inbox,
+            events,
+            rejected: None,
+            sweep_at: Instant::now(),
+            review_at: Instant::now() + REVIEW,
+            followed: None,
+        }
+    }
+
+    pub(super) fn run(mut self) {
+        let automatic = self.setup.detection != Detection::Manual;
+        let (mut poll_at, mut first) = (Instant::now(), true);
+        loop {
+            let mail = self.inbox.collect(poll_at);
+            poll_at = Instant::now() + POLL;
+            if mail.stopped {
+                return;
+            }
+            if automatic || mail.requested {
+                self.look(mail, std::mem::take(&mut first));
+            }
+            self.setup.engine.free_retired();
+        }
+    }
+
+    fn look(&mut self, Mail { requested, mut hints, .. }: Mail, first: bool) {
+        hints.sweep |= requested || self.sweep_at <= Instant::now();
+        // Watches go on before the reading, so that no change falls between the two.
+        let woke = Instant::now();
+        self.follow(&mut hints);
+        let following = woke.elapsed();
+        let config_changed = self.setup.inputs.as_mut().is_some_and(Inputs::changed);
+        // As at the descriptor limit, where reading may work again with no change to the file.
+        let unreadable = self.rejected.iter().flatten().any(|fault| fault.code() == UNREADABLE);
+        let loaded = self.setup.inputs.as_mut().and_then(|inputs| match requested {
+            true => Some((inputs.load)()),
+            false => (config_changed || unreadable).then(|| inputs.load_at_rest()).flatten(),
+        });
+
+        let started = Instant::now();
+        let files_changed = self.setup.engine.poll_files(&hints);
+        if hints.sweep {
+            self.plan_sweep(following + started.elapsed(), files_changed || first);
+        }
+        let review = self.review_at <= started;
+        if !(requested || files_changed || review || loaded.is_some()) {
+            return;
+        }
+        // The first look only makes sure that nothing changed since the engine was made.
+        let news = requested || files_changed || config_changed && loaded.is_some() && !first;
+        let before = self.diagnostics();
+        let config = loaded.and_then(|loaded| {
+            self.rejected = loaded.as_ref().err().cloned();
+            loaded.ok()
+        });
+        if requested || files_changed || review || config.is_some() {
+            self.setup.engine.reload_polled(config);
+            self.review_at = started + REVIEW;
+        }
+        let (diagnostics, duration) = (self.diagnostics(), started.elapsed());
+
+        let mut unwatched = Hints::default();
+        self.follow(&mut unwatched);
+        if unwatched.sweep {
+            self.inbox.stir(|hints| hints.sweep = true);
+        }
+        if news || diagnostics != before {
+            let config_rejected = self.rejected.is_some();
+            (self.setup.on_reload)(&Reload { requested, config_rejected, diagnostics, duration });
+        }
+    }
+
+    fn diagnostics(&self) -> Diagnostics {
+        let mut diagnostics = self.rejected.clone().unwrap_or_default();
+        diagnostics.extend(self.setup.engine.diagnostics());
+        diagnostics
+    }
+
+    /// Brings the watches up to date, and asks for a sweep if a folder may have changed without one.
+    fn follow(&mut self, hints: &mut Hints) {
+        let Some(events) = &mut self.events else { return };
+        let engine = &self.setup.engine;
+        let generation = Some(engine.generation());
+        if std::mem::replace(&mut self.followed, generation) != generation || events.folder_replaced() {
+            let (files, folders) = engine.with_file_cache(|cache| {
+                (
+                    Vec::from_iter(cache.files().map(Path::to_owned)),
+                    Vec::from_iter(cache.folders().map(Path::to_owned)),
+                )
+            });
+            let inputs = self.setup.inputs.iter().flat_map(|inputs| &inputs.paths);
+            hints.sweep |= events.follow(files.iter().chain(inputs), &folders);
+        }
+        for (folder, names) in &hints.names {
+            events.follow_subfolders(names.iter().map(|name| folder.join(name)));
+        }
+        if hints.sweep {
+            let subfolders: Vec<PathBuf> = engine.with_file_cache(|cache| cache.subfolders().collect());
+            events.follow_subfolders(subfolders);
+        }
+    }
+
+    fn plan_sweep(&mut self, took: Duration, unusual: bool) {
+        // A sweep that had watches to set or pairs to load says little of what the next will cost.
+        let longest = if unusual { Duration::from_secs(100) } else { Duration::MAX };
+        self.sweep_at = Instant::now() + longest.min(took * SWEEP_SHARE);
+    }
+}
+
+const POLL: Duration = Duration::from_secs(2);
+
+/// How often the warnings about the dates of CAs and CRLs are brought up to date when nothing changes.
+const REVIEW: Duration = Duration::from_secs(600);
+
+/// Sweeps get one part in this many of a core: 1%, less a margin for the spread in what they take.
+const SWEEP_SHARE: u32 = 125;

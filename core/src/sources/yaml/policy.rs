@@ -1,0 +1,102 @@
+//! The blocks `tls`, `client_validation`, `tickets` and `limits`.
+
+use super::{ALLOW_KEYS, Field, LIMIT_KEYS, Reader, TICKET_KEYS, TLS_KEYS, VALIDATION_KEYS, block};
+use crate::base::algorithm::{Cipher, Group};
+use crate::base::diagnostic::Diagnostic;
+use crate::base::profile::Profile;
+use crate::config::{Allow, ClientMode, ClientValidation, CrlPolicy, Limits, Source, Tickets};
+
+pub(super) fn profile(field: Field<'_>) -> Profile {
+    let tls = block(field, TLS_KEYS);
+    let mut profile: Profile = tls.get("profile").and_then(Field::parse).unwrap_or_default();
+    if let Some(version) = tls.get("min_version").and_then(Field::parse) {
+        profile = profile.with_min_version(version);
+    }
+    if let Some(ciphers) = tls.get("ciphers").and_then(|list| list.faultless(parse_all::<Cipher>)) {
+        profile = profile.with_ciphers(ciphers);
+    }
+    let ranks = |list: Field<'_>| Vec::from_iter(list.items().map(parse_all::<Group>));
+    if let Some(ranks) = tls.get("groups").and_then(|list| list.faultless(ranks)) {
+        profile = profile.with_groups(ranks);
+    }
+    profile.at(&tls.origin())
+}
+
+pub(super) fn parse_all<T: std::str::FromStr<Err = Diagnostic>>(list: Field<'_>) -> Vec<T> {
+    list.items().filter_map(Field::parse).collect()
+}
+
+impl Reader<'_> {
+    pub(super) fn client_validation(self, field: Field<'_>) -> ClientValidation {
+        let block = block(field, VALIDATION_KEYS);
+        let sources = |key| self.paths(block, key).into_iter().map(Source::file).collect();
+        let flag = |key| block.get(key).and_then(Field::boolean).unwrap_or(false);
+        let policies = [("admit", CrlPolicy::Admit), ("refuse", CrlPolicy::Refuse)];
+        let policy = |key| block.get(key).and_then(|field| field.choice(&policies)).unwrap_or_default();
+        ClientValidation {
+            allow_repeated: false,
+            mode: block.get("mode").and_then(Field::parse).unwrap_or(ClientMode::Require),
+            cas: sources("ca_files"),
+            crls: sources("crl_files"),
+            pinned: sources("pinned_files"),
+            allow: block.get("allow").and_then(|field| field.faultless(allow)),
+            max_lifetime: block.get("max_lifetime").and_then(Field::duration),
+            any_key_usage: flag("ignore_extended_key_usage"),
+            missing_crl: policy("missing_crl"),
+            stale_crl: policy("stale_crl"),
+            close_lapsed: flag("close_lapsed"),
+            origin: block.origin(),
+        }
+    }
+
+    pub(super) fn tickets(self, field: Field<'_>) -> Tickets {
+        let (block, default) = (block(field, TICKET_KEYS), Tickets::new());
+        Tickets {
+            enabled: block.get("enabled").and_then(Field::boolean).unwrap_or(default.enabled),
+            keys: block.get("key_file").and_then(|field| self.path(field)).map(Source::file),
+            lifetime: block.get("lifetime").and_then(Field::duration).unwrap_or(default.lifetime),
+            origin: block.get("lifetime").unwrap_or(block).origin(),
+        }
+    }
+}
+
+fn allow(field: Field<'_>) -> Allow {
+    let block = block(field, ALLOW_KEYS);
+    let texts = |key| block.list(key).filter_map(Field::text).map(str::to_owned).collect();
+    Allow {
+        uris: texts("uris"),
+        dns_names: texts("dns_names"),
+        subjects: texts("subjects"),
+        fingerprints: texts("fingerprints"),
+    }
+}
+
+pub(super) fn limits(field: Field<'_>) -> Limits {
+    let (block, default) = (block(field, LIMIT_KEYS), Limits::default());
+    let duration = |key, default| block.get(key).and_then(Field::duration).unwrap_or(default);
+    let count = |key| block.get(key).and_then(Field::number);
+    Limits {
+        handshake_timeout: duration("handshake_timeout", default.handshake_timeout),
+        idle_timeout: duration("idle_timeout", default.idle_timeout),
+        connect_timeout: duration("connect_timeout", default.connect_timeout),
+        max_connections: count("max_connections"),
+        max_connections_per_source: count("max_connections_per_source"),
+        max_pending_handshakes: count("max_pending_handshakes").unwrap_or(default.max_pending_handshakes),
+        max_pending_bytes: block
+            .get("max_pending_bytes")
+            .and_then(bytes)
+            .unwrap_or(default.max_pending_bytes),
+        handshake_budget: duration("handshake_budget", default.handshake_budget),
+        shutdown_delay: duration("shutdown_delay", default.shutdown_delay),
+        drain_timeout: duration("drain_timeout", default.drain_timeout),
+    }
+}
+
+fn bytes(field: Field<'_>) -> Option<usize> {
+    field.convert("a number of bytes, or one with KiB, MiB or GiB", |text| {
+        let scaled = |(unit, shift)| Some((text.strip_suffix(unit)?.trim_end(), shift));
+        let (digits, shift) =
+            [("KiB", 10), ("MiB", 20), ("GiB", 30)].into_iter().find_map(scaled).unwrap_or((text, 0));
+        digits.parse::<usize>().ok()?.checked_mul(1 << shift)
+    })
+}

@@ -1,0 +1,145 @@
+//! Ports, their listeners, and what a listener names.
+
+use super::policy::{parse_all, profile};
+use super::{BACKEND_TLS_KEYS, CERTIFICATE_KEYS, Field, LISTENER_KEYS, PORT_KEYS, PROXY_KEYS, Reader, block};
+use crate::base::diagnostic::Diagnostic;
+use crate::config::{
+    BackendAddress, BackendConfig, BackendTlsConfig, Builtin, CertificateConfig, ListenerConfig,
+    ListenerMode, PortConfig, ProxyProtocol, Source,
+};
+
+impl Reader<'_> {
+    pub(super) fn port(self, field: Field<'_>) -> PortConfig {
+        let block = block(field, PORT_KEYS);
+        let addresses = block.require("listen").map(addresses).unwrap_or_default();
+        let name = block.get("name").and_then(Field::text).map(str::to_owned);
+        let line = block.origin().line().unwrap_or_default();
+        let mut port = PortConfig::named("").at(&block.origin());
+        port.name = name.or_else(|| addresses.is_empty().then(|| format!("on line {line}")));
+        port.addresses = addresses;
+        port.profile = block.get("tls").map(profile);
+        port.client_validation = block.get("client_validation").map(|field| self.client_validation(field));
+        port.alpn = block.get("alpn").map(alpn);
+        port.proxy_protocol = block.get("accept_proxy_protocol").and_then(|field| field.faultless(proxies));
+        port.listeners = block.list("listeners").map(|field| self.listener(field)).collect();
+        port
+    }
+
+    fn listener(self, field: Field<'_>) -> ListenerConfig {
+        let block = block(field, LISTENER_KEYS);
+        let modes = [ListenerMode::Terminate, ListenerMode::Passthrough, ListenerMode::Close];
+        let mode = |field: Field<'_>| field.choice(&modes.map(|mode| (mode.name(), mode)));
+        let mut listener = ListenerConfig::new().at(&block.origin());
+        listener.mode =
+            block.get("mode").map_or(Some(ListenerMode::Terminate), mode).unwrap_or(ListenerMode::Close);
+        listener.name = block.get("name").and_then(Field::text).map(str::to_owned);
+        // A name at fault must not pass for a second listener without one.
+        let stand_in = || format!("line-{}.invalid", block.origin().line()?).parse().ok();
+        listener.hostname = block.get("hostname").and_then(|field| field.parse().or_else(stand_in));
+        listener.alpn = block.get("alpn").map(alpn);
+        listener.send_proxy_protocol =
+            block.get("send_proxy_protocol").and_then(Field::boolean).unwrap_or(false);
+        let certificates = |block: Field<'_>| {
+            block.list("certificates").filter_map(|field| self.certificate(field)).collect()
+        };
+        match block.faultless(certificates) {
+            Some(certificates) => listener.certificates = certificates,
+            None => listener.on_demand = true,
+        }
+        listener.backends.extend(self.backend(block, listener.mode));
+        listener
+    }
+
+    fn certificate(self, field: Field<'_>) -> Option<CertificateConfig> {
+        let block = block(field, CERTIFICATE_KEYS);
+        let key = block.get("key_file").and_then(|field| self.path(field));
+        let hostnames = block.get("hostnames").map(parse_all);
+        let ocsp = block.get("ocsp_file").and_then(|field| self.path(field));
+        let mut certificate = match (block.get("cert_file"), block.get("dir"), key) {
+            (Some(chain), None, Some(key)) => CertificateConfig::pair(self.path(chain)?, key),
+            (Some(both), None, None) => CertificateConfig::combined(self.path(both)?),
+            (None, Some(folder), None) => CertificateConfig::folder(self.path(folder)?),
+            _ if !block.is_map() => return None,
+            _ => {
+                let message = "a certificate needs either `cert_file` or `dir`";
+                let remedy =
+                    "write {cert_file: F, key_file: K}, {cert_file: F} if F holds the key, or {dir: D}";
+                block.report(Diagnostic::error("invalid_certificate_entry", message, remedy));
+                return None;
+            }
+        };
+        certificate.hostnames = hostnames;
+        certificate.ocsp = ocsp.map(Source::file);
+        Some(certificate.at(&block.origin()))
+    }
+
+    fn backend(self, listener: Field<'_>, mode: ListenerMode) -> Option<BackendConfig> {
+        let tls = listener.get("backend_tls").map(|field| self.backend_tls(field));
+        let address = match listener.get("backend").map(Field::parse) {
+            Some(Some(BackendAddress::Unix(path))) => BackendAddress::Unix(self.folder.join(path)),
+            Some(address) => address?,
+            None if mode == ListenerMode::Close && tls.is_none() => return None,
+            None => BackendAddress::Builtin(Builtin::Inspect),
+        };
+        if mode == ListenerMode::Passthrough && address.is_builtin() {
+            listener.get("backend").unwrap_or(listener).report(Diagnostic::error(
+                "invalid_backend",
+                "a passthrough listener needs a backend that speaks TLS",
+                "set `backend` to HOST:PORT or unix:PATH",
+            ));
+        }
+        Some(BackendConfig { tls, ..BackendConfig::new(address) })
+    }
+
+    fn backend_tls(self, field: Field<'_>) -> BackendTlsConfig {
+        let block = block(field, BACKEND_TLS_KEYS);
+        let source = |field| self.path(field).map(Source::file);
+        let key = block.get("key_file").and_then(source);
+        let chain = if key.is_some() { block.require("cert_file") } else { block.get("cert_file") };
+        BackendTlsConfig {
+            cas: self.paths(block, "ca_file").into_iter().map(Source::file).collect(),
+            system_roots: block.get("system_roots").and_then(Field::boolean).unwrap_or(false),
+            server_name: block.get("server_name").and_then(Field::parse),
+            dns_names: block.get("dns_names").map(parse_all).unwrap_or_default(),
+            uris: block.list("uris").filter_map(Field::text).map(str::to_owned).collect(),
+            certificate: chain.and_then(source).map(|chain| (chain, key)),
+        }
+    }
+}
+
+fn addresses(listen: Field<'_>) -> Vec<std::net::SocketAddr> {
+    let expected = "an IP address and a port, such as 127.0.0.1:8443, 0.0.0.0:443 or \"[::]:443\"";
+    let read = |list: Field<'_>| {
+        Vec::from_iter(list.items().filter_map(|item| item.convert(expected, |text| text.parse().ok())))
+    };
+    let found = listen.faultless(read);
+    if found.as_ref().is_some_and(Vec::is_empty) {
+        listen.report(Diagnostic::error(
+            "invalid_value",
+            "`listen` has no address",
+            format!("write {expected}"),
+        ));
+    }
+    found.unwrap_or_default()
+}
+
+fn alpn(list: Field<'_>) -> Vec<Vec<u8>> {
+    // `alpn: h2,http/1.1` would otherwise offer one protocol that no client has.
+    let protocol = |item: Field<'_>| {
+        item.convert("a list, such as [h2, http/1.1]", |text| {
+            (!text.contains([',', ' '])).then(|| text.into())
+        })
+    };
+    list.items().filter_map(protocol).collect()
+}
+
+fn proxies(field: Field<'_>) -> ProxyProtocol {
+    let block = block(field, PROXY_KEYS);
+    let network = |item: Field<'_>| {
+        ProxyProtocol::from_networks([item.text()?]).map_err(|fault| item.report(fault)).ok()
+    };
+    ProxyProtocol {
+        from: block.list("from").filter_map(network).flat_map(|one| one.from).collect(),
+        allow_direct: block.get("allow_direct").and_then(Field::boolean).unwrap_or(false),
+    }
+}

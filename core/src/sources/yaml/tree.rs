@@ -1,0 +1,323 @@
+//! YAML, and so JSON, as a small tree that remembers its lines.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use saphyr_parser::{Event, Parser, ScalarStyle, ScanError, StrInput, Tag};
+use zeroize::Zeroizing;
+
+use super::Faults;
+use crate::base::diagnostic::{Diagnostic, Diagnostics, Origin};
+use crate::pki::key_files;
+
+/// A value and the line on which it starts. Clones share their content.
+///
+/// It has no `Debug`, because a manifest holds private keys.
+#[derive(Clone)]
+pub(crate) struct Node {
+    pub(crate) line: usize,
+    pub(crate) value: Value,
+}
+
+/// Nodes are equal when they say the same, wherever they stand.
+impl PartialEq for Node {
+    fn eq(&self, other: &Self) -> bool {
+        match (&self.value, &other.value) {
+            (Value::Null, Value::Null) => true,
+            (Value::Text(own), Value::Text(other)) => own == other,
+            (Value::List(own), Value::List(other)) => own == other,
+            (Value::Map(own), Value::Map(other)) => {
+                let other: HashMap<_, _> = other.iter().map(|entry| (&entry.key, &entry.node)).collect();
+                own.len() == other.len()
+                    && own.iter().all(|entry| other.get(&entry.key) == Some(&&entry.node))
+            }
+            _ => false,
+        }
+    }
+}
+
+#[derive(Clone)]
+pub(crate) enum Value {
+    Null,
+    /// Any other scalar, as written: its key decides what it means, so `1.20` and `no` stay themselves.
+    Text(Arc<Zeroizing<String>>),
+    List(Arc<[Node]>),
+    Map(Arc<[Entry]>),
+}
+
+#[derive(Clone)]
+pub(crate) struct Entry {
+    pub(crate) key: Arc<str>,
+    /// Carries the line of the key, which is where a reader looks for a block.
+    pub(crate) node: Node,
+}
+
+/// The documents of a file that are not empty. Faults that leave the tree readable go to `faults`.
+pub(crate) fn documents(bytes: &[u8], file: &Origin, faults: &Faults) -> Result<Vec<Node>, Diagnostics> {
+    let read = || {
+        key_files::check_size(bytes.len() as u64, key_files::CONFIG_LIMIT).map_err(|fault| fault.at(file))?;
+        let text = join_surrogates(key_files::document_text(bytes, file)?);
+        let parser = Parser::new_from_str(&text);
+        TreeBuilder {
+            parser,
+            text: &text,
+            file,
+            faults,
+            anchors: HashMap::new(),
+            nodes: 0,
+            size: 0,
+            aliased: 0,
+        }
+        .documents()
+    };
+    read().map_err(|fatal| {
+        let mut all = faults.take();
+        all.push(fatal);
+        all
+    })
+}
+
+/// JSON writes a character beyond U+FFFF as two escapes, and YAML only as one.
+fn join_surrogates(text: Zeroizing<String>) -> Zeroizing<String> {
+    if !text.trim_start().starts_with(['{', '[']) || !text.contains("\\u") {
+        return text;
+    }
+    let unit = |rest: &str, at| u16::from_str_radix(rest.get(at..at + 6)?.strip_prefix("\\u")?, 16).ok();
+    let pair = |rest| {
+        char::decode_utf16([unit(rest, 0)?, unit(rest, 6)?]).next()?.ok().filter(|c| c.len_utf16() == 2)
+    };
+    let (mut joined, mut rest) = (Zeroizing::new(String::with_capacity(text.len())), text.as_str());
+    while let Some(at) = rest.find('\\') {
+        let character = pair(&rest[at..]);
+        let escape = if rest[at..].starts_with("\\\\") { 2 } else { 1 };
+        let (kept, skipped) = if character.is_some() { (at, at + 12) } else { (at + escape, at + escape) };
+        joined.push_str(&rest[..kept]);
+        joined.extend(character);
+        rest = &rest[skipped..];
+    }
+    joined.push_str(rest);
+    joined
+}
+
+struct TreeBuilder<'a> {
+    parser: Parser<'a, StrInput<'a>>,
+    text: &'a str,
+    file: &'a Origin,
+    faults: &'a Faults,
+    anchors: HashMap<usize, Anchored>,
+    nodes: usize,
+    /// Roughly the bytes of the tree so far, were every alias written out.
+    size: usize,
+    /// The part of `size` that aliases stand for.
+    aliased: usize,
+}
+
+#[derive(Clone)]
+struct Anchored {
+    node: Node,
+    size: usize,
+    height: usize,
+}
+
+impl<'a> TreeBuilder<'a> {
+    fn documents(mut self) -> Result<Vec<Node>, Diagnostic> {
+        let mut documents = Vec::new();
+        loop {
+            match self.next()? {
+                (Event::StreamEnd, _) => return Ok(documents),
+                (Event::StreamStart | Event::DocumentStart(_) | Event::DocumentEnd | Event::Nothing, _) => {}
+                (event, line) => {
+                    let (node, _) = self.node(event, line, 0)?;
+                    documents.extend((!matches!(node.value, Value::Null)).then_some(node));
+                }
+            }
+        }
+    }
+
+    /// The node that `event` starts, and its height.
+    fn node(&mut self, event: Event<'a>, line: usize, depth: usize) -> Result<(Node, usize), Diagnostic> {
+        let size_before = self.size;
+        self.nodes += 1;
+        self.size += NODE_SIZE;
+        if self.nodes > MAX_NODES {
+            return Err(self.at(line, too_complex(format!("it has more than {MAX_NODES} values"))));
+        }
+        self.within_depth(depth, line)?;
+        let ((value, height), anchor, tag) = match event {
+            Event::Alias(anchor) => return self.alias(anchor, line, depth),
+            Event::Scalar(text, style, anchor, tag) => {
+                self.size += text.len();
+                let plain =
+                    style == ScalarStyle::Plain && tag.as_ref().is_none_or(|tag| tag.suffix == "null");
+                let value = match &*text {
+                    "" | "~" | "null" | "Null" | "NULL" if plain => Value::Null,
+                    _ => Value::Text(Arc::new(Zeroizing::new(text.into_owned()))),
+                };
+                ((value, 0), anchor, tag)
+            }
+            Event::SequenceStart(anchor, tag) => (self.list(depth + 1)?, anchor, tag),
+            Event::MappingStart(anchor, tag) => (self.map(depth + 1)?, anchor, tag),
+            _ => return Err(self.at(line, syntax("a value is missing here", GENERAL_REMEDY))),
+        };
+        self.refuse_custom(tag.as_deref(), line);
+        let node = Node { line, value };
+        if anchor != 0 {
+            self.anchors
+                .insert(anchor, Anchored { node: node.clone(), size: self.size - size_before, height });
+        }
+        Ok((node, height))
+    }
+
+    fn alias(&mut self, anchor: usize, line: usize, depth: usize) -> Result<(Node, usize), Diagnostic> {
+        let Some(Anchored { node, size, height }) = self.anchors.get(&anchor).cloned() else {
+            return Err(self.at(line, syntax("an alias stands inside its own anchor", "move it outside")));
+        };
+        self.size += size;
+        self.aliased += size;
+        if self.aliased > MAX_ALIASED {
+            let fault = format!("its aliases expand to more than {} MiB", MAX_ALIASED >> 20);
+            return Err(self.at(line, too_complex(fault)));
+        }
+        self.within_depth(depth + height, line)?;
+        Ok((Node { line, ..node }, height))
+    }
+
+    fn list(&mut self, depth: usize) -> Result<(Value, usize), Diagnostic> {
+        let (mut items, mut height) = (Vec::new(), 0);
+        loop {
+            let (item, below) = match self.next()? {
+                (Event::SequenceEnd, _) => return Ok((Value::List(items.into()), height + 1)),
+                (event, line) => self.node(event, line, depth)?,
+            };
+            height = height.max(below);
+            items.push(item);
+        }
+    }
+
+    fn map(&mut self, depth: usize) -> Result<(Value, usize), Diagnostic> {
+        let (mut entries, mut merged, mut height) = (Vec::new(), Vec::new(), 0);
+        let mut first_lines = HashMap::new();
+        loop {
+            let (event, line) = self.next()?;
+            if matches!(event, Event::MappingEnd) {
+                break;
+            }
+            // In quotes, as in all JSON, `<<` is a key like any other.
+            let plain = matches!(event, Event::Scalar(_, ScalarStyle::Plain, ..));
+            let (Node { value: key, .. }, _) = self.node(event, line, depth)?;
+            let (event, value_line) = self.next()?;
+            let (Node { value, .. }, below) = self.node(event, value_line, depth)?;
+            height = height.max(below);
+            let Value::Text(key) = key else {
+                let remedy = "write `key: value`; if this is a template, render it first";
+                self.report(line, syntax("a key must be text", remedy));
+                continue;
+            };
+            let key = Arc::<str>::from(key.as_str());
+            if let Some(first) = first_lines.insert(key.clone(), line) {
+                let message = format!("`{}` is already set on line {first}", key.escape_debug());
+                self.report(line, Diagnostic::error("duplicate_key", message, "keep one, or merge the two"));
+            } else if plain && &*key == "<<" {
+                merged = self.merged(value, line);
+            } else {
+                entries.push(Entry { key, node: Node { line, value } });
+            }
+        }
+        // A map's own keys win over merged ones, and an earlier merged map over a later.
+        let mut taken = HashSet::new();
+        entries.extend(merged.into_iter().filter(|entry: &Entry| {
+            !first_lines.contains_key(&entry.key) && taken.insert(entry.key.clone())
+        }));
+        Ok((Value::Map(entries.into()), height + 1))
+    }
+
+    fn merged(&self, value: Value, line: usize) -> Vec<Entry> {
+        let sources = match value {
+            Value::List(items) => items.iter().map(|item| item.value.clone()).collect(),
+            single => vec![single],
+        };
+        let mut entries = Vec::new();
+        for source in sources {
+            match source {
+                Value::Map(map) => entries.extend_from_slice(&map),
+                _ => self.report(line, syntax("`<<` merges only maps", "write `<<: *anchor`")),
+            }
+        }
+        entries
+    }
+
+    fn next(&mut self) -> Result<(Event<'a>, usize), Diagnostic> {
+        match self.parser.next_event() {
+            Some(Ok((event, span))) => Ok((event, span.start.line())),
+            Some(Err(error)) => Err(self.explain(&error)),
+            None => Ok((Event::StreamEnd, 0)),
+        }
+    }
+
+    /// Never quotes the line, which may hold a key.
+    fn explain(&self, error: &ScanError) -> Diagnostic {
+        let (line, column) = (error.marker().line(), error.marker().col() + 1);
+        // The parser blames a tab that continues a plain value on the line where that value starts.
+        if error.info().contains("found a tab")
+            && let Some(later) =
+                self.text.lines().skip(line).position(|next| next.trim_start_matches(' ').starts_with('\t'))
+        {
+            return self
+                .at(line + later + 1, syntax("a tab indents this line", "indent with spaces, not tabs"));
+        }
+        let source = self.text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
+        let indent = &source[..source.len() - source.trim_start().len()];
+        let remedy = match error.info() {
+            info if info.contains("anchor") => {
+                "put a value that starts with `*` in quotes, as in \"*.example.com\""
+            }
+            info if indent.contains('\t') && !info.contains("quoted") => "indent with spaces, not tabs",
+            _ if !indent.is_ascii() => {
+                "indent with ordinary spaces: this line has a no-break or other Unicode space"
+            }
+            _ if source.contains("]:") => "put an IPv6 address in quotes, as in \"[::1]:8443\"",
+            _ => GENERAL_REMEDY,
+        };
+        self.at(line, syntax(&format!("{} (column {column})", error.info()), remedy))
+    }
+
+    fn refuse_custom(&self, tag: Option<&Tag>, line: usize) {
+        if let Some(tag) = tag.filter(|tag| !tag.is_yaml_core_schema() && tag.suffix != "!") {
+            let fault = format!("the tag `{}` is not supported", tag.to_string().escape_debug());
+            self.report(line, syntax(&fault, "write the value out, in quotes if it starts with `!`"));
+        }
+    }
+
+    fn within_depth(&self, depth: usize, line: usize) -> Result<(), Diagnostic> {
+        match depth > MAX_DEPTH {
+            true => Err(self.at(line, too_complex(format!("it nests deeper than {MAX_DEPTH} levels")))),
+            false => Ok(()),
+        }
+    }
+
+    fn report(&self, line: usize, diagnostic: Diagnostic) {
+        self.faults.report(self.at(line, diagnostic));
+    }
+
+    fn at(&self, line: usize, diagnostic: Diagnostic) -> Diagnostic {
+        diagnostic.at(&self.file.at_line(line))
+    }
+}
+
+fn syntax(fault: &str, remedy: &str) -> Diagnostic {
+    Diagnostic::error("yaml_syntax", format!("not valid YAML: {fault}"), remedy)
+}
+
+fn too_complex(fault: String) -> Diagnostic {
+    let remedy = "check that this is the right file; many certificates belong in a folder";
+    Diagnostic::error("yaml_too_large", format!("the file is refused: {fault}"), remedy)
+}
+
+const GENERAL_REMEDY: &str = "check the indentation, quotes and brackets on this line and the one before";
+/// CustomResourceDefinitions, the deepest manifests in use, stay below 40.
+const MAX_DEPTH: usize = 100;
+/// A listener takes about 15, so this is well above 100,000 of them.
+const MAX_NODES: usize = 4_000_000;
+const MAX_ALIASED: usize = 64 << 20;
+/// What a node counts for besides its text.
+const NODE_SIZE: usize = 16;
