@@ -74,6 +74,7 @@ mod handshake;
 mod pki;
 mod policy;
 mod sources;
+mod tls;
 #[allow(unreachable_pub, clippy::exhaustive_enums, clippy::exhaustive_structs, reason = "see `internals`")]
 mod wire;
 

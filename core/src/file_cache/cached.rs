@@ -4,12 +4,12 @@ use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::{Duration, SystemTime};
 
-use aws_lc_rs::digest::{Context, SHA256};
 use zeroize::Zeroizing;
 
 use crate::base::diagnostic::Diagnostic;
 use crate::config::{Content, Source};
 use crate::pki::key_files;
+use crate::tls::Sha256;
 
 pub(crate) type Contents = Vec<Zeroizing<Vec<u8>>>;
 
@@ -79,7 +79,7 @@ impl<T> Cached<T> {
             return None;
         }
         let contents = sources.iter().map(|source| read(source, limit)).collect::<Result<Contents, _>>();
-        let mut context = Context::new(&SHA256);
+        let mut context = Sha256::new();
         match &contents {
             Ok(contents) => contents.iter().for_each(|bytes| {
                 context.update(&bytes.len().to_be_bytes());
@@ -87,7 +87,7 @@ impl<T> Cached<T> {
             }),
             Err(fault) => context.update(fault.to_string().as_bytes()),
         }
-        let digest = context.finish().as_ref().try_into().expect("SHA-256 is 32 bytes");
+        let digest = context.finish();
         // A failed read, as at the descriptor limit, may succeed next time with no change to the file.
         let stamp = stamp.filter(|_| contents.is_ok());
         if digest == self.digest {

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::{fmt, io};
 
 use super::Session;
-use super::records::Records;
+use crate::tls::{self, Records};
 
 /// Encrypts and decrypts for an admitted client. It holds no buffer between records, and pins no certificate table.
 ///
@@ -25,7 +25,7 @@ impl Connection {
         records: Records,
         session: Session,
         early: Vec<u8>,
-        broken: Option<rustls::Error>,
+        broken: Option<tls::Error>,
     ) -> Self {
         session.port().counters().open.fetch_add(1, Relaxed);
         Self(Box::new(Established {
@@ -117,7 +117,7 @@ impl Connection {
     /// rustls must not be driven again after an error, so the first one is kept and repeated.
     fn guard(
         &mut self,
-        step: impl FnOnce(&mut Records) -> Result<(), rustls::Error>,
+        step: impl FnOnce(&mut Records) -> Result<(), tls::Error>,
     ) -> Result<(), ConnectionError> {
         if self.0.broken.is_none() {
             self.0.broken = step(&mut self.0.records).err().map(ConnectionError::from_tls);
@@ -146,8 +146,8 @@ pub struct ConnectionError {
 }
 
 impl ConnectionError {
-    fn from_tls(error: rustls::Error) -> Self {
-        let aborted = matches!(error, rustls::Error::AlertReceived(_));
+    fn from_tls(error: tls::Error) -> Self {
+        let aborted = matches!(error.kind(), tls::ErrorKind::PeerAlert(_));
         let kind = if aborted { io::ErrorKind::ConnectionAborted } else { io::ErrorKind::InvalidData };
         Self { kind, detail: error.to_string().into() }
     }

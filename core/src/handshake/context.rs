@@ -1,17 +1,10 @@
-//! rustls gives its callbacks no connection, so each handshake has one object that is all of them: resolver,
-//! verifier, ticketer and clock. Who gets in, resumed or not, is decided here.
+//! Our answers to what rustls asks during one handshake. Who gets in, resumed or not, is decided here.
 
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use parking_lot::Mutex;
-use rustls::client::danger::HandshakeSignatureValid;
-use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
-use rustls::server::{ClientHello, ProducesTickets, ResolvesServerCert, StoresServerSessions};
-use rustls::sign::CertifiedKey;
-use rustls::time_provider::TimeProvider;
-use rustls::{DigitallySignedStruct, DistinguishedName, HandshakeKind, SignatureScheme};
-use rustls_pki_types::{CertificateDer, UnixTime};
+use rustls_pki_types::CertificateDer;
 
 use super::failure::Fault;
 use super::{Arrival, FailureKind};
@@ -24,11 +17,12 @@ use crate::pki::validation::{Rejection, RejectionReason, Verdict};
 use crate::policy::ticket::{Binding, Claim};
 use crate::policy::trust::{ClientPolicy, Judgement};
 use crate::policy::{PortState, Resumption, Route};
+use crate::tls::{self, CaNames, Callbacks, CertificateAlert, Credential, HandshakeKind, Proof};
 
 #[derive(Debug)]
 pub(super) struct Context {
     arrival: Arrival,
-    certificate: Arc<CertifiedKey>,
+    certificate: Credential,
     version: Version,
     /// The policy when the hello was accepted. It says whether to ask for a certificate; the current one judges.
     asking: Arc<ClientPolicy>,
@@ -66,7 +60,7 @@ impl Context {
         arrival: Arrival,
         state: &PortState,
         route: &Route,
-        certificate: Arc<CertifiedKey>,
+        certificate: Credential,
         version: Version,
         now: Moment,
     ) -> Self {
@@ -124,9 +118,9 @@ impl Context {
     }
 
     /// Puts our own reason in place of rustls's, where we were the cause.
-    pub(super) fn explain(&self, error: rustls::Error) -> Fault {
-        let rejection = match error {
-            rustls::Error::NoCertificatesPresented => self
+    pub(super) fn explain(&self, error: tls::Error) -> Fault {
+        let rejection = match error.kind() {
+            tls::ErrorKind::NoCertificate => self
                 .without_certificate()
                 .or_else(|| Some(Rejection::new(RejectionReason::NoCertificate, &[]))),
             _ => self.notes.lock().rejection.take(),
@@ -147,7 +141,7 @@ impl Context {
     pub(super) fn buffered(&self, exchanged: usize) -> usize {
         let notes = self.notes.lock();
         let chains = notes.ticket.iter().chain(&notes.presented).flat_map(|judged| &judged.claim.chain);
-        let transcript = if self.offer_client_auth() { 2 * exchanged } else { 0 };
+        let transcript = if self.asks_for_certificate() { 2 * exchanged } else { 0 };
         // The third copy is in the verdict.
         transcript + 3 * chains.map(|certificate| certificate.len()).sum::<usize>()
     }
@@ -170,19 +164,6 @@ impl Context {
         self.arrival.port().peek().clients.judge(&[], now).err()
     }
 
-    fn check_possession(
-        &self,
-        version: Version,
-        message: &[u8],
-        leaf: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        signature::verify_possession(version, message, leaf, signature).inspect_err(|_| {
-            let chain = std::slice::from_ref(leaf);
-            self.notes.lock().rejection = Some(Rejection::new(RejectionReason::BadProofOfPossession, chain));
-        })
-    }
-
     /// What a ticket issued now stands on. rustls issues it before we can ask whether the handshake resumed.
     fn basis<'a>(&self, notes: &'a Notes) -> Option<&'a Claim> {
         // TLS 1.2 renews a ticket in answer to the hello. Every other ticket follows a later flight of the client's.
@@ -192,72 +173,51 @@ impl Context {
     }
 }
 
-impl ResolvesServerCert for Context {
-    fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+impl Callbacks for Context {
+    fn credential(&self, server_name: Option<&str>) -> Option<Credential> {
         self.notes.lock().hellos += 1;
         // The listener was chosen by our reading of the name. If rustls read another, nothing may be served.
-        let theirs = hello.server_name().map(|name| Hostname::normalize(name.as_bytes())).transpose().ok()?;
+        let theirs = server_name.map(|name| Hostname::normalize(name.as_bytes())).transpose().ok()?;
         (theirs.as_ref() == self.arrival.sni()).then(|| self.certificate.clone())
     }
-}
 
-impl ClientCertVerifier for Context {
-    fn offer_client_auth(&self) -> bool {
+    fn asks_for_certificate(&self) -> bool {
         self.asking.mode() != ClientMode::None
     }
 
-    fn client_auth_mandatory(&self) -> bool {
+    fn requires_certificate(&self) -> bool {
         self.without_certificate().is_some()
     }
 
-    fn root_hint_subjects(&self) -> &[DistinguishedName] {
+    fn ca_names(&self) -> &CaNames {
         self.asking.hints()
     }
 
-    fn verify_client_cert(
-        &self,
-        leaf: &CertificateDer<'_>,
-        intermediates: &[CertificateDer<'_>],
-        _: UnixTime,
-    ) -> Result<ClientCertVerified, rustls::Error> {
-        let chain = [leaf].into_iter().chain(intermediates).map(|each| each.clone().into_owned()).collect();
+    fn verify_chain(&self, chain: Vec<CertificateDer<'static>>) -> Result<(), CertificateAlert> {
         let mut notes = self.notes.lock();
         match self.judge(chain, unix_seconds(notes.now), notes.now) {
             Ok(judged) => notes.presented = Some(judged),
-            Err(rejection) => return Err(notes.rejection.insert(rejection).to_rustls()),
+            Err(rejection) => return Err(notes.rejection.insert(rejection).alert()),
         }
-        Ok(ClientCertVerified::assertion())
+        Ok(())
     }
 
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        leaf: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        self.check_possession(Version::Tls12, message, leaf, signature)
+    fn verify_possession(&self, leaf: &CertificateDer<'_>, proof: &Proof<'_>) -> Result<(), tls::Error> {
+        proof.verify(signature::public_key(leaf)).inspect_err(|_| {
+            let chain = std::slice::from_ref(leaf);
+            self.notes.lock().rejection = Some(Rejection::new(RejectionReason::BadProofOfPossession, chain));
+        })
     }
 
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        leaf: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        self.check_possession(Version::Tls13, message, leaf, signature)
+    fn unix_seconds(&self) -> u64 {
+        unix_seconds(self.notes.lock().now)
     }
 
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        signature::signature_schemes()
-    }
-}
-
-impl ProducesTickets for Context {
-    fn enabled(&self) -> bool {
+    fn has_tickets(&self) -> bool {
         self.resumption.is_some()
     }
 
-    fn lifetime(&self) -> u32 {
+    fn ticket_lifetime(&self) -> u32 {
         let notes = self.notes.lock();
         let age = self.basis(&notes).map_or(0, |claim| unix_seconds(notes.now).saturating_sub(claim.since));
         let lifetime = self.resumption.as_ref().map_or(0, |resumption| resumption.lifetime.as_secs());
@@ -265,14 +225,13 @@ impl ProducesTickets for Context {
         u32::try_from(lifetime.saturating_sub(age)).unwrap_or(u32::MAX).max(1)
     }
 
-    fn encrypt(&self, state: &[u8]) -> Option<Vec<u8>> {
+    fn seal_ticket(&self, state: &[u8]) -> Option<Vec<u8>> {
         let (Resumption { keys, lifetime }, notes) = (self.resumption.as_ref()?, self.notes.lock());
         let anonymous = Claim { since: unix_seconds(notes.now), verified: false, chain: Vec::new() };
         self.basis(&notes).unwrap_or(&anonymous).seal(state, &keys.ring(notes.now, *lifetime), &self.binding)
     }
 
-    /// Giving `None` leads to a full handshake.
-    fn decrypt(&self, ticket: &[u8]) -> Option<Vec<u8>> {
+    fn open_ticket(&self, ticket: &[u8]) -> Option<Vec<u8>> {
         let (Resumption { keys, lifetime }, mut notes) = (self.resumption.as_ref()?, self.notes.lock());
         notes.tickets_tried = notes.tickets_tried.saturating_add(1);
         if notes.tickets_tried > MAX_TICKETS_TRIED {
@@ -286,31 +245,6 @@ impl ProducesTickets for Context {
         let judged = self.judge(claim.chain, claim.since, notes.now).ok()?;
         notes.ticket = Some(Some(judged).filter(|judged| judged.claim.verified == claim.verified)?);
         Some(state)
-    }
-}
-
-/// A session cache would resume clients behind the ticketer's back, so there is none.
-impl StoresServerSessions for Context {
-    fn put(&self, _: Vec<u8>, _: Vec<u8>) -> bool {
-        false
-    }
-
-    fn get(&self, _: &[u8]) -> Option<Vec<u8>> {
-        None
-    }
-
-    fn take(&self, _: &[u8]) -> Option<Vec<u8>> {
-        None
-    }
-
-    fn can_cache(&self) -> bool {
-        false
-    }
-}
-
-impl TimeProvider for Context {
-    fn current_time(&self) -> Option<UnixTime> {
-        Some(UnixTime::since_unix_epoch(std::time::Duration::from_secs(unix_seconds(self.notes.lock().now))))
     }
 }
 

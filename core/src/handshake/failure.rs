@@ -3,11 +3,10 @@
 use std::net::SocketAddr;
 use std::{fmt, io};
 
-use rustls::{AlertDescription, PeerIncompatible};
-
 use super::Port;
 use crate::base::name::Hostname;
 use crate::pki::validation::Rejection;
+use crate::tls::{self, Alert};
 use crate::wire::hello::HelloError;
 
 /// A handshake that did not finish. Its text is safe to log: nothing in it is raw from the peer.
@@ -137,13 +136,13 @@ failure_kinds! {
 pub(super) struct Fault {
     pub(super) kind: FailureKind,
     /// Set only while rustls has not taken over: after that, alerts are its to send.
-    pub(super) alert: Option<AlertDescription>,
+    pub(super) alert: Option<Alert>,
     detail: Option<String>,
     rejection: Option<Rejection>,
 }
 
 impl Fault {
-    pub(super) fn with_alert(kind: FailureKind, alert: AlertDescription) -> Self {
+    pub(super) fn with_alert(kind: FailureKind, alert: Alert) -> Self {
         Self { alert: Some(alert), ..kind.into() }
     }
 
@@ -169,28 +168,25 @@ impl From<HelloError> for Fault {
         match error {
             HelloError::PlainHttp => FailureKind::PlainHttp.into(),
             HelloError::NotTls => FailureKind::NotTls.into(),
-            HelloError::Malformed => {
-                Self::with_alert(FailureKind::MalformedHello, AlertDescription::DecodeError)
-            }
-            HelloError::TooLarge => Self::with_alert(FailureKind::TooLarge, AlertDescription::DecodeError),
+            HelloError::Malformed => Self::with_alert(FailureKind::MalformedHello, Alert::DecodeError),
+            HelloError::TooLarge => Self::with_alert(FailureKind::TooLarge, Alert::DecodeError),
             HelloError::InvalidServerName => {
-                Self::with_alert(FailureKind::InvalidServerName, AlertDescription::IllegalParameter)
+                Self::with_alert(FailureKind::InvalidServerName, Alert::IllegalParameter)
             }
         }
     }
 }
 
-impl From<rustls::Error> for Fault {
-    fn from(error: rustls::Error) -> Self {
-        use rustls::Error::{
-            AlertReceived, InvalidMessage, NoApplicationProtocol, PeerIncompatible as Incompatible,
-        };
-        match error {
-            NoApplicationProtocol => FailureKind::NoCommonAlpn.into(),
-            Incompatible(PeerIncompatible::NoCipherSuitesInCommon) => FailureKind::NoCommonCipher.into(),
-            InvalidMessage(rustls::InvalidMessage::HandshakePayloadTooLarge) => FailureKind::TooLarge.into(),
-            AlertReceived(alert) => Self::from(FailureKind::PeerAlert).because(format_args!("{alert:?}")),
-            other => Self::from(FailureKind::Protocol).because(other),
+impl From<tls::Error> for Fault {
+    fn from(error: tls::Error) -> Self {
+        match error.kind() {
+            tls::ErrorKind::NoCommonAlpn => FailureKind::NoCommonAlpn.into(),
+            tls::ErrorKind::NoCommonCipher => FailureKind::NoCommonCipher.into(),
+            tls::ErrorKind::TooLarge => FailureKind::TooLarge.into(),
+            tls::ErrorKind::PeerAlert(name) => Self::from(FailureKind::PeerAlert).because(name),
+            tls::ErrorKind::NoCertificate | tls::ErrorKind::Other => {
+                Self::from(FailureKind::Protocol).because(error)
+            }
         }
     }
 }

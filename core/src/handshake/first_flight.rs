@@ -2,13 +2,12 @@
 
 use std::net::SocketAddr;
 
-use rustls::AlertDescription;
-
 use super::failure::Fault;
 use super::{Arrival, FailureKind, Tracker};
 use crate::base::name::Hostname;
 use crate::config::{ListenerMode, ProxyProtocol};
 use crate::policy::{Listener, PortState, Route};
+use crate::tls::Alert;
 use crate::wire::hello::HelloReader;
 use crate::wire::proxy_header::ProxyHeader;
 
@@ -78,7 +77,7 @@ impl FirstFlight {
 pub(super) fn route<'a>(state: &'a PortState, sni: Option<&Hostname>) -> Result<&'a Route, Fault> {
     match state.routes.find(sni) {
         _ if !state.open => Err(FailureKind::PortRemoved.into()),
-        None => Err(Fault::with_alert(FailureKind::UnknownName, AlertDescription::UnrecognisedName)),
+        None => Err(Fault::with_alert(FailureKind::UnknownName, Alert::UnrecognisedName)),
         Some(route) if route.listener.mode() == ListenerMode::Close => {
             Err(FailureKind::ListenerClosed.into())
         }
@@ -91,6 +90,6 @@ pub(super) fn route_again<'a>(state: &'a PortState, arrival: &Arrival) -> Result
     let (route, shown) = (route(state, arrival.sni())?, arrival.listener());
     match route.listener.hostname() == shown.hostname() && route.listener.mode() == shown.mode() {
         true => Ok(route),
-        false => Err(Fault::with_alert(FailureKind::PolicyChanged, AlertDescription::InternalError)),
+        false => Err(Fault::with_alert(FailureKind::PolicyChanged, Alert::InternalError)),
     }
 }

@@ -1,16 +1,15 @@
 //! The ways in which an engine calls out: outcomes, key logging and reloads.
 
-use std::fmt::{self, Write as _};
 use std::io;
 use std::sync::{Arc, Weak};
 
 use arc_swap::ArcSwapOption;
 use parking_lot::Mutex;
 use slab::Slab;
-use zeroize::Zeroizing;
 
 use super::{Arrival, Failure, Session};
 use crate::base::diagnostic::Diagnostics;
+use crate::tls::KeyLog;
 
 /// How a handshake ended. Each one that starts gives exactly one, even if it is dropped half-way.
 #[derive(Clone, Copy, Debug)]
@@ -40,7 +39,7 @@ impl Hooks {
     }
 
     pub(crate) fn log_keys(&self, log: Box<dyn io::Write + Send>) {
-        self.key_log.store(Some(Arc::new(KeyLog(Mutex::new(log)))));
+        self.key_log.store(Some(Arc::new(KeyLog::new(log))));
     }
 
     /// Calls `callback` after each reload, on the reloading thread, until the subscription is dropped.
@@ -62,8 +61,8 @@ impl Hooks {
         }
     }
 
-    pub(super) fn key_log(&self) -> Option<Arc<dyn rustls::KeyLog>> {
-        self.key_log.load_full().map(|log| log as _)
+    pub(super) fn key_log(&self) -> Option<Arc<KeyLog>> {
+        self.key_log.load_full()
     }
 }
 
@@ -77,29 +76,5 @@ impl Drop for Subscription {
     fn drop(&mut self) {
         // Bound to a name, so that the callback is dropped after the lock is released.
         let _callback = self.hooks.upgrade().map(|hooks| hooks.on_reload.lock().remove(self.key));
-    }
-}
-
-struct KeyLog(Mutex<Box<dyn io::Write + Send>>);
-
-impl rustls::KeyLog for KeyLog {
-    fn log(&self, label: &str, client_random: &[u8], secret: &[u8]) {
-        let mut line = Zeroizing::new(String::with_capacity(256));
-        line.push_str(label);
-        for field in [client_random, secret] {
-            line.push(' ');
-            field.iter().for_each(|byte| write!(line, "{byte:02x}").expect("writing to a string"));
-        }
-        line.push('\n');
-        let mut log = self.0.lock();
-        if let Err(error) = log.write_all(line.as_bytes()).and_then(|()| log.flush()) {
-            tracing::warn!(%error, "cannot write the key log");
-        }
-    }
-}
-
-impl fmt::Debug for KeyLog {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("KeyLog")
     }
 }

@@ -13,7 +13,6 @@ mod host_check;
 mod negotiation;
 mod pause;
 mod port;
-mod records;
 mod session;
 mod stats;
 mod tracker;

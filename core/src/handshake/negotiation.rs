@@ -1,12 +1,7 @@
 //! The stage that rustls runs: our choices go in at its start, and our verdict comes out at its end.
 
-use std::sync::Arc;
-
-use rustls::{AlertDescription, HandshakeKind, ServerConfig, SupportedProtocolVersion, version};
-
 use super::context::Context;
 use super::failure::Fault;
-use super::records::Records;
 use super::session::{Negotiated, Session};
 use super::{Arrival, Connection, Failure, FailureKind, Handshake, Stage, Step, Tracker, first_flight};
 use crate::base::algorithm::{Cipher, Group, Version};
@@ -15,12 +10,13 @@ use crate::base::time::Moment;
 use crate::config::ListenerMode;
 use crate::pki::key_files::KeyPair;
 use crate::policy::{NoCertificate, Offer, Route};
+use crate::tls::{Alert, HandshakeKind, Records, Settings, Shared};
 use crate::wire::hello::{ClientHello, HelloReader};
 
 #[derive(Debug)]
 pub(super) struct Negotiation {
     records: Records,
-    context: Arc<Context>,
+    context: Shared<Context>,
     version: Version,
     group: Group,
     certificate: KeyPair,
@@ -52,28 +48,20 @@ impl Negotiation {
         let offer = Offer::new(&hello, version, &state.profile);
         let certificate = certificate(route, &arrival, overrides.certificate, &offer, now)?;
         let alpn = overrides.alpn.unwrap_or_else(|| route.listener.alpn().map(Vec::from).collect());
-        let context = Arc::new(Context::new(arrival, &state, route, certificate.certified(), version, now));
-
-        let provider = state.providers.narrowed_to(group).ok_or(FailureKind::Internal)?;
-        let mut config = ServerConfig::builder_with_details(provider.clone(), context.clone())
-            .with_protocol_versions(versions(&state.profile))?
-            .with_client_cert_verifier(context.clone())
-            .with_cert_resolver(context.clone());
-        config.ticketer = context.clone();
-        config.session_storage = context.clone();
-        config.send_tls13_tickets = state.resumption.is_some().into();
-        config.alpn_protocols = alpn;
-        // A client that lists ChaCha20 first has no AES instructions. The order of TLS 1.2 suites is the operator's.
-        config.ignore_client_order =
-            version == Version::Tls12 || hello.suites().next() != Some(Cipher::ChaCha20Poly1305.code());
-        // Another crate in the build may turn on rustls's compression features, which must not change what we accept.
-        config.cert_compressors.clear();
-        config.cert_decompressors.clear();
-        if let Some(log) = context.arrival().port().hooks().key_log() {
-            config.key_log = log;
-        }
+        let settings = Settings {
+            providers: &state.providers,
+            group,
+            min_version: state.profile.min_version(),
+            alpn,
+            // A client that lists ChaCha20 first has no AES instructions. The order of TLS 1.2 suites is the operator's.
+            our_suite_order: version == Version::Tls12
+                || hello.suites().next() != Some(Cipher::ChaCha20Poly1305.code()),
+            key_log: arrival.port().hooks().key_log(),
+        };
+        let context =
+            Shared::new(Context::new(arrival, &state, route, certificate.credential(), version, now));
         Ok(Box::new(Self {
-            records: Records::new(config)?,
+            records: settings.start(&context)?,
             context,
             version,
             group,
@@ -90,10 +78,10 @@ impl Negotiation {
         out: &mut Vec<u8>,
     ) -> Result<Step, Failure> {
         let (sent_before, mut plaintext) = (out.len(), Vec::new());
-        self.context.prepare(now, self.records.tls().handshake_kind());
+        self.context.prepare(now, self.records.handshake_kind());
         let result = self.records.receive(bytes, out, &mut |data| plaintext.extend_from_slice(data));
         self.exchanged += bytes.len() + (out.len() - sent_before);
-        if self.records.tls().is_handshaking() {
+        if self.records.is_handshaking() {
             return match result {
                 Ok(()) => Ok(Step::Pending(Handshake { tracker, stage: Stage::Negotiation(self) })),
                 Err(error) => Err(tracker.fail(self.context.explain(error), out)),
@@ -114,8 +102,7 @@ impl Negotiation {
     }
 
     pub(super) fn awaits_second_hello(&self) -> bool {
-        self.records.tls().handshake_kind() == Some(HandshakeKind::FullWithHelloRetryRequest)
-            && !self.context.retried()
+        self.records.handshake_kind() == Some(HandshakeKind::Retried) && !self.context.retried()
     }
 
     pub(super) fn buffered(&self) -> usize {
@@ -124,12 +111,12 @@ impl Negotiation {
 
     /// Judges the finished handshake by what rustls reports, under the port's state of now.
     fn admit(&self, tracker: &Tracker, now: Moment) -> Result<Session, Fault> {
-        let (tls, state) = (self.records.tls(), tracker.port.peek());
+        let (tls, state) = (&self.records, tracker.port.peek());
         let resumed = tls.handshake_kind() == Some(HandshakeKind::Resumed);
-        let suite = tls.negotiated_cipher_suite().map(|suite| u16::from(suite.suite()));
+        let suite = tls.suite();
         let cipher = state.profile.ciphers().find(|cipher| Some(cipher.code()) == suite);
         // TLS 1.2 resumes without a key exchange.
-        let group = tls.negotiated_key_exchange_group().map(|_| self.group);
+        let group = tls.exchanged_keys().then_some(self.group);
         let group_allowed =
             group.is_none_or(|group| state.profile.groups().any(|rank| rank.contains(&group)));
         let Some(cipher) = cipher.filter(|_| group_allowed) else {
@@ -140,14 +127,14 @@ impl Negotiation {
             return Err(if state.open { FailureKind::PolicyChanged } else { FailureKind::PortRemoved }.into());
         }
 
-        let chain = tls.peer_certificates().unwrap_or_default();
+        let chain = tls.peer_chain();
         let verdict = self.context.verdict(&state.clients, chain, resumed, now)?;
         let negotiated = Negotiated {
             arrival: arrival.clone(),
             version: self.version,
             cipher,
             group,
-            alpn: tls.alpn_protocol().map(Box::from),
+            alpn: tls.alpn().map(Box::from),
             resumed,
             hello_retry: self.context.retried(),
             certificate: (!resumed).then(|| self.certificate.fingerprint()),
@@ -160,9 +147,9 @@ impl Negotiation {
 }
 
 fn version_and_group(hello: &ClientHello<'_>, profile: &Profile) -> Result<(Version, Group), Fault> {
-    let refuse = |kind| Err(Fault::with_alert(kind, AlertDescription::HandshakeFailure));
+    let refuse = |kind| Err(Fault::with_alert(kind, Alert::HandshakeFailure));
     let Some(version) = hello.version().filter(|version| *version >= profile.min_version()) else {
-        return Err(Fault::with_alert(FailureKind::NoCommonVersion, AlertDescription::ProtocolVersion));
+        return Err(Fault::with_alert(FailureKind::NoCommonVersion, Alert::ProtocolVersion));
     };
     if !profile
         .ciphers()
@@ -188,20 +175,9 @@ fn certificate(
         None => route.certificates.choose(arrival.sni(), offer, now.wall()).map(|(pair, _)| pair.clone()),
     };
     chosen.map_err(|why| match why {
-        NoCertificate::UnknownName => {
-            Fault::with_alert(FailureKind::UnknownName, AlertDescription::UnrecognisedName)
-        }
+        NoCertificate::UnknownName => Fault::with_alert(FailureKind::UnknownName, Alert::UnrecognisedName),
         NoCertificate::Unusable => {
-            Fault::with_alert(FailureKind::NoUsableCertificate, AlertDescription::HandshakeFailure)
+            Fault::with_alert(FailureKind::NoUsableCertificate, Alert::HandshakeFailure)
         }
     })
-}
-
-/// All of the profile's, whichever was chosen: a server that hid TLS 1.3 would send no downgrade sentinel.
-fn versions(profile: &Profile) -> &'static [&'static SupportedProtocolVersion] {
-    static NEWEST_FIRST: [&SupportedProtocolVersion; 2] = [&version::TLS13, &version::TLS12];
-    match profile.min_version() {
-        Version::Tls12 => &NEWEST_FIRST,
-        Version::Tls13 => &NEWEST_FIRST[..1],
-    }
 }

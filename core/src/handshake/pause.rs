@@ -3,8 +3,6 @@
 use std::net::SocketAddr;
 use std::time::Instant;
 
-use rustls::AlertDescription;
-
 use super::arrival::arrival_shortcuts;
 use super::failure::Fault;
 use super::negotiation::{Negotiation, Overrides};
@@ -13,6 +11,7 @@ use crate::base::time::Moment;
 use crate::config::{self, ClientMode, ListenerMode};
 use crate::pki::key_files::KeyPair;
 use crate::policy::Listener;
+use crate::tls::Alert;
 use crate::wire::hello::{ClientHello, HelloReader};
 
 /// A client's hello, for you to accept, refuse or pass through. It may move to another thread meanwhile.
@@ -61,7 +60,7 @@ impl Hello {
 
     /// Refuses the client, and appends an `access_denied` alert to `out`.
     pub fn refuse(self, out: &mut Vec<u8>) -> Failure {
-        self.0.tracker.fail(Fault::with_alert(FailureKind::Refused, AlertDescription::AccessDenied), out)
+        self.0.tracker.fail(Fault::with_alert(FailureKind::Refused, Alert::AccessDenied), out)
     }
 
     /// Hands over the bytes read so far, for a backend to finish the handshake.

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use super::failure::{FailureFacts, Fault};
 use super::{Arrival, Event, Failure, FailureKind, Port, Session};
 use crate::base::name::Hostname;
+use crate::tls::Alert;
 
 #[derive(Debug)]
 pub(super) struct Tracker {
@@ -37,10 +38,7 @@ impl Tracker {
     }
 
     pub(super) fn fail(mut self, fault: Fault, out: &mut Vec<u8>) -> Failure {
-        if let Some(alert) = fault.alert {
-            // A fatal alert in the clear: RFC 8446 sections 5.1 and 6.
-            out.extend([21, 3, 3, 0, 2, 2, alert.into()]);
-        }
+        out.extend(fault.alert.into_iter().flat_map(Alert::record));
         self.conclude_failed(fault)
     }
 

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use super::listener::{Backend, BackendTls, Listener, ListenerFacts};
 use super::tables::Tables;
-use super::{PortState, Providers, Resumption, Route, coverage};
+use super::{PortState, Resumption, Route, coverage};
 use crate::base::diagnostic::Diagnostics;
 use crate::base::profile::Profile;
 use crate::config::{
@@ -15,6 +15,7 @@ use crate::file_cache::{FileCache, Scope};
 use crate::pki::key_files;
 use crate::policy::ticket::{Binding, TicketKeyFile, TicketKeys};
 use crate::policy::trust::TrustLoader;
+use crate::tls::Providers;
 
 /// What outlives a reload: the last good content of each file, and the random ticket keys.
 #[derive(Default)]

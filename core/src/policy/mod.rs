@@ -3,9 +3,7 @@
 mod build;
 mod certificates;
 mod coverage;
-mod key_schedule;
 mod listener;
-mod providers;
 mod tables;
 pub(crate) mod ticket;
 pub(crate) mod trust;
@@ -18,7 +16,6 @@ pub(crate) use build::Compiler;
 pub use certificates::CertificateMatch;
 pub(crate) use certificates::{CertificateTable, NoCertificate, Offer};
 pub use listener::{Backend, BackendTls, Listener};
-pub(crate) use providers::Providers;
 
 use crate::base::name::Hostname;
 use crate::base::profile::Profile;
@@ -26,6 +23,7 @@ use crate::base::trie::Trie;
 use crate::config::{Adherence, ProxyProtocol};
 use crate::policy::ticket::{Binding, TicketKeys};
 use crate::policy::trust::ClientPolicy;
+use crate::tls::Providers;
 
 #[derive(Debug)]
 pub(crate) struct PortState {

@@ -1,17 +1,14 @@
 //! Private keys: which kinds can be served, and a name for each kind that cannot.
 
 use std::fmt;
-use std::sync::Arc;
 
-use rustls::SignatureScheme;
-use rustls::crypto::aws_lc_rs::sign::{any_ecdsa_type, any_supported_type};
-use rustls::sign::SigningKey;
 use rustls_pki_types::PrivateKeyDer;
 use x509_parser::asn1_rs::{Any, FromDer, Tag};
 
 use super::der::fields;
 use super::item::{Item, shell_path};
 use crate::base::diagnostic::Diagnostic;
+use crate::tls::Signer;
 
 /// The kind of a certificate's key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -48,15 +45,11 @@ impl fmt::Display for KeyType {
     }
 }
 
-pub(super) fn load(item: &Item) -> Result<(Arc<dyn SigningKey>, KeyType), Diagnostic> {
-    // `any_supported_type` parses and checks an EC key in full before it finds that it is not RSA.
-    let parse = match algorithm(&item.der) {
-        Some(Algorithm::Oid(oid)) if CURVES.contains(&&*oid) => any_ecdsa_type,
-        _ => any_supported_type,
-    };
-    let key = PrivateKeyDer::try_from(&item.der[..]).ok().and_then(|der| parse(&der).ok());
+pub(super) fn load(item: &Item) -> Result<(Signer, KeyType), Diagnostic> {
+    let is_ecdsa = matches!(algorithm(&item.der), Some(Algorithm::Oid(oid)) if CURVES.contains(&&*oid));
+    let key = PrivateKeyDer::try_from(&item.der[..]).ok().and_then(|der| Signer::load(&der, is_ecdsa));
     let typed = key.and_then(|key| {
-        let (_, key_type) = SCHEMES.iter().find(|(scheme, _)| key.choose_scheme(&[*scheme]).is_some())?;
+        let (_, key_type) = SCHEMES.iter().find(|(scheme, _)| key.supports(*scheme))?;
         Some((key, *key_type))
     });
     typed.ok_or_else(|| refusal(item).at(&item.origin))
@@ -152,12 +145,13 @@ fn rsa(key: &[Any<'_>]) -> Option<Algorithm> {
     Some(Algorithm::Rsa { bits: digits.len() * 8 - digits.first()?.leading_zeros() as usize })
 }
 
-const SCHEMES: [(SignatureScheme, KeyType); 5] = [
-    (SignatureScheme::ECDSA_NISTP256_SHA256, KeyType::EcdsaP256),
-    (SignatureScheme::ECDSA_NISTP384_SHA384, KeyType::EcdsaP384),
-    (SignatureScheme::ECDSA_NISTP521_SHA512, KeyType::EcdsaP521),
-    (SignatureScheme::ED25519, KeyType::Ed25519),
-    (SignatureScheme::RSA_PSS_SHA256, KeyType::Rsa),
+/// A signature scheme that only this type of key has, by its code point in RFC 8446 section 4.2.3.
+const SCHEMES: [(u16, KeyType); 5] = [
+    (0x0403, KeyType::EcdsaP256),
+    (0x0503, KeyType::EcdsaP384),
+    (0x0603, KeyType::EcdsaP521),
+    (0x0807, KeyType::Ed25519),
+    (0x0804, KeyType::Rsa),
 ];
 
 const RSA: &str = "1.2.840.113549.1.1.1";

@@ -4,7 +4,6 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use rustls::sign::{CertifiedKey, SigningKey};
 use rustls_pki_types::{CertificateDer, PrivateKeyDer};
 use zeroize::Zeroizing;
 
@@ -14,6 +13,7 @@ use super::{SMALL_LIMIT, check_size};
 use crate::base::diagnostic::{Diagnostic, Origin};
 use crate::base::name::HostPattern;
 use crate::pki::x509::{Facts, Fingerprint};
+use crate::tls::{Credential, Signer};
 
 /// A certificate chain and its private key, checked to match. Cloning it is cheap.
 #[derive(Clone)]
@@ -21,7 +21,7 @@ pub struct KeyPair(Arc<Inner>);
 
 #[derive(Clone)]
 struct Inner {
-    certified: Arc<CertifiedKey>,
+    credential: Credential,
     hostnames: Box<[HostPattern]>,
     key_type: KeyType,
     not_before: SystemTime,
@@ -78,11 +78,11 @@ impl KeyPair {
 
     /// The chain as it is sent, leaf first.
     pub fn chain(&self) -> &[CertificateDer<'static>] {
-        &self.0.certified.cert
+        self.0.credential.chain()
     }
 
-    pub(crate) fn certified(&self) -> Arc<CertifiedKey> {
-        self.0.certified.clone()
+    pub(crate) fn credential(&self) -> Credential {
+        self.0.credential.clone()
     }
 
     /// Whether both are clones of one value.
@@ -100,8 +100,7 @@ impl KeyPair {
     }
 
     pub(crate) fn with_staple(&self, response: &[u8]) -> Self {
-        let certified = CertifiedKey { ocsp: Some(response.to_vec()), ..(*self.0.certified).clone() };
-        Self(Arc::new(Inner { certified: Arc::new(certified), ..(*self.0).clone() }))
+        Self(Arc::new(Inner { credential: self.0.credential.with_staple(response), ..(*self.0).clone() }))
     }
 
     /// Whether this is `before`'s successor without the intermediate that both need, as when a file is read
@@ -141,7 +140,7 @@ impl From<Matched> for KeyPair {
             hostnames.retain(|hostname: &HostPattern| seen.insert(hostname.clone()));
         }
         Self(Arc::new(Inner {
-            certified: Arc::new(CertifiedKey::new(chain, signer)),
+            credential: Credential::new(chain, signer),
             named_by_common_name: leaf.dns_names.is_empty() && !hostnames.is_empty(),
             hostnames: hostnames.into(),
             key_type,
@@ -177,7 +176,7 @@ pub(crate) struct Matched {
     chain: Vec<CertificateDer<'static>>,
     leaf: Facts,
     key: Item,
-    signer: Arc<dyn SigningKey>,
+    signer: Signer,
     key_type: KeyType,
     origin: Origin,
     warnings: Vec<Diagnostic>,

@@ -12,10 +12,10 @@ use rustls_pki_types::{CertificateDer, TrustAnchor, UnixTime};
 use webpki::{EndEntityCert, ExtendedKeyUsageValidator, KeyPurposeIdIter, KeyUsage, VerifiedPath};
 
 use super::revocation::Revocations;
-use super::signature::ALGORITHMS;
 use super::{Identity, RejectionReason};
 use crate::pki::validation::authority::{Authorities, Authority};
 use crate::pki::x509::Facts;
+use crate::tls::signature_algorithms;
 
 /// A chain that verified.
 #[derive(Clone, Debug)]
@@ -109,8 +109,15 @@ impl<'a> Search<'a> {
         };
         let time = UnixTime::since_unix_epoch(now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default());
         let usage = Usage { any: any_key_usage };
-        match leaf.verify_for_usage(ALGORITHMS.all, &anchors, &intermediates, time, usage, None, Some(&check))
-        {
+        match leaf.verify_for_usage(
+            signature_algorithms(),
+            &anchors,
+            &intermediates,
+            time,
+            usage,
+            None,
+            Some(&check),
+        ) {
             Ok(_) => accepted.take().ok_or(RejectionReason::UnknownIssuer),
             // What was wrong with a path whose signatures held says more than any dead end.
             Err(error) => Err(refused.get().unwrap_or_else(|| reason(error))),

@@ -3,10 +3,10 @@
 use std::fmt;
 use std::sync::Arc;
 
-use rustls::CertificateError;
 use rustls_pki_types::CertificateDer;
 
 use crate::pki::x509::{Facts, Fingerprint};
+use crate::tls::CertificateAlert;
 
 /// Why a client's certificate is not valid, and what it claimed. Cheap to clone.
 ///
@@ -77,31 +77,26 @@ impl Rejection {
         &self.0.presented
     }
 
-    /// The error for which rustls sends the right alert.
-    pub(crate) fn to_rustls(&self) -> rustls::Error {
+    /// What the client is told.
+    pub(crate) fn alert(&self) -> CertificateAlert {
         use RejectionReason as Reason;
-        rustls::Error::InvalidCertificate(match self.reason() {
-            Reason::NoCertificate => return rustls::Error::NoCertificatesPresented,
-            Reason::TrustUnavailable | Reason::PortRemoved => {
-                return rustls::Error::General(self.reason().to_string());
+        match self.reason() {
+            Reason::NoCertificate => CertificateAlert::Required,
+            Reason::TrustUnavailable | Reason::PortRemoved => CertificateAlert::HandshakeFailure,
+            Reason::UnknownIssuer | Reason::RevocationUnknown | Reason::StaleCrl => {
+                CertificateAlert::UnknownCa
             }
-            Reason::UnknownIssuer => CertificateError::UnknownIssuer,
-            Reason::Expired => CertificateError::Expired,
-            Reason::NotYetValid => CertificateError::NotValidYet,
-            Reason::Revoked => CertificateError::Revoked,
-            Reason::RevocationUnknown => CertificateError::UnknownRevocationStatus,
-            Reason::StaleCrl => CertificateError::ExpiredRevocationList,
-            Reason::NotAllowed | Reason::LifetimeTooLong => CertificateError::ApplicationVerificationFailure,
-            Reason::BadProofOfPossession => CertificateError::BadSignature,
-            // unsupported_certificate
+            Reason::Expired | Reason::NotYetValid => CertificateAlert::Expired,
+            Reason::Revoked => CertificateAlert::Revoked,
+            Reason::NotAllowed | Reason::LifetimeTooLong => CertificateAlert::AccessDenied,
+            Reason::BadProofOfPossession => CertificateAlert::DecryptError,
             Reason::WrongKeyUsage | Reason::UnsupportedVersion | Reason::Unsupported => {
-                CertificateError::InvalidPurpose
+                CertificateAlert::Unsupported
             }
-            // bad_certificate
             Reason::CaAsClient | Reason::ConstraintViolated | Reason::ChainTooLarge | Reason::Malformed => {
-                CertificateError::BadEncoding
+                CertificateAlert::Bad
             }
-        })
+        }
     }
 }
 

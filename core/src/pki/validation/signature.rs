@@ -1,46 +1,12 @@
-//! Signatures checked against a bare public key: on handshakes, CA certificates and CRLs.
+//! The signatures on CA certificates and CRLs.
 
-use std::sync::LazyLock;
+use rustls_pki_types::{SignatureVerificationAlgorithm, SubjectPublicKeyInfoDer};
 
-use rustls::client::danger::HandshakeSignatureValid;
-use rustls::crypto::{WebPkiSupportedAlgorithms, aws_lc_rs, verify_tls13_signature_with_raw_key};
-use rustls::{CertificateError, DigitallySignedStruct, PeerMisbehaved, SignatureScheme};
-use rustls_pki_types::{CertificateDer, SignatureVerificationAlgorithm, SubjectPublicKeyInfoDer};
-use webpki::RawPublicKeyEntity;
-
-use crate::base::algorithm::Version;
 use crate::pki::x509::Element;
+use crate::tls;
 
-pub(crate) static ALGORITHMS: LazyLock<WebPkiSupportedAlgorithms> =
-    LazyLock::new(|| aws_lc_rs::default_provider().signature_verification_algorithms);
-
-/// The schemes that a client may prove possession with.
-pub(crate) fn signature_schemes() -> Vec<SignatureScheme> {
-    ALGORITHMS.supported_schemes()
-}
-
-/// Checks a CertificateVerify. Only the key is read, so a certificate that webpki refuses can still pass.
-pub(crate) fn verify_possession(
-    version: Version,
-    message: &[u8],
-    leaf: &CertificateDer<'_>,
-    signature: &DigitallySignedStruct,
-) -> Result<HandshakeSignatureValid, rustls::Error> {
-    let key = public_key(leaf).ok_or(CertificateError::BadEncoding)?;
-    if version != Version::Tls12 {
-        return verify_tls13_signature_with_raw_key(message, &key, signature, &ALGORITHMS);
-    }
-    // rustls has no TLS 1.2 form of the above. There a scheme does not fix the curve, and ML-DSA is barred.
-    let (_, algorithms) = (ALGORITHMS.mapping.iter())
-        .find(|(scheme, _)| *scheme == signature.scheme && !TLS13_ONLY.contains(scheme))
-        .ok_or(PeerMisbehaved::SignedHandshakeWithUnadvertisedSigScheme)?;
-    match verify(algorithms.iter().copied(), &key, message, signature.signature()) {
-        Ok(()) => Ok(HandshakeSignatureValid::assertion()),
-        Err(_) => Err(CertificateError::BadSignature.into()),
-    }
-}
-
-fn public_key(certificate: &[u8]) -> Option<SubjectPublicKeyInfoDer<'_>> {
+/// Nothing else is read, so a client whose certificate webpki refuses can still prove that it has the key.
+pub(crate) fn public_key(certificate: &[u8]) -> Option<SubjectPublicKeyInfoDer<'_>> {
     let mut fields = Element::take(&mut Element::only(certificate)?.content)?.content;
     let fields = std::iter::from_fn(|| Element::take(&mut fields));
     // After the version, which v1 lacks: serial, algorithm, issuer, validity and subject.
@@ -68,7 +34,7 @@ impl<'a> Signed<'a> {
     }
 
     fn algorithms(self) -> impl Iterator<Item = &'static dyn SignatureVerificationAlgorithm> {
-        let all = ALGORITHMS.all.iter().copied();
+        let all = tls::signature_algorithms().iter().copied();
         all.filter(move |algorithm| *algorithm.signature_alg_id() == *self.algorithm.content)
     }
 }
@@ -77,7 +43,8 @@ impl<'a> Signed<'a> {
 pub(crate) fn verify_signed(der: &[u8], key: &SubjectPublicKeyInfoDer<'_>) -> Result<(), BadSignature> {
     let signed = Signed::parse(der).ok_or(BadSignature::Wrong)?;
     match signed.has_known_algorithm() {
-        true => verify(signed.algorithms(), key, signed.body.whole, signed.signature),
+        true if tls::is_signed_by(key, signed.algorithms(), signed.body.whole, signed.signature) => Ok(()),
+        true => Err(BadSignature::Wrong),
         false => Err(BadSignature::UnknownAlgorithm),
     }
 }
@@ -87,20 +54,3 @@ pub(crate) enum BadSignature {
     Wrong,
     UnknownAlgorithm,
 }
-
-/// At most one of `algorithms` fits the type of the key; the rest fail before any arithmetic.
-fn verify(
-    mut algorithms: impl Iterator<Item = &'static dyn SignatureVerificationAlgorithm>,
-    key: &SubjectPublicKeyInfoDer<'_>,
-    message: &[u8],
-    signature: &[u8],
-) -> Result<(), BadSignature> {
-    let key = RawPublicKeyEntity::try_from(key).map_err(|_| BadSignature::Wrong)?;
-    match algorithms.any(|algorithm| key.verify_signature(algorithm, message, signature).is_ok()) {
-        true => Ok(()),
-        false => Err(BadSignature::Wrong),
-    }
-}
-
-const TLS13_ONLY: [SignatureScheme; 3] =
-    [SignatureScheme::ML_DSA_44, SignatureScheme::ML_DSA_65, SignatureScheme::ML_DSA_87];

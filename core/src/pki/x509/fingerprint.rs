@@ -1,6 +1,6 @@
 use std::fmt;
 
-use aws_lc_rs::digest::{SHA256, digest};
+use crate::tls::sha256;
 
 /// The SHA-256 of a certificate's DER encoding. It displays as lower-case hex.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -8,9 +8,7 @@ pub struct Fingerprint([u8; 32]);
 
 impl Fingerprint {
     pub(crate) fn of(der: &[u8]) -> Self {
-        let mut bytes = [0; 32];
-        bytes.copy_from_slice(digest(&SHA256, der).as_ref());
-        Self(bytes)
+        Self(sha256(der))
     }
 
     /// Reads hex in either case, with or without colons.

@@ -7,8 +7,6 @@
 //!
 //! GCM-SIV stays safe with random nonces however many tickets a fleet seals under one key.
 
-use aws_lc_rs::aead::{Aad, NONCE_LEN, Nonce};
-use aws_lc_rs::digest::{self, SHA256};
 use rustls_pki_types::CertificateDer;
 
 use super::keys::{KeyId, Ring};
@@ -16,6 +14,7 @@ use crate::base::cursor::Cursor;
 use crate::base::name::HostPattern;
 use crate::base::profile::Profile;
 use crate::config::ClientMode;
+use crate::tls::{self, NONCE_LENGTH, Sha256, TAG_LENGTH};
 
 /// What the full handshake behind a ticket established.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,13 +29,13 @@ impl Claim {
     /// Gives `None` for a ticket that would exceed the size limit.
     pub(crate) fn seal(&self, state: &[u8], ring: &Ring, binding: &Binding) -> Option<Vec<u8>> {
         let chain_size: usize = self.chain.iter().map(|certificate| 2 + certificate.len()).sum();
-        let size = HEADER + 8 + 1 + chain_size + 2 + state.len() + TAG;
+        let size = HEADER + 8 + 1 + chain_size + 2 + state.len() + TAG_LENGTH;
         if size > MAX_TICKET || self.chain.iter().any(|certificate| certificate.is_empty()) {
             return None;
         }
         let key = ring.sealing();
-        let mut nonce = [0; NONCE_LEN];
-        aws_lc_rs::rand::fill(&mut nonce).ok()?;
+        let mut nonce = [0; NONCE_LENGTH];
+        tls::fill_random(&mut nonce);
 
         let mut ticket = Vec::with_capacity(size);
         ticket.push(FORMAT);
@@ -50,10 +49,8 @@ impl Claim {
         }
         ticket.extend([0, 0]);
         ticket.extend_from_slice(state);
-        let nonce = Nonce::assume_unique_for_key(nonce);
-        let tag =
-            key.aead.seal_in_place_separate_tag(nonce, Aad::from(binding.0), &mut ticket[HEADER..]).ok()?;
-        ticket.extend_from_slice(tag.as_ref());
+        let tag = key.cipher.seal(nonce, &binding.0, &mut ticket[HEADER..])?;
+        ticket.extend(tag);
         Some(ticket)
     }
 
@@ -62,9 +59,9 @@ impl Claim {
         let mut outside = Cursor(ticket);
         outside.u8().filter(|format| *format == FORMAT && ticket.len() <= MAX_TICKET)?;
         let key = ring.find(outside.array()?)?;
-        let nonce = Nonce::assume_unique_for_key(outside.array()?);
+        let nonce = outside.array()?;
         let mut sealed = zeroize::Zeroizing::new(outside.0.to_vec());
-        let mut inside = Cursor(key.aead.open_in_place(nonce, Aad::from(binding.0), &mut sealed).ok()?);
+        let mut inside = Cursor(key.cipher.open(nonce, &binding.0, &mut sealed)?);
 
         let (since, verified) = (u64::from_be_bytes(inside.array()?), inside.u8()? == 1);
         let mut chain = Vec::new();
@@ -87,7 +84,7 @@ impl Binding {
         profile: &Profile,
     ) -> Self {
         let hostname = listener.map(HostPattern::to_string).unwrap_or_default();
-        let mut hash = digest::Context::new(&SHA256);
+        let mut hash = Sha256::new();
         for part in [
             &[FORMAT],
             port.as_bytes(),
@@ -98,13 +95,12 @@ impl Binding {
             hash.update(&(part.len() as u64).to_be_bytes());
             hash.update(part);
         }
-        Self(hash.finish().as_ref().try_into().expect("SHA-256 has 32 bytes"))
+        Self(hash.finish())
     }
 }
 
 const FORMAT: u8 = 1;
-const HEADER: usize = 1 + size_of::<KeyId>() + NONCE_LEN;
-const TAG: usize = 16;
+const HEADER: usize = 1 + size_of::<KeyId>() + NONCE_LENGTH;
 /// Larger tickets push hellos past the buffers of middleboxes. Such a client gets full handshakes.
 const MAX_TICKET: usize = 16 << 10;
 

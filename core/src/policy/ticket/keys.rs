@@ -5,11 +5,10 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use arc_swap::ArcSwap;
-use aws_lc_rs::aead::{AES_256_GCM_SIV, LessSafeKey, UnboundKey};
-use aws_lc_rs::hkdf::{HKDF_SHA256, Salt};
 use zeroize::Zeroizing;
 
 use super::TicketKeyFile;
+use crate::tls::{self, TicketCipher};
 
 /// An engine's ticket keys, either from a file or random and rotating.
 #[derive(Debug)]
@@ -61,24 +60,16 @@ impl Ring {
     }
 }
 
-/// aws-lc wipes the key schedule when it is dropped.
 pub(super) struct Key {
     pub(super) id: KeyId,
-    pub(super) aead: LessSafeKey,
+    pub(super) cipher: TicketCipher,
     created: SystemTime,
 }
 
 impl Key {
     fn derive(secret: &Secret, created: SystemTime) -> Self {
-        let master = Salt::new(HKDF_SHA256, b"handclasp ticket key v1").extract(&secret[..]);
-        let mut name = [0; 32];
-        master
-            .expand(&[b"id"], HKDF_SHA256)
-            .and_then(|okm| okm.fill(&mut name))
-            .expect("HKDF can give 32 bytes");
-        let aead =
-            UnboundKey::from(master.expand(&[b"seal"], &AES_256_GCM_SIV).expect("HKDF can give 32 bytes"));
-        Self { id: *name.first_chunk().expect("32 bytes hold an id"), aead: LessSafeKey::new(aead), created }
+        let (cipher, name) = TicketCipher::derive(&secret[..]);
+        Self { id: *name.first_chunk().expect("32 bytes hold an id"), cipher, created }
     }
 }
 
@@ -93,7 +84,7 @@ pub(super) type Secret = Zeroizing<[u8; 32]>;
 
 pub(super) fn random_secret() -> Secret {
     let mut secret = Secret::default();
-    aws_lc_rs::rand::fill(&mut secret[..]).expect("aws-lc aborts rather than fail to give random bytes");
+    tls::fill_random(&mut secret[..]);
     secret
 }
 

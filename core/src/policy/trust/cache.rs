@@ -4,12 +4,12 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::SystemTime;
 
-use aws_lc_rs::digest::{Context, SHA256};
 use parking_lot::RwLock;
 use rustls_pki_types::CertificateDer;
 
 use crate::pki::validation::Identity;
 use crate::pki::validation::path::Verified;
+use crate::tls::Sha256;
 
 /// One policy's cache. Nobody waits on it: a busy shard is a miss.
 pub(super) struct ChainCache {
@@ -41,15 +41,13 @@ impl ChainCache {
     }
 
     pub(super) fn key(&self, chain: &[CertificateDer<'_>]) -> Key {
-        let mut hash = Context::new(&SHA256);
+        let mut hash = Sha256::new();
         hash.update(&self.policy.to_be_bytes());
         for der in chain {
             hash.update(&der.len().to_be_bytes());
             hash.update(der);
         }
-        let mut key = [0; 32];
-        key.copy_from_slice(hash.finish().as_ref());
-        Key(key)
+        Key(hash.finish())
     }
 
     pub(super) fn get(&self, key: &Key, now: SystemTime) -> Option<Hit> {

@@ -5,7 +5,6 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use rustls::DistinguishedName;
 use rustls_pki_types::CertificateDer;
 
 use super::TrustSummary;
@@ -19,6 +18,7 @@ use crate::pki::validation::rejection::MAX_PRESENTED;
 use crate::pki::validation::revocation::{InForce, Refuse, Revocations};
 use crate::pki::validation::{Identity, Rejection, RejectionReason, Verdict};
 use crate::pki::x509::{Facts, Fingerprint};
+use crate::tls::CaNames;
 
 /// Immutable but for its cache. A change of any input makes a new one.
 pub(crate) struct ClientPolicy {
@@ -26,7 +26,7 @@ pub(crate) struct ClientPolicy {
     pub(super) revocations: Revocations,
     pinned: HashMap<Fingerprint, Arc<Trusted>>,
     allow: Option<AllowList>,
-    hints: Vec<DistinguishedName>,
+    hints: CaNames,
     cache: ChainCache,
     summary: TrustSummary,
 }
@@ -47,7 +47,7 @@ impl ClientPolicy {
             let message = "there are too many CAs to name in the certificate request, so none is named; \
                            a client with several certificates has to choose unaided";
             report(Diagnostic::note("no_ca_hints", message));
-            Vec::new()
+            CaNames::default()
         });
         let refuse = Refuse {
             missing: validation.missing_crl == CrlPolicy::Refuse,
@@ -78,7 +78,7 @@ impl ClientPolicy {
     }
 
     /// The names for the certificate request.
-    pub(crate) fn hints(&self) -> &[DistinguishedName] {
+    pub(crate) fn hints(&self) -> &CaNames {
         &self.hints
     }
 
@@ -210,13 +210,13 @@ impl From<Verdict> for Judgement {
 }
 
 /// All the names or none: a client whose CA is missing from a list sends no certificate.
-fn hints(trust: &Trust<'_>) -> Option<Vec<DistinguishedName>> {
+fn hints(trust: &Trust<'_>) -> Option<CaNames> {
     let all = trust.authorities.iter().map(|each| &each.certificate).chain(&trust.pinned);
     let mut names = Vec::from_iter(all.map(|each| &each.facts.raw_subject));
     names.sort();
     names.dedup();
     let size = names.iter().map(|name| name.len() + 2).sum::<usize>();
-    (size <= MAX_HINT_BYTES).then(|| names.into_iter().map(|name| name.clone().into()).collect())
+    (size <= MAX_HINT_BYTES).then(|| names.into_iter().cloned().collect())
 }
 
 /// Certificates count in seconds, and are valid throughout their last one.

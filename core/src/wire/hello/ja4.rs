@@ -1,10 +1,9 @@
 //! The JA4 fingerprint of a TLS client, as specified by FoxIO.
 
-use aws_lc_rs::digest::{SHA256, digest};
-
 use super::ClientHello;
 use super::parse::{ALPN, SERVER_NAME, codes, extension, is_grease};
 use crate::base::cursor::Cursor;
+use crate::tls::sha256;
 
 impl ClientHello<'_> {
     /// Such as `t13d1516h2_8daaf6152771_d8a2da3f94cd`: letters, digits and underscores only.
@@ -50,8 +49,6 @@ fn hex_list(codes: impl IntoIterator<Item = u16>) -> String {
 fn short_hash(text: &str) -> String {
     match text {
         "" => "0".repeat(12),
-        _ => {
-            digest(&SHA256, text.as_bytes()).as_ref()[..6].iter().map(|byte| format!("{byte:02x}")).collect()
-        }
+        _ => sha256(text.as_bytes())[..6].iter().map(|byte| format!("{byte:02x}")).collect(),
     }
 }

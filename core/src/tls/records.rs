@@ -6,9 +6,12 @@ use std::sync::Arc;
 
 use rustls::server::{ServerConnectionData, UnbufferedServerConnection};
 use rustls::unbuffered::{ConnectionState, EncodeError, EncodeTlsData, EncryptError, WriteTraffic};
-use rustls::{CommonState, Error, InvalidMessage, PeerMisbehaved, ServerConfig};
+use rustls::{InvalidMessage, PeerMisbehaved, ServerConfig};
+use rustls_pki_types::CertificateDer;
 
-pub(super) struct Records {
+use super::Error;
+
+pub(crate) struct Records {
     tls: UnbufferedServerConnection,
     /// What rustls has not let go of. It keeps offsets into this, so it must see the same bytes again.
     unfinished: Vec<u8>,
@@ -21,7 +24,7 @@ pub(super) struct Records {
 impl Records {
     pub(super) fn new(config: ServerConfig) -> Result<Self, Error> {
         Ok(Self {
-            tls: UnbufferedServerConnection::new(Arc::new(config))?,
+            tls: UnbufferedServerConnection::new(Arc::new(config)).map_err(Error)?,
             unfinished: Vec::new(),
             fruitless: 0,
             peer_closed: false,
@@ -30,7 +33,7 @@ impl Records {
     }
 
     /// Takes all of `bytes`. After an error, `out` has the alert and nothing more may be called.
-    pub(super) fn receive(
+    pub(crate) fn receive(
         &mut self,
         bytes: &mut [u8],
         out: &mut Vec<u8>,
@@ -46,14 +49,14 @@ impl Records {
             self.unfinished = if used == 0 { joined } else { joined[used..].to_vec() };
         }
         match self.unfinished.len() > MAX_UNFINISHED {
-            true => Err(InvalidMessage::HandshakePayloadTooLarge.into()),
+            true => Err(Error(InvalidMessage::HandshakePayloadTooLarge.into())),
             false => Ok(()),
         }
     }
 
     /// Reads into `scratch` behind the unfinished bytes, which spares joining the two, and takes the lot.
     /// Gives the result of `read`, and of [`Records::receive`] if there was anything to take.
-    pub(super) fn receive_from<E>(
+    pub(crate) fn receive_from<E>(
         &mut self,
         scratch: &mut [u8],
         read: impl FnOnce(&mut [u8]) -> Result<usize, E>,
@@ -68,25 +71,52 @@ impl Records {
         Ok(self.receive(&mut scratch[..end], out, sink))
     }
 
-    pub(super) fn encrypt(&mut self, plaintext: &[u8], out: &mut Vec<u8>) -> Result<(), Error> {
+    pub(crate) fn encrypt(&mut self, plaintext: &[u8], out: &mut Vec<u8>) -> Result<(), Error> {
         let size = plaintext.len() + plaintext.len().div_ceil(MAX_PLAINTEXT) * MAX_OVERHEAD;
         self.write(size, out, |traffic, room| traffic.encrypt(plaintext, room))
     }
 
-    pub(super) fn close(&mut self, out: &mut Vec<u8>) -> Result<(), Error> {
+    pub(crate) fn close(&mut self, out: &mut Vec<u8>) -> Result<(), Error> {
         self.closed = true;
         self.write(2 + MAX_OVERHEAD, out, |traffic, room| traffic.queue_close_notify(room))
     }
 
-    pub(super) fn tls(&self) -> &CommonState {
-        &self.tls
+    pub(crate) fn is_handshaking(&self) -> bool {
+        self.tls.is_handshaking()
     }
 
-    pub(super) fn peer_closed(&self) -> bool {
+    /// Known once the hello has been answered.
+    pub(crate) fn handshake_kind(&self) -> Option<HandshakeKind> {
+        self.tls.handshake_kind().map(|kind| match kind {
+            rustls::HandshakeKind::Full => HandshakeKind::Full,
+            rustls::HandshakeKind::FullWithHelloRetryRequest => HandshakeKind::Retried,
+            rustls::HandshakeKind::Resumed => HandshakeKind::Resumed,
+        })
+    }
+
+    /// The code point of the cipher suite.
+    pub(crate) fn suite(&self) -> Option<u16> {
+        self.tls.negotiated_cipher_suite().map(|suite| suite.suite().into())
+    }
+
+    pub(crate) fn exchanged_keys(&self) -> bool {
+        self.tls.negotiated_key_exchange_group().is_some()
+    }
+
+    /// The chain that the client has proved to be its own, now or in the session that it resumed.
+    pub(crate) fn peer_chain(&self) -> &[CertificateDer<'static>] {
+        self.tls.peer_certificates().unwrap_or_default()
+    }
+
+    pub(crate) fn alpn(&self) -> Option<&[u8]> {
+        self.tls.alpn_protocol()
+    }
+
+    pub(crate) fn peer_closed(&self) -> bool {
         self.peer_closed
     }
 
-    pub(super) fn buffered(&self) -> usize {
+    pub(crate) fn buffered(&self) -> usize {
         self.unfinished.capacity()
     }
 
@@ -109,7 +139,7 @@ impl Records {
             }
             match status.state {
                 Ok(ConnectionState::ReadTraffic(mut traffic)) => {
-                    while let Some(record) = traffic.next_record().transpose()? {
+                    while let Some(record) = traffic.next_record().transpose().map_err(Error)? {
                         used += record.discard;
                         self.fruitless = 0;
                         sink(record.payload);
@@ -134,7 +164,7 @@ impl Records {
             };
             append(alert, out);
         }
-        Err(error)
+        Err(Error(error))
     }
 
     fn write(
@@ -148,9 +178,9 @@ impl Records {
     ) -> Result<(), Error> {
         // `receive` left no whole record behind, so there is nothing for rustls to do first.
         let ConnectionState::WriteTraffic(mut traffic) =
-            self.tls.process_tls_records(&mut self.unfinished).state?
+            self.tls.process_tls_records(&mut self.unfinished).state.map_err(Error)?
         else {
-            return Err(Error::EncryptError);
+            return Err(Error(rustls::Error::EncryptError));
         };
         let start = out.len();
         loop {
@@ -163,7 +193,7 @@ impl Records {
                 Err(EncryptError::InsufficientSize(needed)) if needed.required_size > size => {
                     size = needed.required_size
                 }
-                Err(_) => return Err(Error::EncryptError),
+                Err(_) => return Err(Error(rustls::Error::EncryptError)),
             }
         }
     }
@@ -175,11 +205,19 @@ impl fmt::Debug for Records {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum HandshakeKind {
+    Full,
+    /// Full, or not known yet, after a HelloRetryRequest.
+    Retried,
+    Resumed,
+}
+
 /// Debug builds of rustls assert that no alert follows our close_notify, which a peer can provoke with a bad record.
 fn survive_assertion<T>(closed: bool, step: impl FnOnce() -> T) -> Result<T, Error> {
     match closed {
         true => catch_unwind(AssertUnwindSafe(step))
-            .map_err(|_| Error::General("a bad record after our close".into())),
+            .map_err(|_| Error(rustls::Error::General("a bad record after our close".into()))),
         false => Ok(step()),
     }
 }

@@ -29,7 +29,7 @@ impl Providers {
         Self(profile.groups().flatten().map(narrowed).collect())
     }
 
-    pub(crate) fn narrowed_to(&self, group: Group) -> Option<&Arc<CryptoProvider>> {
+    pub(super) fn narrowed_to(&self, group: Group) -> Option<&Arc<CryptoProvider>> {
         self.0.iter().find(|(each, _)| *each == group).map(|(_, provider)| provider)
     }
 }
