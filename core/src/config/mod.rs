@@ -2,7 +2,9 @@
 //!
 //! Building a [`Config`] checks it but reads no file; [`Engine`](crate::Engine) does that.
 
+mod adherence;
 mod backend;
+mod builder;
 mod client;
 mod cluster;
 mod limits;
@@ -11,11 +13,11 @@ mod port;
 mod source;
 mod validate;
 
-use std::collections::HashMap;
-
+pub use adherence::Adherence;
 pub use backend::{BackendAddress, BackendConfig, BackendTlsConfig, Builtin};
+pub use builder::ConfigBuilder;
 pub use client::{Allow, ClientMode, ClientValidation, CrlPolicy};
-pub use cluster::{Adherence, ClusterProfile};
+pub use cluster::ClusterProfile;
 pub use limits::{Limits, Tickets};
 pub use listener::{CertificateConfig, Delegation, ListenerConfig, ListenerMode};
 pub use port::{PortConfig, ProxyProtocol};
@@ -23,8 +25,7 @@ pub use source::Source;
 
 pub(crate) use self::listener::{CertificateFiles, protocols};
 pub(crate) use self::source::Content;
-use crate::base::diagnostic::{Diagnostic, Diagnostics, Origin};
-use crate::base::profile::Profile;
+use crate::base::diagnostic::Diagnostics;
 
 /// A checked configuration, ready for an [`Engine`](crate::Engine).
 #[derive(Clone, Debug)]
@@ -48,75 +49,7 @@ impl Config {
     }
 }
 
-/// Collects the parts of a [`Config`].
-#[derive(Clone, Debug, Default)]
-#[must_use]
-pub struct ConfigBuilder {
-    pub(crate) profile: Profile,
-    pub(crate) client_validation: ClientValidation,
-    pub(crate) alpn: Option<Vec<Vec<u8>>>,
-    pub(crate) tickets: Tickets,
-    pub(crate) limits: Limits,
-    /// Where each limit was written, by its name.
-    pub(crate) limit_origins: HashMap<&'static str, Origin>,
-    pub(crate) cluster: Option<ClusterProfile>,
-    pub(crate) ports: Vec<PortConfig>,
-    pub(crate) reported: Diagnostics,
-}
-
 impl ConfigBuilder {
-    /// Sets the profile of every port that has none of its own.
-    pub fn profile(mut self, profile: Profile) -> Self {
-        self.profile = profile;
-        self
-    }
-
-    /// Brings in a profile that is set for a whole platform. Each port then reports its [`Adherence`].
-    pub fn cluster_profile(mut self, cluster: ClusterProfile) -> Self {
-        self.cluster = Some(cluster);
-        self
-    }
-
-    /// Sets the client validation of every port that has none of its own. It replaces an earlier one whole, such as
-    /// that of a file, with its CRLs.
-    pub fn client_validation(mut self, validation: ClientValidation) -> Self {
-        self.client_validation = validation;
-        self
-    }
-
-    /// Sets how sessions are resumed.
-    pub fn tickets(mut self, tickets: Tickets) -> Self {
-        self.tickets = tickets;
-        self
-    }
-
-    /// Sets the timeouts and caps.
-    pub fn limits(mut self, limits: Limits) -> Self {
-        self.limits = limits;
-        self
-    }
-
-    /// Adds a port.
-    pub fn port(mut self, port: PortConfig) -> Self {
-        self.ports.push(port);
-        self
-    }
-
-    /// Sets the ALPN protocols of every port that has none of its own.
-    pub fn alpn(mut self, protocols: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
-        self.alpn = Some(listener::protocols(protocols));
-        self
-    }
-
-    /// Carries a front end's finding along to the engine's diagnostics.
-    ///
-    /// An error here does not fail [`ConfigBuilder::build`]: it is for a part that the front end has already
-    /// left out or closed.
-    pub fn report(mut self, diagnostic: Diagnostic) -> Self {
-        self.reported.push(diagnostic);
-        self
-    }
-
     /// Checks the whole, and gives every finding at once if any is an error.
     pub fn build(mut self) -> Result<Config, Diagnostics> {
         let found = validate::resolve(&mut self);

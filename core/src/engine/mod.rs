@@ -8,11 +8,10 @@ mod watched;
 use std::sync::Arc;
 use std::{fmt, io};
 
-use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 
 pub use self::explain::{ChosenCertificate, Explanation, ListenerCertificates};
-use self::reload::Reloader;
+use self::reload::{Published, Reloader};
 use crate::admission::gate::Gate;
 use crate::base::diagnostic::Diagnostics;
 use crate::config::{Config, Limits};
@@ -28,21 +27,11 @@ use crate::policy::Listener;
 pub struct Engine(Arc<Shared>);
 
 struct Shared {
-    live: ArcSwap<Live>,
+    published: Published,
     reloader: Mutex<Reloader>,
-    hooks: Arc<Hooks>,
     gate: Arc<Gate>,
     #[cfg(feature = "tokio")]
     stalls: Arc<crate::admission::stalls::Stalls>,
-}
-
-/// What the last load produced.
-#[derive(Clone, Default)]
-struct Live {
-    ports: Vec<Port>,
-    limits: Limits,
-    diagnostics: Diagnostics,
-    generation: u64,
 }
 
 impl Engine {
@@ -55,7 +44,7 @@ impl Engine {
     /// If a CA, CRL or ticket-key file is unusable, or if faults leave nothing at all to serve.
     pub fn new(config: Config) -> Result<Self, Diagnostics> {
         let engine = Self::new_despite_errors(config);
-        let fit = engine.0.reloader.lock().is_fit_to_start(&engine.0.live.load());
+        let fit = engine.0.reloader.lock().is_fit_to_start(&engine.0.published.live.load());
         if fit { Ok(engine) } else { Err(engine.diagnostics()) }
     }
 
@@ -64,9 +53,8 @@ impl Engine {
     pub fn new_despite_errors(config: Config) -> Self {
         let reloader = Mutex::new(Reloader::new(config));
         let engine = Self(Arc::new(Shared {
-            live: ArcSwap::default(),
+            published: Published::default(),
             reloader,
-            hooks: Arc::default(),
             gate: Arc::default(),
             #[cfg(feature = "tokio")]
             stalls: Arc::default(),
@@ -82,50 +70,50 @@ impl Engine {
     /// last good content.
     #[must_use = "a file that cannot be read may have closed a port"]
     pub fn reload(&self, config: Config) -> Diagnostics {
-        self.0.reloader.lock().run(&self.0, Some(config), Scope::All)
+        self.0.reloader.lock().run(&self.0.published, Some(config), Scope::All)
     }
 
     /// [Reloads](Engine::reload) the files of the current configuration.
     #[must_use = "a file that cannot be read may have closed a port"]
     pub fn reload_files(&self) -> Diagnostics {
-        self.0.reloader.lock().run(&self.0, None, Scope::All)
+        self.0.reloader.lock().run(&self.0.published, None, Scope::All)
     }
 
     /// Calls `observer` once for each handshake's outcome, on the thread that drove it. It replaces any earlier one.
     pub fn set_observer(&self, observer: impl Fn(Event<'_>) + Send + Sync + 'static) {
-        self.0.hooks.observe(Box::new(observer));
+        self.0.published.hooks.observe(Box::new(observer));
     }
 
     /// Writes the secrets of every later connection to `log`, in the format that Wireshark reads.
     ///
     /// Whoever reads the log can decrypt those connections.
     pub fn danger_log_keys(&self, log: impl io::Write + Send + 'static) {
-        self.0.hooks.log_keys(Box::new(log));
+        self.0.published.hooks.log_keys(Box::new(log));
     }
 
     /// The port of that name. Unless it was given one, a port's name is its number.
     pub fn port(&self, name: &str) -> Option<Port> {
-        self.0.live.load().ports.iter().find(|port| port.name() == name).cloned()
+        self.0.published.live.load().ports.iter().find(|port| port.name() == name).cloned()
     }
 
     /// Every port, in the order of the configuration.
     pub fn ports(&self) -> Vec<Port> {
-        self.0.live.load().ports.clone()
+        self.0.published.live.load().ports.clone()
     }
 
     /// The limits now in force.
     pub fn limits(&self) -> Limits {
-        self.0.live.load().limits.clone()
+        self.0.published.live.load().limits.clone()
     }
 
     /// What the last load had to say.
     pub fn diagnostics(&self) -> Diagnostics {
-        self.0.live.load().diagnostics.clone()
+        self.0.published.live.load().diagnostics.clone()
     }
 
     /// How many loads there have been, counting the first.
     pub fn generation(&self) -> u64 {
-        self.0.live.load().generation
+        self.0.published.live.load().generation
     }
 
     /// The limits with `max_connections` derived, if it was not set, from the descriptors that there are.
@@ -154,7 +142,7 @@ impl Engine {
     }
 
     pub(crate) fn hooks(&self) -> &Arc<Hooks> {
-        &self.0.hooks
+        &self.0.published.hooks
     }
 }
 

@@ -4,13 +4,30 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::{Live, Shared};
+use arc_swap::ArcSwap;
+
 use crate::base::diagnostic::Diagnostics;
-use crate::config::{Config, ListenerMode};
+use crate::config::{Config, Limits, ListenerMode};
 use crate::file_cache::Scope;
-use crate::handshake::{Port, WeakPort};
+use crate::handshake::{Hooks, Port, WeakPort};
 use crate::policy::trust::ClientPolicy;
 use crate::policy::{Compiler, PortState};
+
+/// What a reload changes, and what it tells.
+#[derive(Default)]
+pub(super) struct Published {
+    pub(super) live: ArcSwap<Live>,
+    pub(super) hooks: Arc<Hooks>,
+}
+
+/// What the last load produced.
+#[derive(Clone, Default)]
+pub(super) struct Live {
+    pub(super) ports: Vec<Port>,
+    pub(super) limits: Limits,
+    pub(super) diagnostics: Diagnostics,
+    pub(super) generation: u64,
+}
 
 pub(super) struct Reloader {
     config: Config,
@@ -33,7 +50,7 @@ impl Reloader {
         }
     }
 
-    pub(super) fn run(&mut self, engine: &Shared, config: Option<Config>, scope: Scope) -> Diagnostics {
+    pub(super) fn run(&mut self, engine: &Published, config: Option<Config>, scope: Scope) -> Diagnostics {
         if let Some(config) = config {
             self.config = config;
         }
@@ -48,7 +65,7 @@ impl Reloader {
         for (name, state) in names.into_iter().zip(states) {
             ports.push(match before.remove(&name).or_else(|| self.removed.remove(&name)?.upgrade()) {
                 Some(port) => self.replace(port, state),
-                None => Port::new(name, state, engine.hooks.clone()),
+                None => Port::new(name, state, [engine.hooks.clone()]),
             });
         }
         for (name, port) in before {

@@ -14,7 +14,7 @@ impl Engine {
 
     /// Reloads, taking folders as [`Engine::poll_files`] left them.
     pub(crate) fn reload_polled(&self, config: Option<Config>) {
-        self.0.reloader.lock().run(&self.0, config, Scope::Polled);
+        self.0.reloader.lock().run(&self.0.published, config, Scope::Polled);
     }
 
     pub(crate) fn with_file_cache<T>(&self, look: impl FnOnce(&mut FileCache) -> T) -> T {

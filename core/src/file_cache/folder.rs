@@ -9,8 +9,8 @@ use std::{fs, io, thread};
 
 use parking_lot::Mutex;
 
-use super::Report;
 use super::pair::Pair;
+use super::report::Report;
 use crate::base::diagnostic::{Diagnostic, Origin};
 use crate::config::Source;
 use crate::pki::key_files::{self, KeyPair};

@@ -8,6 +8,7 @@
 mod cached;
 mod folder;
 mod pair;
+mod report;
 #[cfg(test)]
 mod tests;
 
@@ -27,6 +28,7 @@ pub(crate) use self::cached::Cached;
 pub(crate) use self::cached::inode;
 use self::folder::Folder;
 use self::pair::{Pair, read_pair};
+use self::report::Report;
 use crate::base::diagnostic::{Diagnostic, Diagnostics, Origin};
 use crate::config::{CertificateConfig, CertificateFiles, Content, Source};
 use crate::pki::key_files::{KeyPair, Matched, SMALL_LIMIT, Staple};
@@ -231,39 +233,6 @@ impl Listed {
     }
 }
 
-/// Where pairs say what is wrong with them, and when that will next change.
-struct Report<'a> {
-    found: &'a mut Diagnostics,
-    now: SystemTime,
-    due: &'a mut Option<SystemTime>,
-    warned: BTreeMap<&'static str, usize>,
-}
-
-impl Report<'_> {
-    fn again_at(&mut self, moment: Option<SystemTime>) {
-        *self.due = self.due.iter().copied().chain(moment).min();
-    }
-
-    /// Warns of a pair that is served all the same. `words` gives the message and the remedy.
-    fn warn(&mut self, pair: &KeyPair, code: &'static str, words: impl FnOnce() -> (String, &'static str)) {
-        let count = self.warned.entry(code).or_default();
-        *count += 1;
-        if *count <= WARNINGS_OF_A_KIND {
-            let (message, remedy) = words();
-            self.found.push(Diagnostic::warning(code, message, remedy).at(pair.origin()));
-        }
-    }
-
-    fn summarize(&mut self, folder: &Path) {
-        for (code, count) in self.warned.iter().filter(|(_, count)| **count > WARNINGS_OF_A_KIND) {
-            let message =
-                format!("{} more certificates in it have the warning `{code}`", count - WARNINGS_OF_A_KIND);
-            let remedy = "deal with those that are listed to see the rest";
-            self.found.push(Diagnostic::warning(code, message, remedy).at(&Origin::new(folder)));
-        }
-    }
-}
-
 /// A map that forgets what a compile did not visit.
 struct Table<K, V>(HashMap<K, (V, Visit)>);
 
@@ -303,9 +272,6 @@ enum Visit {
 fn sources(chain: &Source, key: Option<&Source>) -> Vec<Source> {
     [chain].into_iter().chain(key).cloned().collect()
 }
-
-/// A folder's certificates may all expire in one week, and 100,000 lines would hide every other finding.
-const WARNINGS_OF_A_KIND: usize = 100;
 
 /// Kubernetes replaces every file of a volume at once, by renaming this link.
 pub(crate) const KUBERNETES_LINK: &str = "..data";

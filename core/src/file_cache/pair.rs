@@ -2,8 +2,8 @@
 
 use std::time::{Duration, SystemTime};
 
-use super::Report;
 use super::cached::{Cached, Contents, annotate};
+use super::report::Report;
 use crate::base::diagnostic::Diagnostic;
 use crate::config::Source;
 use crate::pki::key_files::{Input, KeyPair, Matched, SMALL_LIMIT};

@@ -3,35 +3,24 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use super::{Port, Tracker};
+use super::Port;
 use crate::base::name::Hostname;
 use crate::policy::Listener;
 
 /// Who arrived on which port, and the listener that their hello chose. Cheap to clone.
 #[derive(Clone, Debug)]
-pub struct Arrival(Arc<ArrivalFacts>);
+pub struct Arrival(pub(super) Arc<ArrivalFacts>);
 
 #[derive(Debug)]
-struct ArrivalFacts {
-    port: Port,
-    listener: Listener,
-    sni: Option<Hostname>,
-    peer: Option<SocketAddr>,
-    destination: Option<SocketAddr>,
+pub(super) struct ArrivalFacts {
+    pub(super) port: Port,
+    pub(super) listener: Listener,
+    pub(super) sni: Option<Hostname>,
+    pub(super) peer: Option<SocketAddr>,
+    pub(super) destination: Option<SocketAddr>,
 }
 
 impl Arrival {
-    pub(super) fn new(tracker: &Tracker, listener: Listener) -> Self {
-        let Tracker { port, sni, peer, destination, .. } = tracker;
-        Self(Arc::new(ArrivalFacts {
-            port: port.clone(),
-            listener,
-            sni: sni.clone(),
-            peer: *peer,
-            destination: *destination,
-        }))
-    }
-
     /// The port.
     pub fn port(&self) -> &Port {
         &self.0.port

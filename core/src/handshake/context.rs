@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use parking_lot::Mutex;
 use rustls_pki_types::CertificateDer;
 
-use super::failure::Fault;
+use super::fault::Fault;
 use super::{Arrival, FailureKind};
 use crate::base::algorithm::Version;
 use crate::base::name::Hostname;

@@ -2,8 +2,9 @@
 
 use std::net::SocketAddr;
 
-use super::failure::Fault;
-use super::{Arrival, FailureKind, Tracker};
+use super::fault::Fault;
+use super::tracker::Tracker;
+use super::{Arrival, FailureKind};
 use crate::base::name::Hostname;
 use crate::config::{ListenerMode, ProxyProtocol};
 use crate::policy::{Listener, PortState, Route};

@@ -7,7 +7,7 @@ use arc_swap::ArcSwapOption;
 use parking_lot::Mutex;
 use slab::Slab;
 
-use super::{Arrival, Failure, Session};
+use super::{Arrival, Failure, Port, Session};
 use crate::base::diagnostic::Diagnostics;
 use crate::tls::KeyLog;
 
@@ -30,7 +30,13 @@ type OnReload = Arc<dyn Fn(&mut Diagnostics) + Send + Sync>;
 pub(crate) struct Hooks {
     observer: ArcSwapOption<Observer>,
     key_log: ArcSwapOption<KeyLog>,
-    on_reload: Mutex<Slab<OnReload>>,
+    on_reload: Arc<Mutex<Slab<OnReload>>>,
+}
+
+impl Port {
+    pub(crate) fn hooks(&self) -> &Hooks {
+        self.attached()
+    }
 }
 
 impl Hooks {
@@ -44,10 +50,13 @@ impl Hooks {
 
     /// Calls `callback` after each reload, on the reloading thread, until the subscription is dropped.
     pub(crate) fn on_reload(
-        self: &Arc<Self>,
+        &self,
         callback: impl Fn(&mut Diagnostics) + Send + Sync + 'static,
     ) -> Subscription {
-        Subscription { hooks: Arc::downgrade(self), key: self.on_reload.lock().insert(Arc::new(callback)) }
+        Subscription {
+            callbacks: Arc::downgrade(&self.on_reload),
+            key: self.on_reload.lock().insert(Arc::new(callback)),
+        }
     }
 
     pub(crate) fn reloaded(&self, found: &mut Diagnostics) {
@@ -68,13 +77,13 @@ impl Hooks {
 
 #[derive(Debug)]
 pub(crate) struct Subscription {
-    hooks: Weak<Hooks>,
+    callbacks: Weak<Mutex<Slab<OnReload>>>,
     key: usize,
 }
 
 impl Drop for Subscription {
     fn drop(&mut self) {
         // Bound to a name, so that the callback is dropped after the lock is released.
-        let _callback = self.hooks.upgrade().map(|hooks| hooks.on_reload.lock().remove(self.key));
+        let _callback = self.callbacks.upgrade().map(|callbacks| callbacks.lock().remove(self.key));
     }
 }

@@ -1,9 +1,10 @@
 //! The stage that rustls runs: our choices go in at its start, and our verdict comes out at its end.
 
 use super::context::Context;
-use super::failure::Fault;
+use super::fault::Fault;
 use super::session::{Negotiated, Session};
-use super::{Arrival, Connection, Failure, FailureKind, Handshake, Stage, Step, Tracker, first_flight};
+use super::tracker::Tracker;
+use super::{Arrival, Connection, Failure, FailureKind, first_flight};
 use crate::base::algorithm::{Cipher, Group, Version};
 use crate::base::profile::Profile;
 use crate::base::time::Moment;
@@ -22,6 +23,11 @@ pub(super) struct Negotiation {
     certificate: KeyPair,
     /// How many bytes have passed, both ways.
     exchanged: usize,
+}
+
+pub(super) enum Outcome {
+    Pending(Box<Tracker>, Box<Negotiation>),
+    Done(Connection),
 }
 
 /// What the embedder chose at the pause.
@@ -76,14 +82,14 @@ impl Negotiation {
         bytes: &mut [u8],
         now: Moment,
         out: &mut Vec<u8>,
-    ) -> Result<Step, Failure> {
+    ) -> Result<Outcome, Failure> {
         let (sent_before, mut plaintext) = (out.len(), Vec::new());
         self.context.prepare(now, self.records.handshake_kind());
         let result = self.records.receive(bytes, out, &mut |data| plaintext.extend_from_slice(data));
         self.exchanged += bytes.len() + (out.len() - sent_before);
         if self.records.is_handshaking() {
             return match result {
-                Ok(()) => Ok(Step::Pending(Handshake { tracker, stage: Stage::Negotiation(self) })),
+                Ok(()) => Ok(Outcome::Pending(tracker, self)),
                 Err(error) => Err(tracker.fail(self.context.explain(error), out)),
             };
         }
@@ -91,7 +97,7 @@ impl Negotiation {
             Ok(session) => {
                 tracker.establish(&session);
                 // An error now lies in the data behind the handshake, and is the connection's to report.
-                Ok(Step::Done(Connection::new(self.records, session, plaintext, result.err())))
+                Ok(Outcome::Done(Connection::new(self.records, session, plaintext, result.err())))
             }
             Err(fault) => {
                 // rustls has no alert for this point. Withhold its last flight, with the ticket, and close.

@@ -4,10 +4,10 @@ use std::net::SocketAddr;
 use std::time::Instant;
 
 use super::arrival::arrival_shortcuts;
-use super::failure::Fault;
-use super::negotiation::{Negotiation, Overrides};
-use super::{Arrival, Failure, FailureKind, Handshake, Stage, Step, Tracker, first_flight};
-use crate::base::time::Moment;
+use super::fault::Fault;
+use super::negotiation::Overrides;
+use super::tracker::Tracker;
+use super::{Arrival, Failure, FailureKind, first_flight};
 use crate::config::{self, ClientMode, ListenerMode};
 use crate::pki::key_files::KeyPair;
 use crate::policy::Listener;
@@ -19,43 +19,24 @@ use crate::wire::hello::{ClientHello, HelloReader};
 /// Nothing here can weaken the port's client validation. Dropping it ends the handshake.
 #[derive(Debug)]
 #[must_use]
-pub struct Hello(Box<Held>);
+pub struct Hello(pub(super) Box<Held>);
 
 #[derive(Debug)]
-struct Held {
-    tracker: Box<Tracker>,
-    arrival: Arrival,
-    reader: HelloReader,
-    overrides: Overrides,
+pub(super) struct Held {
+    pub(super) tracker: Box<Tracker>,
+    pub(super) arrival: Arrival,
+    pub(super) reader: HelloReader,
+    pub(super) overrides: Overrides,
 }
 
 impl Hello {
     pub(super) fn new(tracker: Box<Tracker>, reader: HelloReader, listener: Listener) -> Self {
         Self(Box::new(Held {
-            arrival: Arrival::new(&tracker, listener),
+            arrival: tracker.arrival(listener),
             tracker,
             reader,
             overrides: Overrides::default(),
         }))
-    }
-
-    /// Does the key work and appends our first flight to `out`, or else the alert.
-    pub fn accept(self, now: Moment, out: &mut Vec<u8>) -> Result<Handshake, Failure> {
-        if now.instant() >= self.deadline() {
-            return Err(self.time_out());
-        }
-        let Held { tracker, arrival, reader, overrides } = *self.0;
-        let negotiation = match Negotiation::start(arrival, &reader, overrides, now) {
-            Ok(negotiation) => negotiation,
-            Err(fault) => return Err(tracker.fail(fault, out)),
-        };
-        let handshake = Handshake { tracker, stage: Stage::Negotiation(negotiation) };
-        match handshake.receive(&mut reader.into_wire(), now, out)? {
-            Step::Pending(handshake) => Ok(handshake),
-            Step::Hello(_) | Step::Done(_) => {
-                unreachable!("a client's Finished covers our random, which it has not seen")
-            }
-        }
     }
 
     /// Refuses the client, and appends an `access_denied` alert to `out`.

@@ -1,3 +1,4 @@
+use std::any::Any;
 use std::fmt;
 use std::net::SocketAddr;
 use std::sync::{Arc, Weak};
@@ -5,10 +6,8 @@ use std::sync::{Arc, Weak};
 use arc_swap::{ArcSwap, Guard};
 
 use super::stats::{Counters, PortStats};
-use super::{FirstFlight, Handshake, Hooks, Stage, Tracker};
 use crate::base::name::Hostname;
 use crate::base::profile::Profile;
-use crate::base::time::Moment;
 use crate::config::{Adherence, ClientMode};
 use crate::policy::trust::TrustSummary;
 use crate::policy::{Listener, PortState};
@@ -23,25 +22,20 @@ struct PortCell {
     name: String,
     state: ArcSwap<PortState>,
     counters: Counters,
-    hooks: Arc<Hooks>,
+    attached: Attached,
 }
 
+/// What higher layers keep for a whole engine. They name ports themselves, so it is held here without its types.
+pub(crate) type Attached = [Arc<dyn Any + Send + Sync>; 1];
+
 impl Port {
-    pub(crate) fn new(name: String, state: PortState, hooks: Arc<Hooks>) -> Self {
+    pub(crate) fn new(name: String, state: PortState, attached: Attached) -> Self {
         Self(Arc::new(PortCell {
             name,
             state: ArcSwap::from_pointee(state),
             counters: Counters::default(),
-            hooks,
+            attached,
         }))
-    }
-
-    /// Starts a handshake with a peer that has just connected, from `peer` if the transport has addresses.
-    pub fn handshake(&self, peer: impl Into<Option<SocketAddr>>, now: Moment) -> Handshake {
-        let (peer, state) = (peer.into(), self.peek());
-        let first_flight = FirstFlight::new(state.proxy_protocol.as_ref(), peer);
-        let tracker = Tracker::new(self.clone(), peer, now.instant(), state.handshake_timeout);
-        Handshake { tracker: Box::new(tracker), stage: Stage::FirstFlight(Box::new(first_flight)) }
     }
 
     /// Its name.
@@ -106,8 +100,8 @@ impl Port {
         WeakPort(Arc::downgrade(&self.0))
     }
 
-    pub(crate) fn hooks(&self) -> &Arc<Hooks> {
-        &self.0.hooks
+    pub(crate) fn attached<T: Any>(&self) -> &T {
+        self.0.attached.iter().find_map(|each| each.downcast_ref()).expect("the engine attaches one of each")
     }
 
     pub(super) fn counters(&self) -> &Counters {

@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::{FailureKind, Session};
+use super::FailureKind;
 use crate::base::algorithm::{Group, Version};
 
 /// A reading of a [`Port`](crate::Port)'s counters. No peer can add a series to it.
@@ -103,21 +103,24 @@ pub(super) struct Counters {
     failed: [AtomicU64; FailureKind::ALL.len()],
     latency: [AtomicU64; LATENCY_BOUNDS.len() + 1],
     latency_micros: AtomicU64,
-    retries: AtomicU64,
+    pub(super) retries: AtomicU64,
     pub(super) passed_through: AtomicU64,
     pub(super) pending: AtomicU64,
     pub(super) open: AtomicU64,
 }
 
 impl Counters {
-    pub(super) fn count_established(&self, session: &Session) {
-        self.established[kind(session.version(), session.group(), session.resumed())].fetch_add(1, Relaxed);
-        let micros = u64::try_from(session.handshake_time().as_micros()).unwrap_or(u64::MAX);
+    pub(super) fn count_established(
+        &self,
+        version: Version,
+        group: Option<Group>,
+        resumed: bool,
+        took: Duration,
+    ) {
+        self.established[kind(version, group, resumed)].fetch_add(1, Relaxed);
+        let micros = u64::try_from(took.as_micros()).unwrap_or(u64::MAX);
         self.latency[LATENCY_BOUNDS.partition_point(|bound| *bound < micros)].fetch_add(1, Relaxed);
         self.latency_micros.fetch_add(micros, Relaxed);
-        if session.hello_retry() {
-            self.retries.fetch_add(1, Relaxed);
-        }
     }
 
     pub(super) fn count_failed(&self, kind: FailureKind) {

@@ -1,12 +1,16 @@
 //! What every stage of one handshake carries, and the one place where its outcome is counted and told.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use super::failure::{FailureFacts, Fault};
+use super::arrival::ArrivalFacts;
+use super::failure::FailureFacts;
+use super::fault::Fault;
 use super::{Arrival, Event, Failure, FailureKind, Port, Session};
 use crate::base::name::Hostname;
+use crate::policy::Listener;
 use crate::tls::Alert;
 
 #[derive(Debug)]
@@ -43,13 +47,32 @@ impl Tracker {
     }
 
     pub(super) fn establish(mut self, session: &Session) {
-        self.port.counters().count_established(session);
+        self.port.counters().count_established(
+            session.version(),
+            session.group(),
+            session.resumed(),
+            session.handshake_time(),
+        );
+        if session.hello_retry() {
+            self.port.counters().retries.fetch_add(1, Relaxed);
+        }
         self.conclude(Event::Established(session));
     }
 
     pub(super) fn pass_through(mut self, arrival: &Arrival) {
         self.port.counters().passed_through.fetch_add(1, Relaxed);
         self.conclude(Event::PassedThrough(arrival));
+    }
+
+    pub(super) fn arrival(&self, listener: Listener) -> Arrival {
+        let (port, sni) = (self.port.clone(), self.sni.clone());
+        Arrival(Arc::new(ArrivalFacts {
+            port,
+            listener,
+            sni,
+            peer: self.peer,
+            destination: self.destination,
+        }))
     }
 
     /// The client's address, once a PROXY header has given it.

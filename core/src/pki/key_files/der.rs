@@ -2,7 +2,7 @@
 
 use x509_parser::asn1_rs::{Any, FromDer, Tag};
 
-use super::item::Kind;
+use super::kind::Kind;
 
 /// The kind and length of the object that `bytes` starts with, if it is whole and one that we know.
 pub(super) fn identify(bytes: &[u8]) -> Option<(Kind, usize)> {

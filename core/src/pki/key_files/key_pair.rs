@@ -7,8 +7,10 @@ use std::time::SystemTime;
 use rustls_pki_types::{CertificateDer, PrivateKeyDer};
 use zeroize::Zeroizing;
 
-use super::item::{self, Item, Kind, shell_path};
+use super::item::{Item, shell_path};
 use super::key::{self, KeyType};
+use super::kind::Kind;
+use super::scan;
 use super::{SMALL_LIMIT, check_size};
 use crate::base::diagnostic::{Diagnostic, Origin};
 use crate::base::name::HostPattern;
@@ -185,8 +187,8 @@ pub(crate) struct Matched {
 impl Matched {
     /// Without `key`, the key is beside the chain.
     pub(crate) fn read(chain: Input<'_>, key: Option<Input<'_>>) -> Result<Self, Diagnostic> {
-        let mut in_chain = item::read(chain.bytes, chain.origin, Kind::Certificate)?;
-        let mut in_key = key.map(|key| item::read(key.bytes, key.origin, Kind::Key)).transpose()?;
+        let mut in_chain = scan::read(chain.bytes, chain.origin, Kind::Certificate)?;
+        let mut in_key = key.map(|key| scan::read(key.bytes, key.origin, Kind::Key)).transpose()?;
         let certificates = take(&mut in_chain, Kind::Certificate);
         let keys = take(in_key.as_mut().unwrap_or(&mut in_chain), Kind::Key);
         if certificates.is_empty() {

@@ -7,33 +7,39 @@ pub(crate) mod fixture;
 mod item;
 mod key;
 mod key_pair;
+mod kind;
 #[cfg(any(feature = "gateway", feature = "watch"))]
 mod listing;
 mod ocsp;
 mod pem;
+mod read;
+mod scan;
 #[cfg(test)]
 mod tests;
 mod text;
 
-use std::fs::{self, File};
-use std::io::{self, Read};
 use std::path::Path;
 
 use rustls_pki_types::{CertificateDer, CertificateRevocationListDer, PrivateKeyDer};
-use zeroize::Zeroizing;
 
 use self::distrust::Purpose;
-use self::item::{Item, Kind};
+use self::item::Item;
 pub use self::key::KeyType;
 pub use self::key_pair::KeyPair;
 pub(crate) use self::key_pair::{Input, Matched};
+use self::kind::Kind;
 #[cfg(any(feature = "gateway", feature = "watch"))]
 pub(crate) use self::listing::documents_at;
 pub(crate) use self::ocsp::Staple;
+#[cfg(any(feature = "yaml", feature = "watch"))]
+pub(crate) use self::read::CONFIG_LIMIT;
+pub(crate) use self::read::{
+    CA_LIMIT, CRL_LIMIT, DISTRUSTED, MISSING, SMALL_LIMIT, UNREADABLE, check_size, read_file, unreadable,
+};
 #[cfg(feature = "yaml")]
 pub(crate) use self::text::document_text;
 pub(crate) use self::text::text;
-use crate::base::diagnostic::{Diagnostic, Origin, is_pem_text};
+use crate::base::diagnostic::{Diagnostic, Origin};
 
 /// Reads the CAs by which a client is to verify servers, as the engine reads a backend's: PEM or DER, however it
 /// was saved.
@@ -54,23 +60,6 @@ pub fn read_chain_and_key(
     Ok((chain, key.clone_key()))
 }
 
-/// Reads a regular file of at most `limit` bytes.
-pub(crate) fn read_file(path: &Path, limit: u64) -> Result<Zeroizing<Vec<u8>>, Diagnostic> {
-    let unreadable = |error| unreadable(path, error);
-    let read = || {
-        // Checked before opening, because opening a device can have effects of its own.
-        check_shape(&fs::metadata(path).map_err(unreadable)?, limit)?;
-        let file = open_without_blocking(path).map_err(unreadable)?;
-        let metadata = file.metadata().map_err(unreadable)?;
-        check_shape(&metadata, limit)?;
-        // Room for it all, so that growing leaves no copy of a key behind.
-        let mut bytes = Zeroizing::new(Vec::with_capacity(metadata.len() as usize + 1));
-        file.take(limit.saturating_add(1)).read_to_end(&mut bytes).map_err(unreadable)?;
-        check_size(bytes.len() as u64, limit).map(|()| bytes)
-    };
-    read().map_err(|fault| fault.at(&Origin::new(path)))
-}
-
 /// Every certificate in a file that must hold nothing but certificates to trust for clients.
 pub(crate) fn client_cas(bytes: &[u8], origin: &Origin) -> Result<Vec<CertificateDer<'static>>, Diagnostic> {
     trusted_for(Purpose::Clients, bytes, origin)
@@ -87,55 +76,6 @@ pub(crate) fn crls(
     origin: &Origin,
 ) -> Result<Vec<CertificateRevocationListDer<'static>>, Diagnostic> {
     Ok(only(Kind::Crl, bytes, origin)?.into_iter().map(|item| item.into_der().into()).collect())
-}
-
-pub(crate) fn check_size(size: u64, limit: u64) -> Result<(), Diagnostic> {
-    match size <= limit {
-        true => Ok(()),
-        false => Err(Diagnostic::error(
-            "file_too_large",
-            format!("it holds {size} bytes, and the limit for this kind of file is {limit}"),
-            "check that this is the right file, or split it",
-        )),
-    }
-}
-
-/// The error for a file or folder that the system would not let us read.
-pub(crate) fn unreadable(path: &Path, error: io::Error) -> Diagnostic {
-    let fault = match error.kind() {
-        _ if is_pem_text(path) => Diagnostic::error(
-            "text_as_path",
-            "a file's content stands where its path belongs",
-            "put it in a file and name that; in code, use `Source::bytes`",
-        ),
-        io::ErrorKind::NotFound if path.is_symlink() => Diagnostic::error(
-            MISSING,
-            "it is a symbolic link to something that does not exist",
-            "mend the link",
-        ),
-        io::ErrorKind::NotFound => Diagnostic::error(
-            MISSING,
-            "it does not exist",
-            match std::path::absolute(path) {
-                Ok(whole) if whole != path => format!(
-                    "check the path, which leads to {}; in a configuration file, paths start at its folder",
-                    whole.display()
-                ),
-                _ => "check the path".into(),
-            },
-        ),
-        io::ErrorKind::PermissionDenied => Diagnostic::error(
-            UNREADABLE,
-            "permission to read it was denied",
-            "let the user that runs the server read it and enter its folder",
-        ),
-        _ => Diagnostic::error(
-            UNREADABLE,
-            format!("it cannot be read: {error}"),
-            "check the path, the file system and the limit on open files",
-        ),
-    };
-    fault.at(&Origin::new(path))
 }
 
 fn trusted_for(
@@ -159,45 +99,9 @@ fn trusted_for(
 }
 
 fn only(wanted: Kind, bytes: &[u8], origin: &Origin) -> Result<Vec<Item>, Diagnostic> {
-    let items = item::read(bytes, origin, wanted)?;
+    let items = scan::read(bytes, origin, wanted)?;
     match items.iter().find(|item| item.kind != wanted) {
         Some(other) => Err(other.misplaced(wanted)),
         None => Ok(items),
     }
 }
-
-fn check_shape(metadata: &fs::Metadata, limit: u64) -> Result<(), Diagnostic> {
-    if metadata.is_file() {
-        return check_size(metadata.len(), limit);
-    }
-    let what = if metadata.is_dir() { "a folder" } else { "a pipe, socket or device" };
-    Err(Diagnostic::error("not_a_file", format!("it is {what}, not a file"), "name a regular file"))
-}
-
-/// The path may have become a FIFO since it was checked, and opening one waits for a writer.
-fn open_without_blocking(path: &Path) -> io::Result<File> {
-    let mut options = File::options();
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::custom_flags(
-        &mut options,
-        (rustix::fs::OFlags::NONBLOCK | rustix::fs::OFlags::NOCTTY).bits().cast_signed(),
-    );
-    options.read(true).open(path)
-}
-
-/// The code of the error for a path that does not exist.
-pub(crate) const MISSING: &str = "file_missing";
-/// The code of the error for any other failure to read.
-pub(crate) const UNREADABLE: &str = "file_unreadable";
-/// The code of the error for a certificate that its own settings say not to trust.
-pub(crate) const DISTRUSTED: &str = "distrusted_certificate";
-
-/// For a file of CAs: about 10,000 of them. Mozilla's whole root store is a quarter of a megabyte.
-pub(crate) const CA_LIMIT: u64 = 16 << 20;
-/// For a file of CRLs. In PEM, 500,000 entries with 20-byte serials and reasons take 36 MB.
-pub(crate) const CRL_LIMIT: u64 = 128 << 20;
-/// For a configuration file or a file of Gateway objects, which may hold thousands of Secrets.
-#[cfg(any(feature = "yaml", feature = "watch"))]
-pub(crate) const CONFIG_LIMIT: u64 = 64 << 20;
-/// For a chain, a key, an OCSP response or ticket keys.
-pub(crate) const SMALL_LIMIT: u64 = 1 << 20;

@@ -6,7 +6,8 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT;
 use zeroize::Zeroizing;
 
-use super::item::{Item, Kind};
+use super::item::Item;
+use super::kind::Kind;
 use super::{der, distrust};
 use crate::base::diagnostic::{Diagnostic, Origin};
 

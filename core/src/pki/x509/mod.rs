@@ -6,7 +6,6 @@ mod name;
 #[cfg(test)]
 mod tests;
 
-use std::fmt::Write;
 use std::time::{Duration, SystemTime};
 
 use rustls_pki_types::SubjectPublicKeyInfoDer;
@@ -17,7 +16,7 @@ use x509_parser::prelude::{
 pub(crate) use self::element::Element;
 pub use self::fingerprint::Fingerprint;
 pub(crate) use self::name::{SHORT_NAMES, escape, rfc4514};
-use self::name::{is_whole, text};
+use self::name::{hex, is_whole, text};
 
 /// The claims of one certificate. X.509 v1 is read too, which webpki refuses.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -150,13 +149,6 @@ pub(crate) fn trim_serial(mut serial: &[u8]) -> &[u8] {
 
 pub(crate) fn serial_hex(serial: &[u8]) -> String {
     hex(trim_serial(serial))
-}
-
-fn hex(bytes: &[u8]) -> String {
-    bytes.iter().fold(String::with_capacity(bytes.len() * 2), |mut out, byte| {
-        let _ = write!(out, "{byte:02X}");
-        out
-    })
 }
 
 const END_OF_9999: i64 = 253_402_300_799;

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use x509_parser::asn1_rs::{Any, Class, Tag, ToDer};
 use x509_parser::prelude::X509Name;
 
-use super::{Element, hex};
+use super::Element;
 
 /// A name as RFC 4514 writes it: last part first, and escaped so that no value can pose as two.
 pub(crate) fn rfc4514(name: &X509Name<'_>) -> String {
@@ -72,6 +72,13 @@ pub(crate) fn escape(value: &str) -> String {
         out.push(c);
     }
     out
+}
+
+pub(super) fn hex(bytes: &[u8]) -> String {
+    bytes.iter().fold(String::with_capacity(bytes.len() * 2), |mut out, byte| {
+        let _ = write!(out, "{byte:02X}");
+        out
+    })
 }
 
 /// RFC 4514 section 3, then registered names in common use, spelt as OpenSSL prints them.

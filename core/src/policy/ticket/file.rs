@@ -8,10 +8,10 @@ use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use zeroize::Zeroizing;
 
-use super::keys::{Secret, random_secret};
 use crate::base::diagnostic::{Diagnostic, Origin};
 use crate::base::time::unix_seconds;
 use crate::pki::key_files;
+use crate::tls;
 
 /// The content of a ticket-key file. Whoever holds it can pose as any client.
 ///
@@ -119,6 +119,14 @@ impl fmt::Debug for TicketKeyFile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("TicketKeyFile").field("keys", &self.sealing_first().count()).finish_non_exhaustive()
     }
+}
+
+pub(super) type Secret = Zeroizing<[u8; 32]>;
+
+pub(super) fn random_secret() -> Secret {
+    let mut secret = Secret::default();
+    tls::fill_random(&mut secret[..]);
+    secret
 }
 
 struct Entry {

@@ -5,10 +5,9 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use arc_swap::ArcSwap;
-use zeroize::Zeroizing;
 
-use super::TicketKeyFile;
-use crate::tls::{self, TicketCipher};
+use super::file::{Secret, TicketKeyFile, random_secret};
+use crate::tls::TicketCipher;
 
 /// An engine's ticket keys, either from a file or random and rotating.
 #[derive(Debug)]
@@ -80,13 +79,6 @@ impl fmt::Debug for Key {
 }
 
 pub(super) type KeyId = [u8; 8];
-pub(super) type Secret = Zeroizing<[u8; 32]>;
-
-pub(super) fn random_secret() -> Secret {
-    let mut secret = Secret::default();
-    tls::fill_random(&mut secret[..]);
-    secret
-}
 
 #[cfg(test)]
 mod tests {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::crl_history::CrlHistory;
-use super::policy::Trust;
+use super::summary::Trust;
 use super::{ClientPolicy, advice};
 use crate::base::diagnostic::{Diagnostic, Diagnostics, Origin};
 use crate::config::{ClientValidation, Source};

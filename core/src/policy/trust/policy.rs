@@ -10,12 +10,13 @@ use rustls_pki_types::CertificateDer;
 use super::TrustSummary;
 use super::allow::AllowList;
 use super::cache::{ChainCache, Hit, Key};
+use super::summary::Trust;
 use crate::base::diagnostic::Diagnostic;
 use crate::config::{ClientMode, ClientValidation, CrlPolicy};
 use crate::pki::validation::authority::{Authorities, Trusted};
 use crate::pki::validation::path::{Search, Verified, check_dates};
 use crate::pki::validation::rejection::MAX_PRESENTED;
-use crate::pki::validation::revocation::{InForce, Refuse, Revocations};
+use crate::pki::validation::revocation::{Refuse, Revocations};
 use crate::pki::validation::{Identity, Rejection, RejectionReason, Verdict};
 use crate::pki::x509::{Facts, Fingerprint};
 use crate::tls::CaNames;
@@ -29,15 +30,6 @@ pub(crate) struct ClientPolicy {
     hints: CaNames,
     cache: ChainCache,
     summary: TrustSummary,
-}
-
-/// The parsed files that a policy is made from.
-pub(super) struct Trust<'a> {
-    pub(super) authorities: Authorities,
-    pub(super) pinned: Vec<Arc<Trusted>>,
-    pub(super) crls: &'a [InForce],
-    /// Some file has no usable content.
-    pub(super) closed: bool,
 }
 
 impl ClientPolicy {

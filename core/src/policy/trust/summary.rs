@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use super::policy::Trust;
 use crate::base::diagnostic::Origin;
 use crate::config::{Allow, ClientMode, ClientValidation, CrlPolicy};
+use crate::pki::validation::authority::Authorities;
 use crate::pki::validation::authority::Trusted;
+use crate::pki::validation::revocation::InForce;
 use crate::pki::x509::Fingerprint;
 
 /// A port's client validation as it is in force. Cheap to clone.
@@ -106,6 +107,15 @@ impl TrustSummary {
     pub fn closes_lapsed(&self) -> bool {
         self.0.settings.close_lapsed
     }
+}
+
+/// The parsed files that a policy is made from.
+pub(super) struct Trust<'a> {
+    pub(super) authorities: Authorities,
+    pub(super) pinned: Vec<Arc<Trusted>>,
+    pub(super) crls: &'a [InForce],
+    /// Some file has no usable content.
+    pub(super) closed: bool,
 }
 
 /// A CA or a pinned certificate.

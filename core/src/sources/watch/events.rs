@@ -8,7 +8,7 @@ use std::sync::Arc;
 use notify::{Event, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher as _};
 use parking_lot::Mutex;
 
-use super::Inbox;
+use super::inbox::Inbox;
 use crate::file_cache::{Hints, KUBERNETES_LINK};
 
 pub(super) struct Events {

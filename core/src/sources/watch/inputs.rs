@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::{Instant, SystemTime};
 use std::{fs, thread};
 
-use super::{LONGEST_WAIT, SETTLE};
+use super::inbox::{LONGEST_WAIT, SETTLE};
 use crate::base::diagnostic::Diagnostics;
 use crate::config::{Config, Source};
 use crate::file_cache::{Cached, inode};

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::events::Events;
+use super::inbox::{Inbox, Mail};
 use super::inputs::Inputs;
-use super::{Detection, Inbox, Mail, Reload, WatcherBuilder};
+use super::{Detection, Reload, WatcherBuilder};
 use crate::base::diagnostic::Diagnostics;
 use crate::file_cache::Hints;
 use crate::pki::key_files::UNREADABLE;

@@ -1,34 +1,12 @@
 //! Typed reading of a tree. A value that does not fit is reported and reading goes on, so that one run finds
 //! every fault.
 
-use std::cell::RefCell;
 use std::str::FromStr;
 use std::time::Duration;
 
+use super::Faults;
 use super::tree::{Entry, Node, Value};
-use crate::base::diagnostic::{Diagnostic, Diagnostics, Origin, Severity, unknown_name};
-
-/// Where [`Field`]s put their findings.
-#[derive(Default)]
-pub(crate) struct Faults(RefCell<Vec<Diagnostic>>);
-
-impl Faults {
-    pub(crate) fn report(&self, diagnostic: Diagnostic) {
-        let mut found = self.0.borrow_mut();
-        match found.len() {
-            ..MAX_FAULTS => found.push(diagnostic),
-            MAX_FAULTS => found.push(
-                Diagnostic::error("too_many_faults", "further faults are not listed", "mend these first")
-                    .at(diagnostic.origin()),
-            ),
-            _ => {}
-        }
-    }
-
-    pub(crate) fn take(&self) -> Diagnostics {
-        self.0.take().into_iter().collect()
-    }
-}
+use crate::base::diagnostic::{Diagnostic, Origin, Severity, unknown_name};
 
 /// A node, with the key and file that messages call it by.
 #[derive(Clone, Copy)]
@@ -228,6 +206,4 @@ impl<'a> Field<'a> {
     }
 }
 
-/// More than anyone reads. Without a cap, aliases would multiply one fault into millions.
-const MAX_FAULTS: usize = 1000;
 const MAX_QUOTED: usize = 80;

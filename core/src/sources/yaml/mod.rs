@@ -1,15 +1,21 @@
 //! The YAML front end, and the tree that the other front ends read too.
 
+mod faults;
 mod field;
+mod keys;
 mod policy;
 mod ports;
+mod reader;
 #[cfg(test)]
 mod tests;
 mod tree;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-pub(crate) use self::field::{Faults, Field};
+pub(crate) use self::faults::Faults;
+pub(crate) use self::field::Field;
+use self::keys::{FILE_KEYS, LIMIT_KEYS, misplaced};
+use self::reader::Reader;
 #[cfg(feature = "gateway")]
 pub(crate) use self::tree::Node;
 pub(crate) use self::tree::documents;
@@ -56,13 +62,6 @@ impl ConfigBuilder {
     }
 }
 
-/// Turns the tree into the model. Where a value is at fault it carries on with a harmless one, so that the
-/// model's own checks find what else is wrong; that model is never used.
-#[derive(Clone, Copy)]
-struct Reader<'a> {
-    folder: &'a Path,
-}
-
 impl Reader<'_> {
     fn config(self, file: Field<'_>) -> ConfigBuilder {
         let mut builder = ConfigBuilder::default();
@@ -91,16 +90,6 @@ impl Reader<'_> {
         }
         builder
     }
-
-    fn path(self, field: Field<'_>) -> Option<PathBuf> {
-        field.convert("the path of a file or folder", |text| {
-            (!text.is_empty()).then(|| self.folder.join(text))
-        })
-    }
-
-    fn paths<'a>(self, block: Field<'a>, key: &str) -> Vec<PathBuf> {
-        block.list(key).filter_map(|item| self.path(item)).collect()
-    }
 }
 
 fn wrong_kind_of_file(root: Field<'_>) -> Option<Diagnostic> {
@@ -119,27 +108,6 @@ fn wrong_kind_of_file(root: Field<'_>) -> Option<Diagnostic> {
     ))
 }
 
-/// Expects a map with none but the `known` keys.
-fn block<'a>(field: Field<'a>, known: &[&str]) -> Field<'a> {
-    field.unknown(known).for_each(|unknown| unknown.report(misplaced(unknown, known)));
-    field
-}
-
-/// The error for an unknown key, which may be a known one at the wrong depth.
-fn misplaced(field: Field<'_>, known: &[&str]) -> Diagnostic {
-    let unknown = field.not_among(known);
-    let homes = HOMES.iter().filter(|(_, keys)| keys.contains(&field.key())).map(|(home, _)| *home);
-    let homes = Vec::from_iter(homes).join(" or ");
-    let remedy = match field.key() {
-        _ if homes.is_empty() => return unknown,
-        "client_validation" | "tls" if known == LISTENER_KEYS => format!(
-            "it belongs {homes}: one connection may serve several hostnames, so a listener has no policy of its own"
-        ),
-        _ => format!("{}. As it is spelt, it belongs {homes}", unknown.remedy()),
-    };
-    Diagnostic::error(unknown.code(), format!("{} here", unknown.message()), remedy)
-}
-
 fn no_ports() -> Diagnostic {
     Diagnostic::error(
         "no_ports",
@@ -147,54 +115,3 @@ fn no_ports() -> Diagnostic {
         "list at least one under `ports`, with `listen`",
     )
 }
-
-const FILE_KEYS: &[&str] = &["tls", "client_validation", "tickets", "limits", "ports"];
-const TLS_KEYS: &[&str] = &["profile", "min_version", "ciphers", "groups"];
-const VALIDATION_KEYS: &[&str] = &[
-    "mode",
-    "ca_files",
-    "crl_files",
-    "pinned_files",
-    "allow",
-    "max_lifetime",
-    "ignore_extended_key_usage",
-    "missing_crl",
-    "stale_crl",
-    "close_lapsed",
-];
-const ALLOW_KEYS: &[&str] = &["uris", "dns_names", "subjects", "fingerprints"];
-const TICKET_KEYS: &[&str] = &["enabled", "key_file", "lifetime"];
-const LIMIT_KEYS: &[&str] = &[
-    "handshake_timeout",
-    "idle_timeout",
-    "connect_timeout",
-    "max_connections",
-    "max_connections_per_source",
-    "max_pending_handshakes",
-    "max_pending_bytes",
-    "handshake_budget",
-    "shutdown_delay",
-    "drain_timeout",
-];
-const PORT_KEYS: &[&str] =
-    &["listen", "name", "tls", "client_validation", "alpn", "accept_proxy_protocol", "listeners"];
-const PROXY_KEYS: &[&str] = &["from", "allow_direct"];
-const LISTENER_KEYS: &[&str] =
-    &["name", "hostname", "mode", "certificates", "alpn", "backend", "send_proxy_protocol", "backend_tls"];
-const CERTIFICATE_KEYS: &[&str] = &["cert_file", "key_file", "dir", "hostnames", "ocsp_file"];
-const BACKEND_TLS_KEYS: &[&str] =
-    &["ca_file", "system_roots", "server_name", "dns_names", "uris", "cert_file", "key_file"];
-
-const HOMES: &[(&str, &[&str])] = &[
-    ("at the top level", FILE_KEYS),
-    ("on a port", PORT_KEYS),
-    ("on an item of `listeners`", LISTENER_KEYS),
-    ("on an item of `certificates`", CERTIFICATE_KEYS),
-    ("under `tls`", TLS_KEYS),
-    ("under `client_validation`", VALIDATION_KEYS),
-    ("under `allow`", ALLOW_KEYS),
-    ("under `tickets`", TICKET_KEYS),
-    ("under `limits`", LIMIT_KEYS),
-    ("under `accept_proxy_protocol`", PROXY_KEYS),
-    ("under `backend_tls`", BACKEND_TLS_KEYS),
-];

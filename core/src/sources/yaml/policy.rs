@@ -1,6 +1,8 @@
 //! The blocks `tls`, `client_validation`, `tickets` and `limits`.
 
-use super::{ALLOW_KEYS, Field, LIMIT_KEYS, Reader, TICKET_KEYS, TLS_KEYS, VALIDATION_KEYS, block};
+use super::Field;
+use super::keys::{ALLOW_KEYS, LIMIT_KEYS, TICKET_KEYS, TLS_KEYS, VALIDATION_KEYS, block};
+use super::reader::Reader;
 use crate::base::algorithm::{Cipher, Group};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::profile::Profile;

@@ -1,7 +1,9 @@
 //! Ports, their listeners, and what a listener names.
 
+use super::Field;
+use super::keys::{BACKEND_TLS_KEYS, CERTIFICATE_KEYS, LISTENER_KEYS, PORT_KEYS, PROXY_KEYS, block};
 use super::policy::{parse_all, profile};
-use super::{BACKEND_TLS_KEYS, CERTIFICATE_KEYS, Field, LISTENER_KEYS, PORT_KEYS, PROXY_KEYS, Reader, block};
+use super::reader::Reader;
 use crate::base::diagnostic::Diagnostic;
 use crate::config::{
     BackendAddress, BackendConfig, BackendTlsConfig, Builtin, CertificateConfig, ListenerConfig,

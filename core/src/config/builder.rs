@@ -1,0 +1,76 @@
+use std::collections::HashMap;
+
+use super::listener;
+use super::{ClientValidation, ClusterProfile, Limits, PortConfig, Tickets};
+use crate::base::diagnostic::{Diagnostic, Diagnostics, Origin};
+use crate::base::profile::Profile;
+
+/// Collects the parts of a [`Config`](super::Config).
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct ConfigBuilder {
+    pub(crate) profile: Profile,
+    pub(crate) client_validation: ClientValidation,
+    pub(crate) alpn: Option<Vec<Vec<u8>>>,
+    pub(crate) tickets: Tickets,
+    pub(crate) limits: Limits,
+    /// Where each limit was written, by its name.
+    pub(crate) limit_origins: HashMap<&'static str, Origin>,
+    pub(crate) cluster: Option<ClusterProfile>,
+    pub(crate) ports: Vec<PortConfig>,
+    pub(crate) reported: Diagnostics,
+}
+
+impl ConfigBuilder {
+    /// Sets the profile of every port that has none of its own.
+    pub fn profile(mut self, profile: Profile) -> Self {
+        self.profile = profile;
+        self
+    }
+
+    /// Brings in a profile that is set for a whole platform. Each port then reports its [`Adherence`].
+    pub fn cluster_profile(mut self, cluster: ClusterProfile) -> Self {
+        self.cluster = Some(cluster);
+        self
+    }
+
+    /// Sets the client validation of every port that has none of its own. It replaces an earlier one whole, such as
+    /// that of a file, with its CRLs.
+    pub fn client_validation(mut self, validation: ClientValidation) -> Self {
+        self.client_validation = validation;
+        self
+    }
+
+    /// Sets how sessions are resumed.
+    pub fn tickets(mut self, tickets: Tickets) -> Self {
+        self.tickets = tickets;
+        self
+    }
+
+    /// Sets the timeouts and caps.
+    pub fn limits(mut self, limits: Limits) -> Self {
+        self.limits = limits;
+        self
+    }
+
+    /// Adds a port.
+    pub fn port(mut self, port: PortConfig) -> Self {
+        self.ports.push(port);
+        self
+    }
+
+    /// Sets the ALPN protocols of every port that has none of its own.
+    pub fn alpn(mut self, protocols: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
+        self.alpn = Some(listener::protocols(protocols));
+        self
+    }
+
+    /// Carries a front end's finding along to the engine's diagnostics.
+    ///
+    /// An error here does not fail [`ConfigBuilder::build`]: it is for a part that the front end has already
+    /// left out or closed.
+    pub fn report(mut self, diagnostic: Diagnostic) -> Self {
+        self.reported.push(diagnostic);
+        self
+    }
+}

@@ -1,0 +1,97 @@
+//! A watcher's settings, and what it reports.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::inputs::Inputs;
+use crate::base::diagnostic::Diagnostics;
+use crate::config::Config;
+use crate::engine::Engine;
+
+/// Sets up a [`Watcher`](super::Watcher).
+#[must_use]
+pub struct WatcherBuilder {
+    pub(super) engine: Engine,
+    pub(super) inputs: Option<Inputs>,
+    pub(super) on_reload: Box<dyn FnMut(&Reload) + Send>,
+    pub(super) detection: Detection,
+}
+
+impl WatcherBuilder {
+    /// Follows the configuration too. `load` is called at the start and whenever one of `paths` changes: a file,
+    /// or a `.yaml`, `.yml` or `.json` file in a folder.
+    ///
+    /// While `load` fails, the last good configuration stays in force and its files are still followed. `load` owns
+    /// the configuration: its next result replaces any that you gave to [`Engine::reload`].
+    pub fn config(
+        mut self,
+        paths: impl IntoIterator<Item = impl Into<PathBuf>>,
+        load: impl FnMut() -> Result<Config, Diagnostics> + Send + 'static,
+    ) -> Self {
+        self.inputs = Some(Inputs::new(paths.into_iter().map(Into::into).collect(), load));
+        self
+    }
+
+    /// Is called on the watcher's thread after each reload.
+    pub fn on_reload(mut self, callback: impl FnMut(&Reload) + Send + 'static) -> Self {
+        self.on_reload = Box::new(callback);
+        self
+    }
+
+    /// Sets how changes are noticed.
+    pub fn detection(mut self, detection: Detection) -> Self {
+        self.detection = detection;
+        self
+    }
+}
+
+impl fmt::Debug for WatcherBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("WatcherBuilder").field("detection", &self.detection).finish_non_exhaustive()
+    }
+}
+
+/// How a [`Watcher`](super::Watcher) notices changes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Detection {
+    /// File events, backed up by polling.
+    #[default]
+    Events,
+    /// Polling alone.
+    Polling,
+    /// It does not: only [`Watcher::reload`](super::Watcher::reload) reloads.
+    Manual,
+}
+
+/// What came of one reload by a [`Watcher`](super::Watcher).
+#[derive(Clone, Debug)]
+pub struct Reload {
+    pub(super) requested: bool,
+    pub(super) config_rejected: bool,
+    pub(super) diagnostics: Diagnostics,
+    pub(super) duration: Duration,
+}
+
+impl Reload {
+    /// Whether [`Watcher::reload`](super::Watcher::reload) asked for it.
+    pub fn was_requested(&self) -> bool {
+        self.requested
+    }
+
+    /// Whether the configuration on disk is broken, so that the last good one is in force.
+    pub fn config_rejected(&self) -> bool {
+        self.config_rejected
+    }
+
+    /// Every finding that stands, old or new: why the configuration was rejected, if it was, then the engine's.
+    pub fn diagnostics(&self) -> &Diagnostics {
+        &self.diagnostics
+    }
+
+    /// How long it took.
+    pub fn duration(&self) -> Duration {
+        self.duration
+    }
+}
