@@ -45,15 +45,17 @@ fn binary(bytes: &[u8]) -> Option<ProxyHeader> {
     else {
         return None;
     };
-    let body = rest.get(..u16::from_be_bytes([high, low]).into()).filter(|_| protocol & 0xf <= 2)?;
+    let body = rest.get(..u16::from_be_bytes([high, low]).into())?;
     let endpoints = match protocol >> 4 {
+        _ if command == 0x20 => None,
+        _ if protocol & 0xf > 2 => return None,
         0 => None,
         1 => Some(endpoints::<4>(body)?),
         2 => Some(endpoints::<16>(body)?),
         3 if body.len() >= 216 => None,
         _ => return None,
     };
-    Some(ProxyHeader { length: 16 + body.len(), endpoints: endpoints.filter(|_| command == 0x21) })
+    Some(ProxyHeader { length: 16 + body.len(), endpoints })
 }
 
 fn endpoints<const N: usize>(body: &[u8]) -> Option<(SocketAddr, SocketAddr)>

@@ -7,8 +7,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use parking_lot::Mutex;
-
+use crate::base::sync::Mutex;
 use crate::config::Limits;
 use crate::handshake::FailureKind;
 

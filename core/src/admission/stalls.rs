@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
 use slab::Slab;
 
 use crate::admission::gate::{Gate, Permit};
+use crate::base::sync::Mutex;
 use crate::config::Limits;
 use crate::handshake::FailureKind;
 

@@ -5,6 +5,7 @@ pub(crate) mod cursor;
 pub(crate) mod diagnostic;
 pub(crate) mod name;
 pub(crate) mod profile;
+pub(crate) mod sync;
 pub(crate) mod sys;
 pub(crate) mod time;
 #[allow(unreachable_pub, clippy::exhaustive_enums, clippy::exhaustive_structs, reason = "see `internals`")]

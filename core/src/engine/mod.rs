@@ -8,12 +8,11 @@ mod watched;
 use std::sync::Arc;
 use std::{fmt, io};
 
-use parking_lot::Mutex;
-
 pub use self::explain::{ChosenCertificate, Explanation, ListenerCertificates};
 use self::reload::{Published, Reloader};
 use crate::admission::gate::Gate;
 use crate::base::diagnostic::Diagnostics;
+use crate::base::sync::Mutex;
 use crate::config::{Config, Limits};
 use crate::file_cache::Scope;
 use crate::handshake::{Event, Hooks, Port};

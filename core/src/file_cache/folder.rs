@@ -7,11 +7,10 @@ use std::sync::Arc;
 use std::time::SystemTime;
 use std::{fs, io, thread};
 
-use parking_lot::Mutex;
-
 use super::pair::Pair;
 use super::report::Report;
 use crate::base::diagnostic::{Diagnostic, Origin};
+use crate::base::sync::Mutex;
 use crate::config::Source;
 use crate::pki::key_files::{self, KeyPair};
 

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use parking_lot::Mutex;
 use rustls_pki_types::CertificateDer;
 
 use super::fault::Fault;
 use super::{Arrival, FailureKind};
 use crate::base::algorithm::Version;
 use crate::base::name::Hostname;
+use crate::base::sync::Mutex;
 use crate::base::time::{Moment, unix_seconds};
 use crate::config::ClientMode;
 use crate::pki::validation::signature;

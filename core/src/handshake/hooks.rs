@@ -4,11 +4,11 @@ use std::io;
 use std::sync::{Arc, Weak};
 
 use arc_swap::ArcSwapOption;
-use parking_lot::Mutex;
 use slab::Slab;
 
 use super::{Arrival, Failure, Port, Session};
 use crate::base::diagnostic::Diagnostics;
+use crate::base::sync::Mutex;
 use crate::tls::KeyLog;
 
 /// How a handshake ended. Each one that starts gives exactly one, even if it is dropped half-way.

@@ -3,8 +3,9 @@
 use std::fmt::{self, Write as _};
 use std::io;
 
-use parking_lot::Mutex;
 use zeroize::Zeroizing;
+
+use crate::base::sync::Mutex;
 
 pub(crate) struct KeyLog(Mutex<Box<dyn io::Write + Send>>);
 

@@ -1,8 +1,9 @@
 //! The PROXY protocol header, v1 or v2, that a balancer sends ahead of TLS.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::str::FromStr;
 
-use ppp::{v1, v2};
+use crate::base::cursor::Cursor;
 
 /// A whole header.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,53 +28,70 @@ impl ProxyHeader {
     }
 
     fn text(bytes: &[u8]) -> Result<Option<Self>, InvalidProxyHeader> {
-        // The parser takes some cuts of a good line for a bad line, so it only ever sees whole ones.
         let Some(newline) = bytes.iter().take(MAX_LINE).position(|byte| *byte == b'\n') else {
-            let plausible =
-                bytes.len() < MAX_LINE && bytes.iter().zip(b"PROXY ").all(|(got, want)| got == want);
-            return if plausible { Ok(None) } else { Err(InvalidProxyHeader) };
+            return wait_if(bytes.len() < MAX_LINE && starts_like(bytes, b"PROXY "));
         };
-        let line = &bytes[..=newline];
-        // Whatever follows UNKNOWN must be ignored, but the parser gives up at a fifth word.
-        if line.starts_with(b"PROXY UNKNOWN ") && line.ends_with(b"\r\n") {
-            return Ok(Some(Self { length: line.len(), endpoints: None }));
-        }
-        let header = v1::Header::try_from(line).map_err(|_| InvalidProxyHeader)?;
-        // It also takes a port with a sign.
-        if header.header.len() != line.len() || !line.ends_with(b"\r\n") || line.contains(&b'+') {
-            return Err(InvalidProxyHeader);
-        }
-        let endpoints = match header.addresses {
-            v1::Addresses::Tcp4(ip) => Some(ipv4(ip)),
-            v1::Addresses::Tcp6(ip) => Some(ipv6(ip)),
-            v1::Addresses::Unknown => None,
+        let line = bytes[..newline].strip_suffix(b"\r").ok_or(InvalidProxyHeader)?;
+        let endpoints = match &Vec::from_iter(line.split(|byte| *byte == b' '))[..] {
+            [b"PROXY", b"UNKNOWN", ..] => None,
+            [b"PROXY", b"TCP4", words @ ..] => Some(written::<Ipv4Addr>(words).ok_or(InvalidProxyHeader)?),
+            [b"PROXY", b"TCP6", words @ ..] => Some(written::<Ipv6Addr>(words).ok_or(InvalidProxyHeader)?),
+            _ => return Err(InvalidProxyHeader),
         };
-        Ok(Some(Self { length: line.len(), endpoints }))
+        Ok(Some(Self { length: newline + 1, endpoints }))
     }
 
     fn binary(bytes: &[u8]) -> Result<Option<Self>, InvalidProxyHeader> {
-        let header = match v2::Header::try_from(bytes) {
-            Ok(header) => header,
-            Err(v2::ParseError::Incomplete(..) | v2::ParseError::Partial(..)) => return Ok(None),
-            Err(_) => return Err(InvalidProxyHeader),
+        let Some(&[command, family, high, low, ref rest @ ..]) = bytes.strip_prefix(SIGNATURE) else {
+            return wait_if(starts_like(bytes, SIGNATURE));
         };
-        let endpoints = match (header.command, header.addresses) {
-            (v2::Command::Proxy, v2::Addresses::IPv4(ip)) => Some(ipv4(ip)),
-            (v2::Command::Proxy, v2::Addresses::IPv6(ip)) => Some(ipv6(ip)),
-            _ => None,
+        let length = usize::from(u16::from_be_bytes([high, low]));
+        let read: fn(Cursor<'_>) -> Option<Endpoints> = match (command, family >> 4, family & 0xf, length) {
+            // A LOCAL header's family is to be ignored, whatever it is (section 2.2).
+            (LOCAL, ..) | (PROXY, 0, ..=2, _) | (PROXY, 3, ..=2, 216..) => |_| None,
+            (PROXY, 1, ..=2, 12..) => packed::<4>,
+            (PROXY, 2, ..=2, 36..) => packed::<16>,
+            _ => return Err(InvalidProxyHeader),
         };
-        Ok(Some(Self { length: header.len(), endpoints }))
+        Ok(rest
+            .get(..length)
+            .map(|body| Self { length: SIGNATURE.len() + 4 + length, endpoints: read(Cursor(body)) }))
     }
 }
 
-fn ipv4(ip: v2::IPv4) -> (SocketAddr, SocketAddr) {
-    ((ip.source_address, ip.source_port).into(), (ip.destination_address, ip.destination_port).into())
+type Endpoints = (SocketAddr, SocketAddr);
+
+fn written<A: FromStr + Into<IpAddr>>(words: &[&[u8]]) -> Option<Endpoints> {
+    let [from, to, from_port, to_port] =
+        <[_; 4]>::try_from(words).ok()?.map(|word| str::from_utf8(word).ok());
+    let endpoint = |address: &str, port: &str| {
+        // `parse` takes a sign and leading zeros, which the format forbids.
+        let plain = port == "0" || !port.starts_with(['0', '+']);
+        Some(SocketAddr::new(address.parse::<A>().ok()?.into(), port.parse().ok().filter(|_| plain)?))
+    };
+    Some((endpoint(from?, from_port?)?, endpoint(to?, to_port?)?))
 }
 
-fn ipv6(ip: v2::IPv6) -> (SocketAddr, SocketAddr) {
-    ((ip.source_address, ip.source_port).into(), (ip.destination_address, ip.destination_port).into())
+fn packed<const N: usize>(mut body: Cursor<'_>) -> Option<Endpoints>
+where
+    IpAddr: From<[u8; N]>,
+{
+    let (from, to) = (body.array::<N>()?, body.array::<N>()?);
+    Some(((from, body.u16()?).into(), (to, body.u16()?).into()))
 }
 
+fn starts_like(bytes: &[u8], prefix: &[u8]) -> bool {
+    bytes.iter().zip(prefix).all(|(got, wanted)| got == wanted)
+}
+
+fn wait_if(plausible: bool) -> Result<Option<ProxyHeader>, InvalidProxyHeader> {
+    if plausible { Ok(None) } else { Err(InvalidProxyHeader) }
+}
+
+const SIGNATURE: &[u8] = b"\r\n\r\n\0\r\nQUIT\n";
+/// Version 2's two commands.
+const LOCAL: u8 = 0x20;
+const PROXY: u8 = 0x21;
 /// The specification's longest v1 line.
 const MAX_LINE: usize = 107;
 
@@ -83,9 +101,8 @@ mod tests {
 
     #[test]
     fn every_prefix_waits_and_what_follows_is_left_alone() {
-        let v2 = |command: u8| {
-            [v2::PROTOCOL_PREFIX, &[command, 0x11, 0, 12, 1, 2, 3, 4, 5, 6, 7, 8, 0, 9, 1, 187]].concat()
-        };
+        let v2 =
+            |command: u8| [SIGNATURE, &[command, 0x11, 0, 12, 1, 2, 3, 4, 5, 6, 7, 8, 0, 9, 1, 187]].concat();
         let cases = [
             (b"PROXY TCP4 1.2.3.4 5.6.7.8 9 443\r\n".to_vec(), Some(("1.2.3.4:9", "5.6.7.8:443"))),
             (b"PROXY TCP6 ::1 2001:db8::2 9 443\r\n".to_vec(), Some(("[::1]:9", "[2001:db8::2]:443"))),
@@ -93,6 +110,8 @@ mod tests {
             (b"PROXY UNKNOWN a b c d e \xff\r\n".to_vec(), None),
             (v2(0x21), Some(("1.2.3.4:9", "5.6.7.8:443"))),
             (v2(0x20), None),
+            ([SIGNATURE, &[0x20, 0x11, 0, 0]].concat(), None),
+            ([SIGNATURE, &[0x20, 0xff, 0, 2, 7, 7]].concat(), None),
         ];
         for (header, endpoints) in cases {
             (0..header.len()).for_each(|cut| assert_eq!(ProxyHeader::parse(&header[..cut]), Ok(None)));
@@ -114,6 +133,11 @@ mod tests {
             b"PROXY TCP4 1.2.3.4 x 1 2\r\n",
             b"PROXY TCP4 1.2.3.4 5.6.7.8 +9 443\r\n",
             b"PROXY UNKNOWN\n",
+            b"PROXY TCP4 1.2.3.4 5.6.7.8 09 443\r\n",
+            b"PROXY TCP4 ::1 ::2 9 443\r\n",
+            &[SIGNATURE, &[0x21, 0x11, 0, 0]].concat(),
+            &[SIGNATURE, &[0x21, 0x41, 0, 0]].concat(),
+            &[SIGNATURE, &[0x22, 0, 0, 0]].concat(),
             &endless,
         ] {
             assert_eq!(ProxyHeader::parse(bytes), Err(InvalidProxyHeader));

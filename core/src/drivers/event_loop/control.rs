@@ -6,11 +6,11 @@ use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use arc_swap::ArcSwap;
-use parking_lot::Mutex;
 
 use super::listeners::Listeners;
 use super::mailbox::{Mailbox, Message};
 use crate::base::diagnostic::Diagnostics;
+use crate::base::sync::Mutex;
 use crate::config::Limits;
 use crate::engine::Engine;
 

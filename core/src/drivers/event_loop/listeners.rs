@@ -5,10 +5,10 @@ use std::net::{Shutdown, SocketAddr, TcpListener};
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
-use parking_lot::Mutex;
 use socket2::{Domain, SockRef, Socket, Type};
 
 use crate::base::diagnostic::{Diagnostic, Diagnostics};
+use crate::base::sync::Mutex;
 use crate::base::sys;
 use crate::handshake::Port;
 

@@ -8,9 +8,9 @@ use std::task::Wake;
 use std::time::{Duration, Instant};
 
 use mio::{Registry, Token};
-use parking_lot::Mutex;
 
 use super::queue::Id;
+use crate::base::sync::Mutex;
 use crate::handshake::Decision;
 
 #[derive(Debug)]

@@ -25,7 +25,6 @@ use std::{fmt, io};
 pub use conn::{Conn, Detached, Readiness};
 pub use control::ServerStats;
 pub use handler::{Closed, Handler};
-use parking_lot::Mutex;
 pub use pause::{Deferred, Paused};
 
 use self::control::Control;
@@ -33,6 +32,7 @@ use self::listeners::Listeners;
 use self::mailbox::Mailbox;
 use self::worker::{Worker, WorkerState};
 use crate::base::diagnostic::{Diagnostic, Diagnostics};
+use crate::base::sync::Mutex;
 use crate::engine::Engine;
 use crate::handshake::{Port, Subscription};
 

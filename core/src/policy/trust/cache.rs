@@ -1,10 +1,10 @@
 //! Chains that were verified lately, so that a returning client costs no signature check for its chain.
 
 use std::collections::HashMap;
+use std::sync::RwLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::SystemTime;
 
-use parking_lot::RwLock;
 use rustls_pki_types::CertificateDer;
 
 use crate::pki::validation::Identity;
@@ -51,7 +51,7 @@ impl ChainCache {
     }
 
     pub(super) fn get(&self, key: &Key, now: SystemTime) -> Option<Hit> {
-        let shard = self.shard(key).try_read()?;
+        let shard = self.shard(key).try_read().ok()?;
         let current = |entry: &&Verified| entry.holds.contains(&now);
         match shard.young.get(key).filter(current) {
             Some(entry) => Some(Hit::Young(entry.identity.clone())),
@@ -60,7 +60,7 @@ impl ChainCache {
     }
 
     pub(super) fn insert(&self, key: Key, entry: Verified) {
-        let Some(mut shard) = self.shard(&key).try_write() else { return };
+        let Ok(mut shard) = self.shard(&key).try_write() else { return };
         if shard.young.len() >= GENERATION {
             shard.old = std::mem::take(&mut shard.young);
         }
@@ -93,8 +93,11 @@ mod tests {
             }
         }
         assert!(cache.get(&once, now).is_none());
-        let held =
-            cache.shards.iter().map(|shard| shard.read()).map(|shard| shard.young.len() + shard.old.len());
+        let held = cache
+            .shards
+            .iter()
+            .map(|shard| shard.read().unwrap())
+            .map(|shard| shard.young.len() + shard.old.len());
         assert!(held.sum::<usize>() <= 8192);
     }
 

@@ -6,9 +6,9 @@ use std::path::{self, Path, PathBuf};
 use std::sync::Arc;
 
 use notify::{Event, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher as _};
-use parking_lot::Mutex;
 
 use super::inbox::Inbox;
+use crate::base::sync::Mutex;
 use crate::file_cache::{Hints, KUBERNETES_LINK};
 
 pub(super) struct Events {

@@ -1,9 +1,9 @@
 //! How requests and file events reach the watcher's thread.
 
+use std::sync::{Condvar, PoisonError};
 use std::time::{Duration, Instant};
 
-use parking_lot::{Condvar, Mutex};
-
+use crate::base::sync::Mutex;
 use crate::file_cache::Hints;
 
 /// What the watcher's thread is told. It is a summary and no queue, so a storm of events cannot grow it.
@@ -40,7 +40,8 @@ impl Inbox {
             if mail.stopped || mail.requested || until <= Instant::now() {
                 return std::mem::take(&mut mail);
             }
-            self.arrived.wait_until(&mut mail, until);
+            let left = until.saturating_duration_since(Instant::now());
+            mail = self.arrived.wait_timeout(mail, left).unwrap_or_else(PoisonError::into_inner).0;
         }
     }
 }
