@@ -62,6 +62,7 @@ impl Negotiation {
             // A client that lists ChaCha20 first has no AES instructions. The order of TLS 1.2 suites is the operator's.
             our_suite_order: version == Version::Tls12
                 || hello.suites().next() != Some(Cipher::ChaCha20Poly1305.code()),
+            skips_early_data: version == Version::Tls13 && hello.offers_early_data(),
             key_log: arrival.port().hooks().key_log(),
         };
         let context =

@@ -2,6 +2,7 @@
 
 mod callbacks;
 mod crypto;
+mod early_data;
 mod error;
 mod key_log;
 mod key_schedule;

@@ -9,7 +9,7 @@ use rustls::unbuffered::{ConnectionState, EncodeError, EncodeTlsData, EncryptErr
 use rustls::{InvalidMessage, PeerMisbehaved, ServerConfig};
 use rustls_pki_types::CertificateDer;
 
-use super::Error;
+use super::{Error, early_data};
 
 pub(crate) struct Records {
     tls: UnbufferedServerConnection,
@@ -17,6 +17,8 @@ pub(crate) struct Records {
     unfinished: Vec<u8>,
     /// Bytes of whole records since the handshake or the last data.
     fruitless: u32,
+    /// While early data may still come: how many of the unfinished bytes rustls has seen.
+    skipping: Option<u32>,
     peer_closed: bool,
     closed: bool,
 }
@@ -24,6 +26,7 @@ pub(crate) struct Records {
 impl Records {
     pub(super) fn new(config: ServerConfig) -> Result<Self, Error> {
         Ok(Self {
+            skipping: (config.max_early_data_size > 0).then_some(0),
             tls: UnbufferedServerConnection::new(Arc::new(config)).map_err(Error)?,
             unfinished: Vec::new(),
             fruitless: 0,
@@ -41,11 +44,11 @@ impl Records {
     ) -> Result<(), Error> {
         let mut joined = std::mem::take(&mut self.unfinished);
         if joined.is_empty() {
-            let used = self.process(bytes, out, sink)?;
+            let used = self.feed(bytes, out, sink)?;
             self.unfinished = bytes[used..].to_vec();
         } else {
             joined.extend_from_slice(bytes);
-            let used = self.process(&mut joined, out, sink)?;
+            let used = self.feed(&mut joined, out, sink)?;
             self.unfinished = if used == 0 { joined } else { joined[used..].to_vec() };
         }
         match self.unfinished.len() > MAX_UNFINISHED {
@@ -120,7 +123,40 @@ impl Records {
         self.unfinished.capacity()
     }
 
-    /// Gives how many bytes rustls is done with.
+    /// Gives how many bytes rustls is done with. Records that may be early data go in singly, to drop those it skips.
+    fn feed(
+        &mut self,
+        bytes: &mut [u8],
+        out: &mut Vec<u8>,
+        sink: &mut dyn FnMut(&[u8]),
+    ) -> Result<usize, Error> {
+        let mut used = 0;
+        while let Some(seen) = self.skipping {
+            let start = used + seen as usize;
+            let Some(&[.., high, low]) = bytes[start..].first_chunk::<HEADER>() else { return Ok(used) };
+            let end = start + HEADER + usize::from(u16::from_be_bytes([high, low]));
+            let Some(window) = bytes.get_mut(used..end) else { return Ok(used) };
+            let (done, decrypted) = early_data::watch(|| self.process(window, out, sink));
+            used += done?;
+            match decrypted {
+                None => {
+                    self.skipping =
+                        Some(u32::try_from(end - used).expect("it is within the limit on a message"))
+                }
+                Some(true) => (self.skipping, self.fruitless) = (None, 0),
+                // rustls does not count a record's header, so empty ones could come for ever.
+                Some(false) if self.fruitless > MAX_FRUITLESS => {
+                    return Err(Error(PeerMisbehaved::TooMuchEarlyDataReceived.into()));
+                }
+                Some(false) => {
+                    (self.skipping, self.fruitless, used) =
+                        (Some(0), self.fruitless + (end - start) as u32, end)
+                }
+            }
+        }
+        Ok(used + self.process(&mut bytes[used..], out, sink)?)
+    }
+
     fn process(
         &mut self,
         bytes: &mut [u8],
@@ -234,9 +270,10 @@ fn append(mut record: EncodeTlsData<'_, ServerConnectionData>, out: &mut Vec<u8>
     }
 }
 
+const HEADER: usize = 5;
 const MAX_PLAINTEXT: usize = 16_384;
 /// Header, explicit nonce and tag of AES-GCM in TLS 1.2, the most of any suite here.
-const MAX_OVERHEAD: usize = 5 + 8 + 16;
+const MAX_OVERHEAD: usize = HEADER + 8 + 16;
 /// rustls limits a message to 64 KiB but not its records, which a peer can make 22 times their content.
 const MAX_UNFINISHED: usize = 128 << 10;
 /// rustls limits runs of empty records and of key updates, but each kind resets the other's count. This leaves

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rustls::{ServerConfig, SupportedProtocolVersion, version};
 
-use super::{Callbacks, Error, KeyLog, Providers, Records, Shared};
+use super::{Callbacks, Error, KeyLog, Providers, Records, Shared, early_data};
 use crate::base::algorithm::{Group, Version};
 
 /// What we chose for one hello.
@@ -15,6 +15,7 @@ pub(crate) struct Settings<'a> {
     pub(crate) alpn: Vec<Vec<u8>>,
     /// Whether the suite is chosen by our order rather than the client's.
     pub(crate) our_suite_order: bool,
+    pub(crate) skips_early_data: bool,
     pub(crate) key_log: Option<Arc<KeyLog>>,
 }
 
@@ -23,7 +24,8 @@ impl Settings<'_> {
         let (provider, shared) = (self.providers.narrowed_to(self.group), &callbacks.0);
         let provider =
             provider.expect("the group was chosen from the profile that the providers were made for");
-        let mut config = ServerConfig::builder_with_details(provider.clone(), shared.clone())
+        let provider = if self.skips_early_data { early_data::watched(provider) } else { provider.clone() };
+        let mut config = ServerConfig::builder_with_details(provider, shared.clone())
             .with_protocol_versions(versions(self.min_version))
             .map_err(Error)?
             .with_client_cert_verifier(shared.clone())
@@ -36,6 +38,11 @@ impl Settings<'_> {
         // Another crate in the build may turn on rustls's compression features, which must not change what we accept.
         config.cert_compressors.clear();
         config.cert_decompressors.clear();
+        if self.skips_early_data {
+            // rustls accepts early data only for a session from its cache, and there is none. So this only sets
+            // how much it skips.
+            config.max_early_data_size = early_data::LIMIT;
+        }
         if let Some(log) = self.key_log {
             config.key_log = log;
         }

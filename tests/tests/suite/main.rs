@@ -12,6 +12,7 @@ mod cluster_profile;
 #[cfg(target_os = "linux")]
 mod compatibility;
 mod drivers;
+mod early_data;
 mod event_loop;
 mod examples;
 mod gateway;

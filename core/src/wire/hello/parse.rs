@@ -17,6 +17,7 @@ pub struct ClientHello<'a> {
     groups: Option<&'a [u8]>,
     schemes: Option<&'a [u8]>,
     shares: Option<&'a [u8]>,
+    early_data: Option<&'a [u8]>,
 }
 
 impl<'a> ClientHello<'a> {
@@ -47,6 +48,7 @@ impl<'a> ClientHello<'a> {
             SIGNATURE_ALGORITHMS => (&mut self.schemes, code_list(long()?)?),
             SUPPORTED_VERSIONS => (&mut self.versions, code_list(Cursor(data).whole(Cursor::short)?)?),
             KEY_SHARE => (&mut self.shares, Cursor(long()?).list_of(extension)?),
+            EARLY_DATA => (&mut self.early_data, data),
             _ => return Some(()),
         };
         // With a repeat, we and a backend could each believe a different one.
@@ -102,6 +104,10 @@ impl<'a> ClientHello<'a> {
         Version::ALL.iter().copied().rfind(offered)
     }
 
+    pub(crate) fn offers_early_data(&self) -> bool {
+        self.early_data.is_some()
+    }
+
     pub(crate) fn supports(&self, group: Group) -> bool {
         self.groups().any(|code| code == group.code())
     }
@@ -143,5 +149,6 @@ pub(super) const SERVER_NAME: u16 = 0;
 const SUPPORTED_GROUPS: u16 = 10;
 const SIGNATURE_ALGORITHMS: u16 = 13;
 pub(super) const ALPN: u16 = 16;
+const EARLY_DATA: u16 = 42;
 const SUPPORTED_VERSIONS: u16 = 43;
 const KEY_SHARE: u16 = 51;
