@@ -1,5 +1,26 @@
-//! The caps.
+//! Who is let in, who waits and who goes: the one policy that every driver calls.
+//!
+//! It does no IO and reads no clock. The time is an argument, and a connection that must go is told by its waker.
 
-pub(crate) mod gate;
+mod accept_errors;
+mod caps;
+mod drain;
+mod handshaking;
+mod key_work;
+mod linger;
+mod permit;
+mod review;
+mod stats;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use accept_errors::{ACCEPT_BURST, AcceptErrors, Retry};
+pub(crate) use drain::{Drain, LAST_ACCEPTS, Stage};
+pub(crate) use key_work::{Budget, Queue, Work};
 #[cfg(feature = "tokio")]
-pub(crate) mod stalls;
+pub(crate) use key_work::{Burst, Costs};
+pub(crate) use linger::Linger;
+pub(crate) use permit::{Admission, Permit};
+pub(crate) use review::{Cutoff, Standing, Sweep};
+pub(crate) use stats::Counters;
+pub use stats::ServerStats;

@@ -32,20 +32,52 @@ pub(crate) fn is_exhaustion(error: &std::io::Error) -> bool {
     matches!(error.raw_os_error(), Some(10024 | 10055))
 }
 
+/// Whether an error of `accept` belongs to the one connection that it was about to give. Linux passes on that
+/// connection's network errors (accept(2)).
+pub(crate) fn is_lost_connection(error: &std::io::Error) -> bool {
+    use std::io::ErrorKind::*;
+    #[cfg(target_os = "linux")]
+    if let Some(
+        libc::EPROTO | libc::ENOPROTOOPT | libc::EHOSTDOWN | libc::ENONET | libc::EOPNOTSUPP | libc::EPERM,
+    ) = error.raw_os_error()
+    {
+        return true;
+    }
+    matches!(
+        error.kind(),
+        ConnectionAborted
+            | ConnectionReset
+            | HostUnreachable
+            | Interrupted
+            | NetworkDown
+            | NetworkUnreachable
+            | TimedOut
+    )
+}
+
 #[cfg(all(target_os = "linux", not(handclasp_portable)))]
 mod imp {
     use std::io;
     use std::net::{SocketAddr, TcpListener};
     use std::os::fd::AsRawFd;
 
+    use mio::event::Event;
     use mio::net::TcpStream;
-    use mio::{Registry, Token};
+    use mio::{Interest, Registry, Token};
     use rustix::event::epoll;
     use rustix::net::SendFlags;
     use socket2::SockRef;
 
     /// Accepted sockets take `TCP_NODELAY` from their listener.
     pub(crate) const INHERITS_NODELAY: bool = true;
+
+    /// What to watch a socket for in order to read it.
+    pub(crate) const INPUT: Interest = Interest::READABLE.add(Interest::PRIORITY);
+
+    /// Whether a read may stop short of what is queued, as it does at the mark of an urgent byte.
+    pub(crate) fn may_stop_short(event: &Event) -> bool {
+        event.is_priority()
+    }
 
     /// One worker's watch on a listener that all share.
     ///
@@ -109,6 +141,12 @@ mod imp {
     use mio::{Interest, Registry, Token};
 
     pub(crate) const INHERITS_NODELAY: bool = false;
+
+    pub(crate) const INPUT: Interest = Interest::READABLE;
+
+    pub(crate) fn may_stop_short(_: &mio::event::Event) -> bool {
+        true
+    }
 
     /// One worker's own handle on a listener that all share.
     #[derive(Debug)]

@@ -4,3 +4,4 @@ pub mod event_loop;
 pub mod poll_stream;
 #[cfg(feature = "tokio")]
 pub mod tokio;
+mod transport;

@@ -10,13 +10,12 @@ use std::{fmt, io};
 
 pub use self::explain::{ChosenCertificate, Explanation, ListenerCertificates};
 use self::reload::{Published, Reloader};
-use crate::admission::gate::Gate;
+use crate::admission::Admission;
 use crate::base::diagnostic::Diagnostics;
 use crate::base::sync::Mutex;
 use crate::config::{Config, Limits};
 use crate::file_cache::Scope;
 use crate::handshake::{Event, Hooks, Port};
-use crate::policy::Listener;
 
 /// Everything that accepts connections under one [`Config`]. Cheap to clone, and shared between threads.
 ///
@@ -28,9 +27,6 @@ pub struct Engine(Arc<Shared>);
 struct Shared {
     published: Published,
     reloader: Mutex<Reloader>,
-    gate: Arc<Gate>,
-    #[cfg(feature = "tokio")]
-    stalls: Arc<crate::admission::stalls::Stalls>,
 }
 
 impl Engine {
@@ -51,13 +47,7 @@ impl Engine {
     /// until a reload mends it.
     pub fn new_despite_errors(config: Config) -> Self {
         let reloader = Mutex::new(Reloader::new(config));
-        let engine = Self(Arc::new(Shared {
-            published: Published::default(),
-            reloader,
-            gate: Arc::default(),
-            #[cfg(feature = "tokio")]
-            stalls: Arc::default(),
-        }));
+        let engine = Self(Arc::new(Shared { published: Published::default(), reloader }));
         // They stay in `diagnostics`.
         let _ = engine.reload_files();
         engine
@@ -100,9 +90,9 @@ impl Engine {
         self.0.published.live.load().ports.clone()
     }
 
-    /// The limits now in force.
+    /// The limits now in force. Where `max_connections` was not set, it is the cap derived from the descriptor limit.
     pub fn limits(&self) -> Limits {
-        self.0.published.live.load().limits.clone()
+        Limits::clone(&self.admission().limits())
     }
 
     /// What the last load had to say.
@@ -115,29 +105,8 @@ impl Engine {
         self.0.published.live.load().generation
     }
 
-    /// The limits with `max_connections` derived, if it was not set, from the descriptors that there are.
-    pub(crate) fn limits_in_force(&self) -> Limits {
-        let answers_itself = |listener: &Listener| {
-            !listener.backends().is_empty()
-                && listener.backends().iter().all(|each| each.address().is_builtin())
-        };
-        let proxies =
-            !self.ports().iter().flat_map(Port::listeners).all(|listener| answers_itself(&listener));
-        let usable =
-            crate::base::sys::descriptor_limit().map(|limit| limit - RESERVED_DESCRIPTORS.min(limit / 2));
-        let mut limits = self.limits();
-        limits.max_connections =
-            limits.max_connections.or(usable.map(|usable| usable / (1 + usize::from(proxies))));
-        limits
-    }
-
-    pub(crate) fn gate(&self) -> &Arc<Gate> {
-        &self.0.gate
-    }
-
-    #[cfg(feature = "tokio")]
-    pub(crate) fn stalls(&self) -> &Arc<crate::admission::stalls::Stalls> {
-        &self.0.stalls
+    pub(crate) fn admission(&self) -> &Admission {
+        &self.0.published.admission
     }
 
     pub(crate) fn hooks(&self) -> &Arc<Hooks> {
@@ -150,6 +119,3 @@ impl fmt::Debug for Engine {
         f.debug_struct("Engine").field("ports", &self.ports()).finish_non_exhaustive()
     }
 }
-
-/// For listeners, pollers, logs and the files of a reload.
-const RESERVED_DESCRIPTORS: usize = 128;

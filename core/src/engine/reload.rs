@@ -2,14 +2,17 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Instant, SystemTime};
 
 use arc_swap::ArcSwap;
 
+use crate::admission::Admission;
 use crate::base::diagnostic::Diagnostics;
-use crate::config::{Config, Limits, ListenerMode};
+use crate::base::sys;
+use crate::config::{Config, ListenerMode};
 use crate::file_cache::Scope;
 use crate::handshake::{Hooks, Port, WeakPort};
+use crate::policy::Listener;
 use crate::policy::trust::ClientPolicy;
 use crate::policy::{Compiler, PortState};
 
@@ -18,13 +21,13 @@ use crate::policy::{Compiler, PortState};
 pub(super) struct Published {
     pub(super) live: ArcSwap<Live>,
     pub(super) hooks: Arc<Hooks>,
+    pub(super) admission: Arc<Admission>,
 }
 
 /// What the last load produced.
 #[derive(Clone, Default)]
 pub(super) struct Live {
     pub(super) ports: Vec<Port>,
-    pub(super) limits: Limits,
     pub(super) diagnostics: Diagnostics,
     pub(super) generation: u64,
 }
@@ -65,7 +68,7 @@ impl Reloader {
         for (name, state) in names.into_iter().zip(states) {
             ports.push(match before.remove(&name).or_else(|| self.removed.remove(&name)?.upgrade()) {
                 Some(port) => self.replace(port, state),
-                None => Port::new(name, state, [engine.hooks.clone()]),
+                None => Port::new(name, state, [engine.hooks.clone(), engine.admission.clone()]),
             });
         }
         for (name, port) in before {
@@ -74,8 +77,15 @@ impl Reloader {
             self.removed.insert(name, port.downgrade());
         }
 
+        let proxies = !ports.iter().flat_map(Port::listeners).all(|listener| answers_itself(&listener));
+        engine.admission.configure(
+            self.config.limits.clone(),
+            proxies,
+            sys::descriptor_limit(),
+            Instant::now(),
+        );
         let generation = engine.live.load().generation + 1;
-        let live = Live { generation, ports, limits: self.config.limits.clone(), diagnostics: found.clone() };
+        let live = Live { generation, ports, diagnostics: found.clone() };
         engine.live.store(Arc::new(live.clone()));
         engine.hooks.reloaded(&mut found);
         engine.live.store(Arc::new(Live { diagnostics: found.clone(), ..live }));
@@ -113,4 +123,8 @@ impl Reloader {
         self.old_policies.retain(|policy| Arc::strong_count(policy) > 1);
         self.removed.retain(|_, port| port.upgrade().is_some());
     }
+}
+
+fn answers_itself(listener: &Listener) -> bool {
+    !listener.backends().is_empty() && listener.backends().iter().all(|each| each.address().is_builtin())
 }

@@ -97,15 +97,6 @@ impl Connection {
         Ok(self.guard(|_| result)?)
     }
 
-    /// Fails for good once the client has lapsed, if its port asks for that. For drivers that have no timers.
-    pub(crate) fn check_lapse(&mut self) -> Result<(), ConnectionError> {
-        const LAPSED: io::ErrorKind = io::ErrorKind::PermissionDenied;
-        if let Some(why) = self.session().closing_lapse() {
-            self.0.broken = Some(ConnectionError { kind: LAPSED, detail: why.to_string().into() });
-        }
-        self.0.broken.as_ref().filter(|error| error.kind == LAPSED).cloned().map_or(Ok(()), Err)
-    }
-
     pub(crate) fn is_broken(&self) -> bool {
         self.0.broken.is_some()
     }
@@ -146,13 +137,19 @@ pub struct ConnectionError {
 }
 
 impl ConnectionError {
+    pub(crate) fn new(kind: io::ErrorKind, detail: impl fmt::Display) -> Self {
+        Self { kind, detail: detail.to_string().into() }
+    }
+
     fn from_tls(error: tls::Error) -> Self {
         let aborted = matches!(error.kind(), tls::ErrorKind::PeerAlert(_));
         let kind = if aborted { io::ErrorKind::ConnectionAborted } else { io::ErrorKind::InvalidData };
-        Self { kind, detail: error.to_string().into() }
+        Self::new(kind, error)
     }
 
     /// `ConnectionAborted` if the peer sent an alert, `BrokenPipe` for a write after closing, else `InvalidData`.
+    /// A stream adds `PermissionDenied` for a lapsed client, `TimedOut` for an idle one, and `ConnectionAborted` at
+    /// the end of a shutdown.
     pub fn kind(&self) -> io::ErrorKind {
         self.kind
     }

@@ -31,6 +31,12 @@ impl Failure {
         self.0.fault.rejection.as_ref()
     }
 
+    /// For [`FailureKind::PlainHttp`], what has been read of the request: at least its method, and perhaps not its
+    /// whole head. These are a stranger's raw bytes.
+    pub fn plain_http(&self) -> Option<&[u8]> {
+        self.0.fault.request.as_ref().map(|request| &*request.0)
+    }
+
     /// The port that the peer arrived on.
     pub fn port(&self) -> &Port {
         &self.0.port

@@ -13,6 +13,18 @@ pub(super) struct Fault {
     pub(super) alert: Option<Alert>,
     pub(super) detail: Option<String>,
     pub(super) rejection: Option<Rejection>,
+    pub(super) request: Option<Request>,
+}
+
+/// The start of a plain HTTP request.
+#[derive(Clone)]
+pub(super) struct Request(pub(super) Box<[u8]>);
+
+/// It may hold a password.
+impl fmt::Debug for Request {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "<{} bytes>", self.0.len())
+    }
 }
 
 impl Fault {
@@ -27,7 +39,7 @@ impl Fault {
 
 impl From<FailureKind> for Fault {
     fn from(kind: FailureKind) -> Self {
-        Self { kind, alert: None, detail: None, rejection: None }
+        Self { kind, alert: None, detail: None, rejection: None, request: None }
     }
 }
 

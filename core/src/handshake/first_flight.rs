@@ -2,14 +2,14 @@
 
 use std::net::SocketAddr;
 
-use super::fault::Fault;
+use super::fault::{Fault, Request};
 use super::tracker::Tracker;
 use super::{Arrival, FailureKind};
 use crate::base::name::Hostname;
 use crate::config::{ListenerMode, ProxyProtocol};
 use crate::policy::{Listener, PortState, Route};
 use crate::tls::Alert;
-use crate::wire::hello::HelloReader;
+use crate::wire::hello::{HelloError, HelloReader};
 use crate::wire::proxy_header::ProxyHeader;
 
 #[derive(Debug)]
@@ -38,7 +38,7 @@ impl FirstFlight {
     /// Gives the listener once the hello is whole.
     pub(super) fn receive(&mut self, bytes: &[u8], tracker: &mut Tracker) -> Result<Option<Listener>, Fault> {
         let whole = match &mut self.header {
-            Header::NoneDue => self.hello.push(bytes)?,
+            Header::NoneDue => push(&mut self.hello, bytes)?,
             Header::UntrustedPeer => return Err(FailureKind::UntrustedProxy.into()),
             Header::Due(so_far) => {
                 so_far.extend_from_slice(bytes);
@@ -49,7 +49,7 @@ impl FirstFlight {
                 }
                 // A balancer's health check is a header and nothing more.
                 tracker.heard = so_far.len() > header.length;
-                let whole = self.hello.push(&so_far[header.length..])?;
+                let whole = push(&mut self.hello, &so_far[header.length..])?;
                 self.header = Header::NoneDue;
                 whole
             }
@@ -72,6 +72,13 @@ impl FirstFlight {
     pub(super) fn buffered(&self) -> usize {
         self.hello.buffered() + if let Header::Due(so_far) = &self.header { so_far.capacity() } else { 0 }
     }
+}
+
+fn push(hello: &mut HelloReader, bytes: &[u8]) -> Result<bool, Fault> {
+    hello.push(bytes).map_err(|error| Fault {
+        request: (error == HelloError::PlainHttp).then(|| Request(hello.wire().into())),
+        ..error.into()
+    })
 }
 
 /// The listener that serves `sni`.

@@ -26,7 +26,7 @@ struct PortCell {
 }
 
 /// What higher layers keep for a whole engine. They name ports themselves, so it is held here without its types.
-pub(crate) type Attached = [Arc<dyn Any + Send + Sync>; 1];
+pub(crate) type Attached = [Arc<dyn Any + Send + Sync>; 2];
 
 impl Port {
     pub(crate) fn new(name: String, state: PortState, attached: Attached) -> Self {
@@ -102,6 +102,11 @@ impl Port {
 
     pub(crate) fn attached<T: Any>(&self) -> &T {
         self.0.attached.iter().find_map(|each| each.downcast_ref()).expect("the engine attaches one of each")
+    }
+
+    pub(crate) fn share_attached<T: Any + Send + Sync>(&self) -> Arc<T> {
+        let found = self.0.attached.iter().find(|each| each.is::<T>());
+        found.and_then(|each| each.clone().downcast().ok()).expect("the engine attaches one of each")
     }
 
     pub(super) fn counters(&self) -> &Counters {

@@ -111,11 +111,6 @@ impl Session {
         self.client().verified().is_some() && self.port().peek().clients.closes_lapsed()
     }
 
-    /// Why its connection must be closed now, if it must.
-    pub(crate) fn closing_lapse(&self) -> Option<Rejection> {
-        self.closes_on_lapse().then(|| self.lapsed(SystemTime::now()))?
-    }
-
     /// How long until [`Session::lapsed`] may change its answer with no reload, if it ever can.
     pub(crate) fn until_expiry_check(&self, now: SystemTime) -> Option<Duration> {
         let identity = self.client().verified()?;

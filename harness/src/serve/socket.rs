@@ -17,7 +17,8 @@ pub(super) struct Socket {
     is_tcp: bool,
     readable: bool,
     writable: bool,
-    hung_up: bool,
+    /// Whether a short read may have left the end or more data behind, with no event to come.
+    reads_to_the_end: bool,
     /// The kernel reports a reset once. If a write was told, a read would see a clean end.
     reset: bool,
     finished: bool,
@@ -38,13 +39,13 @@ impl Socket {
             }
             _ => {}
         }
-        conn.register(&mut SourceFd(&inner.as_raw_fd()), KEY, Interest::READABLE | Interest::WRITABLE)?;
+        conn.register(&mut SourceFd(&inner.as_raw_fd()), KEY, INTEREST)?;
         Ok(Self {
             inner,
             is_tcp,
             readable: false,
             writable: false,
-            hung_up: false,
+            reads_to_the_end: false,
             reset: false,
             finished: false,
         })
@@ -55,7 +56,7 @@ impl Socket {
         let reported = conn.readiness(KEY);
         self.readable |= reported.is_readable();
         self.writable |= reported.is_writable();
-        self.hung_up |= reported.is_hung_up();
+        self.reads_to_the_end |= reported.is_hung_up() || reported.may_stop_short();
     }
 
     /// `WouldBlock` until connecting has succeeded or failed.
@@ -74,7 +75,7 @@ impl Socket {
             }
             Some(error) => Err(error),
             None => {
-                (self.writable, self.hung_up) = (false, false);
+                (self.writable, self.reads_to_the_end) = (false, false);
                 Err(ErrorKind::WouldBlock.into())
             }
         }
@@ -124,7 +125,7 @@ impl Read for Socket {
         let result = self.inner.read(buffer);
         // A short read empties the queue, and more data makes a new edge (epoll(7)).
         self.readable = match &result {
-            Ok(count) => *count == 0 || *count == buffer.len() || self.hung_up,
+            Ok(count) => *count == 0 || *count == buffer.len() || self.reads_to_the_end,
             Err(error) => error.kind() != ErrorKind::WouldBlock,
         };
         match result {
@@ -158,3 +159,8 @@ impl Drop for Socket {
 
 /// A connection has one backend at a time.
 const KEY: usize = 0;
+
+#[cfg(target_os = "linux")]
+const INTEREST: Interest = Interest::READABLE.add(Interest::WRITABLE).add(Interest::PRIORITY);
+#[cfg(not(target_os = "linux"))]
+const INTEREST: Interest = Interest::READABLE.add(Interest::WRITABLE);

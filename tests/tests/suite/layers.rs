@@ -1,33 +1,153 @@
 //! The library is built as its architecture page says.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use handclasp_tests::library_sources;
+use syn::visit::{self, Visit};
 
 #[test]
-fn imports_run_one_way() {
+fn imports_point_down() {
     let page = include_str!("../../../docs/architecture.md");
     let rows = page.split_once("## Layers").unwrap().1.lines().skip_while(|line| !line.starts_with("|---"));
-    let cells = rows.skip(1).map_while(|row| row.split('|').nth(2));
-    let order = Vec::from_iter(cells.flat_map(|cell| cell.split('`').skip(1).step_by(2)));
-    let rank = |name: &str| order.iter().position(|module| *module == name);
+    let order = Vec::from_iter(rows.skip(1).map_while(|row| row.split('`').nth(1)));
+    let rank = |module: &Path| {
+        let folder = module.first().map_or("the crate's root", String::as_str);
+        order.iter().position(|layer| *layer == folder).unwrap_or_else(|| panic!("{folder} is no layer"))
+    };
+    let imports = imports(&library_sources());
+    let pairs = imports.iter().flat_map(|(user, used)| used.iter().map(move |used| (user, used)));
+    let upwards = Vec::from_iter(pairs.filter(|(user, used)| rank(used) < rank(user)));
+    assert!(imports.values().flatten().count() > 500 && upwards.is_empty(), "{upwards:?}");
+}
 
-    let mut faults = Vec::new();
-    for (path, text) in library_sources().iter().filter(|(path, _)| path != "lib.rs") {
-        let own =
-            rank(path.split(['/', '.']).next().unwrap()).unwrap_or_else(|| panic!("{path} is in no layer"));
-        let code = text.lines().filter(|line| !line.trim_start().starts_with("//"));
-        for path_used in code.flat_map(|line| line.split("crate::").skip(1)) {
-            let used =
-                path_used.split(|letter: char| !letter.is_alphanumeric() && letter != '_').next().unwrap();
-            if rank(used).is_none_or(|used| used < own) {
-                faults.push(format!("{path}: crate::{path_used}"));
-            }
-        }
-    }
-    assert!(faults.is_empty(), "these point upwards, or go round by the crate's root: {faults:#?}");
+#[test]
+fn no_files_import_each_other_in_a_circle() {
+    let circles = circles(&imports(&library_sources()));
+    assert!(circles.is_empty(), "{circles:#?}");
+}
+
+#[test]
+fn a_circle_is_found_behind_a_re_export_and_in_a_function() {
+    let sources = [
+        ("a/mod.rs", "mod one; mod two; pub use self::one::One;"),
+        ("a/one.rs", "use super::two::{self}; pub struct One; fn call() { two::make(); }"),
+        ("a/two.rs", "pub fn make() { let _ = crate::a::One; }"),
+        ("b.rs", "use crate::a::One;"),
+    ];
+    let found = circles(&imports(&sources.map(|(path, text)| (path.to_owned(), text.to_owned()))));
+    assert_eq!(found, ["a::one > a::two", "a::two > a::one"]);
+}
+
+#[test]
+fn only_one_folder_names_rustls_or_its_provider() {
+    let naming = files_with(&["rustls::", "aws_lc_rs", "sha2::", "hmac::", "hkdf::"]);
+    assert!(!naming.is_empty() && naming.iter().all(|path| path.starts_with("tls/")), "{naming:?}");
+}
+
+#[test]
+fn the_handshake_and_the_admission_policy_read_no_clock() {
+    let mut reading = files_with(&["::now", ".elapsed()"]);
+    assert!(reading.contains(&"base/time.rs".to_owned()));
+    reading
+        .retain(|path| ["handshake/", "admission/", "policy/", "tls/"].iter().any(|at| path.starts_with(at)));
+    assert_eq!(reading, [""; 0]);
 }
 
 #[test]
 fn unsafe_is_allowed_in_one_file() {
-    let allowing = library_sources().into_iter().filter(|(_, text)| text.contains("unsafe_code"));
-    assert_eq!(Vec::from_iter(allowing.map(|(path, _)| path)), ["base/sys.rs"]);
+    assert_eq!(files_with(&["unsafe_code"]), ["base/sys.rs"]);
+}
+
+/// The files whose code, comments aside, has any of `words`.
+fn files_with(words: &[&str]) -> Vec<String> {
+    let has =
+        |line: &str| !line.trim_start().starts_with("//") && words.iter().any(|word| line.contains(word));
+    library_sources().into_iter().filter(|(_, text)| text.lines().any(has)).map(|(path, _)| path).collect()
+}
+
+type Path = Vec<String>;
+type Imports = BTreeMap<Path, BTreeSet<Path>>;
+
+/// For each file's module, the modules that define what it uses. Re-exporting is not using.
+fn imports(sources: &[(String, String)]) -> Imports {
+    let read = |(path, text): &(String, String)| {
+        let parts = path.trim_end_matches(".rs").split('/').filter(|part| *part != "mod");
+        let mut module = Module::default();
+        module.visit_file(&syn::parse_file(text).unwrap());
+        (parts.map(str::to_owned).collect(), module)
+    };
+    let modules = BTreeMap::from_iter(sources.iter().filter(|(path, _)| path != "lib.rs").map(read));
+    let used_by = |user: &Path| {
+        let homes = modules[user].used.iter().filter_map(|path| home(&modules, user.clone(), path));
+        homes.filter(|home| home != user).collect()
+    };
+    modules.keys().map(|user| (user.clone(), used_by(user))).collect()
+}
+
+/// The module that defines the item at `path`, as seen from `at`. None if `path` is a module.
+fn home(modules: &BTreeMap<Path, Module>, mut at: Path, path: &[String]) -> Option<Path> {
+    let (first, rest) = path.split_first()?;
+    let child = [&at[..], &path[..1]].concat();
+    match first.as_str() {
+        "crate" => at.clear(),
+        "super" => drop(at.pop()),
+        "self" => {}
+        _ if modules.contains_key(&child) => at = child,
+        _ => match modules.get(&at).and_then(|module| module.names.get(first)) {
+            Some(target) if target[0] != *first => return home(modules, at, &[target, rest].concat()),
+            _ => return Some(at),
+        },
+    }
+    home(modules, at, rest)
+}
+
+/// Each import that is part of a circle.
+fn circles(imports: &Imports) -> Vec<String> {
+    let leads_to = |from: &Path, to: &Path| {
+        let (mut seen, mut next) = (BTreeSet::new(), vec![from]);
+        while let Some(module) = next.pop() {
+            next.extend(imports.get(module).into_iter().flatten().filter(|used| seen.insert(*used)));
+        }
+        seen.contains(to)
+    };
+    let pairs = imports.iter().flat_map(|(user, used)| used.iter().map(move |used| (user, used)));
+    let closing = pairs.filter(|(user, used)| leads_to(used, user));
+    closing.map(|(user, used)| format!("{} > {}", user.join("::"), used.join("::"))).collect()
+}
+
+#[derive(Default)]
+struct Module {
+    /// What each `use` brings in, by the name that it gets.
+    names: BTreeMap<String, Path>,
+    used: BTreeSet<Path>,
+}
+
+impl Module {
+    fn add(&mut self, mut path: Path, tree: &syn::UseTree, private: bool) {
+        let (item, name) = match tree {
+            syn::UseTree::Path(step) => {
+                return self.add([path, vec![step.ident.to_string()]].concat(), &step.tree, private);
+            }
+            syn::UseTree::Group(group) => {
+                return group.items.iter().for_each(|each| self.add(path.clone(), each, private));
+            }
+            syn::UseTree::Glob(_) => return,
+            syn::UseTree::Name(name) => (&name.ident, None),
+            syn::UseTree::Rename(rename) => (&rename.ident, Some(rename.rename.to_string())),
+        };
+        path.extend((item != "self").then(|| item.to_string()));
+        self.used.extend(private.then(|| path.clone()));
+        self.names.insert(name.unwrap_or(path[path.len() - 1].clone()), path);
+    }
+}
+
+impl Visit<'_> for Module {
+    fn visit_item_use(&mut self, item: &syn::ItemUse) {
+        self.add(Vec::new(), &item.tree, matches!(item.vis, syn::Visibility::Inherited));
+    }
+
+    fn visit_path(&mut self, path: &syn::Path) {
+        self.used.insert(path.segments.iter().map(|segment| segment.ident.to_string()).collect());
+        visit::visit_path(self, path);
+    }
 }

@@ -8,8 +8,9 @@ use mio::net::TcpStream;
 use mio::{Registry, Token};
 
 use super::listeners::Bound;
+use crate::admission::ACCEPT_BURST;
 use crate::base::sys::{self, Watch};
-use crate::drivers::poll_stream::unless_blocked;
+use crate::drivers::transport::unless_blocked;
 
 #[derive(Debug)]
 pub(super) struct Acceptor {
@@ -51,7 +52,7 @@ impl Acceptor {
         }
         self.ready = !Watch::REPEATS;
         let allowance = self.burst;
-        self.burst = MAX_BURST.min(allowance * 2);
+        self.burst = ACCEPT_BURST.min(allowance * 2);
         allowance
     }
 
@@ -83,5 +84,4 @@ impl Acceptor {
     }
 }
 
-const MAX_BURST: usize = 32;
 const REQUEUE_AFTER: usize = 16;

@@ -7,14 +7,16 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Instant;
 
-use mio::event::{Event, Source};
-use mio::{Interest, Token};
+use mio::Interest;
+use mio::event::Source;
 
+use super::Readiness;
+use super::id::{Id, MAX_SOURCES};
 use super::link::Link;
 use super::mailbox::Bell;
-use super::queue::Id;
 use super::socket::Socket;
-use super::worker::WorkerState;
+use super::worker_state::WorkerState;
+use crate::admission::Stage;
 use crate::config::Limits;
 use crate::drivers::poll_stream::Stream;
 use crate::handshake::{Arrival, Passthrough, Session};
@@ -73,7 +75,7 @@ impl<'a> Conn<'a> {
 
 impl Conn<'_> {
     /// How many sources one connection may [register](Conn::register). A later release may raise it.
-    pub const MAX_SOURCES: usize = 7;
+    pub const MAX_SOURCES: usize = MAX_SOURCES;
 
     /// Who arrived where.
     pub fn arrival(&self) -> &Arrival {
@@ -97,7 +99,7 @@ impl Conn<'_> {
 
     /// Whether the server has stopped accepting. You are called once when that happens.
     pub fn is_draining(&self) -> bool {
-        self.worker.draining
+        self.worker.stage != Stage::Accepting
     }
 
     /// Has events of `source`, such as an upstream socket, lead to [`Handler::ready`](super::Handler::ready)
@@ -114,7 +116,7 @@ impl Conn<'_> {
             io::Error::new(io::ErrorKind::InvalidInput, "the key must be below Conn::MAX_SOURCES")
         })?;
         *readiness = Readiness::default();
-        self.worker.registry.register(source, token(self.id.slot, Some(key)), interest)
+        self.worker.registry.register(source, self.id.token(Some(key)), interest)
     }
 
     /// Undoes [`Conn::register`].
@@ -218,40 +220,4 @@ pub enum Detached {
     Tls(Stream<TcpStream>),
     /// It was passed through. Its bytes came from the socket and have not been read yet.
     Passthrough(TcpStream, Passthrough),
-}
-
-/// What was reported for a registered source.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Readiness(u8);
-
-impl Readiness {
-    /// A read would give data, the end, or an error.
-    pub fn is_readable(self) -> bool {
-        self.0 & 1 != 0
-    }
-
-    /// A write would be taken or fail. For a socket that was connecting, that is over.
-    pub fn is_writable(self) -> bool {
-        self.0 & 2 != 0
-    }
-
-    /// Its peer has closed or failed. No further event will come for that, so read to the end.
-    pub fn is_hung_up(self) -> bool {
-        self.0 & 4 != 0
-    }
-
-    pub(super) fn note(&mut self, event: &Event) {
-        let hung_up = event.is_read_closed() || event.is_error();
-        let writable = event.is_writable() || event.is_write_closed() || event.is_error();
-        self.0 |= u8::from(event.is_readable() || hung_up) | u8::from(writable) << 1 | u8::from(hung_up) << 2;
-    }
-}
-
-/// The token of a slot's client socket, or of one of its sources.
-pub(super) fn token(slot: usize, source: Option<usize>) -> Token {
-    Token(slot * (Conn::MAX_SOURCES + 1) + source.map_or(0, |key| key + 1))
-}
-
-pub(super) fn slot_and_source(token: Token) -> (usize, Option<usize>) {
-    (token.0 / (Conn::MAX_SOURCES + 1), (token.0 % (Conn::MAX_SOURCES + 1)).checked_sub(1))
 }

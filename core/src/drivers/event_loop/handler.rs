@@ -1,7 +1,8 @@
 use std::{fmt, io};
 
 use super::{Conn, Paused};
-use crate::handshake::Decision;
+use crate::admission::Cutoff;
+use crate::handshake::{Decision, Failure};
 use crate::pki::validation::Rejection;
 
 /// What a worker does with its connections. Each worker has its own, which never leaves its thread.
@@ -28,6 +29,12 @@ pub trait Handler {
         paused.decide(Decision::Accept);
     }
 
+    /// A client has sent [plain HTTP](Failure::plain_http). What you give is sent to it in the clear before the close.
+    fn plain_http(&mut self, failure: &Failure) -> Vec<u8> {
+        let _ = failure;
+        Vec::new()
+    }
+
     /// The connection is no longer yours. This is not called after a panic.
     fn closed(&mut self, state: Self::State, reason: &Closed) {
         let _ = (state, reason);
@@ -50,6 +57,16 @@ pub enum Closed {
     Lapsed(Rejection),
     /// The server stopped.
     Shutdown,
+}
+
+impl Closed {
+    pub(super) fn by(cutoff: Cutoff) -> Self {
+        match cutoff {
+            Cutoff::Idle => Self::Idle,
+            Cutoff::Lapsed(rejection) => Self::Lapsed(rejection),
+            Cutoff::Shutdown => Self::Shutdown,
+        }
+    }
 }
 
 impl fmt::Display for Closed {

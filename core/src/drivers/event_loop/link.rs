@@ -3,7 +3,7 @@
 use std::io::{self, Read, Write};
 
 use super::socket::Socket;
-use crate::drivers::poll_stream::{Channel, Inbox, Outbox};
+use crate::drivers::transport::{Channel, Inbox, Outbox};
 use crate::handshake::{Arrival, Session};
 
 #[derive(Debug)]

@@ -3,6 +3,8 @@
 use std::io;
 use std::net::{Shutdown, SocketAddr, TcpListener};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
 
 use arc_swap::ArcSwap;
 use socket2::{Domain, SockRef, Socket, Type};
@@ -26,6 +28,7 @@ pub(super) struct Bound {
     configured: Option<SocketAddr>,
     /// A reload may move an address to another port, and with it to another policy.
     port: ArcSwap<Port>,
+    closed: AtomicBool,
 }
 
 impl Listeners {
@@ -58,7 +61,7 @@ impl Listeners {
             }
         }
         // Before any binding, since a new address may overlap one of these. Workers hold them a moment longer.
-        old.iter().for_each(|bound| drop(SockRef::from(&bound.socket).shutdown(Shutdown::Read)));
+        old.iter().for_each(|bound| bound.stop_listening());
 
         let mut next = Vec::new();
         for (port, existing) in plan {
@@ -83,6 +86,12 @@ impl Listeners {
                 tracing::debug!(%error, "cannot stop deferring accepts");
             }
         }
+    }
+
+    /// Closes ours at once. Another process may share one of the embedder's, so those are only released.
+    pub(super) fn close(&self) {
+        self.current().iter().filter(|bound| bound.is_ours()).for_each(|bound| bound.stop_listening());
+        self.release();
     }
 
     /// Each socket closes when the last worker lets go of it.
@@ -128,6 +137,7 @@ impl Bound {
             socket,
             configured,
             port: ArcSwap::from_pointee(port.clone()),
+            closed: AtomicBool::new(false),
         })
     }
 
@@ -138,6 +148,17 @@ impl Bound {
     /// Whether we bound it, and so set its options.
     pub(super) fn is_ours(&self) -> bool {
         self.configured.is_some()
+    }
+
+    /// Whether we have shut it down.
+    pub(super) fn is_closed(&self) -> bool {
+        self.closed.load(Acquire)
+    }
+
+    /// Where the system has no such thing, it listens until the workers let go of it.
+    fn stop_listening(&self) {
+        self.closed.store(true, Release);
+        let _ = SockRef::from(&self.socket).shutdown(Shutdown::Read);
     }
 
     /// Several ports may ask for port 0, so there only the name tells them apart.

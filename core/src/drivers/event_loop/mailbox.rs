@@ -2,14 +2,13 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+use std::sync::atomic::Ordering::AcqRel;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::task::Wake;
-use std::time::{Duration, Instant};
+use std::task::{Wake, Waker};
 
 use mio::{Registry, Token};
 
-use super::queue::Id;
+use super::id::Id;
 use crate::base::sync::Mutex;
 use crate::handshake::Decision;
 
@@ -17,21 +16,15 @@ use crate::handshake::Decision;
 pub(super) struct Mailbox {
     messages: Mutex<Vec<Message>>,
     waker: mio::Waker,
+    /// Apart from the messages, so that a worker can close these between any two accepts.
+    shed: Mutex<Vec<Id>>,
     pub(super) accepted: AtomicU64,
-    /// When the worker's longest-stalled handshake last moved, for others to compare with theirs.
-    /// In nanoseconds from `epoch`, and `u64::MAX` for none.
-    stalest: AtomicU64,
-    epoch: Instant,
 }
 
 #[derive(Debug)]
 pub(super) enum Message {
     /// The listeners, the limits, a policy or the shutdown schedule.
     Changed,
-    /// A cap is exceeded, and this worker has the handshake that has stalled longest.
-    Shed,
-    /// The same, but what ran out is descriptors.
-    FreeDescriptor,
     Wake(Id),
     Decided(Id, Decision),
 }
@@ -45,41 +38,50 @@ impl Mailbox {
             messages: Mutex::default(),
             waker,
             accepted: AtomicU64::new(0),
-            stalest: u64::MAX.into(),
-            epoch: Instant::now(),
+            shed: Mutex::default(),
         }))
     }
 
     pub(super) fn send(&self, message: Message) {
         let mut messages = self.messages.lock();
-        if matches!(
-            (messages.last(), &message),
-            (Some(Message::Shed), Message::Shed)
-                | (Some(Message::FreeDescriptor), Message::FreeDescriptor)
-                | (Some(Message::Changed), Message::Changed)
-        ) {
+        if matches!((messages.last(), &message), (Some(Message::Changed), Message::Changed)) {
             return;
         }
         messages.push(message);
         let first = messages.len() == 1;
         drop(messages);
-        if first && let Err(error) = self.waker.wake() {
-            tracing::error!(%error, "cannot wake a worker");
-        }
+        self.wake_if(first);
+    }
+
+    /// The waker by which the caps say that they have shed a connection.
+    pub(super) fn shed_waker(self: &Arc<Self>, id: Id) -> Waker {
+        Arc::new(OnShed(self.clone(), id)).into()
     }
 
     pub(super) fn take(&self) -> Vec<Message> {
         std::mem::take(&mut self.messages.lock())
     }
 
-    pub(super) fn set_stalest(&self, since: Option<Instant>) {
-        let nanos = |since: Instant| since.saturating_duration_since(self.epoch).as_nanos().try_into().ok();
-        self.stalest.store(since.and_then(nanos).unwrap_or(u64::MAX), Release);
+    pub(super) fn take_shed(&self) -> Vec<Id> {
+        std::mem::take(&mut self.shed.lock())
     }
 
-    pub(super) fn stalest(&self) -> Option<Instant> {
-        let nanos = self.stalest.load(Acquire);
-        (nanos != u64::MAX).then(|| self.epoch + Duration::from_nanos(nanos))
+    fn wake_if(&self, first: bool) {
+        if first && let Err(error) = self.waker.wake() {
+            tracing::error!(%error, "cannot wake a worker");
+        }
+    }
+}
+
+struct OnShed(Arc<Mailbox>, Id);
+
+impl Wake for OnShed {
+    fn wake(self: Arc<Self>) {
+        let mut shed = self.0.shed.lock();
+        shed.push(self.1);
+        let first = shed.len() == 1;
+        drop(shed);
+        self.0.wake_if(first);
     }
 }
 

@@ -7,14 +7,16 @@ mod acceptor;
 mod conn;
 mod control;
 mod handler;
+mod id;
 mod link;
 mod listeners;
 mod mailbox;
 mod pause;
-mod queue;
+mod readiness;
 mod slot;
 mod socket;
 mod worker;
+mod worker_state;
 
 use std::net::{SocketAddr, TcpListener};
 use std::num::NonZeroUsize;
@@ -22,15 +24,17 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::{fmt, io};
 
-pub use conn::{Conn, Detached, Readiness};
-pub use control::ServerStats;
+pub use conn::{Conn, Detached};
 pub use handler::{Closed, Handler};
 pub use pause::{Deferred, Paused};
+pub use readiness::Readiness;
 
 use self::control::Control;
 use self::listeners::Listeners;
 use self::mailbox::Mailbox;
-use self::worker::{Worker, WorkerState};
+use self::worker::Worker;
+use self::worker_state::WorkerState;
+pub use crate::admission::ServerStats;
 use crate::base::diagnostic::{Diagnostic, Diagnostics};
 use crate::base::sync::Mutex;
 use crate::engine::Engine;
@@ -68,14 +72,14 @@ impl Server {
         self.control.shut_down();
     }
 
-    /// Has the workers stop at once, resetting their connections, and returns. It cuts a shutdown short.
+    /// Closes the ports, has the workers reset their connections, and returns. It cuts a shutdown short.
     pub fn stop(&self) {
         self.control.stop();
     }
 
     /// Whether it should be sent new clients: false from the moment that a shutdown begins.
     pub fn is_ready(&self) -> bool {
-        self.control.schedule().is_none() && !self.control.is_stopped()
+        !self.control.drain.has_begun()
     }
 
     /// Its counters. Those of handshakes are each [`Port`]'s.

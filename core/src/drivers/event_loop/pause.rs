@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use super::id::Id;
 use super::mailbox::{Mailbox, Message};
-use super::queue::Id;
 use crate::handshake::{Decision, Hello};
 
 /// A [`Hello`] that waits for a handler's [`Decision`]. Dropping it refuses the client.

@@ -11,7 +11,7 @@ use socket2::SockRef;
 
 use super::Readiness;
 use crate::base::sys;
-use crate::drivers::poll_stream::taken_by_write;
+use crate::drivers::transport::taken_by_write;
 
 #[derive(Debug)]
 pub(super) struct Socket {
@@ -23,6 +23,8 @@ pub(super) struct Socket {
     backlog: bool,
     /// A FIN or a reset has been reported. No further event will come for it.
     hung_up: bool,
+    /// See [`Readiness::may_stop_short`].
+    may_stop_short: bool,
     /// See [`taken_by_write`].
     broken: Option<io::ErrorKind>,
     /// The next bytes are the last before our FIN.
@@ -45,6 +47,7 @@ impl Socket {
             writable: true,
             backlog: false,
             hung_up: false,
+            may_stop_short: false,
             broken: None,
             finishing: false,
             finished: false,
@@ -58,6 +61,7 @@ impl Socket {
         let mut reported = Readiness::default();
         reported.note(event);
         self.hung_up |= reported.is_hung_up();
+        self.may_stop_short |= reported.may_stop_short();
         self.readable |= reported.is_readable();
         self.writable |= reported.is_writable();
     }
@@ -72,9 +76,13 @@ impl Socket {
         if self.starved { Err(io::ErrorKind::WouldBlock.into()) } else { Ok(()) }
     }
 
+    pub(super) fn ask_for_another_run(&mut self) {
+        self.starved = true;
+    }
+
     /// Registers late, and for writing only once a write has blocked: most sockets never need it.
     pub(super) fn watch(&mut self, registry: &Registry, token: Token) -> io::Result<()> {
-        let wanted = if self.writable { Interest::READABLE } else { Interest::READABLE | Interest::WRITABLE };
+        let wanted = if self.writable { sys::INPUT } else { sys::INPUT | Interest::WRITABLE };
         match self.registered {
             Some(current) if current | wanted == current => return Ok(()),
             Some(_) => registry.reregister(&mut self.stream, token, wanted)?,
@@ -155,8 +163,8 @@ impl Read for Socket {
         if let Some(kind) = self.broken.filter(|_| count == 0 && !buffer.is_empty()) {
             return Err(kind.into());
         }
-        // On a Unix stream socket a short read empties the queue, and more data makes a new edge (epoll(7)).
-        self.readable = count == 0 || count == buffer.len() || self.hung_up || !cfg!(unix);
+        // Otherwise a short read empties the queue, and more data makes a new edge (epoll(7)).
+        self.readable = count == 0 || count == buffer.len() || self.hung_up || self.may_stop_short;
         self.charge(count);
         Ok(count)
     }

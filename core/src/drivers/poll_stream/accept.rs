@@ -1,15 +1,16 @@
 //! The stages of a handshake, each with its transport.
 
-use std::fmt;
-use std::io::{self, Read, Write};
+use std::io::{Read, Write};
 use std::net::SocketAddr;
-use std::time::{Duration, Instant};
+use std::task::Waker;
+use std::time::Instant;
 
 use mio::Interest;
 
-use super::scratch::with_scratch;
-use super::{Channel, Outbox, Stream, uninterrupted, unless_blocked};
+use super::{Refusal, Stream};
+use crate::admission::Permit;
 use crate::base::time::Moment;
+use crate::drivers::transport::{Channel, Outbox, pump};
 use crate::handshake::{Failure, FailureKind, Handshake, Hello, Passthrough, Port, Step};
 
 /// Runs a whole handshake over a blocking transport, accepting whatever hello the port accepts.
@@ -37,6 +38,7 @@ pub fn accept<T: Read + Write>(
 pub struct Accept<T> {
     transport: T,
     handshake: Handshake,
+    permit: Permit,
     outbox: Outbox,
 }
 
@@ -56,7 +58,13 @@ pub enum Progress<T> {
 impl<T> Accept<T> {
     /// Starts with a peer that has just connected.
     pub fn new(port: &Port, transport: T, peer: impl Into<Option<SocketAddr>>) -> Self {
-        Self { transport, handshake: port.handshake(peer, Moment::now()), outbox: Outbox::default() }
+        let (handshake, permit) = port.admit(peer.into(), None, Moment::now());
+        Self { transport, handshake, permit, outbox: Outbox::default() }
+    }
+
+    /// Has `waker` woken if this connection is shed, now or at a later stage, so that you can close it at once.
+    pub fn set_waker(&mut self, waker: Waker) {
+        self.permit.set_waker(waker);
     }
 
     /// What to wait for before the next [`Accept::advance`].
@@ -64,9 +72,9 @@ impl<T> Accept<T> {
         self.outbox.interest()
     }
 
-    /// When to call [`Accept::advance`] even if nothing is ready, for it to fail.
+    /// When to call [`Accept::advance`] even if nothing is ready, for it to fail. Once it is shed, that is now.
     pub fn deadline(&self) -> Instant {
-        self.handshake.deadline()
+        self.permit.check().map_or_else(|_| self.handshake.started(), |()| self.handshake.deadline())
     }
 
     /// How many bytes it holds, for a cap of your own.
@@ -83,16 +91,18 @@ impl<T> Accept<T> {
 impl<T: Read + Write> Accept<T> {
     /// Writes and reads until the transport would block or the next stage is reached.
     pub fn advance(self) -> Result<Progress<T>, Refusal<T>> {
-        let Self { mut transport, handshake, mut outbox } = self;
-        match pump(handshake, &mut transport, &mut outbox) {
-            Ok(Step::Pending(handshake)) => Ok(Progress::Pending(Self { transport, handshake, outbox })),
-            Ok(Step::Hello(hello)) => Ok(Progress::Hello(Paused { transport, hello })),
+        let Self { mut transport, handshake, mut permit, mut outbox } = self;
+        match pump(handshake, &mut permit, &mut transport, &mut outbox, false) {
+            Ok(Step::Pending(handshake)) => {
+                Ok(Progress::Pending(Self { transport, handshake, permit, outbox }))
+            }
+            Ok(Step::Hello(hello)) => Ok(Progress::Hello(Paused { transport, hello, permit })),
             Ok(Step::Done(connection)) => {
                 let mut channel = Channel::new(connection, outbox);
                 channel.settle(&mut transport);
-                Ok(Progress::Done(Stream::new(transport, channel)))
+                Ok(Progress::Done(Stream::new(transport, channel, Some(permit))))
             }
-            Err(failure) => Err(Refusal::new(failure, transport, outbox)),
+            Err(failure) => Err(Refusal::new(failure, transport, permit, outbox)),
         }
     }
 }
@@ -103,29 +113,32 @@ impl<T: Read + Write> Accept<T> {
 pub struct Paused<T> {
     transport: T,
     hello: Hello,
+    permit: Permit,
 }
 
 impl<T: Read + Write> Paused<T> {
     /// Does the key work, and goes on as [`Accept::advance`] does.
     pub fn accept(self) -> Result<Progress<T>, Refusal<T>> {
-        let (transport, mut outbox) = (self.transport, Outbox::default());
-        match self.hello.accept(Moment::now(), &mut outbox.bytes) {
-            Ok(handshake) => Accept { transport, handshake, outbox }.advance(),
-            Err(failure) => Err(Refusal::new(failure, transport, outbox)),
+        let (Self { transport, hello, mut permit }, mut outbox) = (self, Outbox::default());
+        match permit.accept(hello, Moment::now(), &mut outbox.bytes) {
+            Ok(handshake) => Accept { transport, handshake, permit, outbox }.advance(),
+            Err(failure) => Err(Refusal::new(failure, transport, permit, outbox)),
         }
     }
 
     /// Refuses the client with an `access_denied` alert.
-    pub fn refuse(self) -> Refusal<T> {
+    pub fn refuse(mut self) -> Refusal<T> {
         let mut outbox = Outbox::default();
-        Refusal::new(self.hello.refuse(&mut outbox.bytes), self.transport, outbox)
+        let failure = self.permit.refuse(self.hello, Moment::now(), &mut outbox.bytes);
+        Refusal::new(failure, self.transport, self.permit, outbox)
     }
 
-    /// Gives back the transport with the bytes read from it. See [`Hello::passthrough`].
-    pub fn passthrough(self) -> Result<(T, Passthrough), Refusal<T>> {
-        match self.hello.passthrough() {
+    /// Gives back the transport with the bytes read from it, which then counts against no cap. See
+    /// [`Hello::passthrough`].
+    pub fn passthrough(mut self) -> Result<(T, Passthrough), Refusal<T>> {
+        match self.permit.passthrough(self.hello, Moment::now()) {
             Ok(passthrough) => Ok((self.transport, passthrough)),
-            Err(failure) => Err(Refusal::new(failure, self.transport, Outbox::default())),
+            Err(failure) => Err(Refusal::new(failure, self.transport, self.permit, Outbox::default())),
         }
     }
 }
@@ -141,9 +154,14 @@ impl<T> Paused<T> {
         &mut self.hello
     }
 
-    /// Ends it because its [deadline](Hello::deadline) has passed while you were deciding.
+    /// When to call [`Paused::time_out`] if you have not decided. Once it is shed, that is now.
+    pub fn deadline(&self) -> Instant {
+        self.permit.check().map_or_else(|_| self.hello.started(), |()| self.hello.deadline())
+    }
+
+    /// Ends it because its [deadline](Paused::deadline) has passed while you were deciding.
     pub fn time_out(self) -> Failure {
-        self.hello.time_out()
+        self.hello.shed(self.permit.check().err().unwrap_or(FailureKind::Timeout))
     }
 
     /// The transport, to register it. Reading or writing it would break the connection.
@@ -151,122 +169,3 @@ impl<T> Paused<T> {
         &mut self.transport
     }
 }
-
-/// A failed handshake and its transport, to which any alert has been written.
-///
-/// Closing a socket with unread input resets it, and some clients then never see the alert. To avoid that,
-/// keep the refusal for a second or two and call [`Refusal::linger`] whenever the transport is ready.
-pub struct Refusal<T> {
-    failure: Failure,
-    transport: T,
-    outbox: Outbox,
-}
-
-impl<T: Read + Write> Refusal<T> {
-    fn new(failure: Failure, mut transport: T, mut outbox: Outbox) -> Self {
-        // The handshake has already failed, and `linger` tries again.
-        let _ = outbox.flush(&mut transport);
-        Self { failure, transport, outbox }
-    }
-
-    /// Sends what is left of the alert and discards up to 256 KiB of input. Says whether to keep waiting.
-    pub fn linger(&mut self) -> bool {
-        if !deserves_linger(&self.failure) {
-            return false;
-        }
-        let mut input = (&mut self.transport).take(DISCARD_AT_ONCE);
-        let open = discard_input(&mut input).is_ok_and(|ended| !ended);
-        open && unless_blocked(self.outbox.flush(&mut self.transport)).is_ok()
-    }
-}
-
-impl<T> Refusal<T> {
-    /// Why it failed.
-    pub fn failure(&self) -> &Failure {
-        &self.failure
-    }
-
-    /// The transport, to shut down its writing half or deregister it.
-    pub fn get_mut(&mut self) -> &mut T {
-        &mut self.transport
-    }
-}
-
-impl<T> From<Refusal<T>> for Failure {
-    fn from(refusal: Refusal<T>) -> Self {
-        refusal.failure
-    }
-}
-
-impl<T> From<Refusal<T>> for io::Error {
-    fn from(refusal: Refusal<T>) -> Self {
-        refusal.failure.into()
-    }
-}
-
-impl<T> fmt::Debug for Refusal<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Refusal").field(&self.failure).finish()
-    }
-}
-
-impl<T> fmt::Display for Refusal<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.failure.fmt(f)
-    }
-}
-
-impl<T> std::error::Error for Refusal<T> {}
-
-/// Moves bytes between a handshake and its transport until that would block or the handshake moves on.
-/// What a final step has to send is left in `outbox`.
-pub(crate) fn pump(
-    mut handshake: Handshake,
-    transport: &mut (impl Read + Write),
-    outbox: &mut Outbox,
-) -> Result<Step, Failure> {
-    with_scratch(|scratch| {
-        loop {
-            let exchange = unless_blocked(outbox.flush(transport))
-                .and_then(|_| unless_blocked(uninterrupted(|| transport.read(scratch))));
-            let count = match exchange {
-                Ok(None) if Instant::now() >= handshake.deadline() => return Err(handshake.time_out()),
-                Ok(None) => return Ok(Step::Pending(handshake)),
-                Ok(Some(0)) => return Err(handshake.peer_closed()),
-                Ok(Some(count)) => count,
-                Err(error) => return Err(handshake.transport_failed(&error)),
-            };
-            match handshake.receive(&mut scratch[..count], Moment::now(), &mut outbox.bytes)? {
-                Step::Pending(next) => handshake = next,
-                step => return Ok(step),
-            }
-        }
-    })
-}
-
-/// Reads until the transport would block, and says whether it ended instead.
-pub(crate) fn discard_input(transport: &mut impl Read) -> io::Result<bool> {
-    with_scratch(|scratch| {
-        loop {
-            match unless_blocked(uninterrupted(|| transport.read(scratch)))? {
-                Some(0) => return Ok(true),
-                Some(_) => {}
-                None => return Ok(false),
-            }
-        }
-    })
-}
-
-/// Whether the peer may still be sending, with an alert of ours yet to read.
-pub(crate) fn deserves_linger(failure: &Failure) -> bool {
-    use FailureKind::*;
-    let gone = matches!(failure.kind(), EmptyProbe | PeerClosed | PeerAlert | Timeout | Transport);
-    let shed =
-        matches!(failure.kind(), TooManyConnections | TooManyFromSource | TooManyHandshakes | TooManyBytes);
-    !gone && !shed
-}
-
-/// Several round trips on a slow path.
-pub(crate) const REFUSAL_LINGER: Duration = Duration::from_secs(2);
-/// So that a peer that never stops sending cannot keep the thread.
-pub(crate) const DISCARD_AT_ONCE: u64 = 256 << 10;

@@ -4,21 +4,24 @@ use std::io::{self, Read, Write};
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite};
 
-use crate::drivers::poll_stream::unless_blocked;
+use super::transport::Transport;
+use crate::drivers::transport::unless_blocked;
 
 pub(super) struct Bridge<'a, T> {
-    transport: &'a mut T,
+    transport: &'a mut Transport<T>,
     on_readable: &'a Waker,
     pub(super) on_writable: &'a Waker,
     /// Whether the last write or flush had to wait, if there was one.
     pub(super) send_blocked: Option<bool>,
+    /// Whether any bytes have passed.
+    pub(super) moved: bool,
 }
 
 impl<'a, T> Bridge<'a, T> {
-    pub(super) fn new(transport: &'a mut T, waker: &'a Waker) -> Self {
-        Self { transport, on_readable: waker, on_writable: waker, send_blocked: None }
+    pub(super) fn new(transport: &'a mut Transport<T>, waker: &'a Waker) -> Self {
+        Self { transport, on_readable: waker, on_writable: waker, send_blocked: None, moved: false }
     }
 }
 
@@ -27,7 +30,7 @@ impl<T: Unpin> Bridge<'_, T> {
         &mut self,
         poll: impl FnOnce(Pin<&mut T>, &mut Context<'_>) -> Poll<io::Result<R>>,
     ) -> io::Result<R> {
-        let result = poll(Pin::new(self.transport), &mut Context::from_waker(self.on_writable));
+        let result = poll(Pin::new(&mut self.transport.io), &mut Context::from_waker(self.on_writable));
         self.send_blocked = Some(result.is_pending());
         from_poll(result)
     }
@@ -35,15 +38,20 @@ impl<T: Unpin> Bridge<'_, T> {
 
 impl<T: AsyncRead + Unpin> Read for Bridge<'_, T> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let (mut buffer, mut cx) = (ReadBuf::new(buffer), Context::from_waker(self.on_readable));
-        from_poll(Pin::new(&mut *self.transport).poll_read(&mut cx, &mut buffer))?;
-        Ok(buffer.filled().len())
+        let read = self.transport.poll_read(&mut Context::from_waker(self.on_readable), buffer);
+        from_poll(read).inspect(|count| self.moved |= *count > 0)
+    }
+}
+
+impl<T: AsyncWrite + Unpin> Bridge<'_, T> {
+    pub(super) fn shut_down(&mut self) -> io::Result<()> {
+        self.send(AsyncWrite::poll_shutdown)
     }
 }
 
 impl<T: AsyncWrite + Unpin> Write for Bridge<'_, T> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.send(|transport, cx| transport.poll_write(cx, bytes))
+        self.send(|transport, cx| transport.poll_write(cx, bytes)).inspect(|count| self.moved |= *count > 0)
     }
 
     fn flush(&mut self) -> io::Result<()> {

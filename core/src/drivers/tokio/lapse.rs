@@ -10,15 +10,19 @@ use crate::pki::validation::Rejection;
 
 /// Resolves when the client has [lapsed](Session::lapsed), by a reload or by its certificate's expiry.
 ///
-/// Race it against the connection to close exactly those that have lapsed. For a client that is not verified, it
-/// never resolves.
+/// It is for work that waits on something other than the stream, or on a port without `close_lapsed`. For a client
+/// that is not verified, it never resolves.
 pub fn lapsed(session: &Session) -> impl Future<Output = Rejection> + Send + use<> {
     let session = session.clone();
     async move {
         let reloaded = Arc::new(Notify::new());
-        let bell = reloaded.clone();
+        let (bell, watched) = (reloaded.clone(), session.clone());
         // Subscribed first, so that no reload can fall between looking and waiting.
-        let _subscription = session.port().hooks().on_reload(move |_| bell.notify_one());
+        let _subscription = session.port().hooks().on_reload(move |_| {
+            if watched.lapsed(SystemTime::now()).is_some() {
+                bell.notify_one();
+            }
+        });
         loop {
             let now = SystemTime::now();
             match (session.lapsed(now), session.until_expiry_check(now)) {

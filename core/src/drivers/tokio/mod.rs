@@ -1,7 +1,8 @@
 //! The handshake and the connection over any `AsyncRead + AsyncWrite`. The runtime needs its timer enabled.
 //!
-//! [`accept`] runs one handshake, and [`pause`] does so in two stages. A [`TlsListener`] also owns the socket,
-//! and applies the engine's caps.
+//! A [`TlsListener`] owns a socket and yields finished connections. A [`TlsAcceptor`] takes transports that you
+//! accepted. [`accept`] and [`pause`] do so with nothing but a [`Port`](crate::Port). All apply the engine's caps, and
+//! keep key work from holding up the runtime's other tasks.
 //!
 //! ```no_run
 //! use handclasp::tokio::{Accepted, TlsListener};
@@ -21,15 +22,30 @@
 //! # }
 //! ```
 
-mod accept;
+mod accepted;
+mod acceptor;
+mod bell;
 mod bridge;
+mod hooks;
+mod intake;
+mod key_work;
 mod lapse;
+mod lease;
 mod listener;
+mod paused;
+mod refusal;
 mod replay;
+mod service;
 mod stream;
+mod timer;
+mod transport;
+mod wire;
 
-pub use accept::{Paused, accept, pause};
+pub use accepted::Accepted;
+pub use acceptor::TlsAcceptor;
 pub use lapse::lapsed;
-pub use listener::{Accepted, TlsListener};
+pub use listener::TlsListener;
+pub use paused::{Paused, accept, pause};
+pub use refusal::Refusal;
 pub use replay::Replay;
 pub use stream::TlsStream;

@@ -1,28 +1,32 @@
 use std::io::{self, IoSlice};
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use crate::admission::gate::Permit;
-use crate::drivers::poll_stream::{Inbox, taken_by_write};
+use super::bell::Side;
+use super::lease::Open;
+use super::transport::Transport;
+use crate::drivers::transport::{Inbox, taken_by_write};
 use crate::handshake::{Arrival, Passthrough};
 
 /// A connection that was passed through, with its TLS intact. Reading starts again from the hello.
+///
+/// Idling and a shutdown end it as they end a [`TlsStream`](super::TlsStream).
 #[derive(Debug)]
 pub struct Replay<T> {
-    transport: T,
+    transport: Transport<T>,
     arrival: Arrival,
     unread: Inbox,
     /// See [`taken_by_write`].
     broken: Option<io::ErrorKind>,
-    pub(super) permit: Option<Permit>,
+    lease: Open,
 }
 
 impl<T> Replay<T> {
-    pub(super) fn new(transport: T, passthrough: Passthrough) -> Self {
+    pub(super) fn new(transport: Transport<T>, passthrough: Passthrough, lease: Open) -> Self {
         let (arrival, unread) = passthrough.into_parts();
-        Self { transport, arrival, unread: unread.into(), broken: None, permit: None }
+        Self { transport, arrival, unread: unread.into(), broken: None, lease }
     }
 
     /// Who arrived where.
@@ -32,17 +36,37 @@ impl<T> Replay<T> {
 
     /// The transport.
     pub fn get_ref(&self) -> &T {
-        &self.transport
+        &self.transport.io
     }
 
     /// The transport and the bytes to send on ahead of it, as for `splice`. It then counts against no cap.
     pub fn into_parts(self) -> (T, Vec<u8>) {
-        (self.transport, self.unread.into_vec())
+        (self.transport.io, self.unread.into_vec())
     }
 
-    fn note(&mut self, error: io::Error) -> io::Error {
-        self.broken = self.broken.or(taken_by_write(&error));
-        error
+    /// Polls `operation`, which gives how many bytes it moved.
+    fn drive(
+        &mut self,
+        side: Side,
+        cx: &mut Context<'_>,
+        operation: impl FnOnce(&mut Transport<T>, &mut Context<'_>) -> Poll<io::Result<usize>>,
+    ) -> Poll<io::Result<usize>> {
+        self.check()?;
+        let result = operation(&mut self.transport, cx);
+        match (&result, side) {
+            (Poll::Ready(Ok(1..)), _) => self.lease.note_activity(),
+            (Poll::Ready(Err(error)), Side::Writer) => self.broken = self.broken.or(taken_by_write(error)),
+            (Poll::Ready(_), _) => {}
+            (Poll::Pending, _) => self
+                .lease
+                .wait(&self.arrival, None, side, cx.waker())
+                .inspect_err(|_| self.transport.reset_on_close())?,
+        }
+        result
+    }
+
+    fn check(&mut self) -> io::Result<()> {
+        self.lease.check(None).inspect_err(|_| self.transport.reset_on_close())
     }
 }
 
@@ -52,20 +76,28 @@ impl<T: AsyncRead + Unpin> AsyncRead for Replay<T> {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        if self.unread.is_empty() {
-            let room = buffer.remaining();
-            ready!(Pin::new(&mut self.transport).poll_read(cx, buffer))?;
-            let cut = self.broken.filter(|_| room > 0 && buffer.remaining() == room);
-            return Poll::Ready(cut.map_or(Ok(()), |kind| Err(kind.into())));
+        let (room, broken) = (buffer.remaining(), self.broken);
+        if room == 0 || !self.unread.is_empty() {
+            self.check()?;
+            self.unread.take(room, |bytes| buffer.put_slice(bytes));
+            return Poll::Ready(Ok(()));
         }
-        self.unread.take(buffer.remaining(), |bytes| buffer.put_slice(bytes));
-        Poll::Ready(Ok(()))
+        let read = self.drive(Side::Reader, cx, |transport, cx| {
+            transport.poll_read(cx, buffer.initialize_unfilled_to(room.min(MAX_READ)))
+        });
+        read.map(|count| match (count?, broken) {
+            (0, Some(kind)) => Err(kind.into()),
+            (count, _) => {
+                buffer.advance(count);
+                Ok(())
+            }
+        })
     }
 }
 
 impl<T: AsyncWrite + Unpin> AsyncWrite for Replay<T> {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, data: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.transport).poll_write(cx, data).map_err(|error| self.note(error))
+        self.drive(Side::Writer, cx, |transport, cx| Pin::new(&mut transport.io).poll_write(cx, data))
     }
 
     fn poll_write_vectored(
@@ -73,18 +105,29 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for Replay<T> {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.transport).poll_write_vectored(cx, slices).map_err(|error| self.note(error))
+        self.drive(Side::Writer, cx, |transport, cx| {
+            Pin::new(&mut transport.io).poll_write_vectored(cx, slices)
+        })
     }
 
     fn is_write_vectored(&self) -> bool {
-        self.transport.is_write_vectored()
+        self.transport.io.is_write_vectored()
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.transport).poll_flush(cx)
+        self.drive(Side::Writer, cx, |transport, cx| {
+            Pin::new(&mut transport.io).poll_flush(cx).map_ok(|()| 0)
+        })
+        .map_ok(drop)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.transport).poll_shutdown(cx)
+        self.drive(Side::Writer, cx, |transport, cx| {
+            Pin::new(&mut transport.io).poll_shutdown(cx).map_ok(|()| 0)
+        })
+        .map_ok(drop)
     }
 }
+
+/// A caller's buffer may have to be zeroed first, however little comes.
+const MAX_READ: usize = 64 << 10;

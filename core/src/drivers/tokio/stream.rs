@@ -1,16 +1,23 @@
 //! An established connection as an async stream.
 
+use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker, ready};
+use std::time::Instant;
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::task::coop;
 
+use super::bell::Side;
 use super::bridge::{Bridge, into_poll};
-use crate::admission::gate::Permit;
-use crate::drivers::poll_stream::{Channel, unless_blocked};
+use super::lease::Open;
+use super::service::runtime_now;
+use super::timer::Timer;
+use super::transport::Transport;
+use crate::admission::Linger;
+use crate::drivers::transport::{Channel, Outbox, unless_blocked, wind_down};
 use crate::handshake::Session;
 
 /// An established TLS connection over `T`.
@@ -22,28 +29,27 @@ use crate::handshake::Session;
 /// write, flush or read, even a read that is already waiting in the other half of a `split`. A read or write that
 /// is cancelled has taken nothing.
 ///
-/// Under [`close_lapsed`](crate::config::ClientValidation::close_lapsed), every operation fails with
-/// `PermissionDenied` once the client has lapsed. To wake for that while it is silent, see [`lapsed`](super::lapsed).
+/// Once the engine cuts it off, every operation fails, even one that is already waiting:
+///
+/// | Error | When |
+/// |---|---|
+/// | `PermissionDenied` | its client has lapsed, under [`close_lapsed`](crate::config::ClientValidation::close_lapsed) |
+/// | `TimedOut` | it has been idle, under [`close_idle`](super::TlsAcceptor::close_idle) |
+/// | `ConnectionAborted` | a [shutdown](super::TlsAcceptor::shutdown) has run out of time |
 #[derive(Debug)]
 pub struct TlsStream<T> {
-    transport: T,
+    transport: Transport<T>,
     channel: Channel,
     /// Whether the transport has put off bytes that we hold.
     backlog: bool,
     /// Who was last told to wait, by [`Side`].
     parked: [Option<Waker>; 2],
-    pub(super) permit: Option<Permit>,
-}
-
-#[derive(Clone, Copy)]
-enum Side {
-    Reader,
-    Writer,
+    lease: Open,
 }
 
 impl<T> TlsStream<T> {
-    pub(super) fn new(transport: T, channel: Channel) -> Self {
-        Self { transport, channel, backlog: false, parked: [None, None], permit: None }
+    pub(super) fn new(transport: Transport<T>, channel: Channel, lease: Open) -> Self {
+        Self { transport, channel, backlog: false, parked: [None, None], lease }
     }
 
     /// What was negotiated, and who the client is. Clone it before you give the stream away.
@@ -53,12 +59,25 @@ impl<T> TlsStream<T> {
 
     /// The transport.
     pub fn get_ref(&self) -> &T {
-        &self.transport
+        &self.transport.io
     }
 
     /// The transport. Reading or writing it would break the connection.
     pub fn get_mut(&mut self) -> &mut T {
-        &mut self.transport
+        &mut self.transport.io
+    }
+
+    fn check(&mut self) -> io::Result<()> {
+        self.lease.check(Some(self.channel.session())).inspect_err(|_| self.transport.reset_on_close())
+    }
+
+    /// `Pending`, unless it is to be cut off instead.
+    fn wait<R>(&mut self, side: Side, cx: &Context<'_>) -> Poll<io::Result<R>> {
+        let session = self.channel.session();
+        self.lease
+            .wait(session.arrival(), Some(session), side, cx.waker())
+            .inspect_err(|_| self.transport.reset_on_close())?;
+        Poll::Pending
     }
 
     /// A transport keeps one waker for writing, and either side may be the one to send a backlog. So while
@@ -82,6 +101,9 @@ impl<T> TlsStream<T> {
         bridge.on_writable = both.as_ref().unwrap_or(cx.waker());
         let result = into_poll(step(&mut self.channel, &mut bridge));
 
+        if bridge.moved {
+            self.lease.note_activity();
+        }
         if bridge.send_blocked.is_some_and(|blocked| blocked != self.backlog) {
             self.backlog = !self.backlog;
             other.take().into_iter().for_each(Waker::wake);
@@ -91,7 +113,7 @@ impl<T> TlsStream<T> {
             (Poll::Pending, own) => *own = Some(cx.waker().clone()),
             (Poll::Ready(_), own) => *own = None,
         }
-        result
+        if result.is_pending() { self.wait(side, cx) } else { result }
     }
 }
 
@@ -106,15 +128,46 @@ impl<T: AsyncWrite + Unpin> TlsStream<T> {
     }
 }
 
+impl<T: AsyncRead + AsyncWrite + Unpin> TlsStream<T> {
+    /// Ends our direction cleanly, and then discards input until the client closes too, for 30 seconds at most.
+    ///
+    /// A socket that is dropped while the client still sends is reset, and loses what it had yet to deliver.
+    pub async fn close(mut self) -> io::Result<()> {
+        poll_fn(|cx| Pin::new(&mut self).poll_shutdown(cx)).await?;
+        if self.channel.connection().peer_has_closed() {
+            return Ok(());
+        }
+        let (since, mut timer) = (Instant::now(), Timer::default());
+        let deadline =
+            Linger::Reply.deadline(runtime_now(), true, &self.session().port().admission().limits());
+        poll_fn(|cx| {
+            self.check()?;
+            match wind_down(&mut Outbox::default(), &mut Bridge::new(&mut self.transport, cx.waker()), |_| {
+                Ok(())
+            }) {
+                Ok(now) if !now.client_closed => now.more_input.then(|| cx.waker().wake_by_ref()),
+                _ => return Poll::Ready(Ok(())),
+            };
+            let overdue = runtime_now() >= deadline || timer.poll(deadline, cx.waker()).is_ready();
+            if overdue || self.lease.makes_way(since, cx.waker()) {
+                Poll::Ready(Ok(()))
+            } else {
+                self.wait(Side::Reader, cx)
+            }
+        })
+        .await
+    }
+}
+
 impl<T: AsyncRead + AsyncWrite + Unpin> AsyncRead for TlsStream<T> {
     fn poll_read(
-        self: Pin<&mut Self>,
+        mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
+        self.check()?;
         let backlog = self.backlog;
         self.get_mut().drive(Side::Reader, cx, |channel, bridge| {
-            channel.check_lapse()?;
             if backlog || !channel.outbox().is_empty() {
                 channel.settle(bridge);
             }
@@ -133,7 +186,7 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for TlsStream<T> {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        self.channel.check_lapse()?;
+        self.check()?;
         if self.backlog {
             ready!(self.as_mut().poll_flush(cx))?;
         }
@@ -151,7 +204,7 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for TlsStream<T> {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.channel.check_lapse()?;
+        self.check()?;
         if !self.backlog && self.channel.outbox().is_empty() {
             return Poll::Ready(Ok(()));
         }
@@ -159,13 +212,14 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for TlsStream<T> {
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.channel.check_lapse()?;
+        self.check()?;
         self.channel.close_write()?;
         ready!(self.as_mut().poll_flush(cx))?;
-        match ready!(Pin::new(&mut self.transport).poll_shutdown(cx)) {
+        match Pin::new(&mut self.transport.io).poll_shutdown(cx) {
+            Poll::Pending => self.wait(Side::Writer, cx),
             // A peer that has closed answers our close_notify with a reset.
-            Err(error) if error.kind() == io::ErrorKind::NotConnected => Poll::Ready(Ok(())),
-            result => Poll::Ready(result),
+            Poll::Ready(Err(error)) if error.kind() == io::ErrorKind::NotConnected => Poll::Ready(Ok(())),
+            result => result,
         }
     }
 }

@@ -33,8 +33,10 @@ pub(crate) use self::listing::documents_at;
 pub(crate) use self::ocsp::Staple;
 #[cfg(any(feature = "yaml", feature = "watch"))]
 pub(crate) use self::read::CONFIG_LIMIT;
+#[cfg(feature = "watch")]
+pub(crate) use self::read::UNREADABLE;
 pub(crate) use self::read::{
-    CA_LIMIT, CRL_LIMIT, DISTRUSTED, MISSING, SMALL_LIMIT, UNREADABLE, check_size, read_file, unreadable,
+    CA_LIMIT, CRL_LIMIT, DISTRUSTED, MISSING, SMALL_LIMIT, check_size, read_file, unreadable,
 };
 #[cfg(feature = "yaml")]
 pub(crate) use self::text::document_text;

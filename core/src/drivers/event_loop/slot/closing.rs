@@ -2,52 +2,27 @@
 
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
-use super::{Cause, Next, Phase, Run};
+use super::run::{Closing, Next, Phase, Run};
+use crate::admission::{Cutoff, Linger, Standing};
 use crate::drivers::event_loop::conn::{Ending, Open, Receiver};
 use crate::drivers::event_loop::link::Link;
 use crate::drivers::event_loop::socket::Socket;
-use crate::drivers::event_loop::worker::WorkerState;
+use crate::drivers::event_loop::worker_state::WorkerState;
 use crate::drivers::event_loop::{Closed, Detached, Handler};
-use crate::drivers::poll_stream::{self as stream, Outbox, REFUSAL_LINGER, Stream, unless_blocked};
+use crate::drivers::poll_stream::Stream;
+use crate::drivers::transport::{Outbox, wind_down};
 use crate::handshake::{Failure, Passthrough};
 
-pub(in crate::drivers::event_loop) struct Closing {
-    outbox: Outbox,
-    /// How long to wait for the client's close once all is sent.
-    linger: Duration,
-    /// Whether it was refused, and so still counts as pending and may be shed.
-    refused: bool,
-}
-
-impl Closing {
-    pub(super) fn is_refusal(&self) -> bool {
-        self.refused
-    }
-
-    pub(super) fn is_lingering(&self) -> bool {
-        !self.refused && self.outbox.is_empty()
-    }
-
-    pub(super) fn patience(&self, worker: &WorkerState) -> Duration {
-        if self.outbox.is_empty() || self.refused { self.linger } else { worker.limits.idle_timeout }
-    }
-}
-
 impl<H: Handler> Run<'_, H> {
-    /// Waits briefly for the client to close first, or a reset could overtake the alert.
     pub(super) fn refuse(&mut self, failure: &Failure, outbox: Outbox) -> Next<H> {
-        if !stream::deserves_linger(failure) {
-            return None;
-        }
-        self.begin_closing(Closing { outbox, linger: REFUSAL_LINGER, refused: true })
+        self.begin_closing(Closing { outbox, linger: Linger::after(failure)?, session: None })
     }
 
     pub(super) fn end(&mut self, open: Open, state: H::State, ending: Ending) -> Next<H> {
         let mut link = open.link;
         let notify = !matches!(ending, Ending::Truncate);
-        let linger = match ending {
+        let may_send_more = match ending {
             Ending::Truncate => !link.peer_has_closed(),
             Ending::Close { linger } => (linger || self.socket.may_have_input()) && !link.peer_has_closed(),
             Ending::Detach(receive) => {
@@ -60,75 +35,94 @@ impl<H: Handler> Run<'_, H> {
         if notify && link.close_write().is_err() {
             return self.reset(link);
         }
-        let linger = if linger { CLOSE_LINGER } else { Duration::ZERO };
-        self.begin_closing(Closing { outbox: link.into_outbox(), linger, refused: false })
+        self.close(link, if may_send_more { Linger::Reply } else { Linger::FinalReply })
     }
 
-    pub(super) fn abort(&mut self, open: Open, state: H::State, reason: &Closed) -> Next<H> {
-        let counters = &self.worker.control.counters;
-        match reason {
-            Closed::Idle => drop(counters.closed_idle.fetch_add(1, Relaxed)),
-            Closed::Lapsed(_) => drop(counters.closed_lapsed.fetch_add(1, Relaxed)),
-            Closed::Shutdown => drop(counters.closed_at_shutdown.fetch_add(1, Relaxed)),
-            _ => {}
-        }
-        self.handler.closed(state, reason);
-        self.reset(open.link)
+    pub(super) fn cutoff(&self, standing: Standing<'_>) -> Option<Cutoff> {
+        standing.is_timed().then(|| standing.cutoff(self.worker.moment()))?
+    }
+
+    /// What is queued is dropped, here and in the kernel.
+    pub(super) fn cut_off(&mut self, _: Open, state: H::State, cutoff: Cutoff) -> Next<H> {
+        self.worker.control.counters.count(&cutoff);
+        self.socket.reset_on_close();
+        self.handler.closed(state, &Closed::by(cutoff));
+        None
     }
 
     /// Ends it so that the client cannot take it for a clean end: with the alert if TLS failed, else with a reset.
     pub(super) fn reset(&mut self, mut link: Link) -> Next<H> {
         if link.is_broken() {
-            return self.begin_closing(Closing {
-                outbox: link.into_outbox(),
-                linger: REFUSAL_LINGER,
-                refused: true,
-            });
+            return self.close(link, Linger::Alert);
         }
         let _ = link.flush(&mut self.socket);
         self.socket.reset_on_close();
         None
     }
 
-    /// Stops waiting for the client. One that has not had all of its data must not see a clean end.
-    pub(super) fn cut_short(&mut self, closing: &Closing, cause: &Cause) -> Next<H> {
-        let (counters, unsent) = (&self.worker.control.counters, !closing.outbox.is_empty());
-        match cause {
-            _ if closing.refused => {}
-            Cause::Shed(_) => drop(counters.closed_lingering.fetch_add(1, Relaxed)),
-            Cause::Stop if unsent => drop(counters.closed_at_shutdown.fetch_add(1, Relaxed)),
-            Cause::Review if unsent => drop(counters.closed_idle.fetch_add(1, Relaxed)),
-            _ => {}
+    pub(super) fn wind_down(&mut self, mut closing: Closing) -> Next<H> {
+        if let Some(cutoff) = self.cutoff(closing.standing()) {
+            return self.cut_short(&closing, &cutoff);
         }
-        if unsent {
+        let unsent = closing.outbox.unsent();
+        // The FIN goes even just before the close: that would be a reset if input came meanwhile, and drop what is
+        // still corked.
+        let now = wind_down(&mut closing.outbox, &mut self.socket, Socket::finish).ok()?;
+        if closing.linger.is_over(now.all_sent, now.client_closed) {
+            return None;
+        }
+        if closing.outbox.unsent() < unsent && closing.linger.restarts() {
+            self.since = self.worker.now;
+        }
+        if now.all_sent {
+            self.permit.linger(|| self.worker.mailbox.shed_waker(self.id), self.since);
+        }
+        if now.more_input {
+            self.socket.ask_for_another_run();
+        }
+        Some(Phase::Closing(closing))
+    }
+
+    pub(super) fn review_closing(&mut self, closing: Closing) -> Next<H> {
+        let overdue = self.worker.now >= closing.deadline(self.since, self.worker);
+        match self.cutoff(closing.standing()).or(overdue.then_some(Cutoff::Idle)) {
+            Some(cutoff) => self.cut_short(&closing, &cutoff),
+            None => Some(Phase::Closing(closing)),
+        }
+    }
+
+    /// Stops waiting for the client. One that has not had all of its data must not see a clean end.
+    pub(super) fn cut_short(&mut self, closing: &Closing, cutoff: &Cutoff) -> Next<H> {
+        if !closing.outbox.is_empty() || matches!(cutoff, Cutoff::Lapsed(_)) {
             self.socket.reset_on_close();
+            if closing.linger != Linger::Alert {
+                self.worker.control.counters.count(cutoff);
+            }
         }
         None
+    }
+
+    pub(super) fn make_way(&mut self, closing: &Closing) -> Next<H> {
+        if closing.linger != Linger::Alert {
+            self.worker.control.counters.closed_lingering.fetch_add(1, Relaxed);
+        }
+        None
+    }
+
+    fn close(&mut self, link: Link, linger: Linger) -> Next<H> {
+        let session = link.session().filter(|session| session.client().verified().is_some()).cloned();
+        self.begin_closing(Closing { outbox: link.into_outbox(), linger, session })
     }
 
     fn begin_closing(&mut self, closing: Closing) -> Next<H> {
         (self.socket.finishing, self.since) = (true, self.worker.now);
         self.wind_down(closing)
     }
-
-    pub(super) fn wind_down(&mut self, mut closing: Closing) -> Next<H> {
-        let had_backlog = !closing.outbox.is_empty();
-        let sent = unless_blocked(closing.outbox.flush(&mut self.socket)).ok()?.is_some();
-        if had_backlog && self.socket.moved() && !closing.refused {
-            self.since = self.worker.now;
-        }
-        // Even just before the close: that would be a reset if input came meanwhile, and drop what is still corked.
-        if sent {
-            self.socket.finish().ok()?;
-        }
-        let ended = stream::discard_input(&mut self.socket).ok()?;
-        (!sent || !(ended || closing.linger.is_zero())).then_some(Phase::Closing(closing))
-    }
 }
 
 pub(super) fn hand_over(socket: Socket, link: Link, receive: Receiver, worker: &WorkerState) {
     let detached: io::Result<_> = socket.release(&worker.registry).map(|socket| match link {
-        Link::Tls(channel) => Detached::Tls(Stream::new(socket, channel)),
+        Link::Tls(channel) => Detached::Tls(Stream::new(socket, channel, None)),
         Link::Raw(arrival, unread) => {
             Detached::Passthrough(socket, Passthrough::new(arrival, unread.into_vec()))
         }
@@ -138,6 +132,3 @@ pub(super) fn hand_over(socket: Socket, link: Link, receive: Receiver, worker: &
         Err(error) => tracing::error!(%error, "cannot detach a connection"),
     }
 }
-
-/// Long enough for a slow reader to empty the kernel's send buffer.
-const CLOSE_LINGER: Duration = Duration::from_secs(30);

@@ -1,40 +1,32 @@
 //! A connection up to the end of its handshake.
 
-use std::net::SocketAddr;
-
-use super::{Next, Phase, Run, over};
+use super::run::{Next, Phase, Run, over};
+use crate::admission::Work;
 use crate::base::sys;
 use crate::base::time::Moment;
 use crate::drivers::event_loop::Handler;
 use crate::drivers::event_loop::link::Link;
 use crate::drivers::event_loop::pause::Paused;
-use crate::drivers::poll_stream::{self as stream, Channel, Outbox};
+use crate::drivers::transport::{Channel, Outbox, pump};
 use crate::handshake::{Action, Connection, Decision, FailureKind, Handshake, Hello, Step};
 
 impl<H: Handler> Run<'_, H> {
     pub(super) fn shake(&mut self, handshake: Handshake, mut outbox: Outbox) -> Next<H> {
-        if handshake.awaits_second_hello() && self.socket.hung_up() {
-            return over(handshake.peer_closed());
-        }
-        if handshake.is_negotiating() && self.is_full() {
-            return over(handshake.shed(FailureKind::TooManyConnections));
-        }
-        match stream::pump(handshake, &mut self.socket, &mut outbox) {
-            Ok(Step::Pending(handshake)) if !self.claim_source(handshake.proxied_client()) => {
-                over(handshake.shed(FailureKind::TooManyFromSource))
-            }
+        let hung_up = self.socket.hung_up();
+        match pump(handshake, &mut self.permit, &mut self.socket, &mut outbox, hung_up) {
             Ok(Step::Pending(handshake)) => Some(Phase::Handshake(handshake, outbox)),
             Ok(Step::Hello(hello)) => self.pause(hello),
             Ok(Step::Done(connection)) => self.establish(connection, outbox),
-            Err(failure) => self.refuse(&failure, outbox),
+            Err(failure) => {
+                if failure.kind() == FailureKind::PlainHttp {
+                    outbox.bytes = self.handler.plain_http(&failure);
+                }
+                self.refuse(&failure, outbox)
+            }
         }
     }
 
     fn pause(&mut self, mut hello: Hello) -> Next<H> {
-        if !self.claim_source(hello.proxied_client()) {
-            return over(hello.shed(FailureKind::TooManyFromSource));
-        }
-        self.since = self.worker.now;
         let mut decision = Some(Decision::Refuse);
         self.handler.hello(Paused {
             hello: &mut hello,
@@ -50,34 +42,32 @@ impl<H: Handler> Run<'_, H> {
 
     pub(super) fn decide(&mut self, mut hello: Hello, decision: Decision) -> Next<H> {
         let mut outbox = Outbox::default();
-        match hello.follow(decision) {
-            Action::Refuse => self.refuse(&hello.refuse(&mut outbox.bytes), outbox),
-            _ if self.is_full() => over(hello.shed(FailureKind::TooManyConnections)),
+        let failure = match hello.follow(decision) {
             Action::Terminate => {
                 self.since = self.worker.now;
-                self.worker.key_work.hellos.push_back(self.id);
-                Some(Phase::Queued(hello))
+                self.worker.key_work.push(Work::Hello, self.id);
+                return Some(Phase::Queued(hello));
             }
-            Action::Passthrough => match hello.passthrough() {
+            Action::Passthrough => match self.permit.passthrough(hello, Moment::now()) {
                 Ok(passthrough) => {
                     let (arrival, bytes) = passthrough.into_parts();
-                    self.open(Link::Raw(arrival, bytes.into()))
+                    return self.open(Link::Raw(arrival, bytes.into()));
                 }
-                Err(failure) => self.refuse(&failure, outbox),
+                Err(failure) => failure,
             },
-        }
+            Action::Refuse => self.permit.refuse(hello, Moment::now(), &mut outbox.bytes),
+        };
+        self.refuse(&failure, outbox)
     }
 
     pub(super) fn leave_queue(&mut self, hello: Hello, kind: FailureKind) -> Next<H> {
-        let now = self.worker.now;
-        self.worker.key_work.note_abandoned(now.saturating_duration_since(self.since), now);
+        self.worker.key_work.note_abandoned(self.since, self.worker.now);
         over(hello.shed(kind))
     }
 
     pub(super) fn answer(&mut self, hello: Hello) -> Next<H> {
         let mut outbox = Outbox::default();
-        self.since = self.worker.now;
-        match hello.accept(Moment::now(), &mut outbox.bytes) {
+        match self.permit.accept(hello, Moment::now(), &mut outbox.bytes) {
             Ok(handshake) => self.shake(handshake, outbox),
             Err(failure) => self.refuse(&failure, outbox),
         }
@@ -89,15 +79,5 @@ impl<H: Handler> Run<'_, H> {
             let _ = sys::acknowledge(self.socket.stream().into());
         }
         self.open(Link::Tls(channel))
-    }
-
-    /// Behind a balancer, the client's address is known only once its header has come.
-    fn claim_source(&mut self, proxied: Option<SocketAddr>) -> bool {
-        proxied.is_none_or(|client| self.permit.claim_source(client.ip(), &self.worker.limits))
-    }
-
-    /// Room that another worker was asked to make may never come, and an open connection cannot be shed.
-    fn is_full(&self) -> bool {
-        self.worker.gate().is_full(&self.worker.limits)
     }
 }

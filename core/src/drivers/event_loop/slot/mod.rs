@@ -2,38 +2,27 @@
 
 mod closing;
 mod handshaking;
+mod run;
 mod serving;
 
 use std::time::Instant;
 
-use self::closing::Closing;
-use super::conn::{Open, Receiver, token};
-use super::link::Link;
-use super::queue::Id;
+pub(super) use self::run::Phase;
+use self::run::{Next, Run, over};
+use super::id::Id;
 use super::socket::Socket;
-use super::worker::WorkerState;
+use super::worker_state::WorkerState;
 use super::{Closed, Handler};
-use crate::admission::gate::Permit;
-use crate::drivers::poll_stream::Outbox;
-use crate::handshake::{Decision, Failure, FailureKind, Handshake, Hello};
+use crate::admission::{Cutoff, Permit};
+use crate::handshake::{Decision, FailureKind};
 
 pub(super) struct Slot<S> {
     pub(super) id: Id,
     pub(super) socket: Socket,
     pub(super) permit: Permit,
     pub(super) phase: Phase<S>,
-    /// When the handshake last moved on a stage, or an open connection last passed data. Dripping is no progress.
+    /// When it joined the queue for key work, last passed data, or began to close.
     pub(super) since: Instant,
-}
-
-pub(super) enum Phase<S> {
-    Handshake(Handshake, Outbox),
-    /// Waiting for a decision from elsewhere.
-    Deferred(Hello),
-    /// Waiting for its turn at key work.
-    Queued(Hello),
-    Open(Open, S),
-    Closing(Closing),
 }
 
 /// Why a connection is being run.
@@ -44,7 +33,8 @@ pub(super) enum Cause {
     /// A deadline may have passed, or a policy changed.
     Review,
     Decided(Decision),
-    Shed(FailureKind),
+    /// Its permit says why.
+    Shed,
     Stop,
 }
 
@@ -60,18 +50,17 @@ impl<S> Slot<S> {
         socket.begin_run();
         let mut run = Run { id, socket, permit, since, handler, worker, detach: None };
         let phase = run.dispatch(phase, cause);
-        let Run { mut socket, mut permit, since, handler, worker, detach, .. } = run;
+        let Run { mut socket, permit, since, handler, worker, detach, .. } = run;
         if let Some((link, receive)) = detach {
             closing::hand_over(socket, link, receive, worker);
             return None;
         }
         let phase = phase?;
-        permit.hold(phase.buffered());
         // A hello's turn usually comes before the next poll, and its flight should not wait for this.
         if matches!(phase, Phase::Queued(_)) {
             return Some(Self { id, socket, permit, phase, since });
         }
-        if let Err(error) = socket.watch(&worker.registry, token(id.slot, None)) {
+        if let Err(error) = socket.watch(&worker.registry, id.token(None)) {
             match phase {
                 Phase::Handshake(handshake, _) => drop(handshake.transport_failed(&error)),
                 Phase::Open(_, state) => handler.closed(state, &Closed::Failed(error)),
@@ -85,57 +74,16 @@ impl<S> Slot<S> {
 
     /// When to review it next. Every phase has such a time.
     pub(super) fn deadline(&self, worker: &WorkerState) -> Instant {
-        match &self.phase {
-            Phase::Handshake(handshake, _) => handshake.deadline(),
-            Phase::Deferred(hello) | Phase::Queued(hello) => hello.deadline(),
-            Phase::Closing(closing) => self.since + closing.patience(worker),
-            Phase::Open(open, _) => {
-                let expiry = open.link.session().and_then(|session| serving::expiry(session, worker.now));
-                [open.timer, expiry]
-                    .into_iter()
-                    .flatten()
-                    .fold(self.since + worker.limits.idle_timeout, Instant::min)
-            }
-        }
-    }
-
-    /// Since when it has stalled, if it is one that the caps may shed.
-    pub(super) fn stalled_since(&self) -> Option<Instant> {
-        match &self.phase {
-            Phase::Open(..) => None,
-            Phase::Closing(closing) => closing.is_refusal().then_some(self.since),
-            _ => Some(self.since),
-        }
-    }
-
-    /// Since when it has had nothing to do but wait for the client's close.
-    pub(super) fn lingering_since(&self) -> Option<Instant> {
-        matches!(&self.phase, Phase::Closing(closing) if closing.is_lingering()).then_some(self.since)
+        let (own, standing) = match &self.phase {
+            Phase::Handshake(handshake, _) => return handshake.deadline(),
+            Phase::Deferred(hello) | Phase::Queued(hello) => return hello.deadline(),
+            Phase::Closing(closing) => (Some(closing.deadline(self.since, worker)), closing.standing()),
+            Phase::Open(open, _) => (open.timer, serving::standing(open, self.since, worker)),
+        };
+        let times = [own, standing.next_review(worker.moment())];
+        times.into_iter().flatten().min().expect("it has an idle timeout, or lingers for a time")
     }
 }
-
-impl<S> Phase<S> {
-    fn buffered(&self) -> usize {
-        match self {
-            Self::Handshake(handshake, outbox) => handshake.buffered() + outbox.bytes.capacity(),
-            Self::Deferred(hello) | Self::Queued(hello) => hello.buffered(),
-            Self::Open(..) | Self::Closing(_) => 0,
-        }
-    }
-}
-
-/// One run of one connection. Each step gives the next phase, or `None` to close the socket.
-struct Run<'a, H> {
-    id: Id,
-    socket: Socket,
-    permit: Permit,
-    since: Instant,
-    handler: &'a mut H,
-    worker: &'a mut WorkerState,
-    detach: Option<(Link, Receiver)>,
-}
-
-type Next<H> = Option<Phase<<H as Handler>::State>>;
 
 impl<H: Handler> Run<'_, H> {
     fn dispatch(&mut self, phase: Phase<H::State>, cause: Cause) -> Next<H> {
@@ -143,14 +91,18 @@ impl<H: Handler> Run<'_, H> {
         match (phase, cause) {
             (Phase::Open(open, state), Cause::Event | Cause::KeyWork) => self.serve(open, state),
             (Phase::Open(open, state), Cause::Review) => self.review(open, state),
-            (Phase::Open(open, state), Cause::Stop) => self.abort(open, state, &Closed::Shutdown),
+            (Phase::Open(open, state), Cause::Stop) => self.cut_off(open, state, Cutoff::Shutdown),
+
             (Phase::Closing(closing), Cause::Event | Cause::KeyWork) => self.wind_down(closing),
-            (Phase::Closing(closing), Cause::Review) if now < self.since + closing.patience(self.worker) => {
-                Some(Phase::Closing(closing))
-            }
-            (Phase::Closing(closing), cause @ (Cause::Review | Cause::Shed(_) | Cause::Stop)) => {
-                self.cut_short(&closing, &cause)
-            }
+            (Phase::Closing(closing), Cause::Review) => self.review_closing(closing),
+            (Phase::Closing(closing), Cause::Shed) => self.make_way(&closing),
+            (Phase::Closing(closing), Cause::Stop) => self.cut_short(&closing, &Cutoff::Shutdown),
+
+            (phase, Cause::Stop) => self.drop_handshake(phase, FailureKind::ShuttingDown),
+            (phase, Cause::Shed) => match self.permit.check() {
+                Err(kind) => self.drop_handshake(phase, kind),
+                Ok(()) => Some(phase),
+            },
 
             (Phase::Handshake(handshake, outbox), Cause::Event | Cause::KeyWork) => {
                 self.shake(handshake, outbox)
@@ -158,9 +110,13 @@ impl<H: Handler> Run<'_, H> {
             (Phase::Handshake(handshake, _), Cause::Review) if now >= handshake.deadline() => {
                 over(handshake.time_out())
             }
-            (Phase::Handshake(handshake, _), Cause::Shed(kind)) => over(handshake.shed(kind)),
 
             (Phase::Deferred(hello), Cause::Decided(decision)) => self.decide(hello, decision),
+            (Phase::Deferred(hello), Cause::Event) if self.socket.hung_up() => {
+                over(hello.shed(FailureKind::PeerClosed))
+            }
+            (Phase::Deferred(hello), Cause::Review) if now >= hello.deadline() => over(hello.time_out()),
+
             (Phase::Queued(hello), Cause::Review | Cause::KeyWork) if now >= hello.deadline() => {
                 self.leave_queue(hello, FailureKind::Timeout)
             }
@@ -171,20 +127,17 @@ impl<H: Handler> Run<'_, H> {
             (Phase::Queued(hello), Cause::Event) if self.socket.hung_up() => {
                 self.leave_queue(hello, FailureKind::PeerClosed)
             }
-            (Phase::Queued(hello), Cause::Shed(kind)) => self.leave_queue(hello, kind),
-            (Phase::Deferred(hello), Cause::Event) if self.socket.hung_up() => {
-                over(hello.shed(FailureKind::PeerClosed))
-            }
-            (Phase::Deferred(hello), Cause::Shed(kind)) => over(hello.shed(kind)),
-            (Phase::Deferred(hello), Cause::Review) if now >= hello.deadline() => over(hello.time_out()),
 
-            (_, Cause::Stop) => None,
             (phase, _) => Some(phase),
         }
     }
-}
 
-/// The failure has been counted and observed where it arose.
-fn over<S>(_: Failure) -> Option<Phase<S>> {
-    None
+    fn drop_handshake(&mut self, phase: Phase<H::State>, kind: FailureKind) -> Next<H> {
+        match phase {
+            Phase::Handshake(handshake, _) => over(handshake.shed(kind)),
+            Phase::Deferred(hello) => over(hello.shed(kind)),
+            Phase::Queued(hello) => self.leave_queue(hello, kind),
+            Phase::Open(..) | Phase::Closing(_) => Some(phase),
+        }
+    }
 }

@@ -1,17 +1,17 @@
 //! An open connection, which is its handler's.
 
-use std::time::{Instant, SystemTime};
+use std::time::Instant;
 
-use super::{Next, Phase, Run};
+use super::run::{Next, Phase, Run};
+use crate::admission::Standing;
 use crate::drivers::event_loop::conn::Open;
 use crate::drivers::event_loop::link::Link;
+use crate::drivers::event_loop::worker_state::WorkerState;
 use crate::drivers::event_loop::{Closed, Conn, Handler};
-use crate::drivers::poll_stream::unless_blocked;
-use crate::handshake::Session;
+use crate::drivers::transport::unless_blocked;
 
 impl<H: Handler> Run<'_, H> {
     pub(super) fn open(&mut self, link: Link) -> Next<H> {
-        self.permit.establish();
         self.since = self.worker.now;
         let mut open = Open::new(link);
         let mut conn = Conn::new(&mut self.socket, &mut open, self.worker, self.id);
@@ -23,6 +23,10 @@ impl<H: Handler> Run<'_, H> {
     }
 
     pub(super) fn serve(&mut self, mut open: Open, mut state: H::State) -> Next<H> {
+        // A review may be turns away, and a lapsed client must not be served meanwhile.
+        if let Some(cutoff) = self.cutoff(Standing { session: open.link.session(), ..Standing::default() }) {
+            return self.cut_off(open, state, cutoff);
+        }
         open.bell.iter().for_each(|bell| bell.reset());
         // First, so that the handler finds room if the client has made some.
         self.send(&mut open, false);
@@ -31,7 +35,10 @@ impl<H: Handler> Run<'_, H> {
         let ending = conn.ending;
         (open.timer_fired, open.sources) = Default::default();
         match (result, ending) {
-            (Err(error), _) => return self.abort(open, state, &Closed::Failed(error)),
+            (Err(error), _) => {
+                self.handler.closed(state, &Closed::Failed(error));
+                return self.reset(open.link);
+            }
             (Ok(_), Some(ending)) => return self.end(open, state, ending),
             (Ok(_), None) => self.send(&mut open, true),
         }
@@ -58,11 +65,8 @@ impl<H: Handler> Run<'_, H> {
 
     pub(super) fn review(&mut self, mut open: Open, state: H::State) -> Next<H> {
         let now = self.worker.now;
-        if let Some(rejection) = open.link.session().and_then(Session::closing_lapse) {
-            return self.abort(open, state, &Closed::Lapsed(rejection));
-        }
-        if now >= self.since + self.worker.limits.idle_timeout {
-            return self.abort(open, state, &Closed::Idle);
+        if let Some(cutoff) = self.cutoff(standing(&open, self.since, self.worker)) {
+            return self.cut_off(open, state, cutoff);
         }
         if open.timer.take_if(|at| *at <= now).is_none() {
             return Some(Phase::Open(open, state));
@@ -72,7 +76,11 @@ impl<H: Handler> Run<'_, H> {
     }
 }
 
-/// When a verified client's chain expires, if its port closes connections then.
-pub(super) fn expiry(session: &Session, now: Instant) -> Option<Instant> {
-    session.closes_on_lapse().then(|| Some(now + session.until_expiry_check(SystemTime::now())?))?
+/// A shutdown is no part of it, since the worker ends all of its connections at once.
+pub(super) fn standing<'a>(open: &'a Open, last_active: Instant, worker: &WorkerState) -> Standing<'a> {
+    Standing {
+        session: open.link.session(),
+        idle: Some((last_active, worker.limits.idle_timeout)),
+        drain: None,
+    }
 }

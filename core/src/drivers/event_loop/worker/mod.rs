@@ -1,79 +1,45 @@
 //! One worker's loop: poll, serve what is open, accept, then spend a budget of time on key work.
 
-mod accepting;
-mod shedding;
+mod intake;
 mod table;
 
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use mio::{Events, Poll, Registry};
+use mio::{Events, Poll};
 
-use self::accepting::Intake;
+use self::intake::Intake;
 use self::table::Table;
 use super::Handler;
-use super::conn::{slot_and_source, token};
-use super::control::Control;
+use super::id::{Id, slot_and_source};
 use super::mailbox::{Mailbox, Message};
-use super::queue::{Id, KeyWork};
-use super::slot::{Cause, Phase};
-use crate::admission::gate::Gate;
-use crate::config::Limits;
+use super::slot::{Cause, Phase, Slot};
+use super::socket::Socket;
+use super::worker_state::WorkerState;
+use crate::admission::{Budget, LAST_ACCEPTS, Stage, Sweep};
+use crate::base::time::Moment;
+use crate::drivers::transport::Outbox;
 
 pub(super) struct Worker<H: Handler> {
     poll: Poll,
     handler: H,
-    worker: WorkerState,
+    state: WorkerState,
     table: Table<H::State>,
     intake: Intake,
     /// Hellos queued in this turn, whose sockets need watching if their key work is left for a later one.
     unwatched: Vec<Id>,
-    /// How long the last turn took, key work aside.
-    last_turn: Duration,
-}
-
-/// What a connection's run may see and use of its worker.
-pub(super) struct WorkerState {
-    pub(super) control: Arc<Control>,
-    pub(super) mailbox: Arc<Mailbox>,
-    pub(super) registry: Registry,
-    pub(super) limits: Arc<Limits>,
-    pub(super) now: Instant,
-    pub(super) draining: bool,
-    pub(super) key_work: KeyWork,
-    /// Connections to run in the next turn, without waiting for an event.
-    pub(super) again: Vec<Id>,
-}
-
-impl WorkerState {
-    /// Made before the thread starts, so that a want of descriptors is the starter's error.
-    pub(super) fn new(poll: &Poll, control: Arc<Control>, number: usize) -> io::Result<Self> {
-        Ok(Self {
-            mailbox: control.mailboxes[number].clone(),
-            registry: poll.registry().try_clone()?,
-            limits: control.limits.load_full(),
-            control,
-            now: Instant::now(),
-            draining: false,
-            key_work: KeyWork::default(),
-            again: Vec::new(),
-        })
-    }
-
-    pub(super) fn gate(&self) -> &Arc<Gate> {
-        self.control.engine.gate()
-    }
+    budget: Budget,
+    sweep: Sweep,
 }
 
 impl<H: Handler> Worker<H> {
-    pub(super) fn start(poll: Poll, worker: WorkerState, handler: H) -> io::Result<()> {
-        let (table, intake) = (Table::default(), Intake::default());
-        let mut worker =
-            Self { poll, handler, worker, table, intake, unwatched: Vec::new(), last_turn: Duration::ZERO };
+    pub(super) fn start(poll: Poll, state: WorkerState, handler: H) -> io::Result<()> {
+        let (table, intake, unwatched, budget, sweep) = Default::default();
+        let mut worker = Self { poll, handler, state, table, intake, unwatched, budget, sweep };
         let result = worker.serve();
-        worker.table.ids().into_iter().for_each(|id| worker.run_alone(id, Cause::Stop));
+        worker.intake.follow(&[], &worker.state);
+        worker.table.ids().into_iter().for_each(|id| worker.run(id, Cause::Stop));
         result
     }
 
@@ -87,36 +53,37 @@ impl<H: Handler> Worker<H> {
                 result => result?,
             }
             let began = Instant::now();
-            self.worker.now = began;
+            self.state.now = began;
             // All events are noted before any connection runs, so that none can meet a slot that was reused.
             let has_mail = self.note(&events);
             if has_mail {
                 self.read_mail();
             }
-            std::mem::swap(&mut due, &mut self.worker.again);
+            std::mem::swap(&mut due, &mut self.state.again);
             due.drain(..).for_each(|id| self.run(id, Cause::Event));
-            self.fire_timers();
-            self.accept();
+            self.review();
+            self.follow_drain();
+            for index in 0..self.intake.acceptors.len() {
+                let allowance = self.intake.acceptors[index].allowance();
+                self.accept(index, allowance);
+            }
             self.do_key_work(began);
         }
         Ok(())
     }
 
     fn is_done(&self) -> bool {
-        let drained = |stop| self.worker.draining && (self.table.len() == 0 || self.worker.now >= stop);
-        self.worker.control.is_stopped()
-            || self.worker.control.schedule().is_some_and(|schedule| drained(schedule.stop))
+        let drained = self.state.stage == Stage::Draining && self.table.is_empty();
+        drained || self.state.stage == Stage::Over || self.state.control.drain.is_stopped()
     }
 
     fn timeout(&self) -> Option<Duration> {
-        if self.intake.is_ready() || !self.worker.again.is_empty() || !self.worker.key_work.is_empty() {
+        let WorkerState { again, key_work, control, stage, now, .. } = &self.state;
+        if self.intake.is_ready() || !again.is_empty() || !key_work.is_empty() || self.sweep.is_due() {
             return Some(Duration::ZERO);
         }
-        let schedule = self.worker.control.schedule();
-        let shutdown = schedule
-            .map(|schedule| if self.worker.draining { schedule.stop } else { schedule.stop_accepting });
-        let next = [self.table.next_timer(), self.intake.retry_at(), shutdown].into_iter().flatten().min()?;
-        Some(next.saturating_duration_since(self.worker.now))
+        let times = [self.table.next_timer(), self.intake.retry_at(), control.drain.end_of(*stage)];
+        Some(times.into_iter().flatten().min()?.saturating_duration_since(*now))
     }
 
     /// Says whether there is mail.
@@ -134,79 +101,106 @@ impl<H: Handler> Worker<H> {
                     (Some(_), _) => continue,
                 }
                 let id = slot.id;
-                self.table.schedule(id, &mut self.worker);
+                self.table.schedule(id, &mut self.state);
             }
         }
         has_mail
     }
 
     fn read_mail(&mut self) {
-        for message in self.worker.mailbox.take() {
+        self.close_shed();
+        for message in self.state.mailbox.take() {
             match message {
                 Message::Changed => self.follow_control(),
-                Message::Shed => self.shed_excess(),
-                Message::FreeDescriptor => drop(self.free_descriptor()),
-                Message::Wake(id) => self.table.schedule(id, &mut self.worker),
+                Message::Wake(id) => self.table.schedule(id, &mut self.state),
                 Message::Decided(id, decision) => self.run(id, Cause::Decided(decision)),
             }
         }
     }
 
-    fn follow_control(&mut self) {
-        self.worker.limits = self.worker.control.limits.load_full();
-        if !self.worker.draining {
-            self.intake.follow(&self.worker.control.listeners.current(), &self.worker);
-        }
-        self.table.ids().into_iter().for_each(|id| self.run(id, Cause::Review));
+    fn close_shed(&mut self) {
+        self.state.mailbox.take_shed().into_iter().for_each(|id| self.run(id, Cause::Shed));
     }
 
-    fn fire_timers(&mut self) {
-        let now = self.worker.now;
+    fn follow_control(&mut self) {
+        self.state.limits = self.state.control.engine.admission().limits().clone();
+        if self.state.stage == Stage::Accepting {
+            self.intake.follow(&self.state.control.listeners.current(), &self.state);
+        }
+        self.sweep.request();
+    }
+
+    /// Runs the connections whose timers are due, and the next few of those that a reload may have affected.
+    fn review(&mut self) {
         // Gathered first, so that a timer set in the past waits for the next turn.
-        self.table.take_due(now).into_iter().for_each(|id| self.run(id, Cause::Review));
-        self.intake.resume_if_due(&self.worker);
-        if !self.worker.draining
-            && self.worker.control.schedule().is_some_and(|schedule| now >= schedule.stop_accepting)
+        self.table.take_due(self.state.now).into_iter().for_each(|id| self.run(id, Cause::Review));
+        for index in self.sweep.next_batch(self.table.slots()) {
+            if let Some(id) = self.table.at(index).map(|slot| slot.id) {
+                self.run(id, Cause::Review);
+            }
+        }
+        self.intake.resume_if_due(&self.state);
+    }
+
+    fn follow_drain(&mut self) {
+        let stage = self.state.control.drain.stage(self.state.now);
+        if self.state.stage == Stage::Accepting
+            && stage != Stage::Accepting
+            && !self.state.control.drain.is_stopped()
         {
-            self.stop_accepting();
-            self.worker.draining = true;
-            self.table.ids().into_iter().for_each(|id| self.table.schedule(id, &mut self.worker));
+            self.intake.resume(&self.state);
+            (0..self.intake.acceptors.len()).for_each(|index| self.accept(index, LAST_ACCEPTS));
+            self.intake.follow(&[], &self.state);
+            self.state.control.listeners.release();
+            self.table.ids().into_iter().for_each(|id| self.table.schedule(id, &mut self.state));
+        }
+        self.state.stage = stage;
+    }
+
+    fn accept(&mut self, index: usize, allowance: usize) {
+        for _ in 0..allowance {
+            let Some((socket, peer)) = self.intake.accept(index, &self.state) else { break };
+            self.state.mailbox.accepted.fetch_add(1, Relaxed);
+            let (now, bound) = (Moment::now(), &self.intake.acceptors[index].bound);
+            self.state.now = now.instant();
+            let id = self.table.insert(|id| {
+                let (handshake, permit) =
+                    bound.port().admit(peer, Some(self.state.mailbox.shed_waker(id)), now);
+                let phase = Phase::Handshake(handshake, Outbox::default());
+                Slot { id, socket: Socket::new(socket), permit, phase, since: now.instant() }
+            });
+            self.close_shed();
+            // The hello is usually there already, so read without waiting to be told.
+            self.run(id, Cause::Event);
+        }
+        if self.state.control.mailboxes.len() > 1 {
+            self.intake.go_to_the_back(index, &self.state);
         }
     }
 
     fn do_key_work(&mut self, turn_began: Instant) {
-        let began = Instant::now();
-        // So that bulk traffic cannot starve handshakes, they get as long as it does. One slow turn is not that.
-        let this_turn = began - turn_began;
-        let steady = std::mem::replace(&mut self.last_turn, this_turn).min(this_turn);
-        let budget = self.worker.limits.handshake_budget.max(steady);
-        self.worker.now = began;
-        while let Some(id) = self.worker.key_work.next(self.worker.now) {
+        self.state.now = Instant::now();
+        self.budget.renew(self.state.now - turn_began, self.state.limits.handshake_budget);
+        while let Some(id) = self.state.key_work.next(self.state.now) {
             self.run(id, Cause::KeyWork);
-            self.worker.now = Instant::now();
-            if self.worker.now - began >= budget && !self.worker.key_work.is_empty() {
-                self.worker.control.counters.budget_spent.fetch_add(1, Relaxed);
+            let began = std::mem::replace(&mut self.state.now, Instant::now());
+            if !self.budget.spend(self.state.now - began) && !self.state.key_work.is_empty() {
+                self.state.control.counters.budget_spent.fetch_add(1, Relaxed);
                 break;
             }
         }
         for id in self.unwatched.drain(..) {
             // If this fails, it is tried again after the key work, and the deadline stands.
-            let _ =
-                self.table.get(id).map(|slot| slot.socket.watch(&self.worker.registry, token(id.slot, None)));
+            let _ = self.table.get(id).map(|slot| slot.socket.watch(&self.state.registry, id.token(None)));
         }
-        self.worker.key_work.prune(self.table.len(), |id| self.table.get(*id).is_some());
+        self.state.key_work.prune(|id| self.table.get(*id).is_some());
     }
 
+    /// Runs a connection if it is still there.
     fn run(&mut self, id: Id, cause: Cause) {
-        self.run_alone(id, cause);
-        self.shed_excess();
-    }
-
-    /// Runs a connection if it is still there, whatever that does to the caps.
-    fn run_alone(&mut self, id: Id, cause: Cause) {
-        match self.table.run(id, cause, &mut self.handler, &mut self.worker) {
+        match self.table.run(id, cause, &mut self.handler, &mut self.state) {
             Some(slot) if matches!(slot.phase, Phase::Queued(_)) => self.unwatched.push(id),
-            Some(slot) if slot.socket.starved() => self.table.schedule(id, &mut self.worker),
+            Some(slot) if slot.socket.starved() => self.table.schedule(id, &mut self.state),
             _ => {}
         }
     }

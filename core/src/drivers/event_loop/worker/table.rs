@@ -1,4 +1,4 @@
-//! A worker's connections, in order of deadline and of how long they have stalled.
+//! A worker's connections, and their deadlines in order.
 
 use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -7,28 +7,23 @@ use std::time::Instant;
 
 use slab::Slab;
 
-use super::WorkerState;
+use crate::admission::Work;
 use crate::drivers::event_loop::Handler;
-use crate::drivers::event_loop::queue::Id;
+use crate::drivers::event_loop::id::Id;
 use crate::drivers::event_loop::slot::{Cause, Phase, Slot};
+use crate::drivers::event_loop::worker_state::WorkerState;
 
 pub(super) struct Table<S> {
     entries: Slab<Entry<S>>,
     next_serial: u64,
     timers: Order,
-    /// Unfinished and refused handshakes.
-    stalled: Order,
-    /// Finished connections that wait only for their client's close.
-    lingering: Order,
 }
 
 struct Entry<S> {
     /// Absent only while it runs.
     slot: Option<Slot<S>>,
-    /// Its places in the three orders.
+    /// Its place among the timers.
     timer: Option<Instant>,
-    stalled: Option<Instant>,
-    lingering: Option<Instant>,
     /// Whether it already waits to be run for an event.
     scheduled: bool,
 }
@@ -39,7 +34,7 @@ impl<S> Table<S> {
         let id = Id { slot: self.entries.vacant_key(), serial: self.next_serial };
         self.next_serial += 1;
         let slot = Some(slot(id));
-        self.entries.insert(Entry { slot, timer: None, stalled: None, lingering: None, scheduled: false });
+        self.entries.insert(Entry { slot, timer: None, scheduled: false });
         id
     }
 
@@ -65,10 +60,6 @@ impl<S> Table<S> {
         let timer =
             slot.map(|slot| slot.deadline(worker)).map(|at| entry.timer.map_or(at, |armed| armed.min(at)));
         self.timers.refile(&mut entry.timer, timer, id.slot);
-        self.lingering.refile(&mut entry.lingering, slot.and_then(Slot::lingering_since), id.slot);
-        if self.stalled.refile(&mut entry.stalled, slot.and_then(Slot::stalled_since), id.slot) {
-            worker.mailbox.set_stalest(self.stalled.0.first().map(|(since, _)| *since));
-        }
         if slot.is_none() {
             self.entries.remove(id.slot);
         }
@@ -83,7 +74,7 @@ impl<S> Table<S> {
         }
         match &slot.phase {
             Phase::Handshake(handshake, _) if handshake.is_negotiating() => {
-                worker.key_work.flights.push_back(id)
+                worker.key_work.push(Work::Flight, id)
             }
             _ => worker.again.push(id),
         }
@@ -112,32 +103,23 @@ impl<S> Table<S> {
         self.timers.0.first().map(|(at, _)| *at)
     }
 
-    pub(super) fn stalest(&self) -> Option<(Instant, Id)> {
-        self.first_of(&self.stalled)
+    /// One more than the highest slot that may be in use.
+    pub(super) fn slots(&self) -> usize {
+        self.entries.capacity()
     }
 
-    pub(super) fn longest_lingering(&self) -> Option<(Instant, Id)> {
-        self.first_of(&self.lingering)
+    pub(super) fn is_empty(&self) -> bool {
+        self.entries.is_empty()
     }
 
     pub(super) fn ids(&self) -> Vec<Id> {
         self.entries.iter().filter_map(|(_, entry)| Some(entry.slot.as_ref()?.id)).collect()
     }
-
-    pub(super) fn len(&self) -> usize {
-        self.entries.len()
-    }
-
-    fn first_of(&self, order: &Order) -> Option<(Instant, Id)> {
-        let (since, index) = *order.0.first()?;
-        Some((since, self.entries[index].slot.as_ref()?.id))
-    }
 }
 
 impl<S> Default for Table<S> {
     fn default() -> Self {
-        let (timers, stalled, lingering) = Default::default();
-        Self { entries: Slab::new(), next_serial: 0, timers, stalled, lingering }
+        Self { entries: Slab::new(), next_serial: 0, timers: Order::default() }
     }
 }
 
@@ -146,13 +128,12 @@ impl<S> Default for Table<S> {
 struct Order(BTreeSet<(Instant, usize)>);
 
 impl Order {
-    /// Moves an entry to a new place, or out, and says whether anything changed.
-    fn refile(&mut self, filed: &mut Option<Instant>, next: Option<Instant>, index: usize) -> bool {
+    /// Moves an entry to a new place, or out.
+    fn refile(&mut self, filed: &mut Option<Instant>, next: Option<Instant>, index: usize) {
         let before = std::mem::replace(filed, next);
         if before != next {
             before.map(|at| self.0.remove(&(at, index)));
             self.0.extend(next.map(|at| (at, index)));
         }
-        before != next
     }
 }

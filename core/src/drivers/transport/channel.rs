@@ -12,18 +12,13 @@ pub(crate) struct Channel {
     outbox: Outbox,
     /// Plaintext that the reader had no room for.
     inbox: Inbox,
-    /// The handshake's last flight waits to leave with the first reply, but must not wait for the peer.
-    handshake_unsent: bool,
+    /// What TLS itself has to say, such as a last flight or a warning, may wait for a reply but not for the peer.
+    tls_unsent: bool,
 }
 
 impl Channel {
     pub(crate) fn new(mut connection: Connection, outbox: Outbox) -> Self {
-        Self {
-            inbox: connection.take_early().into(),
-            handshake_unsent: !outbox.is_empty(),
-            connection,
-            outbox,
-        }
+        Self { inbox: connection.take_early().into(), tls_unsent: !outbox.is_empty(), connection, outbox }
     }
 
     pub(crate) fn read(
@@ -46,7 +41,7 @@ impl Channel {
         mut put: impl FnMut(&[u8]),
     ) -> io::Result<usize> {
         while self.inbox.is_empty() && room > 0 && !self.connection.peer_has_closed() {
-            if self.handshake_unsent {
+            if self.tls_unsent {
                 // A failure to send shows on the next write, and what the peer sent can still be read.
                 let _ = self.flush(transport);
             }
@@ -57,8 +52,11 @@ impl Channel {
                 filled += now.len();
                 inbox.push(later);
             };
-            let out = &mut self.outbox.bytes;
-            match with_scratch(|scratch| self.connection.decrypt_from(transport, scratch, out, &mut sink)) {
+            let (before, out) = (self.outbox.bytes.len(), &mut self.outbox.bytes);
+            let result =
+                with_scratch(|scratch| self.connection.decrypt_from(transport, scratch, out, &mut sink));
+            self.tls_unsent |= self.outbox.bytes.len() > before;
+            match result {
                 // An error behind the data comes again on the next call.
                 _ if filled > 0 => return Ok(filled),
                 Err(error) if self.connection.is_broken() => {
@@ -116,7 +114,7 @@ impl Channel {
 
     pub(crate) fn flush(&mut self, transport: &mut impl Write) -> io::Result<()> {
         self.outbox.flush(transport)?;
-        self.handshake_unsent = false;
+        self.tls_unsent = false;
         Ok(())
     }
 
@@ -130,10 +128,6 @@ impl Channel {
 
     pub(crate) fn close_write(&mut self) -> io::Result<()> {
         Ok(self.connection.close_write(&mut self.outbox.bytes)?)
-    }
-
-    pub(crate) fn check_lapse(&mut self) -> io::Result<()> {
-        Ok(self.connection.check_lapse()?)
     }
 
     pub(crate) fn session(&self) -> &Session {

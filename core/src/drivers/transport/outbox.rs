@@ -26,6 +26,10 @@ impl Outbox {
         Ok(())
     }
 
+    pub(crate) fn unsent(&self) -> usize {
+        self.bytes.len() - self.sent
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.bytes.is_empty()
     }

@@ -1,0 +1,69 @@
+//! The stages of a shutdown.
+
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::time::Instant;
+
+use crate::config::Limits;
+
+#[derive(Debug, Default)]
+pub(crate) struct Drain {
+    dates: OnceLock<Dates>,
+    stopped: AtomicBool,
+}
+
+#[derive(Debug)]
+struct Dates {
+    stop_accepting: Instant,
+    stop: Instant,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Stage {
+    Accepting,
+    /// No one new is let in, and those inside may finish.
+    Draining,
+    Over,
+}
+
+impl Drain {
+    /// Only the first call counts, and no reload moves its dates.
+    pub(crate) fn begin(&self, limits: &Limits, now: Instant) {
+        let stop_accepting = now + limits.shutdown_delay;
+        self.dates.get_or_init(|| Dates { stop_accepting, stop: stop_accepting + limits.drain_timeout });
+    }
+
+    /// Goes straight to [`Stage::Over`].
+    pub(crate) fn stop(&self) {
+        self.stopped.store(true, Release);
+    }
+
+    pub(crate) fn has_begun(&self) -> bool {
+        self.dates.get().is_some() || self.is_stopped()
+    }
+
+    pub(crate) fn is_stopped(&self) -> bool {
+        self.stopped.load(Acquire)
+    }
+
+    pub(crate) fn stage(&self, now: Instant) -> Stage {
+        match self.dates.get() {
+            _ if self.is_stopped() => Stage::Over,
+            Some(dates) if now >= dates.stop => Stage::Over,
+            Some(dates) if now >= dates.stop_accepting => Stage::Draining,
+            _ => Stage::Accepting,
+        }
+    }
+
+    /// When `stage` ends, if that is known.
+    pub(crate) fn end_of(&self, stage: Stage) -> Option<Instant> {
+        self.dates
+            .get()
+            .map(|dates| if stage == Stage::Accepting { dates.stop_accepting } else { dates.stop })
+    }
+}
+
+/// How many connections a listener takes from the kernel before it closes, which would reset them: a full queue,
+/// at the usual `somaxconn`.
+pub(crate) const LAST_ACCEPTS: usize = 4096;

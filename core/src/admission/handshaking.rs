@@ -1,0 +1,108 @@
+//! The steps of a handshake, under the caps. A driver takes them here and not on the handshake itself.
+
+use std::net::SocketAddr;
+use std::task::Waker;
+
+use super::permit::{Admission, Permit, Progress};
+use crate::base::time::Moment;
+use crate::handshake::{Failure, Handshake, Hello, Passthrough, Port, Step};
+
+impl Port {
+    /// Starts a handshake, and counts it. `waker` is woken if it is shed.
+    pub(crate) fn admit(
+        &self,
+        peer: Option<SocketAddr>,
+        waker: Option<Waker>,
+        now: Moment,
+    ) -> (Handshake, Permit) {
+        let handshake = self.handshake(peer, now);
+        let client = peer.filter(|_| !handshake.awaits_proxy_header()).map(|peer| peer.ip());
+        (handshake, self.share_attached::<Admission>().enter(client, waker, now.instant()))
+    }
+
+    pub(crate) fn admission(&self) -> &Admission {
+        self.attached()
+    }
+}
+
+impl Permit {
+    /// [`Handshake::receive`].
+    pub(crate) fn receive(
+        &mut self,
+        handshake: Handshake,
+        bytes: &mut [u8],
+        now: Moment,
+        out: &mut Vec<u8>,
+    ) -> Result<Step, Failure> {
+        // Before the pause, a step is cheap and admits no one.
+        if handshake.is_negotiating()
+            && let Err(kind) = self.begin_step()
+        {
+            return Err(handshake.shed(kind));
+        }
+        let progress = |new_stage, bytes, client: Option<SocketAddr>| Progress {
+            new_stage,
+            bytes,
+            client: client.map(|client| client.ip()),
+        };
+        match handshake.receive(bytes, now, out).inspect_err(|_| self.refused(now))? {
+            Step::Pending(handshake) => {
+                match self.end_step(
+                    progress(false, handshake.buffered(), handshake.proxied_client()),
+                    now.instant(),
+                ) {
+                    Ok(()) => Ok(Step::Pending(handshake)),
+                    Err(kind) => Err(handshake.shed(kind)),
+                }
+            }
+            Step::Hello(hello) => {
+                match self.end_step(progress(true, hello.buffered(), hello.proxied_client()), now.instant()) {
+                    Ok(()) => Ok(Step::Hello(hello)),
+                    Err(kind) => Err(hello.shed(kind)),
+                }
+            }
+            Step::Done(connection) => {
+                self.establish();
+                Ok(Step::Done(connection))
+            }
+        }
+    }
+
+    /// [`Hello::accept`].
+    pub(crate) fn accept(
+        &mut self,
+        hello: Hello,
+        now: Moment,
+        out: &mut Vec<u8>,
+    ) -> Result<Handshake, Failure> {
+        if let Err(kind) = self.begin_step() {
+            return Err(hello.shed(kind));
+        }
+        let handshake = hello.accept(now, out).inspect_err(|_| self.refused(now))?;
+        match self
+            .end_step(Progress { new_stage: true, bytes: handshake.buffered(), client: None }, now.instant())
+        {
+            Ok(()) => Ok(handshake),
+            Err(kind) => Err(handshake.shed(kind)),
+        }
+    }
+
+    /// [`Hello::refuse`].
+    pub(crate) fn refuse(&mut self, hello: Hello, now: Moment, out: &mut Vec<u8>) -> Failure {
+        self.refused(now);
+        hello.refuse(out)
+    }
+
+    /// [`Hello::passthrough`].
+    pub(crate) fn passthrough(&mut self, hello: Hello, now: Moment) -> Result<Passthrough, Failure> {
+        if let Err(kind) = self.begin_step() {
+            return Err(hello.shed(kind));
+        }
+        hello.passthrough().inspect(|_| self.establish()).inspect_err(|_| self.refused(now))
+    }
+
+    /// A refused client keeps its place while it lingers, and can still lose it.
+    fn refused(&mut self, now: Moment) {
+        let _ = self.end_step(Progress { new_stage: true, ..Progress::default() }, now.instant());
+    }
+}

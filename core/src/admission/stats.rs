@@ -1,0 +1,69 @@
+//! What the policy has done to the connections of one server or acceptor.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::{Admission, Cutoff};
+
+/// A reading of the counters of a [`Server`](crate::server::Server), or of an acceptor on tokio.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ServerStats {
+    /// Client connections now open at any stage, on all of the engine's drivers.
+    pub connections: usize,
+    /// The cap on those, configured or derived.
+    pub max_connections: Option<usize>,
+    /// Connections accepted, by worker. On tokio there is one figure.
+    pub accepted: Vec<u64>,
+    /// Accepts that failed, nearly always for want of descriptors.
+    pub accept_errors: u64,
+    /// Connections closed for passing no data.
+    pub closed_idle: u64,
+    /// Connections closed because their certificate was revoked or expired.
+    pub closed_lapsed: u64,
+    /// Finished connections that stopped waiting for their client's close, to make room for another.
+    pub closed_lingering: u64,
+    /// Connections still open when the time to drain ran out.
+    pub closed_at_shutdown: u64,
+    /// Connections lost to a panic.
+    pub panics: u64,
+    /// Turns of a worker that ended with handshakes still waiting.
+    pub budget_spent: u64,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Counters {
+    pub(crate) accept_errors: AtomicU64,
+    pub(crate) closed_idle: AtomicU64,
+    pub(crate) closed_lapsed: AtomicU64,
+    pub(crate) closed_lingering: AtomicU64,
+    pub(crate) closed_at_shutdown: AtomicU64,
+    pub(crate) panics: AtomicU64,
+    pub(crate) budget_spent: AtomicU64,
+}
+
+impl Counters {
+    pub(crate) fn count(&self, cutoff: &Cutoff) {
+        let counter = match cutoff {
+            Cutoff::Idle => &self.closed_idle,
+            Cutoff::Lapsed(_) => &self.closed_lapsed,
+            Cutoff::Shutdown => &self.closed_at_shutdown,
+        };
+        counter.fetch_add(1, Relaxed);
+    }
+
+    pub(crate) fn read(&self, admission: &Admission, accepted: Vec<u64>) -> ServerStats {
+        ServerStats {
+            connections: admission.connections(),
+            max_connections: admission.limits().max_connections,
+            accepted,
+            accept_errors: self.accept_errors.load(Relaxed),
+            closed_idle: self.closed_idle.load(Relaxed),
+            closed_lapsed: self.closed_lapsed.load(Relaxed),
+            closed_lingering: self.closed_lingering.load(Relaxed),
+            closed_at_shutdown: self.closed_at_shutdown.load(Relaxed),
+            panics: self.panics.load(Relaxed),
+            budget_spent: self.budget_spent.load(Relaxed),
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! Handshakes on transports that the embedder accepted.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+use tokio::time::timeout_at;
+
+use super::lease::Pending;
+use super::service::{Service, runtime_now};
+use super::transport::Transport;
+use super::wire::Wire;
+use super::{Paused, Refusal, TlsStream};
+use crate::admission::{ServerStats, Stage};
+use crate::base::diagnostic::{Diagnostic, unknown_name};
+use crate::base::sys;
+use crate::engine::Engine;
+use crate::handshake::{Failure, FailureKind, Handshake, Port};
+
+/// Runs handshakes for one port under the engine's [limits](crate::config::Limits), and drains them at a shutdown.
+///
+/// It is for those who own `accept`, or upgrade a connection after STARTTLS. Clones share their connections.
+///
+/// ```no_run
+/// # async fn serve(engine: handclasp::Engine, socket: tokio::net::TcpListener) -> Result<(), Box<dyn std::error::Error>> {
+/// use tokio::io::AsyncWriteExt;
+///
+/// let acceptor = handclasp::tokio::TlsAcceptor::new(&engine, "https")?.close_idle(true);
+/// loop {
+///     let accepting = acceptor.accept_tcp(socket.accept().await?.0);
+///     tokio::spawn(async {
+///         let mut stream = accepting.await?;
+///         stream.write_all(b"hello\n").await?;
+///         stream.close().await
+///     });
+/// }
+/// # }
+/// ```
+#[derive(Clone, Debug)]
+pub struct TlsAcceptor {
+    pub(super) port: Port,
+    pub(super) service: Arc<Service>,
+    pub(super) close_idle: bool,
+}
+
+impl TlsAcceptor {
+    /// Serves the port of that name.
+    ///
+    /// # Errors
+    ///
+    /// If `engine` has no such port.
+    pub fn new(engine: &Engine, port: &str) -> Result<Self, Diagnostic> {
+        let unknown = || unknown_name("unknown_port", "port", port, engine.ports().iter().map(Port::name));
+        let port = engine.port(port).ok_or_else(unknown)?;
+        engine.admission().listen(sys::descriptor_limit(), Instant::now());
+        Ok(Self { port, service: Arc::default(), close_idle: false })
+    }
+
+    /// Has a read or write fail with `TimedOut` once its stream has passed no data for
+    /// [`idle_timeout`](crate::config::Limits::idle_timeout). Off by default.
+    #[must_use]
+    pub fn close_idle(mut self, close: bool) -> Self {
+        self.close_idle = close;
+        self
+    }
+
+    /// Runs a whole handshake. The connection counts against the caps from this call until you drop it.
+    ///
+    /// Spawn it, so that one slow client holds up no other. A refused client is sent its alert and given up to two
+    /// seconds to close before the error is returned.
+    pub fn accept<T, P>(
+        &self,
+        transport: T,
+        peer: P,
+    ) -> impl Future<Output = Result<TlsStream<T>, Refusal<T>>> + use<T, P>
+    where
+        T: AsyncRead + AsyncWrite + Unpin,
+        P: Into<Option<SocketAddr>>,
+    {
+        let pausing = self.pause(transport, peer);
+        async { Ok(pausing.await?.accept().await?) }
+    }
+
+    /// [`TlsAcceptor::accept`], with all that a [`TlsListener`](super::TlsListener) does for a TCP socket. It sets
+    /// `TCP_NODELAY`, reads past urgent bytes, and resets a connection that it cuts off.
+    pub fn accept_tcp(
+        &self,
+        socket: TcpStream,
+    ) -> impl Future<Output = Result<TlsStream<TcpStream>, Refusal<TcpStream>>> + use<> {
+        let pausing = self.pause_tcp(socket);
+        async { Ok(pausing.await?.accept().await?) }
+    }
+
+    /// Reads the hello, and stops before any key work.
+    pub fn pause<T, P>(
+        &self,
+        transport: T,
+        peer: P,
+    ) -> impl Future<Output = Result<Paused<T>, Refusal<T>>> + use<T, P>
+    where
+        T: AsyncRead + AsyncWrite + Unpin,
+        P: Into<Option<SocketAddr>>,
+    {
+        Paused::reach(self.unless_draining(self.begin(Transport::new(transport), peer.into())))
+    }
+
+    /// [`TlsAcceptor::pause`], for a TCP socket as in [`TlsAcceptor::accept_tcp`].
+    pub fn pause_tcp(
+        &self,
+        socket: TcpStream,
+    ) -> impl Future<Output = Result<Paused<TcpStream>, Refusal<TcpStream>>> + use<> {
+        let peer = socket.peer_addr().ok();
+        Paused::reach(self.unless_draining(self.begin_tcp(socket, peer)))
+    }
+
+    /// Begins to stop, and returns. New handshakes are taken for `shutdown_delay`; open connections then get
+    /// `drain_timeout` to finish, after which their reads and writes fail with `ConnectionAborted`.
+    pub fn shutdown(&self) {
+        self.service.drain.begin(&self.port.admission().limits(), runtime_now());
+        self.service.tell_all();
+    }
+
+    /// Ends every handshake and fails every stream at once. It cuts a shutdown short.
+    pub fn stop(&self) {
+        self.service.drain.stop();
+        self.service.tell_all();
+    }
+
+    /// Whether it should be sent new clients: false from the moment that a shutdown begins.
+    pub fn is_ready(&self) -> bool {
+        !self.service.drain.has_begun()
+    }
+
+    /// Resolves when a shutdown has stopped taking new handshakes: the time to tell clients to go, as by GOAWAY.
+    pub async fn draining(&self) {
+        self.until(|stage| stage != Stage::Accepting).await;
+    }
+
+    /// Resolves when a shutdown is over: every connection has been dropped, or the time to drain has run out.
+    pub async fn drained(&self) {
+        self.until(|stage| stage == Stage::Over || stage == Stage::Draining && self.service.is_empty()).await;
+    }
+
+    /// Its counters. Those of handshakes are the [`Port`]'s.
+    pub fn stats(&self) -> ServerStats {
+        self.service.counters.read(self.port.admission(), vec![self.service.accepted.load(Relaxed)])
+    }
+
+    pub(super) fn begin_tcp(
+        &self,
+        socket: TcpStream,
+        peer: Option<SocketAddr>,
+    ) -> (Wire<TcpStream>, Handshake) {
+        // It fails only for a socket that is already dead, which the first read reports.
+        let _ = socket.set_nodelay(true);
+        self.begin(Transport::tcp(socket), peer)
+    }
+
+    fn begin<T>(&self, transport: Transport<T>, peer: Option<SocketAddr>) -> (Wire<T>, Handshake) {
+        let (handshake, lease) = Pending::begin(&self.port, peer, Some(&self.service), self.close_idle);
+        (Wire::new(transport, lease), handshake)
+    }
+
+    /// Asked once it has joined, so that no drain can end without having seen it.
+    fn unless_draining<T>(
+        &self,
+        (wire, handshake): (Wire<T>, Handshake),
+    ) -> Result<(Wire<T>, Handshake), Failure> {
+        match self.service.drain.has_begun() && self.service.drain.stage(runtime_now()) != Stage::Accepting {
+            true => Err(handshake.shed(FailureKind::ShuttingDown)),
+            false => Ok((wire, handshake)),
+        }
+    }
+
+    async fn until(&self, reached: impl Fn(Stage) -> bool) {
+        loop {
+            let (changed, stage) = (self.service.changed.notified(), self.service.drain.stage(runtime_now()));
+            match self.service.drain.end_of(stage) {
+                _ if reached(stage) => return,
+                Some(time) => drop(timeout_at(time.into(), changed).await),
+                None => changed.await,
+            }
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! A listening socket, for as long as it is to accept.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Instant;
+
+use socket2::SockRef;
+use tokio::net::{TcpListener, TcpStream};
+
+use super::TlsAcceptor;
+use super::bell::{Bell, Side};
+use super::service::{Member, runtime_now};
+use super::timer::Timer;
+use crate::admission::{AcceptErrors, LAST_ACCEPTS, Retry, Stage};
+use crate::base::sys;
+
+#[derive(Debug)]
+pub(super) struct Intake {
+    socket: TcpListener,
+    address: SocketAddr,
+    errors: AcceptErrors,
+    /// Set while it rests after an error.
+    retry_at: Option<Instant>,
+    rest: Timer,
+    closing: Timer,
+    bell: Arc<Bell>,
+    member: Member,
+}
+
+impl Intake {
+    pub(super) fn new(socket: TcpListener, address: SocketAddr, acceptor: &TlsAcceptor) -> Self {
+        let (errors, retry_at, rest, closing, bell) = Default::default();
+        let member = acceptor.service.join(Arc::<Bell>::clone(&bell).into());
+        Self { socket, address, errors, retry_at, rest, closing, bell, member }
+    }
+
+    /// Ready once a shutdown says to stop accepting.
+    pub(super) fn poll_closing(&mut self, cx: &Context<'_>) -> Poll<()> {
+        self.bell.listen(Side::Reader, cx.waker());
+        let drain = &self.member.service.drain;
+        match drain.end_of(Stage::Accepting) {
+            _ if drain.has_begun() && drain.stage(runtime_now()) != Stage::Accepting => Poll::Ready(()),
+            Some(time) => self.closing.poll(time, cx.waker()),
+            None => Poll::Pending,
+        }
+    }
+
+    pub(super) fn poll_accept(
+        &mut self,
+        acceptor: &TlsAcceptor,
+        cx: &mut Context<'_>,
+    ) -> Poll<(TcpStream, SocketAddr)> {
+        loop {
+            if let Some(time) = self.retry_at {
+                ready!(self.rest.poll(time, cx.waker()));
+                self.retry_at = None;
+            }
+            let error = match ready!(self.socket.poll_accept(cx)) {
+                Ok(accepted) => {
+                    self.errors.succeeded();
+                    return Poll::Ready(accepted);
+                }
+                Err(error) => error,
+            };
+            let (admission, counters) = (acceptor.port.admission(), &acceptor.service.counters);
+            let (now, on_the_runtime) = (Instant::now(), runtime_now());
+            match self.errors.failed(&error, self.address, admission, counters, now) {
+                Retry::Now => {}
+                Retry::At(time) => self.retry_at = Some(on_the_runtime + (time - now)),
+                Retry::NextTurn => {
+                    cx.waker().wake_by_ref();
+                    return Poll::Pending;
+                }
+            }
+        }
+    }
+
+    /// What the kernel has already accepted, which the runtime may not have heard of yet.
+    pub(super) fn last_clients(&self) -> impl Iterator<Item = (TcpStream, Option<SocketAddr>)> {
+        let accept = || -> io::Result<_> {
+            let (socket, peer) = SockRef::from(&self.socket).accept()?;
+            socket.set_nonblocking(true)?;
+            Ok((TcpStream::from_std(socket.into())?, peer.as_socket()))
+        };
+        let count = if self.member.service.drain.is_stopped() { 0 } else { LAST_ACCEPTS };
+        let go_on = |result: &io::Result<_>| result.as_ref().err().is_none_or(sys::is_lost_connection);
+        std::iter::repeat_with(accept).take(count).take_while(go_on).flatten()
+    }
+}

@@ -1,0 +1,234 @@
+//! A connection's ties to the admission policy, and the wake-ups by which that reaches a waiting task.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Poll, Waker};
+use std::time::{Instant, SystemTime};
+
+use super::bell::{Bell, Side};
+use super::service::{Member, Service, runtime_now};
+use super::timer::Timer;
+use crate::admission::{Cutoff, Permit, Stage, Standing};
+use crate::base::sync::Mutex;
+use crate::base::time::Moment;
+use crate::handshake::{Arrival, FailureKind, Handshake, Port, Session, Subscription};
+
+/// The lease of an unfinished handshake.
+#[derive(Debug)]
+pub(super) struct Pending {
+    pub(super) permit: Permit,
+    watch: Box<Watch>,
+}
+
+/// The lease of an open connection.
+#[derive(Debug, Default)]
+pub(super) struct Open {
+    /// None if it came from the event loop.
+    permit: Option<Permit>,
+    /// None for as long as nothing could have to wake it.
+    watch: Option<Box<Watch>>,
+}
+
+#[derive(Debug, Default)]
+struct Watch {
+    bell: Arc<Bell>,
+    member: Option<Member>,
+    timer: Timer,
+    /// Kept only under an idle timeout.
+    last_active: Option<Instant>,
+    reloads: Option<Subscription>,
+    cutoff: Option<Cutoff>,
+}
+
+impl Pending {
+    pub(super) fn begin(
+        port: &Port,
+        peer: Option<SocketAddr>,
+        service: Option<&Arc<Service>>,
+        close_idle: bool,
+    ) -> (Handshake, Self) {
+        let (now, mut watch) = (Moment::now(), Box::<Watch>::default());
+        let (handshake, permit) = port.admit(peer, Some(watch.waker()), now);
+        watch.last_active = close_idle.then(|| now.instant());
+        watch.member = service.map(|service| service.join(watch.waker()));
+        if let Some(service) = service {
+            service.accepted.fetch_add(1, Relaxed);
+        }
+        (handshake, Self { permit, watch })
+    }
+
+    /// Call at the start of each poll. It says if the connection has been shed, or a shutdown has ended.
+    pub(super) fn listen(&mut self, task: &Waker) -> Result<(), FailureKind> {
+        if self.watch.bell.listen(Side::Reader, task) {
+            self.permit.check()?;
+        }
+        match self.service().filter(|service| service.drain.has_begun()) {
+            Some(service) if service.drain.stage(runtime_now()) == Stage::Over => {
+                Err(FailureKind::ShuttingDown)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Ready once `deadline` has passed, or the time to drain.
+    pub(super) fn poll_deadline(&mut self, deadline: Instant, task: &Waker) -> Poll<FailureKind> {
+        // A peer that keeps sending uses up the task's turn, and the timer is then never ready.
+        if Instant::now() >= deadline {
+            return Poll::Ready(FailureKind::Timeout);
+        }
+        let (time, kind) = match self.service().and_then(|service| service.drain.end_of(Stage::Draining)) {
+            Some(stop) if stop < deadline => (stop, FailureKind::ShuttingDown),
+            _ => (deadline, FailureKind::Timeout),
+        };
+        self.watch.timer.poll(time, task).map(|()| kind)
+    }
+
+    pub(super) fn waker(&self) -> Waker {
+        self.watch.waker()
+    }
+
+    pub(super) fn service(&self) -> Option<&Arc<Service>> {
+        self.watch.service()
+    }
+
+    /// Call once the permit has been established.
+    pub(super) fn into_open(self) -> Open {
+        let Self { permit, mut watch } = self;
+        watch.bell.forget();
+        (watch.timer, watch.last_active) = (Timer::default(), watch.last_active.map(|_| runtime_now()));
+        Open { permit: Some(permit), watch: Some(watch).filter(|watch| watch.member.is_some()) }
+    }
+}
+
+impl Open {
+    pub(super) fn resume(permit: Option<Permit>, cutoff: Option<Cutoff>) -> Self {
+        Self {
+            permit,
+            watch: cutoff.map(|cutoff| Box::new(Watch { cutoff: Some(cutoff), ..Watch::default() })),
+        }
+    }
+
+    /// Call before each operation. Idling is not judged here: what is about to pass may end it.
+    pub(super) fn check(&mut self, session: Option<&Session>) -> io::Result<()> {
+        if let Some(cutoff) = self.watch.as_ref().and_then(|watch| watch.cutoff.as_ref()) {
+            return Err(cutoff.into());
+        }
+        let standing = Standing { session, idle: None, drain: self.service().map(|service| &service.drain) };
+        match standing.is_timed().then(|| standing.cutoff(now())).flatten() {
+            Some(cutoff) => Err(self.cut_off(cutoff)),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn note_activity(&mut self) {
+        if let Some(last_active) = self.watch.as_mut().and_then(|watch| watch.last_active.as_mut()) {
+            *last_active = runtime_now();
+        }
+    }
+
+    /// Call when an operation has to wait. It has `task` woken when the connection may have to end.
+    pub(super) fn wait(
+        &mut self,
+        arrival: &Arrival,
+        session: Option<&Session>,
+        side: Side,
+        task: &Waker,
+    ) -> io::Result<()> {
+        let session = session.filter(|session| session.client().verified().is_some());
+        if self.watch.is_none() && session.is_none() {
+            return Ok(());
+        }
+        // Listening comes before looking, so that no change can fall between the two.
+        let watch = self.watch.get_or_insert_default();
+        watch.bell.listen(side, task);
+        if watch.reloads.is_none() && (session.is_some() || watch.last_active.is_some()) {
+            watch.reloads = Some(follow_reloads(
+                arrival.port(),
+                session.cloned(),
+                watch.last_active.is_some(),
+                watch.waker(),
+            ));
+        }
+        let idle = watch.last_active.map(|since| (since, arrival.port().admission().limits().idle_timeout));
+        let standing =
+            Standing { session, idle, drain: watch.member.as_ref().map(|member| &member.service.drain) };
+        if !standing.is_timed() {
+            return Ok(());
+        }
+        let now = now();
+        if let Some(cutoff) = standing.cutoff(now) {
+            return Err(self.cut_off(cutoff));
+        }
+        let waker = watch.waker();
+        if standing.next_review(now).is_some_and(|time| watch.timer.poll(time, &waker).is_ready()) {
+            waker.wake();
+        }
+        Ok(())
+    }
+
+    /// Lets a connection that only waits for its client's close make way for others, and says whether it has.
+    pub(super) fn makes_way(&mut self, since: Instant, task: &Waker) -> bool {
+        let Some(permit) = &mut self.permit else { return false };
+        let watch = self.watch.get_or_insert_default();
+        watch.last_active = None;
+        watch.bell.listen(Side::Reader, task);
+        permit.linger(|| watch.waker(), since);
+        let shed = permit.check().is_err();
+        if shed && let Some(service) = watch.service() {
+            service.counters.closed_lingering.fetch_add(1, Relaxed);
+        }
+        shed
+    }
+
+    fn cut_off(&mut self, cutoff: Cutoff) -> io::Error {
+        let watch = self.watch.get_or_insert_default();
+        watch.service().inspect(|service| service.counters.count(&cutoff));
+        // The other half may be waiting.
+        watch.waker().wake();
+        (&*watch.cutoff.insert(cutoff)).into()
+    }
+
+    fn service(&self) -> Option<&Arc<Service>> {
+        self.watch.as_ref()?.service()
+    }
+}
+
+impl Watch {
+    fn waker(&self) -> Waker {
+        self.bell.clone().into()
+    }
+
+    fn service(&self) -> Option<&Arc<Service>> {
+        self.member.as_ref().map(|member| &member.service)
+    }
+}
+
+/// The reloading thread does the review, and wakes only a connection that must end or set its timer again.
+fn follow_reloads(port: &Port, session: Option<Session>, close_idle: bool, waker: Waker) -> Subscription {
+    let (own, watched) = (port.clone(), session.clone());
+    let terms = move || {
+        let idle_timeout = close_idle.then(|| own.admission().limits().idle_timeout);
+        Some((watched.as_ref().is_some_and(Session::closes_on_lapse), idle_timeout))
+    };
+    let known = Mutex::new(None);
+    let have_changed = Arc::new(move || {
+        let mut known = known.lock();
+        std::mem::replace(&mut *known, terms()) != *known
+    });
+    let shared = have_changed.clone();
+    let subscription = port.hooks().on_reload(move |_| {
+        let standing = Standing { session: session.as_ref(), ..Standing::default() };
+        if shared() || standing.cutoff(Moment::now()).is_some() {
+            waker.wake_by_ref();
+        }
+    });
+    // Takes the first reading, now that no change can be missed.
+    have_changed();
+    subscription
+}
+
+fn now() -> Moment {
+    Moment::new(runtime_now(), SystemTime::now())
+}

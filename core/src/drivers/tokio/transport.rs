@@ -1,0 +1,69 @@
+//! A transport, with what we can do beyond reading and writing if it is known to be a TCP socket.
+
+use std::io;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, Waker, ready};
+use std::time::Duration;
+
+use socket2::SockRef;
+use tokio::io::{AsyncRead, Interest, ReadBuf};
+use tokio::net::TcpStream;
+
+use crate::base::sys;
+use crate::drivers::transport::unless_blocked;
+
+#[derive(Debug)]
+pub(super) struct Transport<T> {
+    pub(super) io: T,
+    as_tcp: Option<fn(&T) -> &TcpStream>,
+}
+
+impl Transport<TcpStream> {
+    pub(super) fn tcp(socket: TcpStream) -> Self {
+        Self { io: socket, as_tcp: Some(|socket| socket) }
+    }
+}
+
+impl<T> Transport<T> {
+    pub(super) fn new(io: T) -> Self {
+        Self { io, as_tcp: None }
+    }
+
+    /// Whether the runtime has heard of the peer's close, which may lie behind unread bytes.
+    pub(super) fn hung_up(&self) -> bool {
+        self.socket().is_some_and(|socket| {
+            let known = pin!(socket.ready(Interest::READABLE)).poll(&mut Context::from_waker(Waker::noop()));
+            matches!(known, Poll::Ready(Ok(ready)) if ready.is_read_closed())
+        })
+    }
+
+    pub(super) fn acknowledge(&self) {
+        let _ = self.socket().map(|socket| sys::acknowledge(socket.into()));
+    }
+
+    /// Makes the close a reset, which also drops what the kernel has yet to send.
+    pub(super) fn reset_on_close(&self) {
+        // It fails only for a socket that is already dead.
+        let _ = self.socket().map(|socket| SockRef::from(socket).set_linger(Some(Duration::ZERO)));
+    }
+
+    fn socket(&self) -> Option<&TcpStream> {
+        self.as_tcp.map(|as_tcp| as_tcp(&self.io))
+    }
+}
+
+impl<T: AsyncRead + Unpin> Transport<T> {
+    pub(super) fn poll_read(&mut self, cx: &mut Context<'_>, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
+        let Some(socket) = self.socket() else {
+            let mut buffer = ReadBuf::new(buffer);
+            return Pin::new(&mut self.io).poll_read(cx, &mut buffer).map_ok(|()| buffer.filled().len());
+        };
+        // tokio's own read takes a short one to have emptied the socket, but one also stops at an urgent byte.
+        loop {
+            ready!(socket.poll_read_ready(cx))?;
+            if let Some(count) = unless_blocked(socket.try_read(buffer))? {
+                return Poll::Ready(Ok(count));
+            }
+        }
+    }
+}
