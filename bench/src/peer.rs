@@ -2,7 +2,7 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::{RootCertStore, ServerConfig};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::net::{TcpSocket, TcpStream};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
 /// A server for `compare` to measure
 #[derive(Debug, clap::Parser)]
@@ -39,10 +39,7 @@ where
     S: AsyncRead + AsyncWrite + Unpin + Send,
 {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let socket = TcpSocket::new_v4()?;
-        socket.set_reuseaddr(true)?;
-        socket.bind(args.listen).with_context(|| format!("cannot bind {}", args.listen))?;
-        let listener = socket.listen(BACKLOG)?;
+        let listener = listen(args.listen)?;
         loop {
             let (stream, _) = listener.accept().await?;
             stream.set_nodelay(true)?;
@@ -56,13 +53,33 @@ where
     })
 }
 
-/// Serves with tokio-rustls, given a ticketer and otherwise rustls's defaults as changed by `tune`.
+/// A listener with the backlog that every server is given.
+pub fn listen(address: SocketAddr) -> Result<TcpListener> {
+    let socket = TcpSocket::new_v4()?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address).with_context(|| format!("cannot bind {address}"))?;
+    Ok(socket.listen(BACKLOG)?)
+}
+
+/// Serves with tokio-rustls, configured by [`rustls_config`] and then by `tune`.
 pub fn serve_tokio_rustls(args: &Args, tune: impl FnOnce(&mut ServerConfig)) -> Result<()> {
-    let read = |path: &PathBuf| {
+    let mut config = rustls_config(&args.cert_file, &args.key_file, args.client_ca_file.as_deref())?;
+    tune(&mut config);
+    let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(config));
+    serve(args, |stream| acceptor.accept(stream))
+}
+
+/// rustls's defaults, with a ticketer.
+pub fn rustls_config(
+    cert_file: &Path,
+    key_file: &Path,
+    client_ca_file: Option<&Path>,
+) -> Result<ServerConfig> {
+    let read = |path: &Path| {
         CertificateDer::from_pem_file(path).with_context(|| format!("cannot read {}", path.display()))
     };
     let provider = Arc::new(default_provider());
-    let verifier = match &args.client_ca_file {
+    let verifier = match client_ca_file {
         Some(path) => {
             let mut roots = RootCertStore::empty();
             roots.add(read(path)?)?;
@@ -70,16 +87,14 @@ pub fn serve_tokio_rustls(args: &Args, tune: impl FnOnce(&mut ServerConfig)) -> 
         }
         None => WebPkiClientVerifier::no_client_auth(),
     };
-    let key = PrivateKeyDer::from_pem_file(&args.key_file)
-        .with_context(|| format!("cannot read {}", args.key_file.display()))?;
+    let key = PrivateKeyDer::from_pem_file(key_file)
+        .with_context(|| format!("cannot read {}", key_file.display()))?;
     let mut config = ServerConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()?
         .with_client_cert_verifier(verifier)
-        .with_single_cert(vec![read(&args.cert_file)?], key)?;
+        .with_single_cert(vec![read(cert_file)?], key)?;
     config.ticketer = Ticketer::new()?;
-    tune(&mut config);
-    let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(config));
-    serve(args, |stream| acceptor.accept(stream))
+    Ok(config)
 }
 
 /// What a server does with a connection, named as `handclasp serve` names it.
@@ -91,7 +106,7 @@ pub enum Backend {
 }
 
 impl Backend {
-    async fn answer(self, stream: &mut (impl AsyncRead + AsyncWrite + Unpin)) -> io::Result<()> {
+    pub async fn answer(self, stream: &mut (impl AsyncRead + AsyncWrite + Unpin)) -> io::Result<()> {
         match self {
             Self::Ok => {
                 let mut head = Vec::new();
@@ -147,6 +162,8 @@ async fn proxy(stream: &mut (impl AsyncRead + AsyncWrite + Unpin), address: Sock
 pub const BACKLOG: u32 = 4096;
 /// The buffer that every peer is given for bulk data.
 pub const COPY_BUFFER: usize = 64 * 1024;
+/// The name that a scenario's server echoes.
+pub const ECHO_NAME: &str = "echo.test";
 const MAX_HEAD: usize = 16 * 1024;
 const OK: &str =
     "HTTP/1.1 200 OK\r\nContent-Type: text/plain\r\nContent-Length: 2\r\nConnection: close\r\n\r\nok";

@@ -7,12 +7,20 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use handclasp_bench::peer::ECHO_NAME;
 use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 
-use crate::site::{ECHO_NAME, Site, joined};
+use crate::site::{Site, joined};
 
 pub(crate) struct Echoes(Vec<Tls>);
+
+pub(crate) struct RoundTrip {
+    /// A stall shows in every round trip that it delays.
+    pub(crate) from_due: Duration,
+    /// For a server so slow that the delays would add up for as long as the run lasts.
+    pub(crate) from_sent: Duration,
+}
 
 type Tls = StreamOwned<ClientConnection, TcpStream>;
 
@@ -37,11 +45,10 @@ impl Echoes {
         Ok(echoes)
     }
 
-    /// Runs `work`, and meanwhile adds round trips to `times`. Each counts from when it was due, so that a
-    /// stall shows in every one that it delays.
+    /// Runs `work`, and meanwhile adds round trips to `times`.
     pub(crate) fn during<T: Send>(
         &mut self,
-        times: &mut Vec<Duration>,
+        times: &mut Vec<RoundTrip>,
         work: impl FnOnce() -> Result<T> + Send,
     ) -> Result<T> {
         thread::scope(|scope| {
@@ -61,12 +68,13 @@ impl Echoes {
     }
 }
 
-fn probe(share: &mut [Tls], mut due: Instant, going: impl Fn() -> bool) -> Result<Vec<Duration>> {
+fn probe(share: &mut [Tls], mut due: Instant, going: impl Fn() -> bool) -> Result<Vec<RoundTrip>> {
     let mut times = Vec::new();
     while going() {
         thread::sleep(due.saturating_duration_since(Instant::now()));
+        let sent = Instant::now();
         ping(&mut share[times.len() % share.len()], times.len())?;
-        times.push(due.elapsed());
+        times.push(RoundTrip { from_due: due.elapsed(), from_sent: sent.elapsed() });
         due += INTERVAL * PROBERS;
     }
     Ok(times)
@@ -80,7 +88,8 @@ fn ping(connection: &mut Tls, turn: usize) -> Result<()> {
     Ok(())
 }
 
-pub(crate) fn p99_ms(times: &mut [Duration]) -> f64 {
+pub(crate) fn p99_ms(trips: &[RoundTrip], time: fn(&RoundTrip) -> Duration) -> f64 {
+    let mut times = Vec::from_iter(trips.iter().map(time));
     times.sort_unstable();
     times.get(times.len() * 99 / 100).map_or(f64::NAN, |time| time.as_secs_f64() * 1e3)
 }

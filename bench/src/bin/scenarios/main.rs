@@ -1,10 +1,11 @@
-//! Puts `handclasp serve` through a crowd, an overload and a soak on loopback, and judges each.
+//! Puts one driver through a crowd, a storm, an overload and a soak on loopback, and judges each.
 
 mod crowd;
 mod echo;
 mod overload;
 mod site;
 mod soak;
+mod storm;
 mod vandal;
 mod verdicts;
 
@@ -17,23 +18,26 @@ use clap::{Parser, ValueEnum};
 use handclasp_bench::machine::Machine;
 use handclasp_bench::process::workspace_binary;
 
-use crate::site::Stage;
+use crate::site::{Driver, Stage};
 use crate::verdicts::Verdicts;
 
-/// Check that `handclasp serve` stays up under overload (Linux, two cores, about twelve minutes)
+/// Check that Handclasp stays up under overload (Linux, two cores, about thirteen minutes)
 #[derive(Debug, Parser)]
 #[command(after_help = EXAMPLES)]
 struct Args {
     /// The scenarios to run [default: all]
     #[arg(value_enum)]
     scenarios: Vec<Scenario>,
+    /// What serves
+    #[arg(long, value_enum, default_value_t = Driver::EventLoop)]
+    driver: Driver,
     /// Silent and dripping sockets in the crowd
     #[arg(long, value_name = "N", default_value_t = 10_000, value_parser = clap::value_parser!(u16).range(2..))]
     sockets: u16,
-    /// The length of each measured part of the crowd and the overload
+    /// The length of each measured part of all but the soak
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = length)]
     duration: Duration,
-    /// How often the overload measures the peak and each storm, in turn
+    /// How often the storm and the overload measure each of their parts, in turn
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
     /// The length of the soak
@@ -48,6 +52,8 @@ struct Args {
 enum Scenario {
     /// Real clients among silent and dripping sockets
     Crowd,
+    /// Clients that reconnect in a loop, against stock tokio-rustls
+    Storm,
     /// Twice as many handshakes as the server can do
     Overload,
     /// Good and bad clients, with reloads
@@ -70,13 +76,16 @@ fn run(args: &Args) -> Result<()> {
         Some(path) => std::path::absolute(path)?,
         None => workspace_binary("handclasp-cli", "handclasp")?,
     };
+    let tokio_server = workspace_binary("handclasp-bench", "scenario-server")?;
     machine.take_over()?;
-    println!("{}", machine.description());
+    println!("{}; driver: {:?}", machine.description(), args.driver);
 
-    let (stage, mut verdicts) = (Stage { machine, program }, Verdicts::default());
+    let (stage, mut verdicts) =
+        (Stage { machine, driver: args.driver, program, tokio_server }, Verdicts::default());
     for scenario in if args.scenarios.is_empty() { Scenario::value_variants() } else { &args.scenarios } {
         match scenario {
             Scenario::Crowd => crowd::run(&stage, args, &mut verdicts)?,
+            Scenario::Storm => storm::run(&stage, args, &mut verdicts)?,
             Scenario::Overload => overload::run(&stage, args, &mut verdicts)?,
             Scenario::Soak => soak::run(&stage, args.soak, &mut verdicts)?,
         }
@@ -94,4 +103,4 @@ fn length(text: &str) -> Result<Duration> {
 const EXAMPLES: &str = "Examples:
   cargo run --release -p handclasp-bench --bin scenarios
   cargo run --release -p handclasp-bench --bin scenarios -- overload --duration 3s --rounds 1
-  cargo run --release -p handclasp-bench --bin scenarios -- soak --soak 1m";
+  cargo run --release -p handclasp-bench --bin scenarios -- soak --soak 1m --driver tokio";

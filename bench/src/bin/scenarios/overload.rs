@@ -6,7 +6,7 @@ use anyhow::Result;
 use handclasp_cli::load::{Failure, Pace, Plan, Report};
 
 use crate::Args;
-use crate::echo::{Echoes, p99_ms};
+use crate::echo::{Echoes, RoundTrip, p99_ms};
 use crate::site::{Site, Stage};
 use crate::verdicts::Verdicts;
 
@@ -39,7 +39,7 @@ pub(crate) fn run(stage: &Stage, args: &Args, verdicts: &mut Verdicts) -> Result
             busy * 100.0
         ),
     );
-    for (storm, patience) in storms.iter_mut().zip(PATIENCES) {
+    for (storm, patience) in storms.iter().zip(PATIENCES) {
         println!("  clients that give up after {patience:?}:");
         let offered = storm.started as f64 / (args.duration * args.rounds.into()).as_secs_f64() / peak.rate();
         verdicts.check(offered >= 1.9, format_args!("offered {offered:.2} times the peak (at least 1.9)"));
@@ -51,7 +51,7 @@ pub(crate) fn run(stage: &Stage, args: &Args, verdicts: &mut Verdicts) -> Result
                 storm.cpu_us()
             ),
         );
-        let p99 = p99_ms(&mut storm.echoes);
+        let p99 = p99_ms(&storm.echoes, |trip| trip.from_due);
         verdicts.check(
             p99 < 20.0,
             format_args!("echo p99 {p99:.1} ms of {} round trips (under 20 ms)", storm.echoes.len()),
@@ -62,17 +62,17 @@ pub(crate) fn run(stage: &Stage, args: &Args, verdicts: &mut Verdicts) -> Result
 
 /// The rounds of one kind, added up.
 #[derive(Default)]
-struct Tally {
+pub(crate) struct Tally {
     started: u64,
     succeeded: u64,
-    failed: u64,
+    pub(crate) failed: u64,
     seconds: f64,
     cpu_seconds: f64,
-    echoes: Vec<Duration>,
+    pub(crate) echoes: Vec<RoundTrip>,
 }
 
 impl Tally {
-    fn measure(&mut self, site: &Site<'_>, echoes: &mut Echoes, plan: &Plan) -> Result<()> {
+    pub(crate) fn measure(&mut self, site: &Site<'_>, echoes: &mut Echoes, plan: &Plan) -> Result<()> {
         let Report { succeeded, failures, failed, seconds, server, .. } =
             echoes.during(&mut self.echoes, || site.run(plan))?;
         let reached =
@@ -85,7 +85,7 @@ impl Tally {
         Ok(())
     }
 
-    fn rate(&self) -> f64 {
+    pub(crate) fn rate(&self) -> f64 {
         self.succeeded as f64 / self.seconds
     }
 

@@ -1,4 +1,4 @@
-//! One `handclasp serve` with its keys and configuration, and the clients that trust it.
+//! One server with its keys and configuration, and the clients that trust it.
 
 use std::fs;
 use std::net::SocketAddr;
@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use handclasp_bench::machine::Machine;
+use handclasp_bench::peer::ECHO_NAME;
 use handclasp_bench::process::{Running, output};
 use handclasp_cli::load::{Client, Credential, Offer, Pace, Plan, Process, Progress, Report, Request, Trust};
 use rustix::process::{Pid, Signal, kill_process};
@@ -21,7 +22,19 @@ use tempfile::TempDir;
 /// What every scenario runs on.
 pub(crate) struct Stage {
     pub(crate) machine: Machine,
+    pub(crate) driver: Driver,
     pub(crate) program: PathBuf,
+    pub(crate) tokio_server: PathBuf,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum Driver {
+    /// `handclasp serve`
+    EventLoop,
+    /// A `TlsListener` on tokio's multi-thread runtime
+    Tokio,
+    /// The same on the current-thread runtime
+    TokioCurrentThread,
 }
 
 pub(crate) struct Site<'a> {
@@ -35,11 +48,27 @@ pub(crate) struct Site<'a> {
 impl<'a> Site<'a> {
     /// `pki` holds flags for `handclasp pki`, and `settings` the top-level keys of the configuration.
     pub(crate) fn start(stage: &'a Stage, pki: &[&str], settings: &str) -> Result<Self> {
+        Self::launch(stage, pki, settings, false)
+    }
+
+    /// Stock tokio-rustls in its place, on the same kind of runtime.
+    pub(crate) fn start_tokio_rustls(stage: &'a Stage, pki: &[&str]) -> Result<Self> {
+        Self::launch(stage, pki, "", true)
+    }
+
+    fn launch(stage: &'a Stage, pki: &[&str], settings: &str, tokio_rustls: bool) -> Result<Self> {
         let dir = tempfile::tempdir()?;
         output(command(stage, &dir, &["pki", ".", "--name", ECHO_NAME]).args(pki))?;
         let running = Running::start(&stage.machine, &dir.path().join("log"), |address| {
             configure(&dir, address, settings)?;
-            Ok(command(stage, &dir, &["serve", "--config", "handclasp.yaml", "--workers", "1"]))
+            if stage.driver == Driver::EventLoop && !tokio_rustls {
+                return Ok(command(stage, &dir, &["serve", "--config", "handclasp.yaml", "--workers", "1"]));
+            }
+            let mut server = Command::new(&stage.tokio_server);
+            server.current_dir(&dir).args(["--listen", &address.to_string()]);
+            server.args((stage.driver != Driver::Tokio).then_some("--current-thread"));
+            server.args(tokio_rustls.then_some("--tokio-rustls"));
+            Ok(server)
         })?;
         let ca = CertificateDer::from_pem_file(dir.path().join("ca.crt"))?;
         Ok(Self { stage, process: Process::find(running.child.id())?, ca, running, dir })
@@ -124,5 +153,3 @@ ports:
     fs::write(&draft, yaml)?;
     Ok(fs::rename(draft, dir.path().join("handclasp.yaml"))?)
 }
-
-pub(crate) const ECHO_NAME: &str = "echo.test";

@@ -59,7 +59,7 @@ pub(crate) fn run(stage: &Stage, length: Duration, verdicts: &mut Verdicts) -> R
     }
     let dropped = refused.crowd.map_or(0, |crowd| crowd.silent.dropped + crowd.dripping.dropped);
     println!("       {visits} broken connections made, {dropped} silent or dripping ones timed out");
-    println!("       {} echo round trips, p99 {:.1} ms", times.len(), p99_ms(&mut times));
+    println!("       {} echo round trips, p99 {:.1} ms", times.len(), p99_ms(&times, |trip| trip.from_due));
     println!("       {} lines logged", site.log()?.lines().count());
 
     let [_, early, _, late] = quarters(&mut memory);
