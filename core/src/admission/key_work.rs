@@ -118,10 +118,11 @@ impl Burst {
         self.owed(now) < handshake_budget
     }
 
-    /// What is owed stops at twice the budget, so that a storm does not outlast itself.
+    /// What is owed stops at twice the budget, or one step, so that a storm does not outlast itself.
     pub(crate) fn after(self, began: Instant, ended: Instant, handshake_budget: Duration) -> Self {
-        let spent = self.owed(began) + ended.saturating_duration_since(began);
-        Self { spent: spent.min(handshake_budget.saturating_mul(2)), ended: Some(ended) }
+        let step = ended.saturating_duration_since(began);
+        let most = handshake_budget.saturating_mul(2).max(step);
+        Self { spent: (self.owed(began) + step).min(most), ended: Some(ended) }
     }
 
     /// Time spent on anything else pays key work off.

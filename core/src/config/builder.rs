@@ -28,7 +28,7 @@ impl ConfigBuilder {
         self
     }
 
-    /// Brings in a profile that is set for a whole platform. Each port then reports its [`Adherence`].
+    /// Brings in a profile that is set for a whole platform. Each port then reports its [`Adherence`](super::Adherence).
     pub fn cluster_profile(mut self, cluster: ClusterProfile) -> Self {
         self.cluster = Some(cluster);
         self

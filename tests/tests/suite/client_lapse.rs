@@ -3,12 +3,12 @@
 use std::io::{self, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::mpsc::{Receiver, Sender, channel};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use handclasp::config::{ClientMode, ClientValidation};
 use handclasp::server::{Closed, Conn, Handler, Server};
 use handclasp::{RejectionReason, Version};
-use handclasp_tests::mtls::{Gate, NAME, client, crl, expiring, port_config};
+use handclasp_tests::mtls::{Gate, NAME, client, crl, port_config};
 use handclasp_tests::pki::{Ca, Leaf};
 use rustls::{ClientConnection, StreamOwned};
 
@@ -91,18 +91,4 @@ fn renaming_the_port_is_no_way_past_later_revocations() {
     gate.reload(handclasp_tests::config([port_config("renamed", &gate.server, strict)]));
     assert_eq!(lapses.recv_timeout(PATIENCE), Ok(("CN=deck".into(), RejectionReason::PortRemoved)));
     assert!(!answers(&mut held));
-}
-
-#[test]
-fn an_expiry_closes_a_silent_connection_with_no_reload() {
-    let ca = Ca::new("ca");
-    let gate = Gate::new(ClientValidation::require(ca.source()).close_lapsed(true));
-    let (server, lapses) = serve(&gate);
-    let mut lasting = hold(&server, Some(&ca.client("lasting")));
-    let expiry = SystemTime::now() + Duration::from_secs(3);
-    let mut brief = hold(&server, Some(&expiring(&ca, "brief", expiry)));
-
-    assert_eq!(lapses.recv_timeout(PATIENCE), Ok(("CN=brief".into(), RejectionReason::Expired)));
-    assert!(SystemTime::now() >= expiry);
-    assert_eq!([&mut lasting, &mut brief].map(answers), [true, false]);
 }

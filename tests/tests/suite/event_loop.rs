@@ -5,11 +5,12 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use handclasp::config::{Config, Limits, ListenerConfig, ListenerMode, PortConfig};
+use handclasp::config::{ClientValidation, Config, Limits, ListenerConfig, ListenerMode, PortConfig};
 use handclasp::server::{Closed, Conn, Detached, Handler, Server};
 use handclasp::{Engine, Version};
 use handclasp_tests::client::{Client, Offer};
 use handclasp_tests::config;
+use handclasp_tests::mtls::crl;
 use handclasp_tests::pair::take_output;
 use handclasp_tests::pki::Ca;
 use handclasp_tests::wire::{Echo, PATIENCE, dial, echo_server, loopback, ping, tcp, wait_until};
@@ -202,17 +203,6 @@ fn a_detached_connection_keeps_its_unread_and_unsent_bytes() {
 }
 
 #[test]
-fn an_idle_connection_is_reset() {
-    let (server, address, reasons) =
-        scripted(&engine(|limits| limits.idle_timeout = Duration::from_millis(50)), |_, _| Ok(()));
-    assert_eq!(read_all(address).unwrap_err().kind(), ErrorKind::ConnectionReset);
-    assert_eq!(
-        (reasons.recv_timeout(PATIENCE).unwrap().as_str(), server.stats().closed_idle),
-        ("idle for too long", 1)
-    );
-}
-
-#[test]
 fn ports_come_and_go_without_the_others_being_bound_again() {
     let engine = Engine::new(config([port("stays"), port("goes")])).unwrap();
     let (server, stays) = echo_server(&engine, 2);
@@ -255,38 +245,6 @@ fn it_serves_on_a_listener_that_the_embedder_bound() {
 }
 
 #[test]
-fn a_shutdown_keeps_accepting_for_its_delay() {
-    let (server, address) = echo_server(&engine(|limits| limits.shutdown_delay = PATIENCE * 10), 1);
-    server.shutdown();
-    assert!(!server.is_ready());
-    ping(&mut dial(address, &Client::default(), "a.test")).unwrap();
-}
-
-#[test]
-fn draining_serves_open_connections_and_ends_with_the_last() {
-    let (server, address) = echo_server(&engine(|limits| limits.drain_timeout = PATIENCE * 10), 2);
-    let mut client = dial(address, &Client::default(), "a.test");
-    ping(&mut client).unwrap();
-    server.shutdown();
-    wait_until("the port is closed", || TcpStream::connect(address).is_err());
-    ping(&mut client).unwrap();
-    drop(client);
-    server.join().unwrap();
-    assert_eq!(server.stats().closed_at_shutdown, 0);
-}
-
-#[test]
-fn draining_ends_at_its_timeout() {
-    let (server, address) =
-        echo_server(&engine(|limits| limits.drain_timeout = Duration::from_millis(20)), 1);
-    let mut client = dial(address, &Client::default(), "a.test");
-    ping(&mut client).unwrap();
-    server.shutdown();
-    server.join().unwrap();
-    assert!(ping(&mut client).is_err() && server.stats().closed_at_shutdown == 1);
-}
-
-#[test]
 fn a_reset_that_a_write_meets_first_is_still_no_clean_end() {
     let raw = PortConfig::new(loopback()).listener(ListenerConfig::new().mode(ListenerMode::Passthrough));
     let (_server, address, reasons) = scripted(&Engine::new(config([raw])).unwrap(), |_, conn| {
@@ -300,4 +258,52 @@ fn a_reset_that_a_write_meets_first_is_still_no_clean_end() {
     drop(socket);
     let reason = reasons.recv_timeout(PATIENCE).unwrap();
     assert!(reason.to_lowercase().starts_with("connection reset"), "{reason}");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_stop_has_closed_the_ports_when_it_returns_and_no_reload_opens_them() {
+    let engine = engine(|_| {});
+    let (server, address) = echo_server(&engine, 2);
+    assert!(server.is_ready());
+    server.stop();
+    assert_eq!(TcpStream::connect(address).unwrap_err().kind(), ErrorKind::ConnectionRefused);
+    assert!(!engine.reload_files().has_errors() && server.bindings().is_empty() && !server.is_ready());
+}
+
+#[test]
+#[cfg(unix)]
+fn the_engine_gives_the_cap_that_its_server_applies() {
+    let engine = engine(|_| {});
+    let cap = echo_server(&engine, 1).0.stats().max_connections;
+    assert!(cap.is_some() && engine.limits().max_connections == cap);
+}
+
+#[test]
+fn a_reload_s_review_is_spread_over_turns() {
+    const HELD: u64 = 280;
+    handclasp_cli::load::raise_descriptor_limit();
+    let ca = Ca::new("clients");
+    let (leaf, strict) = (ca.client("deck"), ClientValidation::require(ca.source()).close_lapsed(true));
+    let engine = Engine::new(config([port("p").client_validation(strict.clone())])).unwrap();
+    let ((report, open_at_each_turn), mut last) = (mpsc::channel(), 0);
+    let (_server, address, _) = scripted(&engine, move |_, conn| {
+        if conn.arrival().sni().is_none() {
+            let open = conn.arrival().port().stats().open();
+            (std::mem::replace(&mut last, open) != open).then(|| report.send(open));
+            conn.waker().wake();
+        }
+        Echo.ready(&mut Vec::new(), conn)
+    });
+    let open = |client: &Client, name| {
+        Some(dial(address, client, name)).and_then(|mut tls| ping(&mut tls).ok().map(|()| tls)).unwrap()
+    };
+    let client = Client::default().presenting(&leaf);
+    let _held = Vec::from_iter((0..HELD).map(|_| open(&client, "a.test")));
+    let _witness = open(&Client::default().presenting(&ca.client("witness")), "127.0.0.1");
+    assert!(
+        !engine.reload(config([port("p").client_validation(strict.crl(crl(&ca, &[&leaf])))])).has_errors()
+    );
+    let seen = [(); 3].map(|()| open_at_each_turn.recv_timeout(PATIENCE).unwrap());
+    assert_eq!(seen, [HELD + 1, HELD + 1 - 256, 1]);
 }

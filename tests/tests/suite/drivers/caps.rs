@@ -1,88 +1,141 @@
-//! The caps, for the two drivers that own their sockets.
+//! Each cap, its counter, and who goes when it is reached.
 
 use std::io::Write;
 use std::net::Shutdown;
-use std::sync::{Arc, Barrier};
+use std::sync::{Arc, Barrier, mpsc};
 
-use handclasp::config::{Config, ProxyProtocol};
+use handclasp::FailureKind::{self, TooManyBytes, TooManyConnections, TooManyFromSource, TooManyHandshakes};
+use handclasp::config::ProxyProtocol;
 use handclasp_tests::client::Client;
 use handclasp_tests::pki::Ca;
-use handclasp_tests::wire::{ping, tcp, wait_until};
+use handclasp_tests::wire::{PATIENCE, Tls, ping, wait_until};
 
 use super::pause::greet;
-use super::{Driver, Plan, Rig, assert_closed, limits, port};
+use super::{Driver, Plan, assert_closed, hello, limits, port};
+
+on_every_driver!(
+    the_longest_stalled_goes_first_and_dripping_is_no_progress,
+    silent_sockets_cannot_lock_real_clients_out,
+    at_the_cap_on_connections_the_stalled_make_way_and_the_established_do_not,
+    bytes_held_before_authentication_are_capped,
+    paused_hellos_and_refused_peers_hold_a_place_and_can_lose_it,
+    one_address_gets_its_cap_and_no_more,
+    behind_a_balancer_the_cap_is_the_client_s_from_the_moment_that_it_is_named,
+    a_reload_sheds_at_once_under_its_own_limits_and_keeps_the_established,
+    the_stalest_goes_whichever_driver_has_it,
+);
 
 on_drivers!(
-    [event_loop: EventLoop, tokio_listener: TokioListener]
-    the_longest_stalled_makes_room,
-    open_connections_are_never_shed_and_a_reload_moves_the_cap,
-    held_bytes_are_capped,
-    a_source_is_capped_by_its_proxied_address,
+    [event_loop: EventLoop, tokio_acceptor: TokioAcceptor, tokio_listener: TokioListener, tokio_current_thread: TokioCurrentThread]
     a_peer_that_left_during_the_pause_gets_no_flight,
     a_panic_at_the_pause_costs_one_connection,
 );
 
-fn the_longest_stalled_makes_room(driver: Driver) {
-    let rig = driver.serve_with(port(), limits(|all| all.max_pending_handshakes = 2), |_| Plan::ByListener);
-    let [mut oldest, mut younger] = [1, 2].map(|count| {
-        let tls = rig.dial(&Client::default(), "a.test");
-        wait_until("it is pending", || rig.port().stats().pending() == count);
-        tls
-    });
-    rig.open(&Client::default(), "a.test");
-    assert_closed(&mut oldest.sock);
-    ping(&mut younger).unwrap();
-    assert_eq!(events(&rig, 3), ["none", "none", "refused too_many_handshakes"]);
+fn the_longest_stalled_goes_first_and_dripping_is_no_progress(driver: Driver) {
+    let rig = driver.limited(|limits| limits.max_pending_handshakes = 4);
+    let mut stalled = rig.silent(4);
+    for (shed, byte) in hello("a.test")[..3].iter().enumerate() {
+        stalled[shed..4].iter_mut().rev().for_each(|socket| socket.write_all(&[*byte]).unwrap());
+        stalled.extend(rig.silent(1));
+        assert_closed(&mut stalled[shed]);
+        rig.await_failures(TooManyHandshakes, shed as u64 + 1);
+    }
+    wait_until("four are left", || rig.port().stats().pending() == 4);
 }
 
-fn open_connections_are_never_shed_and_a_reload_moves_the_cap(driver: Driver) {
-    let cap = |count| limits(|all| all.max_connections = Some(count));
-    let rig = driver.serve_with(port(), cap(1), |_| Plan::ByListener);
-    let admits = || ping(&mut rig.dial(&Client::default(), "a.test")).is_ok();
-    let mut first = rig.open(&Client::default(), "a.test");
-    assert!(!admits());
-    assert_eq!(events(&rig, 2), ["none", "refused too_many_connections"]);
+fn silent_sockets_cannot_lock_real_clients_out(driver: Driver) {
+    let rig = driver.limited(|limits| limits.max_pending_handshakes = 8);
+    let _held = Vec::from_iter((0..4).map(|_| (rig.silent(10), rig.client().unwrap())));
+    // Each real client takes one place, and gives it back.
+    rig.await_failures(TooManyHandshakes, 40 - 7);
+}
+
+fn at_the_cap_on_connections_the_stalled_make_way_and_the_established_do_not(driver: Driver) {
+    let rig = driver.limited(|limits| limits.max_connections = Some(3));
+    let mut stalled = rig.silent(3);
+    let mut established = [(); 3].map(|()| rig.client().unwrap());
+    stalled.iter_mut().for_each(assert_closed);
+
+    assert_closed(&mut rig.sending(&hello("a.test")));
+    rig.await_failures(TooManyConnections, 4);
+    established.iter_mut().for_each(|client| ping(client).unwrap());
+
+    drop(established);
+    rig.await_connections(0);
+    rig.client().unwrap();
+}
+
+fn bytes_held_before_authentication_are_capped(driver: Driver) {
+    let rig = driver.limited(|limits| limits.max_pending_bytes = 100_000);
+    // A record of 16 KiB that never ends.
+    let hoard = [&[22, 3, 1, 0x40, 0, 1][..], &[0; 16_000]].concat();
+    let mut hoarders = [(); 20].map(|()| rig.sending(&hoard));
+    hoarders[..14].iter_mut().for_each(assert_closed);
+    rig.client().unwrap();
+    wait_until("they are counted", || rig.port().stats().failed(TooManyBytes) >= 14);
+    assert!(rig.port().stats().pending() > 0);
+}
+
+fn paused_hellos_and_refused_peers_hold_a_place_and_can_lose_it(driver: Driver) {
+    let (searches, searched) = mpsc::channel();
+    let rig = driver.serve_with(port(), limits(|limits| limits.max_pending_handshakes = 2), move |_| {
+        let (answer, answered) = mpsc::channel();
+        searches.send(answer).unwrap();
+        Plan::Later(Box::new(move || answered.recv().ok()))
+    });
+    let (mut paused, _never_answered) =
+        (rig.sending(&hello("a.test")), searched.recv_timeout(PATIENCE).unwrap());
+    let mut refused = rig.sending(b"not TLS");
+    assert_closed(&mut refused);
+    rig.await_failures(FailureKind::NotTls, 1);
+    let _silent = rig.silent(2);
+    assert_closed(&mut paused);
+    rig.await_failures(TooManyHandshakes, 1);
+    rig.await_connections(2);
+}
+
+fn one_address_gets_its_cap_and_no_more(driver: Driver) {
+    let rig = driver.limited(|limits| limits.max_connections_per_source = Some(2));
+    let (mut first, second) = (rig.client().unwrap(), rig.client().unwrap());
+    assert_closed(&mut rig.sending(b""));
+    rig.await_failures(TooManyFromSource, 1);
     ping(&mut first).unwrap();
-    drop(first);
-    wait_until("its place is free", admits);
-
-    assert!(
-        !rig.engine.reload(Config::builder().port(port()).limits(cap(100)).build().unwrap()).has_errors()
-    );
-    wait_until("the new cap holds", || {
-        [(); 3].map(|()| rig.dial(&Client::default(), "a.test")).iter_mut().all(|tls| ping(tls).is_ok())
-    });
+    drop(second);
+    wait_until("its place is free", || rig.client().is_ok());
 }
 
-fn held_bytes_are_capped(driver: Driver) {
-    let rig = driver.serve_with(port(), limits(|all| all.max_pending_bytes = 20_000), |_| Plan::ByListener);
-    let mut socket = tcp(rig.address);
-    // Two full records of a hello that claims 60,000 bytes.
-    let mut record = [&[22, 3, 1, 0x40, 0, 1, 0, 0xea, 0x60][..], &[0; 16_380]].concat();
-    record.extend(record.clone());
-    let _ = socket.write_all(&record);
-    assert_eq!(rig.event(), "refused too_many_bytes");
-    rig.open(&Client::default(), "a.test");
+fn behind_a_balancer_the_cap_is_the_client_s_from_the_moment_that_it_is_named(driver: Driver) {
+    let port = port().accept_proxy_protocol(ProxyProtocol::from_networks(["127.0.0.0/8"]).unwrap());
+    let rig = driver
+        .serve_with(port, limits(|limits| limits.max_connections_per_source = Some(1)), |_| Plan::ByListener);
+    let header = |client: u8| format!("PROXY TCP4 192.0.2.{client} 192.0.2.200 1000 443\r\n").into_bytes();
+    let mut held =
+        [1, 2].map(|number| Tls::new(Client::default().start("a.test"), rig.sending(&header(number))));
+    held.iter_mut().for_each(|client| ping(client).unwrap());
+    assert_closed(&mut rig.sending(&[header(1), hello("a.test")].concat()));
+    assert_closed(&mut rig.sending(&header(2)));
+    rig.await_failures(TooManyFromSource, 2);
 }
 
-fn a_source_is_capped_by_its_proxied_address(driver: Driver) {
-    let one_each = || limits(|all| all.max_connections_per_source = Some(1));
-    let rig = driver.serve_with(port(), one_each(), |_| Plan::ByListener);
-    let _held = rig.open(&Client::default(), "a.test");
-    assert_closed(&mut tcp(rig.address));
-    assert_eq!(events(&rig, 2), ["none", "refused too_many_from_source"]);
+fn a_reload_sheds_at_once_under_its_own_limits_and_keeps_the_established(driver: Driver) {
+    let rig = driver.limited(|limits| limits.max_pending_handshakes = 4);
+    let (_stalled, mut established) = (rig.silent(3), [(); 3].map(|()| rig.client().unwrap()));
+    rig.reload(port(), |_| {});
+    let _more = rig.silent(7);
+    rig.reload(port(), |limits| limits.max_connections = Some(2));
+    rig.await_failures(TooManyConnections, 10);
+    established.iter_mut().for_each(|client| ping(client).unwrap());
+    assert!(rig.client().is_err() && rig.port().stats().failed(TooManyHandshakes) == 0);
+}
 
-    let proxied = port().accept_proxy_protocol(ProxyProtocol::from_networks(["127.0.0.0/8"]).unwrap());
-    let rig = driver.serve_with(proxied, one_each(), |_| Plan::ByListener);
-    let tried = [1, 2, 1].map(|host| {
-        let mut tls = rig.dial(&Client::default(), "a.test");
-        tls.sock.write_all(format!("PROXY TCP4 192.0.2.{host} 192.0.2.9 5000 443\r\n").as_bytes()).unwrap();
-        (ping(&mut tls).is_ok(), tls)
-    });
-    assert_eq!(tried.each_ref().map(|(admitted, _)| *admitted), [true, true, false]);
-    let mut without_a_hello = tcp(rig.address);
-    without_a_hello.write_all(b"PROXY TCP4 192.0.2.2 192.0.2.9 5000 443\r\n").unwrap();
-    assert_closed(&mut without_a_hello);
+fn the_stalest_goes_whichever_driver_has_it(driver: Driver) {
+    for (flooded, visited) in [(driver, Driver::EventLoop), (Driver::TokioListener, driver)] {
+        let flooded = flooded.limited(|limits| limits.max_pending_handshakes = 4);
+        let (visited, mut stalled) = (visited.join(&flooded.engine, |_| Plan::ByListener), flooded.silent(4));
+        visited.client().unwrap();
+        assert_closed(&mut stalled[0]);
+        visited.await_failures(TooManyHandshakes, 1);
+    }
 }
 
 fn a_peer_that_left_during_the_pause_gets_no_flight(driver: Driver) {
@@ -111,12 +164,6 @@ fn a_panic_at_the_pause_costs_one_connection(driver: Driver) {
     });
     assert_closed(&mut greet(&rig, "127.0.0.1").sock);
     assert_eq!(rig.event(), "refused abandoned");
-    rig.open(&Client::default(), "a.test");
-}
-
-/// The next events, sorted.
-fn events(rig: &Rig, count: usize) -> Vec<String> {
-    let mut events = Vec::from_iter((0..count).map(|_| rig.event()));
-    events.sort();
-    events
+    rig.await_connections(0);
+    rig.client().unwrap();
 }

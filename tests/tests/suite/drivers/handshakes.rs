@@ -2,7 +2,7 @@ use std::io::{Read, Write};
 use std::time::Duration;
 
 use handclasp::config::{ClientValidation, ProxyProtocol};
-use handclasp::{FailureKind, Group, Version};
+use handclasp::{FailureKind, Group, Profile, Version};
 use handclasp_tests::client::{Client, Offer};
 use handclasp_tests::mtls::{client, crl};
 use handclasp_tests::pair::take_output;
@@ -10,7 +10,7 @@ use handclasp_tests::pki::Ca;
 use handclasp_tests::wire::{ping, tcp, wait_until};
 use rustls::{AlertDescription, HandshakeKind, StreamOwned};
 
-use super::{Driver, Plan, alert_in, assert_closed, impatient, limits, pattern, port};
+use super::{Driver, Plan, alert_in, limits, pattern, port};
 
 on_every_driver!(
     both_versions_finish_and_resume,
@@ -20,7 +20,7 @@ on_every_driver!(
     a_refused_client_that_never_closes_is_let_go,
     a_handshake_may_come_a_byte_at_a_time,
     a_peer_that_leaves_is_one_event,
-    the_deadline_ends_silent_and_trickling_peers,
+    an_old_client_is_told_that_its_version_is_the_fault,
     a_proxy_header_gives_the_peer,
 );
 
@@ -78,7 +78,7 @@ fn a_refused_client_that_keeps_sending_gets_its_alert(driver: Driver) {
     assert!(rig.event().starts_with("refused"));
     // A closed socket would answer the first of these with a reset, and fail the rest.
     for _ in 0..20 {
-        tls.conn.writer().write_all(&pattern(5000)).unwrap();
+        tls.conn.writer().write_all(&pattern(50_000)).unwrap();
         tls.sock.write_all(&take_output(&mut tls.conn)).unwrap();
     }
     assert_eq!(alert_in(&tls.read(&mut [0]).unwrap_err()), AlertDescription::CertificateRequired);
@@ -130,23 +130,6 @@ fn a_peer_that_leaves_is_one_event(driver: Driver) {
     assert!(rig.port().stats().pending() == 0 && rig.events.try_recv().is_err());
 }
 
-fn the_deadline_ends_silent_and_trickling_peers(driver: Driver) {
-    let rig = driver.serve_with(port(), impatient(), |_| Plan::ByListener);
-    assert_closed(&mut tcp(rig.address));
-    assert_eq!(rig.event(), "refused timeout");
-
-    let (hello, mut socket) = (take_output(&mut Client::default().start("a.test")), tcp(rig.address));
-    let cut_off = hello.chunks(1).any(|byte| {
-        std::thread::sleep(Duration::from_millis(20));
-        socket.write_all(byte).is_err()
-    });
-    assert_eq!((cut_off, &*rig.event()), (true, "refused timeout"));
-
-    let mut socket = tcp(rig.address);
-    socket.write_all(&hello).unwrap();
-    assert_eq!(rig.event(), "refused timeout");
-}
-
 fn a_proxy_header_gives_the_peer(driver: Driver) {
     let port = port().accept_proxy_protocol(ProxyProtocol::from_networks(["127.0.0.0/8"]).unwrap());
     let rig = driver.serve_with(port, limits(|_| {}), |hello| match hello.peer() {
@@ -156,4 +139,9 @@ fn a_proxy_header_gives_the_peer(driver: Driver) {
     let mut tls = rig.dial(&Client::default(), "a.test");
     tls.sock.write_all(b"PROXY TCP4 192.0.2.1 192.0.2.2 5000 443\r\n").unwrap();
     ping(&mut tls).unwrap();
+}
+
+fn an_old_client_is_told_that_its_version_is_the_fault(driver: Driver) {
+    let rig = driver.serve(port().profile(Profile::modern()));
+    assert_eq!(rig.alert(&client(Version::Tls12, None), "a.test"), AlertDescription::ProtocolVersion);
 }

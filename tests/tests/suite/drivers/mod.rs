@@ -3,7 +3,11 @@
 /// Makes each function, which takes a [`Driver`], a test for every driver.
 macro_rules! on_every_driver {
     ($($test:ident),* $(,)?) => {
-        on_drivers!([event_loop: EventLoop, own_poll: OwnPoll, tokio: Tokio, tokio_listener: TokioListener] $($test),*);
+        on_drivers!(
+            [event_loop: EventLoop, own_poll: OwnPoll, tokio_accept: TokioAccept, tokio_acceptor: TokioAcceptor,
+             tokio_listener: TokioListener, tokio_current_thread: TokioCurrentThread]
+            $($test),*
+        );
     };
 }
 
@@ -19,124 +23,33 @@ macro_rules! on_drivers {
 mod app;
 mod caps;
 mod data;
+mod deadlines;
+mod endings;
 mod handshakes;
+mod key_work;
+mod odd_input;
 mod on_event_loop;
 mod on_own_poll;
 mod on_tokio;
 mod pause;
+mod rig;
+mod tokio_runtime;
 mod tokio_stream;
 
-use std::any::Any;
 use std::io::{self, Read};
-use std::net::{SocketAddr, TcpListener};
-use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use handclasp::config::{Config, Limits, PortConfig};
-use handclasp::{Engine, Event, Hello, KeyPair, Port};
+use handclasp::config::{Limits, PortConfig};
 use handclasp_tests::client::Client;
-use handclasp_tests::mtls::describe;
+use handclasp_tests::pair::take_output;
 use handclasp_tests::pki::Ca;
-use handclasp_tests::wire::{self, PATIENCE, Tls};
+use handclasp_tests::wire::PATIENCE;
 use rustls::AlertDescription;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Driver {
-    EventLoop,
-    OwnPoll,
-    Tokio,
-    TokioListener,
-}
+use self::rig::{Control, Driver, Job, Plan, Rig};
 
-/// What the application does at the pause.
-enum Plan {
-    ByListener,
-    Refuse,
-    Passthrough,
-    /// Runs on another thread. Without a certificate, the client is refused.
-    Later(Box<dyn FnOnce() -> Option<KeyPair> + Send>),
-}
-
-/// What a driver is given to run [`app`] with.
-#[derive(Clone)]
-struct Job {
-    engine: Engine,
-    plan: Arc<dyn Fn(&mut Hello) -> Plan + Send + Sync>,
-    endings: mpsc::Sender<app::Ending>,
-}
-
-/// A running driver, and what it reports.
-struct Rig {
-    address: SocketAddr,
-    engine: Engine,
-    events: mpsc::Receiver<String>,
-    endings: mpsc::Receiver<app::Ending>,
-    _running: Box<dyn Any>,
-}
-
-impl Driver {
-    fn serve(self, port: PortConfig) -> Rig {
-        self.serve_with(port, Limits::default(), |_| Plan::ByListener)
-    }
-
-    fn serve_with(
-        self,
-        port: PortConfig,
-        limits: Limits,
-        plan: impl Fn(&mut Hello) -> Plan + Send + Sync + 'static,
-    ) -> Rig {
-        let engine = Engine::new(Config::builder().port(port).limits(limits).build().unwrap()).unwrap();
-        let (observed, events) = mpsc::channel();
-        engine.set_observer(move |event| {
-            let _ = observed.send(match event {
-                Event::Established(session) => describe(Ok(session)),
-                Event::Failed(failure) => describe(Err(failure)),
-                Event::PassedThrough(arrival) => format!("passed {}", arrival.sni().unwrap()),
-                other => panic!("{other:?}"),
-            });
-        });
-        let socket = TcpListener::bind(wire::loopback()).unwrap();
-        socket.set_nonblocking(true).unwrap();
-        let (address, (ended, endings)) = (socket.local_addr().unwrap(), mpsc::channel());
-        let job = Job { engine: engine.clone(), plan: Arc::new(plan), endings: ended };
-        let running: Box<dyn Any> = match self {
-            Self::EventLoop => Box::new(on_event_loop::start(job, socket)),
-            Self::OwnPoll => Box::new(on_own_poll::start(job, socket)),
-            Self::Tokio => Box::new(on_tokio::start_bare(job, socket)),
-            Self::TokioListener => Box::new(on_tokio::start_listener(job, socket)),
-        };
-        Rig { address, engine, events, endings, _running: running }
-    }
-}
-
-impl Rig {
-    fn dial(&self, client: &Client, name: &str) -> Tls {
-        wire::dial(self.address, client, name)
-    }
-
-    /// A connection that has made a round trip.
-    fn open(&self, client: &Client, name: &str) -> Tls {
-        let mut tls = self.dial(client, name);
-        wire::ping(&mut tls).unwrap();
-        tls
-    }
-
-    /// The alert that a client gets which speaks first and then listens.
-    fn alert(&self, client: &Client, name: &str) -> AlertDescription {
-        alert_in(&wire::ping(&mut self.dial(client, name)).unwrap_err())
-    }
-
-    fn event(&self) -> String {
-        self.events.recv_timeout(PATIENCE).unwrap()
-    }
-
-    fn ending(&self) -> app::Ending {
-        self.endings.recv_timeout(PATIENCE).unwrap()
-    }
-
-    fn port(&self) -> Port {
-        self.engine.ports().remove(0)
-    }
+fn hello(name: &str) -> Vec<u8> {
+    take_output(&mut Client::default().start(name))
 }
 
 fn port() -> PortConfig {

@@ -2,14 +2,32 @@ use std::io;
 use std::net::TcpListener;
 use std::thread;
 
-use handclasp::Decision;
-use handclasp::server::{Closed, Conn, Handler, Paused, Server};
+use handclasp::server::{Closed, Conn, Handler, Paused, Server, ServerStats};
+use handclasp::{Decision, Failure};
 
 use super::app::{App, HalfClose};
-use super::{Job, Plan};
+use super::{Control, Job, Plan};
 
 pub(super) fn start(job: Job, socket: TcpListener) -> Server {
     Server::builder(&job.engine).workers(1).socket("test", socket).start(move |_| job.clone()).unwrap()
+}
+
+impl Control for Server {
+    fn stats(&self) -> Option<ServerStats> {
+        Some(self.stats())
+    }
+
+    fn shutdown(&self) {
+        self.shutdown();
+    }
+
+    fn stop(&self) {
+        self.stop();
+    }
+
+    fn join(&self) {
+        self.join().unwrap();
+    }
 }
 
 impl Handler for Job {
@@ -27,6 +45,10 @@ impl Handler for Job {
         }
     }
 
+    fn plain_http(&mut self, failure: &Failure) -> Vec<u8> {
+        Job::answer(failure)
+    }
+
     fn open(&mut self, conn: &mut Conn<'_>) -> io::Result<App> {
         Ok(App::new(conn.arrival()))
     }
@@ -38,11 +60,16 @@ impl Handler for Job {
     }
 
     fn closed(&mut self, app: App, reason: &Closed) {
-        let _ = match reason {
-            Closed::Finished => self.endings.send((app.read, Ok(()))),
-            Closed::Failed(error) => self.endings.send((app.read, Err(error.kind()))),
-            _ => Ok(()),
+        // As the streams report them.
+        let result = match reason {
+            Closed::Finished => Ok(()),
+            Closed::Failed(error) => Err(error.kind()),
+            Closed::Idle => Err(io::ErrorKind::TimedOut),
+            Closed::Lapsed(_) => Err(io::ErrorKind::PermissionDenied),
+            Closed::Shutdown => Err(io::ErrorKind::ConnectionAborted),
+            other => panic!("{other:?}"),
         };
+        let _ = self.endings.send((app.read, result));
     }
 }
 

@@ -3,9 +3,11 @@
 use std::collections::HashMap;
 use std::io::{self, Cursor, Read, Write};
 use std::net::Shutdown;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, mpsc};
+use std::task::Wake;
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use handclasp::KeyPair;
 use handclasp::config::ListenerMode;
@@ -14,7 +16,7 @@ use mio::net::{TcpListener, TcpStream};
 use mio::{Events, Interest, Poll, Token, Waker};
 
 use super::app::{App, HalfClose};
-use super::{Job, Plan};
+use super::{Control, Job, Plan};
 
 /// Stops the loop when it is dropped.
 pub(super) struct Running(Mail);
@@ -25,7 +27,7 @@ struct Mail(mpsc::Sender<Option<(Token, Option<KeyPair>)>>, Arc<Waker>);
 enum Phase {
     Shaking(Accept<TcpStream>),
     Waiting(Paused<TcpStream>),
-    Lingering(Refusal<TcpStream>, Instant),
+    Lingering(Refusal<TcpStream>),
     Open(Stream<TcpStream>, App),
     Raw(Raw, App),
 }
@@ -49,8 +51,10 @@ pub(super) fn start(job: Job, socket: std::net::TcpListener) -> Running {
             while let Ok((mut socket, peer)) = listener.accept() {
                 count += 1;
                 poll.registry().register(&mut socket, Token(count), Interest::READABLE).unwrap();
-                phases
-                    .insert(Token(count), Phase::Shaking(Accept::new(&job.engine.ports()[0], socket, peer)));
+                let mut accept = Accept::new(&job.engine.ports()[0], socket, peer);
+                accept.set_waker(Arc::new(mail.clone()).into());
+                phases.insert(Token(count), Phase::Shaking(accept));
+                job.accepted.fetch_add(1, SeqCst);
             }
             for message in inbox.try_iter() {
                 let Some((token, found)) = message else { return };
@@ -81,8 +85,12 @@ pub(super) fn start(job: Job, socket: std::net::TcpListener) -> Running {
 
 impl Phase {
     fn refused(mut refusal: Refusal<TcpStream>) -> Self {
+        if refusal.failure().plain_http().is_some() {
+            let answer = Job::answer(refusal.failure());
+            let _ = refusal.get_mut().write_all(&answer);
+        }
         let _ = refusal.get_mut().shutdown(Shutdown::Write);
-        Self::Lingering(refusal, Instant::now() + Duration::from_secs(2))
+        Self::Lingering(refusal)
     }
 
     fn run(self, job: &Job, mail: &Mail, token: Token) -> Option<Self> {
@@ -99,9 +107,7 @@ impl Phase {
                 return None;
             }
             Self::Waiting(_) => return Some(self),
-            Self::Lingering(mut refusal, until) => {
-                return (refusal.linger() && !overdue).then_some(Self::Lingering(refusal, until));
-            }
+            Self::Lingering(mut refusal) => return refusal.linger().then_some(Self::Lingering(refusal)),
             Self::Open(mut tls, mut app) => {
                 return goes_on(&mut app, &mut tls, job).then(|| Self::Open(tls, app));
             }
@@ -116,7 +122,7 @@ impl Phase {
         match self {
             Self::Shaking(accept) => (accept.interest(), accept.get_mut()),
             Self::Waiting(paused) => (Interest::READABLE, paused.get_mut()),
-            Self::Lingering(refusal, _) => (Interest::READABLE, refusal.get_mut()),
+            Self::Lingering(refusal) => (Interest::READABLE, refusal.get_mut()),
             Self::Open(stream, _) => (stream.interest(), stream.get_mut()),
             Self::Raw(raw, _) => (Interest::READABLE, raw.0.get_mut().1),
         }
@@ -125,8 +131,8 @@ impl Phase {
     fn deadline(&self) -> Option<Instant> {
         match self {
             Self::Shaking(accept) => Some(accept.deadline()),
-            Self::Waiting(paused) => Some(paused.hello().deadline()),
-            Self::Lingering(_, until) => Some(*until),
+            Self::Waiting(paused) => Some(paused.deadline()),
+            Self::Lingering(refusal) => Some(refusal.deadline()),
             Self::Open(..) | Self::Raw(..) => None,
         }
     }
@@ -183,6 +189,15 @@ impl Mail {
         let _ = (self.0.send(message), self.1.wake());
     }
 }
+
+/// The loop then finds whose deadline has moved.
+impl Wake for Mail {
+    fn wake(self: Arc<Self>) {
+        let _ = self.1.wake();
+    }
+}
+
+impl Control for Running {}
 
 impl Drop for Running {
     fn drop(&mut self) {

@@ -24,7 +24,7 @@ use super::{Job, Plan, on_tokio, pattern, port};
 type ClientStream = tokio_rustls::client::TlsStream<DuplexStream>;
 
 /// On one thread, so that tasks take turns in a known order. A lost wake-up fails it.
-fn run(test: impl Future<Output = ()>) {
+pub(super) fn run(test: impl Future<Output = ()>) {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     runtime.block_on(async {
         tokio::select! {
@@ -238,8 +238,12 @@ fn a_detached_connection_goes_on_under_tokio() {
     let raw = ListenerConfig::new().hostname("raw.test".parse().unwrap()).mode(ListenerMode::Passthrough);
     let engine =
         Engine::new(handclasp_tests::config([port().listen(wire::loopback()).listener(raw)])).unwrap();
-    let job =
-        Job { engine: engine.clone(), plan: Arc::new(|_| Plan::ByListener), endings: mpsc::channel().0 };
+    let job = Job {
+        engine: engine.clone(),
+        plan: Arc::new(|_| Plan::ByListener),
+        endings: mpsc::channel().0,
+        accepted: Arc::default(),
+    };
     let runtime = on_tokio::runtime();
     let handle = runtime.handle().clone();
     let server =

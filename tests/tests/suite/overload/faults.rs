@@ -4,15 +4,13 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::net::{Shutdown, TcpListener};
 use std::thread;
 
-use handclasp::config::ClientValidation;
+use handclasp::Engine;
 use handclasp::server::Server;
-use handclasp::{Engine, Profile, Version};
-use handclasp_tests::client::{Client, Offer};
-use handclasp_tests::pki::Ca;
+use handclasp_tests::client::Client;
 use handclasp_tests::wire::{Echo, Tls, dial, echo_server, loopback, ping, tcp, wait_until};
 use rustls::AlertDescription;
 
-use super::{Rig, config, hello, is_dropped, port};
+use super::{Rig, config, port};
 
 fn alert(client: &mut Tls) -> AlertDescription {
     let error = client.read(&mut [0]).unwrap_err();
@@ -20,41 +18,6 @@ fn alert(client: &mut Tls) -> AlertDescription {
         Some(rustls::Error::AlertReceived(alert)) => *alert,
         _ => panic!("no alert, but {error}"),
     }
-}
-
-#[test]
-fn a_refused_client_that_writes_at_once_still_gets_its_alert() {
-    let rig = Rig::with_port(
-        port().client_validation(ClientValidation::require(Ca::new("ca").source())),
-        1,
-        |_| {},
-    );
-    for _ in 0..10 {
-        let mut client = dial(rig.address, &Client::default(), "a.test");
-        while client.conn.is_handshaking() {
-            client.conn.complete_io(&mut client.sock).unwrap();
-        }
-        client.conn.writer().write_all(&[0; 1 << 20]).unwrap();
-        while client.conn.wants_write() {
-            client.conn.write_tls(&mut client.sock).unwrap();
-        }
-        assert_eq!(alert(&mut client), AlertDescription::CertificateRequired);
-    }
-}
-
-#[test]
-fn an_old_client_is_told_that_its_version_is_the_fault() {
-    let rig = Rig::with_port(port().profile(Profile::modern()), 1, |_| {});
-    let mut client = dial(rig.address, &Offer::only(Version::Tls12).client(), "a.test");
-    assert_eq!(alert(&mut client), AlertDescription::ProtocolVersion);
-}
-
-#[test]
-fn a_panic_at_the_pause_costs_one_connection_and_frees_its_place() {
-    let rig = Rig::new(1, |limits| limits.max_connections = Some(1));
-    assert!(is_dropped(&rig.sending(&hello("panic.test"))));
-    rig.client().unwrap();
-    assert_eq!((rig.server.stats().panics, rig.stats().pending()), (1, 0));
 }
 
 #[test]

@@ -1,18 +1,15 @@
-//! The event loop under more than it can take. These tests count; none of them times.
+//! What only the event loop has under overload: several workers, listeners of its own, and closing for its handler.
 
-mod caps;
-mod deadlines;
+mod closing;
 #[cfg(target_os = "linux")]
 mod descriptors;
 mod faults;
-mod key_work;
 mod workers;
 
 use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, mpsc};
-use std::time::Instant;
 
 use handclasp::config::{Config, Limits, PortConfig};
 use handclasp::report::PortStats;
@@ -37,9 +34,6 @@ struct Shared {
     /// A blocked worker waits for the sender that it puts here to be dropped.
     blocked: Mutex<Vec<mpsc::Sender<()>>>,
     most_pending: AtomicU64,
-    key_log: Mutex<String>,
-    /// How many hellos had been answered at each turn that `tick.test` got.
-    ticks: Mutex<Vec<usize>>,
 }
 
 impl Rig {
@@ -49,7 +43,6 @@ impl Rig {
 
     fn with_port(port: PortConfig, workers: usize, limits: impl FnOnce(&mut Limits)) -> Self {
         let (engine, shared) = (Engine::new(config(port, limits)).unwrap(), Arc::<Shared>::default());
-        engine.danger_log_keys(ByName(shared.clone()));
         // A socket of our own has no deferred accept, so the engine sees silent peers at once.
         let listener = TcpListener::bind(loopback()).unwrap();
         let (address, handlers) = (listener.local_addr().unwrap(), shared.clone());
@@ -68,15 +61,6 @@ impl Rig {
 
     fn silent(&self, count: usize) -> Vec<TcpStream> {
         (0..count).map(|_| self.sending(b"")).collect()
-    }
-
-    /// A socket whose hello, also given, waits in `shared.deferred`.
-    fn deferred(&self) -> (TcpStream, Vec<u8>) {
-        let count = || self.shared.deferred.lock().unwrap().len();
-        let (before, hello) = (count(), hello("defer.test"));
-        let socket = self.sending(&hello);
-        wait_until("it is deferred", || count() > before);
-        (socket, hello)
     }
 
     /// A real client, after one round trip.
@@ -108,19 +92,6 @@ impl Rig {
     }
 }
 
-impl Shared {
-    /// The random of each hello for which key work was done, in order and in hex.
-    fn answered(&self) -> Vec<String> {
-        let log = self.key_log.lock().unwrap();
-        let secrets = log.lines().filter_map(|line| line.strip_prefix("SERVER_HANDSHAKE_TRAFFIC_SECRET "));
-        secrets.map(|rest| rest[..64].to_owned()).collect()
-    }
-
-    fn accept_deferred(&self) {
-        self.deferred.lock().unwrap().drain(..).for_each(|deferred| deferred.decide(Decision::Accept));
-    }
-}
-
 struct ByName(Arc<Shared>);
 
 impl Handler for ByName {
@@ -131,12 +102,6 @@ impl Handler for ByName {
         match name(paused.hello().arrival()).as_str() {
             "defer.test" => self.0.deferred.lock().unwrap().push(paused.defer()),
             "raw.test" => paused.decide(Decision::Passthrough),
-            "late.test" => {
-                self.0.accept_deferred();
-                std::thread::sleep(paused.hello().deadline().saturating_duration_since(Instant::now()));
-                paused.decide(Decision::Accept);
-            }
-            "panic.test" => panic!("as the test intends"),
             "forgotten.test" => drop(paused),
             _ => paused.decide(Decision::Accept),
         }
@@ -162,28 +127,8 @@ impl Handler for ByName {
                     break Ok(());
                 }
             },
-            "tick.test" => {
-                let (mut ticks, answered) = (self.0.ticks.lock().unwrap(), self.0.answered().len());
-                if ticks.last() != Some(&answered) {
-                    ticks.push(answered);
-                }
-                conn.waker().wake();
-                Echo.ready(unsent, conn)
-            }
             _ => Echo.ready(unsent, conn),
         }
-    }
-}
-
-/// The key log, in which each answered hello leaves a line.
-impl Write for ByName {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.key_log.lock().unwrap().push_str(str::from_utf8(bytes).unwrap());
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
     }
 }
 

@@ -4,7 +4,6 @@ use std::io::Write;
 use std::net::TcpStream;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc;
-use std::time::Duration;
 
 use handclasp::FailureKind::{TooManyConnections, TooManyHandshakes};
 use handclasp_tests::wire::{Tls, tcp, wait_until};
@@ -16,8 +15,6 @@ fn lopsided(rig: &Rig, count: usize) -> (Vec<TcpStream>, mpsc::Sender<()>, [Tls;
     let (free, first) = rig.block_a_worker();
     let stalled = rig.silent(count);
     let (blocked, second) = rig.block_a_worker();
-    // Their age is what marks them out from the sockets that follow.
-    std::thread::sleep(Duration::from_millis(500));
     drop(free);
     (stalled, blocked, [first, second])
 }
@@ -50,9 +47,10 @@ fn a_busy_worker_does_not_let_the_other_pile_up_handshakes() {
     let before = rig.accepted();
     let mut flood = [(); 100].map(|()| tcp(rig.address));
     flood.iter_mut().for_each(|socket| drop(socket.write_all(&hello)));
-    wait_until("the free worker has taken what it may", || rig.accepted() >= before + 33);
+    wait_until("the free worker has taken them all", || rig.accepted() == before + 100);
+    rig.await_failures(TooManyHandshakes, 100 - 4);
     drop(blocked);
     rig.await_failures(TooManyHandshakes, 3 + 100 - 4);
-    // The cap, one turn's accepts, and one that the other worker may be taking at that moment.
-    assert!(rig.shared.most_pending.load(SeqCst) <= 4 + 32 + 1);
+    // The cap, and those that were shed while their worker could not close them.
+    assert!(rig.shared.most_pending.load(SeqCst) <= 4 + 3);
 }

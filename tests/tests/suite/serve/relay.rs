@@ -192,3 +192,25 @@ fn peak_kilobytes(server: &Process) -> Option<u64> {
         status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
     })
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_backend_s_urgent_byte_stalls_no_reply() {
+    use handclasp_tests::serve::Signal;
+    let (server, backend) = proxy("");
+    let (mut tls, mut upstream) = (open(&server), backend.accept());
+    upstream.set_nodelay(true).unwrap();
+    server.signal(Signal::STOP);
+    let threads = || std::fs::read_dir(format!("/proc/{}/task", server.pid())).unwrap().flatten();
+    let is_stopped = |thread: std::fs::DirEntry| {
+        std::fs::read_to_string(thread.path().join("stat")).unwrap().contains(") T ")
+    };
+    wait_until("it has stopped", || threads().all(is_stopped));
+    upstream.write_all(b"before, ").unwrap();
+    SockRef::from(&upstream).send_out_of_band(b"!").unwrap();
+    upstream.write_all(b"after").unwrap();
+    server.signal(Signal::CONT);
+    let mut reply = [0; 13];
+    tls.read_exact(&mut reply).unwrap();
+    assert_eq!(&reply, b"before, after");
+}

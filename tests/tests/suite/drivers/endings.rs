@@ -1,0 +1,154 @@
+//! Idling, revocation and shutdown: the ways in which the engine ends an open connection.
+
+use std::io::ErrorKind::{self, ConnectionAborted, PermissionDenied, TimedOut};
+use std::io::{self, Read, Write};
+use std::net::TcpStream;
+use std::time::{Duration, Instant, SystemTime};
+
+use handclasp::config::ClientValidation;
+use handclasp::{FailureKind, Version};
+use handclasp_tests::mtls::{client, crl, expiring};
+use handclasp_tests::pair::take_output;
+use handclasp_tests::pki::Ca;
+use handclasp_tests::wire::{PATIENCE, Tls, ping, wait_until};
+
+use super::{Driver, Plan, assert_closed, hello, limits, pattern, port};
+
+on_drivers!(
+    [event_loop: EventLoop, tokio_acceptor: TokioAcceptor, tokio_listener: TokioListener, tokio_current_thread: TokioCurrentThread]
+    an_idle_connection_is_reset_and_a_busy_one_is_not,
+    a_reload_shortens_the_idling_of_open_connections,
+    a_connection_that_was_passed_through_idles_too,
+    a_shutdown_keeps_accepting_for_its_delay,
+    draining_serves_those_inside_and_ends_with_the_last,
+    draining_ends_at_its_timeout,
+    a_stop_closes_the_port_and_ends_everyone,
+);
+
+on_drivers!(
+    [event_loop: EventLoop, tokio_accept: TokioAccept, tokio_acceptor: TokioAcceptor, tokio_listener: TokioListener,
+     tokio_current_thread: TokioCurrentThread]
+    a_revocation_ends_a_silent_client_and_no_other,
+    an_expiry_ends_a_silent_client_even_if_the_port_asks_for_that_later,
+);
+
+on_drivers!(
+    [event_loop: EventLoop, own_poll: OwnPoll, tokio_accept: TokioAccept, tokio_current_thread: TokioCurrentThread]
+    a_revoked_client_gets_nothing_of_what_was_queued_for_it,
+);
+
+fn an_idle_connection_is_reset_and_a_busy_one_is_not(driver: Driver) {
+    let timeout = Duration::from_secs(1);
+    let rig = driver.limited(|limits| limits.idle_timeout = timeout);
+    let (mut busy, began, mut idle) = (rig.client().unwrap(), Instant::now(), rig.client().unwrap());
+    wait_until("one has gone", || ping(&mut busy).is_ok() && rig.stats().closed_idle > 0);
+    assert!(began.elapsed() >= timeout && ping(&mut busy).is_ok());
+    assert_reset(&mut idle);
+    assert_eq!((rig.ending(), rig.stats().closed_idle), ((4, Err(TimedOut)), 1));
+}
+
+fn a_reload_shortens_the_idling_of_open_connections(driver: Driver) {
+    let rig = driver.limited(|_| {});
+    let mut idle = rig.client().unwrap();
+    rig.reload(port(), |limits| limits.idle_timeout = Duration::from_millis(50));
+    assert_reset(&mut idle);
+    assert_eq!(rig.ending(), (4, Err(TimedOut)));
+}
+
+fn a_connection_that_was_passed_through_idles_too(driver: Driver) {
+    let rig =
+        driver.serve_with(port(), limits(|limits| limits.idle_timeout = Duration::from_millis(50)), |_| {
+            Plan::Passthrough
+        });
+    let _socket = rig.sending(&hello("a.test"));
+    assert_eq!((rig.ending().1, rig.stats().closed_idle), (Err(TimedOut), 1));
+}
+
+fn a_shutdown_keeps_accepting_for_its_delay(driver: Driver) {
+    let rig = driver.limited(|limits| limits.shutdown_delay = PATIENCE * 10);
+    rig.control.shutdown();
+    (0..3).for_each(|_| drop(rig.client().unwrap()));
+}
+
+fn draining_serves_those_inside_and_ends_with_the_last(driver: Driver) {
+    let rig = driver.limited(|limits| limits.drain_timeout = PATIENCE * 10);
+    let mut inside =
+        [rig.client().unwrap(), Tls::new(client(Version::Tls13, None).start("a.test"), rig.sending(b""))];
+    rig.control.shutdown();
+    wait_until("the port is closed", || TcpStream::connect(rig.address).is_err());
+    inside.iter_mut().for_each(|client| ping(client).unwrap());
+    drop(inside);
+    rig.control.join();
+    assert_eq!((rig.stats().closed_at_shutdown, rig.port().stats().open()), (0, 0));
+}
+
+fn draining_ends_at_its_timeout(driver: Driver) {
+    let rig = driver.limited(|limits| limits.drain_timeout = Duration::from_millis(20));
+    let (mut open, mut silent) = (rig.client().unwrap(), rig.sending(b""));
+    rig.control.shutdown();
+    // Nothing need wait for the drain for it to end.
+    assert_reset(&mut open);
+    assert_closed(&mut silent);
+    rig.control.join();
+    rig.await_failures(FailureKind::ShuttingDown, 1);
+    assert_eq!((rig.ending(), rig.stats().closed_at_shutdown), ((4, Err(ConnectionAborted)), 1));
+}
+
+fn a_stop_closes_the_port_and_ends_everyone(driver: Driver) {
+    let rig = driver.limited(|limits| limits.shutdown_delay = PATIENCE * 10);
+    let (mut open, mut silent) = (rig.client().unwrap(), rig.sending(b""));
+    rig.control.stop();
+    assert_reset(&mut open);
+    assert_closed(&mut silent);
+    wait_until("the port is closed", || TcpStream::connect(rig.address).is_err());
+}
+
+fn a_revocation_ends_a_silent_client_and_no_other(driver: Driver) {
+    let ca = Ca::new("clients");
+    let (good, bad, strict) =
+        (ca.client("good"), ca.client("bad"), ClientValidation::require(ca.source()).close_lapsed(true));
+    let rig = driver.serve(port().client_validation(strict.clone()));
+    let [mut stays, _goes] = [&good, &bad].map(|leaf| rig.open(&client(Version::Tls13, leaf), "a.test"));
+    rig.reload(port().client_validation(strict.crl(crl(&ca, &[&bad]))), |_| {});
+    assert_eq!(rig.ending(), (4, Err(PermissionDenied)));
+    ping(&mut stays).unwrap();
+    assert!(rig.control.stats().is_none_or(|stats| stats.closed_lapsed == 1));
+}
+
+fn an_expiry_ends_a_silent_client_even_if_the_port_asks_for_that_later(driver: Driver) {
+    let (ca, expiry) = (Ca::new("clients"), SystemTime::now() + Duration::from_secs(3));
+    let rig = driver.serve(port().client_validation(ClientValidation::require(ca.source())));
+    let _brief = rig.open(&client(Version::Tls13, &expiring(&ca, "brief", expiry)), "a.test");
+    rig.reload(port().client_validation(ClientValidation::require(ca.source()).close_lapsed(true)), |_| {});
+    assert_eq!(rig.ending(), (4, Err(PermissionDenied)));
+    assert!(SystemTime::now() >= expiry);
+}
+
+fn a_revoked_client_gets_nothing_of_what_was_queued_for_it(driver: Driver) {
+    let ca = Ca::new("clients");
+    let (leaf, strict) = (ca.client("deck"), ClientValidation::require(ca.source()).close_lapsed(true));
+    let rig = driver.serve(port().client_validation(strict.clone()));
+    let Tls { mut conn, mut sock } = rig.open(&client(Version::Tls13, &leaf), "a.test");
+    let quiet = Some(Duration::from_millis(300));
+    sock.set_write_timeout(quiet).and_then(|()| sock.set_read_timeout(quiet)).unwrap();
+    while conn
+        .writer()
+        .write_all(&pattern(1 << 20))
+        .and_then(|()| sock.write_all(&take_output(&mut conn)))
+        .is_ok()
+    {}
+
+    // The kernel gets room for the driver's backlog while the driver cannot use it.
+    let blocked = rig.block();
+    assert_eq!(io::copy(&mut sock, &mut io::sink()).unwrap_err().kind(), ErrorKind::WouldBlock);
+    rig.reload(port().client_validation(strict.crl(crl(&ca, &[&leaf]))), |_| {});
+    drop(blocked);
+    sock.set_read_timeout(Some(PATIENCE)).unwrap();
+    assert_closed(&mut sock);
+    assert_eq!(rig.ending().1, Err(PermissionDenied));
+}
+
+#[track_caller]
+fn assert_reset(tls: &mut Tls) {
+    assert_eq!(tls.read(&mut [0]).unwrap_err().kind(), ErrorKind::ConnectionReset);
+}

@@ -1,0 +1,218 @@
+//! What only tokio has: its workers, its clock, futures that are left alone, and transports that are no sockets.
+
+use std::io::{ErrorKind, Write};
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
+use std::task::{Context, Waker};
+use std::time::Duration;
+
+use handclasp::config::{Config, Limits};
+use handclasp::tokio::{Accepted, TlsAcceptor, TlsListener, TlsStream};
+use handclasp::{Engine, Event, FailureKind};
+use handclasp_tests::client::Client;
+use handclasp_tests::wire::{self, ping, wait_until};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream, duplex, split};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::{Instant, timeout};
+use tokio_rustls::TlsConnector;
+
+use super::tokio_stream::run;
+use super::{Driver, hello, limits, pattern, port};
+
+fn engine(change: impl FnOnce(&mut Limits)) -> Engine {
+    Engine::new(Config::builder().port(port()).limits(limits(change)).build().unwrap()).unwrap()
+}
+
+async fn connect<T: AsyncRead + AsyncWrite + Unpin>(transport: T) -> tokio_rustls::client::TlsStream<T> {
+    TlsConnector::from(Arc::new(Client::default().config))
+        .connect("a.test".try_into().unwrap(), transport)
+        .await
+        .unwrap()
+}
+
+async fn pair(acceptor: &TlsAcceptor) -> (TlsStream<DuplexStream>, impl AsyncRead + AsyncWrite + use<>) {
+    let (near, far) = duplex(4096);
+    let (server, client) = tokio::join!(acceptor.accept(near, None), connect(far));
+    (server.unwrap(), client)
+}
+
+#[test]
+fn queued_handshakes_run_on_all_workers_at_once() {
+    let rig = Driver::TokioListener.limited(|limits| limits.handshake_budget = Duration::from_nanos(1));
+    let (inside, met) = (AtomicUsize::new(0), Arc::new(AtomicUsize::new(0)));
+    let meetings = met.clone();
+    // This runs within a step of key work.
+    rig.engine.set_observer(move |event| {
+        if matches!(event, Event::Failed(_)) {
+            meetings.fetch_add(inside.fetch_add(1, SeqCst), SeqCst);
+            std::hint::black_box(pattern(1 << 20));
+            inside.fetch_sub(1, SeqCst);
+        }
+    });
+    let mut client = Client::default();
+    client.config.alpn_protocols = vec![b"unknown".into()];
+    rig.reload(port().alpn(["h2"]), |limits| limits.handshake_budget = Duration::from_nanos(1));
+    wait_until("two steps overlap while others wait", || {
+        let (before, spent) = (met.load(SeqCst), rig.stats().budget_spent);
+        let mut clients = [(); 40].map(|()| rig.dial(&client, "a.test"));
+        clients.iter_mut().for_each(|tls| drop(tls.conn.write_tls(&mut tls.sock)));
+        clients.iter_mut().for_each(|tls| assert!(ping(tls).is_err()));
+        met.load(SeqCst) >= before + 10 && rig.stats().budget_spent >= spent + 10
+    });
+}
+
+#[test]
+fn a_handshake_that_is_never_polled_again_holds_up_no_other() {
+    run(async {
+        let engine = engine(|limits| limits.handshake_budget = Duration::from_nanos(1));
+        let (acceptor, mut forgotten) = (TlsAcceptor::new(&engine, "test").unwrap(), Vec::new());
+        for _ in 0..20 {
+            let (near, mut far) = duplex(4096);
+            far.write_all(&hello("a.test")).await.unwrap();
+            forgotten.push((Box::pin(acceptor.accept(near, None)), far));
+        }
+        for (accepting, _) in &mut forgotten {
+            assert!(accepting.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
+        }
+        pair(&acceptor).await;
+        assert!(acceptor.stats().budget_spent > 0);
+    });
+}
+
+#[test]
+fn a_borrowed_socket_is_upgraded_under_the_caps() {
+    run(async {
+        let acceptor = TlsAcceptor::new(&engine(|limits| limits.max_connections = Some(1)), "test").unwrap();
+        let (mut near, mut far) = duplex(4096);
+        far.write_all(b"STARTTLS").await.unwrap();
+        near.read_exact(&mut [0; 8]).await.unwrap();
+        let (server, _client) = tokio::join!(acceptor.clone().accept(&mut near, None), connect(far));
+        let refused = acceptor.accept(duplex(1).0, None).await.unwrap_err();
+        assert_eq!(refused.failure().kind(), FailureKind::TooManyConnections);
+        drop(server.unwrap());
+        pair(&acceptor).await;
+    });
+}
+
+#[test]
+fn plain_http_leaves_a_borrowed_transport_open_and_stays_out_of_debug() {
+    run(async {
+        let (mut near, mut far) = duplex(100);
+        far.write_all(b"GET /secret").await.unwrap();
+        let failure =
+            handclasp::tokio::accept(&handclasp_tests::port(port()), &mut near, None).await.unwrap_err();
+        assert_eq!(failure.plain_http(), Some(&b"GET /secret"[..]));
+        assert!(format!("{failure:?}").contains("<11 bytes>"));
+        near.write_all(b"4").await.unwrap();
+        assert_eq!(far.read_u8().await.unwrap(), b'4');
+    });
+}
+
+#[test]
+fn an_answer_to_plain_http_is_under_the_deadline_and_the_caps() {
+    for (deadline, others) in [(Duration::from_millis(100), 0), (wire::PATIENCE * 2, 1)] {
+        run(async {
+            let engine =
+                engine(|limits| (limits.handshake_timeout, limits.max_pending_handshakes) = (deadline, 1));
+            let listener =
+                TlsListener::new(&engine, "test", TcpListener::bind(wire::loopback()).await.unwrap())
+                    .unwrap();
+            let mut listener = listener.on_plain_http(async |_, mut socket| {
+                socket.write_all(b"4").await.unwrap();
+                std::future::pending().await
+            });
+            let address = listener.local_addr().unwrap();
+            tokio::spawn(async move { listener.accept().await });
+            let mut socket = TcpStream::connect(address).await.unwrap();
+            socket.write_all(b"GET /").await.unwrap();
+            socket.read_u8().await.unwrap();
+            let _others = Vec::from_iter((0..others).map(|_| wire::tcp(address)));
+            assert_eq!(socket.read(&mut [0]).await.unwrap(), 0);
+        });
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn idling_is_opt_in_and_wakes_both_halves() {
+    let engine = engine(|_| {});
+    let (acceptor, idle_timeout) = (TlsAcceptor::new(&engine, "test").unwrap(), engine.limits().idle_timeout);
+    let ((mut kept, _client), (closed, _other)) =
+        (pair(&acceptor).await, pair(&acceptor.clone().close_idle(true)).await);
+    let ((mut reader, mut writer), began) = (split(closed), Instant::now());
+    let reading = tokio::spawn(async move { reader.read_u8().await.map(drop) });
+    let writing = tokio::spawn(async move { writer.write_all(&pattern(1 << 20)).await });
+    for half in [reading, writing] {
+        assert_eq!(half.await.unwrap().unwrap_err().kind(), ErrorKind::TimedOut);
+    }
+    assert_eq!((began.elapsed().as_secs(), acceptor.stats().closed_idle), (idle_timeout.as_secs(), 1));
+    assert!(timeout(idle_timeout * 100, kept.read_u8()).await.is_err());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_draining_acceptor_takes_no_one_new() {
+    let acceptor =
+        TlsAcceptor::new(&engine(|limits| limits.shutdown_delay = Duration::from_secs(5)), "test").unwrap();
+    let began = Instant::now();
+    acceptor.shutdown();
+    let (mut late, _client) = pair(&acceptor).await;
+    acceptor.draining().await;
+    assert_eq!((acceptor.is_ready(), began.elapsed().as_secs()), (false, 5));
+    assert_eq!(
+        acceptor.accept(duplex(1).0, None).await.unwrap_err().failure().kind(),
+        FailureKind::ShuttingDown
+    );
+    acceptor.drained().await;
+    assert_eq!(
+        (began.elapsed().as_secs(), late.write(b"x").await.unwrap_err().kind()),
+        (30, ErrorKind::ConnectionAborted)
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn closing_waits_for_the_client_but_not_for_ever() {
+    let acceptor = TlsAcceptor::new(&engine(|_| {}), "test").unwrap();
+    let ((server, _client), began) = (pair(&acceptor).await, Instant::now());
+    server.close().await.unwrap();
+    assert_eq!(began.elapsed().as_secs(), 30);
+}
+
+#[test]
+fn a_reply_survives_a_close_while_the_client_still_sends_and_the_wait_makes_way() {
+    let (runtime, engine) = (super::on_tokio::runtime(), engine(|limits| limits.max_connections = Some(1)));
+    let socket = runtime.block_on(TcpListener::bind(wire::loopback())).unwrap();
+    let mut listener = TlsListener::new(&engine, "test", socket).unwrap();
+    let (address, acceptor) = (listener.local_addr().unwrap(), listener.acceptor().clone());
+    runtime.spawn(async move {
+        while let Accepted::Tls(mut stream) = listener.accept().await {
+            tokio::spawn(async {
+                stream.write_all(b"enough").await?;
+                stream.close().await
+            });
+        }
+    });
+    let mut client = wire::dial(address, &Client::default(), "a.test");
+    (0..256).for_each(|_| client.write_all(&[0; 16_384]).unwrap());
+    assert_eq!(std::io::read_to_string(&mut client).unwrap(), "enough");
+    wait_until("another gets in", || {
+        std::io::read_to_string(wire::dial(address, &Client::default(), "a.test")).is_ok()
+    });
+    wait_until("that is counted", || acceptor.stats().closed_lingering == 1);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_listener_that_breaks_rests_and_sheds_no_one() {
+    let (runtime, engine) = (super::on_tokio::runtime(), engine(|_| {}));
+    let socket = runtime.block_on(TcpListener::bind(wire::loopback())).unwrap();
+    let twin = socket2::SockRef::from(&socket).try_clone().unwrap();
+    let mut listener = TlsListener::new(&engine, "test", socket).unwrap();
+    let (_silent, acceptor) = (wire::tcp(listener.local_addr().unwrap()), listener.acceptor().clone());
+    runtime.spawn(async move { listener.accept().await });
+    wait_until("it is accepted", || acceptor.stats().connections == 1);
+    twin.shutdown(std::net::Shutdown::Read).unwrap();
+    let began = Instant::now();
+    // By then the handshake has stalled for long enough to give up its descriptor.
+    wait_until("it has been tried many times", || acceptor.stats().accept_errors > 15);
+    assert!(began.elapsed() >= Duration::from_millis(700) && acceptor.stats().connections == 1);
+}
