@@ -52,8 +52,8 @@
 //!
 //! | You have | Use |
 //! |---|---|
-//! | no loop yet | [`server`]: worker threads on mio, with caps, timeouts and draining |
-//! | tokio | `handclasp::tokio`: `TlsListener`, or `accept` over any `AsyncRead + AsyncWrite` |
+//! | tokio | `handclasp::tokio`: `TlsListener`, or `TlsAcceptor` over any `AsyncRead + AsyncWrite` |
+//! | no loop yet | [`server`]: worker threads on mio |
 //! | your own `Poll`, or blocking sockets | [`stream`], over any `Read + Write` |
 //! | anything else | [`Port::handshake`]: bytes and the time in, bytes out |
 //!

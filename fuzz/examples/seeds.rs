@@ -40,6 +40,12 @@ fn flights() {
         let client = offer.client().presenting(&member);
         let (full, resumed) = (record(&client, &listening), record(&client, &listening));
         write("handshake", name, &[&[port, 7, 100, 1], &full.concat()]);
+        if name == "classical" || name == "retry" {
+            let skipped = [&[23, 3, 3, 0, 40][..], &[7; 40], &[23, 3, 3, 0, 0]].concat();
+            let parts =
+                [&[port, 7, 30, 1][..], &offering_early_data(&full[0]), &skipped, &full[1..].concat()];
+            write("handshake", &format!("{name}-early-data"), &parts);
+        }
         if name == "classical" || name == "tls12" {
             write("handshake", &format!("{name}-ticket"), &[&[port, 0, 0, 0], &resumed.concat()]);
             write("hello", &format!("{name}-wire"), &[&[0, 1, 4, 50, 0, 0, 0], &full[0]]);
@@ -54,6 +60,18 @@ fn flights() {
             );
         }
     }
+}
+
+/// A hello in one record, with an empty `early_data` extension at its end.
+fn offering_early_data(hello: &[u8]) -> Vec<u8> {
+    let number = |at: usize| u16::from_be_bytes([hello[at], hello[at + 1]]);
+    let suites = 44 + usize::from(hello[43]);
+    let extensions = suites + 2 + usize::from(number(suites)) + 2;
+    let mut longer = [hello, &[0, 42, 0, 0]].concat();
+    for at in [3, 7, extensions] {
+        longer[at..at + 2].copy_from_slice(&(number(at) + 4).to_be_bytes());
+    }
+    longer
 }
 
 /// The client's flights.

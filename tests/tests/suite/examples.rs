@@ -13,7 +13,7 @@ use handclasp::Version;
 use handclasp_tests::client::Client;
 use handclasp_tests::mtls::client;
 use handclasp_tests::pki::{Ca, Leaf};
-use handclasp_tests::tools::program;
+use handclasp_tests::tools::{curl_with_ml_kem, openssl_with_ml_kem, program};
 use handclasp_tests::wire::{dial, loopback, ping};
 use tempfile::{TempDir, tempdir};
 
@@ -31,6 +31,54 @@ fn the_echo_servers_echo_and_close_cleanly() {
             tls.read_to_end(&mut echoed).unwrap();
             assert!(echoed == data, "{name}");
         }
+    }
+}
+
+#[test]
+fn the_readme_s_program_greets_curl_and_openssl_over_ml_kem() {
+    let shown = include_str!("../../../README.md")
+        .split("```rust,no_run")
+        .nth(1)
+        .unwrap()
+        .split("```")
+        .next()
+        .unwrap();
+    let differing =
+        shown.lines().filter(|line| !include_str!("../../../core/examples/greeter.rs").contains(line));
+    assert!(
+        differing.map(|line| line.contains("bind(")).eq([true]),
+        "the example is no longer the README's program"
+    );
+
+    let (Some(curl), Some(openssl)) = (curl_with_ml_kem(), openssl_with_ml_kem()) else { return };
+    let (ca, folder) = (Ca::new("ca"), tempdir().unwrap());
+    let server = ca.server(&["a.test"]);
+    let files = [
+        ("server.crt", &*server.chain_pem),
+        ("server.key", &server.key_pem),
+        ("ca.crt", ca.pem()),
+        ("ca.crl", &ca.crl(&[])),
+    ];
+    files.iter().for_each(|(name, content)| fs::write(folder.path().join(name), content).unwrap());
+    write_pem(&folder.path().join("deck.pem"), &ca.client("deck"));
+    let example = Example::start("greeter", folder.path(), &[]);
+    let port = example.address.port();
+    let by_curl = format!(
+        "-q -sS --http0.9 --noproxy * --curves X25519MLKEM768 --cacert ca.crt --resolve a.test:{port}:127.0.0.1 https://a.test:{port}/"
+    );
+    let by_openssl = format!(
+        "s_client -quiet -groups X25519MLKEM768 -CAfile ca.crt -verify_return_error -connect 127.0.0.1:{port}"
+    );
+    for (client, arguments, flag) in [(curl, by_curl, "--cert"), (openssl, by_openssl, "-cert")] {
+        let run = |more: &[&str]| {
+            Command::new(&client).current_dir(&folder).args(arguments.split(' ')).args(more).output().unwrap()
+        };
+        let (verified, stranger) = (run(&[flag, "deck.pem"]), run(&[]));
+        assert_eq!(
+            (&*verified.stdout, &*stranger.stdout),
+            (&b"hello, CN=deck\n"[..], &b""[..]),
+            "{verified:?} {stranger:?}"
+        );
     }
 }
 

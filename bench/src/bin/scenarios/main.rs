@@ -21,7 +21,7 @@ use handclasp_bench::process::workspace_binary;
 use crate::site::{Driver, Stage};
 use crate::verdicts::Verdicts;
 
-/// Check that Handclasp stays up under overload (Linux, two cores, about thirteen minutes)
+/// Check that Handclasp stays up under overload (Linux, two cores, about fourteen minutes)
 #[derive(Debug, Parser)]
 #[command(after_help = EXAMPLES)]
 struct Args {
