@@ -26,6 +26,10 @@ pub(super) struct Caps {
     /// Finished connections that only wait for their client's close.
     pub(super) lingering: BTreeSet<(Instant, usize)>,
     pub(super) sources: HashMap<Source, usize>,
+    /// How many of those that were shed have been told, and have yet to close.
+    pub(super) unclosed: usize,
+    /// The last that was shed for its descriptor and when, until it has closed.
+    freeing: Option<(usize, Instant)>,
     /// Those to wake once the lock is released.
     pub(super) to_wake: Vec<Waker>,
 }
@@ -45,7 +49,10 @@ pub(super) enum State {
     /// In the middle of a step that may admit it, which cannot be taken back.
     Working,
     Lingering,
-    Shed(FailureKind),
+    Shed {
+        kind: FailureKind,
+        told: bool,
+    },
 }
 
 impl Caps {
@@ -66,7 +73,7 @@ impl Caps {
     }
 
     pub(super) fn check(&self, key: usize) -> Result<(), FailureKind> {
-        if let State::Shed(kind) = self.places[key].state { Err(kind) } else { Ok(()) }
+        if let State::Shed { kind, .. } = self.places[key].state { Err(kind) } else { Ok(()) }
     }
 
     pub(super) fn hold(&mut self, key: usize, bytes: usize) {
@@ -99,6 +106,8 @@ impl Caps {
     /// Gives up a place. Unless it was shed, its connection is still counted.
     pub(super) fn vacate(&mut self, key: usize) -> Place {
         self.unlist(key);
+        self.unclosed -= usize::from(matches!(self.places[key].state, State::Shed { told: true, .. }));
+        self.freeing.take_if(|(freeing, _)| *freeing == key);
         self.places.remove(key)
     }
 
@@ -109,13 +118,26 @@ impl Caps {
     }
 
     /// The client that needs the descriptor can wait in the kernel, so only a peer that has really stalled goes.
-    pub(super) fn free_descriptor(&mut self, now: Instant) -> bool {
+    pub(super) fn free_descriptor(&mut self, now: Instant) -> Room {
+        if self.freeing.is_some_and(|(_, since)| now < since + TIME_TO_CLOSE) {
+            return Room::Coming;
+        }
         let victim = self.victim(FailureKind::TooManyConnections, now);
-        let victim = victim.filter(|key| now >= self.places[*key].since + STALLED);
-        victim.map(|key| self.shed(key, FailureKind::TooManyConnections)).is_some()
+        let Some(key) = victim.filter(|key| now >= self.places[*key].since + STALLED) else {
+            return Room::None;
+        };
+        self.shed(key, FailureKind::TooManyConnections);
+        self.freeing = Some((key, now));
+        Room::Made
     }
 
-    pub(super) fn excess(&self) -> Option<FailureKind> {
+    /// Whether a newcomer would shed one more, while many that were shed are still open.
+    pub(super) fn is_behind(&self) -> bool {
+        let full = self.limits.max_connections.is_some_and(|cap| self.connections >= cap);
+        self.unclosed >= MOST_UNCLOSED && (full || self.stalled.len() >= self.limits.max_pending_handshakes)
+    }
+
+    fn excess(&self) -> Option<FailureKind> {
         let caps = [
             (
                 self.connections,
@@ -139,8 +161,10 @@ impl Caps {
     fn shed(&mut self, key: usize, kind: FailureKind) {
         self.unlist(key);
         self.connections -= 1;
-        self.places[key].state = State::Shed(kind);
-        self.to_wake.extend(self.places[key].waker.take());
+        let waker = self.places[key].waker.take();
+        self.places[key].state = State::Shed { kind, told: waker.is_some() };
+        self.unclosed += usize::from(waker.is_some());
+        self.to_wake.extend(waker);
     }
 
     fn unlist(&mut self, key: usize) {
@@ -148,6 +172,15 @@ impl Caps {
         let Place { state, since, .. } = self.places[key];
         if state == State::Lingering { &mut self.lingering } else { &mut self.stalled }.remove(&(since, key));
     }
+}
+
+/// What came of looking for a descriptor to free.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Room {
+    Made,
+    /// The one that was last shed for this has yet to close.
+    Coming,
+    None,
 }
 
 /// An IPv4 address, or an IPv6 /64: one host commonly has a whole one.
@@ -168,3 +201,8 @@ impl From<IpAddr> for Source {
 
 /// Longer than a real client takes for a round trip.
 pub(super) const STALLED: Duration = Duration::from_millis(500);
+
+/// Many turns of any worker that is not stuck.
+pub(super) const TIME_TO_CLOSE: Duration = Duration::from_millis(50);
+/// Well within the descriptors that are kept in reserve.
+pub(super) const MOST_UNCLOSED: usize = 32;

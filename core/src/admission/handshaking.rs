@@ -45,7 +45,7 @@ impl Permit {
             bytes,
             client: client.map(|client| client.ip()),
         };
-        match handshake.receive(bytes, now, out).inspect_err(|_| self.refused(now))? {
+        match handshake.receive(bytes, now, out).inspect_err(|failure| self.refused(failure, now))? {
             Step::Pending(handshake) => {
                 match self.end_step(
                     progress(false, handshake.buffered(), handshake.proxied_client()),
@@ -78,7 +78,7 @@ impl Permit {
         if let Err(kind) = self.begin_step() {
             return Err(hello.shed(kind));
         }
-        let handshake = hello.accept(now, out).inspect_err(|_| self.refused(now))?;
+        let handshake = hello.accept(now, out).inspect_err(|failure| self.refused(failure, now))?;
         match self
             .end_step(Progress { new_stage: true, bytes: handshake.buffered(), client: None }, now.instant())
         {
@@ -89,8 +89,9 @@ impl Permit {
 
     /// [`Hello::refuse`].
     pub(crate) fn refuse(&mut self, hello: Hello, now: Moment, out: &mut Vec<u8>) -> Failure {
-        self.refused(now);
-        hello.refuse(out)
+        let failure = hello.refuse(out);
+        self.refused(&failure, now);
+        failure
     }
 
     /// [`Hello::passthrough`].
@@ -98,11 +99,12 @@ impl Permit {
         if let Err(kind) = self.begin_step() {
             return Err(hello.shed(kind));
         }
-        hello.passthrough().inspect(|_| self.establish()).inspect_err(|_| self.refused(now))
+        hello.passthrough().inspect(|_| self.establish()).inspect_err(|failure| self.refused(failure, now))
     }
 
     /// A refused client keeps its place while it lingers, and can still lose it.
-    fn refused(&mut self, now: Moment) {
-        let _ = self.end_step(Progress { new_stage: true, ..Progress::default() }, now.instant());
+    fn refused(&mut self, failure: &Failure, now: Moment) {
+        let client = failure.proxied_client().map(|client| client.ip());
+        let _ = self.end_step(Progress { new_stage: true, bytes: 0, client }, now.instant());
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! It does no IO and reads no clock. The time is an argument, and a connection that must go is told by its waker.
 
-mod accept_errors;
+mod accepting;
 mod caps;
 mod drain;
 mod handshaking;
@@ -14,7 +14,7 @@ mod stats;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use accept_errors::{ACCEPT_BURST, AcceptErrors, Retry};
+pub(crate) use accepting::{ACCEPT_BURST, Backoff, Retry};
 pub(crate) use drain::{Drain, LAST_ACCEPTS, Stage};
 pub(crate) use key_work::{Budget, Queue, Work};
 #[cfg(feature = "tokio")]

@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use arc_swap::{ArcSwap, Guard};
 
-use super::caps::{Caps, Source, State};
+use super::caps::{Caps, Room, Source, State};
 use crate::base::sync::Mutex;
 use crate::config::Limits;
 use crate::handshake::FailureKind;
@@ -41,16 +41,16 @@ impl Admission {
         descriptors: Option<usize>,
         now: Instant,
     ) {
-        let mut settings = self.settings.lock();
-        (settings.configured, settings.proxies) = (configured, proxies);
-        self.apply(&settings, descriptors, now);
+        self.apply(
+            |settings| (settings.configured, settings.proxies) = (configured, proxies),
+            descriptors,
+            now,
+        );
     }
 
     /// Puts the derived cap on connections in force, for a server, a listener or an acceptor.
     pub(crate) fn listen(&self, descriptors: Option<usize>, now: Instant) {
-        let mut settings = self.settings.lock();
-        settings.listens = true;
-        self.apply(&settings, descriptors, now);
+        self.apply(|settings| settings.listens = true, descriptors, now);
     }
 
     /// Counts a new connection, from `client` if that is known yet. `waker` is woken if it is shed, even now.
@@ -69,8 +69,8 @@ impl Admission {
         Permit { admission: self, place: Some(narrow(key)), source }
     }
 
-    /// Sheds a connection for the sake of its descriptor, and says whether there was one to shed.
-    pub(super) fn free_descriptor(&self, now: Instant) -> bool {
+    /// Sheds a connection for the sake of its descriptor.
+    pub(super) fn free_descriptor(&self, now: Instant) -> Room {
         self.change(|caps| caps.free_descriptor(now))
     }
 
@@ -82,20 +82,15 @@ impl Admission {
         self.caps.lock().connections
     }
 
-    /// Whether a listener that holds so many unfinished `handshakes` must first close those that were shed.
-    #[cfg(feature = "tokio")]
-    pub(crate) fn must_catch_up(&self, handshakes: usize) -> bool {
-        const MOST_UNCLOSED: usize = 32;
-        handshakes >= MOST_UNCLOSED && handshakes >= self.caps.lock().stalled.len() + MOST_UNCLOSED
-    }
-
-    fn apply(&self, settings: &Settings, descriptors: Option<usize>, now: Instant) {
-        let usable = descriptors.map(|limit| limit - RESERVED_DESCRIPTORS.min(limit / 2));
-        let derived = usable.map(|usable| usable / (1 + usize::from(settings.proxies)));
-        let max_connections = settings.configured.max_connections.or(derived);
-        let limits = Limits { max_connections, ..settings.configured.clone() };
-        self.limits.store(Arc::new(limits.clone()));
+    fn apply(&self, update: impl FnOnce(&mut Settings), descriptors: Option<usize>, now: Instant) {
         self.change(|caps| {
+            let mut settings = self.settings.lock();
+            update(&mut settings);
+            let usable = descriptors.map(|limit| limit - RESERVED_DESCRIPTORS.min(limit / 2));
+            let derived = usable.map(|usable| usable / (1 + usize::from(settings.proxies)));
+            let max_connections = settings.configured.max_connections.or(derived);
+            let limits = Limits { max_connections, ..settings.configured.clone() };
+            self.limits.store(Arc::new(limits.clone()));
             caps.limits = if settings.listens { limits } else { settings.configured.clone() };
             caps.shed_excess(now);
         });
@@ -206,7 +201,7 @@ impl Drop for Permit {
         let _place = self.admission.change(|caps| {
             let place = self.key().map(|key| caps.vacate(key));
             caps.connections -=
-                usize::from(!place.as_ref().is_some_and(|place| matches!(place.state, State::Shed(_))));
+                usize::from(!place.as_ref().is_some_and(|place| matches!(place.state, State::Shed { .. })));
             self.source.into_iter().for_each(|source| caps.release_source(source));
             place
         });

@@ -59,6 +59,13 @@ pub(crate) enum Cutoff {
     Shutdown,
 }
 
+impl Cutoff {
+    /// Whether it takes anything from a connection that is closing. If not, that simply stops waiting.
+    pub(crate) fn cuts_short(&self, all_sent: bool) -> bool {
+        !all_sent || matches!(self, Self::Lapsed(_))
+    }
+}
+
 impl From<&Cutoff> for io::Error {
     fn from(cutoff: &Cutoff) -> Self {
         Self::from(match cutoff {

@@ -90,7 +90,8 @@ impl Engine {
         self.0.published.live.load().ports.clone()
     }
 
-    /// The limits now in force. Where `max_connections` was not set, it is the cap derived from the descriptor limit.
+    /// The limits now in force. Where `max_connections` was not set, it is the cap derived from the descriptor limit,
+    /// which applies once the engine has a server, a listener or an acceptor.
     pub fn limits(&self) -> Limits {
         Limits::clone(&self.admission().limits())
     }

@@ -17,6 +17,7 @@ pub(super) struct FailureFacts {
     pub(super) fault: Fault,
     pub(super) port: Port,
     pub(super) peer: Option<SocketAddr>,
+    pub(super) proxied: bool,
     pub(super) sni: Option<Hostname>,
 }
 
@@ -50,6 +51,11 @@ impl Failure {
     /// The name asked for, if it got that far.
     pub fn sni(&self) -> Option<&Hostname> {
         self.0.sni.as_ref()
+    }
+
+    /// The client's address, if a PROXY header gave it.
+    pub(crate) fn proxied_client(&self) -> Option<SocketAddr> {
+        self.0.peer.filter(|_| self.0.proxied)
     }
 }
 

@@ -54,6 +54,6 @@ failure_kinds! {
     TooManyFromSource "too_many_from_source" "dropped at the limit on connections from one address",
     TooManyHandshakes "too_many_handshakes" "dropped at the limit on pending handshakes",
     TooManyBytes "too_many_bytes" "dropped at the limit on bytes held for pending handshakes",
-    ShuttingDown "shutting_down" "the server is shutting down",
     Internal "internal" "the engine failed",
+    ShuttingDown "shutting_down" "the server is shutting down",
 }

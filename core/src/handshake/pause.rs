@@ -129,16 +129,6 @@ impl Hello {
         }
     }
 
-    /// Takes bytes that came behind the hello while it waited.
-    #[cfg(feature = "tokio")]
-    pub(crate) fn append(&mut self, bytes: &[u8]) {
-        self.0.reader.append(bytes);
-    }
-
-    pub(crate) fn started(&self) -> Instant {
-        self.0.tracker.started
-    }
-
     pub(crate) fn proxied_client(&self) -> Option<SocketAddr> {
         self.0.tracker.proxied_client()
     }

@@ -113,10 +113,6 @@ impl Handshake {
         }
     }
 
-    pub(crate) fn started(&self) -> Instant {
-        self.tracker.started
-    }
-
     /// Whether the hello has been accepted, so that more bytes mean key work.
     pub(crate) fn is_negotiating(&self) -> bool {
         matches!(self.stage, Stage::Negotiation(_))

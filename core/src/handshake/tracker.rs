@@ -82,7 +82,13 @@ impl Tracker {
 
     fn conclude_failed(&mut self, fault: Fault) -> Failure {
         self.port.counters().count_failed(fault.kind);
-        let facts = FailureFacts { fault, port: self.port.clone(), peer: self.peer, sni: self.sni.take() };
+        let facts = FailureFacts {
+            fault,
+            port: self.port.clone(),
+            peer: self.peer,
+            proxied: self.destination.is_some(),
+            sni: self.sni.take(),
+        };
         let failure = Failure(Box::new(facts));
         self.conclude(Event::Failed(&failure));
         failure

@@ -165,7 +165,7 @@ impl World {
                 self.admission.configure(limits.clone(), false, None, now);
                 self.limits = limits;
             }
-            Event::OutOfDescriptors => drop(self.admission.free_descriptor(now)),
+            Event::OutOfDescriptors => _ = self.admission.free_descriptor(now),
             Event::Wait(time) => self.now += ms(time),
         }
         if let Some(client) = claimant.map(|index| &mut self.clients[index]) {
@@ -219,6 +219,7 @@ impl World {
             assert!(self.bytes() <= self.limits.max_pending_bytes);
         }
         let caps = self.admission.caps.lock();
+        assert_eq!(caps.unclosed, self.count(&[Phase::Shed]));
         let counted = (
             caps.connections,
             caps.stalled.len(),

@@ -1,12 +1,15 @@
 //! Idling, lingering, draining, sweeping, and resting after a failed accept.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use proptest::prelude::*;
 
 use super::{ms, seeded};
+use crate::admission::accepting::{MAX_LOST_IN_A_ROW, REST, WAIT_FOR_ROOM};
+use crate::admission::caps::{MOST_UNCLOSED, STALLED, TIME_TO_CLOSE};
 use crate::admission::review::SWEEP_BATCH;
-use crate::admission::{Cutoff, Drain, Linger, Stage, Standing, Sweep};
+use crate::admission::{Admission, Backoff, Counters, Cutoff, Drain, Linger, Retry, Stage, Standing, Sweep};
 use crate::base::time::Moment;
 use crate::config::Limits;
 
@@ -81,15 +84,9 @@ fn an_alert_gets_two_seconds_and_a_reply_the_time_to_be_read() {
 #[cfg(target_os = "linux")]
 #[test]
 fn only_a_want_of_descriptors_sheds_and_no_error_spins() {
-    use std::sync::Arc;
-
-    use crate::admission::accept_errors::{MAX_LOST_IN_A_ROW, REST};
-    use crate::admission::caps::STALLED;
-    use crate::admission::{AcceptErrors, Admission, Counters, Retry};
-
     let (admission, counters, start) = (Arc::<Admission>::default(), Counters::default(), Instant::now());
     let (stalled, now, mut errors) =
-        (admission.clone().enter(None, None, start), start + STALLED, AcceptErrors::default());
+        (admission.clone().enter(None, None, start), start + STALLED, Backoff::default());
     let mut fail = |code, now| {
         errors.failed(
             &std::io::Error::from_raw_os_error(code),
@@ -108,8 +105,40 @@ fn only_a_want_of_descriptors_sheds_and_no_error_spins() {
     );
     assert_eq!((fail(libc::EMFILE, start), stalled.check()), (Retry::At(start + REST), Ok(())));
     assert_eq!(
-        [libc::EMFILE, libc::ENFILE].map(|code| fail(code, now)),
-        [Retry::NextTurn, Retry::At(now + REST)]
+        [fail(libc::EMFILE, now), fail(libc::ENFILE, now + TIME_TO_CLOSE)],
+        [Retry::NextTurn, Retry::At(now + TIME_TO_CLOSE + REST)]
     );
     assert!(stalled.check().is_err() && counters.read(&admission, Vec::new()).accept_errors == 5);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_want_of_descriptors_sheds_one_and_waits_for_it_to_close_but_not_for_ever() {
+    let (admission, counters, start) = (Arc::<Admission>::default(), Counters::default(), Instant::now());
+    let mut stalled = Vec::from_iter((0..5).map(|_| admission.clone().enter(None, None, start)));
+    let (now, error) = (start + STALLED, std::io::Error::from_raw_os_error(libc::EMFILE));
+    let fail = |now| Backoff::default().failed(&error, ([0; 4], 0).into(), &admission, &counters, now);
+    assert_eq!([fail(now), fail(now)], [Retry::NextTurn, Retry::At(now + WAIT_FOR_ROOM)]);
+    stalled.remove(0);
+    assert_eq!([fail(now), fail(now + TIME_TO_CLOSE)], [Retry::NextTurn; 2]);
+    assert_eq!(admission.connections(), 2);
+}
+
+#[test]
+fn accepting_slows_down_while_many_who_were_told_to_go_are_still_open() {
+    let (admission, now) = (Arc::<Admission>::default(), Instant::now());
+    admission.configure(Limits { max_connections: Some(1), ..Limits::default() }, false, None, now);
+    let mut time = now;
+    let mut enter = |told: bool| {
+        time += ms(1);
+        admission.clone().enter(None, told.then(|| std::task::Waker::noop().clone()), time)
+    };
+    let _never_told = Vec::from_iter((0..100).map(|_| enter(false)));
+    let mut told = Vec::new();
+    while Backoff::default().succeeded(&admission, now).is_none() {
+        told.push(enter(true));
+    }
+    assert_eq!(told.len(), MOST_UNCLOSED + 1);
+    told.remove(0);
+    assert_eq!(Backoff::default().succeeded(&admission, now), None);
 }

@@ -63,6 +63,9 @@ impl<T> Accept<T> {
     }
 
     /// Has `waker` woken if this connection is shed, now or at a later stage, so that you can close it at once.
+    ///
+    /// Then call [`Accept::advance`], [`Paused::time_out`] or [`Refusal::linger`]. It may be woken on any thread, and
+    /// from within a call for another connection.
     pub fn set_waker(&mut self, waker: Waker) {
         self.permit.set_waker(waker);
     }
@@ -72,9 +75,9 @@ impl<T> Accept<T> {
         self.outbox.interest()
     }
 
-    /// When to call [`Accept::advance`] even if nothing is ready, for it to fail. Once it is shed, that is now.
+    /// When to call [`Accept::advance`] even if nothing is ready, for it to fail.
     pub fn deadline(&self) -> Instant {
-        self.permit.check().map_or_else(|_| self.handshake.started(), |()| self.handshake.deadline())
+        self.handshake.deadline()
     }
 
     /// How many bytes it holds, for a cap of your own.
@@ -154,12 +157,7 @@ impl<T> Paused<T> {
         &mut self.hello
     }
 
-    /// When to call [`Paused::time_out`] if you have not decided. Once it is shed, that is now.
-    pub fn deadline(&self) -> Instant {
-        self.permit.check().map_or_else(|_| self.hello.started(), |()| self.hello.deadline())
-    }
-
-    /// Ends it because its [deadline](Paused::deadline) has passed while you were deciding.
+    /// Ends it because its [deadline](Hello::deadline) has passed, or it was shed, while you were deciding.
     pub fn time_out(self) -> Failure {
         self.hello.shed(self.permit.check().err().unwrap_or(FailureKind::Timeout))
     }

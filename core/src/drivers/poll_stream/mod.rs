@@ -5,7 +5,7 @@
 //! [`accept`] does it all in one call.
 //!
 //! A connection counts against the engine's [caps](crate::config::Limits) until you drop it. One that is shed fails
-//! at its next step, and its deadline moves to the present.
+//! at its next step: see [`Accept::set_waker`].
 
 mod accept;
 mod refusal;

@@ -33,7 +33,11 @@ impl<T: Read + Write> Refusal<T> {
 
     /// Sends what is left of the alert and discards about 256 KiB of input at most. Says whether to keep waiting.
     pub fn linger(&mut self) -> bool {
-        let Some(linger) = self.0.linger.filter(|_| Instant::now() < self.deadline()) else { return false };
+        let Some(linger) =
+            self.0.linger.filter(|_| Instant::now() < self.deadline() && self.0.permit.check().is_ok())
+        else {
+            return false;
+        };
         wind_down(&mut self.0.outbox, &mut self.1, |_| Ok(()))
             .is_ok_and(|now| !linger.is_over(now.all_sent, now.client_closed))
     }
@@ -45,10 +49,9 @@ impl<T> Refusal<T> {
         &self.0.failure
     }
 
-    /// When to stop lingering. Once it is shed, that is now.
+    /// When to stop lingering.
     pub fn deadline(&self) -> Instant {
-        let Refused { failure, permit, outbox, linger, since } = &*self.0;
-        let linger = linger.filter(|_| permit.check().is_ok());
+        let Refused { failure, outbox, linger, since, .. } = &*self.0;
         linger.map_or(*since, |linger| {
             linger.deadline(*since, outbox.is_empty(), &failure.port().admission().limits())
         })

@@ -47,7 +47,7 @@ pub struct TlsAcceptor {
 }
 
 impl TlsAcceptor {
-    /// Serves the port of that name.
+    /// Serves the port of that name. From now on the engine caps its connections even if `max_connections` is not set.
     ///
     /// # Errors
     ///

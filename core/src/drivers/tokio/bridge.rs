@@ -44,8 +44,16 @@ impl<T: AsyncRead + Unpin> Read for Bridge<'_, T> {
 }
 
 impl<T: AsyncWrite + Unpin> Bridge<'_, T> {
-    pub(super) fn shut_down(&mut self) -> io::Result<()> {
-        self.send(AsyncWrite::poll_shutdown)
+    /// Ends our direction, unless that is `finished` already.
+    pub(super) fn finish(&mut self, finished: &mut bool) -> io::Result<()> {
+        if !*finished {
+            // A peer that has closed answers our last bytes with a reset.
+            self.send(AsyncWrite::poll_shutdown).or_else(|error| {
+                if error.kind() == io::ErrorKind::NotConnected { Ok(()) } else { Err(error) }
+            })?;
+            *finished = true;
+        }
+        Ok(())
     }
 }
 

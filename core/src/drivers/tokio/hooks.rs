@@ -9,7 +9,7 @@ use std::time::Instant;
 use tokio::net::TcpStream;
 
 use super::wire::Wire;
-use super::{Accepted, Paused, Refusal};
+use super::{Accepted, Paused};
 use crate::handshake::{Action, Decision, Failure, Handshake, Hello};
 
 #[derive(Clone, Default)]
@@ -25,15 +25,15 @@ impl Hooks {
     /// A failure has been counted and observed where it arose.
     pub(super) async fn run(
         self: Arc<Self>,
-        wire: Wire<TcpStream>,
+        mut wire: Wire<TcpStream>,
         handshake: Handshake,
     ) -> Option<Accepted> {
         let deadline = handshake.deadline();
-        let mut paused = match Paused::reach(Ok((wire, handshake))).await {
-            Ok(paused) => paused,
-            Err(refusal) => {
+        let mut paused = match wire.read_hello(handshake).await {
+            Ok(hello) => Paused { wire, hello },
+            Err(failure) => {
                 // Boxed, so that every other task need not have room for it.
-                Box::pin(self.answer_plain_http(refusal, deadline)).await;
+                Box::pin(self.turn_away(wire, failure, deadline)).await;
                 return None;
             }
         };
@@ -55,10 +55,11 @@ impl Hooks {
         .ok()
     }
 
-    async fn answer_plain_http(&self, refusal: Refusal<TcpStream>, deadline: Instant) {
-        let Refusal { failure, wire: Some(mut wire) } = refusal else { return };
-        let Some(answer) = &self.on_plain_http else { return wire.linger(&failure).await };
-        let Wire { transport, mut lease, .. } = *wire;
+    async fn turn_away(&self, mut wire: Wire<TcpStream>, failure: Failure, deadline: Instant) {
+        let Some(answer) = self.on_plain_http.as_ref().filter(|_| failure.plain_http().is_some()) else {
+            return wire.linger(&failure).await;
+        };
+        let Wire { transport, mut lease, .. } = wire;
         let mut answering = answer(failure, transport.io);
         poll_fn(|cx| match lease.listen(cx.waker()).is_err() || answering.as_mut().poll(cx).is_ready() {
             true => Poll::Ready(()),

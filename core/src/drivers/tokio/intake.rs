@@ -13,15 +13,15 @@ use super::TlsAcceptor;
 use super::bell::{Bell, Side};
 use super::service::{Member, runtime_now};
 use super::timer::Timer;
-use crate::admission::{AcceptErrors, LAST_ACCEPTS, Retry, Stage};
+use crate::admission::{Backoff, LAST_ACCEPTS, Retry, Stage};
 use crate::base::sys;
 
 #[derive(Debug)]
 pub(super) struct Intake {
     socket: TcpListener,
     address: SocketAddr,
-    errors: AcceptErrors,
-    /// Set while it rests after an error.
+    backoff: Backoff,
+    /// Set while it rests.
     retry_at: Option<Instant>,
     rest: Timer,
     closing: Timer,
@@ -31,9 +31,9 @@ pub(super) struct Intake {
 
 impl Intake {
     pub(super) fn new(socket: TcpListener, address: SocketAddr, acceptor: &TlsAcceptor) -> Self {
-        let (errors, retry_at, rest, closing, bell) = Default::default();
+        let (backoff, retry_at, rest, closing, bell) = Default::default();
         let member = acceptor.service.join(Arc::<Bell>::clone(&bell).into());
-        Self { socket, address, errors, retry_at, rest, closing, bell, member }
+        Self { socket, address, backoff, retry_at, rest, closing, bell, member }
     }
 
     /// Ready once a shutdown says to stop accepting.
@@ -58,15 +58,12 @@ impl Intake {
                 self.retry_at = None;
             }
             let error = match ready!(self.socket.poll_accept(cx)) {
-                Ok(accepted) => {
-                    self.errors.succeeded();
-                    return Poll::Ready(accepted);
-                }
+                Ok(accepted) => return Poll::Ready(accepted),
                 Err(error) => error,
             };
             let (admission, counters) = (acceptor.port.admission(), &acceptor.service.counters);
             let (now, on_the_runtime) = (Instant::now(), runtime_now());
-            match self.errors.failed(&error, self.address, admission, counters, now) {
+            match self.backoff.failed(&error, self.address, admission, counters, now) {
                 Retry::Now => {}
                 Retry::At(time) => self.retry_at = Some(on_the_runtime + (time - now)),
                 Retry::NextTurn => {
@@ -75,6 +72,11 @@ impl Intake {
                 }
             }
         }
+    }
+
+    /// Call once a newcomer has been counted.
+    pub(super) fn pace(&mut self, acceptor: &TlsAcceptor) {
+        self.retry_at = self.backoff.succeeded(acceptor.port.admission(), runtime_now());
     }
 
     /// What the kernel has already accepted, which the runtime may not have heard of yet.

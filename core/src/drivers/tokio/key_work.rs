@@ -33,8 +33,9 @@ struct Ticket {
 }
 
 impl Turn {
-    /// Ready when the step may run. Until then, `lease` is woken when it may.
-    pub(super) fn poll(&mut self, work: Work, lease: &Pending) -> Poll<()> {
+    /// Ready when the step may run, for which `lease` is woken. It queues only if it `has_input`: handshakes that
+    /// share a task would otherwise wake each other for ever.
+    pub(super) fn poll(&mut self, work: Work, lease: &Pending, has_input: impl FnOnce() -> bool) -> Poll<()> {
         if let Some(ticket) = &self.0 {
             return if ticket.called.load(Acquire) { Poll::Ready(()) } else { Poll::Pending };
         }
@@ -43,6 +44,9 @@ impl Turn {
             (Line::of(&runtime), Instant::now(), lease.permit.limits().handshake_budget);
         if !line.occupied.load(Relaxed) && THREAD.get().burst.allows(now, budget) {
             return Poll::Ready(());
+        }
+        if !has_input() {
+            return Poll::Pending;
         }
         let (waker, service) = (lease.waker(), lease.service().cloned());
         let ticket =

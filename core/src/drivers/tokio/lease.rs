@@ -7,6 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Poll, Waker};
 use std::time::{Instant, SystemTime};
 
+use tokio::runtime::Handle;
+
 use super::bell::{Bell, Side};
 use super::service::{Member, Service, runtime_now};
 use super::timer::Timer;
@@ -39,6 +41,8 @@ struct Watch {
     /// Kept only under an idle timeout.
     last_active: Option<Instant>,
     reloads: Option<Subscription>,
+    /// Whether all is sent, and it only waits for the client's close.
+    lingering: bool,
     cutoff: Option<Cutoff>,
 }
 
@@ -162,7 +166,12 @@ impl Open {
             return Err(self.cut_off(cutoff));
         }
         let waker = watch.waker();
-        if standing.next_review(now).is_some_and(|time| watch.timer.poll(time, &waker).is_ready()) {
+        // Outside a runtime there is no timer, and the next operation finds out.
+        if standing
+            .next_review(now)
+            .filter(|_| Handle::try_current().is_ok())
+            .is_some_and(|time| watch.timer.poll(time, &waker).is_ready())
+        {
             waker.wake();
         }
         Ok(())
@@ -170,9 +179,9 @@ impl Open {
 
     /// Lets a connection that only waits for its client's close make way for others, and says whether it has.
     pub(super) fn makes_way(&mut self, since: Instant, task: &Waker) -> bool {
-        let Some(permit) = &mut self.permit else { return false };
         let watch = self.watch.get_or_insert_default();
-        watch.last_active = None;
+        (watch.lingering, watch.last_active) = (true, None);
+        let Some(permit) = &mut self.permit else { return false };
         watch.bell.listen(Side::Reader, task);
         permit.linger(|| watch.waker(), since);
         let shed = permit.check().is_err();
@@ -182,9 +191,19 @@ impl Open {
         shed
     }
 
-    fn cut_off(&mut self, cutoff: Cutoff) -> io::Error {
+    /// Whether it has been cut off in a way that takes something from its client.
+    pub(super) fn is_cut_short(&self) -> bool {
+        self.watch.as_ref().is_some_and(|watch| {
+            watch.cutoff.as_ref().is_some_and(|cutoff| cutoff.cuts_short(watch.lingering))
+        })
+    }
+
+    pub(super) fn cut_off(&mut self, cutoff: Cutoff) -> io::Error {
         let watch = self.watch.get_or_insert_default();
-        watch.service().inspect(|service| service.counters.count(&cutoff));
+        watch
+            .service()
+            .filter(|_| cutoff.cuts_short(watch.lingering))
+            .inspect(|service| service.counters.count(&cutoff));
         // The other half may be waiting.
         watch.waker().wake();
         (&*watch.cutoff.insert(cutoff)).into()

@@ -140,12 +140,9 @@ impl TlsListener {
             let Some(intake) = &mut self.intake else {
                 return if self.handshakes.is_empty() { Poll::Ready(None) } else { Poll::Pending };
             };
-            // The end of any of them wakes us.
-            if self.acceptor.port.admission().must_catch_up(self.handshakes.len()) {
-                return Poll::Pending;
-            }
             let (socket, peer) = ready!(intake.poll_accept(&self.acceptor, cx));
             self.admit(socket, Some(peer));
+            self.intake.iter_mut().for_each(|intake| intake.pace(&self.acceptor));
         }
         cx.waker().wake_by_ref();
         Poll::Pending

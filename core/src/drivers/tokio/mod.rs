@@ -26,6 +26,7 @@ mod accepted;
 mod acceptor;
 mod bell;
 mod bridge;
+mod closing;
 mod hooks;
 mod intake;
 mod key_work;

@@ -75,8 +75,8 @@ where
 #[derive(Debug)]
 #[must_use]
 pub struct Paused<T> {
-    wire: Wire<T>,
-    hello: Hello,
+    pub(super) wire: Wire<T>,
+    pub(super) hello: Hello,
 }
 
 impl<T: AsyncRead + AsyncWrite + Unpin> Paused<T> {
@@ -86,7 +86,7 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Paused<T> {
         match wire.read_hello(handshake).await {
             Ok(hello) => Ok(Self { wire, hello }),
             Err(failure) if failure.kind() == FailureKind::PlainHttp => {
-                Err(Refusal { failure, wire: Some(Box::new(wire)) })
+                Err(Refusal { failure, transport: Some(wire.transport.io) })
             }
             Err(failure) => {
                 wire.linger(&failure).await;

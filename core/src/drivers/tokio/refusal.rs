@@ -1,6 +1,5 @@
 use std::{fmt, io};
 
-use super::wire::Wire;
 use crate::handshake::Failure;
 
 /// A handshake of a [`TlsAcceptor`](super::TlsAcceptor) that failed. It converts to [`Failure`] and `io::Error`.
@@ -18,7 +17,7 @@ use crate::handshake::Failure;
 pub struct Refusal<T> {
     pub(super) failure: Failure,
     /// Kept only for plain HTTP.
-    pub(super) wire: Option<Box<Wire<T>>>,
+    pub(super) transport: Option<T>,
 }
 
 impl<T> Refusal<T> {
@@ -30,13 +29,13 @@ impl<T> Refusal<T> {
     /// The failure and, if the client sent [plain HTTP](Failure::plain_http), its transport to answer on. That has
     /// no deadline, and counts against no cap.
     pub fn into_parts(self) -> (Failure, Option<T>) {
-        (self.failure, self.wire.map(|wire| wire.transport.io))
+        (self.failure, self.transport)
     }
 }
 
 impl<T> From<Failure> for Refusal<T> {
     fn from(failure: Failure) -> Self {
-        Self { failure, wire: None }
+        Self { failure, transport: None }
     }
 }
 

@@ -1,23 +1,20 @@
 //! An established connection as an async stream.
 
-use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker, ready};
-use std::time::Instant;
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::task::coop;
 
 use super::bell::Side;
 use super::bridge::{Bridge, into_poll};
+use super::closing;
 use super::lease::Open;
-use super::service::runtime_now;
-use super::timer::Timer;
 use super::transport::Transport;
 use crate::admission::Linger;
-use crate::drivers::transport::{Channel, Outbox, unless_blocked, wind_down};
+use crate::drivers::transport::{Channel, unless_blocked};
 use crate::handshake::Session;
 
 /// An established TLS connection over `T`.
@@ -124,38 +121,27 @@ impl<T: AsyncWrite + Unpin> TlsStream<T> {
             channel.settle(bridge);
             Ok(())
         });
-        if self.backlog { Poll::Pending } else { Poll::Ready(()) }
+        // An error comes again with the first operation.
+        if self.backlog && self.check().is_ok() {
+            self.wait::<()>(Side::Writer, cx).map(drop)
+        } else {
+            Poll::Ready(())
+        }
     }
 }
 
 impl<T: AsyncRead + AsyncWrite + Unpin> TlsStream<T> {
-    /// Ends our direction cleanly, and then discards input until the client closes too, for 30 seconds at most.
+    /// Ends our direction cleanly, and discards input until the client closes too.
     ///
-    /// A socket that is dropped while the client still sends is reset, and loses what it had yet to deliver.
+    /// A socket that is dropped while the client still sends is reset, and loses what it had yet to deliver. This
+    /// waits up to `idle_timeout` for the client to take more of what is unsent, and then 30 seconds for its close.
     pub async fn close(mut self) -> io::Result<()> {
-        poll_fn(|cx| Pin::new(&mut self).poll_shutdown(cx)).await?;
-        if self.channel.connection().peer_has_closed() {
-            return Ok(());
-        }
-        let (since, mut timer) = (Instant::now(), Timer::default());
-        let deadline =
-            Linger::Reply.deadline(runtime_now(), true, &self.session().port().admission().limits());
-        poll_fn(|cx| {
-            self.check()?;
-            match wind_down(&mut Outbox::default(), &mut Bridge::new(&mut self.transport, cx.waker()), |_| {
-                Ok(())
-            }) {
-                Ok(now) if !now.client_closed => now.more_input.then(|| cx.waker().wake_by_ref()),
-                _ => return Poll::Ready(Ok(())),
-            };
-            let overdue = runtime_now() >= deadline || timer.poll(deadline, cx.waker()).is_ready();
-            if overdue || self.lease.makes_way(since, cx.waker()) {
-                Poll::Ready(Ok(()))
-            } else {
-                self.wait(Side::Reader, cx)
-            }
-        })
-        .await
+        self.check()?;
+        self.channel.close_write()?;
+        let linger =
+            if self.channel.connection().peer_has_closed() { Linger::FinalReply } else { Linger::Reply };
+        let (session, outbox) = (self.session().clone(), self.channel.into_outbox());
+        closing::close(self.transport, outbox, self.lease, &session, linger).await
     }
 }
 

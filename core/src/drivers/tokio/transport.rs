@@ -16,17 +16,19 @@ use crate::drivers::transport::unless_blocked;
 pub(super) struct Transport<T> {
     pub(super) io: T,
     as_tcp: Option<fn(&T) -> &TcpStream>,
+    /// Read only to learn that there is input.
+    peeked: Option<u8>,
 }
 
 impl Transport<TcpStream> {
     pub(super) fn tcp(socket: TcpStream) -> Self {
-        Self { io: socket, as_tcp: Some(|socket| socket) }
+        Self { io: socket, as_tcp: Some(|socket| socket), peeked: None }
     }
 }
 
 impl<T> Transport<T> {
     pub(super) fn new(io: T) -> Self {
-        Self { io, as_tcp: None }
+        Self { io, as_tcp: None, peeked: None }
     }
 
     /// Whether the runtime has heard of the peer's close, which may lie behind unread bytes.
@@ -53,7 +55,21 @@ impl<T> Transport<T> {
 }
 
 impl<T: AsyncRead + Unpin> Transport<T> {
+    /// Ready once a read would not wait. It says whether that would give bytes, rather than the end or an error.
+    pub(super) fn poll_peek(&mut self, waker: &Waker) -> Poll<bool> {
+        let mut byte = [0];
+        let read = ready!(self.poll_read(&mut Context::from_waker(waker), &mut byte));
+        self.peeked = matches!(read, Ok(1)).then_some(byte[0]);
+        Poll::Ready(
+            self.peeked.is_some() || read.is_err_and(|error| error.kind() == io::ErrorKind::Interrupted),
+        )
+    }
+
     pub(super) fn poll_read(&mut self, cx: &mut Context<'_>, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
+        if let Some(byte) = self.peeked.take_if(|_| !buffer.is_empty()) {
+            buffer[0] = byte;
+            return Poll::Ready(Ok(1));
+        }
         let Some(socket) = self.socket() else {
             let mut buffer = ReadBuf::new(buffer);
             return Pin::new(&mut self.io).poll_read(cx, &mut buffer).map_ok(|()| buffer.filled().len());

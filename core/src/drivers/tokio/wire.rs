@@ -1,7 +1,6 @@
 //! The transport of an unfinished handshake, and the waits that it goes through.
 
 use std::future::poll_fn;
-use std::io::{self, Read};
 use std::task::{Context, Poll};
 use std::time::Instant;
 
@@ -13,7 +12,7 @@ use super::lease::Pending;
 use super::transport::Transport;
 use crate::admission::{Linger, Work};
 use crate::base::time::Moment;
-use crate::drivers::transport::{Outbox, pump, wind_down};
+use crate::drivers::transport::{Outbox, pump, unless_blocked, wind_down};
 use crate::handshake::{Connection, Failure, FailureKind, Handshake, Hello, Step};
 
 #[derive(Debug)]
@@ -47,7 +46,7 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Wire<T> {
     /// Runs the rest of the handshake, each step in its turn.
     pub(super) async fn negotiate(&mut self, hello: Hello) -> Result<Connection, Failure> {
         let (deadline, mut turn) = (hello.deadline(), Turn::default());
-        let mut waiting = Some(Waiting::Hello { hello, watching: true });
+        let mut waiting = Some(Waiting::Hello(hello));
         let done = self.within(deadline, |wire, cx| {
             match wire.step(waiting.take().expect(PUT_BACK), &mut turn, cx) {
                 Ok(Ok(connection)) => Poll::Ready(Ok(connection)),
@@ -59,7 +58,7 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Wire<T> {
             }
         });
         let result = done.await.unwrap_or_else(|kind| match waiting.expect(PUT_BACK) {
-            Waiting::Hello { hello, .. } => Err(hello.shed(kind)),
+            Waiting::Hello(hello) => Err(hello.shed(kind)),
             Waiting::Flight(handshake) => Err(handshake.shed(kind)),
         });
         turn.abandon();
@@ -72,10 +71,7 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Wire<T> {
         let (deadline, mut finished) =
             (linger.deadline(Instant::now(), false, &self.lease.permit.limits()), false);
         let lingering = self.within(deadline, |wire, cx| {
-            let finish = |bridge: &mut Bridge<'_, T>| -> io::Result<()> {
-                finished = finished || bridge.shut_down().map(|()| true)?;
-                Ok(())
-            };
+            let finish = |bridge: &mut Bridge<'_, T>| bridge.finish(&mut finished);
             match wind_down(&mut wire.outbox, &mut Bridge::new(&mut wire.transport, cx.waker()), finish) {
                 Ok(now) if !linger.is_over(now.all_sent, now.client_closed) => {
                     now.more_input.then(|| cx.waker().wake_by_ref());
@@ -112,12 +108,14 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Wire<T> {
     ) -> Result<Result<Connection, Waiting>, Failure> {
         let budget = self.lease.permit.limits().handshake_budget;
         let step = match waiting {
-            Waiting::Hello { mut hello, mut watching } => {
-                if self.has_gone(&mut hello, &mut watching, cx) {
+            Waiting::Hello(hello) => {
+                if self.transport.poll_peek(cx.waker()).map(|bytes| !bytes || self.transport.hung_up())
+                    == Poll::Ready(true)
+                {
                     return Err(hello.shed(FailureKind::PeerClosed));
                 }
-                if turn.poll(Work::Hello, &self.lease).is_pending() {
-                    return Ok(Err(Waiting::Hello { hello, watching }));
+                if turn.poll(Work::Hello, &self.lease, || true).is_pending() {
+                    return Ok(Err(Waiting::Hello(hello)));
                 }
                 let now = Moment::now();
                 if now.instant() >= hello.deadline() {
@@ -128,33 +126,22 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Wire<T> {
                     self.pump(handshake, cx)
                 })
             }
-            // There is no asking a transport whether it has bytes, so any wake-up counts as a flight.
-            Waiting::Flight(handshake) => match turn.poll(Work::Flight, &self.lease) {
-                Poll::Pending => return Ok(Err(Waiting::Flight(handshake))),
-                Poll::Ready(()) => turn.run(budget, || self.pump(handshake, cx)),
-            },
+            Waiting::Flight(handshake) => {
+                let has_input = || {
+                    let flushed = self.outbox.flush(&mut Bridge::new(&mut self.transport, cx.waker()));
+                    unless_blocked(flushed).is_err() || self.transport.poll_peek(cx.waker()).is_ready()
+                };
+                if turn.poll(Work::Flight, &self.lease, has_input).is_pending() {
+                    return Ok(Err(Waiting::Flight(handshake)));
+                }
+                turn.run(budget, || self.pump(handshake, cx))
+            }
         };
         match step? {
             Step::Pending(handshake) => Ok(Err(Waiting::Flight(handshake))),
             Step::Done(connection) => Ok(Ok(connection)),
             Step::Hello(_) => unreachable!("the pause comes once"),
         }
-    }
-
-    /// Whether the peer has closed behind its hello. If it sends bytes instead, we keep a few and stop `watching`.
-    fn has_gone(&mut self, hello: &mut Hello, watching: &mut bool, cx: &Context<'_>) -> bool {
-        let mut behind = [0; 64];
-        if *watching {
-            match Bridge::new(&mut self.transport, cx.waker()).read(&mut behind) {
-                Err(error) => {
-                    return !matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted);
-                }
-                Ok(0) => return true,
-                Ok(count) => hello.append(&behind[..count]),
-            }
-        }
-        *watching = false;
-        self.transport.hung_up()
     }
 
     fn pump(&mut self, handshake: Handshake, cx: &Context<'_>) -> Result<Step, Failure> {
@@ -165,7 +152,7 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Wire<T> {
 }
 
 enum Waiting {
-    Hello { hello: Hello, watching: bool },
+    Hello(Hello),
     Flight(Handshake),
 }
 

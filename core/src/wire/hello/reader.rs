@@ -59,13 +59,6 @@ impl HelloReader {
         &self.wire
     }
 
-    /// Adds bytes behind a whole hello.
-    #[cfg(feature = "tokio")]
-    pub(crate) fn append(&mut self, bytes: &[u8]) {
-        self.wire.reserve_exact(bytes.len());
-        self.wire.extend_from_slice(bytes);
-    }
-
     pub(crate) fn into_wire(self) -> Vec<u8> {
         self.wire
     }

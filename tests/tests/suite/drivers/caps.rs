@@ -115,6 +115,11 @@ fn behind_a_balancer_the_cap_is_the_client_s_from_the_moment_that_it_is_named(dr
     assert_closed(&mut rig.sending(&[header(1), hello("a.test")].concat()));
     assert_closed(&mut rig.sending(&header(2)));
     rig.await_failures(TooManyFromSource, 2);
+    // One that is refused in the packet that names it holds its address's place while it lingers.
+    let mut refused = rig.sending(&[&header(3)[..], b"not TLS"].concat());
+    assert_closed(&mut refused);
+    assert_closed(&mut rig.sending(&header(3)));
+    rig.await_failures(TooManyFromSource, 3);
 }
 
 fn a_reload_sheds_at_once_under_its_own_limits_and_keeps_the_established(driver: Driver) {

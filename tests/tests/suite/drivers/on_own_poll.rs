@@ -22,7 +22,13 @@ use super::{Control, Job, Plan};
 pub(super) struct Running(Mail);
 
 #[derive(Clone)]
-struct Mail(mpsc::Sender<Option<(Token, Option<KeyPair>)>>, Arc<Waker>);
+struct Mail(mpsc::Sender<Message>, Arc<Waker>);
+
+enum Message {
+    Found(Token, Option<KeyPair>),
+    Shed(Token),
+    Stop,
+}
 
 enum Phase {
     Shaking(Accept<TcpStream>),
@@ -52,12 +58,23 @@ pub(super) fn start(job: Job, socket: std::net::TcpListener) -> Running {
                 count += 1;
                 poll.registry().register(&mut socket, Token(count), Interest::READABLE).unwrap();
                 let mut accept = Accept::new(&job.engine.ports()[0], socket, peer);
-                accept.set_waker(Arc::new(mail.clone()).into());
+                accept.set_waker(Arc::new(OnShed(mail.clone(), Token(count))).into());
                 phases.insert(Token(count), Phase::Shaking(accept));
                 job.accepted.fetch_add(1, SeqCst);
             }
             for message in inbox.try_iter() {
-                let Some((token, found)) = message else { return };
+                let (token, found) = match message {
+                    Message::Found(token, found) => (token, found),
+                    Message::Stop => return,
+                    Message::Shed(token) => {
+                        match phases.remove(&token) {
+                            Some(Phase::Waiting(paused)) => drop(paused.time_out()),
+                            other => phases.extend(other.map(|phase| (token, phase))),
+                        }
+                        due.push(token);
+                        continue;
+                    }
+                };
                 let Some(Phase::Waiting(mut paused)) = phases.remove(&token) else { continue };
                 let next = match found {
                     None => Err(paused.refuse()),
@@ -131,7 +148,7 @@ impl Phase {
     fn deadline(&self) -> Option<Instant> {
         match self {
             Self::Shaking(accept) => Some(accept.deadline()),
-            Self::Waiting(paused) => Some(paused.deadline()),
+            Self::Waiting(paused) => Some(paused.hello().deadline()),
             Self::Lingering(refusal) => Some(refusal.deadline()),
             Self::Open(..) | Self::Raw(..) => None,
         }
@@ -169,7 +186,7 @@ fn decide(
         Plan::Refuse => Err(paused.refuse()),
         Plan::Later(find) => {
             let mail = mail.clone();
-            thread::spawn(move || mail.send(Some((token, find()))));
+            thread::spawn(move || mail.send(Message::Found(token, find())));
             Ok(Phase::Waiting(paused))
         }
     }
@@ -185,15 +202,16 @@ fn goes_on(app: &mut App, stream: &mut impl HalfClose, job: &Job) -> bool {
 }
 
 impl Mail {
-    fn send(&self, message: Option<(Token, Option<KeyPair>)>) {
+    fn send(&self, message: Message) {
         let _ = (self.0.send(message), self.1.wake());
     }
 }
 
-/// The loop then finds whose deadline has moved.
-impl Wake for Mail {
+struct OnShed(Mail, Token);
+
+impl Wake for OnShed {
     fn wake(self: Arc<Self>) {
-        let _ = self.1.wake();
+        self.0.send(Message::Shed(self.1));
     }
 }
 
@@ -201,7 +219,7 @@ impl Control for Running {}
 
 impl Drop for Running {
     fn drop(&mut self) {
-        self.0.send(None);
+        self.0.send(Message::Stop);
     }
 }
 

@@ -1,16 +1,18 @@
 //! What only tokio has: its workers, its clock, futures that are left alone, and transports that are no sockets.
 
 use std::io::{ErrorKind, Write};
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 use std::task::{Context, Waker};
 use std::time::Duration;
 
-use handclasp::config::{Config, Limits};
+use handclasp::config::{ClientValidation, Config, Limits};
 use handclasp::tokio::{Accepted, TlsAcceptor, TlsListener, TlsStream};
 use handclasp::{Engine, Event, FailureKind};
 use handclasp_tests::client::Client;
+use handclasp_tests::pki::Ca;
 use handclasp_tests::wire::{self, ping, wait_until};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream, duplex, split};
 use tokio::net::{TcpListener, TcpStream};
@@ -169,14 +171,6 @@ async fn a_draining_acceptor_takes_no_one_new() {
     );
 }
 
-#[tokio::test(start_paused = true)]
-async fn closing_waits_for_the_client_but_not_for_ever() {
-    let acceptor = TlsAcceptor::new(&engine(|_| {}), "test").unwrap();
-    let ((server, _client), began) = (pair(&acceptor).await, Instant::now());
-    server.close().await.unwrap();
-    assert_eq!(began.elapsed().as_secs(), 30);
-}
-
 #[test]
 fn a_reply_survives_a_close_while_the_client_still_sends_and_the_wait_makes_way() {
     let (runtime, engine) = (super::on_tokio::runtime(), engine(|limits| limits.max_connections = Some(1)));
@@ -215,4 +209,76 @@ fn a_listener_that_breaks_rests_and_sheds_no_one() {
     // By then the handshake has stalled for long enough to give up its descriptor.
     wait_until("it has been tried many times", || acceptor.stats().accept_errors > 15);
     assert!(began.elapsed() >= Duration::from_millis(700) && acceptor.stats().connections == 1);
+}
+
+#[test]
+fn stalled_handshakes_that_share_a_task_come_to_rest() {
+    run(async {
+        let engine = engine(|limits| limits.handshake_budget = Duration::from_nanos(1));
+        let (acceptor, mut stalled) = (TlsAcceptor::new(&engine, "test").unwrap(), Vec::new());
+        for _ in 0..60 {
+            let (near, mut far) = duplex(8192);
+            far.write_all(&hello("a.test")).await.unwrap();
+            stalled.push((Box::pin(acceptor.accept(near, None)), far));
+        }
+        let polls = Arc::new(AtomicUsize::new(0));
+        let counted = polls.clone();
+        tokio::spawn(std::future::poll_fn(move |cx| {
+            counted.fetch_add(1, SeqCst);
+            stalled.iter_mut().for_each(|(accepting, _)| assert!(accepting.as_mut().poll(cx).is_pending()));
+            std::task::Poll::<()>::Pending
+        }));
+        for _ in 0..1000 {
+            tokio::task::yield_now().await;
+        }
+        assert!(polls.load(SeqCst) < 200, "{polls:?}");
+    });
+}
+
+#[tokio::test(start_paused = true)]
+async fn closing_discards_input_while_it_sends_and_gives_up_on_a_client_that_never_reads() {
+    let acceptor = TlsAcceptor::new(&engine(|_| {}), "test").unwrap();
+    for reads in [true, false] {
+        let ((mut server, mut client), began) = (pair(&acceptor).await, Instant::now());
+        server.write_all(&pattern(50_000)).await.unwrap();
+        let closing = tokio::spawn(server.close());
+        client.write_all(&pattern(200_000)).await.unwrap();
+        if reads {
+            assert_eq!(client.read_to_end(&mut Vec::new()).await.unwrap(), 50_000);
+        }
+        let outcome = (closing.await.unwrap().map_err(|error| error.kind()), began.elapsed().as_secs());
+        assert_eq!(outcome, if reads { (Ok(()), 30) } else { (Err(ErrorKind::TimedOut), 300) });
+    }
+    assert_eq!(acceptor.stats().closed_idle, 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_drain_waits_for_no_kept_refusal_and_takes_nothing_from_one_that_only_lingers() {
+    let acceptor = TlsAcceptor::new(&engine(|_| {}), "test").unwrap();
+    let (near, mut far) = duplex(100);
+    far.write_all(b"GET /").await.unwrap();
+    let _kept = acceptor.accept(near, None).await.unwrap_err();
+    assert_eq!(acceptor.stats().connections, 0);
+    let (server, _client) = pair(&acceptor).await;
+    acceptor.shutdown();
+    let began = Instant::now();
+    server.close().await.unwrap();
+    assert_eq!((began.elapsed().as_secs(), acceptor.stats().closed_at_shutdown), (25, 0));
+}
+
+#[test]
+fn a_stream_that_could_lapse_is_still_read_outside_the_runtime() {
+    let ca = Ca::new("clients");
+    let port = handclasp_tests::port(
+        port().client_validation(ClientValidation::require(ca.source()).close_lapsed(true)),
+    );
+    let connector = TlsConnector::from(Arc::new(Client::default().presenting(&ca.client("deck")).config));
+    let (server, _client) = super::on_tokio::runtime().block_on(async {
+        let (near, far) = duplex(8192);
+        tokio::join!(
+            handclasp::tokio::accept(&port, near, None),
+            connector.connect("a.test".try_into().unwrap(), far)
+        )
+    });
+    assert!(pin!(server.unwrap().read_u8()).poll(&mut Context::from_waker(Waker::noop())).is_pending());
 }

@@ -93,7 +93,7 @@ impl<H: Handler> Run<'_, H> {
 
     /// Stops waiting for the client. One that has not had all of its data must not see a clean end.
     pub(super) fn cut_short(&mut self, closing: &Closing, cutoff: &Cutoff) -> Next<H> {
-        if !closing.outbox.is_empty() || matches!(cutoff, Cutoff::Lapsed(_)) {
+        if cutoff.cuts_short(closing.outbox.is_empty()) {
             self.socket.reset_on_close();
             if closing.linger != Linger::Alert {
                 self.worker.control.counters.count(cutoff);

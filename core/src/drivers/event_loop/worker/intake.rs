@@ -8,7 +8,7 @@ use std::time::Instant;
 use mio::Token;
 use mio::net::TcpStream;
 
-use crate::admission::{AcceptErrors, Retry};
+use crate::admission::{Backoff, Retry, Stage};
 use crate::drivers::event_loop::acceptor::Acceptor;
 use crate::drivers::event_loop::listeners::Bound;
 use crate::drivers::event_loop::worker_state::WorkerState;
@@ -18,7 +18,7 @@ pub(super) struct Intake {
     pub(super) acceptors: Vec<Acceptor>,
     /// Set while any of them is paused.
     retry_at: Option<Instant>,
-    errors: AcceptErrors,
+    backoff: Backoff,
 }
 
 impl Intake {
@@ -47,7 +47,7 @@ impl Intake {
     ) -> Option<(TcpStream, Option<SocketAddr>)> {
         loop {
             let error = match self.acceptors[index].accept() {
-                Ok(accepted) => return accepted.inspect(|_| self.errors.succeeded()),
+                Ok(accepted) => return accepted,
                 Err(error) => error,
             };
             // A reload or a stop has shut the socket down, and its mail is on the way.
@@ -61,6 +61,15 @@ impl Intake {
                 Retry::At(time) => self.pause(index, time, worker),
             }
             return None;
+        }
+    }
+
+    /// Call once a newcomer has been counted.
+    pub(super) fn pace(&mut self, index: usize, worker: &WorkerState) {
+        // What a listener that is about to close still has would be lost.
+        let until = self.backoff.succeeded(worker.control.engine.admission(), worker.now);
+        if let Some(until) = until.filter(|_| worker.stage == Stage::Accepting) {
+            self.pause(index, until, worker);
         }
     }
 
@@ -99,7 +108,7 @@ impl Intake {
 
     fn judge(&mut self, index: usize, error: &io::Error, worker: &WorkerState) -> Retry {
         let (address, control) = (self.acceptors[index].bound.address, &worker.control);
-        self.errors.failed(error, address, control.engine.admission(), &control.counters, worker.now)
+        self.backoff.failed(error, address, control.engine.admission(), &control.counters, worker.now)
     }
 
     /// Only that one, or a broken listener would stop those behind it.

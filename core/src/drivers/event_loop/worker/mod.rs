@@ -144,17 +144,14 @@ impl<H: Handler> Worker<H> {
 
     fn follow_drain(&mut self) {
         let stage = self.state.control.drain.stage(self.state.now);
-        if self.state.stage == Stage::Accepting
-            && stage != Stage::Accepting
-            && !self.state.control.drain.is_stopped()
-        {
+        let before = std::mem::replace(&mut self.state.stage, stage);
+        if before == Stage::Accepting && stage != before && !self.state.control.drain.is_stopped() {
             self.intake.resume(&self.state);
             (0..self.intake.acceptors.len()).for_each(|index| self.accept(index, LAST_ACCEPTS));
             self.intake.follow(&[], &self.state);
             self.state.control.listeners.release();
             self.table.ids().into_iter().for_each(|id| self.table.schedule(id, &mut self.state));
         }
-        self.state.stage = stage;
     }
 
     fn accept(&mut self, index: usize, allowance: usize) {
@@ -170,6 +167,7 @@ impl<H: Handler> Worker<H> {
                 Slot { id, socket: Socket::new(socket), permit, phase, since: now.instant() }
             });
             self.close_shed();
+            self.intake.pace(index, &self.state);
             // The hello is usually there already, so read without waiting to be told.
             self.run(id, Cause::Event);
         }

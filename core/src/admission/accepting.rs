@@ -1,16 +1,17 @@
-//! What to do when `accept` fails.
+//! When a listener accepts again: after a failure, and while the closing of shed connections lags.
 
 use std::io;
 use std::net::SocketAddr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use super::caps::Room;
 use super::{Admission, Counters};
 use crate::base::sys;
 
 /// The recent failures of one accepting thread or task.
 #[derive(Debug, Default)]
-pub(crate) struct AcceptErrors {
+pub(crate) struct Backoff {
     lost_in_a_row: u32,
     last_warning: Option<Instant>,
 }
@@ -24,9 +25,12 @@ pub(crate) enum Retry {
     At(Instant),
 }
 
-impl AcceptErrors {
-    pub(crate) fn succeeded(&mut self) {
+impl Backoff {
+    /// Call once the newcomer has been counted. It gives when to go on, if not at once.
+    pub(crate) fn succeeded(&mut self, admission: &Admission, now: Instant) -> Option<Instant> {
         self.lost_in_a_row = 0;
+        // It slows down rather than stops, or one stuck thread would lock clients out of every other.
+        admission.caps.lock().is_behind().then(|| now + WAIT_FOR_ROOM)
     }
 
     pub(crate) fn failed(
@@ -54,7 +58,11 @@ impl AcceptErrors {
             };
             tracing::warn!(%error, %address, "cannot accept; {remedy}");
         }
-        if exhausted && admission.free_descriptor(now) { Retry::NextTurn } else { Retry::At(now + REST) }
+        match if exhausted { admission.free_descriptor(now) } else { Room::None } {
+            Room::Made => Retry::NextTurn,
+            Room::Coming => Retry::At(now + WAIT_FOR_ROOM),
+            Room::None => Retry::At(now + REST),
+        }
     }
 }
 
@@ -63,3 +71,6 @@ pub(crate) const ACCEPT_BURST: usize = 32;
 pub(super) const MAX_LOST_IN_A_ROW: u32 = 256;
 pub(super) const REST: Duration = Duration::from_millis(50);
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
+
+/// A turn or two of another worker.
+pub(super) const WAIT_FOR_ROOM: Duration = Duration::from_millis(2);
