@@ -14,7 +14,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 LISTING = ROOT / "core/api.txt"
-FEATURES = "gateway,tokio,watch,yaml"
+FEATURES = "compression,gateway,pkcs,test-util,tokio,watch,yaml"
 # Each crate here ties our major version to its own.
 ALLOWED = {"handclasp", "std", "core", "alloc", "rustls_pki_types", "mio", "tokio"}
 AUTO_TRAITS = {"Send", "Sync", "Unpin"}
@@ -64,7 +64,8 @@ class Api:
         members = {}
         for item in map(self.item, module["inner"]["module"]["items"]):
             use = item["inner"].get("use")
-            members[use["name"] if use else item["name"]] = self.item(use["id"]) if use else item
+            is_ours = use and str(use["id"]) in self.doc["index"]
+            members[use["name"] if use else item["name"]] = self.item(use["id"]) if is_ours else item
         for name, item in sorted(members.items()):
             yield from self.lines(item, f"{path}::{name}")
 
@@ -75,6 +76,8 @@ class Api:
         match kind:
             case "module":
                 yield from self.module(item, path)
+            case "use":
+                yield f"use {inner['source'].lstrip(':')} as {path}"
             case "function":
                 yield self.function(inner, path)
             case "constant" | "assoc_const":

@@ -1,4 +1,4 @@
-//! The shell of a single-threaded tokio server: flags, listener and backends. A binary supplies the handshake.
+//! The shell of a server on tokio: flags, runtime, listener and backends.
 
 use std::io;
 use std::net::SocketAddr;
@@ -7,6 +7,9 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use handclasp::Engine;
+use handclasp::config::{CertificateConfig, ClientValidation, PortConfig};
+use handclasp::tokio::{Accepted, TlsListener};
 use rustls::crypto::aws_lc_rs::{Ticketer, default_provider};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -14,6 +17,7 @@ use rustls::server::WebPkiClientVerifier;
 use rustls::{RootCertStore, ServerConfig};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::runtime::{Builder, Runtime};
 
 /// A server for `compare` to measure
 #[derive(Debug, clap::Parser)]
@@ -30,15 +34,46 @@ pub struct Args {
     /// `builtin:ok`, `builtin:echo` or IP:PORT
     #[arg(long)]
     pub backend: Backend,
+    /// Use the runtime of `#[tokio::main]`, and not the current-thread one
+    #[arg(long)]
+    pub multi_thread: bool,
 }
 
+impl Args {
+    /// The same port for Handclasp.
+    pub fn port(&self) -> PortConfig {
+        let port = PortConfig::new(self.listen)
+            .certificate(CertificateConfig::pair(&self.cert_file, &self.key_file));
+        self.client_ca_file
+            .iter()
+            .fold(port, |port, ca| port.client_validation(ClientValidation::require(ca)))
+    }
+
+    fn runtime(&self) -> io::Result<Runtime> {
+        if self.multi_thread { Builder::new_multi_thread() } else { Builder::new_current_thread() }
+            .enable_all()
+            .build()
+    }
+}
+
+/// Serves for ever, in the way of the README's program.
+pub fn serve_handclasp(args: &Args, engine: &Engine) -> Result<()> {
+    args.runtime()?.block_on(async {
+        let mut listener = TlsListener::new(engine, engine.ports()[0].name(), listen(args.listen)?)?;
+        loop {
+            let Accepted::Tls(mut stream) = listener.accept().await else { continue };
+            let backend = args.backend;
+            tokio::spawn(async move { backend.answer(&mut stream).await });
+        }
+    })
+}
 /// Serves for ever. `handshake` turns an accepted socket into a TLS stream.
 pub fn serve<F, S, E>(args: &Args, handshake: impl Fn(TcpStream) -> F) -> Result<()>
 where
     F: Future<Output = Result<S, E>> + Send + 'static,
     S: AsyncRead + AsyncWrite + Unpin + Send,
 {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+    args.runtime()?.block_on(async {
         let listener = listen(args.listen)?;
         loop {
             let (stream, _) = listener.accept().await?;
@@ -165,5 +200,6 @@ pub const COPY_BUFFER: usize = 64 * 1024;
 /// The name that a scenario's server echoes.
 pub const ECHO_NAME: &str = "echo.test";
 const MAX_HEAD: usize = 16 * 1024;
-const OK: &str =
+/// The answer of [`Backend::Ok`].
+pub const OK: &str =
     "HTTP/1.1 200 OK\r\nContent-Type: text/plain\r\nContent-Length: 2\r\nConnection: close\r\n\r\nok";

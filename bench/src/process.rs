@@ -28,12 +28,7 @@ impl Running {
         log_path: &Path,
         command: impl FnOnce(SocketAddr) -> Result<Command>,
     ) -> Result<Self> {
-        // Bound but not listening: the server may take the port, and the kernel gives it to no one else.
-        let reservation = Socket::new(Domain::IPV4, Type::STREAM, None)?;
-        reservation.set_reuse_address(true)?;
-        reservation.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, 0)).into())?;
-        let address = reservation.local_addr()?.as_socket().context("the port has no address")?;
-
+        let (reservation, address) = reserve_port()?;
         let log = File::create(log_path)?;
         let mut command = command(address)?;
         command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
@@ -68,6 +63,15 @@ impl Drop for Running {
     }
 }
 
+/// A free loopback port, bound but not listening: a server may take it, and the kernel gives it to no one else.
+pub fn reserve_port() -> Result<(Socket, SocketAddr)> {
+    let reservation = Socket::new(Domain::IPV4, Type::STREAM, None)?;
+    reservation.set_reuse_address(true)?;
+    reservation.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, 0)).into())?;
+    let address = reservation.local_addr()?.as_socket().context("the port has no address")?;
+    Ok((reservation, address))
+}
+
 /// Runs a program to its end and returns all that it printed.
 pub fn output(command: &mut Command) -> Result<String> {
     let program = Path::new(command.get_program()).display().to_string();
@@ -78,7 +82,7 @@ pub fn output(command: &mut Command) -> Result<String> {
 }
 
 /// A binary beside this one. Under `cargo run` it is first brought up to date, with the same profile.
-pub fn workspace_binary(package: &str, binary: &str) -> Result<PathBuf> {
+pub fn workspace_binary(package: &str, binary: &str, features: &str) -> Result<PathBuf> {
     let path = env::current_exe()?.with_file_name(binary);
     let profile = path.parent().and_then(Path::file_name).and_then(|name| name.to_str());
     if let (Some(cargo), Some(profile), Some(target)) =
@@ -87,6 +91,7 @@ pub fn workspace_binary(package: &str, binary: &str) -> Result<PathBuf> {
         eprintln!("building: {binary}");
         let mut build = Command::new(cargo);
         build.args(["build", "--quiet", "--package", package, "--bin", binary, "--target-dir"]).arg(target);
+        build.args(["--features", features]);
         build.args(["--profile", if profile == "debug" { "dev" } else { profile }]);
         build.args(["--manifest-path", concat!(env!("CARGO_MANIFEST_DIR"), "/Cargo.toml")]);
         // `cargo run` describes this package in these, and build scripts that watch them would run again.

@@ -13,10 +13,10 @@ use handclasp::config::{
     CertificateConfig, ClientMode, ClientValidation, Config, ListenerConfig, PortConfig,
 };
 use handclasp::tokio::{Accepted, TlsListener, TlsStream, lapsed};
-use handclasp::{Engine, HostCheck, Identity, Session};
+use handclasp::{Engine, HeaderEdits, Session};
 use http_body_util::{Either, Empty};
 use hyper::body::{Bytes, Incoming};
-use hyper::header::{CONNECTION, COOKIE, HOST, HeaderMap, HeaderValue};
+use hyper::header::{CONNECTION, COOKIE, HeaderMap, HeaderName, HeaderValue};
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
 use hyper::{Request, Response, StatusCode, Version};
@@ -66,12 +66,13 @@ async fn serve(stream: TlsStream<TcpStream>) -> Result<(), Fault> {
     }
 }
 
-async fn answer(session: Session, request: Request<Incoming>) -> Result<Answer, Infallible> {
-    let status = match host_of(&request).map(|host| (session.check_host(&host), host)) {
-        None => StatusCode::BAD_REQUEST,
-        Some((HostCheck::Misdirected, _)) => StatusCode::MISDIRECTED_REQUEST,
-        Some((HostCheck::Unknown, _)) => StatusCode::NOT_FOUND,
-        Some((HostCheck::Serve, host)) => match forward(&session, host, request).await {
+async fn answer(session: Session, mut request: Request<Incoming>) -> Result<Answer, Infallible> {
+    // First, or `Connection: client-cert` would remove the header that we set.
+    remove_hop_by_hop(request.headers_mut());
+    let headers = request.headers().iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
+    let status = match session.vouch(request.uri().authority().map(|each| each.as_str()), headers) {
+        Err(status) => StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_REQUEST),
+        Ok(edits) => match forward(&session, &edits, request).await {
             Ok(response) => return Ok(response.map(Either::Left)),
             Err(error) => {
                 eprintln!("backend of {}: {error}", session.listener().name());
@@ -84,31 +85,17 @@ async fn answer(session: Session, request: Request<Incoming>) -> Result<Answer, 
     Ok(response)
 }
 
-/// The target's authority wins over `Host`, of which there must be one (RFC 9112 section 3.2).
-fn host_of(request: &Request<Incoming>) -> Option<HeaderValue> {
-    let mut hosts = request.headers().get_all(HOST).iter();
-    match (request.uri().authority(), hosts.next(), hosts.next()) {
-        (Some(authority), _, None) => authority.as_str().parse().ok(),
-        (None, host, None) => host.cloned(),
-        (.., Some(_)) => None,
-    }
-}
-
 async fn forward(
     session: &Session,
-    host: HeaderValue,
+    edits: &HeaderEdits,
     mut request: Request<Incoming>,
 ) -> Result<Response<Incoming>, Fault> {
     *request.uri_mut() = request.uri().path_and_query().map_or("/", |path| path.as_str()).parse()?;
     *request.version_mut() = Version::HTTP_11;
     let headers = request.headers_mut();
-    // First, or `Connection: client-cert` would remove the header that we set.
-    remove_hop_by_hop(headers);
-    remove_where(headers, |name| Identity::is_identity_header(name));
-    // The backend must see the host that was checked.
-    headers.insert(HOST, host);
-    if let Some(client) = session.client().verified() {
-        headers.insert("client-cert", client.client_cert_header().parse()?);
+    edits.remove().for_each(|name| drop(headers.remove(name)));
+    for (name, value) in edits.set() {
+        headers.insert(name, value.parse()?);
     }
     // HTTP/2 may split cookies, and HTTP/1.1 may not (RFC 9113 section 8.2.3).
     let cookies = Vec::from_iter(headers.get_all(COOKIE).iter().map(HeaderValue::as_bytes)).join(&b"; "[..]);
@@ -131,12 +118,6 @@ fn remove_hop_by_hop(headers: &mut HeaderMap) {
                  transfer-encoding,upgrade";
     let lists = headers.get_all(CONNECTION).iter().map(HeaderValue::as_bytes).chain([fixed.as_bytes()]);
     let names = lists.flat_map(|list| list.split(|byte| *byte == b','));
-    let names = Vec::from_iter(names.map(|name| name.trim_ascii().to_ascii_lowercase()));
-    remove_where(headers, |name| names.iter().any(|each| each == name.as_bytes()));
-}
-
-fn remove_where(headers: &mut HeaderMap, unwanted: impl Fn(&str) -> bool) {
-    for name in Vec::from_iter(headers.keys().filter(|name| unwanted(name.as_str())).cloned()) {
-        headers.remove(name);
-    }
+    let names = names.filter_map(|name| HeaderName::from_bytes(name.trim_ascii()).ok());
+    Vec::from_iter(names).into_iter().for_each(|name| drop(headers.remove(name)));
 }

@@ -60,7 +60,8 @@
 //! # Features
 //!
 //! None is on by default. `tokio` adds the adapter, `watch` a `Watcher` that reloads when files change, `yaml`
-//! the configuration file, and `gateway` Kubernetes Gateway API objects.
+//! the configuration file, `gateway` Kubernetes Gateway API objects, `spiffe` SPIFFE trust bundles, `pkcs` PKCS#12,
+//! PKCS#7 and encrypted keys, `compression` compressed certificates, and `test-util` the module `testing`.
 
 #![warn(missing_docs, clippy::exhaustive_enums, clippy::exhaustive_structs)]
 
@@ -74,6 +75,8 @@ mod handshake;
 mod pki;
 mod policy;
 mod sources;
+#[cfg(feature = "test-util")]
+pub mod testing;
 mod tls;
 #[allow(unreachable_pub, clippy::exhaustive_enums, clippy::exhaustive_structs, reason = "see `internals`")]
 mod wire;
@@ -81,6 +84,7 @@ mod wire;
 pub use base::algorithm::{Cipher, Group, Version};
 pub use base::diagnostic::{Diagnostic, Diagnostics, Origin, Severity};
 pub use base::name::{HostPattern, Hostname};
+pub use base::pool::SignerPool;
 pub use base::profile::Profile;
 pub use base::time::Moment;
 #[cfg(feature = "tokio")]
@@ -88,10 +92,11 @@ pub use drivers::tokio;
 pub use drivers::{event_loop as server, poll_stream as stream};
 pub use engine::Engine;
 pub use handshake::{
-    Arrival, Connection, ConnectionError, Decision, Event, Failure, FailureKind, Handshake, Hello, HostCheck,
-    Passthrough, Port, Session, Step,
+    Arrival, Connection, ConnectionError, Decision, Event, Failure, FailureKind, Handshake, HeaderEdits,
+    Hello, HostCheck, Passthrough, Port, Session, Step,
 };
-pub use pki::key_files::{KeyPair, KeyType};
+pub use pki::certificate_set::CertificateSet;
+pub use pki::key_files::{KeyPair, KeyType, SignatureScheme, Signer};
 pub use pki::validation::{Identity, Rejection, RejectionReason, Verdict};
 pub use pki::x509::Fingerprint;
 pub use policy::{Backend, BackendTls, Listener};
@@ -102,8 +107,15 @@ pub use sources::watch;
 
 /// The engine's file formats, for tools that work beside it. Serving needs none of this.
 pub mod files {
-    pub use crate::pki::key_files::{read_chain_and_key, read_server_cas};
+    pub use crate::pki::key_files::{read_chain, read_chain_and_key, read_password, read_server_cas};
     pub use crate::policy::ticket::TicketKeyFile;
+}
+
+/// The crates whose types appear in ours, at the versions that we use.
+pub mod reexports {
+    #[cfg(feature = "tokio")]
+    pub use ::tokio;
+    pub use {mio, rustls_pki_types};
 }
 
 /// What a [`Port`] says about itself, for status pages and metrics.

@@ -12,6 +12,7 @@ use handclasp_fuzz::fixed::{self, OCTET_STRING, SEQUENCE, der};
 use handclasp_tests::client::{Client, Offer};
 use handclasp_tests::mtls::{NAME, port_config};
 use handclasp_tests::pki::{Ca, ca_params, client_params, server_params};
+use handclasp_tests::x509::{self, Draft, general, oid, sequence};
 use handclasp_tests::{pair, port};
 use rcgen::{KeyPair, SanType, date_time_ymd};
 
@@ -19,7 +20,53 @@ fn main() {
     flights();
     key_files();
     trust_files();
+    chains();
+    crls();
     histories();
+}
+
+fn chains() {
+    let names = |text: &str| Vec::from_iter(text.split(' ').map(general));
+    let every_form =
+        names("dns:x.a.test email:x@a.test uri:spiffe://a.test/x upn:x@a.test ip:10.0.0.1 dn:O=Fuzz/CN=x");
+    let bases = names("dns:a.test email:a.test uri:a.test upn:@a.test ip:10.0.0.0/255.0.0.0 dn:O=Fuzz");
+    let leaf =
+        || Draft::leaf("O=Fuzz/CN=Müller/emailAddress=x@a.test").names(&every_form).policies(&["1.2.2"]);
+    let constrained = Draft::ca("O=Fuzz/CN=ca").constrained(&bases, &names("dns:y.a.test 1.2.3:x"));
+    let mapping = Draft::ca("O=Fuzz/CN=ca")
+        .policies(&["1.2.1", x509::ANY_POLICY])
+        .with(x509::POLICY_MAPPINGS, sequence(&[&sequence(&[&oid("1.2.1"), &oid("1.2.2")])]))
+        .with(x509::POLICY_CONSTRAINTS, sequence(&[&[0x80, 1, 0], &[0x81, 1, 1]]))
+        .with(x509::INHIBIT_ANY_POLICY, x509::integer(1))
+        .with(x509::BASIC_CONSTRAINTS, sequence(&[x509::TRUE, &x509::integer(1)]));
+    let rollover =
+        Draft { issuer: Some(x509::name_in(x509::BMP_STRING, "O=FUZZ/CN=ca")), ..constrained.clone() };
+    let barred =
+        Draft::leaf("CN=x").names(&names("dns:barred.tesu email:x@barred.tesu uri:spiffe://barred.tesu/x"));
+    for (name, chain) in [
+        ("near-barred", vec![barred]),
+        ("constraints", vec![constrained.clone(), leaf()]),
+        ("policies", vec![mapping, Draft::ca("CN=lower").policies(&[x509::ANY_POLICY]), leaf()]),
+        ("rollover", vec![constrained, rollover, leaf()]),
+    ] {
+        let mut issuer = fixed::root().draft;
+        let fields = (1..).zip(chain).map(|(number, draft)| {
+            let draft = fixed::draft(draft, number);
+            draft.fields(&std::mem::replace(&mut issuer, draft.clone()))
+        });
+        write("validator", name, &[&Vec::from_iter(fields).join(NEXT_FILE)]);
+    }
+}
+
+fn crls() {
+    let root = fixed::root();
+    let mut listing = root.crl(&[]);
+    listing.entries = vec![(6, None), (7, Some(8)), (-7, Some(6)), (0x107, Some(1))];
+    let full = x509::der(0xa0, &[&x509::der(0xa0, &[&general("uri:http://crl.test/1")])]);
+    let relative = x509::der(0xa0, &[&x509::der(0xa1, &[&x509::attributes(x509::UTF8_STRING, "CN=1")])]);
+    write("crl", "entries", &[&listing.fields()]);
+    write("crl", "full-name", &[&root.crl(&[]).scoped(&[&full, &[0x81, 1, 0xff]]).fields()]);
+    write("crl", "two-keys", &[&root.crl(&[]).scoped(&[&relative]).fields(), NEXT_FILE, &listing.fields()]);
 }
 
 fn flights() {

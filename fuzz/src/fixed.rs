@@ -2,6 +2,7 @@
 
 use handclasp::config::Source;
 use handclasp_tests::pki::{Leaf, ca_params};
+use handclasp_tests::x509::{self, Cert, Draft};
 use rcgen::{CertificateParams, CertifiedIssuer, KeyPair, SigningKey, date_time_ymd};
 
 pub type Ca = CertifiedIssuer<'static, KeyPair>;
@@ -16,6 +17,17 @@ pub fn source(ca: &Ca) -> Source {
 
 pub fn client_key() -> KeyPair {
     key(1)
+}
+
+/// For the targets that sign their input: a root that bars some names.
+pub fn root() -> Cert {
+    let barred = ["dns", "email", "uri", "upn"].map(|form| x509::general(&format!("{form}:{BARRED}")));
+    draft(Draft::ca("O=Fuzz/CN=root"), 0).constrained(&[], &barred).self_signed()
+}
+
+/// The same with a key and a serial number that are the same in every process.
+pub fn draft(draft: Draft, number: u8) -> Draft {
+    Draft { key: key(number).into(), serial: number.into(), ..draft }
 }
 
 /// Any bytes as the certificate of the holder of [`client_key`].
@@ -38,12 +50,7 @@ pub fn sign(ca: &Ca, fields: &[u8]) -> Vec<u8> {
 }
 
 pub fn der(tag: u8, content: &[u8]) -> Vec<u8> {
-    let length = content.len().to_be_bytes();
-    let length = &length[length.iter().take_while(|byte| **byte == 0).count()..];
-    match content.len() {
-        short @ ..0x80 => [&[tag, short as u8], content].concat(),
-        _ => [&[tag, 0x80 | length.len() as u8], length, content].concat(),
-    }
+    x509::der(tag, &[content])
 }
 
 /// An Ed25519 key whose secret is one byte, repeated.
@@ -52,6 +59,7 @@ fn key(byte: u8) -> KeyPair {
     KeyPair::try_from(der(SEQUENCE, &[&[2, 1, 0], ED25519, &secret].concat())).unwrap()
 }
 
+pub const BARRED: &str = "barred.test";
 pub const CLIENT_SERIAL: u64 = 7;
 pub const SEQUENCE: u8 = 0x30;
 pub const OCTET_STRING: u8 = 4;

@@ -54,8 +54,19 @@ impl Cuts {
     }
 }
 
-/// Divides an input of the `files` target into its files.
+/// Divides an input into its files.
 pub const NEXT_FILE: &[u8] = b"\n=next=\n";
+
+/// The files of an input.
+pub fn files(mut bytes: &[u8]) -> Vec<&[u8]> {
+    let mut files = Vec::new();
+    while let Some(at) = bytes.windows(NEXT_FILE.len()).position(|window| window == NEXT_FILE) {
+        files.push(&bytes[..at]);
+        bytes = &bytes[at + NEXT_FILE.len()..];
+    }
+    files.push(bytes);
+    files
+}
 
 /// Text that reaches a log line or a header must not be able to start another, or to drive a terminal.
 #[track_caller]

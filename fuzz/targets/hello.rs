@@ -30,7 +30,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         (Ok(ours), Some(theirs)) => compare(&ours, &theirs.client_hello()),
         (Err(error), Some(_)) => panic!("rustls reads it, and we say {error:?}"),
         // rustls knows more extensions, and refuses this hello when its turn comes.
-        (Ok(ours), None) => _ = (ours.sni(), ours.version(), ours.shares().count(), ours.ja4()),
+        (Ok(ours), None) => {
+            _ = (ours.sni(), ours.version(handclasp::Version::Tls13), ours.shares().count(), ours.ja4())
+        }
         (Err(_), None) => {}
     }
 });

@@ -1,13 +1,14 @@
 //! `handclasp explain`: which listener, certificate and policy a name gets, and why.
 
 use std::net::IpAddr;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::SystemTime;
 
 use anyhow::{Result, bail};
 use handclasp::config::ListenerMode;
 use handclasp::report::{CertificateMatch, ChosenCertificate, Explanation};
-use handclasp::{Engine, HostCheck, Hostname, Listener, Port};
+use handclasp::{Engine, HostCheck, Hostname, Listener, Port, Rejection, Verdict};
 use serde_json::{Value, json};
 
 use crate::Usage;
@@ -29,6 +30,9 @@ pub(crate) struct Args {
     /// The Host header of a request on that connection
     #[arg(long, value_name = "NAME")]
     host: Option<String>,
+    /// The certificates that the client sends, its own first
+    #[arg(long, value_name = "FILE")]
+    client_cert_file: Option<PathBuf>,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -48,7 +52,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     let explanation = explanation.as_ref();
     let certificate = |chosen: &ChosenCertificate| {
         let (pair, how) = (chosen.key_pair(), chosen.matched());
-        let lapsed = !(pair.not_before()..=pair.not_after()).contains(&now);
+        let lapsed = !(pair.not_before()..=pair.valid_until()).contains(&now);
         let dates = if lapsed { "; it is outside its dates, but none that fits is within them" } else { "" };
         with(report::certificate(pair), how.name(), format!("{}{dates}", why_certificate(how)))
     };
@@ -71,6 +75,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
             };
         json!({"name": host, "verdict": verdict, "why": why})
     });
+    let client = args.client_cert_file.map(|path| client(&port, &path, now)).transpose()?;
     let answer = json!({
         "sni": sni.as_ref().map(Hostname::as_str),
         "outcome": outcome,
@@ -79,10 +84,36 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
         "certificate": explanation.and_then(Explanation::certificate).map(certificate),
         "rsa_certificate": explanation.and_then(Explanation::rsa_certificate).map(certificate),
         "host": host,
+        "client": client,
         "port": report::policy(&port),
     });
     crate::print(&if args.json { format!("{answer:#}\n") } else { text::explanation(&answer) })?;
     Ok(ExitCode::SUCCESS)
+}
+
+fn client(port: &Port, path: &Path, now: SystemTime) -> Result<Value> {
+    let chain = handclasp::files::read_chain(path).map_err(handclasp::Diagnostics::from)?;
+    let invalid = |status, rejection: &Rejection| {
+        let why = rejection.detail().map_or_else(|| rejection.reason().to_string(), str::to_owned);
+        let path = Vec::from_iter(rejection.path_subjects());
+        json!({"status": status, "reason": rejection.reason().name(), "path": path, "why": why})
+    };
+    Ok(match port.explain_client(&chain, now) {
+        Err(rejection) => invalid("refused", &rejection),
+        Ok(Verdict::Unverified(rejection)) => invalid("unverified", &rejection),
+        Ok(Verdict::Verified(identity)) => {
+            let path = Vec::from_iter(identity.path_subjects());
+            let why = if path.len() == 1 {
+                "it is pinned"
+            } else {
+                "its path is valid, and nothing in the scope bars it"
+            };
+            json!({"status": "verified", "reason": null, "path": path, "why": why})
+        }
+        Ok(other) => {
+            json!({"status": other.status(), "reason": null, "path": [], "why": "the port asks for none"})
+        }
+    })
 }
 
 fn find_port(engine: &Engine, wanted: Option<&str>) -> Result<Port> {
@@ -158,4 +189,5 @@ fn sni(text: &str) -> Result<Sni, String> {
 
 const EXAMPLES: &str = "Examples:
   handclasp explain --config handclasp.yaml --port 8443 --sni a.example.com
-  handclasp explain --config handclasp.yaml --port public --sni a.example.com --host b.example.com --json";
+  handclasp explain --config handclasp.yaml --port public --sni a.example.com --host b.example.com --json
+  handclasp explain --config handclasp.yaml --client-cert-file client.crt";

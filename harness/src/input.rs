@@ -1,5 +1,6 @@
 //! The flags that say what to serve, which `serve`, `check` and `explain` share.
 
+mod key_store;
 mod platform;
 
 use std::net::SocketAddr;
@@ -62,7 +63,10 @@ impl Input {
     /// The same, also giving the status of each Gateway API object, even if the whole is then refused.
     pub(crate) fn load_with_statuses(&self, statuses: &mut Vec<ObjectStatus>) -> Result<Config, Diagnostics> {
         let builder = match &self.config {
-            Some(path) => ConfigBuilder::from_yaml_file(path),
+            Some(path) => ConfigBuilder::from_yaml_file(path).map(|builder| {
+                let folder = path.parent().unwrap_or(path).to_owned();
+                builder.key_store(move |chain, uri| key_store::open(chain, uri, &folder))
+            }),
             None if self.manifests.gateway.is_empty() => Ok(self.one_port()),
             None => self.manifests.load(self.backend.as_ref(), &self.alpn).map(|translation| {
                 *statuses = translation.statuses;
@@ -80,11 +84,13 @@ impl Input {
     }
 
     /// An engine for the configuration as it is now.
-    pub(crate) fn start(&self) -> Result<Engine, Diagnostics> {
+    pub(crate) fn start(&self, watched: bool) -> Result<Engine, Diagnostics> {
+        // A watcher checks those keys in its first look.
+        let config = self.load().map(|config| if watched { config.defer_key_checks() } else { config })?;
         match self.has_tenants() {
-            false => Engine::new(self.load()?),
+            false => Engine::new(config),
             // In a cluster objects arrive in any order, and what depends on a missing one is closed until then.
-            true => self.load().map(Engine::new_despite_errors),
+            true => Ok(Engine::new_despite_errors(config)),
         }
     }
 

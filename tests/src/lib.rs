@@ -8,6 +8,7 @@ pub mod pki;
 pub mod serve;
 pub mod tools;
 pub mod wire;
+pub mod x509;
 
 use handclasp::config::{Config, PortConfig};
 use handclasp::{Engine, Port};
@@ -48,5 +49,6 @@ mod manual {
     struct Readme;
 
     #[doc = include_str!("../../docs/embedding.md")]
+    #[doc = include_str!("../../docs/tenants-and-keys.md")]
     struct Embedding;
 }

@@ -33,7 +33,8 @@ impl Site {
 
     /// Replaces a file by a rename, making its folder if need be.
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> &Self {
-        let (path, draft) = (self.path(name), self.path(".draft"));
+        // Clones write from several threads at once.
+        let (path, draft) = (self.path(name), self.path(&format!(".draft-{:?}", thread::current().id())));
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(&draft, content).unwrap();
         fs::rename(draft, path).unwrap();

@@ -54,7 +54,7 @@ fn a_handshake_allocates_little_and_an_idle_connection_keeps_no_buffer() {
     let (resumed, connection) = handshake(&port, &client);
     assert!(connection.session().resumed());
     assert!(
-        full.count_total <= 122 && full.bytes_current <= 2560 && resumed.count_total <= 130,
+        full.count_total <= 114 && full.bytes_current <= 2576 && resumed.count_total <= 122,
         "{full:?} {resumed:?}"
     );
 }

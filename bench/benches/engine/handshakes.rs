@@ -124,20 +124,31 @@ pub(crate) fn crls(criterion: &mut Criterion) {
     }
 }
 
-/// The time for one handshake while one thread uses the port, and while two do.
+/// The time for one handshake while one thread uses a port, while two do, and while two have an engine each.
 pub(crate) fn threads(criterion: &mut Criterion) {
     let mut benches = criterion.benchmark_group("threads");
-    let port = open(|port| port);
-    for threads in [1, 2] {
-        benches.bench_function(BenchmarkId::from_parameter(threads), |b| {
-            b.iter_custom(|count| {
-                thread::scope(|scope| {
-                    let work = || run(&port, &forgetful(&Offer::default()), count, || {}, is_full);
-                    let running = Vec::from_iter((0..threads).map(|_| scope.spawn(work)));
-                    running.into_iter().map(|thread| thread.join().unwrap()).sum::<Duration>() / threads
+    let ca = Ca::new("ca");
+    let validation = ClientValidation::new(ClientMode::Optional).ca(ca.source());
+    let [one, other] = [(); 2].map(|()| open(|port| port.client_validation(validation.clone())));
+    // Both threads send the same certificate, so they meet in one entry of the chain cache.
+    for (name, leaf) in [("anonymous", None), ("returning", Some(ca.client("client")))] {
+        for (how, ports) in [("1", &[&one][..]), ("2", &[&one, &one]), ("apart", &[&one, &other])] {
+            let work = |port, count| {
+                let client = forgetful(&Offer::default());
+                client.present(leaf.as_ref());
+                run(port, &client, count, || {}, is_full)
+            };
+            benches.bench_function(BenchmarkId::new(name, how), |b| {
+                b.iter_custom(|count| {
+                    thread::scope(|scope| {
+                        let running =
+                            Vec::from_iter(ports.iter().map(|port| scope.spawn(move || work(port, count))));
+                        running.into_iter().map(|thread| thread.join().unwrap()).sum::<Duration>()
+                            / ports.len() as u32
+                    })
                 })
-            })
-        });
+            });
+        }
     }
 }
 

@@ -25,7 +25,7 @@ pub(crate) fn hello(criterion: &mut Criterion) {
                 let hello = reader.parse().unwrap();
                 (
                     hello.sni().unwrap().unwrap(),
-                    hello.version(),
+                    hello.version(handclasp::Version::Tls13),
                     hello.groups().count(),
                     hello.shares().count(),
                 )

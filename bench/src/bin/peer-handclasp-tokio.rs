@@ -1,17 +1,11 @@
-//! Handclasp's tokio adapter in the place of tokio-rustls, on the system allocator like the stock peer.
+//! The README's program in the place of tokio-rustls, on the system allocator like the stock peer.
 
 use clap::Parser;
 use handclasp::Engine;
-use handclasp::config::{CertificateConfig, ClientValidation, Config, PortConfig};
-use handclasp_bench::peer::{Args, serve};
+use handclasp::config::Config;
+use handclasp_bench::peer::{Args, serve_handclasp};
 
 fn main() -> anyhow::Result<()> {
     let args = Args::parse();
-    let mut port =
-        PortConfig::new(args.listen).certificate(CertificateConfig::pair(&args.cert_file, &args.key_file));
-    if let Some(ca) = &args.client_ca_file {
-        port = port.client_validation(ClientValidation::require(ca));
-    }
-    let port = Engine::new(Config::builder().port(port).build()?)?.ports().remove(0);
-    serve(&args, |socket| handclasp::tokio::accept(&port, socket, None))
+    serve_handclasp(&args, &Engine::new(Config::builder().port(args.port()).build()?)?)
 }

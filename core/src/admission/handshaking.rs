@@ -26,13 +26,12 @@ impl Port {
 }
 
 impl Permit {
-    /// [`Handshake::receive`].
-    pub(crate) fn receive(
+    /// [`Handshake::receive`] or [`Handshake::resume`], as `step` calls it.
+    pub(crate) fn advance(
         &mut self,
         handshake: Handshake,
-        bytes: &mut [u8],
         now: Moment,
-        out: &mut Vec<u8>,
+        step: impl FnOnce(Handshake) -> Result<Step, Failure>,
     ) -> Result<Step, Failure> {
         // Before the pause, a step is cheap and admits no one.
         if handshake.is_negotiating()
@@ -45,7 +44,7 @@ impl Permit {
             bytes,
             client: client.map(|client| client.ip()),
         };
-        match handshake.receive(bytes, now, out).inspect_err(|failure| self.refused(failure, now))? {
+        match step(handshake).inspect_err(|failure| self.refused(failure, now))? {
             Step::Pending(handshake) => {
                 match self.end_step(
                     progress(false, handshake.buffered(), handshake.proxied_client()),

@@ -92,7 +92,9 @@ impl Budget {
     /// Starts the key work of a turn whose other work took `rest`.
     pub(crate) fn renew(&mut self, rest: Duration, handshake_budget: Duration) {
         // So that bulk traffic cannot starve handshakes, they get as long as it does. One slow turn is not that.
-        self.left = std::mem::replace(&mut self.last_turn, rest).min(rest).max(handshake_budget);
+        // Nor are the few in which a crowd leaves: as much key work again would stall everyone a second time.
+        let share = std::mem::replace(&mut self.last_turn, rest).min(rest);
+        self.left = share.clamp(handshake_budget, handshake_budget.saturating_mul(MOST_BUDGETS));
     }
 
     /// Takes the cost of a step, and says whether another may follow. So a turn always has one.
@@ -135,18 +137,31 @@ impl Burst {
 /// What each kind of work may be expected to cost, for a driver that must hand out a turn before it is used.
 #[cfg(feature = "tokio")]
 #[derive(Debug)]
-pub(crate) struct Costs([Duration; 2]);
+pub(crate) struct Costs {
+    expected: [Duration; 2],
+    /// The dearest step since the last turn began.
+    dearest: [Option<Duration>; 2],
+}
 
 #[cfg(feature = "tokio")]
 impl Costs {
     pub(crate) fn of(&self, work: Work) -> Duration {
-        self.0[work as usize]
+        self.expected[work as usize]
     }
 
-    /// It rises at once and falls slowly, and only so far: a run of cheap steps must not earn a turn of dear ones.
     pub(crate) fn record(&mut self, work: Work, cost: Duration) {
-        let least = Duration::from_micros(if work == Work::Hello { 100 } else { 40 });
-        self.0[work as usize] = (self.of(work) * 3 / 4).max(cost).max(least);
+        self.dearest[work as usize] = self.dearest[work as usize].max(Some(cost));
+    }
+
+    /// An estimate rises at once, and falls by the turn and only so far: a run of cheap steps, as when many clients
+    /// have given up together, must not earn a turn of dear ones.
+    pub(crate) fn begin_turn(&mut self) {
+        let floors = [100, 40].map(Duration::from_micros);
+        for ((expected, dearest), least) in self.expected.iter_mut().zip(&mut self.dearest).zip(floors) {
+            if let Some(dearest) = dearest.take() {
+                *expected = (*expected * 3 / 4).max(dearest).max(least);
+            }
+        }
     }
 }
 
@@ -154,10 +169,12 @@ impl Costs {
 impl Default for Costs {
     /// About an RSA-2048 signature.
     fn default() -> Self {
-        Self([Duration::from_millis(1); 2])
+        Self { expected: [Duration::from_millis(1); 2], dearest: [None; 2] }
     }
 }
 
+/// With the default budget, a turn stays under 10 ms.
+const MOST_BUDGETS: u32 = 8;
 /// Peers that drip a flight come back for every byte, and must not keep all hellos waiting.
 pub(super) const MAX_FLIGHTS_IN_A_ROW: usize = 32;
 /// A scanner that sends a hello and leaves at once says nothing about our load.

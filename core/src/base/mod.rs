@@ -4,6 +4,7 @@ pub(crate) mod algorithm;
 pub(crate) mod cursor;
 pub(crate) mod diagnostic;
 pub(crate) mod name;
+pub(crate) mod pool;
 pub(crate) mod profile;
 pub(crate) mod sync;
 pub(crate) mod sys;

@@ -30,6 +30,11 @@ impl Hostname {
     pub fn as_str(&self) -> &str {
         &self.0
     }
+
+    /// All but its first label.
+    pub(crate) fn parent(&self) -> Option<&str> {
+        self.0.split_once('.').map(|(_, rest)| rest)
+    }
 }
 
 impl FromStr for Hostname {

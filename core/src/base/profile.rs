@@ -1,5 +1,6 @@
 //! What a port negotiates: versions, suites and ranked groups.
 
+use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use crate::base::algorithm::{Cipher, Group, Version};
@@ -13,6 +14,7 @@ use crate::base::diagnostic::{Diagnostic, Diagnostics, Origin, unknown_name};
 pub struct Profile {
     name: &'static str,
     min_version: Version,
+    max_version: Version,
     /// `None` until the operator lists some, so that a list without effect can be reported.
     tls12_ciphers: Option<Vec<Cipher>>,
     groups: Vec<Vec<Group>>,
@@ -25,6 +27,7 @@ impl Profile {
         Self {
             name: "intermediate",
             min_version: Version::Tls12,
+            max_version: Version::Tls13,
             tls12_ciphers: None,
             groups: vec![
                 vec![Group::X25519MlKem768],
@@ -63,6 +66,13 @@ impl Profile {
         self
     }
 
+    /// Sets the newest version allowed. TLS 1.2 has no post-quantum key exchange.
+    #[must_use]
+    pub fn with_max_version(mut self, version: Version) -> Self {
+        self.max_version = version;
+        self
+    }
+
     /// Sets the TLS 1.2 suites, in the server's order. The TLS 1.3 suites are always on.
     #[must_use]
     pub fn with_ciphers(mut self, ciphers: impl IntoIterator<Item = Cipher>) -> Self {
@@ -94,9 +104,20 @@ impl Profile {
         self.min_version
     }
 
+    /// The newest version allowed.
+    pub fn max_version(&self) -> Version {
+        self.max_version
+    }
+
+    pub(crate) fn versions(&self) -> RangeInclusive<Version> {
+        self.min_version..=self.max_version
+    }
+
     /// The suites in use, in the server's order, TLS 1.3 first.
     pub fn ciphers(&self) -> impl Iterator<Item = Cipher> + '_ {
-        let of = |version| move |cipher: &Cipher| cipher.version() == version && version >= self.min_version;
+        let of = |version| {
+            move |cipher: &Cipher| cipher.version() == version && self.versions().contains(&version)
+        };
         let tls12 = self.tls12_ciphers.as_deref().unwrap_or(Cipher::ALL);
         let tls13 = Cipher::ALL.iter().copied().filter(of(Version::Tls13));
         tls13.chain(tls12.iter().copied().filter(of(Version::Tls12)))
@@ -134,6 +155,9 @@ impl Profile {
         allowed.extend(classical.filter(|group| !listed.contains(group)).map(Group::name));
         let mut found =
             Vec::from_iter((!allowed.is_empty()).then(|| format!("allows {}", allowed.join(", "))));
+        if self.max_version < floor.max_version {
+            found.push(format!("does not allow {}", floor.max_version));
+        }
         let insisted = self.leading_hybrids();
         // With no classical group, a client that lacks these hybrids is refused, not served with less.
         if !self.groups.concat().iter().all(|group| group.is_hybrid()) {
@@ -175,6 +199,18 @@ impl Profile {
             let message = "TLS 1.2 is allowed, but every group is a hybrid, which needs TLS 1.3";
             let remedy = "set `min_version: \"1.3\"`, or add a classical group such as X25519";
             report(Diagnostic::error("tls12_without_group", message, remedy));
+        }
+        if self.versions().is_empty() {
+            let message =
+                format!("`max_version` is {}, but the minimum is {}", self.max_version, self.min_version);
+            report(Diagnostic::error("no_versions", message, "remove `max_version`, or lower `min_version`"));
+        } else if self.max_version == Version::Tls12 {
+            let message = "`max_version` leaves out TLS 1.3, so no connection is post-quantum";
+            report(Diagnostic::warning(
+                "no_tls13",
+                message,
+                "remove `max_version` once your clients allow it",
+            ));
         }
         for (index, group) in groups.iter().enumerate() {
             if groups[..index].contains(group) {

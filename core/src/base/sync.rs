@@ -1,4 +1,6 @@
-use std::sync::{self, MutexGuard, PoisonError};
+use std::sync::{self, Arc, MutexGuard, PoisonError};
+use std::task::{Wake, Waker};
+use std::thread::{self, Thread};
 
 /// A lock without poisoning: a panic in an embedder's callback costs one connection, not the engine.
 #[derive(Debug, Default)]
@@ -15,5 +17,18 @@ impl<T> Mutex<T> {
 
     pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// One that unparks this thread.
+pub(crate) fn thread_waker() -> Waker {
+    Arc::new(Unpark(thread::current())).into()
+}
+
+struct Unpark(Thread);
+
+impl Wake for Unpark {
+    fn wake(self: Arc<Self>) {
+        self.0.unpark();
     }
 }

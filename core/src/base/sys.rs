@@ -1,4 +1,4 @@
-//! Everything that differs by platform, and the crate's only `unsafe`. Linux is tuned; the rest just works.
+//! Everything that differs by platform. Linux is tuned; the rest just works.
 
 pub(crate) use imp::*;
 
@@ -121,8 +121,8 @@ mod imp {
     }
 
     /// Sends bytes that a FIN follows at once, so that the two leave in one segment.
-    pub(crate) fn send_last(socket: &TcpStream, bytes: &[u8]) -> io::Result<usize> {
-        Ok(rustix::net::send(socket, bytes, SendFlags::MORE | SendFlags::NOSIGNAL)?)
+    pub(crate) fn send_last(socket: SockRef<'_>, bytes: &[u8]) -> io::Result<usize> {
+        Ok(rustix::net::send(&*socket, bytes, SendFlags::MORE | SendFlags::NOSIGNAL)?)
     }
 
     /// Acknowledges what has come without waiting for data to carry the ACK.
@@ -174,8 +174,8 @@ mod imp {
         Ok(())
     }
 
-    pub(crate) fn send_last(mut socket: &TcpStream, bytes: &[u8]) -> io::Result<usize> {
-        socket.write(bytes)
+    pub(crate) fn send_last(socket: socket2::SockRef<'_>, bytes: &[u8]) -> io::Result<usize> {
+        (&*socket).write(bytes)
     }
 
     pub(crate) fn acknowledge(_: socket2::SockRef<'_>) -> io::Result<()> {

@@ -1,9 +1,11 @@
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use super::listener;
-use super::{ClientValidation, ClusterProfile, Limits, PortConfig, Tickets};
+use super::{ClientValidation, ClusterProfile, KeyStore, Limits, PortConfig, ReadFiles, Tickets};
 use crate::base::diagnostic::{Diagnostic, Diagnostics, Origin};
 use crate::base::profile::Profile;
+use crate::pki::key_files::KeyPair;
 
 /// Collects the parts of a [`Config`](super::Config).
 #[derive(Clone, Debug, Default)]
@@ -18,7 +20,9 @@ pub struct ConfigBuilder {
     pub(crate) limit_origins: HashMap<&'static str, Origin>,
     pub(crate) cluster: Option<ClusterProfile>,
     pub(crate) ports: Vec<PortConfig>,
+    pub(crate) key_store: KeyStore,
     pub(crate) reported: Diagnostics,
+    pub(crate) read: ReadFiles,
 }
 
 impl ConfigBuilder {
@@ -50,6 +54,16 @@ impl ConfigBuilder {
     /// Sets the timeouts and caps.
     pub fn limits(mut self, limits: Limits) -> Self {
         self.limits = limits;
+        self
+    }
+
+    /// Has `open` join a chain's bytes to the key at its [`key_uri`](super::CertificateConfig::key_uri), usually by
+    /// [`KeyPair::from_signer`]. It is called when the chain changes and, while it fails, at every reload.
+    pub fn key_store(
+        mut self,
+        open: impl Fn(&[u8], &str) -> Result<KeyPair, Diagnostic> + Send + Sync + 'static,
+    ) -> Self {
+        self.key_store = KeyStore(Some(Arc::new(open)));
         self
     }
 

@@ -2,7 +2,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
-use super::Source;
+use super::{Allow, Source};
 use crate::base::diagnostic::{Diagnostic, Origin, unknown_name};
 
 /// Which clients a port admits. The default asks for no certificate.
@@ -13,6 +13,10 @@ use crate::base::diagnostic::{Diagnostic, Origin, unknown_name};
 pub struct ClientValidation {
     pub(crate) mode: ClientMode,
     pub(crate) cas: Vec<Source>,
+    pub(crate) anchors: Vec<Source>,
+    pub(crate) intermediates: Vec<Source>,
+    /// By trust domain.
+    pub(crate) bundles: Vec<(String, Source)>,
     pub(crate) crls: Vec<Source>,
     pub(crate) pinned: Vec<Source>,
     pub(crate) allow: Option<Allow>,
@@ -22,6 +26,7 @@ pub struct ClientValidation {
     pub(crate) missing_crl: CrlPolicy,
     pub(crate) stale_crl: CrlPolicy,
     pub(crate) close_lapsed: bool,
+    pub(crate) close_untrusted: bool,
     pub(crate) origin: Origin,
 }
 
@@ -39,6 +44,27 @@ impl ClientValidation {
     /// Adds CA certificates. One that chains to another given here is an intermediate, not an anchor.
     pub fn ca(mut self, source: impl Into<Source>) -> Self {
         self.cas.push(source.into());
+        self
+    }
+
+    /// Adds CA certificates that are anchors, whoever signed them: no CA above them is trusted or asked.
+    pub fn anchor(mut self, source: impl Into<Source>) -> Self {
+        self.anchors.push(source.into());
+        self
+    }
+
+    /// Adds certificates that help to build a path, or that sign CRLs. They are never anchors.
+    pub fn intermediate(mut self, source: impl Into<Source>) -> Self {
+        self.intermediates.push(source.into());
+        self
+    }
+
+    /// Adds a SPIFFE trust domain's bundle, as certificates or in its JSON form.
+    ///
+    /// Its CAs are anchors for that domain's IDs only, and no other CA may issue those.
+    #[cfg(feature = "spiffe")]
+    pub fn spiffe(mut self, trust_domain: impl Into<String>, bundle: impl Into<Source>) -> Self {
+        self.bundles.push((trust_domain.into().to_ascii_lowercase(), bundle.into()));
         self
     }
 
@@ -94,10 +120,24 @@ impl ClientValidation {
         self
     }
 
+    /// Like [`close_lapsed`](Self::close_lapsed), and also ends them once a CA or a pin goes, or the scope narrows,
+    /// so that their client would be refused. Off by default.
+    pub fn close_untrusted(mut self, close: bool) -> Self {
+        self.close_untrusted = close;
+        self
+    }
+
     /// Says where it was written, for diagnostics.
     pub fn at(mut self, origin: &Origin) -> Self {
         self.origin = origin.clone();
         self
+    }
+
+    /// Every source of certificates or CRLs.
+    #[cfg(feature = "watch")]
+    pub(crate) fn sources(&self) -> impl Iterator<Item = &Source> {
+        let lists = [&self.cas, &self.anchors, &self.intermediates, &self.pinned, &self.crls];
+        lists.into_iter().flatten().chain(self.bundles.iter().map(|(_, bundle)| bundle))
     }
 }
 
@@ -164,70 +204,5 @@ impl CrlPolicy {
             Self::Admit => "admit",
             Self::Refuse => "refuse",
         }
-    }
-}
-
-/// The identities that count as valid, on top of the chain check. A match in any list admits.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[must_use]
-pub struct Allow {
-    pub(crate) uris: Vec<String>,
-    pub(crate) dns_names: Vec<String>,
-    pub(crate) subjects: Vec<String>,
-    pub(crate) fingerprints: Vec<String>,
-}
-
-impl Allow {
-    /// Starts with no entries, which is an error if it stays so.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// A URI SAN. A trailing `/*` stands for one or more whole path segments.
-    pub fn uri(mut self, uri: impl Into<String>) -> Self {
-        self.uris.push(uri.into());
-        self
-    }
-
-    /// A DNS SAN. A leading `*.` stands for one label.
-    pub fn dns_name(mut self, name: impl Into<String>) -> Self {
-        self.dns_names.push(name.into());
-        self
-    }
-
-    /// A whole subject, as an exact RFC 4514 string such as `CN=deck,O=Example`.
-    pub fn subject(mut self, subject: impl Into<String>) -> Self {
-        self.subjects.push(subject.into());
-        self
-    }
-
-    /// The SHA-256 of a certificate, in hex, with or without colons.
-    pub fn fingerprint(mut self, fingerprint: impl Into<String>) -> Self {
-        self.fingerprints.push(fingerprint.into());
-        self
-    }
-
-    /// What [`Allow::uri`] has added.
-    pub fn uris(&self) -> impl Iterator<Item = &str> {
-        self.uris.iter().map(String::as_str)
-    }
-
-    /// What [`Allow::dns_name`] has added.
-    pub fn dns_names(&self) -> impl Iterator<Item = &str> {
-        self.dns_names.iter().map(String::as_str)
-    }
-
-    /// What [`Allow::subject`] has added.
-    pub fn subjects(&self) -> impl Iterator<Item = &str> {
-        self.subjects.iter().map(String::as_str)
-    }
-
-    /// What [`Allow::fingerprint`] has added.
-    pub fn fingerprints(&self) -> impl Iterator<Item = &str> {
-        self.fingerprints.iter().map(String::as_str)
-    }
-
-    pub(crate) fn is_empty(&self) -> bool {
-        *self == Self::default()
     }
 }

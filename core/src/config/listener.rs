@@ -1,9 +1,8 @@
 use std::any::Any;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::{BackendConfig, Source};
+use super::{BackendConfig, CertificateConfig};
 use crate::base::diagnostic::Origin;
 use crate::base::name::HostPattern;
 
@@ -16,6 +15,8 @@ pub struct ListenerConfig {
     pub(crate) mode: ListenerMode,
     pub(crate) certificates: Vec<CertificateConfig>,
     pub(crate) on_demand: bool,
+    pub(crate) strict_sni: bool,
+    pub(crate) export_keys: bool,
     pub(crate) allow_delegation: bool,
     pub(crate) delegations: Vec<Delegation>,
     pub(crate) alpn: Option<Vec<Vec<u8>>>,
@@ -59,6 +60,22 @@ impl ListenerConfig {
     /// [`Hello::set_certificate`](crate::Hello::set_certificate).
     pub fn on_demand(mut self, on_demand: bool) -> Self {
         self.on_demand = on_demand;
+        self
+    }
+
+    /// Refuses a name that has no certificate of its own, resumed or not, instead of serving the default.
+    ///
+    /// [`Session::check_host`](crate::Session::check_host) then also calls a host misdirected unless it is the
+    /// connection's SNI or the connection's certificate covers it.
+    pub fn strict_sni(mut self, strict: bool) -> Self {
+        self.strict_sni = strict;
+        self
+    }
+
+    /// Keeps in each TLS 1.3 session what [`Session::export_keying_material`](crate::Session::export_keying_material)
+    /// needs. Off by default.
+    pub fn export_keys(mut self, export: bool) -> Self {
+        self.export_keys = export;
         self
     }
 
@@ -133,63 +150,6 @@ impl ListenerMode {
             Self::Close => "close",
         }
     }
-}
-
-/// A certificate chain with its key, or a folder of them.
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct CertificateConfig {
-    pub(crate) files: CertificateFiles,
-    pub(crate) hostnames: Option<Vec<HostPattern>>,
-    pub(crate) ocsp: Option<Source>,
-    pub(crate) origin: Origin,
-}
-
-impl CertificateConfig {
-    /// A chain and its key, apart.
-    pub fn pair(chain: impl Into<Source>, key: impl Into<Source>) -> Self {
-        Self::of(CertificateFiles::Pair { chain: chain.into(), key: Some(key.into()) })
-    }
-
-    /// A chain and its key, together.
-    pub fn combined(both: impl Into<Source>) -> Self {
-        Self::of(CertificateFiles::Pair { chain: both.into(), key: None })
-    }
-
-    /// Every `X.pem`, `X.crt` with `X.key`, and `X/tls.crt` with `X/tls.key` in a folder.
-    ///
-    /// Each is served only for its own names: a folder supplies no default.
-    pub fn folder(path: impl Into<PathBuf>) -> Self {
-        Self::of(CertificateFiles::Folder(path.into()))
-    }
-
-    fn of(files: CertificateFiles) -> Self {
-        Self { files, hostnames: None, ocsp: None, origin: Origin::default() }
-    }
-
-    /// Serves it for these names instead of its own.
-    pub fn hostnames(mut self, hostnames: impl IntoIterator<Item = HostPattern>) -> Self {
-        self.hostnames = Some(hostnames.into_iter().collect());
-        self
-    }
-
-    /// Staples an OCSP response.
-    pub fn ocsp(mut self, response: impl Into<Source>) -> Self {
-        self.ocsp = Some(response.into());
-        self
-    }
-
-    /// Says where it was written, for diagnostics.
-    pub fn at(mut self, origin: &Origin) -> Self {
-        self.origin = origin.clone();
-        self
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum CertificateFiles {
-    Pair { chain: Source, key: Option<Source> },
-    Folder(PathBuf),
 }
 
 /// A tenant's claim to serve its own certificate for some of a listener's names.

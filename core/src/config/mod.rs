@@ -3,8 +3,10 @@
 //! Building a [`Config`] checks it but reads no file; [`Engine`](crate::Engine) does that.
 
 mod adherence;
+mod allow;
 mod backend;
 mod builder;
+mod certificate;
 mod client;
 mod cluster;
 mod limits;
@@ -14,17 +16,22 @@ mod source;
 mod validate;
 
 pub use adherence::Adherence;
+pub use allow::Allow;
 pub use backend::{BackendAddress, BackendConfig, BackendTlsConfig, Builtin};
 pub use builder::ConfigBuilder;
-pub use client::{Allow, ClientMode, ClientValidation, CrlPolicy};
+pub use certificate::CertificateConfig;
+pub use client::{ClientMode, ClientValidation, CrlPolicy};
 pub use cluster::ClusterProfile;
 pub use limits::{Limits, Tickets};
-pub use listener::{CertificateConfig, Delegation, ListenerConfig, ListenerMode};
+pub use listener::{Delegation, ListenerConfig, ListenerMode};
 pub use port::{PortConfig, ProxyProtocol};
 pub use source::Source;
 
-pub(crate) use self::listener::{CertificateFiles, protocols};
-pub(crate) use self::source::Content;
+pub(crate) use self::certificate::{CertificateFiles, KeyStore, KeyUri};
+pub(crate) use self::listener::protocols;
+#[cfg(any(feature = "watch", feature = "yaml"))]
+pub(crate) use self::source::SharedBytes;
+pub(crate) use self::source::{Content, ReadFiles};
 use crate::base::diagnostic::Diagnostics;
 
 /// A checked configuration, ready for an [`Engine`](crate::Engine).
@@ -34,13 +41,28 @@ pub struct Config {
     pub(crate) ports: Vec<PortConfig>,
     pub(crate) tickets: Tickets,
     pub(crate) limits: Limits,
+    pub(crate) key_store: KeyStore,
+    pub(crate) defers_keys: bool,
     diagnostics: Diagnostics,
+    #[cfg_attr(not(feature = "watch"), allow(dead_code))]
+    pub(crate) read: ReadFiles,
 }
 
 impl Config {
     /// Starts a configuration with no ports.
     pub fn builder() -> ConfigBuilder {
         ConfigBuilder::default()
+    }
+
+    /// Makes an engine start sooner on a folder of 1,000 pairs or more. A reload ignores it.
+    ///
+    /// An EC key there is matched to its certificate by the public half that its file states, and is loaded at its
+    /// first use. Whether its private half fits shows at the next [reload](crate::Engine::reload_files), or at once
+    /// under a watcher that detects changes. Until then, such a key only fails its own handshakes.
+    #[must_use]
+    pub fn defer_key_checks(mut self) -> Self {
+        self.defers_keys = true;
+        self
     }
 
     /// What the front end and the checks had to say, short of refusing it.
@@ -58,7 +80,15 @@ impl ConfigBuilder {
         diagnostics.extend(found);
         diagnostics.dedup();
         match usable {
-            true => Ok(Config { ports: self.ports, tickets: self.tickets, limits: self.limits, diagnostics }),
+            true => Ok(Config {
+                ports: self.ports,
+                tickets: self.tickets,
+                limits: self.limits,
+                key_store: self.key_store,
+                defers_keys: false,
+                diagnostics,
+                read: self.read,
+            }),
             false => Err(diagnostics),
         }
     }

@@ -2,7 +2,8 @@ use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
 
-use super::listener::{self, CertificateConfig, ListenerConfig};
+use super::certificate::CertificateConfig;
+use super::listener::{self, ListenerConfig};
 use super::{Adherence, ClientValidation};
 use crate::base::diagnostic::{Diagnostic, Origin};
 use crate::base::profile::Profile;

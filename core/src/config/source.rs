@@ -36,6 +36,22 @@ impl Source {
     }
 }
 
+/// The manifests that a configuration was made from: the path that was given, the file and its content.
+///
+/// A watcher starts from them where a file does not come to rest.
+#[derive(Clone, Default)]
+#[cfg_attr(not(feature = "watch"), allow(dead_code))]
+pub(crate) struct ReadFiles(pub(crate) Vec<(PathBuf, PathBuf, SharedBytes)>);
+
+pub(crate) type SharedBytes = Arc<Zeroizing<Vec<u8>>>;
+
+/// Secrets are among them.
+impl fmt::Debug for ReadFiles {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.0.iter().map(|(_, file, _)| file)).finish()
+    }
+}
+
 impl fmt::Debug for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
@@ -66,7 +82,7 @@ pub(crate) enum Content {
 
 /// Bytes that may hold a private key: wiped when dropped, and never printed.
 #[derive(Clone, PartialEq, Eq)]
-pub(crate) struct SecretBytes(Arc<Zeroizing<Vec<u8>>>);
+pub(crate) struct SecretBytes(SharedBytes);
 
 impl std::ops::Deref for SecretBytes {
     type Target = [u8];

@@ -10,6 +10,7 @@ use super::{
 };
 use crate::base::diagnostic::{Diagnostic, Diagnostics};
 use crate::base::name::HostPattern;
+use crate::pki::validation::spiffe;
 
 /// Checks everything, and gives each port its name, profile and client validation.
 pub(super) fn resolve(config: &mut ConfigBuilder) -> Diagnostics {
@@ -115,9 +116,18 @@ fn client_validation(validation: &ClientValidation, found: &mut Diagnostics) {
         }
         return;
     }
-    if validation.cas.is_empty() && validation.pinned.is_empty() {
+    let ClientValidation { cas, anchors, bundles, pinned, .. } = validation;
+    if cas.is_empty() && anchors.is_empty() && bundles.is_empty() && pinned.is_empty() {
         let message = format!("the mode is `{mode}`, but nothing is trusted");
         report(Diagnostic::error("no_trust", message, "list `ca_files`; the system's roots are never used"));
+    }
+    for (domain, _) in bundles.iter().filter(|(domain, _)| !spiffe::is_trust_domain(domain)) {
+        let message = format!("`{}` is not the name of a SPIFFE trust domain", domain.escape_debug());
+        report(Diagnostic::error(
+            "invalid_trust_domain",
+            message,
+            "write it like example.org, without spiffe://",
+        ));
     }
     if validation.max_lifetime == Some(Duration::ZERO) {
         report(Diagnostic::error(
@@ -243,11 +253,23 @@ fn listener(listener: &ListenerConfig, mode: ClientMode) -> Vec<Diagnostic> {
         error("passthrough_with_tls", "passes TLS through, so its own TLS settings would do nothing", remedy);
     }
     for certificate in &listener.certificates {
-        let folder = matches!(certificate.files, CertificateFiles::Folder(_));
-        if folder && (certificate.hostnames.is_some() || certificate.ocsp.is_some()) {
+        let many = matches!(certificate.files, CertificateFiles::Folder(_) | CertificateFiles::Set(_));
+        if many && (certificate.hostnames.is_some() || certificate.ocsp.is_some()) {
             let remedy = "list that certificate by file";
-            error("folder_with_overrides", "sets `hostnames` or `ocsp_file` on a whole folder", remedy);
+            error(
+                "folder_with_overrides",
+                "sets `hostnames` or `ocsp_file` on a whole folder or set",
+                remedy,
+            );
         }
+        if certificate.password.is_some() && !matches!(certificate.files, CertificateFiles::Pair { .. }) {
+            let remedy = "remove it; a token's PIN belongs in the `pin-source` of `key_uri`";
+            error("invalid_certificate_entry", "has a `password_file` without a key file to open", remedy);
+        }
+    }
+    if listener.delegations.iter().any(|claim| matches!(claim.certificate.files, CertificateFiles::Set(_))) {
+        let remedy = "give the delegation one key pair, or the listener the set";
+        error("invalid_certificate_entry", "has a delegation of a whole certificate set", remedy);
     }
     for backend in &listener.backends {
         let Some(tls) = &backend.tls else { continue };

@@ -2,28 +2,48 @@
 
 use std::time::{Duration, SystemTime};
 
+use rustls_pki_types::CertificateDer;
+
 use crate::base::name::Hostname;
 use crate::config::ListenerMode;
 use crate::handshake::{HostCheck, Port};
-use crate::pki::key_files::{KeyPair, KeyType};
+use crate::pki::key_files::KeyPair;
+use crate::pki::validation::{Rejection, Verdict};
 use crate::policy::{CertificateMatch, Listener, Offer, Route};
 
 impl Port {
     /// What a client that sends `sni` gets at `now`. None if no listener takes the name.
+    ///
+    /// A client that sends none is taken to have dialled the port's first address.
     pub fn explain(&self, sni: Option<&Hostname>, now: SystemTime) -> Option<Explanation> {
         let state = self.peek();
         let route = state.routes.find(sni)?;
+        let address = state.addresses.first().map(|address| address.ip());
         let choose = |offer| {
-            let chosen = route.certificates.choose(sni, &offer, now).ok();
+            let chosen = route.certificates.choose(sni, address, &offer, now).ok();
             let terminates = route.listener.mode() == ListenerMode::Terminate;
-            chosen.filter(|_| terminates).map(|(pair, how)| ChosenCertificate { pair: pair.clone(), how })
+            chosen.filter(|_| terminates).map(|(pair, how)| ChosenCertificate { pair, how })
         };
         Some(Explanation {
             port: self.clone(),
+            sni: sni.cloned(),
             listener: route.listener.clone(),
-            certificate: choose(Offer::of(|_| true)),
-            rsa_certificate: choose(Offer::of(|key| key == KeyType::Rsa)),
+            certificate: choose(Offer::ANY),
+            rsa_certificate: choose(Offer::RSA),
         })
+    }
+
+    /// The verdict at `now` on a client that sends `chain`, its own certificate first, and holds that one's key.
+    ///
+    /// # Errors
+    ///
+    /// If it would be refused. [`Rejection::detail`] and [`Rejection::path_subjects`] say at which step.
+    pub fn explain_client(
+        &self,
+        chain: &[CertificateDer<'_>],
+        now: SystemTime,
+    ) -> Result<Verdict, Rejection> {
+        self.peek().clients.explain(chain, now)
     }
 
     /// Each listener with the certificates that it has loaded, in the order of the configuration.
@@ -31,7 +51,7 @@ impl Port {
         let state = self.peek();
         let loaded = |route: &Route| ListenerCertificates {
             listener: route.listener.clone(),
-            pairs: route.certificates.all().to_vec(),
+            pairs: route.certificates.list(),
         };
         state.routes.iter().map(loaded).collect()
     }
@@ -51,6 +71,7 @@ impl Port {
 #[derive(Clone, Debug)]
 pub struct Explanation {
     port: Port,
+    sni: Option<Hostname>,
     listener: Listener,
     certificate: Option<ChosenCertificate>,
     rsa_certificate: Option<ChosenCertificate>,
@@ -74,7 +95,8 @@ impl Explanation {
 
     /// What [`Session::check_host`](crate::Session::check_host) would say on such a connection.
     pub fn check_host(&self, host: impl AsRef<[u8]>) -> HostCheck {
-        HostCheck::of(&self.port, &self.listener, host.as_ref())
+        let pair = self.certificate().map(ChosenCertificate::key_pair);
+        HostCheck::of(&self.port, &self.listener, self.sni.as_ref(), pair, host.as_ref())
     }
 }
 

@@ -62,6 +62,16 @@ impl Engine {
         self.0.reloader.lock().run(&self.0.published, Some(config), Scope::All)
     }
 
+    /// [`Engine::reload`], but all or nothing. It gives the warnings.
+    ///
+    /// # Errors
+    ///
+    /// If any finding is an error, even one that costs only one name, or an address that a running
+    /// [`Server`](crate::server::Server) cannot bind. Nothing has then changed.
+    pub fn try_reload(&self, config: Config) -> Result<Diagnostics, Diagnostics> {
+        self.0.reloader.lock().try_run(&self.0.published, config)
+    }
+
     /// [Reloads](Engine::reload) the files of the current configuration.
     #[must_use = "a file that cannot be read may have closed a port"]
     pub fn reload_files(&self) -> Diagnostics {
@@ -82,7 +92,7 @@ impl Engine {
 
     /// The port of that name. Unless it was given one, a port's name is its number.
     pub fn port(&self, name: &str) -> Option<Port> {
-        self.0.published.live.load().ports.iter().find(|port| port.name() == name).cloned()
+        self.0.published.live.load().by_name.get(name).cloned()
     }
 
     /// Every port, in the order of the configuration.

@@ -7,11 +7,12 @@ use std::time::{Instant, SystemTime};
 use arc_swap::ArcSwap;
 
 use crate::admission::Admission;
-use crate::base::diagnostic::Diagnostics;
+use crate::base::diagnostic::{Diagnostic, Diagnostics};
 use crate::base::sys;
 use crate::config::{Config, ListenerMode};
 use crate::file_cache::Scope;
 use crate::handshake::{Hooks, Port, WeakPort};
+use crate::pki::key_files::Loading;
 use crate::policy::Listener;
 use crate::policy::trust::ClientPolicy;
 use crate::policy::{Compiler, PortState};
@@ -26,14 +27,15 @@ pub(super) struct Published {
 
 /// What the last load produced.
 #[derive(Clone, Default)]
-pub(super) struct Live {
+pub(crate) struct Live {
     pub(super) ports: Vec<Port>,
-    pub(super) diagnostics: Diagnostics,
+    pub(super) by_name: HashMap<String, Port>,
+    pub(crate) diagnostics: Diagnostics,
     pub(super) generation: u64,
 }
 
 pub(super) struct Reloader {
-    config: Config,
+    pub(super) config: Config,
     pub(super) compiler: Compiler,
     /// Removed ports that connections or embedders still hold. One that comes back is the same port to them.
     removed: HashMap<String, WeakPort>,
@@ -44,13 +46,9 @@ pub(super) struct Reloader {
 
 impl Reloader {
     pub(super) fn new(config: Config) -> Self {
-        Self {
-            config,
-            compiler: Compiler::default(),
-            removed: HashMap::new(),
-            old_states: Vec::new(),
-            old_policies: Vec::new(),
-        }
+        let mut compiler = Compiler::default();
+        compiler.files.loading = if config.defers_keys { Loading::Deferred } else { Loading::Now };
+        Self { config, compiler, removed: HashMap::new(), old_states: Vec::new(), old_policies: Vec::new() }
     }
 
     pub(super) fn run(&mut self, engine: &Published, config: Option<Config>, scope: Scope) -> Diagnostics {
@@ -59,10 +57,25 @@ impl Reloader {
         }
         let mut found = self.config.diagnostics().clone();
         let states = self.compiler.compile(&self.config, scope, SystemTime::now(), &mut found);
-        found.dedup();
+        self.publish(engine, states, found)
+    }
 
-        let mut before: HashMap<_, _> =
-            engine.live.load().ports.iter().map(|port| (port.name().to_owned(), port.clone())).collect();
+    /// Compiles on a copy, so that a configuration which is refused leaves nothing behind, not even in a cache.
+    pub(super) fn try_run(&mut self, engine: &Published, config: Config) -> Result<Diagnostics, Diagnostics> {
+        let (mut compiler, mut found) = (self.compiler.clone(), config.diagnostics().clone());
+        let states = compiler.compile(&config, Scope::All, SystemTime::now(), &mut found);
+        engine.hooks.proposed(&config, &mut found);
+        if found.has_errors() {
+            found.dedup();
+            return Err(found);
+        }
+        (self.compiler, self.config) = (compiler, config);
+        Ok(self.publish(engine, states, found))
+    }
+
+    fn publish(&mut self, engine: &Published, states: Vec<PortState>, mut found: Diagnostics) -> Diagnostics {
+        found.dedup();
+        let mut before = engine.live.load().by_name.clone();
         let names = Vec::from_iter(self.config.ports.iter().map(|port| port.resolved_name().to_owned()));
         let mut ports = Vec::new();
         for (name, state) in names.into_iter().zip(states) {
@@ -70,6 +83,16 @@ impl Reloader {
                 Some(port) => self.replace(port, state),
                 None => Port::new(name, state, [engine.hooks.clone(), engine.admission.clone()]),
             });
+        }
+        if let Some(gone) = before.values().filter(|port| port.has_authorizers()).map(Port::name).min() {
+            let known = &engine.live.load().by_name;
+            for new in ports.iter().filter(|port| !known.contains_key(port.name()) && !port.has_authorizers())
+            {
+                let message =
+                    format!("it is new and has no `authorize` hook, while `{gone}`, which had one, is gone");
+                let remedy = "hooks follow a port's name: give the port a name, and keep it";
+                found.push(Diagnostic::warning("port_without_hooks", message, remedy).on_port(new.name()));
+            }
         }
         for (name, port) in before {
             let retired = port.state().retired();
@@ -85,7 +108,8 @@ impl Reloader {
             Instant::now(),
         );
         let generation = engine.live.load().generation + 1;
-        let live = Live { generation, ports, diagnostics: found.clone() };
+        let by_name = ports.iter().map(|port| (port.name().to_owned(), port.clone())).collect();
+        let live = Live { generation, ports, by_name, diagnostics: found.clone() };
         engine.live.store(Arc::new(live.clone()));
         engine.hooks.reloaded(&mut found);
         engine.live.store(Arc::new(Live { diagnostics: found.clone(), ..live }));
@@ -99,10 +123,8 @@ impl Reloader {
         let whole = |state: &Arc<PortState>| {
             !state.clients.is_closed() && state.resumption.is_some() == self.config.tickets.enabled
         };
-        let has_certificate = states
-            .iter()
-            .flat_map(|state| state.routes.iter())
-            .any(|route| !route.certificates.all().is_empty());
+        let has_certificate =
+            states.iter().flat_map(|state| state.routes.iter()).any(|route| route.certificates.any(|_| true));
         let mut listeners = self.config.ports.iter().flat_map(|port| &port.listeners);
         let needs_none =
             listeners.any(|listener| listener.on_demand || listener.mode == ListenerMode::Passthrough);

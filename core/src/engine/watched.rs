@@ -1,9 +1,14 @@
 //! What a watcher needs of an engine.
 
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::Engine;
-use crate::config::Config;
+use super::reload::Live;
+use crate::base::diagnostic::Severity;
+use crate::config::{ClientValidation, Config, ReadFiles};
 use crate::file_cache::{FileCache, Hints, Scope};
 
 impl Engine {
@@ -15,6 +20,29 @@ impl Engine {
     /// Reloads, taking folders as [`Engine::poll_files`] left them.
     pub(crate) fn reload_polled(&self, config: Option<Config>) {
         self.0.reloader.lock().run(&self.0.published, config, Scope::Polled);
+    }
+
+    /// What the last load produced, without a copy of its diagnostics.
+    pub(crate) fn live(&self) -> Arc<Live> {
+        self.0.published.live.load_full()
+    }
+
+    /// The files of client CAs, pins and CRLs that have an error, so that what they say now is not in force.
+    pub(crate) fn faulty_trust_files(&self) -> BTreeSet<PathBuf> {
+        let (live, reloader) = (self.live(), self.0.reloader.lock());
+        let errors = live.diagnostics.iter().filter(|each| each.severity() == Severity::Error);
+        let faulty = BTreeSet::from_iter(errors.filter_map(|error| error.origin().file()));
+        let sources = reloader
+            .config
+            .ports
+            .iter()
+            .flat_map(|port| &port.client_validation)
+            .flat_map(ClientValidation::sources);
+        sources.filter_map(|source| Some(faulty.get(source.origin().file()?)?.to_path_buf())).collect()
+    }
+
+    pub(crate) fn files_read(&self) -> ReadFiles {
+        self.0.reloader.lock().config.read.clone()
     }
 
     pub(crate) fn with_file_cache<T>(&self, look: impl FnOnce(&mut FileCache) -> T) -> T {

@@ -13,6 +13,7 @@ use crate::tls::Sha256;
 
 pub(crate) type Contents = Vec<Zeroizing<Vec<u8>>>;
 
+#[derive(Clone)]
 pub(crate) struct Cached<T> {
     /// Of the files' metadata when they were read. None if that cannot vouch for their content.
     stamp: Option<u64>,
@@ -44,6 +45,18 @@ impl<T> Cached<T> {
         true
     }
 
+    /// Has the next [`Cached::refresh`] parse the files again if they gave no value, even though they are the same.
+    pub(super) fn retry(&mut self) {
+        if self.fault.is_some() {
+            (self.stamp, self.digest) = Default::default();
+        }
+    }
+
+    /// What the files gave when they were last read, if they have been.
+    pub(crate) fn latest(&self) -> Option<Result<&T, &Diagnostic>> {
+        self.fault.as_deref().map(Err).or(self.good.as_ref().map(Ok))
+    }
+
     /// Whether [`Cached::refresh`] would find a change.
     pub(super) fn is_stale(&mut self, sources: &[Source], limit: u64) -> bool {
         self.look(sources, limit).is_some()
@@ -51,7 +64,7 @@ impl<T> Cached<T> {
 
     /// Whether their metadata alone shows that the files are as they were.
     pub(super) fn is_untouched(&self, sources: impl FnOnce() -> Vec<Source>) -> bool {
-        self.stamp.is_some() && self.stamp == stamp(&sources())
+        self.stamp.is_some() && self.stamp == stamp(&sources(), &mut Vec::new())
     }
 
     /// Whether the files may differ from what was read even though their metadata does not.
@@ -74,11 +87,14 @@ impl<T> Cached<T> {
 
     fn look(&mut self, sources: &[Source], limit: u64) -> Option<Reading> {
         // Taken before the read, so that a write during it shows as a change the next time.
-        let stamp = stamp(sources);
+        let mut seen = Vec::new();
+        let stamp = stamp(sources, &mut seen);
         if stamp.is_some() && stamp == self.stamp {
             return None;
         }
-        let contents = sources.iter().map(|source| read(source, limit)).collect::<Result<Contents, _>>();
+        let mut seen = seen.into_iter();
+        let contents =
+            sources.iter().map(|source| read(source, &mut seen, limit)).collect::<Result<Contents, _>>();
         let mut context = Sha256::new();
         match &contents {
             Ok(contents) => contents.iter().for_each(|bytes| {
@@ -115,9 +131,13 @@ pub(super) fn annotate(fault: &Diagnostic, consequence: &str) -> Diagnostic {
         .at(fault.origin())
 }
 
-fn read(source: &Source, limit: u64) -> Result<Zeroizing<Vec<u8>>, Diagnostic> {
+fn read(
+    source: &Source,
+    seen: &mut impl Iterator<Item = fs::Metadata>,
+    limit: u64,
+) -> Result<Zeroizing<Vec<u8>>, Diagnostic> {
     match &source.0 {
-        Content::File(path) => key_files::read_file(path, limit),
+        Content::File(path) => key_files::read_known_file(path, seen.next(), limit),
         Content::Bytes { bytes, .. } => match key_files::check_size(bytes.len() as u64, limit) {
             Ok(()) => Ok(bytes.to_vec().into()),
             Err(fault) => Err(fault.at(&source.origin())),
@@ -125,7 +145,8 @@ fn read(source: &Source, limit: u64) -> Result<Zeroizing<Vec<u8>>, Diagnostic> {
     }
 }
 
-fn stamp(sources: &[Source]) -> Option<u64> {
+/// Leaves in `seen` the metadata of the first files, as far as it got.
+fn stamp(sources: &[Source], seen: &mut Vec<fs::Metadata>) -> Option<u64> {
     let mut hasher = DefaultHasher::new();
     for source in sources {
         let Content::File(path) = &source.0 else { continue };
@@ -145,6 +166,7 @@ fn stamp(sources: &[Source]) -> Option<u64> {
             return None;
         }
         (metadata.len(), modified, changed, inode(&metadata)).hash(&mut hasher);
+        seen.push(metadata);
     }
     Some(hasher.finish())
 }

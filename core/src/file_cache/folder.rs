@@ -12,8 +12,10 @@ use super::report::Report;
 use crate::base::diagnostic::{Diagnostic, Origin};
 use crate::base::sync::Mutex;
 use crate::config::Source;
-use crate::pki::key_files::{self, KeyPair};
+use crate::pki::key_files::{self, KeyPair, Loading};
+use crate::pki::name_index::NameIndex;
 
+#[derive(Clone)]
 pub(super) struct Folder {
     path: PathBuf,
     entries: BTreeMap<Entry, Pair>,
@@ -23,23 +25,28 @@ pub(super) struct Folder {
     strays: BTreeSet<Box<OsStr>>,
     /// Why it could not be listed.
     fault: Option<Diagnostic>,
-    /// None after a change, until it is next asked for.
-    pairs: Option<Arc<[KeyPair]>>,
+    /// What is served. A change makes a new allocation if anything else holds this one.
+    index: Arc<NameIndex>,
+    /// Those that have changed or have something to report. None if that could be any.
+    noted: Option<BTreeSet<Entry>>,
+    /// When time alone gives one of them something new to report.
+    due: Option<SystemTime>,
 }
 
 impl Folder {
     pub(super) fn new(path: &Path) -> Self {
-        let (entries, unsettled, strays) = Default::default();
-        Self { path: path.into(), entries, unsettled, strays, fault: None, pairs: None }
+        let (entries, unsettled, strays, index) = Default::default();
+        Self { path: path.into(), entries, unsettled, strays, fault: None, index, noted: None, due: None }
     }
 
     /// Lists the folder and looks at every pair. Says whether anything changed.
-    pub(super) fn sweep(&mut self, now: SystemTime) -> bool {
+    pub(super) fn sweep(&mut self, loading: Loading, now: SystemTime) -> bool {
         let before = std::mem::take(&mut self.strays);
         let fault = self.list().err().map(|error| key_files::unreadable(&self.path, error));
         let listing_changed = fault != self.fault || before != self.strays;
         self.fault = fault;
-        self.refresh(None, now) || listing_changed
+        let loading = if self.entries.len() < MANY { Loading::Now } else { loading };
+        self.refresh(None, loading, now) || listing_changed
     }
 
     /// Looks only at the pairs that `names` in the folder belong to, and at the unsettled ones.
@@ -51,7 +58,7 @@ impl Folder {
         now: SystemTime,
     ) -> bool {
         if self.fault.is_some() {
-            return self.sweep(now);
+            return self.sweep(Loading::Now, now);
         }
         let (mut wanted, mut changed) = (BTreeSet::new(), false);
         // A folder full of broken pairs is left to the sweeps, which keep to a budget.
@@ -67,10 +74,10 @@ impl Folder {
             changed |= was_stray != self.strays.contains(name);
             wanted.extend([true, false].into_iter().filter_map(|is_dir| Entry::of(name, is_dir)));
         }
-        self.refresh(Some(&wanted), now) || changed
+        self.refresh(Some(&wanted), Loading::Now, now) || changed
     }
 
-    pub(super) fn pairs(&mut self, own_names: bool, report: &mut Report<'_>) -> Arc<[KeyPair]> {
+    pub(super) fn pairs(&mut self, report: &mut Report<'_>) -> Arc<NameIndex> {
         report.found.extend(self.fault.clone());
         for name in &self.strays {
             let remedy = "name it X.pem, X.crt with X.key, or X/tls.crt with X/tls.key; a name that starts with a \
@@ -83,21 +90,28 @@ impl Folder {
             let warning = Diagnostic::warning("empty_folder", "it holds no key pair", remedy);
             report.found.push(warning.at(&Origin::new(&self.path)));
         }
-        for pair in self.entries.values() {
-            pair.report(own_names, report);
-            if let Some(pair) = pair.served().filter(|pair| own_names && pair.hostnames().is_empty()) {
-                report.warn(pair, "no_hostname", || {
-                    (
-                        "it names no host, so it is never served".into(),
-                        "list it by file, or have it issued with a DNS name",
-                    )
-                });
-            }
+        if self.due.is_some_and(|due| due <= report.now) {
+            (self.noted, self.due) = (None, None);
         }
-        report.summarize(&self.path);
-        self.pairs
-            .get_or_insert_with(|| self.entries.values().filter_map(Pair::served).cloned().collect())
-            .clone()
+        let mut own = Report::new(report.found, report.now, &mut self.due);
+        let mut has_findings = |entry: &Entry, pair: &Pair| {
+            let before = own.count();
+            pair.report(true, &mut own);
+            if let Some(pair) = pair.served().filter(|pair| pair.is_nameless()) {
+                let remedy = "list it by file, or have it issued with a DNS name";
+                own.warn(pair, "no_hostname", || ("it names no host, so it is never served".into(), remedy));
+            }
+            (own.count() > before).then(|| entry.clone())
+        };
+        self.noted = Some(match &self.noted {
+            Some(noted) => {
+                noted.iter().filter_map(|entry| has_findings(entry, self.entries.get(entry)?)).collect()
+            }
+            None => self.entries.iter().filter_map(|(entry, pair)| has_findings(entry, pair)).collect(),
+        });
+        own.summarize(&self.path);
+        report.again_at(self.due);
+        self.index.clone()
     }
 
     /// The subfolders that hold a pair each.
@@ -119,7 +133,8 @@ impl Folder {
 
     /// Makes a place for a name that exists.
     fn admit(&mut self, name: &OsStr, is_dir: bool) -> Option<Entry> {
-        if name.as_encoded_bytes().starts_with(b".") {
+        // certbot leaves a README beside its subfolders.
+        if name.as_encoded_bytes().starts_with(b".") || name == "README" && !is_dir {
             return None;
         }
         // A mounted Secret holds its CA beside the pair, and a file system's root holds `lost+found`.
@@ -133,7 +148,7 @@ impl Folder {
         entry
     }
 
-    fn refresh(&mut self, only: Option<&BTreeSet<Entry>>, now: SystemTime) -> bool {
+    fn refresh(&mut self, only: Option<&BTreeSet<Entry>>, loading: Loading, now: SystemTime) -> bool {
         let mut taken =
             Vec::from_iter(only.into_iter().flatten().filter_map(|at| self.entries.remove_entry(at)));
         let mut work = match only {
@@ -142,11 +157,15 @@ impl Folder {
         };
         // On this thread, so that the time that an idle sweep takes is the CPU that it costs.
         work.retain(|(entry, pair)| !pair.is_current(|| entry.sources(&self.path)));
-        let outcome = Mutex::new((false, BTreeSet::new(), Vec::new()));
+        let outcome = Mutex::new((false, BTreeSet::new(), Vec::new(), &mut self.index));
         on_all_cores(work, |(entry, pair)| {
-            let changed = pair.refresh(&entry.sources(&self.path), now);
+            let before = pair.served().cloned();
+            let changed = pair.refresh(&entry.sources(&self.path), loading, now);
             let gone = pair.is_gone() && !entry.has_remains(&self.path);
-            let (any_changed, unsettled, all_gone) = &mut *outcome.lock();
+            let (any_changed, unsettled, all_gone, index) = &mut *outcome.lock();
+            if before.as_ref().map(KeyPair::address) != pair.served().map(KeyPair::address) {
+                Arc::make_mut(index).replace(before.as_ref(), pair.served());
+            }
             *any_changed |= changed || gone;
             if gone {
                 all_gone.push((*entry).clone());
@@ -155,14 +174,16 @@ impl Folder {
             }
         });
         self.entries.extend(taken);
-        let (changed, unsettled, gone) = outcome.into_inner();
+        let (changed, unsettled, gone, _) = outcome.into_inner();
         self.unsettled.retain(|entry| only.is_some_and(|only| !only.contains(entry)));
         self.unsettled.extend(unsettled);
         for entry in gone {
             self.entries.remove(&entry);
         }
-        if changed {
-            self.pairs = None;
+        match (&mut self.noted, only) {
+            (Some(noted), Some(only)) if changed => noted.extend(only.iter().cloned()),
+            _ if changed => self.noted = None,
+            _ => {}
         }
         changed
     }
@@ -192,6 +213,7 @@ impl Entry {
         let endings: &[&str] = match self.layout {
             Layout::Together => &[".pem"],
             Layout::Apart => &[".crt", ".key"],
+            Layout::Subfolder if self.is_certbots(folder) => &["/fullchain.pem", "/privkey.pem"],
             Layout::Subfolder => &["/tls.crt", "/tls.key"],
         };
         endings.iter().map(move |ending| {
@@ -199,6 +221,11 @@ impl Entry {
             path.as_mut_os_string().push(ending);
             path
         })
+    }
+
+    fn is_certbots(&self, folder: &Path) -> bool {
+        let has = |file| folder.join(&*self.name).join(file).symlink_metadata().is_ok();
+        !has("tls.crt") && (has("fullchain.pem") || has("privkey.pem"))
     }
 
     fn sources(&self, folder: &Path) -> Vec<Source> {
@@ -237,6 +264,9 @@ fn on_all_cores<T: Send>(mut work: Vec<T>, run: impl Fn(&mut T) + Sync) {
 
 /// As many broken pairs as a poll can look at in a few milliseconds.
 const RETRIES: usize = 1024;
+
+/// With fewer pairs, deferring their keys would save under 10 ms.
+const MANY: usize = 1000;
 
 /// Enough pairs to be worth a thread.
 const BATCH: usize = 32;

@@ -8,12 +8,13 @@
 mod cached;
 mod folder;
 mod pair;
+mod pairs;
 mod report;
 #[cfg(test)]
 mod tests;
 
 use std::any::{Any, TypeId};
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::hash::Hash;
 use std::path::{Path, PathBuf};
@@ -27,21 +28,27 @@ pub(crate) use self::cached::Cached;
 #[cfg(feature = "watch")]
 pub(crate) use self::cached::inode;
 use self::folder::Folder;
-use self::pair::{Pair, read_pair};
+use self::pair::{KeyAccess, Pair, read_pair};
+pub(crate) use self::pairs::Pairs;
 use self::report::Report;
 use crate::base::diagnostic::{Diagnostic, Diagnostics, Origin};
-use crate::config::{CertificateConfig, CertificateFiles, Content, Source};
-use crate::pki::key_files::{KeyPair, Matched, SMALL_LIMIT, Staple};
+use crate::config::{CertificateConfig, CertificateFiles, Content, KeyStore, Source};
+use crate::pki::key_files::{KeyPair, Loading, Matched, SMALL_LIMIT, Staple};
+use crate::pki::x509::Fingerprint;
 
 pub(crate) type ClientCertificate = (Vec<CertificateDer<'static>>, Zeroizing<PrivateKeyDer<'static>>);
 
+#[derive(Clone)]
 pub(crate) struct FileCache {
     files: Table<(Vec<Source>, TypeId), File>,
-    pairs: Table<Vec<Source>, Pair>,
-    /// What each singly listed pair, with each OCSP file, was last handed out as.
-    listed: Table<(Vec<Source>, Option<Source>), Listed>,
+    pairs: Table<(Vec<Source>, KeyAccess), Pair>,
+    /// What each certificate, with each OCSP file, was last handed out as.
+    stapled: Table<(Fingerprint, Source), Stapled>,
     folders: Table<PathBuf, Folder>,
+    pub(crate) key_store: KeyStore,
     scope: Scope,
+    /// For the folders of the next compile only, so that an unchecked key never replaces a good one.
+    pub(crate) loading: Loading,
     now: SystemTime,
     /// When time alone changes what a compile would give.
     due: Option<SystemTime>,
@@ -52,15 +59,16 @@ impl FileCache {
         (self.scope, self.now, self.due) = (scope, now, None);
         self.files.begin();
         self.pairs.begin();
-        self.listed.begin();
+        self.stapled.begin();
         self.folders.begin();
     }
 
     /// Forgets what this compile did not ask for.
     pub(crate) fn finish(&mut self) {
+        self.loading = Loading::Now;
         self.files.finish();
         self.pairs.finish();
-        self.listed.finish();
+        self.stapled.finish();
         self.folders.finish();
     }
 
@@ -76,43 +84,58 @@ impl FileCache {
         self.load_all(vec![source.clone()], limit, |_, contents| parse(&contents[0], &source.origin()), found)
     }
 
-    /// The pairs of one entry of a listener's list: the same `Arc` while nothing changed.
-    pub(crate) fn key_pairs(
-        &mut self,
-        certificate: &CertificateConfig,
-        found: &mut Diagnostics,
-    ) -> Arc<[KeyPair]> {
+    /// The pairs of one entry of a listener's list: equal while nothing changed.
+    pub(crate) fn key_pairs(&mut self, certificate: &CertificateConfig, found: &mut Diagnostics) -> Pairs {
         let ocsp = certificate.ocsp.as_ref();
         let staple = ocsp.and_then(|source| self.load(source, SMALL_LIMIT, Staple::parse, found));
         let (now, own_names) = (self.now, certificate.hostnames.is_none());
-        let mut report = Report { found, now, due: &mut self.due, warned: BTreeMap::new() };
-        let sources = match &certificate.files {
-            CertificateFiles::Pair { chain, key } => sources(chain, key.as_ref()),
+        let mut report = Report::new(found, now, &mut self.due);
+        let mut from_files = |sources: Vec<Source>, access: KeyAccess, report: &mut Report<'_>| {
+            let (pair, visit) = self.pairs.visit((sources.clone(), access.clone()), Pair::default);
+            if visit != Visit::Again {
+                pair.refresh_with(&sources, &access, &self.key_store, now);
+            }
+            pair.report(own_names, report);
+            pair.served().cloned()
+        };
+        let pair = match &certificate.files {
+            CertificateFiles::Pair { chain, key } => {
+                let (mut sources, password) = (sources(chain, key.as_ref()), &certificate.password);
+                sources.extend(password.clone());
+                from_files(
+                    sources,
+                    if password.is_some() { KeyAccess::Password } else { KeyAccess::Plain },
+                    &mut report,
+                )
+            }
+            CertificateFiles::Stored { chain, uri } => {
+                from_files(vec![chain.clone()], KeyAccess::Uri(uri.clone()), &mut report)
+            }
+            CertificateFiles::Loaded(pair) => {
+                report.on_served(pair, own_names);
+                Some(pair.clone())
+            }
             CertificateFiles::Folder(path) => {
                 let (folder, visit) = self.folders.visit(path.clone(), || Folder::new(path));
                 if visit == Visit::New || visit == Visit::First && self.scope == Scope::All {
-                    folder.sweep(now);
+                    folder.sweep(self.loading, now);
                 }
-                return folder.pairs(own_names, &mut report);
+                return Pairs::Folder(folder.pairs(&mut report));
             }
+            CertificateFiles::Set(set) => return Pairs::Set(set.clone()),
         };
-        let (pair, visit) = self.pairs.visit(sources.clone(), Pair::default);
-        if visit != Visit::Again {
-            pair.refresh(&sources, now);
+        let (Some(pair), Some(source), Some(staple)) = (&pair, ocsp, staple) else { return Pairs::One(pair) };
+        let Ok(until) = staple.check(pair, now).map_err(|fault| report.found.push(fault)) else {
+            return Pairs::One(Some(pair.clone()));
+        };
+        report.again_at(until);
+        let new =
+            || Stapled { pair: pair.clone(), staple: staple.clone(), served: staple.attach(pair, until) };
+        let (stapled, _) = self.stapled.visit((pair.fingerprint(), source.clone()), new);
+        if !stapled.pair.is(pair) || !Arc::ptr_eq(&stapled.staple, &staple) {
+            *stapled = new();
         }
-        pair.report(own_names, &mut report);
-        let Some(pair) = pair.served() else { return Arc::default() };
-        let staple = staple.filter(|staple| {
-            let checked = staple.check(pair, now);
-            checked.map(|until| report.again_at(until)).map_err(|fault| report.found.push(fault)).is_ok()
-        });
-        let (listed, _) = self.listed.visit((sources, ocsp.cloned()), || Listed::new(pair, staple.clone()));
-        if !listed.pair.is(pair)
-            || listed.staple.as_ref().map(Arc::as_ptr) != staple.as_ref().map(Arc::as_ptr)
-        {
-            *listed = Listed::new(pair, staple);
-        }
-        listed.served.clone()
+        Pairs::One(Some(stapled.served.clone()))
     }
 
     /// A chain and its key for use as a client, checked to match.
@@ -122,7 +145,9 @@ impl FileCache {
         key: Option<&Source>,
         found: &mut Diagnostics,
     ) -> Option<Arc<ClientCertificate>> {
-        let parse = |sources: &[Source], contents: &_| read_pair(sources, contents).map(Matched::into_der);
+        let parse = |sources: &[Source], contents: &_| {
+            read_pair(sources, contents, None, Loading::Now).map(Matched::into_der)
+        };
         self.load_all(sources(chain, key), SMALL_LIMIT, parse, found)
     }
 
@@ -133,7 +158,7 @@ impl FileCache {
         let mut changed = due;
         for (path, folder) in self.folders.iter_mut() {
             changed |= match hints.sweep {
-                true => folder.sweep(now),
+                true => folder.sweep(Loading::Now, now),
                 false => {
                     folder.visit(hints.names.get(path).into_iter().flatten().map(|name| &**name), due, now)
                 }
@@ -141,12 +166,17 @@ impl FileCache {
         }
         changed
             || self.files.iter_mut().any(|((sources, _), file)| file.cached.is_stale(sources, file.limit))
-            || self.pairs.iter_mut().any(|(sources, pair)| pair.is_stale(sources))
+            || self.pairs.iter_mut().any(|((sources, _), pair)| pair.is_stale(sources))
     }
 
     /// Every singly listed file.
     pub(crate) fn files(&self) -> impl Iterator<Item = &Path> {
-        let sources = self.files.0.keys().map(|(sources, _)| sources).chain(self.pairs.0.keys());
+        let sources = self
+            .files
+            .0
+            .keys()
+            .map(|(sources, _)| sources)
+            .chain(self.pairs.0.keys().map(|(sources, _)| sources));
         sources.flatten().filter_map(|source| match &source.0 {
             Content::File(path) => Some(&**path),
             Content::Bytes { .. } => None,
@@ -182,8 +212,18 @@ impl FileCache {
 
 impl Default for FileCache {
     fn default() -> Self {
-        let (files, pairs, listed, folders) = Default::default();
-        Self { files, pairs, listed, folders, scope: Scope::All, now: SystemTime::UNIX_EPOCH, due: None }
+        let (files, pairs, stapled, folders, key_store, loading) = Default::default();
+        Self {
+            files,
+            pairs,
+            stapled,
+            key_store,
+            folders,
+            loading,
+            scope: Scope::All,
+            now: SystemTime::UNIX_EPOCH,
+            due: None,
+        }
     }
 }
 
@@ -215,25 +255,21 @@ impl Hints {
     }
 }
 
+#[derive(Clone)]
 struct File {
     cached: Cached<Arc<dyn Any + Send + Sync>>,
     limit: u64,
 }
 
-struct Listed {
+#[derive(Clone)]
+struct Stapled {
     pair: KeyPair,
-    staple: Option<Arc<Staple>>,
-    served: Arc<[KeyPair]>,
-}
-
-impl Listed {
-    fn new(pair: &KeyPair, staple: Option<Arc<Staple>>) -> Self {
-        let served = staple.as_ref().map_or_else(|| pair.clone(), |staple| pair.with_staple(&staple.der));
-        Self { pair: pair.clone(), staple, served: Arc::new([served]) }
-    }
+    staple: Arc<Staple>,
+    served: KeyPair,
 }
 
 /// A map that forgets what a compile did not visit.
+#[derive(Clone)]
 struct Table<K, V>(HashMap<K, (V, Visit)>);
 
 impl<K: Hash + Eq, V> Table<K, V> {

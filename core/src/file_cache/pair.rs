@@ -1,39 +1,90 @@
 //! One key pair through the life of its files: half written, broken, deleted, expiring.
 
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use super::cached::{Cached, Contents, annotate};
-use super::report::Report;
+use super::report::{Report, date};
 use crate::base::diagnostic::Diagnostic;
-use crate::config::Source;
-use crate::pki::key_files::{Input, KeyPair, Matched, SMALL_LIMIT};
+use crate::config::{KeyStore, KeyUri, Source};
+use crate::pki::key_files::{self, Input, KeyPair, Loading, Matched, SMALL_LIMIT};
+use crate::tls::DeferredKey;
 
-#[derive(Default)]
+/// How the key of a pair is reached.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) enum KeyAccess {
+    Plain,
+    /// Its last source is the password.
+    Password,
+    Uri(KeyUri),
+}
+
+#[derive(Clone, Default)]
 pub(super) struct Pair {
     files: Cached<KeyPair>,
     /// It trails `files` by the grace period when a file is deleted or a chain loses its intermediate.
     served: Option<KeyPair>,
     grace_ends: Option<SystemTime>,
+    /// Its key, until the next refresh has checked that.
+    unchecked: Option<Arc<DeferredKey>>,
 }
 
 impl Pair {
     /// Says whether the pair to serve, or anything to report of it, changed.
-    pub(super) fn refresh(&mut self, sources: &[Source], now: SystemTime) -> bool {
-        let changed = self
-            .files
-            .refresh(sources, SMALL_LIMIT, |contents| read_pair(sources, contents).map(KeyPair::from));
+    pub(super) fn refresh(&mut self, sources: &[Source], loading: Loading, now: SystemTime) -> bool {
+        // It never was good, so nothing of it is kept, and reading it afresh says what is wrong.
+        if self.unchecked.take().is_some_and(|key| !key.is_sound()) {
+            *self = Self::default();
+        }
+        let changed = self.files.refresh(sources, SMALL_LIMIT, |contents| {
+            let mut matched = read_pair(sources, contents, None, loading)?;
+            self.unchecked = matched.deferred.take();
+            Ok(matched.into())
+        });
+        self.settle(now) || changed
+    }
+
+    /// [`Pair::refresh`] for a pair that is listed by itself.
+    pub(super) fn refresh_with(
+        &mut self,
+        sources: &[Source],
+        access: &KeyAccess,
+        store: &KeyStore,
+        now: SystemTime,
+    ) {
+        // A token may come back with no change to any file.
+        if matches!(access, KeyAccess::Uri(_)) {
+            self.files.retry();
+        }
+        self.files.refresh(sources, SMALL_LIMIT, |contents| match access {
+            KeyAccess::Plain => read_pair(sources, contents, None, Loading::Now).map(KeyPair::from),
+            KeyAccess::Password => {
+                let (password, files) = sources.split_last().expect("the password is a source");
+                let password = key_files::password(&contents[files.len()], &password.origin())?;
+                read_pair(files, contents, Some(&password), Loading::Now).map(KeyPair::from)
+            }
+            KeyAccess::Uri(uri) => {
+                let (opened, origin) = (store.open(&contents[0], uri), sources[0].origin());
+                Ok(opened.map_err(|fault| fault.at(&origin))?.with_origin(origin))
+            }
+        });
+        self.settle(now);
+    }
+
+    /// Serves what the files gave, unless that is doubtful and within the grace period. Says whether one has ended.
+    fn settle(&mut self, now: SystemTime) -> bool {
         let missing = self.files.is_missing();
         let doubtful = self.served.as_ref().is_some_and(|served| {
             missing || self.files.good.as_ref().is_some_and(|new| new.lacks_the_intermediate_of(served))
         });
         if doubtful && now < *self.grace_ends.get_or_insert(now + GRACE) {
-            return changed;
+            return false;
         }
         if missing {
             self.files.good = None;
         }
         self.served.clone_from(&self.files.good);
-        self.grace_ends.take().is_some() || changed
+        self.grace_ends.take().is_some()
     }
 
     pub(super) fn is_stale(&mut self, sources: &[Source]) -> bool {
@@ -42,7 +93,7 @@ impl Pair {
 
     /// Whether it is sure that [`Pair::refresh`] has nothing to do.
     pub(super) fn is_current(&self, sources: impl FnOnce() -> Vec<Source>) -> bool {
-        !self.is_unsettled() && self.files.is_untouched(sources)
+        self.unchecked.is_none() && !self.is_unsettled() && self.files.is_untouched(sources)
     }
 
     pub(super) fn served(&self) -> Option<&KeyPair> {
@@ -72,50 +123,20 @@ impl Pair {
             }),
             _ => report.found.extend(self.files.alarm()),
         }
-        let Some(pair) = &self.served else { return };
-        report.found.extend(pair.warnings().iter().cloned());
-        if own_names && pair.is_named_by_common_name() {
-            report.warn(pair, "common_name_only", || {
-                let message = format!(
-                    "it has no DNS name, so it is served for its common name {}",
-                    pair.hostnames()[0]
-                );
-                (message, "have it issued with a subjectAltName: browsers and Go ignore the common name")
-            });
-        }
-        report_dates(pair, report);
+        self.served.iter().for_each(|pair| report.on_served(pair, own_names));
     }
 }
 
-pub(super) fn read_pair(sources: &[Source], contents: &Contents) -> Result<Matched, Diagnostic> {
+pub(super) fn read_pair(
+    sources: &[Source],
+    contents: &Contents,
+    password: Option<&str>,
+    loading: Loading,
+) -> Result<Matched, Diagnostic> {
     let origins = Vec::from_iter(sources.iter().map(Source::origin));
-    let mut inputs = contents.iter().zip(&origins).map(|(bytes, origin)| Input { bytes, origin });
-    Matched::read(inputs.next().expect("a pair has a chain"), inputs.next())
-}
-
-fn report_dates(pair: &KeyPair, report: &mut Report<'_>) {
-    let (from, until, now) = (pair.not_before(), pair.not_after(), report.now);
-    // Renewal is usual with a third of the lifetime left, so a short-lived certificate warns only after that.
-    let soon = until - EXPIRY_NOTICE.min(until.duration_since(from).unwrap_or_default() / 4);
-    report.again_at([from, soon, until].into_iter().find(|moment| *moment > now));
-    let (code, what, moment, remedy) = match () {
-        () if now >= until => ("certificate_expired", "expired", until, "renew it"),
-        () if now < from => {
-            ("certificate_not_yet_valid", "becomes valid", from, "check this machine's clock")
-        }
-        () if now >= soon => ("certificate_expiring", "expires", until, "renew it"),
-        () => return,
-    };
-    report.warn(pair, code, || {
-        (format!("the certificate `{}` {what} at {}", pair.subject(), date(moment)), remedy)
-    });
-}
-
-fn date(moment: SystemTime) -> humantime::Rfc3339Timestamp {
-    humantime::format_rfc3339_seconds(moment)
+    let mut inputs = contents.iter().zip(&origins).map(|(bytes, origin)| Input { bytes, origin, password });
+    Matched::read(inputs.next().expect("a pair has a chain"), inputs.next(), loading)
 }
 
 /// Long enough for a tool that deletes a file before it writes the next, short enough to withdraw a tenant.
 pub(super) const GRACE: Duration = Duration::from_secs(10);
-
-const EXPIRY_NOTICE: Duration = Duration::from_secs(14 * 24 * 3600);

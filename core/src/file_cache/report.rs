@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use crate::base::diagnostic::{Diagnostic, Diagnostics, Origin};
 use crate::pki::key_files::KeyPair;
@@ -11,11 +11,57 @@ use crate::pki::key_files::KeyPair;
 pub(super) struct Report<'a> {
     pub(super) found: &'a mut Diagnostics,
     pub(super) now: SystemTime,
-    pub(super) due: &'a mut Option<SystemTime>,
-    pub(super) warned: BTreeMap<&'static str, usize>,
+    due: &'a mut Option<SystemTime>,
+    warned: BTreeMap<&'static str, usize>,
 }
 
-impl Report<'_> {
+impl<'a> Report<'a> {
+    pub(super) fn new(found: &'a mut Diagnostics, now: SystemTime, due: &'a mut Option<SystemTime>) -> Self {
+        Self { found, now, due, warned: BTreeMap::new() }
+    }
+
+    /// It grows with every finding, listed or only counted.
+    pub(super) fn count(&self) -> usize {
+        self.found.iter().len() + self.warned.values().sum::<usize>()
+    }
+
+    /// `own_names` is whether `pair` is served for the names in the certificate.
+    pub(super) fn on_served(&mut self, pair: &KeyPair, own_names: bool) {
+        self.found.extend(pair.warnings().iter().cloned());
+        if own_names && pair.is_named_by_common_name() {
+            self.warn(pair, "common_name_only", || {
+                let message = format!(
+                    "it has no DNS name, so it is served for its common name {}",
+                    pair.hostnames()[0]
+                );
+                (message, "have it issued with a subjectAltName: browsers and Go ignore the common name")
+            });
+        }
+        self.on_dates(pair);
+    }
+
+    fn on_dates(&mut self, pair: &KeyPair) {
+        let (from, until, now) = (pair.not_before(), pair.valid_until(), self.now);
+        // Renewal is usual with a third of the lifetime left, so a short-lived certificate warns only after that.
+        let soon = until - EXPIRY_NOTICE.min(pair.not_after().duration_since(from).unwrap_or_default() / 4);
+        self.again_at([from, soon, until].into_iter().filter(|moment| *moment > now).min());
+        let (which, renew) = match until < pair.not_after() {
+            true => ("an intermediate of ", "put its CA's current intermediate in the chain, or renew it"),
+            false => ("", "renew it"),
+        };
+        let (code, which, what, moment, remedy) = match () {
+            () if now >= until => ("certificate_expired", which, "expired", until, renew),
+            () if now < from => {
+                ("certificate_not_yet_valid", "", "becomes valid", from, "check this machine's clock")
+            }
+            () if now >= soon => ("certificate_expiring", which, "expires", until, renew),
+            () => return,
+        };
+        self.warn(pair, code, || {
+            (format!("{which}the certificate `{}` {what} at {}", pair.subject(), date(moment)), remedy)
+        });
+    }
+
     pub(super) fn again_at(&mut self, moment: Option<SystemTime>) {
         *self.due = self.due.iter().copied().chain(moment).min();
     }
@@ -44,6 +90,12 @@ impl Report<'_> {
         }
     }
 }
+
+pub(super) fn date(moment: SystemTime) -> humantime::Rfc3339Timestamp {
+    humantime::format_rfc3339_seconds(moment)
+}
+
+const EXPIRY_NOTICE: Duration = Duration::from_secs(14 * 24 * 3600);
 
 /// A folder's certificates may all expire in one week, and 100,000 lines would hide every other finding.
 const WARNINGS_OF_A_KIND: usize = 100;

@@ -46,13 +46,13 @@ impl Bench {
         (value, found.iter().map(Diagnostic::code).collect())
     }
 
-    fn pairs(&mut self, certificate: &CertificateConfig) -> (Arc<[KeyPair]>, Vec<&'static str>) {
+    fn pairs(&mut self, certificate: &CertificateConfig) -> (Pairs, Vec<&'static str>) {
         self.compile(Scope::All, |cache, found| cache.key_pairs(certificate, found))
     }
 
     fn hosts(&mut self, scope: Scope, certificate: &CertificateConfig) -> (String, Vec<&'static str>) {
         let (pairs, codes) = self.compile(scope, |cache, found| cache.key_pairs(certificate, found));
-        (Vec::from_iter(pairs.iter().map(|pair| pair.hostnames()[0].to_string())).join(" "), codes)
+        (Vec::from_iter(pairs.list().iter().map(|pair| pair.hostnames()[0].to_string())).join(" "), codes)
     }
 
     fn number(&mut self, source: &Source) -> (Option<Arc<u32>>, Vec<&'static str>) {
@@ -111,7 +111,7 @@ fn a_half_written_pair_keeps_the_last_good_one() {
     bench.write("a.key", new.key.serialize_pem());
     bench.now += GRACE * 10;
     let (kept, codes) = bench.pairs(&config);
-    assert!(Arc::ptr_eq(&old, &kept) && codes == ["key_mismatch"]);
+    assert!(old == kept && codes == ["key_mismatch"]);
     bench.write("a.crt", new.certificate.pem());
     assert_eq!(bench.hosts(Scope::All, &config), ("new.test".into(), vec![]));
 }
@@ -172,11 +172,14 @@ fn a_folder_loads_every_layout_and_a_broken_pair_fails_alone() {
 
     let (before, _) = bench.pairs(&config);
     assert!(!bench.poll(&["a.test.pem", "never-existed.pem", "d.key"]));
-    assert!(Arc::ptr_eq(&before, &bench.pairs(&config).0));
+    assert_eq!(before, bench.pairs(&config).0);
     bench.write_apart("b.test", "new.test");
     assert!(bench.poll(&["b.test.crt"]));
     let (after, _) = bench.compile(Scope::Polled, |cache, found| cache.key_pairs(&config, found));
-    assert_eq!(before.iter().zip(&*after).filter(|(before, after)| !before.is(after)).count(), 1);
+    assert_eq!(
+        before.list().iter().zip(&after.list()).filter(|(before, after)| !before.is(after)).count(),
+        1
+    );
 
     bench.write_apart("d", "d.test");
     assert!(bench.poll(&[]), "a broken pair is tried again without an event");
@@ -213,7 +216,7 @@ fn the_common_name_counts_only_without_a_dns_name() {
         params.distinguished_name.push(rcgen::DnType::CommonName, "cn.test");
     });
     bench.write("a.pem", both.both());
-    assert_eq!(bench.pairs(&config).0[0].hostnames(), ["san.test".parse().unwrap()]);
+    assert_eq!(bench.pairs(&config).0.list()[0].hostnames(), ["san.test".parse().unwrap()]);
 }
 
 #[test]

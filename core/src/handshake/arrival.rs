@@ -17,7 +17,8 @@ pub(super) struct ArrivalFacts {
     pub(super) listener: Listener,
     pub(super) sni: Option<Hostname>,
     pub(super) peer: Option<SocketAddr>,
-    pub(super) destination: Option<SocketAddr>,
+    /// Boxed, since few connections have one.
+    pub(super) destination: Option<Box<SocketAddr>>,
 }
 
 impl Arrival {
@@ -43,7 +44,7 @@ impl Arrival {
 
     /// The address that the client dialled, if a PROXY header gave it.
     pub fn proxied_destination(&self) -> Option<SocketAddr> {
-        self.0.destination
+        self.0.destination.as_deref().copied()
     }
 }
 

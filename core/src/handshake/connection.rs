@@ -16,7 +16,7 @@ struct Established {
     session: Session,
     /// Data that came with the client's last flight.
     early: Vec<u8>,
-    broken: Option<ConnectionError>,
+    broken: Option<Box<ConnectionError>>,
     closed: bool,
 }
 
@@ -32,7 +32,7 @@ impl Connection {
             records,
             session,
             early,
-            broken: broken.map(ConnectionError::from_tls),
+            broken: broken.map(ConnectionError::from_tls).map(Box::new),
             closed: false,
         }))
     }
@@ -97,6 +97,15 @@ impl Connection {
         Ok(self.guard(|_| result)?)
     }
 
+    /// [`Connection::encrypt`] into `room`, and how much of it that took. `None` leaves the work, or the error, to that.
+    pub(crate) fn encrypt_into(&mut self, plaintext: &[u8], room: &mut [u8]) -> Option<usize> {
+        let mut written = None;
+        if !self.0.closed {
+            self.guard(|records| records.encrypt_into(plaintext, room).map(|count| written = count)).ok()?;
+        }
+        written
+    }
+
     pub(crate) fn is_broken(&self) -> bool {
         self.0.broken.is_some()
     }
@@ -111,9 +120,9 @@ impl Connection {
         step: impl FnOnce(&mut Records) -> Result<(), tls::Error>,
     ) -> Result<(), ConnectionError> {
         if self.0.broken.is_none() {
-            self.0.broken = step(&mut self.0.records).err().map(ConnectionError::from_tls);
+            self.0.broken = step(&mut self.0.records).err().map(ConnectionError::from_tls).map(Box::new);
         }
-        self.0.broken.clone().map_or(Ok(()), Err)
+        self.0.broken.as_deref().cloned().map_or(Ok(()), Err)
     }
 }
 

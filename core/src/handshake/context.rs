@@ -12,8 +12,9 @@ use crate::base::name::Hostname;
 use crate::base::sync::Mutex;
 use crate::base::time::{Moment, unix_seconds};
 use crate::config::ClientMode;
-use crate::pki::validation::signature;
+use crate::pki::key_files::KeyPair;
 use crate::pki::validation::{Rejection, RejectionReason, Verdict};
+use crate::pki::x509;
 use crate::policy::ticket::{Binding, Claim};
 use crate::policy::trust::{ClientPolicy, Judgement};
 use crate::policy::{PortState, Resumption, Route};
@@ -22,7 +23,7 @@ use crate::tls::{self, CaNames, Callbacks, CertificateAlert, Credential, Handsha
 #[derive(Debug)]
 pub(super) struct Context {
     arrival: Arrival,
-    certificate: Credential,
+    certificate: KeyPair,
     version: Version,
     /// The policy when the hello was accepted. It says whether to ask for a certificate; the current one judges.
     asking: Arc<ClientPolicy>,
@@ -60,7 +61,7 @@ impl Context {
         arrival: Arrival,
         state: &PortState,
         route: &Route,
-        certificate: Credential,
+        certificate: KeyPair,
         version: Version,
         now: Moment,
     ) -> Self {
@@ -132,6 +133,10 @@ impl Context {
         &self.arrival
     }
 
+    pub(super) fn certificate(&self) -> &KeyPair {
+        &self.certificate
+    }
+
     pub(super) fn retried(&self) -> bool {
         self.notes.lock().hellos > 1
     }
@@ -174,11 +179,12 @@ impl Context {
 }
 
 impl Callbacks for Context {
-    fn credential(&self, server_name: Option<&str>) -> Option<Credential> {
-        self.notes.lock().hellos += 1;
+    fn credential(&self, server_name: Option<&str>) -> Option<&Credential> {
+        let mut notes = self.notes.lock();
+        notes.hellos += 1;
         // The listener was chosen by our reading of the name. If rustls read another, nothing may be served.
         let theirs = server_name.map(|name| Hostname::normalize(name.as_bytes())).transpose().ok()?;
-        (theirs.as_ref() == self.arrival.sni()).then(|| self.certificate.clone())
+        (theirs.as_ref() == self.arrival.sni()).then(|| self.certificate.credential(notes.now))
     }
 
     fn asks_for_certificate(&self) -> bool {
@@ -203,7 +209,7 @@ impl Callbacks for Context {
     }
 
     fn verify_possession(&self, leaf: &CertificateDer<'_>, proof: &Proof<'_>) -> Result<(), tls::Error> {
-        proof.verify(signature::public_key(leaf)).inspect_err(|_| {
+        proof.verify(x509::public_key(leaf)).inspect_err(|_| {
             let chain = std::slice::from_ref(leaf);
             self.notes.lock().rejection = Some(Rejection::new(RejectionReason::BadProofOfPossession, chain));
         })

@@ -56,4 +56,8 @@ failure_kinds! {
     TooManyBytes "too_many_bytes" "dropped at the limit on bytes held for pending handshakes",
     Internal "internal" "the engine failed",
     ShuttingDown "shutting_down" "the server is shutting down",
+    NotAuthorized "not_authorized" "the application refused a client that the port would admit",
+    SignerFailed "signer_failed" "the signer that holds our key failed",
+    SignerTimeout "signer_timeout" "the handshake deadline passed while it waited for the signer",
+    SignerBusy "signer_busy" "too many handshakes wait for the signer",
 }

@@ -70,6 +70,7 @@ impl From<tls::Error> for Fault {
             tls::ErrorKind::NoCommonCipher => FailureKind::NoCommonCipher.into(),
             tls::ErrorKind::TooLarge => FailureKind::TooLarge.into(),
             tls::ErrorKind::PeerAlert(name) => Self::from(FailureKind::PeerAlert).because(name),
+            tls::ErrorKind::Signer(why) => Self::from(FailureKind::SignerFailed).because(why),
             tls::ErrorKind::NoCertificate | tls::ErrorKind::Other => {
                 Self::from(FailureKind::Protocol).because(error)
             }

@@ -1,4 +1,4 @@
-//! The ways in which an engine calls out: outcomes, key logging and reloads.
+//! The ways in which an engine calls out: outcomes, authorization, key logging and reloads.
 
 use std::io;
 use std::sync::{Arc, Weak};
@@ -6,9 +6,11 @@ use std::sync::{Arc, Weak};
 use arc_swap::ArcSwapOption;
 use slab::Slab;
 
+use super::authorize::Authorizers;
 use super::{Arrival, Failure, Port, Session};
 use crate::base::diagnostic::Diagnostics;
 use crate::base::sync::Mutex;
+use crate::config::Config;
 use crate::tls::KeyLog;
 
 /// How a handshake ended. Each one that starts gives exactly one, even if it is dropped half-way.
@@ -31,9 +33,39 @@ pub(crate) struct Hooks {
     observer: ArcSwapOption<Observer>,
     key_log: ArcSwapOption<KeyLog>,
     on_reload: Arc<Mutex<Slab<OnReload>>>,
+    vetters: Mutex<Vec<Weak<dyn Vet>>>,
+    pub(super) authorizers: Authorizers,
+}
+
+/// What would have to follow a reload, and can tell beforehand that it could not.
+pub(crate) trait Vet: Send + Sync {
+    fn vet(&self, config: &Config, found: &mut Diagnostics);
 }
 
 impl Port {
+    /// Has `admit` asked about each client that this port would admit, resumed or not, with a certificate or none.
+    ///
+    /// It can only refuse: the handshake then fails as `not_authorized`, with a close and no alert. It runs on the
+    /// thread that drives the handshake, so keep it quick. Every hook that is added must agree, and each stays with the
+    /// port's name through all reloads. Add it before you accept.
+    pub fn authorize(&self, admit: impl Fn(&Session) -> bool + Send + Sync + 'static) {
+        self.authorize_async(move |session| std::future::ready(admit(&session)));
+    }
+
+    /// [`Port::authorize`] with a future, which the handshake's deadline or the caps may cancel.
+    ///
+    /// The driver polls it. Only on tokio is that within a runtime: elsewhere, spawn the work and await its handle.
+    pub fn authorize_async<F>(&self, admit: impl Fn(Session) -> F + Send + Sync + 'static)
+    where
+        F: Future<Output = bool> + Send + 'static,
+    {
+        self.hooks().authorizers.add(self.name(), Arc::new(move |session| Box::pin(admit(session))));
+    }
+
+    pub(crate) fn has_authorizers(&self) -> bool {
+        self.hooks().authorizers.has(self.name())
+    }
+
     pub(crate) fn hooks(&self) -> &Hooks {
         self.attached()
     }
@@ -57,6 +89,17 @@ impl Hooks {
             callbacks: Arc::downgrade(&self.on_reload),
             key: self.on_reload.lock().insert(Arc::new(callback)),
         }
+    }
+
+    pub(crate) fn add_vetter(&self, vetter: Weak<dyn Vet>) {
+        let mut vetters = self.vetters.lock();
+        vetters.retain(|each| each.strong_count() > 0);
+        vetters.push(vetter);
+    }
+
+    pub(crate) fn proposed(&self, config: &Config, found: &mut Diagnostics) {
+        let vetters = Vec::from_iter(self.vetters.lock().iter().filter_map(Weak::upgrade));
+        vetters.iter().for_each(|vetter| vetter.vet(config, found));
     }
 
     pub(crate) fn reloaded(&self, found: &mut Diagnostics) {

@@ -4,6 +4,8 @@
 //! gives the [`Handshake`] back, and more bytes turn it into a [`Connection`].
 
 mod arrival;
+mod authorize;
+mod channel_binding;
 mod connection;
 mod context;
 mod failure;
@@ -15,22 +17,25 @@ mod host_check;
 mod negotiation;
 mod pause;
 mod port;
+mod request;
 mod session;
 mod stages;
 mod stats;
 mod tracker;
+mod waiting;
 
 pub use arrival::Arrival;
 pub use connection::{Connection, ConnectionError};
 pub use failure::Failure;
 pub use failure_kind::FailureKind;
 pub use hooks::Event;
-pub(crate) use hooks::{Hooks, Subscription};
+pub(crate) use hooks::{Hooks, Subscription, Vet};
 pub use host_check::HostCheck;
 pub(crate) use pause::Action;
 pub use pause::{Decision, Hello, Passthrough};
 pub use port::Port;
 pub(crate) use port::WeakPort;
+pub use request::HeaderEdits;
 pub use session::Session;
 pub use stages::{Handshake, Step};
 pub use stats::{HandshakeCount, LatencyBucket, PortStats};

@@ -1,33 +1,40 @@
 //! The stage that rustls runs: our choices go in at its start, and our verdict comes out at its end.
 
+use std::net::IpAddr;
+use std::sync::Arc;
+
 use super::context::Context;
 use super::fault::Fault;
 use super::session::{Negotiated, Session};
 use super::tracker::Tracker;
-use super::{Arrival, Connection, Failure, FailureKind, first_flight};
+use super::{Arrival, Connection, FailureKind, first_flight};
 use crate::base::algorithm::{Cipher, Group, Version};
+use crate::base::pool::SignerPool;
 use crate::base::profile::Profile;
 use crate::base::time::Moment;
 use crate::config::ListenerMode;
-use crate::pki::key_files::KeyPair;
+use crate::pki::key_files::{KeyPair, KeyType};
 use crate::policy::{NoCertificate, Offer, Route};
-use crate::tls::{Alert, HandshakeKind, Records, Settings, Shared};
+use crate::tls::{self, Alert, Exporter, HandshakeKind, RandomBytes, Records, Settings, Shared};
 use crate::wire::hello::{ClientHello, HelloReader};
 
 #[derive(Debug)]
 pub(super) struct Negotiation {
     records: Records,
     context: Shared<Context>,
+    random: RandomBytes,
     version: Version,
     group: Group,
-    certificate: KeyPair,
+    exporter: Option<Arc<Exporter>>,
     /// How many bytes have passed, both ways.
     exchanged: usize,
 }
 
-pub(super) enum Outcome {
-    Pending(Box<Tracker>, Box<Negotiation>),
-    Done(Connection),
+/// What rustls made of some bytes.
+pub(super) struct Fed {
+    /// Data that came behind the client's last flight.
+    plaintext: Vec<u8>,
+    error: Option<tls::Error>,
 }
 
 /// What the embedder chose at the pause.
@@ -35,6 +42,23 @@ pub(super) enum Outcome {
 pub(super) struct Overrides {
     pub(super) certificate: Option<KeyPair>,
     pub(super) alpn: Option<Vec<Vec<u8>>>,
+    pub(super) local_address: Option<IpAddr>,
+}
+
+impl Fed {
+    pub(super) fn buffered(&self) -> usize {
+        self.plaintext.capacity()
+    }
+
+    /// rustls must then be given nothing more.
+    pub(super) fn has_failed(&self) -> bool {
+        self.error.is_some()
+    }
+
+    pub(super) fn append(&mut self, next: Self) {
+        self.plaintext.extend(next.plaintext);
+        self.error = next.error;
+    }
 }
 
 impl Negotiation {
@@ -52,60 +76,62 @@ impl Negotiation {
         }
         let (version, group) = version_and_group(&hello, &state.profile)?;
         let offer = Offer::new(&hello, version, &state.profile);
-        let certificate = certificate(route, &arrival, overrides.certificate, &offer, now)?;
+        let certificate = certificate(route, &arrival, &overrides, &offer, now)?;
         let alpn = overrides.alpn.unwrap_or_else(|| route.listener.alpn().map(Vec::from).collect());
+        let key_log = arrival.port().hooks().key_log();
+        let exporter = route.listener.exports_keys().then(|| Exporter::new(key_log.clone()));
+        let context = Shared::new(Context::new(arrival, &state, route, certificate, version, now));
         let settings = Settings {
             providers: &state.providers,
             group,
-            min_version: state.profile.min_version(),
+            compress: hello.offers_compression().then(|| context.certificate().credential(now.wall())),
+            versions: state.profile.versions(),
+            record_limit: hello.record_limit(),
             alpn,
             // A client that lists ChaCha20 first has no AES instructions. The order of TLS 1.2 suites is the operator's.
             our_suite_order: version == Version::Tls12
                 || hello.suites().next() != Some(Cipher::ChaCha20Poly1305.code()),
             skips_early_data: version == Version::Tls13 && hello.offers_early_data(),
-            key_log: arrival.port().hooks().key_log(),
+            key_log,
+            exporter: exporter.clone(),
         };
-        let context =
-            Shared::new(Context::new(arrival, &state, route, certificate.credential(), version, now));
         Ok(Box::new(Self {
             records: settings.start(&context)?,
             context,
+            random: RandomBytes::EMPTY,
             version,
             group,
-            certificate,
+            exporter,
             exchanged: 0,
         }))
     }
 
-    pub(super) fn receive(
-        mut self: Box<Self>,
-        tracker: Box<Tracker>,
-        bytes: &mut [u8],
-        now: Moment,
-        out: &mut Vec<u8>,
-    ) -> Result<Outcome, Failure> {
+    /// Where to [feed](Negotiation::feed) it, if that may come to a signature that blocks.
+    pub(super) fn pool(&self) -> Option<&SignerPool> {
+        let unanswered = || self.records.handshake_kind().is_none() || self.awaits_second_hello();
+        self.context.certificate().pool().filter(|_| unanswered())
+    }
+
+    pub(super) fn feed(&mut self, bytes: &mut [u8], now: Moment, out: &mut Vec<u8>) -> Fed {
         let (sent_before, mut plaintext) = (out.len(), Vec::new());
         self.context.prepare(now, self.records.handshake_kind());
-        let result = self.records.receive(bytes, out, &mut |data| plaintext.extend_from_slice(data));
+        let result = self
+            .random
+            .lend(|| self.records.receive(bytes, out, &mut |data| plaintext.extend_from_slice(data)));
         self.exchanged += bytes.len() + (out.len() - sent_before);
-        if self.records.is_handshaking() {
-            return match result {
-                Ok(()) => Ok(Outcome::Pending(tracker, self)),
-                Err(error) => Err(tracker.fail(self.context.explain(error), out)),
-            };
+        Fed { plaintext, error: result.err() }
+    }
+
+    /// Whether the client's last flight has come. An error then lies in the data behind it, and stays in `fed`.
+    pub(super) fn is_finished(&self, fed: &mut Fed) -> Result<bool, Fault> {
+        match self.records.is_handshaking() {
+            true => fed.error.take().map_or(Ok(false), |error| Err(self.context.explain(error))),
+            false => Ok(true),
         }
-        match self.admit(&tracker, now) {
-            Ok(session) => {
-                tracker.establish(&session);
-                // An error now lies in the data behind the handshake, and is the connection's to report.
-                Ok(Outcome::Done(Connection::new(self.records, session, plaintext, result.err())))
-            }
-            Err(fault) => {
-                // rustls has no alert for this point. Withhold its last flight, with the ticket, and close.
-                out.truncate(sent_before);
-                Err(tracker.fail(fault, out))
-            }
-        }
+    }
+
+    pub(super) fn into_connection(self, session: Session, fed: Fed) -> Connection {
+        Connection::new(self.records, session, fed.plaintext, fed.error)
     }
 
     pub(super) fn awaits_second_hello(&self) -> bool {
@@ -117,7 +143,7 @@ impl Negotiation {
     }
 
     /// Judges the finished handshake by what rustls reports, under the port's state of now.
-    fn admit(&self, tracker: &Tracker, now: Moment) -> Result<Session, Fault> {
+    pub(super) fn admit(&self, tracker: &Tracker, now: Moment) -> Result<Session, Fault> {
         let (tls, state) = (&self.records, tracker.port.peek());
         let resumed = tls.handshake_kind() == Some(HandshakeKind::Resumed);
         let suite = tls.suite();
@@ -130,7 +156,7 @@ impl Negotiation {
             return Err(FailureKind::PolicyChanged.into());
         };
         let arrival = self.context.arrival();
-        if first_flight::route(&state, arrival.sni()).is_err() {
+        if first_flight::route_again(&state, arrival).is_err() {
             return Err(if state.open { FailureKind::PolicyChanged } else { FailureKind::PortRemoved }.into());
         }
 
@@ -144,7 +170,8 @@ impl Negotiation {
             alpn: tls.alpn().map(Box::from),
             resumed,
             hello_retry: self.context.retried(),
-            certificate: (!resumed).then(|| self.certificate.fingerprint()),
+            certificate: self.context.certificate().clone(),
+            exporter: self.exporter.clone(),
             verdict,
             presented: chain.into(),
             handshake_time: now.instant().saturating_duration_since(tracker.started),
@@ -155,7 +182,9 @@ impl Negotiation {
 
 fn version_and_group(hello: &ClientHello<'_>, profile: &Profile) -> Result<(Version, Group), Fault> {
     let refuse = |kind| Err(Fault::with_alert(kind, Alert::HandshakeFailure));
-    let Some(version) = hello.version().filter(|version| *version >= profile.min_version()) else {
+    let Some(version) =
+        hello.version(profile.max_version()).filter(|version| *version >= profile.min_version())
+    else {
         return Err(Fault::with_alert(FailureKind::NoCommonVersion, Alert::ProtocolVersion));
     };
     if !profile
@@ -173,18 +202,35 @@ fn version_and_group(hello: &ClientHello<'_>, profile: &Profile) -> Result<(Vers
 fn certificate(
     route: &Route,
     arrival: &Arrival,
-    supplied: Option<KeyPair>,
+    overrides: &Overrides,
     offer: &Offer,
     now: Moment,
 ) -> Result<KeyPair, Fault> {
-    let chosen = match supplied {
-        Some(pair) => offer.fit(pair.key_type()).map(|_| pair).ok_or(NoCertificate::Unusable),
-        None => route.certificates.choose(arrival.sni(), offer, now.wall()).map(|(pair, _)| pair.clone()),
+    let chosen = match &overrides.certificate {
+        Some(pair) => {
+            offer.fit(pair.key_type()).map(|_| pair.clone()).ok_or(NoCertificate::Unusable(pair.key_type()))
+        }
+        None => {
+            let dialled =
+                arrival.proxied_destination().map(|address| address.ip()).or(overrides.local_address);
+            route.certificates.choose(arrival.sni(), dialled, offer, now.wall()).map(|(pair, _)| pair)
+        }
     };
     chosen.map_err(|why| match why {
         NoCertificate::UnknownName => Fault::with_alert(FailureKind::UnknownName, Alert::UnrecognisedName),
-        NoCertificate::Unusable => {
-            Fault::with_alert(FailureKind::NoUsableCertificate, Alert::HandshakeFailure)
+        NoCertificate::Unusable(key) => {
+            // TLS 1.2 would let any curve go with any hash, but aws-lc-rs does not sign so.
+            let needs = match key {
+                KeyType::EcdsaP256 => "ECDSA with SHA-256",
+                KeyType::EcdsaP384 => "ECDSA with SHA-384",
+                KeyType::EcdsaP521 => "ECDSA with SHA-512",
+                KeyType::Ed25519 => "Ed25519",
+                KeyType::Rsa => "RSA with SHA-256 or better",
+                KeyType::MlDsa44 | KeyType::MlDsa65 | KeyType::MlDsa87 => "ML-DSA in TLS 1.3",
+            };
+            Fault::with_alert(FailureKind::NoUsableCertificate, Alert::HandshakeFailure).because(format_args!(
+                "our {key} key signs only by {needs}, and the client lists no such signature or no cipher for it"
+            ))
         }
     })
 }

@@ -1,6 +1,7 @@
 //! The pause between reading a hello and doing any key work for it.
 
-use std::net::SocketAddr;
+use std::io;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Instant;
 
 use super::arrival::arrival_shortcuts;
@@ -48,13 +49,14 @@ impl Hello {
     ///
     /// # Errors
     ///
-    /// Unless the port's client validation mode is `none`, or if a reload has meanwhile taken the listener away.
+    /// Unless the port's client validation mode is `none` and it has no [hook](crate::Port::authorize), or if a reload has
+    /// meanwhile taken the listener away.
     pub fn passthrough(self) -> Result<Passthrough, Failure> {
         let state = self.port().peek();
         if let Err(fault) = first_flight::route_again(&state, self.arrival()) {
             return Err(self.shed(fault.kind));
         }
-        if state.clients.mode() != ClientMode::None {
+        if state.clients.mode() != ClientMode::None || self.port().has_authorizers() {
             return Err(self.shed(FailureKind::WrongMode));
         }
         drop(state);
@@ -76,6 +78,20 @@ impl Hello {
     /// Offers these ALPN protocols, best first, instead of the listener's.
     pub fn set_alpn(&mut self, protocols: impl IntoIterator<Item = impl AsRef<[u8]>>) {
         self.0.overrides.alpn = Some(config::protocols(protocols));
+    }
+
+    /// Says which address the client dialled. If it sent no SNI, a certificate for that address is then preferred.
+    ///
+    /// A driver that knows its transport to be a TCP socket has done this. A PROXY header's destination prevails.
+    pub fn set_local_address(&mut self, address: IpAddr) {
+        self.0.overrides.local_address = Some(address);
+    }
+
+    /// Asks only where the answer can matter, since that takes a system call.
+    pub(crate) fn learn_local_address(&mut self, ask: impl FnOnce() -> io::Result<SocketAddr>) {
+        if self.sni().is_none() {
+            self.0.overrides.local_address = ask().ok().map(|address| address.ip());
+        }
     }
 
     /// Who arrived where.

@@ -9,13 +9,15 @@ use rustls_pki_types::CertificateDer;
 use super::arrival::arrival_shortcuts;
 use super::{Arrival, HostCheck};
 use crate::base::algorithm::{Cipher, Group, Version};
+use crate::pki::key_files::KeyPair;
 use crate::pki::validation::{Rejection, RejectionReason, Verdict};
 use crate::pki::x509::Fingerprint;
 use crate::policy::PortState;
+use crate::tls::Exporter;
 
 /// What a finished handshake settled. Cheap to clone and send, and it outlives the connection.
 #[derive(Clone, Debug)]
-pub struct Session(Arc<Negotiated>);
+pub struct Session(pub(super) Arc<Negotiated>);
 
 #[derive(Debug)]
 pub(super) struct Negotiated {
@@ -26,7 +28,9 @@ pub(super) struct Negotiated {
     pub(super) alpn: Option<Box<[u8]>>,
     pub(super) resumed: bool,
     pub(super) hello_retry: bool,
-    pub(super) certificate: Option<Fingerprint>,
+    /// The one chosen for its hello, sent or not.
+    pub(super) certificate: KeyPair,
+    pub(super) exporter: Option<Arc<Exporter>>,
     pub(super) verdict: Verdict,
     pub(super) presented: Box<[CertificateDer<'static>]>,
     pub(super) handshake_time: Duration,
@@ -81,7 +85,7 @@ impl Session {
 
     /// The certificate that we sent. A resumed handshake sends none.
     pub fn server_certificate(&self) -> Option<Fingerprint> {
-        self.0.certificate
+        (!self.resumed()).then(|| self.0.certificate.fingerprint())
     }
 
     /// How long the handshake took, from accept.
@@ -98,12 +102,15 @@ impl Session {
         Ok(self.current_state()?.clients.judge(&self.0.presented, now)?.verdict().clone())
     }
 
-    /// Whether a verified client's certificate has since been revoked or has expired. It verifies no signature.
+    /// Whether a verified client's certificate has since been revoked or has expired. It is cheap to ask.
+    ///
+    /// On a port with [`close_untrusted`](crate::config::ClientValidation::close_untrusted), it has also lapsed once a
+    /// change of CAs, pins or scope would refuse it.
     ///
     /// A port that is removed learns of no more revocations, so all of its verified clients have lapsed.
     pub fn lapsed(&self, now: SystemTime) -> Option<Rejection> {
         let identity = self.client().verified()?;
-        self.current_state().map_or_else(Some, |state| state.clients.lapsed(identity, now))
+        self.current_state().map_or_else(Some, |state| state.clients.lapsed(identity, &self.0.presented, now))
     }
 
     /// Whether its connection is to be closed once it has [lapsed](Session::lapsed).
@@ -126,9 +133,10 @@ impl Session {
     ///
     /// An HTTP/2 client may reuse a connection for other names, so ask for every request. The answer comes from
     /// the port's current listeners, by the matcher that the handshake uses. It knows nothing of what you decided at the
-    /// pause: if you refuse names there, or serve tenants on demand, also compare the host with [`Session::sni`].
+    /// pause: if you refuse names there, or serve tenants on demand, also compare the host with [`Session::sni`]. Under
+    /// [`strict_sni`](crate::config::ListenerConfig::strict_sni), the connection's certificate must cover the host too.
     pub fn check_host(&self, host: impl AsRef<[u8]>) -> HostCheck {
-        HostCheck::of(self.port(), self.listener(), host.as_ref())
+        HostCheck::of(self.port(), self.listener(), self.sni(), Some(&self.0.certificate), host.as_ref())
     }
 
     fn current_state(&self) -> Result<Guard<Arc<PortState>>, Rejection> {

@@ -1,14 +1,16 @@
 //! A handshake from its first byte to its last, and what leads from one stage to the next.
 
 use std::net::SocketAddr;
+use std::task::{Poll, Waker};
 use std::time::Instant;
 
 use super::fault::Fault;
 use super::first_flight::FirstFlight;
-use super::negotiation::{Negotiation, Outcome};
+use super::negotiation::{Fed, Negotiation};
 use super::pause::Held;
 use super::tracker::Tracker;
-use super::{Connection, Failure, FailureKind, Hello, Port};
+use super::waiting::{Awaited, Waiting, Withheld};
+use super::{Connection, Failure, FailureKind, Hello, Port, Session};
 use crate::base::time::Moment;
 
 impl Port {
@@ -35,6 +37,7 @@ pub struct Handshake {
 enum Stage {
     FirstFlight(Box<FirstFlight>),
     Negotiation(Box<Negotiation>),
+    Waiting(Box<Waiting>),
 }
 
 /// Where a [`Handshake`] stands after more bytes. There will never be another kind of step.
@@ -67,14 +70,55 @@ impl Handshake {
                 }
                 Err(fault) => Err(self.tracker.fail(fault, out)),
             },
-            Stage::Negotiation(negotiation) => {
-                Ok(match negotiation.receive(self.tracker, bytes, now, out)? {
-                    Outcome::Pending(tracker, negotiation) => {
-                        Step::Pending(Self { tracker, stage: Stage::Negotiation(negotiation) })
-                    }
-                    Outcome::Done(connection) => Step::Done(connection),
-                })
+            Stage::Negotiation(negotiation) => negotiate(self.tracker, negotiation, bytes, now, out),
+            Stage::Waiting(ref waiting) if waiting.received.len() + bytes.len() > MAX_WHILE_WAITING => {
+                Err(self.abort(FailureKind::TooLarge.into()))
             }
+            Stage::Waiting(ref mut waiting) => {
+                waiting.received.extend_from_slice(bytes);
+                Ok(Step::Pending(self))
+            }
+        }
+    }
+
+    /// Whether it waits for a [`Signer`](crate::Signer) or an [async hook](Port::authorize_async), and not for bytes.
+    ///
+    /// If you use either, ask after every step. While it is true, stop reading and call [`Handshake::resume`].
+    pub fn is_waiting(&self) -> bool {
+        matches!(self.stage, Stage::Waiting(_))
+    }
+
+    /// Goes on if the [wait](Handshake::is_waiting) is over. Otherwise `waker` is woken when it may be.
+    pub fn resume(self, waker: &Waker, now: Moment, out: &mut Vec<u8>) -> Result<Step, Failure> {
+        if now.instant() >= self.tracker.deadline {
+            return Err(self.time_out());
+        }
+        let Self { tracker, stage: Stage::Waiting(mut waiting) } = self else {
+            return Ok(Step::Pending(self));
+        };
+        let still = |tracker, waiting| Ok(Step::Pending(Self { tracker, stage: Stage::Waiting(waiting) }));
+        match waiting.on {
+            Awaited::Signer(ref job) => match job.poll(waker) {
+                Poll::Pending => still(tracker, waiting),
+                Poll::Ready(Err(_)) => {
+                    Err(tracker.fail(Fault::from(FailureKind::SignerFailed).because("it panicked"), out))
+                }
+                Poll::Ready(Ok(Withheld { negotiation, fed, answer })) => {
+                    let answer_at = out.len();
+                    out.extend(answer);
+                    match conclude(tracker, negotiation, fed, now, out, answer_at)? {
+                        Step::Pending(next) if !waiting.received.is_empty() => {
+                            next.receive(&mut waiting.received, now, out)
+                        }
+                        step => Ok(step),
+                    }
+                }
+            },
+            Awaited::Hooks(ref hooks, ..) => match hooks.poll(waker) {
+                Poll::Pending => still(tracker, waiting),
+                Poll::Ready(false) => Err(tracker.fail(FailureKind::NotAuthorized.into(), out)),
+                Poll::Ready(true) => establish_late(tracker, *waiting, now, out),
+            },
         }
     }
 
@@ -86,7 +130,7 @@ impl Handshake {
 
     /// Ends it because its [deadline](Handshake::deadline) has passed.
     pub fn time_out(self) -> Failure {
-        self.abort(FailureKind::Timeout.into())
+        self.shed(FailureKind::Timeout)
     }
 
     /// Ends it because the transport failed.
@@ -110,12 +154,17 @@ impl Handshake {
         match &self.stage {
             Stage::FirstFlight(first_flight) => first_flight.buffered(),
             Stage::Negotiation(negotiation) => negotiation.buffered(),
+            Stage::Waiting(waiting) => waiting.held + waiting.received.capacity(),
         }
     }
 
     /// Whether the hello has been accepted, so that more bytes mean key work.
     pub(crate) fn is_negotiating(&self) -> bool {
-        matches!(self.stage, Stage::Negotiation(_))
+        !matches!(self.stage, Stage::FirstFlight(_))
+    }
+
+    pub(crate) fn is_signing(&self) -> bool {
+        matches!(&self.stage, Stage::Waiting(waiting) if matches!(waiting.on, Awaited::Signer(_)))
     }
 
     /// Whether we have asked for a retry, so that the next bytes would start a key exchange.
@@ -135,7 +184,15 @@ impl Handshake {
 
     /// Ends it for a driver's reason, with no alert.
     pub(crate) fn shed(self, kind: FailureKind) -> Failure {
+        let kind = match kind {
+            FailureKind::Timeout if self.is_signing() => FailureKind::SignerTimeout,
+            kind => kind,
+        };
         self.abort(kind.into())
+    }
+
+    fn waiting(tracker: Box<Tracker>, on: Awaited, held: usize) -> Self {
+        Self { tracker, stage: Stage::Waiting(Box::new(Waiting { on, received: Vec::new(), held })) }
     }
 
     fn abort(self, fault: Fault) -> Failure {
@@ -163,3 +220,96 @@ impl Hello {
         }
     }
 }
+
+/// Gives rustls the bytes: here, or on a pool if it may come to a signature that blocks.
+fn negotiate(
+    tracker: Box<Tracker>,
+    mut negotiation: Box<Negotiation>,
+    bytes: &mut [u8],
+    now: Moment,
+    out: &mut Vec<u8>,
+) -> Result<Step, Failure> {
+    let Some(pool) = negotiation.pool().cloned() else {
+        let answer_at = out.len();
+        let fed = negotiation.feed(bytes, now, out);
+        return conclude(tracker, negotiation, fed, now, out, answer_at);
+    };
+    let (held, mut bytes) = (negotiation.buffered() + bytes.len(), bytes.to_vec());
+    let job = pool.spawn(move || {
+        let mut answer = Vec::new();
+        let fed = negotiation.feed(&mut bytes, now, &mut answer);
+        Withheld { negotiation, fed, answer }
+    });
+    match job {
+        Some(job) => Ok(Step::Pending(Handshake::waiting(tracker, Awaited::Signer(job), held))),
+        None => Err(tracker.fail(FailureKind::SignerBusy.into(), out)),
+    }
+}
+
+/// Says where a step has led, whose answer is in `out` from `answer_at`.
+///
+/// rustls has no alert for a client that is refused after its last flight. The answer to that, with the ticket, is
+/// then withheld.
+fn conclude(
+    tracker: Box<Tracker>,
+    negotiation: Box<Negotiation>,
+    mut fed: Fed,
+    now: Moment,
+    out: &mut Vec<u8>,
+    answer_at: usize,
+) -> Result<Step, Failure> {
+    match negotiation.is_finished(&mut fed) {
+        Ok(false) => return Ok(Step::Pending(Handshake { tracker, stage: Stage::Negotiation(negotiation) })),
+        Err(fault) => return Err(tracker.fail(fault, out)),
+        Ok(true) => {}
+    }
+    let session = match negotiation.admit(&tracker, now) {
+        Ok(session) => session,
+        Err(fault) => {
+            out.truncate(answer_at);
+            return Err(tracker.fail(fault, out));
+        }
+    };
+    let Some(hooks) = tracker.port.hooks().authorizers.ask(&session) else {
+        return Ok(Step::Done(establish(*tracker, *negotiation, session, fed)));
+    };
+    let (held, answer) = (negotiation.buffered() + fed.buffered(), out.split_off(answer_at));
+    let awaited = Awaited::Hooks(hooks, Withheld { negotiation, fed, answer }, session);
+    // Most hooks answer at once.
+    Handshake::waiting(tracker, awaited, held).resume(Waker::noop(), now, out)
+}
+
+/// The port judges again, since a revocation may have come while the hooks took their time.
+fn establish_late(
+    tracker: Box<Tracker>,
+    waiting: Waiting,
+    now: Moment,
+    out: &mut Vec<u8>,
+) -> Result<Step, Failure> {
+    let Waiting {
+        on: Awaited::Hooks(_, Withheld { mut negotiation, mut fed, answer }, shown),
+        mut received,
+        ..
+    } = waiting
+    else {
+        unreachable!("the hooks have answered")
+    };
+    let session = match negotiation.admit(&tracker, now) {
+        Ok(session) if session.client().status() == shown.client().status() => session,
+        Ok(_) => return Err(tracker.fail(FailureKind::PolicyChanged.into(), out)),
+        Err(fault) => return Err(tracker.fail(fault, out)),
+    };
+    out.extend(answer);
+    if !fed.has_failed() {
+        fed.append(negotiation.feed(&mut received, now, out));
+    }
+    Ok(Step::Done(establish(*tracker, *negotiation, session, fed)))
+}
+
+fn establish(tracker: Tracker, negotiation: Negotiation, session: Session, fed: Fed) -> Connection {
+    tracker.establish(&session);
+    negotiation.into_connection(session, fed)
+}
+
+/// For a caller that had already read more when the wait began.
+const MAX_WHILE_WAITING: usize = 128 << 10;

@@ -71,7 +71,7 @@ impl Tracker {
             listener,
             sni,
             peer: self.peer,
-            destination: self.destination,
+            destination: self.destination.map(Box::new),
         }))
     }
 

@@ -18,7 +18,7 @@ use crate::policy::trust::TrustLoader;
 use crate::tls::Providers;
 
 /// What outlives a reload: the last good content of each file, and the random ticket keys.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Compiler {
     pub(crate) files: FileCache,
     tables: Tables,
@@ -36,10 +36,11 @@ impl Compiler {
         found: &mut Diagnostics,
     ) -> Vec<PortState> {
         self.files.begin(scope, now);
+        self.files.key_store = config.key_store.clone();
         let resumption = self.resumption(&config.tickets, now, found);
         let states =
             config.ports.iter().map(|port| self.port(config, port, resumption.clone(), now, found)).collect();
-        self.trust.retain(&Vec::from_iter(config.ports.iter().map(PortConfig::resolved_name)));
+        self.trust.retain(&config.ports.iter().map(PortConfig::resolved_name).collect());
         self.tables.finish();
         self.files.finish();
         states
@@ -113,6 +114,8 @@ impl Compiler {
             name: listener.effective_name(),
             hostname: listener.hostname.clone(),
             mode: listener.mode,
+            strict_sni: listener.strict_sni,
+            export_keys: listener.export_keys,
             alpn: listener.alpn.as_ref().or(port.alpn.as_ref()).cloned().unwrap_or_default(),
             backends: listener.backends.iter().map(|backend| self.backend(backend, profile, found)).collect(),
             send_proxy_protocol: listener.send_proxy_protocol,

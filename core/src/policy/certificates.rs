@@ -1,99 +1,177 @@
 //! Which of a listener's certificates a client gets.
 
 use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::net::IpAddr;
 use std::time::SystemTime;
 
-use crate::base::algorithm::{Group, Version};
+use super::offer::{Fit, Offer};
 use crate::base::name::{HostPattern, Hostname};
-use crate::base::profile::Profile;
 use crate::base::trie::Trie;
+use crate::file_cache::Pairs;
 use crate::pki::key_files::{KeyPair, KeyType};
-use crate::wire::hello::ClientHello;
+use crate::pki::name_index::NameIndex;
 
 #[derive(Debug, Default)]
 pub(crate) struct CertificateTable {
+    /// Those that are listed singly, here and in the next two.
     by_name: Trie<Vec<Candidate>>,
-    /// Those listed by file, for names that no certificate has.
+    by_address: HashMap<IpAddr, Vec<Candidate>>,
+    /// For names that no certificate has.
     defaults: Vec<Candidate>,
+    /// Folders and sets, which have their own index, with their places in the listener's list.
+    indexed: Vec<(usize, Pairs)>,
     delegated: Trie<Vec<Candidate>>,
-    all: Vec<KeyPair>,
+    all: Vec<Pairs>,
 }
 
 impl CertificateTable {
-    /// Adds the pair at `position` in the listener's list, for `names`.
-    pub(super) fn add(&mut self, pair: &KeyPair, names: &[HostPattern], position: usize, is_default: bool) {
+    /// Adds the entry at `position` in the listener's list. A single pair may be for other `names` than its own.
+    pub(super) fn add(
+        &mut self,
+        pairs: &Pairs,
+        names: Option<&[HostPattern]>,
+        position: usize,
+        is_default: bool,
+    ) {
+        self.all.push(pairs.clone());
+        let pair = match pairs {
+            Pairs::One(Some(pair)) => pair,
+            Pairs::One(None) => return,
+            Pairs::Folder(_) | Pairs::Set(_) => return self.indexed.push((position, pairs.clone())),
+        };
         let candidate = Candidate { pair: pair.clone(), position };
-        for name in names {
+        for name in names.unwrap_or(pair.hostnames()) {
             candidate.add_to(self.by_name.slot(name));
+        }
+        for address in pair.addresses().iter().filter(|_| names.is_none()) {
+            self.by_address.entry(*address).or_default().push(candidate.clone());
         }
         if is_default {
             self.defaults.push(candidate);
         }
-        self.all.push(pair.clone());
     }
 
     /// Adds a tenant's pair, which wins for `name`.
     pub(super) fn delegate(&mut self, pair: &KeyPair, name: &HostPattern) {
         Candidate { pair: pair.clone(), position: 0 }.add_to(self.delegated.slot(name));
-        self.all.push(pair.clone());
+        self.all.push(Pairs::One(Some(pair.clone())));
     }
 
-    pub(crate) fn all(&self) -> &[KeyPair] {
-        &self.all
+    pub(crate) fn list(&self) -> Vec<KeyPair> {
+        self.all.iter().flat_map(Pairs::list).collect()
     }
 
+    pub(crate) fn any(&self, mut test: impl FnMut(&KeyPair) -> bool) -> bool {
+        self.all.iter().any(|pairs| match pairs {
+            Pairs::One(pair) => pair.iter().any(&mut test),
+            Pairs::Folder(index) => index.iter().any(&mut test),
+            Pairs::Set(set) => set.index().iter().any(&mut test),
+        })
+    }
+
+    /// `address` is the one that the client dialled, and counts only without a `name`.
     pub(crate) fn choose(
         &self,
         name: Option<&Hostname>,
+        address: Option<IpAddr>,
         offer: &Offer,
         now: SystemTime,
-    ) -> Result<(&KeyPair, CertificateMatch), NoCertificate> {
-        let delegated = name.and_then(|name| self.delegated.find(name).most_specific());
-        let own = name.map(|name| self.by_name.find(name));
-        let (exact, wildcard) = own.map_or((None, None), |own| (own.exact, own.one_label_wildcard));
-        // The first listed is the default, but its twin with another type of key is as good.
-        let first = self.defaults.first().map(|first| first.pair.hostnames());
-        let defaults = self.defaults.iter().map(|each| match Some(each.pair.hostnames()) == first {
-            true => (each, CertificateMatch::Default),
-            false => (each, CertificateMatch::Spare),
-        });
+    ) -> Result<(KeyPair, CertificateMatch), NoCertificate> {
+        let mut choice = Choice { offer, now, best: None, first_seen: None };
+        if let Some(name) = name {
+            choice.among(self.delegated.find(name).most_specific(), CertificateMatch::Delegated);
+            if choice.best.is_none() {
+                let listed = self.by_name.find(name);
+                choice.among(listed.exact, CertificateMatch::Exact);
+                choice.among(listed.one_label_wildcard, CertificateMatch::Wildcard);
+                self.each_index(|position, index| {
+                    choice.among_pairs(index.exact(name), position, CertificateMatch::Exact);
+                    choice.among_pairs(index.wildcard(name), position, CertificateMatch::Wildcard);
+                });
+            }
+        } else if let Some(address) = address.map(|address| address.to_canonical()) {
+            choice.among(self.by_address.get(&address), CertificateMatch::Exact);
+            self.each_index(|position, index| {
+                choice.among_pairs(index.at(address), position, CertificateMatch::Exact)
+            });
+        }
+        if choice.best.is_none() {
+            for Candidate { pair, position } in &self.defaults {
+                // The first listed is the default, but its twin with another type of key is as good.
+                let is_twin = pair.hostnames() == self.defaults[0].pair.hostnames();
+                choice.weigh(
+                    pair,
+                    *position,
+                    if is_twin { CertificateMatch::Default } else { CertificateMatch::Spare },
+                );
+            }
+        }
+        let unusable = choice.first_seen.map_or(NoCertificate::UnknownName, NoCertificate::Unusable);
+        choice.best.map(|(rank, pair)| (pair, rank.how)).ok_or(unusable)
+    }
 
-        best(tagged(delegated, CertificateMatch::Delegated), offer, now)
-            .or_else(|| {
-                best(
-                    tagged(exact, CertificateMatch::Exact)
-                        .chain(tagged(wildcard, CertificateMatch::Wildcard)),
-                    offer,
-                    now,
-                )
-            })
-            .or_else(|| best(defaults, offer, now))
-            .ok_or(match delegated.or(exact).or(wildcard).is_some() || first.is_some() {
-                true => NoCertificate::Unusable,
-                false => NoCertificate::UnknownName,
-            })
+    fn each_index(&self, mut visit: impl FnMut(usize, &NameIndex)) {
+        for (position, pairs) in &self.indexed {
+            match pairs {
+                Pairs::Folder(index) => visit(*position, index),
+                Pairs::Set(set) => visit(*position, &set.index()),
+                Pairs::One(_) => {}
+            }
+        }
     }
 }
 
-fn tagged(
-    candidates: Option<&Vec<Candidate>>,
-    how: CertificateMatch,
-) -> impl Iterator<Item = (&Candidate, CertificateMatch)> {
-    candidates.into_iter().flatten().map(move |candidate| (candidate, how))
+/// The best certificate so far.
+struct Choice<'a> {
+    offer: &'a Offer,
+    now: SystemTime,
+    best: Option<(Rank, KeyPair)>,
+    first_seen: Option<KeyType>,
 }
 
-fn best<'a>(
-    candidates: impl Iterator<Item = (&'a Candidate, CertificateMatch)>,
-    offer: &Offer,
-    now: SystemTime,
-) -> Option<(&'a KeyPair, CertificateMatch)> {
-    let ranked = candidates.filter_map(|(Candidate { pair, position }, how)| {
-        let fit = offer.fit(pair.key_type())?;
-        let lapsed = !(pair.not_before()..=pair.not_after()).contains(&now);
-        let rsa = pair.key_type() == KeyType::Rsa;
-        Some(((fit, lapsed, how, rsa, position, Reverse(pair.not_before()), pair.fingerprint()), (pair, how)))
-    });
-    ranked.min_by_key(|(rank, _)| *rank).map(|(_, choice)| choice)
+/// The lowest is best, and the fields count in this order.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Rank {
+    fit: Fit,
+    lapsed: bool,
+    how: CertificateMatch,
+    classical: bool,
+    rsa: bool,
+    position: usize,
+    age: Reverse<SystemTime>,
+}
+
+impl Choice<'_> {
+    fn among(&mut self, candidates: Option<&Vec<Candidate>>, how: CertificateMatch) {
+        candidates.into_iter().flatten().for_each(|each| self.weigh(&each.pair, each.position, how));
+    }
+
+    fn among_pairs(&mut self, pairs: &[KeyPair], position: usize, how: CertificateMatch) {
+        pairs.iter().for_each(|pair| self.weigh(pair, position, how));
+    }
+
+    fn weigh(&mut self, pair: &KeyPair, position: usize, how: CertificateMatch) {
+        let key = pair.key_type();
+        self.first_seen.get_or_insert(key);
+        let Some(fit) = self.offer.fit(key) else { return };
+        let rank = Rank {
+            fit,
+            lapsed: !(pair.not_before()..=pair.valid_until()).contains(&self.now),
+            how,
+            classical: !key.is_post_quantum(),
+            rsa: key == KeyType::Rsa,
+            position,
+            age: Reverse(pair.not_before()),
+        };
+        if self
+            .best
+            .as_ref()
+            .is_none_or(|(best, other)| (&rank, pair.fingerprint()) < (best, other.fingerprint()))
+        {
+            self.best = Some((rank, pair.clone()));
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -115,7 +193,7 @@ impl Candidate {
 pub enum CertificateMatch {
     /// A tenant's claim covers the name.
     Delegated,
-    /// It has the name itself.
+    /// It has the name itself or, for a client that sends none, the address that was dialled.
     Exact,
     /// It has a wildcard for the name's first label.
     Wildcard,
@@ -141,59 +219,6 @@ impl CertificateMatch {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum NoCertificate {
     UnknownName,
-    /// There are some, but the client can verify none of them.
-    Unusable,
+    /// There are some, but the client can verify none of them. The first has this type of key.
+    Unusable(KeyType),
 }
-
-/// Which types of key a client can use.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Offer([(KeyType, Option<Fit>); 5]);
-
-/// Best first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Fit {
-    Sure,
-    /// TLS 1.2 wants the key's curve among the client's groups (RFC 8422 section 5.1). Not all clients insist.
-    Doubtful,
-}
-
-impl Offer {
-    pub(crate) fn new(hello: &ClientHello<'_>, version: Version, profile: &Profile) -> Self {
-        let tls12 = version == Version::Tls12;
-        let has_suite = |rsa| {
-            let mut ours =
-                profile.ciphers().filter(|cipher| cipher.version() == version && cipher.needs_rsa() == rsa);
-            !tls12 || ours.any(|cipher| hello.suites().any(|code| code == cipher.code()))
-        };
-        let fit = |key, schemes: &[u16], curve: Option<u16>| {
-            let usable =
-                hello.schemes().any(|code| schemes.contains(&code)) && has_suite(key == KeyType::Rsa);
-            let doubtful = tls12 && curve.is_some_and(|curve| !hello.groups().any(|code| code == curve));
-            (key, usable.then_some(if doubtful { Fit::Doubtful } else { Fit::Sure }))
-        };
-        // The code points are those of RFC 8446 section 4.2.3. TLS 1.3 has no PKCS #1 signatures.
-        let rsa = [0x0804, 0x0805, 0x0806, 0x0401, 0x0501, 0x0601];
-        Self([
-            fit(KeyType::EcdsaP256, &[0x0403], Some(Group::Secp256r1.code())),
-            fit(KeyType::EcdsaP384, &[0x0503], Some(Group::Secp384r1.code())),
-            fit(KeyType::EcdsaP521, &[0x0603], Some(SECP521R1)),
-            fit(KeyType::Ed25519, &[0x0807], None),
-            fit(KeyType::Rsa, if tls12 { &rsa } else { &rsa[..3] }, None),
-        ])
-    }
-
-    /// That of a client which can use the `usable` types, whatever its version.
-    pub(crate) fn of(usable: impl Fn(KeyType) -> bool) -> Self {
-        use KeyType::{EcdsaP256, EcdsaP384, EcdsaP521, Ed25519, Rsa};
-        Self(
-            [EcdsaP256, EcdsaP384, EcdsaP521, Ed25519, Rsa]
-                .map(|key| (key, usable(key).then_some(Fit::Sure))),
-        )
-    }
-
-    pub(crate) fn fit(&self, key: KeyType) -> Option<Fit> {
-        self.0.iter().find(|(each, _)| *each == key).and_then(|(_, fit)| *fit)
-    }
-}
-
-const SECP521R1: u16 = 0x0019;

@@ -12,13 +12,13 @@ pub(super) fn uncovered(
     table: &CertificateTable,
     now: SystemTime,
 ) -> Option<Diagnostic> {
-    let hostname = listener.hostname.as_ref().filter(|_| !listener.on_demand && !table.all().is_empty())?;
+    let hostname = listener.hostname.as_ref().filter(|_| !listener.on_demand && table.any(|_| true))?;
     let covered = if hostname.is_wildcard() {
-        let given = listener.certificates.iter().flat_map(|each| each.hostnames.iter().flatten());
-        let mut names = given.chain(table.all().iter().flat_map(|pair| pair.hostnames()));
-        names.any(|name: &HostPattern| hostname.covers(name))
+        let mut given = listener.certificates.iter().flat_map(|each| each.hostnames.iter().flatten());
+        let covers = |name: &HostPattern| hostname.covers(name);
+        given.any(covers) || table.any(|pair| pair.hostnames().iter().any(covers))
     } else {
-        let chosen = table.choose(Some(hostname.base()), &Offer::of(|_| true), now);
+        let chosen = table.choose(Some(hostname.base()), None, &Offer::ANY, now);
         chosen.is_ok_and(|(_, how)| !matches!(how, CertificateMatch::Default | CertificateMatch::Spare))
     };
     let message = format!(

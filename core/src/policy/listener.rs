@@ -19,6 +19,8 @@ pub(super) struct ListenerFacts {
     pub(super) name: String,
     pub(super) hostname: Option<HostPattern>,
     pub(super) mode: ListenerMode,
+    pub(super) strict_sni: bool,
+    pub(super) export_keys: bool,
     pub(super) alpn: Vec<Vec<u8>>,
     pub(super) backends: Vec<Backend>,
     pub(super) send_proxy_protocol: bool,
@@ -39,6 +41,15 @@ impl Listener {
     /// What it does with connections.
     pub fn mode(&self) -> ListenerMode {
         self.0.mode
+    }
+
+    /// Whether it has [`strict_sni`](crate::config::ListenerConfig::strict_sni).
+    pub fn is_strict(&self) -> bool {
+        self.0.strict_sni
+    }
+
+    pub(crate) fn exports_keys(&self) -> bool {
+        self.0.export_keys
     }
 
     /// The ALPN protocols that it offers, best first.

@@ -4,6 +4,7 @@ mod build;
 mod certificates;
 mod coverage;
 mod listener;
+mod offer;
 mod tables;
 pub(crate) mod ticket;
 pub(crate) mod trust;
@@ -14,8 +15,9 @@ use std::time::Duration;
 
 pub(crate) use build::Compiler;
 pub use certificates::CertificateMatch;
-pub(crate) use certificates::{CertificateTable, NoCertificate, Offer};
+pub(crate) use certificates::{CertificateTable, NoCertificate};
 pub use listener::{Backend, BackendTls, Listener};
+pub(crate) use offer::Offer;
 
 use crate::base::name::Hostname;
 use crate::base::profile::Profile;

@@ -1,5 +1,7 @@
 //! Where a configuration comes from: files, Kubernetes objects, and the watcher that follows them.
 
+#[cfg(any(feature = "watch", feature = "yaml"))]
+mod documents;
 #[cfg(feature = "gateway")]
 pub mod gateway;
 #[cfg(feature = "watch")]

@@ -18,7 +18,7 @@ use crate::base::algorithm::Version;
 
 pub(crate) trait Callbacks: Debug + Send + Sync + 'static {
     /// Called for each hello, with the name as rustls read it. `None` ends the handshake.
-    fn credential(&self, server_name: Option<&str>) -> Option<Credential>;
+    fn credential(&self, server_name: Option<&str>) -> Option<&Credential>;
     fn asks_for_certificate(&self) -> bool;
     fn requires_certificate(&self) -> bool;
     fn ca_names(&self) -> &CaNames;
@@ -86,7 +86,7 @@ impl<C: Callbacks> Adapter<C> {
 
 impl<C: Callbacks> ResolvesServerCert for Adapter<C> {
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        self.0.credential(hello.server_name()).map(|credential| credential.0)
+        self.0.credential(hello.server_name()).map(|credential| credential.certified.clone())
     }
 }
 

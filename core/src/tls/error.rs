@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-use rustls::{CertificateError, InvalidMessage, PeerIncompatible};
+use rustls::{CertificateError, InvalidMessage, OtherError, PeerIncompatible};
+
+use super::external_key::SignerError;
 
 #[derive(Debug)]
 pub(crate) struct Error(pub(super) rustls::Error);
@@ -17,6 +19,9 @@ impl Error {
             }
             rustls::Error::InvalidMessage(InvalidMessage::HandshakePayloadTooLarge) => ErrorKind::TooLarge,
             rustls::Error::AlertReceived(alert) => ErrorKind::PeerAlert(format!("{alert:?}")),
+            rustls::Error::Other(OtherError(why)) if why.is::<SignerError>() => {
+                ErrorKind::Signer(why.to_string())
+            }
             _ => ErrorKind::Other,
         }
     }
@@ -36,6 +41,8 @@ pub(crate) enum ErrorKind {
     TooLarge,
     /// With the alert's name.
     PeerAlert(String),
+    /// With the signer's own words.
+    Signer(String),
     Other,
 }
 

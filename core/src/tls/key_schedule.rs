@@ -1,44 +1,26 @@
-//! rustls's suites, with SHA-256 and its HKDF from the RustCrypto crates in TLS 1.3.
+//! SHA-256 and its HKDF for TLS 1.3. Nothing here is cryptography of ours: it only joins the libraries.
 //!
-//! A handshake makes some forty short hashes. Through aws-lc each allocates, copies and wipes a context of up to
-//! 1.2 KB, which costs more than the hashing. Nothing here is cryptography of ours: it only joins the libraries.
+//! rustls's own HKDF sets its key up again for every output, and so hashes nearly twice as much.
 
 use std::sync::LazyLock;
 
 use hmac::{Hmac, KeyInit, Mac};
-use rustls::crypto::aws_lc_rs::ALL_CIPHER_SUITES;
 use rustls::crypto::hash::{self, HashAlgorithm};
 use rustls::crypto::hmac::Tag;
 use rustls::crypto::tls13::{Hkdf, HkdfExpander, OkmBlock, OutputLengthError};
-use rustls::{CipherSuiteCommon, SupportedCipherSuite, Tls13CipherSuite};
-use sha2::{Digest, Sha256};
 use zeroize::{Zeroize, Zeroizing};
 
-/// The suite with this code point.
-pub(super) fn suite(code: u16) -> Option<SupportedCipherSuite> {
-    static TLS13: LazyLock<Vec<Tls13CipherSuite>> =
-        LazyLock::new(|| ALL_CIPHER_SUITES.iter().filter_map(|suite| lighter(suite.tls13()?)).collect());
-    let mut all = TLS13.iter().map(SupportedCipherSuite::Tls13).chain(ALL_CIPHER_SUITES.iter().copied());
-    all.find(|suite| u16::from(suite.suite()) == code)
-}
+use super::sha256::{Context, Sha256};
 
-fn lighter(stock: &Tls13CipherSuite) -> Option<Tls13CipherSuite> {
-    (stock.common.hash_provider.algorithm() == HashAlgorithm::SHA256).then_some(Tls13CipherSuite {
-        common: CipherSuiteCommon { hash_provider: &Provider, ..stock.common },
-        hkdf_provider: &Provider,
-        ..*stock
-    })
-}
-
-struct Provider;
+pub(super) struct Provider;
 
 impl hash::Hash for Provider {
     fn start(&self) -> Box<dyn hash::Context> {
-        Box::new(Transcript(Sha256::new()))
+        Box::new(Transcript(Context::default()))
     }
 
     fn hash(&self, data: &[u8]) -> hash::Output {
-        hash::Output::new(&Sha256::digest(data))
+        hash::Output::new(&super::sha256(data))
     }
 
     fn output_len(&self) -> usize {
@@ -52,13 +34,13 @@ impl hash::Hash for Provider {
 
 impl Hkdf for Provider {
     fn extract_from_zero_ikm(&self, salt: Option<&[u8]>) -> Box<dyn HkdfExpander> {
-        self.extract_from_secret(salt, &[0; LENGTH])
+        // Every handshake without a ticket starts from this one.
+        static EARLY: LazyLock<Expander> = LazyLock::new(|| Expander::extract(None, &[0; LENGTH]));
+        Box::new(salt.map_or_else(|| EARLY.clone(), |salt| Expander::extract(Some(salt), &[0; LENGTH])))
     }
 
     fn extract_from_secret(&self, salt: Option<&[u8]>, secret: &[u8]) -> Box<dyn HkdfExpander> {
-        let (mut key, hkdf) = hkdf::Hkdf::extract(salt, secret);
-        key[..].zeroize();
-        Box::new(Expander(hkdf))
+        Box::new(Expander::extract(salt, secret))
     }
 
     fn expander_for_okm(&self, okm: &OkmBlock) -> Box<dyn HkdfExpander> {
@@ -71,19 +53,19 @@ impl Hkdf for Provider {
     }
 }
 
-struct Transcript(Sha256);
+struct Transcript(Context);
 
 impl hash::Context for Transcript {
     fn fork_finish(&self) -> hash::Output {
-        hash::Output::new(&self.0.clone().finalize())
+        hash::Output::new(&self.0.clone().finish())
     }
 
     fn fork(&self) -> Box<dyn hash::Context> {
         Box::new(Self(self.0.clone()))
     }
 
-    fn finish(self: Box<Self>) -> hash::Output {
-        hash::Output::new(&self.0.finalize())
+    fn finish(mut self: Box<Self>) -> hash::Output {
+        hash::Output::new(&self.0.finish())
     }
 
     fn update(&mut self, data: &[u8]) {
@@ -91,8 +73,17 @@ impl hash::Context for Transcript {
     }
 }
 
-/// Its key lives in the hash's state, which `sha2` wipes on drop.
+/// Its key lives in the hash's state, which is wiped on drop.
+#[derive(Clone)]
 struct Expander(hkdf::Hkdf<Sha256>);
+
+impl Expander {
+    fn extract(salt: Option<&[u8]>, secret: &[u8]) -> Self {
+        let (mut key, hkdf) = hkdf::Hkdf::extract(salt, secret);
+        key[..].zeroize();
+        Self(hkdf)
+    }
+}
 
 impl HkdfExpander for Expander {
     fn expand_slice(&self, info: &[&[u8]], output: &mut [u8]) -> Result<(), OutputLengthError> {
@@ -114,8 +105,10 @@ const LENGTH: usize = 32;
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use rustls::crypto::aws_lc_rs::ALL_CIPHER_SUITES;
+
     use crate::base::algorithm::Cipher;
+    use crate::tls::suites::suite;
 
     #[test]
     fn it_derives_what_the_stock_suites_derive() {

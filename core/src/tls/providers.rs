@@ -1,36 +1,46 @@
 //! rustls ranks groups by a fixed order of its own, so each handshake is given only the group that we chose.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use rustls::ServerConfig;
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
 
-use super::key_schedule;
+use super::{random, suites};
 use crate::base::algorithm::Group;
 use crate::base::profile::Profile;
 
 /// One provider for each group of a profile, all with the profile's suites.
 #[derive(Debug)]
-pub(crate) struct Providers(Vec<(Group, Arc<CryptoProvider>)>);
+pub(crate) struct Providers(Vec<Narrowed>);
+
+#[derive(Debug)]
+pub(super) struct Narrowed {
+    group: Group,
+    pub(super) provider: Arc<CryptoProvider>,
+    /// A configuration that asks for no certificate and serves none, for handshakes to copy.
+    pub(super) blank: OnceLock<ServerConfig>,
+}
 
 impl Providers {
     pub(crate) fn new(profile: &Profile) -> Self {
         let cipher_suites =
-            Vec::from_iter(profile.ciphers().filter_map(|cipher| key_schedule::suite(cipher.code())));
+            Vec::from_iter(profile.ciphers().filter_map(|cipher| suites::suite(cipher.code())));
         let narrowed = |group: &Group| {
             let all = aws_lc_rs::ALL_KX_GROUPS.iter().copied();
             let kx_groups = all.filter(|each| u16::from(each.name()) == group.code()).collect();
             let provider = CryptoProvider {
                 cipher_suites: cipher_suites.clone(),
                 kx_groups,
+                secure_random: &random::Source,
                 ..aws_lc_rs::default_provider()
             };
-            (*group, Arc::new(provider))
+            Narrowed { group: *group, provider: Arc::new(provider), blank: OnceLock::new() }
         };
         Self(profile.groups().flatten().map(narrowed).collect())
     }
 
-    pub(super) fn narrowed_to(&self, group: Group) -> Option<&Arc<CryptoProvider>> {
-        self.0.iter().find(|(each, _)| *each == group).map(|(_, provider)| provider)
+    pub(super) fn narrowed_to(&self, group: Group) -> Option<&Narrowed> {
+        self.0.iter().find(|each| each.group == group)
     }
 }
 
@@ -43,7 +53,7 @@ mod tests {
     fn rustls_has_every_group_and_suite_that_we_name() {
         let providers = Providers::new(&Profile::intermediate().with_groups([Group::ALL.to_vec()]));
         for group in Group::ALL {
-            let provider = providers.narrowed_to(*group).unwrap();
+            let provider = &providers.narrowed_to(*group).unwrap().provider;
             assert!(format!("{:?}", provider.kx_groups[0].name()).eq_ignore_ascii_case(group.name()));
             let names = provider
                 .cipher_suites

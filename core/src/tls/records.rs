@@ -79,6 +79,15 @@ impl Records {
         self.write(size, out, |traffic, room| traffic.encrypt(plaintext, room))
     }
 
+    /// The same into `room`, and how much of it that took. With too little, it encrypts nothing.
+    pub(crate) fn encrypt_into(&mut self, plaintext: &[u8], room: &mut [u8]) -> Result<Option<usize>, Error> {
+        match self.traffic()?.encrypt(plaintext, room) {
+            Ok(written) => Ok(Some(written)),
+            Err(EncryptError::InsufficientSize(_)) => Ok(None),
+            Err(_) => Err(Error(rustls::Error::EncryptError)),
+        }
+    }
+
     pub(crate) fn close(&mut self, out: &mut Vec<u8>) -> Result<(), Error> {
         self.closed = true;
         self.write(2 + MAX_OVERHEAD, out, |traffic, room| traffic.queue_close_notify(room))
@@ -212,25 +221,27 @@ impl Records {
             &mut [u8],
         ) -> Result<usize, EncryptError>,
     ) -> Result<(), Error> {
-        // `receive` left no whole record behind, so there is nothing for rustls to do first.
-        let ConnectionState::WriteTraffic(mut traffic) =
-            self.tls.process_tls_records(&mut self.unfinished).state.map_err(Error)?
-        else {
-            return Err(Error(rustls::Error::EncryptError));
-        };
-        let start = out.len();
+        let (mut traffic, start) = (self.traffic()?, out.len());
         loop {
             out.resize(start + size, 0);
             let result = write(&mut traffic, &mut out[start..]);
             out.truncate(start + result.as_ref().map_or(0, |written| *written));
             match result {
                 Ok(_) => return Ok(()),
-                // A key update goes out first.
+                // A key update goes out first, or the client takes only small records.
                 Err(EncryptError::InsufficientSize(needed)) if needed.required_size > size => {
                     size = needed.required_size
                 }
                 Err(_) => return Err(Error(rustls::Error::EncryptError)),
             }
+        }
+    }
+
+    fn traffic(&mut self) -> Result<WriteTraffic<'_, ServerConnectionData>, Error> {
+        // `receive` left no whole record behind, so there is nothing for rustls to do first.
+        match self.tls.process_tls_records(&mut self.unfinished).state.map_err(Error)? {
+            ConnectionState::WriteTraffic(traffic) => Ok(traffic),
+            _ => Err(Error(rustls::Error::EncryptError)),
         }
     }
 }
@@ -272,8 +283,9 @@ fn append(mut record: EncodeTlsData<'_, ServerConnectionData>, out: &mut Vec<u8>
 
 const HEADER: usize = 5;
 const MAX_PLAINTEXT: usize = 16_384;
-/// Header, explicit nonce and tag of AES-GCM in TLS 1.2, the most of any suite here.
-const MAX_OVERHEAD: usize = HEADER + 8 + 16;
+/// The explicit nonce and the tag of AES-GCM in TLS 1.2, the most of any suite here.
+pub(super) const MAX_EXPANSION: usize = 8 + 16;
+const MAX_OVERHEAD: usize = HEADER + MAX_EXPANSION;
 /// rustls limits a message to 64 KiB but not its records, which a peer can make 22 times their content.
 const MAX_UNFINISHED: usize = 128 << 10;
 /// rustls limits runs of empty records and of key updates, but each kind resets the other's count. This leaves

@@ -4,15 +4,31 @@ use std::sync::Arc;
 
 use rustls::SignatureScheme;
 use rustls::crypto::aws_lc_rs::sign::{any_ecdsa_type, any_supported_type};
+pub(crate) use rustls::sign::public_key_to_spki;
 use rustls::sign::{CertifiedKey, SigningKey};
 use rustls_pki_types::{CertificateDer, PrivateKeyDer, SubjectPublicKeyInfoDer};
 
-pub(crate) struct Signer(Arc<dyn SigningKey>);
+use super::DeferredKey;
+use super::external_key::ExternalKey;
 
-impl Signer {
+pub(crate) struct PrivateKey(Arc<dyn SigningKey>);
+
+impl PrivateKey {
     pub(crate) fn load(key: &PrivateKeyDer<'_>, is_ecdsa: bool) -> Option<Self> {
         // `any_supported_type` parses and checks an EC key in full before it finds that it is not RSA.
         if is_ecdsa { any_ecdsa_type(key) } else { any_supported_type(key) }.ok().map(Self)
+    }
+
+    pub(crate) fn deferred(key: Arc<DeferredKey>) -> Self {
+        Self(key)
+    }
+
+    /// One that has `sign` sign by the first of `schemes` that the client offers.
+    pub(crate) fn external(
+        schemes: Vec<u16>,
+        sign: impl Fn(u16, &[u8]) -> Result<Vec<u8>, String> + Send + Sync + 'static,
+    ) -> Self {
+        Self(Arc::new(ExternalKey { schemes, sign: Arc::new(sign) }))
     }
 
     /// Whether it can sign by the scheme with this code point.
@@ -25,20 +41,30 @@ impl Signer {
     }
 }
 
-/// A chain with its signer. Cheap to clone.
+/// A chain with its key.
 #[derive(Clone, Debug)]
-pub(crate) struct Credential(pub(super) Arc<CertifiedKey>);
+pub(crate) struct Credential {
+    pub(super) certified: Arc<CertifiedKey>,
+    #[cfg(feature = "compression")]
+    pub(super) compressed: super::compression::Compressed,
+}
 
 impl Credential {
-    pub(crate) fn new(chain: Vec<CertificateDer<'static>>, signer: Signer) -> Self {
-        Self(Arc::new(CertifiedKey::new(chain, signer.0)))
+    pub(crate) fn new(chain: Vec<CertificateDer<'static>>, key: PrivateKey) -> Self {
+        Self {
+            certified: Arc::new(CertifiedKey::new(chain, key.0)),
+            #[cfg(feature = "compression")]
+            compressed: Default::default(),
+        }
     }
 
     pub(crate) fn with_staple(&self, response: &[u8]) -> Self {
-        Self(Arc::new(CertifiedKey { ocsp: Some(response.to_vec()), ..(*self.0).clone() }))
+        let mut stapled = self.clone();
+        Arc::make_mut(&mut stapled.certified).ocsp = Some(response.to_vec());
+        stapled
     }
 
     pub(crate) fn chain(&self) -> &[CertificateDer<'static>] {
-        &self.0.cert
+        &self.certified.cert
     }
 }

@@ -2,12 +2,14 @@
 
 use std::sync::LazyLock;
 
-use rustls::crypto::{WebPkiSupportedAlgorithms, aws_lc_rs, verify_tls13_signature_with_raw_key};
+use aws_lc_rs::signature::{self, RsaPssSaltLength, VerificationAlgorithm};
+use rustls::crypto::aws_lc_rs::default_provider;
+use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls13_signature_with_raw_key};
 use rustls::{CertificateError, DigitallySignedStruct, PeerMisbehaved, SignatureScheme};
 use rustls_pki_types::{SignatureVerificationAlgorithm, SubjectPublicKeyInfoDer};
 use webpki::RawPublicKeyEntity;
 
-use super::Error;
+use super::{Error, Sha2};
 use crate::base::algorithm::Version;
 
 /// A client's CertificateVerify.
@@ -38,7 +40,31 @@ impl Proof<'_> {
     }
 }
 
-/// Every algorithm that a certificate or a CRL may be signed with.
+/// RSA-PSS with any length of salt.
+#[derive(Clone, Copy)]
+pub(crate) struct Pss {
+    pub(crate) hash: Sha2,
+    pub(crate) salt_length: u16,
+}
+
+impl Pss {
+    pub(crate) fn is_signed_by(
+        self,
+        key: &SubjectPublicKeyInfoDer<'_>,
+        message: &[u8],
+        signature: &[u8],
+    ) -> bool {
+        let parameters = match self.hash {
+            Sha2::Sha256 => &signature::RSA_PSS_2048_8192_SHA256,
+            Sha2::Sha384 => &signature::RSA_PSS_2048_8192_SHA384,
+            Sha2::Sha512 => &signature::RSA_PSS_2048_8192_SHA512,
+        };
+        let parameters = parameters.copy_with_pss_salt_length(RsaPssSaltLength::Custom(self.salt_length));
+        parameters.verify_sig(key, message, signature).is_ok()
+    }
+}
+
+/// Every other algorithm that a certificate or a CRL may be signed with.
 pub(crate) fn signature_algorithms() -> &'static [&'static dyn SignatureVerificationAlgorithm] {
     ALGORITHMS.all
 }
@@ -55,8 +81,31 @@ pub(crate) fn is_signed_by(
     })
 }
 
+/// Whether `key` is of the type that signs by the scheme with this code point.
+pub(crate) fn suits(scheme: u16, key: &SubjectPublicKeyInfoDer<'_>) -> bool {
+    let wrong_type =
+        |error| matches!(error, webpki::Error::UnsupportedSignatureAlgorithmForPublicKeyContext(_));
+    let (key, algorithm) = (RawPublicKeyEntity::try_from(key).ok(), algorithm_of(scheme));
+    key.zip(algorithm)
+        .is_some_and(|(key, algorithm)| !key.verify_signature(algorithm, &[], &[]).is_err_and(wrong_type))
+}
+
+pub(crate) fn is_signed_as(
+    scheme: u16,
+    key: &SubjectPublicKeyInfoDer<'_>,
+    message: &[u8],
+    signature: &[u8],
+) -> bool {
+    is_signed_by(key, algorithm_of(scheme).into_iter(), message, signature)
+}
+
+/// What the scheme means in TLS 1.3, where it fixes the curve.
+fn algorithm_of(scheme: u16) -> Option<&'static dyn SignatureVerificationAlgorithm> {
+    ALGORITHMS.mapping.iter().find(|(each, _)| u16::from(*each) == scheme)?.1.first().copied()
+}
+
 pub(super) static ALGORITHMS: LazyLock<WebPkiSupportedAlgorithms> =
-    LazyLock::new(|| aws_lc_rs::default_provider().signature_verification_algorithms);
+    LazyLock::new(|| default_provider().signature_verification_algorithms);
 
 const TLS13_ONLY: [SignatureScheme; 3] =
     [SignatureScheme::ML_DSA_44, SignatureScheme::ML_DSA_65, SignatureScheme::ML_DSA_87];

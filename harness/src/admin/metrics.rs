@@ -134,11 +134,11 @@ impl Page<'_> {
             let all = listeners
                 .iter()
                 .flat_map(|each| each.key_pairs().iter().map(move |pair| (each.listener(), pair)));
-            let expired = all.clone().filter(|(_, pair)| pair.not_after() < now).count();
+            let expired = all.clone().filter(|(_, pair)| pair.valid_until() < now).count();
             for (expired, count) in [(false, all.clone().count() - expired), (true, expired)] {
                 counts.push((labels!(port = name, expired = expired), count as u64));
             }
-            expiries.extend(soonest(all.map(|each| (each.1.not_after(), each)), |(listener, pair)| {
+            expiries.extend(soonest(all.map(|each| (each.1.valid_until(), each)), |(listener, pair)| {
                 labels!(port = name, listener = listener.name(), file = file(pair.origin()))
             }));
             let trusted = trust.anchors().iter().chain(trust.intermediates()).chain(trust.pinned());
@@ -202,6 +202,10 @@ impl Page<'_> {
         })?;
         let rejected = only(history.config_rejected.into());
         self.gauge("config_rejected", "Whether the configuration on disk is broken.", rejected)?;
+        // Rounded up, so that 0 means that nothing waits.
+        let waiting = only(history.waiting_since.map_or(0, |since| since.elapsed().as_secs() + 1));
+        let help = "For how long a change to the configuration or to client trust has been on disk and not in force.";
+        self.gauge("reload_waiting_seconds", help, waiting)?;
         let findings = [Severity::Error, Severity::Warning].map(|severity| {
             let count = history.diagnostics.iter().filter(|each| each.severity() == severity).count();
             (labels!(severity = severity.name()), count as u64)

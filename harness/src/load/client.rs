@@ -205,7 +205,18 @@ pub struct Credential(Arc<CertifiedKey>);
 impl Credential {
     /// Takes a certificate that was issued in memory.
     pub fn issued(identity: &crate::pki::Identity) -> Result<Self> {
-        Self::new(vec![identity.cert.clone()], identity.key())
+        Self::issued_under(identity, None)
+    }
+
+    /// The same, to be sent with the intermediate that issued it.
+    pub fn issued_under(
+        identity: &crate::pki::Identity,
+        issuer: Option<&crate::pki::Identity>,
+    ) -> Result<Self> {
+        Self::new(
+            [identity].into_iter().chain(issuer).map(|each| each.cert.clone()).collect(),
+            identity.key(),
+        )
     }
 
     /// Reads a chain and its key, whose files may be one and the same.

@@ -32,14 +32,28 @@ impl Authority {
         let now = OffsetDateTime::now_utc();
         let until = lifetime.try_into().ok().and_then(|lifetime| now.checked_add(lifetime));
         let validity = Validity { from: now - CLOCK_SKEW, until: until.context("the lifetime is too long")? };
-        let key = KeyType::P256.generate()?;
+        Self::make(validity, 0, None)
+    }
 
+    /// Makes a root and an authority under it, and gives the root's certificate with that authority.
+    #[cfg(feature = "unstable-internals")]
+    pub fn under_a_root() -> Result<(Identity, Self)> {
+        let root = Self::make(Self::new()?.validity, 1, None)?;
+        Ok((root.identity.clone(), Self::make(root.validity, 0, Some(&root))?))
+    }
+
+    fn make(validity: Validity, path_length: u8, parent: Option<&Self>) -> Result<Self> {
+        let key = KeyType::P256.generate()?;
         // Verifiers look issuers up by name, so two authorities must not share one.
         let suffix: String = key.der_bytes()[1..5].iter().map(|byte| format!("{byte:02x}")).collect();
         let mut params = validity.params(&format!("Handclasp test CA {suffix}"));
-        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(path_length));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-        let identity = Identity::new(&params.self_signed(&key)?, &key);
+        let certificate = match parent {
+            Some(parent) => params.signed_by(&key, &parent.issuer),
+            None => params.self_signed(&key),
+        };
+        let identity = Identity::new(&certificate?, &key);
         Ok(Self { issuer: Issuer::new(params, key), identity, validity })
     }
 
@@ -175,7 +189,7 @@ impl KeyType {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 struct Validity {
     from: OffsetDateTime,
     until: OffsetDateTime,

@@ -62,6 +62,7 @@ pub(crate) fn listener(listener: &Listener) -> Value {
         "mode": listener.mode().name(),
         "alpn": strings(listener.alpn().map(<[u8]>::escape_ascii)),
         "backends": Value::from_iter(listener.backends().iter().map(backend)),
+        "strict_sni": listener.is_strict(),
         "send_proxy_protocol": listener.sends_proxy_protocol(),
     })
 }
@@ -74,6 +75,7 @@ pub(crate) fn certificate(pair: &KeyPair) -> Value {
         "key_type": pair.key_type().name(),
         "not_before": date(pair.not_before()),
         "not_after": date(pair.not_after()),
+        "valid_until": date(pair.valid_until()),
         "fingerprint": pair.fingerprint().to_string(),
         "chain_length": pair.chain().len(),
     })
@@ -83,6 +85,7 @@ fn profile(profile: &Profile) -> Value {
     json!({
         "profile": profile.name(),
         "min_version": profile.min_version().name(),
+        "max_version": profile.max_version().name(),
         "ciphers": strings(profile.ciphers().map(|cipher| cipher.name())),
         "groups": Value::from_iter(profile.groups().map(strings)),
     })
@@ -96,6 +99,7 @@ fn client_validation(trust: &TrustSummary) -> Value {
                 "subject": each.subject(),
                 "not_after": date(each.not_after()),
                 "fingerprint": each.fingerprint().to_string(),
+                "trust_domains": each.trust_domains(),
             })
         }))
     };
@@ -114,6 +118,9 @@ fn client_validation(trust: &TrustSummary) -> Value {
             "dns_names": strings(allow.dns_names()),
             "subjects": strings(allow.subjects()),
             "fingerprints": strings(allow.fingerprints()),
+            "emails": strings(allow.emails()),
+            "upns": strings(allow.upns()),
+            "ip_addresses": strings(allow.ip_addresses()),
         })
     };
     json!({
@@ -129,6 +136,7 @@ fn client_validation(trust: &TrustSummary) -> Value {
         "max_lifetime": trust.max_lifetime().map(duration),
         "ignore_extended_key_usage": trust.ignores_extended_key_usage(),
         "close_lapsed": trust.closes_lapsed(),
+        "close_untrusted": trust.closes_untrusted(),
     })
 }
 

@@ -1,6 +1,7 @@
 //! The reports for people. They are made from the JSON, so the two never disagree.
 
 use handclasp::Diagnostics;
+use handclasp::Version;
 use serde_json::Value;
 
 pub(crate) fn diagnostics(found: &Diagnostics) -> String {
@@ -22,6 +23,7 @@ pub(crate) fn explanation(answer: &Value) -> String {
         part("if RSA only", &answer["rsa_certificate"], certificate);
     }
     part("host", &answer["host"], |host| fill("{name}: {verdict}", host));
+    part("client", &answer["client"], client);
     out + "\n" + &port(&answer["port"])
 }
 
@@ -30,7 +32,8 @@ pub(crate) fn port(port: &Value) -> String {
     let (tls, clients, tickets) = (&port["tls"], &port["client_validation"], &port["tickets"]);
     let mut out = format!("port {} on {}\n", plain(&port["name"]), plain(&port["listen"]));
     let mut line = |name: &str, value: String| out += &format!("  {name:<12} {value}\n");
-    line("profile", format!("{}, {} or later", plain(&tls["profile"]), plain(&tls["min_version"])));
+    let upwards = if tls["max_version"] == Version::Tls12.name() { "only" } else { "or later" };
+    line("profile", format!("{}, {} {upwards}", plain(&tls["profile"]), plain(&tls["min_version"])));
     if !port["cluster_profile"].is_null() {
         line("cluster TLS", plain(&port["cluster_profile"]));
     }
@@ -40,7 +43,7 @@ pub(crate) fn port(port: &Value) -> String {
         if clients["closed"] == true { ", REFUSING EVERYONE until its files are mended" } else { "" };
     line("clients", format!("{}{closed}", plain(&clients["mode"])));
     for (name, list) in [("CA", "cas"), ("intermediate", "intermediates"), ("pinned", "pinned")] {
-        for text in some(&clients[list], None, |ca| fill("{subject}, until {not_after} ({file})", ca)) {
+        for text in some(&clients[list], None, trusted) {
             line(name, text);
         }
     }
@@ -81,8 +84,25 @@ fn listener(listener: &Value) -> String {
     out
 }
 
+fn trusted(ca: &Value) -> String {
+    let scope = if items(&ca["trust_domains"]).is_empty() {
+        ""
+    } else {
+        ", only for the SPIFFE IDs of {trust_domains}"
+    };
+    fill(&format!("{{subject}}{scope}, until {{not_after}} ({{file}})"), ca)
+}
+
+fn client(client: &Value) -> String {
+    let reason = if client["reason"].is_null() { String::new() } else { fill(": {reason}", client) };
+    let steps = items(&client["path"]).iter().enumerate().map(|(at, subject)| {
+        format!("\n  {:<12} {} {}", "", if at == 0 { "path:" } else { "under" }, plain(subject))
+    });
+    format!("{}{reason}{}", plain(&client["status"]), String::from_iter(steps))
+}
+
 fn certificate(certificate: &Value) -> String {
-    fill("{key_type} {subject} for {hostnames}, until {not_after} ({file})", certificate)
+    fill("{key_type} {subject} for {hostnames}, until {valid_until} ({file})", certificate)
 }
 
 /// The first few of a list that has `total` entries in all, and a count of the rest.

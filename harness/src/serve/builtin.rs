@@ -62,6 +62,9 @@ fn inspect(session: &Session) -> Value {
             client["subject"] = identity.subject().into();
             client["uris"] = identity.uris().into();
             client["dns_names"] = identity.dns_names().into();
+            client["emails"] = identity.emails().into();
+            client["upns"] = identity.upns().into();
+            client["ip_addresses"] = identity.ip_addresses().iter().map(ToString::to_string).collect();
             client["fingerprint"] = identity.fingerprint().to_string().into();
         }
         // What it claims to be is left out, so that no reader can take it for an identity.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::io;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use handclasp::watch::Reload;
 use handclasp::{Arrival, Backend, Diagnostic, Diagnostics, Event, FailureKind, Rejection, Severity};
@@ -139,6 +139,8 @@ pub(crate) struct History {
     /// Reloads that found the configuration itself broken.
     pub(crate) rejected: u64,
     pub(crate) config_rejected: bool,
+    /// Since when some file's content on disk has not been in force.
+    pub(crate) waiting_since: Option<Instant>,
     pub(crate) last: SystemTime,
     pub(crate) last_took: Option<Duration>,
     pub(crate) diagnostics: Arc<Diagnostics>,
@@ -152,6 +154,7 @@ impl Reloads {
             faulty: 0,
             rejected: 0,
             config_rejected: false,
+            waiting_since: None,
             last: SystemTime::now(),
             last_took: None,
             diagnostics: diagnostics.into(),
@@ -164,6 +167,8 @@ impl Reloads {
         let known = if reload.was_requested() { Arc::default() } else { before };
         log_new(found, &known);
         history.config_rejected = reload.config_rejected();
+        history.waiting_since =
+            history.waiting_since.or(Some(Instant::now())).filter(|_| !reload.waiting().is_empty());
         (history.last, history.last_took) = (SystemTime::now(), Some(reload.duration()));
 
         let cause = if reload.was_requested() { "signal" } else { "files" };

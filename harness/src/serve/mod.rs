@@ -82,7 +82,7 @@ fn serve(args: Args, signals: Signals) -> Result<()> {
         Some(throwaway) => args.input.with_stand_in(throwaway.certificate()),
         None => args.input,
     };
-    let engine = input.start()?;
+    let engine = input.start(!args.no_watch)?;
     if input.alpn_is_unused(&engine) {
         tracing::warn!(
             "--alpn has no effect for now: no listener is without an `alpn` of its own or its port's"

@@ -110,6 +110,15 @@ fn each_client_gets_the_key_type_that_it_can_use() {
 }
 
 #[test]
+fn a_client_that_lacks_the_hash_of_our_curve_is_refused_for_that_named_cause() {
+    let leaf = Ca::new("ca").server_with(&["a.test"], &rcgen::PKCS_ECDSA_P384_SHA384);
+    let offer =
+        Offer { schemes: vec![SignatureScheme::ECDSA_NISTP256_SHA256], ..Offer::only(Version::Tls12) };
+    let failure = connect(&port([listing(&[&leaf])]), &offer.client(), "a.test").unwrap_err().failure;
+    assert!(failure.to_string().contains("our ECDSA-P384 key signs only by ECDSA with SHA-384"), "{failure}");
+}
+
+#[test]
 fn specific_beats_ecdsa_and_unexpired_beats_specific() {
     let ca = Ca::new("ca");
     let mut params = server_params(&["old.x.test"]);

@@ -13,6 +13,7 @@ use handclasp_tests::mtls::{Gate, NAME, describe, port_config};
 use handclasp_tests::pki::Ca;
 use handclasp_tests::{config, tools};
 
+const IS_CA: &str = "-addext basicConstraints=critical,CA:TRUE";
 const NEW_KEY: &str = "-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes";
 const VERSIONS: [&str; 2] = ["-tls1_2", "-tls1_3"];
 
@@ -169,7 +170,7 @@ fn names_serials_and_fingerprints_are_spelt_as_openssl_prints_them() {
 }
 
 #[test]
-fn certificates_that_webpki_refuses_are_explained_and_can_be_pinned() {
+fn certificates_that_no_ca_can_vouch_for_are_explained_and_can_be_pinned() {
     let Some(desk) = Desk::new() else { return };
     let under = |mode| ClientValidation::new(mode).ca(desk.file("ca.crt"));
     desk.issue("v1", "-subj /CN=v1 -x509v1");
@@ -196,6 +197,57 @@ fn certificates_that_webpki_refuses_are_explained_and_can_be_pinned() {
         "-subj /CN=deck -CA own-v1.crt -CAkey own-v1.key -addext basicConstraints=CA:FALSE",
     );
     assert_eq!(desk.says(ClientValidation::require(desk.file("own-v1.crt")), "below-v1"), "verified");
+}
+
+#[test]
+fn an_rsa_pss_signature_may_have_any_length_of_salt() {
+    let Some(desk) = Desk::new() else { return };
+    for key in ["rsa", "rsa-pss"] {
+        desk.run(&format!("req -x509 -newkey {key} -noenc -keyout ca.key -out ca.crt -subj /CN=ca {IS_CA}"));
+        for (salt, hash) in [("max", "sha256"), ("20", "sha512"), ("digest", "sha384")] {
+            let pss = format!("-sigopt rsa_padding_mode:pss -sigopt rsa_pss_saltlen:{salt}");
+            desk.issue("deck", &format!("-subj /CN=deck -{hash} {pss}"));
+            desk.run(&format!("ca -gencrl -out ca.crl -md {hash} {pss}"));
+            let validation = ClientValidation::require(desk.file("ca.crt")).crl(desk.file("ca.crl"));
+            assert_eq!(desk.says(validation, "deck"), "verified", "{key} {salt}");
+        }
+    }
+    let validation = ClientValidation::require(desk.file("ca.crt"));
+    desk.run(&format!(
+        "req -x509 -newkey rsa-pss -noenc -keyout other.key -out other.crt -subj /CN=ca {IS_CA}"
+    ));
+    desk.certify("forged", "-subj /CN=deck -CA other.crt -CAkey other.key");
+    assert_eq!(desk.says(validation, "forged"), "refused unknown_issuer");
+}
+
+#[test]
+fn a_ca_with_an_unsupported_key_is_reported_and_its_intermediate_is_no_anchor() {
+    let Some(desk) = Desk::new() else { return };
+    for key in ["ec -pkeyopt ec_paramgen_curve:secp256k1", "rsa:1024"] {
+        desk.run(&format!("req -x509 -newkey {key} -noenc -keyout ca.key -out ca.crt -subj /CN=ca {IS_CA}"));
+        desk.issue("middle", &format!("-subj /CN=middle {IS_CA}"));
+        desk.certify("deck", "-subj /CN=deck -CA middle.crt -CAkey middle.key");
+        let validation = ClientValidation::require(desk.file("ca.crt")).ca(desk.file("middle.crt"));
+        let found = Gate::new(validation.clone()).engine.diagnostics().to_string();
+        assert!(found.contains("`CN=ca` has a key of an unsupported type or size"), "{found}");
+        assert_eq!(desk.says(validation, "deck"), "refused unknown_issuer");
+    }
+}
+
+#[test]
+fn a_subject_is_allowed_as_openssl_prints_it() {
+    let Some(desk) = Desk::new() else { return };
+    let subject =
+        "/jurisdictionC=US/jurisdictionST=Ohio/initials=J/pseudonym=jö/unstructuredName=r\\/1/role=a+CN=b";
+    desk.issue("deck", &format!("-utf8 -multivalue-rdn -subj {subject}"));
+    for form in ["RFC2253", "compat"] {
+        let printed = desk.run(&format!("x509 -in deck.crt -noout -subject -nameopt {form}"));
+        let allow = Allow::new().subject(printed.trim().strip_prefix("subject=").unwrap());
+        assert_eq!(
+            desk.says(ClientValidation::require(desk.file("ca.crt")).allow(allow), "deck"),
+            "verified"
+        );
+    }
 }
 
 #[test]

@@ -1,21 +1,19 @@
-//! Each of the library's examples, run as a process.
+//! Each example that is no HTTP proxy, run as a process.
 
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{SocketAddr, TcpListener};
-use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
-use std::sync::LazyLock;
+use std::io::{Read, Write};
+use std::net::TcpListener;
+use std::process::{Command, Stdio};
 use std::{fs, thread};
 
-use base64::Engine as _;
-use base64::engine::general_purpose::STANDARD;
 use handclasp::Version;
 use handclasp_tests::client::Client;
 use handclasp_tests::mtls::client;
-use handclasp_tests::pki::{Ca, Leaf};
+use handclasp_tests::pki::Ca;
 use handclasp_tests::tools::{curl_with_ml_kem, openssl_with_ml_kem, program};
 use handclasp_tests::wire::{dial, loopback, ping};
-use tempfile::{TempDir, tempdir};
+use tempfile::tempdir;
+
+use crate::example_runner::{Example, files, write_pem};
 
 #[test]
 fn the_echo_servers_echo_and_close_cleanly() {
@@ -98,173 +96,53 @@ fn a_certificate_is_served_from_the_moment_that_it_exists() {
 }
 
 #[test]
-fn the_proxy_checks_the_host_and_vouches_only_for_verified_clients() {
-    let Some(curl) = program("curl") else { return };
-    let ca = Ca::new("ca");
-    let (files, leaf) = (files(&ca), ca.client("deck"));
-    write_pem(&files.path().join("client.pem"), &leaf);
-    let (_proxy, port) = proxy(&files);
-    for (flag, version) in [("--http1.1", "1.1"), ("--http2", "2")] {
-        let get = |extra: &[&str]| {
-            let mut command = Command::new(&curl);
-            command.current_dir(&files).args([
-                "-q",
-                "-sS",
-                "-m60",
-                "--noproxy",
-                "*",
-                "--cacert",
-                "ca.crt",
-                flag,
-            ]);
-            command.args([
-                "--resolve",
-                &format!("a.test:{port}:127.0.0.1"),
-                &format!("https://a.test:{port}/x?y"),
-            ]);
-            let output = command.args(["-w", "%{http_version} %{http_code}"]).args(extra).output().unwrap();
-            assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-            String::from_utf8(output.stdout).unwrap()
-        };
-        assert_eq!(get(&["-HHost: b.test"]), format!("{version} 421"));
-        assert_eq!(get(&["-HHost: c.test"]), format!("{version} 404"));
-
-        let forged = ["Client-Cert", "client_cert", "Client-Cert-Chain", "X-Forwarded-Client-Cert"]
-            .map(|name| format!("-H{name}: forged"));
-        let forged = forged.each_ref().map(String::as_str);
-        let seen = get(&forged);
-        assert!(
-            seen.starts_with("GET /x?y HTTP/1.1\r\n") && seen.ends_with(&format!("{version} 200")),
-            "{seen}"
-        );
-        assert!(seen.contains(&format!("host: a.test:{port}\r\n")) && !seen.contains("cert"), "{seen}");
-
-        let seen = get(&[&forged[..], &["--cert", "client.pem", "-HCookie: a=1", "-HCookie: b=2"]].concat());
-        assert!(seen.contains(&format!("client-cert: :{}:\r\n", STANDARD.encode(&leaf.chain[0]))), "{seen}");
-        assert!(seen.contains("cookie: a=1; b=2\r\n") && !seen.contains("forged"), "{seen}");
-    }
-}
-
-#[test]
-fn the_proxy_is_not_misled_by_http_1_framing() {
-    let ca = Ca::new("ca");
-    let (files, client) = (files(&ca), Client::default().presenting(&ca.client("deck")));
-    let (proxy, _) = proxy(&files);
-    let ask = |start: &str, rest: &str| {
-        let (mut tls, mut answer) = (dial(proxy.address, &client, "a.test"), String::new());
-        tls.write_all(format!("{start} HTTP/1.1\r\nConnection: close\r\n{rest}\r\n").as_bytes()).unwrap();
-        tls.read_to_string(&mut answer).unwrap();
-        answer
-    };
-    let seen =
-        ask("GET /", "Host: a.test\r\nConnection: Client-Cert, X-Hop\r\nX-Hop: 1\r\nKeep-Alive: 1\r\n");
-    assert!(
-        seen.contains("client-cert: :") && !seen.contains("x-hop") && !seen.contains("keep-alive"),
-        "{seen}"
-    );
-    assert!(ask("GET https://b.test/", "Host: a.test\r\n").starts_with("HTTP/1.1 421"));
-    assert!(ask("GET https://a.test/", "Host: b.test\r\n").contains("host: a.test\r\n"));
-    assert!(ask("GET /", "Host: a.test\r\nHost: b.test\r\n").starts_with("HTTP/1.1 400"));
-    let chunked =
-        "Host: a.test\r\nTrailer: Client-Cert\r\nTransfer-Encoding: chunked\r\n\r\n4\r\nbody\r\n0\r\n";
-    let seen = ask("POST /", &format!("{chunked}Client-Cert: forged\r\n"));
-    assert!(seen.contains("\r\nbody\r\n") && !seen.contains("forged"), "{seen}");
-}
-
-#[cfg(target_os = "linux")]
-#[test]
-fn out_of_descriptors_the_tokio_listener_sheds_the_stalled_and_keeps_the_open() {
-    use rustix::process::{Pid, Resource, Rlimit, prlimit};
-
-    let files = files(&Ca::new("ca"));
-    let (proxy, _) = proxy(&files);
-    let ask = |tls: &mut handclasp_tests::wire::Tls| {
-        let mut head = Vec::new();
-        tls.write_all(b"GET / HTTP/1.1\r\nHost: c.test\r\n\r\n").unwrap();
-        while !head.ends_with(b"\r\n\r\n") {
-            assert_ne!(tls.read_until(b'\n', &mut head).unwrap(), 0);
-        }
-        assert!(head.starts_with(b"HTTP/1.1 404"));
-    };
-    let mut open = dial(proxy.address, &Client::default(), "a.test");
-    ask(&mut open);
-    let in_use = fs::read_dir(format!("/proc/{}/fd", proxy.child.id())).unwrap().count() as u64;
-    let limit = Rlimit { current: Some(in_use + 8), maximum: Some(in_use + 8) };
-    prlimit(Some(Pid::from_child(&proxy.child)), Resource::Nofile, limit).unwrap();
-
-    // At the deadline alone, seven rounds of these would outlast the client's patience.
-    let _silent = [(); 60].map(|()| handclasp_tests::wire::tcp(proxy.address));
-    ask(&mut dial(proxy.address, &Client::default(), "a.test"));
-    ask(&mut open);
-}
-
-/// The proxy for `a.test` and `b.test`, before a backend that answers with the request it got.
-fn proxy(files: &TempDir) -> (Example, u16) {
-    let backend = TcpListener::bind(loopback()).unwrap();
-    let [a, b] = ["a", "b"].map(|host| format!("{host}.test={}", backend.local_addr().unwrap()));
+fn postgres_starts_tls_and_only_a_verified_client_reaches_the_backend() {
+    let Some(openssl) = openssl_with_ml_kem() else { return };
+    let (ca, backend) = (Ca::new("ca"), TcpListener::bind(loopback()).unwrap());
+    let (files, address) = (files(&ca), backend.local_addr().unwrap().to_string());
+    write_pem(&files.path().join("deck.pem"), &ca.client("deck"));
     thread::spawn(move || {
-        for socket in backend.incoming().flatten() {
-            let (mut reader, mut request) = (BufReader::new(&socket), String::new());
-            let ends = |text: &str| if text.contains("chunked") { 2 } else { 1 };
-            while request.matches("\r\n\r\n").count() < ends(&request)
-                && reader.read_line(&mut request).unwrap() > 0
-            {}
-            write!(&socket, "HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{request}", request.len()).unwrap();
-        }
+        backend.incoming().flatten().zip(1..).try_for_each(|(mut socket, n)| write!(socket, "visitor {n}"))
     });
-    let proxy = Example::start("hyper_proxy", files.path(), &["server.pem", "server.pem", "ca.crt", &a, &b]);
-    let port = proxy.address.port();
-    (proxy, port)
+    let example = Example::start("starttls", files.path(), &["server.pem", "server.pem", "ca.crt", &address]);
+    let visit = |more: &str| {
+        let flags = format!(
+            "s_client -quiet -starttls postgres -CAfile ca.crt -verify_return_error -connect {} {more}",
+            example.address
+        );
+        Command::new(&openssl)
+            .current_dir(&files)
+            .args(flags.split_whitespace())
+            .stdin(Stdio::null())
+            .output()
+            .unwrap()
+            .stdout
+    };
+    assert_eq!([visit(""), visit("-cert deck.pem")], [&b""[..], b"visitor 1"]);
 }
 
-fn files(ca: &Ca) -> TempDir {
-    let folder = tempdir().unwrap();
-    write_pem(&folder.path().join("server.pem"), &ca.server(&["a.test", "b.test"]));
-    fs::write(folder.path().join("ca.crt"), ca.pem()).unwrap();
-    folder
+#[test]
+fn tonic_knows_a_python_client() {
+    // Debian's modules are for its own Python, which need not be the first on the path.
+    let Some(python) = program("/usr/bin/python3") else { return };
+    let ca = Ca::new("ca");
+    let files = files(&ca);
+    ["deck", "mast"].iter().for_each(|name| write_pem(&files.path().join(name), &ca.client(name)));
+    let example =
+        Example::start("tonic_health", files.path(), &["server.pem", "server.pem", "ca.crt", "CN=deck"]);
+    let call = |who: &str| {
+        let mut command = Command::new(&python);
+        command.current_dir(&files).args([
+            "-c",
+            include_str!("grpc_client.py"),
+            &example.address.to_string(),
+            who,
+        ]);
+        let output = command.output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    };
+    assert_eq!(call("deck"), "SERVING\n");
+    assert_eq!(call("mast"), "PERMISSION_DENIED not for CN=mast\n");
+    assert!(call("").starts_with("UNAVAILABLE"));
 }
-
-fn write_pem(path: &Path, leaf: &Leaf) {
-    fs::write(path, leaf.chain_pem.clone() + &leaf.key_pem).unwrap();
-}
-
-struct Example {
-    child: Child,
-    address: SocketAddr,
-}
-
-impl Example {
-    fn start(name: &str, folder: &Path, arguments: &[&str]) -> Self {
-        let mut command = Command::new(BUILT.iter().find(|path| path.file_stem().unwrap() == name).unwrap());
-        command.current_dir(folder).arg("127.0.0.1:0").args(arguments).stdout(Stdio::piped());
-        let (mut example, mut line) =
-            (Self { child: command.spawn().unwrap(), address: loopback() }, String::new());
-        BufReader::new(example.child.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
-        example.address =
-            line.trim().strip_prefix("listening on ").expect("it did not start").parse().unwrap();
-        example
-    }
-}
-
-impl Drop for Example {
-    fn drop(&mut self) {
-        let _ = (self.child.kill(), self.child.wait());
-    }
-}
-
-/// `cargo test --workspace` has built them already, but a narrower command has not, or has left old ones.
-static BUILT: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
-    let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["build", "--workspace", "--examples", "--message-format=json-render-diagnostics"]);
-    // Build scripts watch these, so with the values that cargo gave this test it would build everything again.
-    for (name, _) in std::env::vars_os() {
-        let prefixes = ["CARGO_PKG_", "CARGO_MANIFEST_", "OUT_DIR"];
-        if prefixes.iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
-            cargo.env_remove(name);
-        }
-    }
-    let output = cargo.args((!cfg!(debug_assertions)).then_some("--release")).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<serde_json::Value>();
-    messages.filter_map(|message| message.unwrap()["executable"].as_str().map(PathBuf::from)).collect()
-});

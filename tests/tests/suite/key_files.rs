@@ -3,9 +3,10 @@
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
+use std::time::Duration;
 
-use handclasp::config::{CertificateConfig, PortConfig};
-use handclasp::{Diagnostic, Engine, KeyType, Port};
+use handclasp::config::{CertificateConfig, PortConfig, Source};
+use handclasp::{Diagnostic, Engine, KeyType, Moment, Port};
 use handclasp_tests::client::Client;
 use handclasp_tests::pair::{Meeting, connect, take_output};
 use handclasp_tests::{config, tools};
@@ -96,8 +97,6 @@ fn the_command_that_a_refusal_gives_mends_it() {
             "pkcs12",
             ("out.pem", "out.pem"),
         ),
-        ("crl2pkcs7 -nocrl -certfile crt", ("bad", "key"), "pkcs7", ("out.pem", "key")),
-        ("crl2pkcs7 -nocrl -certfile crt -outform DER", ("bad", "key"), "pkcs7", ("out.pem", "key")),
         ("base64 -A -in crt", ("bad", "key"), "no_content", ("decoded", "key")),
     ] {
         openssl.run(&format!("{make} -out bad"));
@@ -112,6 +111,63 @@ fn the_command_that_a_refusal_gives_mends_it() {
 }
 
 #[test]
+fn archives_bundles_and_encrypted_keys_open() {
+    let Some(openssl) = OpenSsl::find() else { return };
+    openssl.run("req -x509 -newkey ED25519 -nodes -keyout ca.key -subj /CN=ca -days 90 -out ca");
+    openssl.run(&format!("{P256}; req -x509 -key key -CA ca -CAkey ca.key -subj /CN=a -addext subjectAltName=DNS:a.test -days 80 -out crt"));
+    let export = "pkcs12 -export -in crt -inkey key -certfile ca -passout pass:s\u{e9}cret";
+    for (make, chain, key, length) in [
+        (export, "made", "made", 2),
+        (&format!("{export} -legacy"), "made", "made", 2),
+        ("pkcs8 -topk8 -in key -passout pass:s\u{e9}cret", "crt", "made", 1),
+        ("pkcs8 -topk8 -scrypt -in key -outform DER -passout pass:s\u{e9}cret", "crt", "made", 1),
+        ("crl2pkcs7 -nocrl -certfile ca -certfile crt", "made", "key", 2),
+        ("crl2pkcs7 -nocrl -certfile ca -certfile crt -outform DER", "made", "key", 2),
+    ] {
+        openssl.run(&format!("{make} -out made"));
+        let with = |password: &str| {
+            openssl.load(openssl.pair(chain, key).password(Source::bytes("password", password)))
+        };
+        for password in ["s\u{e9}cret", "\u{feff}s\u{e9}cret\r\n", "\ns\u{e9}cret\n\n"] {
+            let (port, found) = with(password);
+            let pair = connect(&port, &Client::default(), "a.test").unwrap();
+            assert_eq!((pair.client.peer_certificates().unwrap().len(), found), (length, vec![]), "{make}");
+        }
+        if make.contains("pass:") {
+            let fault = with("hunter2").1.remove(0);
+            assert!(
+                fault.code() == "wrong_password" && !format!("{fault:?}").contains("hunter2"),
+                "{make}: {fault}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_count_of_iterations_past_the_limit_is_refused() {
+    let Some(openssl) = OpenSsl::find() else { return };
+    openssl.certify(P256);
+    for (make, chain) in [
+        ("pkcs8 -topk8 -in key -iter 1000001", "crt"),
+        ("pkcs12 -export -in crt -inkey key -iter 1500000", "made"),
+    ] {
+        openssl.run(&format!("{make} -passout pass:secret -out made"));
+        let (_, found) =
+            openssl.load(openssl.pair(chain, "made").password(Source::bytes("password", "secret")));
+        assert_eq!(found[0].code(), "too_many_iterations", "{make}");
+    }
+}
+
+#[test]
+fn both_java_key_stores_get_the_keytool_line() {
+    let Some(openssl) = OpenSsl::find() else { return };
+    for magic in [0xfeed_feed_u32, 0xcece_cece] {
+        fs::write(openssl.path("store"), [magic, 2, 0].map(u32::to_be_bytes).concat()).unwrap();
+        assert!(openssl.refusal("store", "store").remedy().contains("keytool -importkeystore"));
+    }
+}
+
+#[test]
 fn a_certificate_without_extensions_is_served_for_its_common_name() {
     let Some(openssl) = OpenSsl::find() else { return };
     openssl.run(&format!("{P256}; req -new -key key -subj /CN=A.test -out csr"));
@@ -122,31 +178,44 @@ fn a_certificate_without_extensions_is_served_for_its_common_name() {
 }
 
 #[test]
-fn an_ocsp_response_is_stapled_only_to_its_own_certificate() {
+fn an_ocsp_response_is_stapled_only_while_it_says_that_its_own_certificate_is_good() {
     let Some(openssl) = OpenSsl::find() else { return };
-    openssl.certify(P256);
-    fs::write(openssl.path("index"), "").unwrap();
-    openssl.run("ocsp -issuer crt -cert crt -no_nonce -reqout request");
-    openssl.run("ocsp -index index -rsigner crt -rkey key -CA crt -reqin request -ndays 1 -respout ocsp");
-    let response = fs::read(openssl.path("ocsp")).unwrap();
-    let outcome = |file: &str| {
+    let issue = |name: &str| {
+        openssl.run(P256);
+        openssl.run(&format!("req -x509 -key key -subj /CN={name} -addext subjectAltName=DNS:a.test -set_serial 7 -days 90 -out crt"));
+    };
+    let respond = |index: &str| {
+        fs::write(openssl.path("index"), index).unwrap();
+        openssl.run("ocsp -issuer crt -cert crt -no_nonce -reqout request");
+        openssl.run("ocsp -index index -rsigner crt -rkey key -CA crt -reqin request -ndays 1 -respout ocsp");
+    };
+    let outcome = |file: &str, hours_later: u64| {
         let (port, found) = openssl.load(openssl.pair("crt", "key").ocsp(openssl.path(file)));
-        let flight = first_flight(&port);
+        let response = fs::read(openssl.path(file)).unwrap();
+        let flight = first_flight(&port, Moment::now() + Duration::from_secs(3600 * hours_later));
         (
             flight.windows(response.len()).any(|part| part == response),
             Vec::from_iter(found.iter().map(Diagnostic::code)),
         )
     };
-    assert_eq!(outcome("ocsp"), (true, vec![]));
-    assert_eq!(outcome("request"), (false, vec!["bad_ocsp"]));
-    openssl.certify(P256);
-    assert_eq!(outcome("ocsp"), (false, vec!["ocsp_not_stapled"]));
+    let (good, withheld) = ("V\t491231235959Z\t\t07\tunknown\t/CN=a\n", (false, vec!["ocsp_not_stapled"]));
+    issue("a");
+    for unknown_or_revoked in ["", "R\t491231235959Z\t200101000000Z\t07\tunknown\t/CN=a\n"] {
+        respond(unknown_or_revoked);
+        assert_eq!(outcome("ocsp", 0), withheld);
+    }
+    respond(good);
+    assert_eq!((outcome("ocsp", 0), outcome("ocsp", 25).0), ((true, vec![]), false));
+    assert_eq!(outcome("request", 0), (false, vec!["bad_ocsp"]));
+    for same_serial_under in ["a", "b"] {
+        issue(same_serial_under);
+        assert_eq!(outcome("ocsp", 0), withheld);
+    }
 }
 
 /// The answer to a TLS 1.2 hello, in which the certificate and its staple are in the clear.
-fn first_flight(port: &Port) -> Vec<u8> {
-    let (client, now) =
-        (handclasp_tests::client::Offer::only(handclasp::Version::Tls12).client(), handclasp::Moment::now());
+fn first_flight(port: &Port, now: Moment) -> Vec<u8> {
+    let client = handclasp_tests::client::Offer::only(handclasp::Version::Tls12).client();
     let (mut hello, mut out) =
         (take_output(&mut Meeting::new(port, &client, "a.test", now).client), Vec::new());
     let Ok(handclasp::Step::Hello(hello)) = port.handshake(None, now).receive(&mut hello, now, &mut out)

@@ -11,14 +11,21 @@ mod client_resumption;
 mod cluster_profile;
 #[cfg(target_os = "linux")]
 mod compatibility;
+mod deferred_keys;
 mod drivers;
 mod early_data;
 mod event_loop;
+mod example_proxies;
+mod example_runner;
 mod examples;
+#[cfg(unix)]
+mod extensions;
 mod gateway;
 mod groups;
 mod handshake;
 mod host_check;
+#[cfg(unix)]
+mod hsm;
 mod key_files;
 mod layers;
 mod manual;
@@ -33,3 +40,7 @@ mod reload;
 mod serve;
 mod stream;
 mod system_calls;
+mod tenants;
+mod validation;
+#[cfg(unix)]
+mod withdrawal;

@@ -24,7 +24,7 @@ use crate::results::Results;
 use crate::rows::ROWS;
 use crate::servers::SERVERS;
 
-/// Measure Handclasp and its peers side by side (Linux, two cores, about four minutes)
+/// Measure Handclasp and its peers side by side (Linux, two cores, about eight minutes)
 #[derive(Debug, Parser)]
 #[command(after_help = EXAMPLES)]
 struct Args {
@@ -46,6 +46,9 @@ struct Args {
     /// Connections to hold for the memory row
     #[arg(long, value_name = "N", default_value_t = 5000, value_parser = clap::value_parser!(u16).range(1..))]
     idle: u16,
+    /// Put every server on tokio on the runtime of `#[tokio::main]`, and not on the current-thread one
+    #[arg(long)]
+    multi_thread: bool,
     /// Measure this `handclasp` binary instead of building one
     #[arg(long, value_name = "PATH")]
     handclasp: Option<PathBuf>,
@@ -91,12 +94,13 @@ fn compare(args: Args) -> Result<()> {
         servers: programs.iter().map(|program| (program.server, program.version.clone())).collect(),
         missing,
         setting: format!(
-            "{}. {} rounds of {:?} for each server, {} connections at once; memory with {} held.",
+            "{}. {} rounds of {:?} for each server, {} connections at once; memory with {} held; tokio's {} runtime.",
             machine.description(),
             args.rounds,
             args.slice,
             args.concurrency,
-            args.idle
+            args.idle,
+            if args.multi_thread { "multi-thread" } else { "current-thread" }
         ),
         rows: Vec::new(),
     };

@@ -31,9 +31,19 @@ pub(crate) fn row(row: &Row, programs: &[Program], machine: &Machine, args: &Arg
         Metric::BulkProxy => Backend::Proxy(backend::start()?),
         _ => Backend::Ok,
     };
-    let client_ca = row.clients.have_certificates().then(|| trial.client_ca.identity());
+    let client_ca = row
+        .clients
+        .have_certificates()
+        .then(|| trial.client_root.as_ref().unwrap_or(trial.client_ca.identity()));
     let held = if row.metric == Metric::IdleMemory { usize::from(args.idle) } else { 0 };
-    let setup = Setup::write(dir.path(), &trial.server, client_ca, backend, held + MAX_IN_FLIGHT + 64)?;
+    let setup = Setup::write(
+        dir.path(),
+        &trial.server,
+        client_ca,
+        backend,
+        held + MAX_IN_FLIGHT + 64,
+        args.multi_thread,
+    )?;
 
     let mut cells = Cells::new();
     let mut runners = Vec::new();
@@ -80,6 +90,8 @@ struct Trial<'a> {
     server_ca: Authority,
     server: Identity,
     client_ca: Authority,
+    /// What the servers trust, if that is not `client_ca` itself.
+    client_root: Option<Identity>,
     credentials: Vec<Credential>,
     request: Request,
     /// The connections a second that one core of the reference server can take.
@@ -89,13 +101,18 @@ struct Trial<'a> {
 impl<'a> Trial<'a> {
     fn new(row: &'a Row, machine: &'a Machine, args: &'a Args) -> Result<Self> {
         let server_ca = Authority::new()?;
+        let (client_root, client_ca) = match row.intermediate {
+            true => Authority::under_a_root().map(|(root, ca)| (Some(root), ca))?,
+            false => (None, Authority::new()?),
+        };
         let mut trial = Self {
             row,
             machine,
             args,
             server: server_ca.server(&[], row.key)?,
             server_ca,
-            client_ca: Authority::new()?,
+            client_ca,
+            client_root,
             credentials: Vec::new(),
             request: match row.metric {
                 Metric::BulkEcho | Metric::BulkProxy => Request::Raw {
@@ -118,7 +135,9 @@ impl<'a> Trial<'a> {
             Clients::Returning => u128::from(self.args.concurrency),
             Clients::NeverSeen => self.args.slice.as_micros() / FASTEST_CLIENT_US + 1,
         };
-        let issue = |number| Credential::issued(&self.client_ca.client(&format!("client-{number}"))?);
+        let sent = self.client_root.as_ref().map(|_| self.client_ca.identity());
+        let issue =
+            |number| Credential::issued_under(&self.client_ca.client(&format!("client-{number}"))?, sent);
         self.credentials = (0..count).map(issue).collect::<Result<_>>()?;
         Ok(())
     }

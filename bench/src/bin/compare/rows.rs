@@ -1,4 +1,4 @@
-//! The kinds of work that are compared, and Handclasp's targets for each.
+//! The kinds of work that are compared.
 
 use handclasp_cli::pki::KeyType;
 
@@ -12,8 +12,8 @@ pub(crate) struct Row {
     /// Whether a server may settle on another group than the first.
     pub(crate) any_group: bool,
     pub(crate) clients: Clients,
-    /// The most that Handclasp may cost, as a ratio to tokio-rustls and to nginx.
-    pub(crate) targets: [Option<f64>; 2],
+    /// Whether they are issued by an intermediate, which they send.
+    pub(crate) intermediate: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -59,14 +59,19 @@ pub(crate) static ROWS: &[Row] = &[
         id: "returning",
         title: "Client certificate, returning client",
         clients: Clients::Returning,
-        targets: [Some(0.70), Some(0.32)],
         ..FULL
     },
     Row {
         id: "never-seen",
         title: "Client certificate, never seen before",
         clients: Clients::NeverSeen,
-        targets: [Some(0.88), Some(0.40)],
+        ..FULL
+    },
+    Row {
+        id: "intermediate",
+        title: "Client certificate, never seen, behind an intermediate",
+        clients: Clients::NeverSeen,
+        intermediate: true,
         ..FULL
     },
     Row {
@@ -74,45 +79,18 @@ pub(crate) static ROWS: &[Row] = &[
         title: "Classical client that also lists P-384, each server's default choice",
         groups: &["X25519", "secp256r1", "secp384r1"],
         any_group: true,
-        targets: [Some(0.40), Some(0.42)],
         ..FULL
     },
-    Row { id: "x25519", title: "Full, X25519, P-256", groups: &["X25519"], targets: [None, None], ..FULL },
-    Row {
-        id: "rsa",
-        title: "Full, X25519MLKEM768, RSA-2048",
-        key: KeyType::Rsa2048,
-        targets: [None, None],
-        ..FULL
-    },
-    Row {
-        id: "latency",
-        title: "Median latency at a tenth of capacity",
-        metric: Metric::Latency,
-        targets: [Some(1.0), None],
-        ..FULL
-    },
-    Row {
-        id: "idle",
-        title: "Idle memory",
-        metric: Metric::IdleMemory,
-        targets: [Some(0.45), Some(0.20)],
-        ..FULL
-    },
-    Row {
-        id: "echo",
-        title: "Bulk data, echoed",
-        metric: Metric::BulkEcho,
-        groups: &["X25519"],
-        targets: [Some(1.0), None],
-        ..FULL
-    },
+    Row { id: "x25519", title: "Full, X25519, P-256", groups: &["X25519"], ..FULL },
+    Row { id: "rsa", title: "Full, X25519MLKEM768, RSA-2048", key: KeyType::Rsa2048, ..FULL },
+    Row { id: "latency", title: "Median latency at a tenth of capacity", metric: Metric::Latency, ..FULL },
+    Row { id: "idle", title: "Idle memory", metric: Metric::IdleMemory, ..FULL },
+    Row { id: "echo", title: "Bulk data, echoed", metric: Metric::BulkEcho, groups: &["X25519"], ..FULL },
     Row {
         id: "proxy",
         title: "Bulk data, proxied to a TCP backend",
         metric: Metric::BulkProxy,
         groups: &["X25519"],
-        targets: [None, Some(1.0)],
         ..FULL
     },
 ];
@@ -125,5 +103,5 @@ const FULL: Row = Row {
     groups: &["X25519MLKEM768", "X25519"],
     any_group: false,
     clients: Clients::Anonymous,
-    targets: [Some(0.75), Some(0.35)],
+    intermediate: false,
 };

@@ -16,7 +16,9 @@ pub(crate) static SERVERS: &[Server] = &[
     Server { id: "handclasp-tokio", label: "Handclasp on tokio", kind: Kind::Peer("peer-handclasp-tokio") },
     Server { id: TOKIO_RUSTLS, label: "tokio-rustls", kind: Kind::Peer("peer-tokio-rustls") },
     Server { id: TUNED, label: "tokio-rustls, tuned", kind: Kind::Peer("peer-tokio-rustls-tuned") },
-    Server { id: NGINX, label: "nginx", kind: Kind::Nginx },
+    Server { id: S2N, label: "s2n-tls", kind: Kind::Peer("peer-s2n") },
+    Server { id: BORING, label: "BoringSSL", kind: Kind::Peer("peer-boring") },
+    Server { id: "nginx", label: "nginx", kind: Kind::Nginx },
     Server { id: "go", label: "Go crypto/tls", kind: Kind::Go },
     Server { id: "haproxy", label: "HAProxy", kind: Kind::Haproxy },
     Server { id: FLOOR, label: "Floor", kind: Kind::Peer("peer-bare-tcp") },
@@ -39,12 +41,16 @@ impl Server {
             Kind::Handclasp => {
                 let path = match handclasp {
                     Some(path) => path.to_owned(),
-                    None => workspace_binary("handclasp-cli", "handclasp")?,
+                    None => workspace_binary("handclasp-cli", "handclasp", "")?,
                 };
                 let version = output(Command::new(&path).arg("--version"))?;
                 (path, format!("{}, `serve --workers 1`", version.trim()))
             }
-            Kind::Peer(binary) => (workspace_binary("handclasp-bench", binary)?, self.peer_version()),
+            Kind::Peer(_) if self.id == BORING && find_tool("cmake").is_none() => return Ok(None),
+            Kind::Peer(binary) => {
+                let feature = if [S2N, BORING].contains(&self.id) { self.id } else { "" };
+                (workspace_binary("handclasp-bench", binary, feature)?, self.peer_version())
+            }
             Kind::Nginx | Kind::Haproxy | Kind::Go => {
                 let Some(tool) = find_tool(self.id) else { return Ok(None) };
                 self.prepare_tool(tool, scratch)?
@@ -84,6 +90,10 @@ impl Server {
         match self.id {
             TOKIO_RUSTLS => format!("{}, {rustls}, system allocator, two tickets", locked("tokio-rustls")),
             TUNED => format!("{}, {rustls}, mimalloc, one ticket", locked("tokio-rustls")),
+            S2N => format!("s2n-tls-tokio {}, mimalloc", locked("s2n-tls-tokio")),
+            BORING => {
+                format!("boring {}, tokio-boring {}, mimalloc", locked("boring"), locked("tokio-boring"))
+            }
             FLOOR => "the same round trips over bare TCP, plus the row's public-key operations".to_owned(),
             _ => rustls,
         }
@@ -124,6 +134,8 @@ fn find_tool(name: &str) -> Option<PathBuf> {
 
 pub(crate) const HANDCLASP: &str = "handclasp";
 pub(crate) const TOKIO_RUSTLS: &str = "tokio-rustls";
-pub(crate) const TUNED: &str = "tokio-rustls-tuned";
-pub(crate) const NGINX: &str = "nginx";
+const TUNED: &str = "tokio-rustls-tuned";
+/// These two are also the features that build them.
+const S2N: &str = "s2n";
+const BORING: &str = "boring";
 pub(crate) const FLOOR: &str = "floor";

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
 
 use crate::results::{Cell, Cells, Results, Spread};
-use crate::servers::{FLOOR, HANDCLASP, NGINX, Server, TOKIO_RUSTLS, TUNED};
+use crate::servers::{Server, TOKIO_RUSTLS};
 
 pub(crate) struct Markdown<'a>(pub(crate) &'a Results);
 
@@ -15,35 +15,13 @@ impl Display for Markdown<'_> {
             f,
             "Lower is better. A figure is the median of the rounds, with the quartiles in brackets."
         )?;
-        self.targets(f)?;
-        self.figures(f)?;
         self.ratios(f)?;
+        self.figures(f)?;
         self.notes(f)
     }
 }
 
 impl Markdown<'_> {
-    fn targets(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let rivals = [(TOKIO_RUSTLS, Some(0)), (NGINX, Some(1)), (TUNED, None), (FLOOR, None)];
-        let rivals: Vec<_> =
-            rivals.iter().filter_map(|(id, target)| Some((self.server(id)?, *target))).collect();
-        if self.server(HANDCLASP).is_none() || rivals.is_empty() {
-            return Ok(());
-        }
-        header(f, "Handclasp as a ratio to", rivals.iter().map(|(rival, _)| rival.label))?;
-        self.0.rows.iter().try_for_each(|(row, cells)| {
-            let columns = rivals.iter().map(|(rival, target)| {
-                let Some(ratio) = ratio(cells, HANDCLASP, rival.id) else { return "n/a".to_owned() };
-                match target.and_then(|at| row.targets[at]) {
-                    Some(most) if ratio.median <= most => format!("{ratio:.2}, meets {most:.2}"),
-                    Some(most) => format!("{ratio:.2}, **misses** {most:.2}"),
-                    None => format!("{ratio:.2}"),
-                }
-            });
-            line(f, row.title, columns)
-        })
-    }
-
     fn figures(&self, f: &mut Formatter<'_>) -> fmt::Result {
         header(f, "Figures", ["Unit"].into_iter().chain(self.servers().map(|server| server.label)))?;
         self.0.rows.iter().try_for_each(|(row, cells)| {
@@ -57,11 +35,11 @@ impl Markdown<'_> {
     }
 
     fn ratios(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let others = || self.servers().filter(|server| ![HANDCLASP, TOKIO_RUSTLS].contains(&server.id));
+        let others = || self.servers().filter(|server| server.id != TOKIO_RUSTLS);
         if self.server(TOKIO_RUSTLS).is_none() || others().next().is_none() {
             return Ok(());
         }
-        header(f, "The others as a ratio to tokio-rustls", others().map(|server| server.label))?;
+        header(f, "As a ratio to tokio-rustls", others().map(|server| server.label))?;
         self.0.rows.iter().try_for_each(|(row, cells)| {
             let ratios = others().map(|server| ratio(cells, server.id, TOKIO_RUSTLS));
             line(

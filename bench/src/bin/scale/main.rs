@@ -8,8 +8,8 @@ use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
-use handclasp::Engine;
 use handclasp::watch::Watcher;
+use handclasp::{CertificateSet, Engine};
 use rustix::time::{ClockId, clock_gettime};
 
 use self::tenants::{Issuer, Layout, Tenants};
@@ -46,6 +46,9 @@ fn main() -> Result<()> {
         [1, args.pairs / 10, args.pairs].map(|count| Tenants::new(&issuer, count, args.layout));
     let (one, tenth, all) = (one?, tenth?, all?);
 
+    // Or the kernel would write the files out while they are timed.
+    rustix::fs::sync();
+
     // Every engine stays alive, so that none is given memory that another has freed.
     let small = Engine::new(one.config()?)?;
     let _tenth = load(&tenth)?;
@@ -63,6 +66,8 @@ fn main() -> Result<()> {
         100.0 * (among_many.div_duration_f64(alone) - 1.0)
     );
 
+    change_a_set(&large)?;
+
     let started = cpu();
     anyhow::ensure!(!large.reload_files().has_errors(), "{}", large.diagnostics());
     let refresh = cpu() - started;
@@ -73,20 +78,51 @@ fn main() -> Result<()> {
     watch(&args, &all, &large, full_load)
 }
 
-/// The engine, and the CPU that it took to make.
+/// The engine, made as `serve` makes it, and the CPU that that took.
 fn load(tenants: &Tenants<'_>) -> Result<(Engine, Duration)> {
     let (memory, started, started_cpu) = (resident()?, Instant::now(), cpu());
-    let engine = Engine::new(tenants.config()?)?;
+    let engine = Engine::new(tenants.config()?.defer_key_checks())?;
+    tenants.connect(&engine, 0)?;
+    let first = started.elapsed();
+    let found = engine.reload_files();
     let (wall, used) = (started.elapsed(), cpu() - started_cpu);
-    ensure!(engine.diagnostics().is_empty(), "the pairs did not load cleanly:\n{}", engine.diagnostics());
+    ensure!(found.is_empty(), "the pairs did not load cleanly:\n{found}");
     let each = resident()?.saturating_sub(memory) / u64::from(tenants.count);
     println!(
-        "load {} pairs: {wall:.2?}, {used:.2?} of CPU ({:.1?} each); {each} bytes each, {} beyond their DER",
+        "load {} pairs: first handshake after {first:.2?}, every key checked after {wall:.2?}, \
+         {used:.2?} of CPU ({:.1?} each); {each} bytes each, {} beyond their DER",
         tenants.count,
         used / tenants.count,
         each.saturating_sub(tenants.der_each)
     );
     Ok((engine, used))
+}
+
+/// Times each call that fills a set with the engine's pairs, and then each kind of change to the full set.
+fn change_a_set(engine: &Engine) -> Result<()> {
+    let (set, pairs) = (CertificateSet::new(), engine.ports()[0].certificates()[0].key_pairs().to_vec());
+    let keys = Vec::from_iter((0..pairs.len()).map(|key| key.to_string()));
+    let mut times = [(); 4].map(|()| Vec::with_capacity(pairs.len()));
+    let mut change = |kind: usize, at: usize, is_removal: bool| {
+        let started = Instant::now();
+        let outcome = set.apply([(&keys[at], (!is_removal).then(|| pairs[at].clone()))]);
+        times[kind].push(started.elapsed());
+        outcome
+    };
+    (0..pairs.len()).try_for_each(|at| change(0, at, false))?;
+    for at in (0..pairs.len()).map(|turn| turn * 104_729 % pairs.len()) {
+        let kind = 1 + at % 2;
+        change(kind, at, kind == 2)?;
+        if kind == 2 {
+            change(3, at, false)?;
+        }
+    }
+    for (kind, mut times) in ["fill", "replace in", "remove from", "insert into"].into_iter().zip(times) {
+        times.sort();
+        let [median, p99, most] = [50, 99, 100].map(|percent| times[(times.len() - 1) * percent / 100]);
+        println!("{kind} a set of {}: median {median:.1?}, p99 {p99:.1?}, at most {most:.1?}", set.len());
+    }
+    Ok(())
 }
 
 fn watch(args: &Args, tenants: &Tenants<'_>, engine: &Engine, full_load: Duration) -> Result<()> {

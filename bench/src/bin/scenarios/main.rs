@@ -21,7 +21,7 @@ use handclasp_bench::process::workspace_binary;
 use crate::site::{Driver, Stage};
 use crate::verdicts::Verdicts;
 
-/// Check that Handclasp stays up under overload (Linux, two cores, about fourteen minutes)
+/// Check that Handclasp stays up under overload (Linux, two cores, about sixteen minutes)
 #[derive(Debug, Parser)]
 #[command(after_help = EXAMPLES)]
 struct Args {
@@ -38,7 +38,7 @@ struct Args {
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = length)]
     duration: Duration,
     /// How often the storm and the overload measure each of their parts, in turn
-    #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..))]
+    #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
     /// The length of the soak
     #[arg(long, value_name = "TIME", default_value = "10m", value_parser = length)]
@@ -74,9 +74,9 @@ fn run(args: &Args) -> Result<()> {
     let mut machine = Machine::new()?;
     let program = match &args.handclasp {
         Some(path) => std::path::absolute(path)?,
-        None => workspace_binary("handclasp-cli", "handclasp")?,
+        None => workspace_binary("handclasp-cli", "handclasp", "")?,
     };
-    let tokio_server = workspace_binary("handclasp-bench", "scenario-server")?;
+    let tokio_server = workspace_binary("handclasp-bench", "scenario-server", "")?;
     machine.take_over()?;
     println!("{}; driver: {:?}", machine.description(), args.driver);
 

@@ -14,33 +14,35 @@ pub(crate) fn run(stage: &Stage, args: &Args, verdicts: &mut Verdicts) -> Result
     println!("\noverload: RSA-2048, default limits, {} rounds of {:?}", args.rounds, args.duration);
     let site = Site::start(stage, &["--key-type", "rsa2048"], "")?;
     let mut echoes = Echoes::open(&site)?;
-    let closed = Plan { pace: Pace::Closed { concurrency: 32 }, ..site.plan(1.0, args.duration, |_| {})? };
+    let closed =
+        Plan { pace: Pace::Closed { concurrency: 32 }, ..site.plan(1.0, args.duration / 2, |_| {})? };
 
-    let (mut peak, mut storms) = (Tally::default(), PATIENCES.map(|_| Tally::default()));
+    let mut tallies = PATIENCES.map(|_| <[Tally; 2]>::default());
     for _ in 0..args.rounds {
-        peak.measure(&site, &mut echoes, &closed)?;
-        for (storm, timeout) in storms.iter_mut().zip(PATIENCES) {
-            let rate = (2.0 * peak.rate()).max(1.0);
+        for ([peak, storm], timeout) in tallies.iter_mut().zip(PATIENCES) {
+            // The peak is taken just before and after, since a machine's speed drifts within seconds.
+            let rate = (2.0 * peak.measure(&site, &mut echoes, &closed)?).max(1.0);
             let max_in_flight = (rate * (timeout.as_secs_f64() + 1.0)) as usize;
-            let plan = Plan { pace: Pace::Open { rate, max_in_flight }, timeout, ..closed.clone() };
-            storm.measure(&site, &mut echoes, &plan)?;
+            let (pace, duration) = (Pace::Open { rate, max_in_flight }, Some(args.duration));
+            storm.measure(&site, &mut echoes, &Plan { pace, duration, timeout, ..closed.clone() })?;
+            peak.measure(&site, &mut echoes, &closed)?;
         }
     }
 
-    // A peak that the clients set, rather than the server, would make the rest too easy.
-    let busy = peak.cpu_seconds / peak.seconds;
-    verdicts.check(
-        busy >= 0.9 && peak.failed == 0,
-        format_args!(
-            "peak: {:.0} a second at {:.0} µs each, {} failed, the server's core {:.0}% busy (at least 90%)",
-            peak.rate(),
-            peak.cpu_us(),
-            peak.failed,
-            busy * 100.0
-        ),
-    );
-    for (storm, patience) in storms.iter().zip(PATIENCES) {
+    for ([peak, storm], patience) in tallies.iter().zip(PATIENCES) {
         println!("  clients that give up after {patience:?}:");
+        // A peak that the clients set, rather than the server, would make the rest too easy.
+        let busy = peak.cpu_seconds / peak.seconds;
+        verdicts.check(
+            busy >= 0.9 && peak.failed == 0,
+            format_args!(
+                "peak: {:.0} a second at {:.0} µs each, {} failed, the server's core {:.0}% busy (at least 90%)",
+                peak.rate(),
+                peak.cpu_us(),
+                peak.failed,
+                busy * 100.0
+            ),
+        );
         let offered = storm.started as f64 / (args.duration * args.rounds.into()).as_secs_f64() / peak.rate();
         verdicts.check(offered >= 1.9, format_args!("offered {offered:.2} times the peak (at least 1.9)"));
         let (rate, share) = (storm.rate(), storm.rate() / peak.rate() * 100.0);
@@ -72,7 +74,8 @@ pub(crate) struct Tally {
 }
 
 impl Tally {
-    pub(crate) fn measure(&mut self, site: &Site<'_>, echoes: &mut Echoes, plan: &Plan) -> Result<()> {
+    /// Adds a round, and gives that round's rate.
+    pub(crate) fn measure(&mut self, site: &Site<'_>, echoes: &mut Echoes, plan: &Plan) -> Result<f64> {
         let Report { succeeded, failures, failed, seconds, server, .. } =
             echoes.during(&mut self.echoes, || site.run(plan))?;
         let reached =
@@ -82,7 +85,7 @@ impl Tally {
         self.failed += failed;
         self.seconds += seconds;
         self.cpu_seconds += server.map_or(f64::NAN, |server| server.cpu_seconds);
-        Ok(())
+        Ok(succeeded as f64 / seconds)
     }
 
     pub(crate) fn rate(&self) -> f64 {

@@ -70,6 +70,7 @@ fn a_turn_has_the_budget_or_as_long_as_other_work_keeps_taking() {
         [steps(0, tenth), steps(0, ms(50)), steps(8, tenth), steps(9, tenth), steps(0, tenth)],
         [10, 1, 10, 80, 10]
     );
+    assert_eq!([steps(100, tenth), steps(100, tenth), steps(5, tenth)], [10, 80, 50]);
 }
 
 #[cfg(feature = "tokio")]
@@ -94,8 +95,13 @@ fn key_work_runs_at_once_until_it_outweighs_the_rest_by_the_budget() {
 #[test]
 fn cheap_steps_do_not_earn_a_turn_of_dear_ones() {
     let mut costs = crate::admission::Costs::default();
-    (0..100).for_each(|_| costs.record(Work::Hello, Duration::ZERO));
-    assert_eq!((costs.of(Work::Hello), costs.of(Work::Flight)), (ms(1) / 10, ms(1)));
-    costs.record(Work::Hello, ms(5));
-    assert_eq!(costs.of(Work::Hello), ms(5));
+    let mut after_turn = |steps: &[Duration]| {
+        steps.iter().for_each(|cost| costs.record(Work::Hello, *cost));
+        costs.begin_turn();
+        (costs.of(Work::Hello), costs.of(Work::Flight))
+    };
+    assert_eq!(after_turn(&[Duration::ZERO; 100]), (ms(3) / 4, ms(1)));
+    assert_eq!(after_turn(&[]).0, ms(3) / 4);
+    assert_eq!((0..100).map(|_| after_turn(&[Duration::ZERO]).0).min(), Some(ms(1) / 10));
+    assert_eq!(after_turn(&[ms(5), Duration::ZERO]).0, ms(5));
 }

@@ -10,7 +10,9 @@ use crate::admission::{Counters, Drain, ServerStats};
 use crate::base::diagnostic::Diagnostics;
 use crate::base::sync::Mutex;
 use crate::base::sys;
+use crate::config::Config;
 use crate::engine::Engine;
+use crate::handshake::Vet;
 
 pub(super) struct Control {
     pub(super) engine: Engine,
@@ -58,5 +60,11 @@ impl Control {
 
     fn tell_all(&self) {
         self.mailboxes.iter().for_each(|mailbox| mailbox.send(Message::Changed));
+    }
+}
+
+impl Vet for Control {
+    fn vet(&self, config: &Config, found: &mut Diagnostics) {
+        self.listeners.try_out(config, found);
     }
 }

@@ -12,6 +12,7 @@ use socket2::{Domain, SockRef, Socket, Type};
 use crate::base::diagnostic::{Diagnostic, Diagnostics};
 use crate::base::sync::Mutex;
 use crate::base::sys;
+use crate::config::Config;
 use crate::handshake::Port;
 
 pub(super) struct Listeners {
@@ -79,6 +80,24 @@ impl Listeners {
         self.current.store(Arc::new(next));
     }
 
+    /// Tries each address that following `config` would bind. One may be in use only because we hold its number.
+    pub(super) fn try_out(&self, config: &Config, found: &mut Diagnostics) {
+        let current = self.current();
+        let is_adopted = |name| current.iter().any(|bound| !bound.is_ours() && bound.port().name() == name);
+        let is_held = |number| current.iter().any(|bound| bound.is_ours() && bound.address.port() == number);
+        for port in config.ports.iter().filter(|port| !is_adopted(port.resolved_name())) {
+            for &address in &port.addresses {
+                // It never listens, so no client meets it.
+                match Bound::reserve(address) {
+                    Err(error) if error.kind() != io::ErrorKind::AddrInUse || !is_held(address.port()) => {
+                        found.push(cannot_bind(address, &error).on_port(port.resolved_name()));
+                    }
+                    _ => {}
+                }
+            }
+        }
+    }
+
     /// A connection that the kernel still holds back would be reset when its listener closes.
     pub(super) fn stop_deferring(&self) {
         for bound in self.current().iter().filter(|bound| bound.is_ours()) {
@@ -105,7 +124,7 @@ impl Listeners {
 }
 
 impl Bound {
-    fn bind(address: SocketAddr, port: &Port) -> io::Result<Self> {
+    fn reserve(address: SocketAddr) -> io::Result<Socket> {
         let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
         // On Windows this option would let another process take the port.
         socket.set_reuse_address(cfg!(unix))?;
@@ -113,7 +132,11 @@ impl Bound {
             socket.set_only_v6(false)?;
         }
         socket.set_tcp_nodelay(true)?;
-        socket.bind(&address.into())?;
+        socket.bind(&address.into()).map(|()| socket)
+    }
+
+    fn bind(address: SocketAddr, port: &Port) -> io::Result<Self> {
+        let socket = Self::reserve(address)?;
         socket.listen(BACKLOG)?;
         let socket = TcpListener::from(socket);
         sys::defer_accept(&socket, true)?;

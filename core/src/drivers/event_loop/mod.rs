@@ -191,6 +191,7 @@ impl ServerBuilder {
 
         // Subscribed first, so that no reload can fall between this and the first binding.
         let subscriber = Arc::downgrade(&control);
+        self.engine.hooks().add_vetter(subscriber.clone());
         let reloads = self.engine.hooks().on_reload(move |found| {
             subscriber.upgrade().into_iter().for_each(|control| control.follow_engine(found))
         });

@@ -175,8 +175,11 @@ impl Write for Socket {
         if !self.writable {
             return Err(io::ErrorKind::WouldBlock.into());
         }
-        let result =
-            if self.finishing { sys::send_last(&self.stream, bytes) } else { self.stream.write(bytes) };
+        let result = if self.finishing {
+            sys::send_last((&self.stream).into(), bytes)
+        } else {
+            self.stream.write(bytes)
+        };
         self.writable = !result.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock);
         self.backlog |= !self.writable;
         self.broken = self.broken.or(result.as_ref().err().and_then(taken_by_write));

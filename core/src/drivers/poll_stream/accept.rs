@@ -3,12 +3,14 @@
 use std::io::{Read, Write};
 use std::net::SocketAddr;
 use std::task::Waker;
+use std::thread;
 use std::time::Instant;
 
 use mio::Interest;
 
 use super::{Refusal, Stream};
 use crate::admission::Permit;
+use crate::base::sync::thread_waker;
 use crate::base::time::Moment;
 use crate::drivers::transport::{Channel, Outbox, pump};
 use crate::handshake::{Failure, FailureKind, Handshake, Hello, Passthrough, Port, Step};
@@ -40,6 +42,7 @@ pub struct Accept<T> {
     handshake: Handshake,
     permit: Permit,
     outbox: Outbox,
+    waker: Option<Waker>,
 }
 
 /// Where an [`Accept`] stands.
@@ -59,20 +62,29 @@ impl<T> Accept<T> {
     /// Starts with a peer that has just connected.
     pub fn new(port: &Port, transport: T, peer: impl Into<Option<SocketAddr>>) -> Self {
         let (handshake, permit) = port.admit(peer.into(), None, Moment::now());
-        Self { transport, handshake, permit, outbox: Outbox::default() }
+        Self { transport, handshake, permit, outbox: Outbox::default(), waker: None }
     }
 
     /// Has `waker` woken if this connection is shed, now or at a later stage, so that you can close it at once.
     ///
     /// Then call [`Accept::advance`], [`Paused::time_out`] or [`Refusal::linger`]. It may be woken on any thread, and
     /// from within a call for another connection.
+    ///
+    /// It is also woken when a [`Signer`](crate::Signer) or an [async hook](Port::authorize_async) has answered.
+    /// Without a waker, [`Accept::advance`] blocks until then.
     pub fn set_waker(&mut self, waker: Waker) {
-        self.permit.set_waker(waker);
+        self.permit.set_waker(waker.clone());
+        self.waker = Some(waker);
     }
 
     /// What to wait for before the next [`Accept::advance`].
     pub fn interest(&self) -> Interest {
         self.outbox.interest()
+    }
+
+    /// Whether it waits for its waker, and reads nothing meanwhile. A level-triggered loop must then not watch for input.
+    pub fn is_waiting(&self) -> bool {
+        self.handshake.is_waiting()
     }
 
     /// When to call [`Accept::advance`] even if nothing is ready, for it to fail.
@@ -94,12 +106,20 @@ impl<T> Accept<T> {
 impl<T: Read + Write> Accept<T> {
     /// Writes and reads until the transport would block or the next stage is reached.
     pub fn advance(self) -> Result<Progress<T>, Refusal<T>> {
-        let Self { mut transport, handshake, mut permit, mut outbox } = self;
-        match pump(handshake, &mut permit, &mut transport, &mut outbox, false) {
-            Ok(Step::Pending(handshake)) => {
-                Ok(Progress::Pending(Self { transport, handshake, permit, outbox }))
+        let Self { mut transport, mut handshake, mut permit, mut outbox, waker } = self;
+        let wake = || waker.clone().unwrap_or_else(thread_waker);
+        let step = loop {
+            match pump(handshake, &mut permit, &mut transport, &mut outbox, false, &wake) {
+                Ok(Step::Pending(waiting)) if waiting.is_waiting() && waker.is_none() => handshake = waiting,
+                step => break step,
             }
-            Ok(Step::Hello(hello)) => Ok(Progress::Hello(Paused { transport, hello, permit })),
+            thread::park_timeout(handshake.deadline().saturating_duration_since(Instant::now()));
+        };
+        match step {
+            Ok(Step::Pending(handshake)) => {
+                Ok(Progress::Pending(Self { transport, handshake, permit, outbox, waker }))
+            }
+            Ok(Step::Hello(hello)) => Ok(Progress::Hello(Paused { transport, hello, permit, waker })),
             Ok(Step::Done(connection)) => {
                 let mut channel = Channel::new(connection, outbox);
                 channel.settle(&mut transport);
@@ -117,14 +137,15 @@ pub struct Paused<T> {
     transport: T,
     hello: Hello,
     permit: Permit,
+    waker: Option<Waker>,
 }
 
 impl<T: Read + Write> Paused<T> {
     /// Does the key work, and goes on as [`Accept::advance`] does.
     pub fn accept(self) -> Result<Progress<T>, Refusal<T>> {
-        let (Self { transport, hello, mut permit }, mut outbox) = (self, Outbox::default());
+        let (Self { transport, hello, mut permit, waker }, mut outbox) = (self, Outbox::default());
         match permit.accept(hello, Moment::now(), &mut outbox.bytes) {
-            Ok(handshake) => Accept { transport, handshake, permit, outbox }.advance(),
+            Ok(handshake) => Accept { transport, handshake, permit, outbox, waker }.advance(),
             Err(failure) => Err(Refusal::new(failure, transport, permit, outbox)),
         }
     }

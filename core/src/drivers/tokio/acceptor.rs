@@ -113,7 +113,9 @@ impl TlsAcceptor {
         socket: TcpStream,
     ) -> impl Future<Output = Result<Paused<TcpStream>, Refusal<TcpStream>>> + use<> {
         let peer = socket.peer_addr().ok();
-        Paused::reach(self.unless_draining(self.begin_tcp(socket, peer)))
+        // It fails only for a socket that is already dead, which the first read reports.
+        let _ = socket.set_nodelay(true);
+        Paused::reach(self.unless_draining(self.begin(Transport::tcp(socket), peer)))
     }
 
     /// Begins to stop, and returns. New handshakes are taken for `shutdown_delay`; open connections then get
@@ -149,17 +151,7 @@ impl TlsAcceptor {
         self.service.counters.read(self.port.admission(), vec![self.service.accepted.load(Relaxed)])
     }
 
-    pub(super) fn begin_tcp(
-        &self,
-        socket: TcpStream,
-        peer: Option<SocketAddr>,
-    ) -> (Wire<TcpStream>, Handshake) {
-        // It fails only for a socket that is already dead, which the first read reports.
-        let _ = socket.set_nodelay(true);
-        self.begin(Transport::tcp(socket), peer)
-    }
-
-    fn begin<T>(&self, transport: Transport<T>, peer: Option<SocketAddr>) -> (Wire<T>, Handshake) {
+    pub(super) fn begin<T>(&self, transport: Transport<T>, peer: Option<SocketAddr>) -> (Wire<T>, Handshake) {
         let (handshake, lease) = Pending::begin(&self.port, peer, Some(&self.service), self.close_idle);
         (Wire::new(transport, lease), handshake)
     }

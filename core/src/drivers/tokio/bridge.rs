@@ -17,11 +17,20 @@ pub(super) struct Bridge<'a, T> {
     pub(super) send_blocked: Option<bool>,
     /// Whether any bytes have passed.
     pub(super) moved: bool,
+    /// Whether the end of our direction follows what is written.
+    pub(super) finishing: bool,
 }
 
 impl<'a, T> Bridge<'a, T> {
     pub(super) fn new(transport: &'a mut Transport<T>, waker: &'a Waker) -> Self {
-        Self { transport, on_readable: waker, on_writable: waker, send_blocked: None, moved: false }
+        Self {
+            transport,
+            on_readable: waker,
+            on_writable: waker,
+            send_blocked: None,
+            moved: false,
+            finishing: false,
+        }
     }
 }
 
@@ -59,7 +68,9 @@ impl<T: AsyncWrite + Unpin> Bridge<'_, T> {
 
 impl<T: AsyncWrite + Unpin> Write for Bridge<'_, T> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.send(|transport, cx| transport.poll_write(cx, bytes)).inspect(|count| self.moved |= *count > 0)
+        let sent = self.finishing.then(|| self.transport.send_last(bytes)).flatten();
+        sent.unwrap_or_else(|| self.send(|transport, cx| transport.poll_write(cx, bytes)))
+            .inspect(|count| self.moved |= *count > 0)
     }
 
     fn flush(&mut self) -> io::Result<()> {

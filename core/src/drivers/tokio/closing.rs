@@ -28,9 +28,9 @@ pub(super) async fn close<T: AsyncRead + AsyncWrite + Unpin>(
     let result = poll_fn(|cx| {
         lease.check(Some(session))?;
         let unsent = outbox.unsent();
-        let now = wind_down(&mut outbox, &mut Bridge::new(&mut transport, cx.waker()), |bridge| {
-            bridge.finish(&mut finished)
-        })?;
+        let mut bridge = Bridge::new(&mut transport, cx.waker());
+        bridge.finishing = true;
+        let now = wind_down(&mut outbox, &mut bridge, |bridge| bridge.finish(&mut finished))?;
         if outbox.unsent() < unsent {
             since = runtime_now();
             lease.note_activity();

@@ -3,7 +3,7 @@
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 use std::time::Instant;
 
 use socket2::SockRef;
@@ -25,15 +25,20 @@ pub(super) struct Intake {
     retry_at: Option<Instant>,
     rest: Timer,
     closing: Timer,
+    /// Due before any newcomer's deadline. To set its earliest timer, tokio spends a system call and a turn.
+    earliest: Timer,
+    nodelay: Nodelay,
     bell: Arc<Bell>,
     member: Member,
 }
 
 impl Intake {
     pub(super) fn new(socket: TcpListener, address: SocketAddr, acceptor: &TlsAcceptor) -> Self {
-        let (backoff, retry_at, rest, closing, bell) = Default::default();
+        let (backoff, retry_at, rest, closing, earliest, bell) = Default::default();
+        let handed_down = sys::INHERITS_NODELAY && SockRef::from(&socket).set_tcp_nodelay(true).is_ok();
+        let nodelay = if handed_down { Nodelay::NotYetAccepting } else { Nodelay::NeverInherited };
         let member = acceptor.service.join(Arc::<Bell>::clone(&bell).into());
-        Self { socket, address, backoff, retry_at, rest, closing, bell, member }
+        Self { socket, address, backoff, retry_at, rest, closing, earliest, nodelay, bell, member }
     }
 
     /// Ready once a shutdown says to stop accepting.
@@ -57,9 +62,16 @@ impl Intake {
                 ready!(self.rest.poll(time, cx.waker()));
                 self.retry_at = None;
             }
-            let error = match ready!(self.socket.poll_accept(cx)) {
-                Ok(accepted) => return Poll::Ready(accepted),
-                Err(error) => error,
+            let error = match self.socket.poll_accept(cx) {
+                Poll::Ready(Ok((socket, peer))) => {
+                    self.nodelay.ensure(&socket);
+                    return Poll::Ready((socket, peer));
+                }
+                Poll::Ready(Err(error)) => error,
+                Poll::Pending => {
+                    self.nodelay.note_pending();
+                    return Poll::Pending;
+                }
             };
             let (admission, counters) = (acceptor.port.admission(), &acceptor.service.counters);
             let (now, on_the_runtime) = (Instant::now(), runtime_now());
@@ -75,7 +87,8 @@ impl Intake {
     }
 
     /// Call once a newcomer has been counted.
-    pub(super) fn pace(&mut self, acceptor: &TlsAcceptor) {
+    pub(super) fn pace(&mut self, acceptor: &TlsAcceptor, deadline: Instant) {
+        let _ = self.earliest.poll(deadline, Waker::noop());
         self.retry_at = self.backoff.succeeded(acceptor.port.admission(), runtime_now());
     }
 
@@ -84,10 +97,40 @@ impl Intake {
         let accept = || -> io::Result<_> {
             let (socket, peer) = SockRef::from(&self.socket).accept()?;
             socket.set_nonblocking(true)?;
+            // One that is already dead must not keep out those behind it.
+            let _ = socket.set_tcp_nodelay(true);
             Ok((TcpStream::from_std(socket.into())?, peer.as_socket()))
         };
         let count = if self.member.service.drain.is_stopped() { 0 } else { LAST_ACCEPTS };
         let go_on = |result: &io::Result<_>| result.as_ref().err().is_none_or(sys::is_lost_connection);
         std::iter::repeat_with(accept).take(count).take_while(go_on).flatten()
+    }
+}
+
+/// Clients inherit `TCP_NODELAY` from the listener, but not those that were in its queue before it came to us.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Nodelay {
+    NotYetAccepting,
+    EmptyingQueue,
+    Inherited,
+    NeverInherited,
+}
+
+impl Nodelay {
+    fn ensure(&mut self, client: &TcpStream) {
+        if *self == Self::NotYetAccepting {
+            *self = Self::EmptyingQueue;
+        }
+        if *self != Self::Inherited {
+            // It fails only for a socket that is already dead, which the first read reports.
+            let _ = client.set_nodelay(true);
+        }
+    }
+
+    /// tokio also waits before it has heard of any client, and when a task has had its turn.
+    fn note_pending(&mut self) {
+        if *self == Self::EmptyingQueue && tokio::task::coop::has_budget_remaining() {
+            *self = Self::Inherited;
+        }
     }
 }

@@ -35,15 +35,25 @@ struct Ticket {
 impl Turn {
     /// Ready when the step may run, for which `lease` is woken. It queues only if it `has_input`: handshakes that
     /// share a task would otherwise wake each other for ever.
-    pub(super) fn poll(&mut self, work: Work, lease: &Pending, has_input: impl FnOnce() -> bool) -> Poll<()> {
-        if let Some(ticket) = &self.0 {
-            return if ticket.called.load(Acquire) { Poll::Ready(()) } else { Poll::Pending };
+    pub(super) fn poll(
+        &mut self,
+        work: Work,
+        lease: &Pending,
+        now: Instant,
+        has_input: impl FnOnce() -> bool,
+    ) -> Poll<Granted> {
+        let budget = lease.permit.limits().handshake_budget;
+        let granted = |ticket| Poll::Ready(Granted { ticket, began: now, budget });
+        if self.0.is_some() {
+            return self
+                .0
+                .take_if(|ticket| ticket.called.load(Acquire))
+                .map_or(Poll::Pending, |ticket| granted(Some(ticket)));
         }
-        let Ok(runtime) = Handle::try_current() else { return Poll::Ready(()) };
-        let (line, now, budget) =
-            (Line::of(&runtime), Instant::now(), lease.permit.limits().handshake_budget);
+        let Ok(runtime) = Handle::try_current() else { return granted(None) };
+        let line = Line::of(&runtime);
         if !line.occupied.load(Relaxed) && THREAD.get().burst.allows(now, budget) {
-            return Poll::Ready(());
+            return granted(None);
         }
         if !has_input() {
             return Poll::Pending;
@@ -57,25 +67,35 @@ impl Turn {
         Poll::Pending
     }
 
-    /// Runs the step, and charges it to this thread.
-    pub(super) fn run<R>(&mut self, budget: Duration, step: impl FnOnce() -> R) -> R {
-        let began = Instant::now();
-        let (result, ended, thread) = (step(), Instant::now(), THREAD.get());
-        THREAD.set(Thread {
-            burst: thread.burst.after(began, ended, budget),
-            total: thread.total + (ended - began),
-        });
-        if let Some(ticket) = self.0.take() {
-            ticket.line.state.lock().costs.record(ticket.work, ended - began);
-        }
-        result
-    }
-
     /// Its client has left, or was shed.
     pub(super) fn abandon(&mut self) {
         if let Some(ticket) = self.0.take().filter(|ticket| ticket.work == Work::Hello) {
             ticket.line.state.lock().queue.note_abandoned(ticket.since, Instant::now());
         }
+    }
+}
+
+/// Leave to run one step, now.
+pub(super) struct Granted {
+    /// None if it did not have to wait.
+    ticket: Option<Arc<Ticket>>,
+    began: Instant,
+    budget: Duration,
+}
+
+impl Granted {
+    /// Runs the step, and charges it to this thread.
+    pub(super) fn run<R>(self, step: impl FnOnce() -> R) -> R {
+        let Self { ticket, began, budget } = self;
+        let (result, ended, thread) = (step(), Instant::now(), THREAD.get());
+        THREAD.set(Thread {
+            burst: thread.burst.after(began, ended, budget),
+            total: thread.total + (ended - began),
+        });
+        if let Some(ticket) = ticket {
+            ticket.line.state.lock().costs.record(ticket.work, ended - began);
+        }
+        result
     }
 }
 
@@ -156,6 +176,7 @@ impl Line {
     fn call(&self, budget: &mut Budget, rest: Duration, called: &mut Vec<Arc<Ticket>>) -> bool {
         let (mut state, now) = (self.state.lock(), Instant::now());
         budget.renew(rest, state.handshake_budget);
+        state.costs.begin_turn();
         while let Some(waiter) = state.queue.next(now) {
             let Some(ticket) = waiter.upgrade() else { continue };
             let cost = state.costs.of(ticket.work);

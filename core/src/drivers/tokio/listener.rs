@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
+use std::time::Instant;
 use std::{fmt, io};
 
 use tokio::net::{TcpListener, TcpStream};
@@ -12,6 +13,7 @@ use tokio::task::JoinSet;
 
 use super::hooks::Hooks;
 use super::intake::Intake;
+use super::transport::Transport;
 use super::{Accepted, TlsAcceptor};
 use crate::admission::ACCEPT_BURST;
 use crate::base::diagnostic::Diagnostic;
@@ -125,7 +127,7 @@ impl TlsListener {
     /// [`TlsListener::next`], for those who implement `Stream`.
     pub fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Option<Accepted>> {
         if let Some(intake) = self.intake.take_if(|intake| intake.poll_closing(cx).is_ready()) {
-            intake.last_clients().for_each(|(socket, peer)| self.admit(socket, peer));
+            intake.last_clients().for_each(|(socket, peer)| _ = self.admit(socket, peer));
         }
         for _ in 0..ACCEPT_BURST {
             while let Poll::Ready(Some(outcome)) = self.handshakes.poll_join_next(cx) {
@@ -141,8 +143,8 @@ impl TlsListener {
                 return if self.handshakes.is_empty() { Poll::Ready(None) } else { Poll::Pending };
             };
             let (socket, peer) = ready!(intake.poll_accept(&self.acceptor, cx));
-            self.admit(socket, Some(peer));
-            self.intake.iter_mut().for_each(|intake| intake.pace(&self.acceptor));
+            let deadline = self.admit(socket, Some(peer));
+            self.intake.iter_mut().for_each(|intake| intake.pace(&self.acceptor, deadline));
         }
         cx.waker().wake_by_ref();
         Poll::Pending
@@ -158,9 +160,12 @@ impl TlsListener {
         Ok(self.address)
     }
 
-    fn admit(&mut self, socket: TcpStream, peer: Option<SocketAddr>) {
-        let (wire, handshake) = self.acceptor.begin_tcp(socket, peer);
+    /// Gives the handshake's deadline.
+    fn admit(&mut self, socket: TcpStream, peer: Option<SocketAddr>) -> Instant {
+        let (wire, handshake) = self.acceptor.begin(Transport::tcp(socket), peer);
+        let deadline = handshake.deadline();
         self.handshakes.spawn(self.hooks.clone().run(wire, handshake));
+        deadline
     }
 }
 

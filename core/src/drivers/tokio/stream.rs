@@ -200,7 +200,10 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for TlsStream<T> {
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         self.check()?;
         self.channel.close_write()?;
-        ready!(self.as_mut().poll_flush(cx))?;
+        ready!(self.drive(Side::Writer, cx, |channel, bridge| {
+            bridge.finishing = true;
+            channel.flush(bridge)
+        }))?;
         match Pin::new(&mut self.transport.io).poll_shutdown(cx) {
             Poll::Pending => self.wait(Side::Writer, cx),
             // A peer that has closed answers our close_notify with a reset.

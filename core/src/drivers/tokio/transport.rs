@@ -1,6 +1,7 @@
 //! A transport, with what we can do beyond reading and writing if it is known to be a TCP socket.
 
 use std::io;
+use std::net::SocketAddr;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
@@ -39,6 +40,10 @@ impl<T> Transport<T> {
         })
     }
 
+    pub(super) fn local_address(&self) -> io::Result<SocketAddr> {
+        self.socket().ok_or(io::ErrorKind::Unsupported)?.local_addr()
+    }
+
     pub(super) fn acknowledge(&self) {
         let _ = self.socket().map(|socket| sys::acknowledge(socket.into()));
     }
@@ -49,14 +54,32 @@ impl<T> Transport<T> {
         let _ = self.socket().map(|socket| SockRef::from(socket).set_linger(Some(Duration::ZERO)));
     }
 
+    /// Sends bytes that our FIN follows at once, in one segment with it. Gives `None` to leave them to a plain write.
+    pub(super) fn send_last(&self, bytes: &[u8]) -> Option<io::Result<usize>> {
+        unless_blocked(sys::send_last(self.socket()?.into(), bytes)).transpose()
+    }
+
     fn socket(&self) -> Option<&TcpStream> {
         self.as_tcp.map(|as_tcp| as_tcp(&self.io))
     }
 }
 
 impl<T: AsyncRead + Unpin> Transport<T> {
+    /// Whether the peer has closed. It reads, since the runtime may not have heard of a new socket yet.
+    pub(super) fn has_left(&mut self, waker: &Waker) -> bool {
+        self.poll_peek(waker).map(|bytes| !bytes || self.hung_up()) == Poll::Ready(true)
+    }
+
+    /// Whether a read might not wait. If it would, `waker` is woken once that changes.
+    pub(super) fn has_input(&mut self, waker: &Waker) -> bool {
+        match self.socket().filter(|_| self.peeked.is_none()) {
+            Some(socket) => socket.poll_read_ready(&mut Context::from_waker(waker)).is_ready(),
+            None => self.poll_peek(waker).is_ready(),
+        }
+    }
+
     /// Ready once a read would not wait. It says whether that would give bytes, rather than the end or an error.
-    pub(super) fn poll_peek(&mut self, waker: &Waker) -> Poll<bool> {
+    fn poll_peek(&mut self, waker: &Waker) -> Poll<bool> {
         let mut byte = [0];
         let read = ready!(self.poll_read(&mut Context::from_waker(waker), &mut byte));
         self.peeked = matches!(read, Ok(1)).then_some(byte[0]);

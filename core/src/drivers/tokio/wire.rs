@@ -36,7 +36,10 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Wire<T> {
                 waiting = Some(handshake);
                 Poll::Pending
             }
-            Ok(Step::Hello(hello)) => Poll::Ready(Ok(hello)),
+            Ok(Step::Hello(mut hello)) => {
+                hello.learn_local_address(|| wire.transport.local_address());
+                Poll::Ready(Ok(hello))
+            }
             Ok(Step::Done(_)) => unreachable!("no handshake finishes without the pause"),
             Err(failure) => Poll::Ready(Err(failure)),
         });
@@ -106,35 +109,34 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Wire<T> {
         turn: &mut Turn,
         cx: &Context<'_>,
     ) -> Result<Result<Connection, Waiting>, Failure> {
-        let budget = self.lease.permit.limits().handshake_budget;
         let step = match waiting {
             Waiting::Hello(hello) => {
-                if self.transport.poll_peek(cx.waker()).map(|bytes| !bytes || self.transport.hung_up())
-                    == Poll::Ready(true)
-                {
+                if self.transport.has_left(cx.waker()) {
                     return Err(hello.shed(FailureKind::PeerClosed));
-                }
-                if turn.poll(Work::Hello, &self.lease, || true).is_pending() {
-                    return Ok(Err(Waiting::Hello(hello)));
                 }
                 let now = Moment::now();
                 if now.instant() >= hello.deadline() {
                     return Err(hello.time_out());
                 }
-                turn.run(budget, || {
+                let Poll::Ready(step) = turn.poll(Work::Hello, &self.lease, now.instant(), || true) else {
+                    return Ok(Err(Waiting::Hello(hello)));
+                };
+                step.run(|| {
                     let handshake = self.lease.permit.accept(hello, now, &mut self.outbox.bytes)?;
                     self.pump(handshake, cx)
                 })
             }
+            Waiting::Flight(handshake) if handshake.is_waiting() => self.pump(handshake, cx),
             Waiting::Flight(handshake) => {
                 let has_input = || {
                     let flushed = self.outbox.flush(&mut Bridge::new(&mut self.transport, cx.waker()));
-                    unless_blocked(flushed).is_err() || self.transport.poll_peek(cx.waker()).is_ready()
+                    unless_blocked(flushed).is_err() || self.transport.has_input(cx.waker())
                 };
-                if turn.poll(Work::Flight, &self.lease, has_input).is_pending() {
+                let Poll::Ready(step) = turn.poll(Work::Flight, &self.lease, Instant::now(), has_input)
+                else {
                     return Ok(Err(Waiting::Flight(handshake)));
-                }
-                turn.run(budget, || self.pump(handshake, cx))
+                };
+                step.run(|| self.pump(handshake, cx))
             }
         };
         match step? {
@@ -145,9 +147,14 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Wire<T> {
     }
 
     fn pump(&mut self, handshake: Handshake, cx: &Context<'_>) -> Result<Step, Failure> {
-        let hung_up = handshake.awaits_second_hello() && self.transport.hung_up();
+        let hung_up = match handshake.is_signing() {
+            true => self.transport.has_left(cx.waker()),
+            false => handshake.awaits_second_hello() && self.transport.hung_up(),
+        };
         let mut bridge = Bridge::new(&mut self.transport, cx.waker());
-        pump(handshake, &mut self.lease.permit, &mut bridge, &mut self.outbox, hung_up)
+        pump(handshake, &mut self.lease.permit, &mut bridge, &mut self.outbox, hung_up, &|| {
+            cx.waker().clone()
+        })
     }
 }
 

@@ -82,6 +82,13 @@ impl Channel {
         if self.outbox.bytes.len() >= BATCH {
             self.flush(transport)?;
         }
+        if let [only] = slices
+            && only.len() > RECORD
+            && self.outbox.is_empty()
+            && let Some(count) = self.write_through(transport, only)
+        {
+            return Ok(count);
+        }
         let mut encrypt = |data: &[u8]| self.connection.encrypt(data, &mut self.outbox.bytes);
         if let [only] = slices {
             let count = only.len().min(BATCH);
@@ -150,6 +157,16 @@ impl Channel {
 
     pub(crate) fn into_outbox(self) -> Outbox {
         self.outbox
+    }
+
+    /// Sends a batch from the thread's buffer, which spares allocating and zeroing one in the outbox.
+    fn write_through(&mut self, transport: &mut impl Write, data: &[u8]) -> Option<usize> {
+        let batch = &data[..data.len().min(BATCH)];
+        with_scratch(|scratch| {
+            let length = self.connection.encrypt_into(batch, scratch)?;
+            self.outbox.send_or_hold(&scratch[..length], transport);
+            Some(batch.len())
+        })
     }
 }
 

@@ -14,16 +14,17 @@ pub(crate) struct Outbox {
 
 impl Outbox {
     pub(crate) fn flush(&mut self, transport: &mut impl Write) -> io::Result<()> {
-        while self.sent < self.bytes.len() {
-            match uninterrupted(|| transport.write(&self.bytes[self.sent..]))? {
-                0 => return Err(io::ErrorKind::WriteZero.into()),
-                count => self.sent += count,
-            }
-        }
-        // A transport that buffers may still hold them, so until it has flushed they count as waiting.
-        uninterrupted(|| transport.flush())?;
+        send(&self.bytes, &mut self.sent, transport)?;
         *self = Self::default();
         Ok(())
+    }
+
+    /// For an empty outbox. It takes `bytes` only if they do not all go, and then the next flush says why.
+    pub(super) fn send_or_hold(&mut self, bytes: &[u8], transport: &mut impl Write) {
+        let mut sent = 0;
+        if send(bytes, &mut sent, transport).is_err() {
+            *self = Self { bytes: bytes.to_vec(), sent };
+        }
     }
 
     pub(crate) fn unsent(&self) -> usize {
@@ -37,4 +38,15 @@ impl Outbox {
     pub(crate) fn interest(&self) -> Interest {
         if self.is_empty() { Interest::READABLE } else { Interest::READABLE | Interest::WRITABLE }
     }
+}
+
+fn send(bytes: &[u8], sent: &mut usize, transport: &mut impl Write) -> io::Result<()> {
+    while *sent < bytes.len() {
+        match uninterrupted(|| transport.write(&bytes[*sent..]))? {
+            0 => return Err(io::ErrorKind::WriteZero.into()),
+            count => *sent += count,
+        }
+    }
+    // A transport that buffers may still hold them, so until it has flushed they count as waiting.
+    uninterrupted(|| transport.flush())
 }

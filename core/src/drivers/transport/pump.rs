@@ -1,6 +1,7 @@
 //! The two exchanges that are no byte stream: the handshake, and the wait for a client's close.
 
 use std::io::{self, Read, Write};
+use std::task::Waker;
 use std::time::Instant;
 
 use super::scratch::with_scratch;
@@ -11,18 +12,27 @@ use crate::handshake::{Failure, Handshake, Step};
 
 /// Moves bytes between a handshake and its transport until that would block or the handshake moves on.
 /// What a final step has to send is left in `outbox`. `hung_up` says whether the peer is known to have closed.
+/// If the handshake waits for a signer or a hook, nothing is read, and `waker` is woken when that may be over.
 pub(crate) fn pump(
     mut handshake: Handshake,
     permit: &mut Permit,
     transport: &mut (impl Read + Write),
     outbox: &mut Outbox,
     hung_up: bool,
+    waker: &dyn Fn() -> Waker,
 ) -> Result<Step, Failure> {
-    if hung_up && handshake.awaits_second_hello() {
+    if hung_up && (handshake.awaits_second_hello() || handshake.is_signing()) {
         return Err(handshake.peer_closed());
     }
     with_scratch(|scratch| {
         loop {
+            if handshake.is_waiting() {
+                let now = Moment::now();
+                match permit.advance(handshake, now, |each| each.resume(&waker(), now, &mut outbox.bytes))? {
+                    Step::Pending(next) if !next.is_waiting() => handshake = next,
+                    step => return Ok(step),
+                }
+            }
             let exchange = unless_blocked(outbox.flush(transport))
                 .and_then(|_| unless_blocked(uninterrupted(|| transport.read(scratch))));
             let count = match exchange {
@@ -31,7 +41,8 @@ pub(crate) fn pump(
                 Ok(Some(count)) => count,
                 Err(error) => return Err(handshake.transport_failed(&error)),
             };
-            match permit.receive(handshake, &mut scratch[..count], Moment::now(), &mut outbox.bytes)? {
+            let (now, bytes) = (Moment::now(), &mut scratch[..count]);
+            match permit.advance(handshake, now, |each| each.receive(bytes, now, &mut outbox.bytes))? {
                 Step::Pending(next) => handshake = next,
                 step => return Ok(step),
             }

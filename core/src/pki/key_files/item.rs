@@ -21,17 +21,29 @@ impl Item {
         std::mem::take(&mut self.der)
     }
 
+    /// One of the objects that it holds.
+    #[cfg(feature = "pkcs")]
+    pub(super) fn holding(&self, kind: Kind, der: Vec<u8>) -> Self {
+        Self { kind, der: der.into(), origin: self.origin.clone(), distrusted: Vec::new() }
+    }
+
     /// The error for finding this where `wanted` belongs.
     pub(super) fn misplaced(&self, wanted: Kind) -> Diagnostic {
         let file = shell_path(&self.origin);
         let form = if self.origin.line().is_some() { "" } else { " -inform DER" };
+        let unlock = match cfg!(feature = "pkcs") {
+            true => "give a server's pair its `password_file`; failing that, ",
+            false => "",
+        };
         let (code, remedy) = match self.kind {
             Kind::EncryptedKey if wanted == Kind::Key => {
-                ("encrypted_key", format!("decrypt it: openssl pkey{form} -in {file} -out plain.key"))
+                ("encrypted_key", format!("{unlock}decrypt it: openssl pkey{form} -in {file} -out plain.key"))
             }
             Kind::Pkcs12 => (
                 "pkcs12",
-                format!("convert it (with -nokeys for CAs): openssl pkcs12 -in {file} -nodes -out out.pem"),
+                format!(
+                    "{unlock}convert it (with -nokeys for CAs, and -legacy for RC2): openssl pkcs12 -in {file} -nodes -out out.pem"
+                ),
             ),
             Kind::Pkcs7 => {
                 ("pkcs7", format!("convert it: openssl pkcs7{form} -in {file} -print_certs -out out.pem"))

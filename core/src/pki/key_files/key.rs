@@ -1,58 +1,76 @@
 //! Private keys: which kinds can be served, and a name for each kind that cannot.
 
-use std::fmt;
+use std::sync::Arc;
 
-use rustls_pki_types::PrivateKeyDer;
+use rustls_pki_types::{PrivateKeyDer, SubjectPublicKeyInfoDer, alg_id};
 use x509_parser::asn1_rs::{Any, FromDer, Tag};
 
 use super::der::fields;
 use super::item::{Item, shell_path};
+use super::key_type::{KeyType, SignatureScheme};
 use crate::base::diagnostic::Diagnostic;
-use crate::tls::Signer;
+use crate::pki::x509::{bit_length, oid_text};
+use crate::tls::{DeferredKey, PrivateKey, public_key_to_spki};
 
-/// The kind of a certificate's key.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum KeyType {
-    /// ECDSA on P-256.
-    EcdsaP256,
-    /// ECDSA on P-384.
-    EcdsaP384,
-    /// ECDSA on P-521.
-    EcdsaP521,
-    /// Ed25519.
-    Ed25519,
-    /// RSA, of 2048 to 8192 bits.
-    Rsa,
+/// When a private key is loaded, which shows whether its numbers are consistent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Loading {
+    #[default]
+    Now,
+    /// At its first use, if it is an EC key whose file states its public half.
+    Deferred,
 }
 
-impl KeyType {
-    /// The name that reports use.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::EcdsaP256 => "ECDSA-P256",
-            Self::EcdsaP384 => "ECDSA-P384",
-            Self::EcdsaP521 => "ECDSA-P521",
-            Self::Ed25519 => "Ed25519",
-            Self::Rsa => "RSA",
-        }
+pub(super) struct Key {
+    pub(super) signer: PrivateKey,
+    pub(super) key_type: KeyType,
+    pub(super) public: SubjectPublicKeyInfoDer<'static>,
+    /// Present if `public` is only what the file states.
+    pub(super) deferred: Option<Arc<DeferredKey>>,
+}
+
+impl Key {
+    pub(super) fn read(item: &Item, loading: Loading) -> Result<Self, Diagnostic> {
+        let curve = match algorithm(&item.der) {
+            Some(Algorithm::Oid(oid)) => CURVES.iter().position(|curve| *curve == oid),
+            _ => None,
+        };
+        let key = PrivateKeyDer::try_from(&item.der[..]).ok().and_then(|der| {
+            let deferrable = curve.filter(|_| loading == Loading::Deferred);
+            deferrable
+                .and_then(|curve| Self::defer(&der, curve))
+                .or_else(|| Self::load(&der, curve.is_some()))
+        });
+        key.ok_or_else(|| refusal(item).at(&item.origin))
+    }
+
+    fn load(der: &PrivateKeyDer<'_>, is_ecdsa: bool) -> Option<Self> {
+        let signer = PrivateKey::load(der, is_ecdsa)?;
+        let key_type = SignatureScheme::ALL.iter().find(|scheme| signer.supports(scheme.code()))?.key_type();
+        Some(Self { public: signer.public_key()?.into_owned(), signer, key_type, deferred: None })
+    }
+
+    /// `curve` is its place in [`CURVES`].
+    fn defer(der: &PrivateKeyDer<'_>, curve: usize) -> Option<Self> {
+        let (key_type, algorithm) = [
+            (KeyType::EcdsaP256, alg_id::ECDSA_P256),
+            (KeyType::EcdsaP384, alg_id::ECDSA_P384),
+            (KeyType::EcdsaP521, alg_id::ECDSA_P521),
+        ][curve];
+        let (public, key) = (public_key_to_spki(&algorithm, stated_point(der)?), DeferredKey::new(der));
+        Some(Self { signer: PrivateKey::deferred(key.clone()), key_type, public, deferred: Some(key) })
     }
 }
 
-impl fmt::Display for KeyType {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
-    }
-}
-
-pub(super) fn load(item: &Item) -> Result<(Signer, KeyType), Diagnostic> {
-    let is_ecdsa = matches!(algorithm(&item.der), Some(Algorithm::Oid(oid)) if CURVES.contains(&&*oid));
-    let key = PrivateKeyDer::try_from(&item.der[..]).ok().and_then(|der| Signer::load(&der, is_ecdsa));
-    let typed = key.and_then(|key| {
-        let (_, key_type) = SCHEMES.iter().find(|(scheme, _)| key.supports(*scheme))?;
-        Some((key, *key_type))
-    });
-    typed.ok_or_else(|| refusal(item).at(&item.origin))
+/// The optional last field of an EC private key (RFC 5915 section 3), if it is uncompressed.
+fn stated_point<'a>(der: &'a PrivateKeyDer<'_>) -> Option<&'a [u8]> {
+    let parts = |der: &'a [u8]| fields(Any::from_der(der).ok()?.1.data);
+    let bare = match der {
+        PrivateKeyDer::Pkcs8(_) => parts(der.secret_der())?.get(2)?.data,
+        _ => der.secret_der(),
+    };
+    let wrapped = parts(bare)?.pop().filter(|last| last.tag() == Tag(1))?.data;
+    Any::from_der(wrapped).ok()?.1.data.strip_prefix(&[0]).filter(|point| point.starts_with(&[4]))
 }
 
 /// The error for a certificate that writes its EC key in a form that TLS forbids (RFC 8422 section 5.1.2).
@@ -60,7 +78,7 @@ pub(super) fn unusable_form(spki: &[u8]) -> Option<Diagnostic> {
     let [identifier, point] = &fields(Any::from_der(spki).ok()?.1.data)?[..] else { return None };
     let [algorithm, curve] = &fields(identifier.data)?[..] else { return None };
     let what = match (curve.tag(), point.data) {
-        _ if algorithm.as_oid().ok()?.to_id_string() != EC => return None,
+        _ if oid_text(algorithm.as_oid().ok()?.as_bytes()) != EC => return None,
         (Tag::Sequence, _) => "spells out its curve's parameters",
         (_, [0, 2 | 3, ..]) => "has its public key in compressed form",
         _ => return None,
@@ -75,7 +93,7 @@ pub(super) fn unusable_form(spki: &[u8]) -> Option<Diagnostic> {
 
 /// The provider gives one message for every refusal, so the reason is worked out here.
 fn refusal(item: &Item) -> Diagnostic {
-    let replace = "have a certificate issued for a new key (RSA 2048 to 8192, P-256, P-384, P-521 or Ed25519): \
+    let replace = "have a certificate issued for a new key (RSA 2048 to 8192, P-256, P-384, P-521, Ed25519 or ML-DSA): \
                    openssl genpkey -algorithm EC -pkeyopt ec_paramgen_curve:P-256 -out new.key";
     let unsupported = |what: &str| {
         Diagnostic::error("unsupported_key", format!("it holds {what}, which cannot be served"), replace)
@@ -88,6 +106,14 @@ fn refusal(item: &Item) -> Diagnostic {
         ),
         Some(Algorithm::Rsa { bits: bits @ 8193.. }) => unsupported(&format!("an RSA key of {bits} bits")),
         Some(Algorithm::MultiPrimeRsa) => unsupported("an RSA key of more than two primes"),
+        Some(Algorithm::Oid(oid)) if ML_DSA.contains(&&*oid) => Diagnostic::error(
+            "unsupported_key",
+            "its ML-DSA key is damaged, or in a form that cannot be read",
+            format!(
+                "keep only its seed: openssl pkey -in {} -provparam ml-dsa.output_formats=seed-only -out seed.key",
+                shell_path(&item.origin)
+            ),
+        ),
         Some(Algorithm::Oid(oid)) if !CURVES.contains(&&*oid) && oid != ED25519 => {
             match NAMES.iter().find(|(id, _)| *id == oid) {
                 Some((_, name)) => unsupported(name),
@@ -116,7 +142,7 @@ enum Algorithm {
 
 fn algorithm(der: &[u8]) -> Option<Algorithm> {
     let by_oid = |value: &Any<'_>| match value.as_oid() {
-        Ok(oid) => Algorithm::Oid(oid.to_id_string()),
+        Ok(oid) => Algorithm::Oid(oid_text(oid.as_bytes())),
         Err(_) => Algorithm::ExplicitCurve,
     };
     let parts = fields(Any::from_der(der).ok()?.1.data)?;
@@ -141,28 +167,20 @@ fn rsa(key: &[Any<'_>]) -> Option<Algorithm> {
     if version.data == [1] {
         return Some(Algorithm::MultiPrimeRsa);
     }
-    let digits = crate::pki::x509::trim_serial(modulus.data);
-    Some(Algorithm::Rsa { bits: digits.len() * 8 - digits.first()?.leading_zeros() as usize })
+    Some(Algorithm::Rsa { bits: bit_length(modulus.data) })
 }
-
-/// A signature scheme that only this type of key has, by its code point in RFC 8446 section 4.2.3.
-const SCHEMES: [(u16, KeyType); 5] = [
-    (0x0403, KeyType::EcdsaP256),
-    (0x0503, KeyType::EcdsaP384),
-    (0x0603, KeyType::EcdsaP521),
-    (0x0807, KeyType::Ed25519),
-    (0x0804, KeyType::Rsa),
-];
 
 const RSA: &str = "1.2.840.113549.1.1.1";
 const EC: &str = "1.2.840.10045.2.1";
 const DSA: &str = "1.2.840.10040.4.1";
 const ED25519: &str = "1.3.101.112";
 
+const ML_DSA: [&str; 3] = ["2.16.840.1.101.3.4.3.17", "2.16.840.1.101.3.4.3.18", "2.16.840.1.101.3.4.3.19"];
+
 /// P-256, P-384 and P-521.
 const CURVES: [&str; 3] = ["1.2.840.10045.3.1.7", "1.3.132.0.34", "1.3.132.0.35"];
 
-const NAMES: [(&str, &str); 14] = [
+const NAMES: [(&str, &str); 11] = [
     ("1.2.840.113549.1.1.10", "an RSA-PSS key"),
     (DSA, "a DSA key"),
     ("1.3.101.110", "an X25519 key"),
@@ -174,7 +192,4 @@ const NAMES: [(&str, &str); 14] = [
     ("1.3.36.3.3.2.8.1.1.11", "a brainpoolP384r1 key"),
     ("1.3.36.3.3.2.8.1.1.13", "a brainpoolP512r1 key"),
     ("1.2.156.10197.1.301", "an SM2 key"),
-    ("2.16.840.1.101.3.4.3.17", "an ML-DSA-44 key"),
-    ("2.16.840.1.101.3.4.3.18", "an ML-DSA-65 key"),
-    ("2.16.840.1.101.3.4.3.19", "an ML-DSA-87 key"),
 ];

@@ -1,21 +1,19 @@
 //! A certificate chain with the key that matches it.
 
+use std::collections::{BTreeSet, HashSet};
 use std::fmt;
-use std::sync::Arc;
+use std::net::IpAddr;
+use std::sync::{Arc, Once};
 use std::time::SystemTime;
 
-use rustls_pki_types::{CertificateDer, PrivateKeyDer};
-use zeroize::Zeroizing;
+use rustls_pki_types::CertificateDer;
 
-use super::item::{Item, shell_path};
-use super::key::{self, KeyType};
-use super::kind::Kind;
-use super::scan;
-use super::{SMALL_LIMIT, check_size};
+use super::key_type::KeyType;
 use crate::base::diagnostic::{Diagnostic, Origin};
-use crate::base::name::HostPattern;
-use crate::pki::x509::{Facts, Fingerprint};
-use crate::tls::{Credential, Signer};
+use crate::base::name::{HostPattern, Hostname};
+use crate::base::pool::SignerPool;
+use crate::pki::x509::{Certificate, Fingerprint, Form, GeneralName};
+use crate::tls::{Credential, PrivateKey};
 
 /// A certificate chain and its private key, checked to match. Cloning it is cheap.
 #[derive(Clone)]
@@ -24,10 +22,15 @@ pub struct KeyPair(Arc<Inner>);
 #[derive(Clone)]
 struct Inner {
     credential: Credential,
+    stapled: Option<Arc<Stapled>>,
+    /// Present if signing may block.
+    pool: Option<SignerPool>,
     hostnames: Box<[HostPattern]>,
+    addresses: Box<[IpAddr]>,
     key_type: KeyType,
     not_before: SystemTime,
     not_after: SystemTime,
+    valid_until: SystemTime,
     fingerprint: Fingerprint,
     subject: Box<str>,
     origin: Origin,
@@ -35,14 +38,14 @@ struct Inner {
     warnings: Box<[Diagnostic]>,
 }
 
-impl KeyPair {
-    /// Reads a chain and its key, each in any form that a file may have. If they are together, pass them twice.
-    pub fn from_bytes(chain: &[u8], key: &[u8]) -> Result<Self, Diagnostic> {
-        check_size(chain.len().max(key.len()) as u64, SMALL_LIMIT)?;
-        let chain = Input { bytes: chain, origin: &Origin::new("<chain>") };
-        Matched::read(chain, Some(Input { bytes: key, origin: &Origin::new("<key>") })).map(Self::from)
-    }
+struct Stapled {
+    credential: Credential,
+    until: Option<SystemTime>,
+    /// What to log, once, if a handshake finds it expired before a reload does.
+    expiry: (Once, Diagnostic),
+}
 
+impl KeyPair {
     /// Its DNS subject alternative names or, if it has none, its common name.
     pub fn hostnames(&self) -> &[HostPattern] {
         &self.0.hostnames
@@ -61,6 +64,11 @@ impl KeyPair {
     /// When the leaf expires.
     pub fn not_after(&self) -> SystemTime {
         self.0.not_after
+    }
+
+    /// When the leaf expires, or an intermediate in the chain that clients depend on, whichever is first.
+    pub fn valid_until(&self) -> SystemTime {
+        self.0.valid_until
     }
 
     /// The leaf's fingerprint.
@@ -83,13 +91,46 @@ impl KeyPair {
         self.0.credential.chain()
     }
 
-    pub(crate) fn credential(&self) -> Credential {
-        self.0.credential.clone()
+    /// Its IP subject alternative names.
+    pub(crate) fn addresses(&self) -> &[IpAddr] {
+        &self.0.addresses
+    }
+
+    pub(crate) fn is_nameless(&self) -> bool {
+        self.hostnames().is_empty() && self.addresses().is_empty()
+    }
+
+    /// Whether a client would take it for `name`.
+    pub(crate) fn covers(&self, name: &Hostname) -> bool {
+        self.hostnames().iter().any(|own| match own.is_wildcard() {
+            true => name.parent() == Some(own.base().as_str()),
+            false => name == own.base(),
+        })
+    }
+
+    pub(crate) fn pool(&self) -> Option<&SignerPool> {
+        self.0.pool.as_ref()
+    }
+
+    pub(crate) fn credential(&self, now: SystemTime) -> &Credential {
+        let Some(Stapled { credential, until, expiry: (once, warning) }) = self.0.stapled.as_deref() else {
+            return &self.0.credential;
+        };
+        if until.is_none_or(|until| now < until) {
+            return credential;
+        }
+        once.call_once(|| tracing::warn!(code = warning.code(), "{warning}"));
+        &self.0.credential
     }
 
     /// Whether both are clones of one value.
     pub(crate) fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// The same for all clones of one value.
+    pub(crate) fn address(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
     }
 
     /// What was odd about its files.
@@ -101,24 +142,37 @@ impl KeyPair {
         self.0.named_by_common_name
     }
 
-    pub(crate) fn with_staple(&self, response: &[u8]) -> Self {
-        Self(Arc::new(Inner { credential: self.0.credential.with_staple(response), ..(*self.0).clone() }))
+    pub(super) fn with_staple(
+        &self,
+        response: &[u8],
+        until: Option<SystemTime>,
+        expired: Diagnostic,
+    ) -> Self {
+        let credential = self.0.credential.with_staple(response);
+        let stapled = Some(Arc::new(Stapled { credential, until, expiry: (Once::new(), expired) }));
+        Self(Arc::new(Inner { stapled, ..(*self.0).clone() }))
+    }
+
+    pub(crate) fn with_origin(&self, origin: Origin) -> Self {
+        Self(Arc::new(Inner { origin, ..(*self.0).clone() }))
     }
 
     /// Whether this is `before`'s successor without the intermediate that both need, as when a file is read
     /// between the writing of its leaf and of its chain.
     pub(crate) fn lacks_the_intermediate_of(&self, before: &Self) -> bool {
         let ([leaf], [_, issuer, ..]) = (self.chain(), before.chain()) else { return false };
-        let (Ok(leaf), Ok(issuer)) = (Facts::parse(leaf), Facts::parse(issuer)) else { return false };
-        leaf.raw_issuer == issuer.raw_subject && issuer.raw_issuer != issuer.raw_subject
+        let (Some(leaf), Some(issuer)) = (Certificate::parse(leaf), Certificate::parse(issuer)) else {
+            return false;
+        };
+        leaf.issuer == issuer.subject && !issuer.is_self_issued()
     }
-}
 
-impl From<Matched> for KeyPair {
-    fn from(matched: Matched) -> Self {
-        let Matched { chain, leaf, signer, key_type, origin, mut warnings, .. } = matched;
-        let mut hostnames = Vec::with_capacity(leaf.dns_names.len());
-        for name in &leaf.dns_names {
+    pub(super) fn new(chain: Chain, key: PrivateKey, key_type: KeyType, pool: Option<SignerPool>) -> Self {
+        let Chain { der, parsed, origin, mut warnings } = chain;
+        let leaf = &parsed[0];
+        let dns_names = leaf.names(Form::Dns).count();
+        let mut hostnames = Vec::with_capacity(dns_names);
+        for name in leaf.names(Form::Dns) {
             match name.parse() {
                 Ok(hostname) => hostnames.push(hostname),
                 Err(_) => warnings.push(
@@ -134,22 +188,28 @@ impl From<Matched> for KeyPair {
                 ),
             }
         }
-        if leaf.dns_names.is_empty() {
-            hostnames.extend(leaf.common_name.and_then(|name| name.parse().ok()));
+        if dns_names == 0 {
+            hostnames.extend(leaf.common_name().and_then(|name| name.parse().ok()));
         }
-        let mut seen = std::collections::HashSet::new();
+        let mut seen = HashSet::new();
         if hostnames.len() > 1 {
             hostnames.retain(|hostname: &HostPattern| seen.insert(hostname.clone()));
         }
+        let addresses =
+            BTreeSet::from_iter(leaf.extensions.alt_names.iter().filter_map(GeneralName::address));
         Self(Arc::new(Inner {
-            credential: Credential::new(chain, signer),
-            named_by_common_name: leaf.dns_names.is_empty() && !hostnames.is_empty(),
+            credential: Credential::new(der, key),
+            stapled: None,
+            pool,
+            addresses: addresses.into_iter().collect(),
+            named_by_common_name: dns_names == 0 && !hostnames.is_empty(),
             hostnames: hostnames.into(),
             key_type,
             not_before: leaf.not_before,
             not_after: leaf.not_after,
-            fingerprint: leaf.fingerprint,
-            subject: leaf.subject.into(),
+            valid_until: valid_until(&parsed),
+            fingerprint: leaf.fingerprint(),
+            subject: leaf.subject_text().into(),
             origin,
             warnings: warnings.into(),
         }))
@@ -166,132 +226,33 @@ impl fmt::Debug for KeyPair {
     }
 }
 
-/// The content of one file.
-#[derive(Clone, Copy)]
-pub(crate) struct Input<'a> {
-    pub(crate) bytes: &'a [u8],
-    pub(crate) origin: &'a Origin,
+/// A chain, leaf first, as it was read.
+pub(super) struct Chain {
+    pub(super) der: Vec<CertificateDer<'static>>,
+    pub(super) parsed: Vec<Certificate>,
+    pub(super) origin: Origin,
+    pub(super) warnings: Vec<Diagnostic>,
 }
 
-/// A chain, leaf first, and the key of that leaf.
-pub(crate) struct Matched {
-    chain: Vec<CertificateDer<'static>>,
-    leaf: Facts,
-    key: Item,
-    signer: Signer,
-    key_type: KeyType,
-    origin: Origin,
-    warnings: Vec<Diagnostic>,
-}
-
-impl Matched {
-    /// Without `key`, the key is beside the chain.
-    pub(crate) fn read(chain: Input<'_>, key: Option<Input<'_>>) -> Result<Self, Diagnostic> {
-        let mut in_chain = scan::read(chain.bytes, chain.origin, Kind::Certificate)?;
-        let mut in_key = key.map(|key| scan::read(key.bytes, key.origin, Kind::Key)).transpose()?;
-        let certificates = take(&mut in_chain, Kind::Certificate);
-        let keys = take(in_key.as_mut().unwrap_or(&mut in_chain), Kind::Key);
-        if certificates.is_empty() {
-            return Err(no_certificate(&in_chain, &keys, in_key.as_deref(), chain.origin));
-        }
-        let key = match <[Item; 1]>::try_from(keys) {
-            Ok([key]) => key,
-            Err(keys) => return Err(not_one_key(&keys, &in_chain, in_key.as_deref(), chain.origin)),
-        };
-        let (signer, key_type) = key::load(&key)?;
-
-        let mut warnings = Vec::new();
-        for other in in_chain.iter().chain(in_key.iter().flatten()) {
-            if !certificates.iter().chain([&key]).any(|used| used.der == other.der) {
-                let message = format!("{} in it is not used", other.kind.name());
-                let remedy = "remove it; a chain belongs in `cert_file` and its key in `key_file`";
-                warnings.push(Diagnostic::warning("unused_block", message, remedy).at(&other.origin));
+/// When clients begin to refuse `chain`. Of several certificates for one CA, a client takes whichever is good.
+///
+/// A client has its own copy of a root. Above the leaf's issuer, a CA with no limit on path length is taken for a
+/// root that an older one has cross-signed, which most clients never look at.
+fn valid_until(chain: &[Certificate]) -> SystemTime {
+    let (mut child, mut until) = (&chain[0], chain[0].not_after);
+    for depth in 1..chain.len().min(MAX_DEPTH) {
+        let issuers = chain[1..].iter().filter(|each| each.subject == child.issuer);
+        match issuers.max_by_key(|issuer| (issuer.is_self_issued(), issuer.not_after)) {
+            Some(issuer)
+                if !issuer.is_self_issued() && (depth == 1 || issuer.extensions.path_length.is_some()) =>
+            {
+                (child, until) = (issuer, until.min(issuer.not_after));
             }
-        }
-
-        let mut facts = certificates.iter().map(parse).collect::<Result<Vec<_>, _>>()?;
-        let public_key = signer.public_key();
-        let Some(at) = facts.iter().position(|facts| Some(&facts.spki[..]) == public_key.as_deref()) else {
-            let fault =
-                key::unusable_form(&facts[0].spki).unwrap_or_else(|| mismatch(&facts[0], &key, key_type));
-            return Err(fault.at(chain.origin));
-        };
-        if at > 0 {
-            let message = "the key's certificate is not the first in the file; it is sent first all the same";
-            let remedy = "put it first, followed by its issuers";
-            warnings.push(Diagnostic::warning("chain_order", message, remedy).at(&certificates[at].origin));
-        }
-        // Copied, so that each is held at its exact size.
-        let mut ordered = Vec::from_iter(certificates.iter().map(|item| item.der.to_vec().into()));
-        ordered[..=at].rotate_right(1);
-        let (leaf, origin) = (facts.swap_remove(at), chain.origin.clone());
-        Ok(Self { chain: ordered, leaf, key, signer, key_type, origin, warnings })
-    }
-
-    /// The form in which a rustls client takes them.
-    pub(crate) fn into_der(self) -> (Vec<CertificateDer<'static>>, Zeroizing<PrivateKeyDer<'static>>) {
-        (self.chain, Zeroizing::new(self.key.into_der().try_into().expect("it loaded as a key")))
-    }
-}
-
-/// Removes the items of one kind, and returns them without repeats.
-fn take(items: &mut Vec<Item>, kind: Kind) -> Vec<Item> {
-    let mut taken = Vec::<Item>::new();
-    for item in items.extract_if(.., |item| item.kind == kind) {
-        if taken.iter().all(|earlier| earlier.der != item.der) {
-            taken.push(item);
+            _ => break,
         }
     }
-    taken
+    until
 }
 
-fn parse(certificate: &Item) -> Result<Facts, Diagnostic> {
-    Facts::parse(&certificate.der).map_err(|_| {
-        let remedy = format!("see what is wrong: openssl x509 -in {} -text", shell_path(&certificate.origin));
-        Diagnostic::error("damaged_certificate", "a certificate in it is not valid X.509", remedy)
-            .at(&certificate.origin)
-    })
-}
-
-fn no_certificate(in_chain: &[Item], keys: &[Item], in_key: Option<&[Item]>, origin: &Origin) -> Diagnostic {
-    let holds_key = in_chain.iter().any(|item| matches!(item.kind, Kind::Key | Kind::EncryptedKey));
-    match in_key.unwrap_or_default().iter().find(|item| item.kind == Kind::Certificate) {
-        Some(certificate) if holds_key => Diagnostic::error(
-            "swapped_paths",
-            format!("it holds the key, and {} holds the certificate", shell_path(&certificate.origin)),
-            "swap the two paths",
-        )
-        .at(origin),
-        _ => in_chain.iter().chain(keys).next().expect("a file has an item").misplaced(Kind::Certificate),
-    }
-}
-
-fn not_one_key(keys: &[Item], in_chain: &[Item], in_key: Option<&[Item]>, origin: &Origin) -> Diagnostic {
-    let unusable = |item: &&Item| matches!(item.kind, Kind::EncryptedKey | Kind::OpenSshKey | Kind::Pkcs12);
-    if let [_, second, ..] = keys {
-        let remedy = "keep only the key of this certificate; each pair needs files of its own";
-        let message = format!("it holds {} different private keys", keys.len());
-        return Diagnostic::error("several_keys", message, remedy).at(&second.origin);
-    }
-    match in_key.unwrap_or(in_chain).iter().find(unusable).or(in_key.and_then(<[Item]>::first)) {
-        Some(item) => item.misplaced(Kind::Key),
-        None => Diagnostic::error(
-            "no_key",
-            "it holds a certificate but no private key",
-            "name its key file too (`key_file`, or `--key-file`), or append the key to this file",
-        )
-        .at(origin),
-    }
-}
-
-fn mismatch(leaf: &Facts, key: &Item, key_type: KeyType) -> Diagnostic {
-    let file = shell_path(&key.origin);
-    Diagnostic::error(
-        "key_mismatch",
-        format!("the {key_type} key in {file} does not match the certificate `{}`", leaf.subject),
-        format!(
-            "use the key that it was issued for: `openssl x509 -noout -pubkey` of the certificate must print \
-             the same as `openssl pkey -pubout -in {file}`"
-        ),
-    )
-}
+/// More than any client follows.
+const MAX_DEPTH: usize = 16;

@@ -1,5 +1,7 @@
 //! The one reader of certificates, keys, CAs and CRLs, in whatever state a tool or an editor left them.
 
+#[cfg(feature = "spiffe")]
+mod bundle;
 mod der;
 mod distrust;
 #[cfg(test)]
@@ -7,13 +9,18 @@ pub(crate) mod fixture;
 mod item;
 mod key;
 mod key_pair;
+mod key_type;
 mod kind;
-#[cfg(any(feature = "gateway", feature = "watch"))]
+#[cfg(any(feature = "yaml", feature = "watch"))]
 mod listing;
+mod matched;
 mod ocsp;
 mod pem;
+#[cfg(feature = "pkcs")]
+mod pkcs;
 mod read;
 mod scan;
+mod signer;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -21,23 +28,28 @@ mod text;
 use std::path::Path;
 
 use rustls_pki_types::{CertificateDer, CertificateRevocationListDer, PrivateKeyDer};
+use zeroize::Zeroizing;
 
+#[cfg(feature = "spiffe")]
+pub(crate) use self::bundle::spiffe_bundle;
 use self::distrust::Purpose;
 use self::item::Item;
-pub use self::key::KeyType;
+pub(crate) use self::key::Loading;
 pub use self::key_pair::KeyPair;
-pub(crate) use self::key_pair::{Input, Matched};
+pub use self::key_type::{KeyType, SignatureScheme};
 use self::kind::Kind;
-#[cfg(any(feature = "gateway", feature = "watch"))]
+#[cfg(any(feature = "yaml", feature = "watch"))]
 pub(crate) use self::listing::documents_at;
+pub(crate) use self::matched::{Input, Matched};
 pub(crate) use self::ocsp::Staple;
 #[cfg(any(feature = "yaml", feature = "watch"))]
 pub(crate) use self::read::CONFIG_LIMIT;
 #[cfg(feature = "watch")]
 pub(crate) use self::read::UNREADABLE;
 pub(crate) use self::read::{
-    CA_LIMIT, CRL_LIMIT, DISTRUSTED, MISSING, SMALL_LIMIT, check_size, read_file, unreadable,
+    CA_LIMIT, CRL_LIMIT, DISTRUSTED, MISSING, SMALL_LIMIT, check_size, read_file, read_known_file, unreadable,
 };
+pub use self::signer::Signer;
 #[cfg(feature = "yaml")]
 pub(crate) use self::text::document_text;
 pub(crate) use self::text::text;
@@ -57,14 +69,47 @@ pub fn read_chain_and_key(
     let read = |path| Ok::<_, Diagnostic>((read_file(path, SMALL_LIMIT)?, Origin::new(path)));
     let (chain, key) = (chain.as_ref(), key.as_ref());
     let ((bytes, origin), key) = (read(chain)?, (key != chain).then(|| read(key)).transpose()?);
-    let key = key.as_ref().map(|(bytes, origin)| Input { bytes, origin });
-    let (chain, key) = Matched::read(Input { bytes: &bytes, origin: &origin }, key)?.into_der();
+    let key = key.as_ref().map(|(bytes, origin)| Input { bytes, origin, password: None });
+    let (chain, key) =
+        Matched::read(Input { bytes: &bytes, origin: &origin, password: None }, key, Loading::Now)?
+            .into_der();
     Ok((chain, key.clone_key()))
 }
 
-/// Every certificate in a file that must hold nothing but certificates to trust for clients.
+/// Reads the certificates in a file, in their order, and passes over a key beside them.
+pub fn read_chain(path: impl AsRef<Path>) -> Result<Vec<CertificateDer<'static>>, Diagnostic> {
+    let items = scan::read(&read_file(path.as_ref(), SMALL_LIMIT)?, &Origin::new(path), Kind::Certificate)?;
+    let (chain, others) = items.into_iter().partition::<Vec<_>, _>(|item| item.kind == Kind::Certificate);
+    match others.first() {
+        Some(other) if chain.is_empty() => Err(other.misplaced(Kind::Certificate)),
+        _ => Ok(chain.into_iter().map(|item| item.into_der().into()).collect()),
+    }
+}
+
+/// Reads a password or a PIN as the engine reads a `password_file`: the first line that is not empty.
+pub fn read_password(path: impl AsRef<Path>) -> Result<String, Diagnostic> {
+    password(&read_file(path.as_ref(), SMALL_LIMIT)?, &Origin::new(path)).map(|line| line.to_string())
+}
+
+pub(crate) fn password(bytes: &[u8], origin: &Origin) -> Result<Zeroizing<String>, Diagnostic> {
+    Ok(text(bytes, origin)?.lines().find(|line| !line.is_empty()).unwrap_or_default().to_owned().into())
+}
+
+/// Every certificate in a file that must hold nothing but certificates to trust for clients, or say `none`.
 pub(crate) fn client_cas(bytes: &[u8], origin: &Origin) -> Result<Vec<CertificateDer<'static>>, Diagnostic> {
-    trusted_for(Purpose::Clients, bytes, origin)
+    // An empty file is what a failed write leaves, so it cannot be the way to withdraw the last one.
+    let says_none = |text: &str| {
+        let mut lines = text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
+        lines.next().is_some_and(|line| line.eq_ignore_ascii_case("none")) && lines.next().is_none()
+    };
+    trusted_for(Purpose::Clients, bytes, origin).or_else(|fault| match fault.code() {
+        _ if text(bytes, origin).is_ok_and(|text| says_none(&text)) => Ok(Vec::new()),
+        code @ "no_content" => {
+            let remedy = format!("{}; to trust nothing from it, write the word `none` in it", fault.remedy());
+            Err(Diagnostic::error(code, fault.message(), remedy).at(fault.origin()))
+        }
+        _ => Err(fault),
+    })
 }
 
 /// The same for servers.

@@ -3,19 +3,28 @@
 use std::time::SystemTime;
 
 use x509_parser::asn1_rs::{Any, Class, FromDer, Tag};
-use x509_parser::prelude::{ASN1Time, X509Certificate};
+use x509_parser::prelude::ASN1Time;
 
 use super::KeyPair;
 use super::der::fields;
 use crate::base::diagnostic::{Diagnostic, Origin};
-use crate::pki::x509::system_time;
+use crate::pki::x509::{Certificate, Serial, system_time};
+use crate::tls::{Sha2, sha1};
 
 /// A successful OCSP response. Its signature is for the client to check.
 pub(crate) struct Staple {
-    pub(crate) der: Vec<u8>,
-    /// Each serial number that it speaks of, with its nextUpdate.
-    answers: Vec<(Vec<u8>, Option<SystemTime>)>,
+    der: Vec<u8>,
+    answers: Vec<Answer>,
     origin: Origin,
+}
+
+/// What it says of one certificate.
+struct Answer {
+    issuer_name_hash: Vec<u8>,
+    issuer_key_hash: Vec<u8>,
+    serial: Serial,
+    status: Tag,
+    next_update: Option<SystemTime>,
 }
 
 impl Staple {
@@ -28,24 +37,57 @@ impl Staple {
 
     /// Until when it may be stapled to `pair`, or the warning that says why it may not.
     pub(crate) fn check(&self, pair: &KeyPair, now: SystemTime) -> Result<Option<SystemTime>, Diagnostic> {
-        let leaf = X509Certificate::from_der(&pair.chain()[0]).ok();
-        let serial = leaf.as_ref().map(|(_, leaf)| leaf.raw_serial());
-        let fault = match self.answers.iter().find(|(number, _)| Some(&number[..]) == serial) {
-            None => format!("is not about the certificate in {}", pair.origin()),
-            Some((_, Some(until))) if *until <= now => {
-                format!("expired at {}", humantime::format_rfc3339_seconds(*until))
+        let chain = Vec::from_iter(pair.chain().iter().filter_map(|der| Certificate::parse(der)));
+        let about_it = self.answers.iter().filter(|answer| answer.is_about(&chain));
+        // One answer that is not `good` is enough for a client to refuse.
+        match about_it.max_by_key(|answer| answer.status != GOOD) {
+            None => Err(self.refusal(&format!("is not about the certificate in {}", pair.origin()), FETCH)),
+            Some(Answer { status: REVOKED, .. }) => {
+                Err(self
+                    .refusal(&format!("says that {} is revoked", pair.origin()), "replace the certificate"))
             }
-            Some((_, until)) => return Ok(*until),
-        };
+            Some(answer) if answer.status != GOOD => {
+                Err(self.refusal(&format!("says that its responder does not know {}", pair.origin()), FETCH))
+            }
+            Some(Answer { next_update: Some(until), .. }) if *until <= now => Err(self.expired()),
+            Some(answer) => Ok(answer.next_update),
+        }
+    }
+
+    pub(crate) fn attach(&self, pair: &KeyPair, until: Option<SystemTime>) -> KeyPair {
+        pair.with_staple(&self.der, until, self.expired())
+    }
+
+    fn expired(&self) -> Diagnostic {
+        let until = self.answers.iter().filter_map(|answer| answer.next_update).min();
+        let when = until.map(|until| format!(" at {}", humantime::format_rfc3339_seconds(until)));
+        self.refusal(&format!("expired{}", when.unwrap_or_default()), FETCH)
+    }
+
+    fn refusal(&self, fault: &str, remedy: &str) -> Diagnostic {
         let message = format!("the OCSP response {fault}, so it is not stapled");
-        Err(Diagnostic::warning("ocsp_not_stapled", message, FETCH).at(&self.origin))
+        Diagnostic::warning("ocsp_not_stapled", message, remedy).at(&self.origin)
     }
 }
 
-type Answers = Vec<(Vec<u8>, Option<SystemTime>)>;
+impl Answer {
+    /// The issuer's key counts only if the chain has it.
+    fn is_about(&self, chain: &[Certificate]) -> bool {
+        let Some(leaf) = chain.first() else { return false };
+        let issuers = chain.iter().filter(|each| each.subject == leaf.issuer);
+        let mut keys = issuers.filter_map(Certificate::bare_key).peekable();
+        self.serial == leaf.serial
+            && is_hash_of(&self.issuer_name_hash, leaf.encoded_issuer())
+            && (keys.peek().is_none() || keys.any(|key| is_hash_of(&self.issuer_key_hash, key)))
+    }
+}
+
+fn is_hash_of(hash: &[u8], data: &[u8]) -> bool {
+    hash == sha1(data) || [Sha2::Sha256, Sha2::Sha384, Sha2::Sha512].iter().any(|kind| hash == kind.of(data))
+}
 
 /// The response without any line end that follows it, and what it says.
-fn answers(bytes: &[u8]) -> Option<(&[u8], Answers)> {
+fn answers(bytes: &[u8]) -> Option<(&[u8], Vec<Answer>)> {
     let (rest, response) = Any::from_der(bytes).ok()?;
     let [status, body] = &fields(response.data)?[..] else { return None };
     if status.data != [0] || !rest.trim_ascii().is_empty() {
@@ -57,12 +99,18 @@ fn answers(bytes: &[u8]) -> Option<(&[u8], Answers)> {
         data.iter().find(|field| field.class() == Class::Universal && field.tag() == Tag::Sequence)?;
     let answer = |single: &Any<'_>| {
         let single = fields(single.data)?;
-        let serial = fields(single.first()?.data)?.get(3)?.data.to_vec();
-        let until = match single.get(3).filter(|field| field.tag() == Tag(0)) {
+        let [_, name, key, serial] = &fields(single.first()?.data)?[..] else { return None };
+        let next_update = match single.get(3).filter(|field| field.tag() == Tag(0)) {
             Some(field) => Some(system_time(ASN1Time::from_der(field.data).ok()?.1)),
             None => None,
         };
-        Some((serial, until))
+        Some(Answer {
+            issuer_name_hash: name.data.to_vec(),
+            issuer_key_hash: key.data.to_vec(),
+            serial: Serial::new(serial.data),
+            status: single.get(1)?.tag(),
+            next_update,
+        })
     };
     Some((
         &bytes[..bytes.len() - rest.len()],
@@ -73,6 +121,9 @@ fn answers(bytes: &[u8]) -> Option<(&[u8], Answers)> {
 fn first(content: &[u8]) -> Option<Any<'_>> {
     Any::from_der(content).ok().map(|(_, value)| value)
 }
+
+const GOOD: Tag = Tag(0);
+const REVOKED: Tag = Tag(1);
 
 const FETCH: &str =
     "fetch a response: openssl ocsp -issuer ISSUER -cert CERT -url URL -no_nonce -respout FILE";

@@ -77,7 +77,7 @@ impl<'a> Reader<'a> {
             "DH PARAMETERS" => Some(Kind::DhParameters),
             "OPENSSH PRIVATE KEY" => Some(Kind::OpenSshKey),
             "RSA PUBLIC KEY" => Some(Kind::PublicKey),
-            "PKCS7" | "CMS" => Some(Kind::Pkcs7),
+            "PKCS7" | "CMS" => return item(Kind::Pkcs7, base64(body).unwrap_or_default()),
             _ => body.contains("Proc-Type:").then_some(Kind::EncryptedKey),
         };
         if let Some(kind) = by_label {

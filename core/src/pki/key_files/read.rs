@@ -10,16 +10,31 @@ use crate::base::diagnostic::{Diagnostic, Origin, is_pem_text};
 
 /// Reads a regular file of at most `limit` bytes.
 pub(crate) fn read_file(path: &Path, limit: u64) -> Result<Zeroizing<Vec<u8>>, Diagnostic> {
+    read_known_file(path, None, limit)
+}
+
+/// The same, for a caller that may have just asked for its metadata.
+pub(crate) fn read_known_file(
+    path: &Path,
+    known: Option<fs::Metadata>,
+    limit: u64,
+) -> Result<Zeroizing<Vec<u8>>, Diagnostic> {
     let unreadable = |error| unreadable(path, error);
     let read = || {
         // Checked before opening, because opening a device can have effects of its own.
-        check_shape(&fs::metadata(path).map_err(unreadable)?, limit)?;
+        check_shape(&known.map_or_else(|| fs::metadata(path), Ok).map_err(unreadable)?, limit)?;
         let file = open_without_blocking(path).map_err(unreadable)?;
         let metadata = file.metadata().map_err(unreadable)?;
         check_shape(&metadata, limit)?;
         // Room for it all, so that growing leaves no copy of a key behind.
-        let mut bytes = Zeroizing::new(Vec::with_capacity(metadata.len() as usize + 1));
-        file.take(limit.saturating_add(1)).read_to_end(&mut bytes).map_err(unreadable)?;
+        let (size, mut file) = (metadata.len() as usize, file.take(limit.saturating_add(1)));
+        let mut bytes = Zeroizing::new(vec![0; size + 1]);
+        let count = file.read(&mut bytes).ok();
+        bytes.truncate(count.unwrap_or(0));
+        // A read that stops at the stated size has met the end.
+        if count != Some(size) {
+            file.read_to_end(&mut bytes).map_err(unreadable)?;
+        }
         check_size(bytes.len() as u64, limit).map(|()| bytes)
     };
     read().map_err(|fault| fault.at(&Origin::new(path)))

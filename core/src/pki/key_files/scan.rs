@@ -7,6 +7,13 @@ use crate::base::diagnostic::{Diagnostic, Origin};
 
 /// Every object in `bytes`, and at least one. `wanted` only words the error for a file with none.
 pub(super) fn read(bytes: &[u8], origin: &Origin, wanted: Kind) -> Result<Vec<Item>, Diagnostic> {
+    let items = outermost(bytes, origin, wanted)?;
+    #[cfg(feature = "pkcs")]
+    let items = super::pkcs::unbundle(items);
+    Ok(items)
+}
+
+fn outermost(bytes: &[u8], origin: &Origin, wanted: Kind) -> Result<Vec<Item>, Diagnostic> {
     let binary = |kind, der: &[u8]| Item {
         kind,
         der: der.to_vec().into(),
@@ -14,10 +21,12 @@ pub(super) fn read(bytes: &[u8], origin: &Origin, wanted: Kind) -> Result<Vec<It
         distrusted: Vec::new(),
     };
     match bytes {
-        [0xfe, 0xed, 0xfe, 0xed, ..] => return Ok(vec![binary(Kind::JavaKeyStore, &[])]),
+        [0xfe, 0xed, 0xfe, 0xed, ..] | [0xce, 0xce, 0xce, 0xce, ..] => {
+            return Ok(vec![binary(Kind::JavaKeyStore, &[])]);
+        }
         // Windows and Java write these with BER's indefinite lengths.
         [der::SEQUENCE_BYTE, 0x80, 0x02, 0x01, 0x03, ..] => return Ok(vec![binary(Kind::Pkcs12, &[])]),
-        [der::SEQUENCE_BYTE, 0x80, 0x06, ..] => return Ok(vec![binary(Kind::Pkcs7, &[])]),
+        [der::SEQUENCE_BYTE, 0x80, 0x06, ..] => return Ok(vec![binary(Kind::Pkcs7, bytes)]),
         _ => {}
     }
     // In UTF-16, a line of Japanese can start with the same bytes as a certificate.

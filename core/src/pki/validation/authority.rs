@@ -1,130 +1,75 @@
-//! The certificates that a port trusts, sorted into anchors and intermediates.
+//! The CAs that a port lists, sorted into anchors and intermediates.
 
-use std::cmp::Reverse;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use rustls_pki_types::{CertificateDer, TrustAnchor};
-
-use super::signature::{BadSignature, verify_signed};
+use super::trust_files::{CaFile, Trusted, is_self_signed, unfit_to_issue};
 use crate::base::diagnostic::{Diagnostic, Origin};
-use crate::pki::key_files;
-use crate::pki::x509::Facts;
+use crate::pki::x509::{BadSignature, Certificate, Name};
 
-/// A certificate from one of the operator's files.
-#[derive(Debug)]
-pub(crate) struct Trusted {
-    pub(crate) der: CertificateDer<'static>,
-    pub(crate) facts: Arc<Facts>,
-    pub(crate) origin: Origin,
-}
-
-impl Trusted {
-    fn parse_all(bytes: &[u8], origin: &Origin) -> Result<Vec<Arc<Self>>, Diagnostic> {
-        let parse = |(index, der): (usize, CertificateDer<'static>)| match Facts::parse(&der) {
-            Ok(facts) => Ok(Arc::new(Self { der, facts: Arc::new(facts), origin: origin.clone() })),
-            Err(_) => {
-                let message = format!("certificate {} in it is malformed", index + 1);
-                Err(Diagnostic::error("invalid_ca", message, "remove it, or export it again").at(origin))
-            }
-        };
-        key_files::client_cas(bytes, origin)?.into_iter().enumerate().map(parse).collect()
-    }
-
-    /// The longest-lived first, and otherwise in an order that owes nothing to the files.
-    pub(crate) fn sorted(all: impl Iterator<Item = Arc<Self>>) -> Vec<Arc<Self>> {
-        let mut all = Vec::from_iter(all);
-        let rank = |each: &Self| (Reverse(each.facts.not_after), each.facts.fingerprint);
-        all.sort_by(|a, b| rank(a).cmp(&rank(b)).then_with(|| a.origin.file().cmp(&b.origin.file())));
-        all.dedup_by_key(|each| each.facts.fingerprint);
-        all
-    }
-}
-
-/// One of `ca_files`.
-#[derive(Debug)]
-pub(crate) struct CaFile {
-    cas: Vec<Arc<Trusted>>,
-    /// A warning for each certificate that is not among them.
-    skipped: Vec<Diagnostic>,
-}
-
-impl CaFile {
-    pub(crate) fn parse(bytes: &[u8], origin: &Origin) -> Result<Self, Diagnostic> {
-        let (mut cas, mut skipped) = (Vec::new(), Vec::new());
-        for each in Trusted::parse_all(bytes, origin)? {
-            // webpki lets any anchor issue, so a client's own certificate here could mint every identity.
-            let fault = if each.facts.version >= 3 && !each.facts.is_ca {
-                "it is not marked CA:TRUE"
-            } else if each.facts.version < 3 && !each.facts.is_self_issued() {
-                "it is neither X.509 v3 nor self-signed"
-            } else if !each.facts.signs_certificates {
-                "its key usage leaves out keyCertSign"
-            } else if webpki::anchor_from_trusted_cert(&each.der).is_err() {
-                "it is not strict DER"
-            } else {
-                cas.push(each);
-                continue;
-            };
-            let message = format!("`{}` cannot serve as a CA: {fault}", each.facts.subject);
-            let remedy = "list the CA that issued it instead; pin a self-signed client certificate";
-            skipped.push(Diagnostic::warning("not_a_ca", message, remedy).at(origin));
-        }
-        match skipped.first() {
-            Some(why) if cas.is_empty() => {
-                Err(Diagnostic::error(why.code(), why.message(), why.remedy()).at(origin))
-            }
-            _ => Ok(Self { cas, skipped }),
-        }
-    }
-}
-
-/// A file of pinned certificates.
-#[derive(Debug)]
-pub(crate) struct PinnedFile(pub(crate) Vec<Arc<Trusted>>);
-
-impl PinnedFile {
-    pub(crate) fn parse(bytes: &[u8], origin: &Origin) -> Result<Self, Diagnostic> {
-        let all = Trusted::parse_all(bytes, origin)?;
-        // Pinning what a CA issued would put it out of reach of that CA's CRL.
-        let Some(issued) = all.iter().find(|each| !is_self_signed(each)) else { return Ok(Self(all)) };
-        let message = format!("`{}` is not self-signed, so it cannot be pinned", issued.facts.subject);
-        let remedy = "list its CA in `ca_files`, and the certificate in `allow.fingerprints`";
-        Err(Diagnostic::error("invalid_pin", message, remedy).at(origin))
-    }
-}
-
-/// Every CA of a port.
 #[derive(Debug, Default)]
 pub(crate) struct Authorities {
     all: Vec<Authority>,
-    by_subject: HashMap<Vec<u8>, Vec<usize>, foldhash::fast::RandomState>,
+    /// Anchors first.
+    by_subject: HashMap<Name, Vec<usize>, foldhash::fast::RandomState>,
+    /// Even one whose bundle is empty.
+    trust_domains: Vec<String>,
 }
 
 #[derive(Debug)]
 pub(crate) struct Authority {
-    pub(crate) certificate: Arc<Trusted>,
-    /// Absent from an intermediate.
-    pub(crate) anchor: Option<TrustAnchor<'static>>,
+    pub(crate) certificate: Arc<Certificate>,
+    pub(crate) origin: Origin,
+    pub(crate) role: Role,
+    /// It is an anchor only because its issuer is not listed.
+    pub(crate) is_guessed: bool,
+    /// If it has any, it issues their SPIFFE IDs and nothing else.
+    pub(crate) trust_domains: Vec<String>,
+    /// It is in no file but SPIFFE bundles, which others may write.
+    pub(crate) is_only_bundled: bool,
+    /// The anchors that it leads to by listed certificates, whatever their dates. An anchor leads to itself.
+    pub(crate) anchors: Vec<Arc<Certificate>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Role {
+    Anchor,
+    Intermediate,
+}
+
+/// Where a file is listed. Of two places, the first here counts.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Listed<'a> {
+    Bundle(&'a str),
+    Anchors,
+    Cas,
+    Intermediates,
 }
 
 impl Authorities {
-    pub(crate) fn new<'a>(files: impl Iterator<Item = &'a CaFile>, found: &mut Vec<Diagnostic>) -> Self {
-        let files = files.inspect(|file| found.extend_from_slice(&file.skipped));
-        let mut this = Self::default();
-        for certificate in Trusted::sorted(files.flat_map(|file| file.cas.iter().cloned())) {
-            this.by_subject.entry(certificate.facts.raw_subject.clone()).or_default().push(this.all.len());
-            this.all.push(Authority { certificate, anchor: None });
+    pub(crate) fn new(files: &[(Listed<'_>, &CaFile)], found: &mut Vec<Diagnostic>) -> Self {
+        found.extend(files.iter().flat_map(|(_, file)| file.skipped.iter().cloned()));
+        let mut all =
+            Vec::from_iter(files.iter().flat_map(|(listed, file)| file.cas.iter().map(|ca| (*listed, ca))));
+        all.sort_by_key(|&(listed, ca)| (ca.rank(), listed));
+        let (mut this, mut places) = (Self::default(), Vec::new());
+        this.trust_domains = domains(files.iter().map(|(listed, _)| *listed));
+        for copies in all.chunk_by(|(_, a), (_, b)| a.certificate.der == b.certificate.der) {
+            let (listed, ca) = *copies.iter().min_by_key(|(listed, _)| *listed).expect("no chunk is empty");
+            let Trusted { certificate, origin } = ca.clone();
+            this.by_subject.entry(certificate.subject.clone()).or_default().push(this.all.len());
+            this.all.push(Authority {
+                certificate,
+                origin,
+                role: Role::Intermediate,
+                is_guessed: false,
+                trust_domains: domains(copies.iter().map(|(listed, _)| *listed)),
+                is_only_bundled: copies.iter().all(|(listed, _)| matches!(listed, Listed::Bundle(_))),
+                anchors: Vec::new(),
+            });
+            places.push(listed);
         }
-        let parents = Vec::from_iter(this.all.iter().map(|each| this.parents(&each.certificate, found)));
-        let ancestors = Vec::from_iter((0..parents.len()).map(|index| ancestors(index, &parents)));
-        for (index, each) in this.all.iter_mut().enumerate() {
-            // Nothing is above it, or only CAs that it has cross-signed in turn.
-            if ancestors[index].iter().all(|above| ancestors[*above].contains(&index)) {
-                let anchor = webpki::anchor_from_trusted_cert(&each.certificate.der);
-                each.anchor = anchor.ok().map(|anchor| anchor.to_owned());
-            }
-        }
+        this.assign_roles(&places);
         this
     }
 
@@ -132,48 +77,90 @@ impl Authorities {
         self.all.iter()
     }
 
-    pub(crate) fn named(&self, raw_subject: &[u8]) -> impl Iterator<Item = &Authority> {
-        self.indices(raw_subject).map(|index| &self.all[index])
+    pub(crate) fn named(&self, subject: &Name) -> impl Iterator<Item = &Authority> + use<'_> {
+        self.indices(subject).map(|index| &self.all[index])
     }
 
-    fn indices(&self, raw_subject: &[u8]) -> impl Iterator<Item = usize> {
-        self.by_subject.get(raw_subject).into_iter().flatten().copied()
+    /// Every listed certificate with this one's name and key.
+    pub(crate) fn same_as(&self, ca: &Certificate) -> impl Iterator<Item = &Authority> {
+        self.named(&ca.subject).filter(move |each| each.certificate.same_entity(ca))
+    }
+
+    /// The anchors that this CA leads to, by any of its listed certificates.
+    pub(crate) fn anchors_of(&self, ca: &Certificate) -> impl Iterator<Item = &Arc<Certificate>> {
+        self.same_as(ca).flat_map(|each| &each.anchors)
+    }
+
+    /// The trust domains that this CA is bound to. A bundled certificate has its own, and not those of a twin.
+    pub(super) fn domains_of(&self, ca: &Certificate) -> Vec<&String> {
+        let own =
+            self.same_as(ca).find(|each| !each.trust_domains.is_empty() && each.certificate.der == ca.der);
+        match own {
+            Some(own) => own.trust_domains.iter().collect(),
+            None => self.same_as(ca).flat_map(|each| &each.trust_domains).collect(),
+        }
+    }
+
+    /// The listed trust domain of that name, in any case.
+    pub(super) fn trust_domain(&self, name: &str) -> Option<&String> {
+        self.trust_domains.iter().find(|listed| listed.eq_ignore_ascii_case(name))
+    }
+
+    fn assign_roles(&mut self, places: &[Listed<'_>]) {
+        let parents = Vec::from_iter(self.all.iter().map(|each| self.parents(&each.certificate)));
+        let ancestors = Vec::from_iter((0..parents.len()).map(|index| ancestors(index, &parents)));
+        for (index, each) in self.all.iter_mut().enumerate() {
+            let is_anchor = match places[index] {
+                Listed::Bundle(_) | Listed::Anchors => true,
+                // Nothing that is trusted is above it, or only CAs that it has cross-signed in turn.
+                Listed::Cas => (ancestors[index].iter()).all(|above| {
+                    places[*above] == Listed::Intermediates || ancestors[*above].contains(&index)
+                }),
+                Listed::Intermediates => false,
+            };
+            each.role = if is_anchor { Role::Anchor } else { Role::Intermediate };
+            each.is_guessed = is_anchor && places[index] == Listed::Cas && !is_self_signed(&each.certificate);
+        }
+        for (index, ancestors) in ancestors.iter().enumerate() {
+            let line = ancestors.iter().chain([&index]).map(|index| &self.all[*index]);
+            self.all[index].anchors =
+                line.filter(|each| each.role == Role::Anchor).map(|each| each.certificate.clone()).collect();
+        }
+        self.by_subject.values_mut().for_each(|indices| indices.sort_by_key(|index| self.all[*index].role));
+    }
+
+    fn indices(&self, subject: &Name) -> impl Iterator<Item = usize> + use<'_> {
+        self.by_subject.get(subject).into_iter().flatten().copied()
     }
 
     /// The other CAs that signed `child`.
-    fn parents(&self, child: &Trusted, found: &mut Vec<Diagnostic>) -> Vec<usize> {
-        let facts = |index: usize| &self.all[index].certificate.facts;
-        let mut parents = Vec::from_iter(self.indices(&child.facts.raw_issuer));
-        parents.retain(|index| !facts(*index).same_entity(&child.facts));
+    fn parents(&self, child: &Certificate) -> Vec<usize> {
+        let certificate = |index: &usize| &*self.all[*index].certificate;
+        let mut parents = Vec::from_iter(self.indices(&child.issuer));
+        parents.retain(|index| {
+            !certificate(index).same_entity(child) && unfit_to_issue(certificate(index)).is_none()
+        });
         if parents.is_empty() || is_self_signed(child) {
             return Vec::new();
         }
-        parents.retain(|index| match verify_signed(&child.der, &facts(*index).spki) {
+        parents.retain(|index| match child.verify_by(certificate(index)) {
             Ok(()) => true,
             Err(BadSignature::Wrong) => false,
-            // Taking it for an anchor would put it out of reach of its issuer's CRL.
-            Err(BadSignature::UnknownAlgorithm) => {
-                let message = format!(
-                    "`{}` is signed with an unsupported algorithm, so its clients are refused",
-                    child.facts.subject
-                );
-                let remedy =
-                    "have it signed with SHA-256 or better, or remove its issuer to make it an anchor";
-                found.push(Diagnostic::warning("unsupported_ca", message, remedy).at(&child.origin));
-                true
-            }
+            // There is no telling, and as an anchor it would be out of reach of its issuer's dates and CRL.
+            Err(_) => certificate(index).may_have_key_id(child.extensions.issuer_key_id.as_deref()),
         });
         parents
     }
 }
 
-/// Old roots are often signed with SHA-1, which cannot be checked and protects nothing there.
-fn is_self_signed(each: &Trusted) -> bool {
-    each.facts.is_self_issued() && verify_signed(&each.der, &each.facts.spki) != Err(BadSignature::Wrong)
+fn domains<'a>(places: impl Iterator<Item = Listed<'a>>) -> Vec<String> {
+    let names =
+        places.filter_map(|listed| if let Listed::Bundle(domain) = listed { Some(domain) } else { None });
+    BTreeSet::from_iter(names).into_iter().map(str::to_owned).collect()
 }
 
-fn ancestors(of: usize, parents: &[Vec<usize>]) -> HashSet<usize> {
-    let (mut seen, mut next) = (HashSet::new(), parents[of].clone());
+fn ancestors(of: usize, parents: &[Vec<usize>]) -> BTreeSet<usize> {
+    let (mut seen, mut next) = (BTreeSet::new(), parents[of].clone());
     while let Some(index) = next.pop() {
         if seen.insert(index) {
             next.extend(&parents[index]);

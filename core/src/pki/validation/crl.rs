@@ -1,4 +1,4 @@
-//! One certificate revocation list, parsed and indexed. Version 1 is read too, which webpki refuses.
+//! One certificate revocation list (RFC 5280 section 5), of version 1 or 2, parsed and indexed.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -6,110 +6,190 @@ use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
 use rustls_pki_types::{CertificateRevocationListDer, SubjectPublicKeyInfoDer};
+use x509_parser::asn1_rs::oid;
 use x509_parser::num_bigint::BigUint;
-use x509_parser::oid_registry::{
-    OID_X509_EXT_DELTA_CRL_INDICATOR, OID_X509_EXT_ISSUER, OID_X509_EXT_ISSUER_DISTRIBUTION_POINT,
-};
-use x509_parser::prelude::{
-    ASN1Time, FromDer, ParsedExtension, ReasonCode, RevokedCertificate, X509Extension, X509Name,
-};
 
-use super::signature::{Signed, verify_signed};
 use crate::base::diagnostic::{Diagnostic, Origin};
 use crate::pki::key_files;
-use crate::pki::x509::{self, Element, Facts};
+use crate::pki::x509::extensions::{AUTHORITY_KEY_ID, Extension, Point, authority_key_id, point_names};
+use crate::pki::x509::{Certificate, Element, Fields, Name, Serial, Signed, rfc4514, tag};
 
 /// One of `crl_files`.
 #[derive(Debug)]
-pub(crate) struct CrlFile(pub(crate) Vec<Arc<Crl>>);
+pub(crate) struct CrlFile {
+    pub(crate) crls: Vec<Arc<Crl>>,
+    /// What is wrong with the first that is not among them. It must not hold up what the others revoke.
+    pub(crate) fault: Option<Diagnostic>,
+}
 
 impl CrlFile {
     pub(crate) fn parse(bytes: &[u8], origin: &Origin) -> Result<Self, Diagnostic> {
-        let parse = |(index, der)| {
-            Crl::parse(der, origin).map(Arc::new).map_err(|fault| fault.explain(index, origin))
-        };
-        key_files::crls(bytes, origin)?.into_iter().enumerate().map(parse).collect::<Result<_, _>>().map(Self)
+        let mut this = Self { crls: Vec::new(), fault: None };
+        for (index, der) in key_files::crls(bytes, origin)?.into_iter().enumerate() {
+            match Crl::parse(der, origin) {
+                Ok(crl) => this.crls.push(Arc::new(crl)),
+                Err(fault) => drop(this.fault.get_or_insert_with(|| fault.explain(index, origin))),
+            }
+        }
+        this.fault.take_if(|_| this.crls.is_empty()).map_or(Ok(this), Err)
     }
 }
 
 pub(crate) struct Crl {
     pub(crate) origin: Origin,
-    /// Matched as text: some CAs encode their name anew for a CRL, and the key decides whose it is anyway.
-    pub(crate) issuer: String,
-    pub(crate) issuer_key_id: Option<Vec<u8>>,
+    pub(crate) issuer: Name,
+    pub(crate) issuer_text: String,
+    pub(crate) issuer_key_id: Option<Box<[u8]>>,
     pub(crate) number: Option<BigUint>,
     pub(crate) this_update: SystemTime,
     pub(crate) next_update: Option<SystemTime>,
     pub(crate) scope: Scope,
-    /// By serial number, in the form of [`Facts::serial`].
-    entries: HashMap<Box<str>, Listing, foldhash::fast::RandomState>,
+    entries: HashMap<Serial, Listing, foldhash::fast::RandomState>,
     der: CertificateRevocationListDer<'static>,
-    /// The keys that the signature was checked against, and the outcome, since a check hashes the whole list.
-    checked: [OnceLock<(SubjectPublicKeyInfoDer<'static>, bool)>; 8],
+    /// Kept, since a check hashes the whole list.
+    checked: [OnceLock<Checked>; 8],
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// A key that a CRL's signature was checked against.
+struct Checked {
+    key: SubjectPublicKeyInfoDer<'static>,
+    signed: bool,
+    /// The CRL's key identifier does not rule it out.
+    named: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Listing {
-    Revoked,
     /// A later CRL may take it back.
     OnHold,
+    Revoked,
 }
 
 /// Which of its issuer's certificates a CRL speaks for. The default is all of them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Scope {
-    points: Vec<String>,
+    points: Option<Vec<Point>>,
     only_clients: bool,
     only_cas: bool,
 }
 
 impl Scope {
-    pub(crate) fn covers(&self, certificate: &Facts) -> bool {
-        let other_kind = if certificate.is_ca { self.only_clients } else { self.only_cas };
-        let named = self.points.iter().any(|point| certificate.distribution_points.contains(point));
-        !other_kind && (named || self.points.is_empty())
+    /// Section 6.3.3 (b). A certificate also counts as having its issuer's name for a distribution point.
+    pub(crate) fn covers(&self, certificate: &Certificate) -> bool {
+        let other_kind = if certificate.extensions.is_ca { self.only_clients } else { self.only_cas };
+        let is_its = |point: &Point| {
+            certificate.extensions.distribution_points.contains(point)
+                || matches!(point, Point::BelowIssuer(parts) if parts.is_empty())
+        };
+        !other_kind && self.points.as_ref().is_none_or(|points| points.iter().any(is_its))
+    }
+
+    /// Section 5.2.5.
+    fn parse(mut fields: Fields<'_>, issuer: &Name) -> Option<Result<Self, Fault>> {
+        let points = fields.optional(tag::constructed(0), |point| point_names(point, issuer))?;
+        let (only_clients, only_cas) = (fields.flag(tag::primitive(1))?, fields.flag(tag::primitive(2))?);
+        let some_reasons = fields.take(tag::primitive(3)).is_some();
+        let (indirect, only_attributes) = (fields.flag(tag::primitive(4))?, fields.flag(tag::primitive(5))?);
+        fields.end(if indirect {
+            Err(Fault::Kind("an indirect CRL"))
+        } else if some_reasons || only_attributes {
+            Err(Fault::Kind("limited to some reasons or to attribute certificates"))
+        } else {
+            Ok(Self { points, only_clients, only_cas })
+        })
     }
 }
 
 impl Crl {
-    /// Walks the list itself: x509-parser would hold every entry's parsed extensions at once.
     fn parse(der: CertificateRevocationListDer<'static>, origin: &Origin) -> Result<Self, Fault> {
-        let signed = Signed::parse(&der).ok_or(Fault::Malformed)?;
-        let mut fields = signed.body.children().ok_or(Fault::Malformed)?.into_iter().peekable();
-        let version = fields.next_if(|field| field.is(Element::INTEGER));
-        let (Some(algorithm), Some(issuer), Some(this_update)) =
-            (fields.next(), fields.next(), fields.next())
-        else {
-            return Err(Fault::Malformed);
-        };
-        let next_update =
-            fields.next_if(|field| !field.is(Element::SEQUENCE) && !field.is(Element::EXPLICIT_0));
-        let entries = fields.next_if(|field| field.is(Element::SEQUENCE));
-        let extensions = fields.next_if(|field| field.is(Element::EXPLICIT_0));
-        let known_version = version.is_none_or(|version| matches!(version.content, [0 | 1]));
-        if fields.next().is_some() || !known_version || algorithm.whole != signed.algorithm.whole {
-            return Err(Fault::Malformed);
-        }
-        if !signed.has_known_algorithm() {
+        let (mut this, entries, extensions) = Self::outline(&der, origin).ok_or(Fault::Malformed)?;
+        if !Signed::parse(&der).is_some_and(Signed::has_known_algorithm) {
             return Err(Fault::Algorithm);
         }
-        let extensions = extensions.map(Extensions::parse).transpose()?.unwrap_or_default();
-        Ok(Self {
-            origin: origin.clone(),
-            issuer: x509::rfc4514(&read::<X509Name<'_>, _>(issuer)?),
-            issuer_key_id: extensions.issuer_key_id,
-            number: extensions.number,
-            this_update: x509::system_time(read::<ASN1Time, _>(this_update)?),
-            next_update: next_update.map(read).transpose()?.map(x509::system_time),
-            scope: extensions.scope,
-            entries: entries.map(listings).transpose()?.unwrap_or_default(),
-            checked: Default::default(),
-            der,
-        })
+        if extensions.iter().filter(|each| each.id == ISSUING_DISTRIBUTION_POINT).count() > 1 {
+            return Err(Fault::Malformed);
+        }
+        extensions.into_iter().try_for_each(|extension| this.read_extension(extension))?;
+        this.read_entries(entries)?;
+        Ok(Self { der, ..this })
     }
 
-    pub(crate) fn listing(&self, certificate: &Facts) -> Option<Listing> {
-        self.entries.get(&*certificate.serial).copied()
+    /// Section 5.1. It gives the list with no entries, then those and its extensions.
+    fn outline<'a>(der: &'a [u8], origin: &Origin) -> Option<(Self, Fields<'a>, Vec<Extension<'a>>)> {
+        let signed = Signed::parse(der)?;
+        let mut fields = signed.body.fields();
+        fields.optional(tag::INTEGER, |version| version.count().filter(|version| *version <= 1))?;
+        fields.any().filter(|algorithm| algorithm.whole == signed.algorithm.whole)?;
+        let (issuer, this_update) = (fields.any()?, fields.any()?.time()?);
+        let next_update = match fields.optional(tag::UTC_TIME, Element::time)? {
+            None => fields.optional(tag::GENERALIZED_TIME, Element::time)?,
+            time => time,
+        };
+        let entries = fields.take(tag::SEQUENCE).map(Element::fields).unwrap_or_default();
+        let extensions =
+            fields.optional(tag::constructed(0), |all| all.inner()?.sequence()?.each(Extension::parse))?;
+        let this = Self {
+            origin: origin.clone(),
+            issuer: Name::parse(issuer)?,
+            issuer_text: rfc4514(issuer),
+            issuer_key_id: None,
+            number: None,
+            this_update,
+            next_update,
+            scope: Scope::default(),
+            entries: HashMap::default(),
+            der: Vec::new().into(),
+            checked: Default::default(),
+        };
+        fields.end((this, entries, extensions.unwrap_or_default()))
+    }
+
+    fn read_extension(&mut self, extension: Extension<'_>) -> Result<(), Fault> {
+        let value = Element::only(extension.value);
+        let fields = value.and_then(Element::sequence);
+        match extension.id {
+            AUTHORITY_KEY_ID => self.issuer_key_id = fields.and_then(authority_key_id),
+            CRL_NUMBER => self.number = value.map(|number| BigUint::from_bytes_be(number.content)),
+            ISSUING_DISTRIBUTION_POINT => {
+                self.scope = fields
+                    .and_then(|fields| Scope::parse(fields, &self.issuer))
+                    .ok_or(Fault::Malformed)??;
+            }
+            DELTA_CRL_INDICATOR => return Err(Fault::Kind("a delta CRL")),
+            _ if extension.critical => return Err(Fault::Critical(extension.name())),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn read_entries(&mut self, mut entries: Fields<'_>) -> Result<(), Fault> {
+        while !entries.is_empty() {
+            let (serial, extensions) = entries.any().and_then(entry).ok_or(Fault::Malformed)?;
+            let mut listing = Some(Listing::Revoked);
+            for extension in extensions {
+                match (extension.id, extension.value) {
+                    (REASON_CODE, [tag::ENUMERATED, 1, 6]) => listing = Some(Listing::OnHold),
+                    // removeFromCRL: section 6.3.3 (k).
+                    (REASON_CODE, [tag::ENUMERATED, 1, 8]) => listing = None,
+                    (REASON_CODE | INVALIDITY_DATE, _) => {}
+                    (CERTIFICATE_ISSUER, _) => return Err(Fault::Kind("an indirect CRL")),
+                    _ if extension.critical => return Err(Fault::Critical(extension.name())),
+                    _ => {}
+                }
+            }
+            if let Some(listing) = listing {
+                self.entries
+                    .entry(serial)
+                    .and_modify(|first| *first = listing.max(*first))
+                    .or_insert(listing);
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn listing(&self, certificate: &Certificate) -> Option<Listing> {
+        let as_meant = || self.entries.get(&certificate.serial.unsigned()?);
+        self.entries.get(&certificate.serial).or_else(as_meant).copied()
     }
 
     pub(crate) fn lists_all_of(&self, other: &Self) -> bool {
@@ -120,110 +200,45 @@ impl Crl {
         self.entries.len()
     }
 
-    pub(crate) fn is_stale(&self, now: SystemTime) -> bool {
-        self.next_update.is_some_and(|due| now > due)
-    }
-
     pub(crate) fn der(&self) -> &[u8] {
         &self.der
     }
 
-    pub(crate) fn is_signed_by(&self, key: &SubjectPublicKeyInfoDer<'static>) -> bool {
-        let verify = || verify_signed(&self.der, key).is_ok();
-        let mut slots = self.checked.iter().map(|slot| slot.get_or_init(|| (key.clone(), verify())));
-        slots.find(|(checked, _)| checked == key).map_or_else(verify, |(_, signed)| *signed)
+    pub(crate) fn is_signed_by(&self, ca: &Certificate) -> bool {
+        let key = ca.key();
+        let verify = || Signed::parse(&self.der).is_some_and(|signed| signed.verify(&key).is_ok());
+        let check =
+            || Checked { key: key.clone().into_owned(), signed: verify(), named: self.may_be_from(ca) };
+        let mut slots = self.checked.iter().map(|slot| slot.get_or_init(check));
+        slots.find(|each| each.key == key).map_or_else(verify, |each| each.signed)
     }
 
-    /// Whether it has been checked against some key, and no key has verified it.
+    /// Whether it has failed with a key that it claims to be from, and no key has verified it.
     pub(crate) fn is_discredited(&self) -> bool {
-        let mut outcomes = self.checked.iter().filter_map(OnceLock::get).peekable();
-        outcomes.peek().is_some() && outcomes.all(|(_, signed)| !signed)
+        let checked = || self.checked.iter().filter_map(OnceLock::get);
+        checked().any(|each| each.named) && !checked().any(|each| each.signed)
     }
 
     /// Whether its key identifier, where both have one, points at `issuer`.
-    pub(crate) fn may_be_from(&self, issuer: &Facts) -> bool {
-        self.issuer_key_id.as_ref().zip(issuer.key_id.as_ref()).is_none_or(|(ours, theirs)| ours == theirs)
+    pub(crate) fn may_be_from(&self, issuer: &Certificate) -> bool {
+        issuer.may_have_key_id(self.issuer_key_id.as_deref())
     }
 }
 
 impl fmt::Debug for Crl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Crl")
-            .field("issuer", &self.issuer)
+            .field("issuer", &self.issuer_text)
             .field("entries", &self.len())
             .finish_non_exhaustive()
     }
 }
 
-#[derive(Default)]
-struct Extensions {
-    issuer_key_id: Option<Vec<u8>>,
-    number: Option<BigUint>,
-    scope: Scope,
-}
-
-impl Extensions {
-    fn parse(tagged: Element<'_>) -> Result<Self, Fault> {
-        let mut found = Self::default();
-        for element in Element::only(tagged.content).and_then(Element::children).ok_or(Fault::Malformed)? {
-            let extension = read::<X509Extension<'_>, _>(element)?;
-            match extension.parsed_extension() {
-                ParsedExtension::AuthorityKeyIdentifier(id) => {
-                    found.issuer_key_id = id.key_identifier.as_ref().map(|id| id.0.to_vec());
-                }
-                ParsedExtension::CRLNumber(number) => found.number = Some(number.clone()),
-                ParsedExtension::IssuingDistributionPoint(point) => {
-                    if point.indirect_crl {
-                        return Err(Fault::Kind("an indirect CRL"));
-                    }
-                    if point.only_some_reasons.is_some() || point.only_contains_attribute_certs {
-                        return Err(Fault::Kind("limited to some reasons or to attribute certificates"));
-                    }
-                    found.scope = Scope {
-                        points: point.distribution_point.iter().flat_map(x509::point_names).collect(),
-                        only_clients: point.only_contains_user_certs,
-                        only_cas: point.only_contains_ca_certs,
-                    };
-                }
-                _ if extension.oid == OID_X509_EXT_ISSUER_DISTRIBUTION_POINT => return Err(Fault::Malformed),
-                _ if extension.oid == OID_X509_EXT_DELTA_CRL_INDICATOR => {
-                    return Err(Fault::Kind("a delta CRL"));
-                }
-                _ if extension.critical => return Err(Fault::Critical(extension.oid.to_id_string())),
-                _ => {}
-            }
-        }
-        Ok(found)
-    }
-}
-
-fn listings(list: Element<'_>) -> Result<HashMap<Box<str>, Listing, foldhash::fast::RandomState>, Fault> {
-    let (mut listings, mut rest) = (HashMap::default(), list.content);
-    while !rest.is_empty() {
-        let element = Element::take(&mut rest).ok_or(Fault::Malformed)?;
-        let entry = read::<RevokedCertificate<'_>, _>(element)?;
-        // x509-parser reads extensions that it cannot parse as none.
-        let extensions = element.children().ok_or(Fault::Malformed)?.get(2).copied();
-        if entry.extensions().is_empty() && extensions.is_some_and(|list| !list.content.is_empty()) {
-            return Err(Fault::Malformed);
-        }
-        let mut listing = Listing::Revoked;
-        for extension in entry.extensions() {
-            match extension.parsed_extension() {
-                ParsedExtension::ReasonCode(ReasonCode::CertificateHold) => listing = Listing::OnHold,
-                ParsedExtension::ReasonCode(_) | ParsedExtension::InvalidityDate(_) => {}
-                _ if extension.oid == OID_X509_EXT_ISSUER => return Err(Fault::Kind("an indirect CRL")),
-                _ if extension.critical => return Err(Fault::Critical(extension.oid.to_id_string())),
-                _ => {}
-            }
-        }
-        listings.insert(x509::serial_hex(entry.raw_serial()).into(), listing);
-    }
-    Ok(listings)
-}
-
-fn read<'a, T: FromDer<'a, E>, E>(element: Element<'a>) -> Result<T, Fault> {
-    T::from_der(element.whole).map(|(_, value)| value).map_err(|_| Fault::Malformed)
+fn entry(entry: Element<'_>) -> Option<(Serial, Vec<Extension<'_>>)> {
+    let mut fields = entry.sequence()?;
+    let (serial, _date) = (Serial::new(fields.take(tag::INTEGER)?.content), fields.any()?.time()?);
+    let extensions = fields.optional(tag::SEQUENCE, |all| all.fields().each(Extension::parse))?;
+    fields.end((serial, extensions.unwrap_or_default()))
 }
 
 enum Fault {
@@ -251,3 +266,10 @@ impl Fault {
         Diagnostic::error(code, format!("CRL {} in it {what}", index + 1), remedy).at(origin)
     }
 }
+
+const CRL_NUMBER: &[u8] = &oid!(raw 2.5.29.20);
+const REASON_CODE: &[u8] = &oid!(raw 2.5.29.21);
+const INVALIDITY_DATE: &[u8] = &oid!(raw 2.5.29.24);
+const DELTA_CRL_INDICATOR: &[u8] = &oid!(raw 2.5.29.27);
+const ISSUING_DISTRIBUTION_POINT: &[u8] = &oid!(raw 2.5.29.28);
+const CERTIFICATE_ISSUER: &[u8] = &oid!(raw 2.5.29.29);

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
-use super::Identity;
+use super::identity::Identity;
 
 /// Every value is printable ASCII. A proxy must first remove these headers from each incoming request,
 /// whether or not its client is verified.

@@ -1,13 +1,16 @@
 //! What is known of an admitted client.
 
 use std::fmt;
-use std::sync::Arc;
+use std::net::IpAddr;
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
 use rustls_pki_types::CertificateDer;
 
-use super::Rejection;
-use crate::pki::x509::{Facts, Fingerprint};
+use super::rejection::Rejection;
+use super::spiffe;
+use crate::pki::x509::{Certificate, Fingerprint, Form, GeneralName};
 
 /// What a port made of an admitted client's certificate. It is the same on a resumed connection.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -48,63 +51,86 @@ impl Verdict {
 pub struct Identity(Arc<Path>);
 
 struct Path {
-    chain: Box<[CertificateDer<'static>]>,
-    facts: Box<[Arc<Facts>]>,
+    certificates: Box<[Arc<Certificate>]>,
+    trusted_by: AtomicU64,
+    chain: OnceLock<Box<[CertificateDer<'static>]>>,
+    texts: OnceLock<Box<Texts>>,
+}
+
+/// Made on first use, since many proxies never ask.
+struct Texts {
+    common_name: Option<String>,
+    issuer: String,
+    serial: String,
+    dns_names: Vec<String>,
+    uris: Vec<String>,
+    emails: Vec<String>,
+    upns: Vec<String>,
+    ip_addresses: Vec<IpAddr>,
 }
 
 impl Identity {
-    /// Both lists run from the leaf to the anchor, and are never empty.
-    pub(crate) fn new(chain: Vec<CertificateDer<'static>>, facts: Vec<Arc<Facts>>) -> Self {
-        Self(Arc::new(Path { chain: chain.into(), facts: facts.into() }))
+    /// The path runs from the leaf to the anchor, and is never empty. `policy` is the one that verified it.
+    pub(crate) fn new(path: Vec<Arc<Certificate>>, policy: u64) -> Self {
+        let (chain, texts) = Default::default();
+        Self(Arc::new(Path { certificates: path.into(), trusted_by: policy.into(), chain, texts }))
     }
 
     /// The subject as an RFC 4514 string, such as `CN=deck,O=Example`.
     pub fn subject(&self) -> &str {
-        &self.leaf().subject
+        self.leaf().subject_text()
     }
 
     /// The most specific common name in the subject.
     pub fn common_name(&self) -> Option<&str> {
-        self.leaf().common_name.as_deref()
+        self.texts().common_name.as_deref()
     }
 
     /// The issuer as an RFC 4514 string.
     pub fn issuer(&self) -> &str {
-        &self.leaf().issuer
+        &self.texts().issuer
     }
 
     /// The serial number in upper-case hex, as `openssl x509 -serial` prints it.
     pub fn serial(&self) -> &str {
-        &self.leaf().serial
+        &self.texts().serial
     }
 
     /// The DNS subject alternative names.
     pub fn dns_names(&self) -> &[String] {
-        &self.leaf().dns_names
+        &self.texts().dns_names
     }
 
     /// The URI subject alternative names.
     pub fn uris(&self) -> &[String] {
-        &self.leaf().uris
+        &self.texts().uris
     }
 
-    /// The SPIFFE ID: the certificate's only URI, if that is a well-formed ID of a workload.
+    /// The e-mail subject alternative names. An `emailAddress` in the subject is not among them.
+    pub fn emails(&self) -> &[String] {
+        &self.texts().emails
+    }
+
+    /// The user principal names, which smart cards and Active Directory put among the alternative names.
+    pub fn upns(&self) -> &[String] {
+        &self.texts().upns
+    }
+
+    /// The IP subject alternative names. They say nothing of where the client connects from.
+    pub fn ip_addresses(&self) -> &[IpAddr] {
+        &self.texts().ip_addresses
+    }
+
+    /// The SPIFFE ID: the certificate's only URI, if that is a workload's ID and the certificate can sign no other.
     ///
-    /// Nothing ties its trust domain to the CA that signed it.
+    /// Only a port that lists its trust domain under `spiffe` ties that domain to the CA that signed it.
     pub fn spiffe_id(&self) -> Option<&str> {
-        let [uri] = self.uris() else { return None };
-        let (domain, path) = uri.strip_prefix("spiffe://")?.split_once('/')?;
-        let plain = |part: &str| {
-            !matches!(part, "" | "." | "..")
-                && part.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte))
-        };
-        let lower_case = !domain.bytes().any(|byte| byte.is_ascii_uppercase());
-        (lower_case && plain(domain) && path.split('/').all(plain)).then_some(uri)
+        spiffe::id(self.leaf())
     }
 
     /// The SHA-256 of the certificate.
     pub fn fingerprint(&self) -> Fingerprint {
-        self.leaf().fingerprint
+        self.leaf().fingerprint()
     }
 
     /// When the certificate became valid.
@@ -119,26 +145,53 @@ impl Identity {
 
     /// The earliest expiry on the verified path, the anchor included.
     pub fn valid_until(&self) -> SystemTime {
-        self.path().iter().map(|facts| facts.not_after).fold(self.not_after(), SystemTime::min)
+        self.path().iter().map(|each| each.not_after).fold(self.not_after(), SystemTime::min)
     }
 
     /// The verified path, from the client's certificate to the anchor. Extras that the client sent are left out.
     pub fn chain(&self) -> &[CertificateDer<'static>] {
-        &self.0.chain
+        self.0.chain.get_or_init(|| self.path().iter().map(|each| each.der.clone()).collect())
     }
 
-    pub(crate) fn path(&self) -> &[Arc<Facts>] {
-        &self.0.facts
+    /// The subject of each certificate in [`Identity::chain`].
+    pub fn path_subjects(&self) -> impl Iterator<Item = &str> {
+        self.path().iter().map(|each| each.subject_text())
     }
 
-    fn leaf(&self) -> &Facts {
-        &self.0.facts[0]
+    pub(crate) fn path(&self) -> &[Arc<Certificate>] {
+        &self.0.certificates
+    }
+
+    /// The last policy that was seen to trust it, which need not be asked again.
+    pub(crate) fn trusted_by(&self) -> &AtomicU64 {
+        &self.0.trusted_by
+    }
+
+    fn leaf(&self) -> &Certificate {
+        &self.path()[0]
+    }
+
+    fn texts(&self) -> &Texts {
+        self.0.texts.get_or_init(|| {
+            let leaf = self.leaf();
+            let names = |form| leaf.names(form).map(str::to_owned).collect();
+            Box::new(Texts {
+                common_name: leaf.common_name(),
+                issuer: leaf.issuer_text(),
+                serial: leaf.serial.text(),
+                dns_names: names(Form::Dns),
+                uris: names(Form::Uri),
+                emails: names(Form::Email),
+                upns: names(Form::Upn),
+                ip_addresses: leaf.extensions.alt_names.iter().filter_map(GeneralName::address).collect(),
+            })
+        })
     }
 }
 
 impl PartialEq for Identity {
     fn eq(&self, other: &Self) -> bool {
-        self.chain() == other.chain()
+        self.path().iter().map(|each| &each.der).eq(other.path().iter().map(|each| &each.der))
     }
 }
 

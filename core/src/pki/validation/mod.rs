@@ -1,13 +1,29 @@
-//! Whether a client's chain is valid: CAs, paths, signatures and revocation, and the verdict that they lead to.
+//! Whether a client's chain is valid, by RFC 5280 section 6, and the verdict that this leads to.
+//!
+//! `search` finds paths whose signatures hold. `path` judges one, with `name_constraints` and `policies`, and then
+//! `revocation` and `spiffe` do. `validator` is the way in.
 
 pub(crate) mod authority;
+mod budget;
 pub(crate) mod crl;
 mod headers;
 mod identity;
-pub(crate) mod path;
-pub(crate) mod rejection;
+mod name_constraints;
+mod path;
+mod policies;
+mod reason;
+mod refusal;
+mod rejection;
 pub(crate) mod revocation;
-pub(crate) mod signature;
+mod search;
+pub(crate) mod spiffe;
+pub(crate) mod trust_files;
+mod validator;
 
 pub use identity::{Identity, Verdict};
-pub use rejection::{Rejection, RejectionReason};
+pub(crate) use path::check_dates;
+pub use reason::RejectionReason;
+pub(crate) use refusal::Refusal;
+pub(crate) use rejection::MAX_PRESENTED;
+pub use rejection::Rejection;
+pub(crate) use validator::{Validator, Verified};

@@ -1,231 +1,106 @@
-//! Finding a valid path from a client's certificate to an anchor.
-//!
-//! webpki builds paths and checks signatures, names and the certificates below the anchor. We add what it leaves
-//! out: the anchor's own dates and path length, keyCertSign, and revocation at constant cost.
+//! Judging one path whose names chain and whose signatures hold: RFC 5280 section 6.1.
 
-use std::cell::Cell;
-use std::ops::RangeInclusive;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
-use rustls_pki_types::{CertificateDer, TrustAnchor, UnixTime};
-use webpki::{EndEntityCert, ExtendedKeyUsageValidator, KeyPurposeIdIter, KeyUsage, VerifiedPath};
+use humantime::format_rfc3339_seconds as date;
 
-use super::revocation::Revocations;
-use super::{Identity, RejectionReason};
-use crate::pki::validation::authority::{Authorities, Authority};
-use crate::pki::x509::Facts;
-use crate::tls::signature_algorithms;
+use super::budget::Budget;
+use super::name_constraints;
+use super::policies::Policies;
+use super::reason::RejectionReason as Reason;
+use super::refusal::Refusal;
+use crate::pki::x509::Certificate;
+use crate::pki::x509::extensions::{Flaw, KeyUsage};
 
-/// A chain that verified.
-#[derive(Clone, Debug)]
-pub(crate) struct Verified {
-    pub(crate) identity: Identity,
-    /// When verifying the chain again is sure to give this same identity.
-    pub(crate) holds: RangeInclusive<SystemTime>,
+/// `path` runs from the target up. Beyond the RFC, the anchor's dates, path length and name constraints count.
+pub(super) fn check(path: &[Arc<Certificate>], now: SystemTime, budget: &Budget) -> Result<(), Refusal> {
+    let [target, intermediates @ .., anchor] = path else { return Err(Reason::UnknownIssuer.into()) };
+    // 6.1.2
+    check_dates(anchor, now)?;
+    let mut policies = Policies::new();
+    let mut room = anchor.extensions.path_length.map(|limit| (limit, anchor));
+
+    for (index, ca) in intermediates.iter().enumerate().rev() {
+        // 6.1.3
+        check_alone(ca, now)?;
+        if !ca.is_self_issued() {
+            name_constraints::check(ca, &path[index + 2..], budget)?;
+        }
+        policies.narrow(ca, ca.is_self_issued(), budget)?;
+        // 6.1.4 (a), (b), (h) to (j)
+        policies.prepare_for_next(ca, budget)?;
+        // (k), (n)
+        if !ca.extensions.is_ca {
+            return Err(Refusal::new(Reason::UnknownIssuer, ca, "is not marked CA:TRUE"));
+        }
+        if !ca.extensions.allows(KeyUsage::KeyCertSign) {
+            return Err(Refusal::new(Reason::ConstraintViolated, ca, "has a key usage without keyCertSign"));
+        }
+        // (l), (m)
+        if let Some((left, limiter)) = room.as_mut().filter(|_| !ca.is_self_issued()) {
+            let fault = "has more CAs below it than its path length allows";
+            *left = left
+                .checked_sub(1)
+                .ok_or_else(|| Refusal::new(Reason::ConstraintViolated, limiter, fault))?;
+        }
+        let own = ca.extensions.path_length.map(|limit| (limit, ca));
+        room = room.into_iter().chain(own).min_by_key(|(left, _)| *left);
+    }
+
+    // 6.1.3 and 6.1.5
+    check_alone(target, now)?;
+    name_constraints::check(target, &path[1..], budget)?;
+    policies.narrow(target, false, budget)?;
+    policies.finish(target)
 }
 
-/// The certificates that may lie on one client's path.
-pub(crate) struct Search<'a> {
-    leaf: Link<'a>,
-    anchors: Vec<(Link<'a>, &'a TrustAnchor<'static>)>,
-    intermediates: Vec<Link<'a>>,
-}
-
-#[derive(Clone)]
-struct Link<'a> {
-    der: &'a [u8],
-    facts: Arc<Facts>,
-}
-
-impl<'a> Search<'a> {
-    /// Follows issuer names upwards, so that the size of the trust bundle costs nothing.
-    pub(crate) fn new(
-        leaf: &'a [u8],
-        facts: Arc<Facts>,
-        extras: &'a [CertificateDer<'_>],
-        authorities: &'a Authorities,
-    ) -> Self {
-        let presented = Vec::from_iter(extras.iter().filter_map(|der| {
-            let facts = Facts::parse(der).ok().filter(|facts| facts.is_ca)?;
-            Some(Link { der, facts: Arc::new(facts) })
-        }));
-        let mut children = vec![facts.clone()];
-        let mut search = Self { leaf: Link { der: leaf, facts }, anchors: vec![], intermediates: vec![] };
-        let mut next = 0;
-        while let Some(child) = children.get(next).cloned() {
-            let repeated = children[..next].iter().any(|earlier| earlier.raw_issuer == child.raw_issuer);
-            next += 1;
-            if !repeated {
-                let known = search.intermediates.len();
-                search.add_issuers(&child, authorities, &presented);
-                children.extend(search.intermediates[known..].iter().map(|link| link.facts.clone()));
-            }
-        }
-        search
+/// What a client's own certificate must be, whatever its path.
+pub(super) fn check_client(leaf: &Certificate, now: SystemTime) -> Result<(), Refusal> {
+    check_alone(leaf, now)?;
+    if leaf.extensions.is_ca {
+        return Err(Refusal::new(Reason::CaAsClient, leaf, "is marked CA:TRUE"));
     }
-
-    fn add_issuers(&mut self, child: &Facts, authorities: &'a Authorities, presented: &[Link<'a>]) {
-        let mut ours: Vec<&'a Authority> = authorities.named(&child.raw_issuer).collect();
-        // CAs that share a name are told apart by key. The identifier only says which to try first.
-        ours.sort_by_key(|each| each.certificate.facts.key_id != child.issuer_key_id);
-        for Authority { certificate, anchor } in &ours {
-            let link = Link { der: &certificate.der, facts: certificate.facts.clone() };
-            match anchor {
-                Some(anchor) => self.anchors.push((link, anchor)),
-                None => self.intermediates.push(link),
-            }
-        }
-        let theirs = presented.iter().filter(|link| {
-            link.facts.raw_subject == child.raw_issuer
-                && ours.iter().all(|each| *each.certificate.der != *link.der)
-        });
-        self.intermediates.extend(theirs.take(MAX_NAMESAKES).cloned());
-    }
-
-    pub(crate) fn verify(
-        &self,
-        revocations: &Revocations,
-        any_key_usage: bool,
-        now: SystemTime,
-    ) -> Result<Verified, RejectionReason> {
-        let leaf = CertificateDer::from(self.leaf.der);
-        let leaf = EndEntityCert::try_from(&leaf).map_err(reason)?;
-        let anchors = Vec::from_iter(self.anchors.iter().map(|(_, anchor)| borrowed(anchor)));
-        let intermediates = Vec::from_iter(self.intermediates.iter().map(|link| link.der.into()));
-
-        let (accepted, refused) = (Cell::new(None), Cell::new(None));
-        let check = |path: &VerifiedPath<'_>| {
-            let links = self.links(path, &anchors).ok_or(webpki::Error::UnknownIssuer)?;
-            match self.accept(&links, revocations, now) {
-                Ok(entry) => accepted.set(Some(entry)),
-                Err(reason) => {
-                    refused
-                        .set(refused.get().filter(|_| reason != RejectionReason::Revoked).or(Some(reason)));
-                    return Err(webpki::Error::UnknownIssuer);
-                }
-            }
-            Ok(())
-        };
-        let time = UnixTime::since_unix_epoch(now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default());
-        let usage = Usage { any: any_key_usage };
-        match leaf.verify_for_usage(
-            signature_algorithms(),
-            &anchors,
-            &intermediates,
-            time,
-            usage,
-            None,
-            Some(&check),
-        ) {
-            Ok(_) => accepted.take().ok_or(RejectionReason::UnknownIssuer),
-            // What was wrong with a path whose signatures held says more than any dead end.
-            Err(error) => Err(refused.get().unwrap_or_else(|| reason(error))),
-        }
-    }
-
-    fn links(&self, path: &VerifiedPath<'_>, anchors: &[TrustAnchor<'_>]) -> Option<Vec<&Link<'a>>> {
-        let mut links = vec![&self.leaf];
-        for certificate in path.intermediate_certificates() {
-            links.push(self.intermediates.iter().find(|link| *link.der == *certificate.der())?);
-        }
-        // By address: a renewed root has its predecessor's name and key, and so an equal anchor.
-        let anchor = anchors.iter().position(|anchor| std::ptr::eq(anchor, path.anchor()))?;
-        links.push(&self.anchors[anchor].0);
-        Some(links)
-    }
-
-    fn accept(
-        &self,
-        links: &[&Link<'_>],
-        revocations: &Revocations,
-        now: SystemTime,
-    ) -> Result<Verified, RejectionReason> {
-        let path = Vec::from_iter(links.iter().map(|link| link.facts.clone()));
-        let mut cas_below = 0;
-        for ca in &path[1..] {
-            check_dates(ca, now)?;
-            if !ca.signs_certificates || ca.path_length.is_some_and(|limit| cas_below > limit) {
-                return Err(RejectionReason::ConstraintViolated);
-            }
-            cas_below += u32::from(!ca.is_self_issued());
-        }
-        let fresh_until = revocations.check(&path, now)?;
-        let identity = Identity::new(links.iter().map(|link| link.der.to_vec().into()).collect(), path);
-        Ok(Verified { holds: self.holds(&identity, fresh_until, now), identity })
-    }
-
-    /// Until this path lapses, or a certificate that might make a better one becomes valid.
-    fn holds(
-        &self,
-        identity: &Identity,
-        fresh_until: Option<SystemTime>,
-        now: SystemTime,
-    ) -> RangeInclusive<SystemTime> {
-        let candidates = self.anchors.iter().map(|(link, _)| link).chain(&self.intermediates);
-        let starts = candidates.map(|link| link.facts.not_before).filter(|start| *start > now);
-        let ends = starts.map(|start| start - Duration::from_secs(1)).chain(fresh_until);
-        now..=ends.fold(identity.valid_until(), SystemTime::min)
-    }
-}
-
-pub(crate) fn check_dates(facts: &Facts, now: SystemTime) -> Result<(), RejectionReason> {
-    if now > facts.not_after {
-        return Err(RejectionReason::Expired);
-    }
-    if now < facts.not_before {
-        return Err(RejectionReason::NotYetValid);
+    // RFC 8446 section 4.4.2.2 and RFC 5246 section 7.4.6.
+    if !leaf.extensions.allows(KeyUsage::DigitalSignature) {
+        return Err(Refusal::new(Reason::WrongKeyUsage, leaf, "has a key usage without digitalSignature"));
     }
     Ok(())
 }
 
-fn borrowed<'a>(anchor: &'a TrustAnchor<'_>) -> TrustAnchor<'a> {
-    TrustAnchor {
-        subject: anchor.subject[..].into(),
-        subject_public_key_info: anchor.subject_public_key_info[..].into(),
-        name_constraints: anchor.name_constraints.as_ref().map(|constraints| constraints[..].into()),
+/// The RFC gives this extension no meaning in a CA. OpenSSL, webpki and browsers all apply it there too.
+pub(super) fn check_purpose(certificate: &Certificate) -> Result<(), Refusal> {
+    if certificate.extensions.excludes_clients {
+        let fault = "has an extended key usage without clientAuth";
+        return Err(Refusal::new(Reason::WrongKeyUsage, certificate, fault));
     }
+    Ok(())
 }
 
-struct Usage {
-    any: bool,
+pub(crate) fn check_dates(certificate: &Certificate, now: SystemTime) -> Result<(), Refusal> {
+    let Certificate { not_before, not_after, .. } = *certificate;
+    if now > not_after {
+        return Err(Refusal::new(
+            Reason::Expired,
+            certificate,
+            format_args!("expired on {}", date(not_after)),
+        ));
+    }
+    if now < not_before {
+        let fault = format!("is not valid until {}", date(not_before));
+        return Err(Refusal::new(Reason::NotYetValid, certificate, fault));
+    }
+    Ok(())
 }
 
-impl ExtendedKeyUsageValidator for Usage {
-    fn validate(&self, purposes: KeyPurposeIdIter<'_, '_>) -> Result<(), webpki::Error> {
-        match self.any {
-            true => Ok(()),
-            false => KeyUsage::client_auth().validate(purposes),
+fn check_alone(certificate: &Certificate, now: SystemTime) -> Result<(), Refusal> {
+    let (reason, fault) = match (&certificate.extensions.flaw, certificate.version) {
+        (None, 3) => return check_dates(certificate, now),
+        (None, version) => (Reason::UnsupportedVersion, format!("is X.509 v{version}")),
+        (Some(Flaw::Malformed), _) => (Reason::Malformed, "has a field that is malformed or repeated".into()),
+        (Some(Flaw::UnknownCritical(id)), _) => {
+            (Reason::Unsupported, format!("has the unknown critical extension {id}"))
         }
-    }
+    };
+    Err(Refusal::new(reason, certificate, fault))
 }
-
-fn reason(error: webpki::Error) -> RejectionReason {
-    use webpki::Error as E;
-    match error {
-        // A wrong signature is what a stranger with the name of one of our CAs leads to.
-        E::UnknownIssuer
-        | E::InvalidSignatureForPublicKey
-        | E::UnsupportedSignatureAlgorithmForPublicKeyContext(_)
-        | E::EndEntityUsedAsCa
-        | E::CertDistrusted => RejectionReason::UnknownIssuer,
-        E::CertExpired { .. } | E::InvalidCertValidity => RejectionReason::Expired,
-        E::CertNotValidYet { .. } => RejectionReason::NotYetValid,
-        E::RequiredEkuNotFoundContext(_) | E::EmptyEkuExtension => RejectionReason::WrongKeyUsage,
-        E::CaUsedAsEndEntity => RejectionReason::CaAsClient,
-        E::NameConstraintViolation | E::PathLenConstraintViolated => RejectionReason::ConstraintViolated,
-        E::MaximumPathDepthExceeded
-        | E::MaximumPathBuildCallsExceeded
-        | E::MaximumSignatureChecksExceeded
-        | E::MaximumNameConstraintComparisonsExceeded => RejectionReason::ChainTooLarge,
-        E::UnsupportedCertVersion => RejectionReason::UnsupportedVersion,
-        E::UnsupportedSignatureAlgorithmContext(_) | E::UnsupportedCriticalExtension => {
-            RejectionReason::Unsupported
-        }
-        _ => RejectionReason::Malformed,
-    }
-}
-
-/// How many presented CAs of one name are tried. A key rollover needs two or three. With nine, a stranger could
-/// have webpki walk 80,000 orderings of them.
-const MAX_NAMESAKES: usize = 3;

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use rustls_pki_types::CertificateDer;
 
-use crate::pki::x509::{Facts, Fingerprint};
+use super::reason::RejectionReason;
+use super::refusal::Refusal;
+use crate::pki::x509::{Certificate, Fingerprint};
 use crate::tls::CertificateAlert;
 
 /// Why a client's certificate is not valid, and what it claimed. Cheap to clone.
@@ -18,6 +20,8 @@ pub struct Rejection(Arc<Inner>);
 #[derive(PartialEq, Eq)]
 struct Inner {
     reason: RejectionReason,
+    detail: Option<String>,
+    path: Vec<String>,
     claims: Option<Claims>,
     presented: Vec<CertificateDer<'static>>,
 }
@@ -25,24 +29,28 @@ struct Inner {
 /// No more of a certificate than a log needs: a stranger chose its size, and this may be kept for long.
 #[derive(PartialEq, Eq)]
 struct Claims {
-    subject: Box<str>,
-    issuer: Box<str>,
-    serial: Box<str>,
-}
-
-impl Claims {
-    fn of(der: &[u8]) -> Option<Self> {
-        let facts = Facts::parse(der).ok()?;
-        let cut = |text: &str| text[..text.floor_char_boundary(MAX_CLAIM)].into();
-        Some(Self { subject: cut(&facts.subject), issuer: cut(&facts.issuer), serial: cut(&facts.serial) })
-    }
+    subject: String,
+    issuer: String,
+    serial: String,
 }
 
 impl Rejection {
-    pub(crate) fn new(reason: RejectionReason, chain: &[CertificateDer<'_>]) -> Self {
+    pub(crate) fn new(refusal: impl Into<Refusal>, chain: &[CertificateDer<'_>]) -> Self {
+        let Refusal { reason, detail, mut path } = refusal.into();
+        if path.is_empty() {
+            path.extend(chain.first().and_then(|leaf| Certificate::parse(leaf)).map(Arc::new));
+        }
+        let cut = |text: &str| text[..text.floor_char_boundary(MAX_CLAIM)].to_owned();
+        let claims = path.first().map(|leaf| Claims {
+            subject: cut(leaf.subject_text()),
+            issuer: cut(&leaf.issuer_text()),
+            serial: cut(&leaf.serial.text()),
+        });
         Self(Arc::new(Inner {
             reason,
-            claims: chain.first().and_then(|leaf| Claims::of(leaf)),
+            detail,
+            claims,
+            path: path.iter().map(|each| cut(each.subject_text())).collect(),
             presented: chain.iter().take(MAX_PRESENTED).map(|der| der.clone().into_owned()).collect(),
         }))
     }
@@ -50,6 +58,16 @@ impl Rejection {
     /// What is wrong.
     pub fn reason(&self) -> RejectionReason {
         self.0.reason
+    }
+
+    /// Which certificate broke which rule, where the reason does not say it all. It is for people, and may change.
+    pub fn detail(&self) -> Option<&str> {
+        self.0.detail.as_deref()
+    }
+
+    /// The subjects on the path that came closest, from the client's certificate up, as far as it was followed.
+    pub fn path_subjects(&self) -> impl Iterator<Item = &str> {
+        self.0.path.iter().map(String::as_str)
     }
 
     /// The subject that the certificate claims, unverified, as an RFC 4514 string without control characters.
@@ -103,6 +121,7 @@ impl Rejection {
 impl fmt::Display for Rejection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.reason().fmt(f)?;
+        self.detail().iter().try_for_each(|detail| write!(f, ": {detail}"))?;
         let Some(claims) = &self.0.claims else { return Ok(()) };
         // The peer chooses the length of both, and this goes into logs.
         write!(f, " (it claims subject \"{:.256}\", serial {:.64})", claims.subject, claims.serial)
@@ -113,6 +132,7 @@ impl fmt::Debug for Rejection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Rejection")
             .field("reason", &self.reason())
+            .field("detail", &self.detail())
             .field("subject", &self.subject())
             .field("serial", &self.serial())
             .finish_non_exhaustive()
@@ -120,133 +140,6 @@ impl fmt::Debug for Rejection {
 }
 
 impl std::error::Error for Rejection {}
-
-/// What is wrong with a client's certificate.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum RejectionReason {
-    /// The port requires one and the client sent none.
-    NoCertificate,
-    /// It does not chain to a CA of the port.
-    UnknownIssuer,
-    /// It, or a CA above it, has expired.
-    Expired,
-    /// It, or a CA above it, is not valid yet.
-    NotYetValid,
-    /// It, or a CA above it, is revoked.
-    Revoked,
-    /// Its issuer's CRL is missing and the port refuses that, or the CRL does not verify.
-    RevocationUnknown,
-    /// Its issuer's CRL is out of date and the port refuses that.
-    StaleCrl,
-    /// It matches nothing in the port's allow-list.
-    NotAllowed,
-    /// It was issued for longer than the port's `max_lifetime`.
-    LifetimeTooLong,
-    /// Its extended key usage, or that of an intermediate, leaves out client authentication.
-    WrongKeyUsage,
-    /// It is a CA certificate, and not pinned.
-    CaAsClient,
-    /// A CA above it may not issue it: a name constraint, a path length or a key usage forbids that.
-    ConstraintViolated,
-    /// The client did not prove that it holds the key.
-    BadProofOfPossession,
-    /// More than 10 certificates or 32 KiB were sent, or the path has more than 6 intermediates.
-    ChainTooLarge,
-    /// It is older than X.509 version 3, and not pinned.
-    UnsupportedVersion,
-    /// It has a signature algorithm or a critical extension that is not supported.
-    Unsupported,
-    /// It is not a well-formed certificate.
-    Malformed,
-    /// One of the port's trust files has no usable content, so the port refuses everyone.
-    TrustUnavailable,
-    /// A reload has removed or renamed the port since the handshake, so nothing vouches for the client any more.
-    PortRemoved,
-}
-
-impl RejectionReason {
-    /// Every reason.
-    pub const ALL: &[Self] = &[
-        Self::NoCertificate,
-        Self::UnknownIssuer,
-        Self::Expired,
-        Self::NotYetValid,
-        Self::Revoked,
-        Self::RevocationUnknown,
-        Self::StaleCrl,
-        Self::NotAllowed,
-        Self::LifetimeTooLong,
-        Self::WrongKeyUsage,
-        Self::CaAsClient,
-        Self::ConstraintViolated,
-        Self::BadProofOfPossession,
-        Self::ChainTooLarge,
-        Self::UnsupportedVersion,
-        Self::Unsupported,
-        Self::Malformed,
-        Self::TrustUnavailable,
-        Self::PortRemoved,
-    ];
-
-    /// A stable `snake_case` name, for logs and metrics.
-    pub fn name(self) -> &'static str {
-        self.words().0
-    }
-
-    fn words(self) -> (&'static str, &'static str) {
-        match self {
-            Self::NoCertificate => ("no_certificate", "the client sent no certificate"),
-            Self::UnknownIssuer => ("unknown_issuer", "the client's certificate chains to no trusted CA"),
-            Self::Expired => ("expired", "the client's certificate, or a CA above it, has expired"),
-            Self::NotYetValid => {
-                ("not_yet_valid", "the client's certificate, or a CA above it, is not valid yet")
-            }
-            Self::Revoked => ("revoked", "the client's certificate, or a CA above it, is revoked"),
-            Self::RevocationUnknown => {
-                ("revocation_unknown", "an issuer on the client's chain has no CRL that verifies")
-            }
-            Self::StaleCrl => ("stale_crl", "the CRL of an issuer on the client's chain is out of date"),
-            Self::NotAllowed => ("not_allowed", "the client's certificate matches nothing in `allow`"),
-            Self::LifetimeTooLong => {
-                ("lifetime_too_long", "the client's certificate was issued for longer than `max_lifetime`")
-            }
-            Self::WrongKeyUsage => {
-                ("wrong_key_usage", "the extended key usage on the client's chain leaves out clientAuth")
-            }
-            Self::CaAsClient => (
-                "ca_as_client",
-                "the client's certificate is marked CA:TRUE, so it must be pinned or issued again without",
-            ),
-            Self::ConstraintViolated => {
-                ("constraint_violated", "the client's chain breaks a constraint on one of its CAs")
-            }
-            Self::BadProofOfPossession => {
-                ("bad_proof_of_possession", "the client did not prove that it holds its certificate's key")
-            }
-            Self::ChainTooLarge => ("chain_too_large", "the client's chain is too long or too large"),
-            Self::UnsupportedVersion => (
-                "unsupported_version",
-                "the client's certificate is not X.509 v3, so it must be issued again with extensions",
-            ),
-            Self::Unsupported => (
-                "unsupported",
-                "the client's chain has an unsupported signature algorithm or critical extension",
-            ),
-            Self::Malformed => ("malformed", "the client's certificate is malformed"),
-            Self::TrustUnavailable => {
-                ("trust_unavailable", "the port refuses everyone, because a trust file has no usable content")
-            }
-            Self::PortRemoved => ("port_removed", "a reload removed the port that admitted the client"),
-        }
-    }
-}
-
-impl fmt::Display for RejectionReason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.words().1)
-    }
-}
 
 /// A longer chain is refused in every mode: each certificate costs its connection memory, however small it is.
 pub(crate) const MAX_PRESENTED: usize = 32;

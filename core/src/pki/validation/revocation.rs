@@ -1,41 +1,25 @@
-//! A port's CRLs, found by their issuer's name and key.
+//! A port's CRLs, and what they say of a path: RFC 5280 section 6.3.
+//!
+//! Revoking takes less than vouching. A CRL revokes what it lists under its issuer's name unless it is known to be
+//! from under another anchor. It vouches only within its scope, and only if its signer has a valid path.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use rustls_pki_types::SubjectPublicKeyInfoDer;
-
-use super::RejectionReason;
-use crate::pki::validation::crl::{Crl, Listing};
-use crate::pki::x509::Facts;
+use super::authority::Authorities;
+use super::crl::{Crl, Listing};
+use super::path;
+use super::reason::RejectionReason as Reason;
+use super::refusal::Refusal;
+use super::search::Search;
+use crate::pki::x509::extensions::KeyUsage;
+use crate::pki::x509::{Certificate, Name};
 
 #[derive(Debug, Default)]
 pub(crate) struct Revocations {
-    by_issuer: HashMap<String, Vec<InForce>, foldhash::fast::RandomState>,
+    by_issuer: HashMap<Name, Vec<InForce>, foldhash::fast::RandomState>,
     refuse: Refuse,
-}
-
-/// A CRL and whose it is.
-#[derive(Clone, Debug)]
-pub(crate) struct InForce {
-    pub(crate) crl: Arc<Crl>,
-    /// The key that it was verified with at load. Absent if only clients present its issuer.
-    pub(crate) signer: Option<SubjectPublicKeyInfoDer<'static>>,
-    /// Its issuer has a later one in force. What it revokes stays revoked, but its holds and dates do not count.
-    pub(crate) superseded: bool,
-}
-
-impl InForce {
-    /// An error means that it claims to be `issuer`'s and does not verify as such.
-    fn is_from(&self, issuer: &Facts) -> Result<bool, RejectionReason> {
-        match &self.signer {
-            Some(signer) => Ok(*signer == issuer.spki),
-            None if self.crl.is_signed_by(&issuer.spki) && issuer.signs_crls => Ok(true),
-            None if self.crl.may_be_from(issuer) => Err(RejectionReason::RevocationUnknown),
-            None => Ok(false),
-        }
-    }
 }
 
 impl Revocations {
@@ -47,54 +31,212 @@ impl Revocations {
         this
     }
 
-    /// Judges a verified path, and says when the passing of time alone would change the answer.
-    pub(crate) fn check(
+    /// Refuses a path on which a certificate is listed.
+    ///
+    /// Scope plays no part: a serial number means one certificate, whichever of its issuer's CRLs lists it.
+    pub(crate) fn check_listed(
         &self,
-        path: &[Arc<Facts>],
-        now: SystemTime,
-    ) -> Result<Option<SystemTime>, RejectionReason> {
-        if self.revokes_any(path) {
-            return Err(RejectionReason::Revoked);
-        }
-        let mut deadlines = Vec::new();
-        for [certificate, issuer] in path.array_windows() {
-            let mut covering = Vec::new();
-            for each in self.named(issuer) {
-                if each.is_from(issuer)? && !each.superseded && each.crl.scope.covers(certificate) {
-                    covering.push(&each.crl);
+        path: &[Arc<Certificate>],
+        authorities: &Authorities,
+    ) -> Result<(), Refusal> {
+        let mut doubt = Ok(());
+        for (certificate, above) in links(path) {
+            for each in self.named(&certificate.issuer).filter(|each| each.lists(certificate)) {
+                match each.source(above, authorities) {
+                    Source::Foreign => {}
+                    Source::OnPath | Source::OffPath(_) => {
+                        let fault = format!("is listed in {}", each.crl.origin);
+                        return Err(Refusal::new(Reason::Revoked, certificate, fault));
+                    }
+                    Source::Unknown | Source::Broken => {
+                        let fault = format!(
+                            "is listed in {}, which may be its issuer's: list that CA's certificates to tell",
+                            each.crl.origin
+                        );
+                        doubt = Err(Refusal::new(Reason::RevocationUnknown, certificate, fault));
+                    }
                 }
             }
-            if covering.is_empty() && self.refuse.missing {
-                return Err(RejectionReason::RevocationUnknown);
+        }
+        doubt
+    }
+
+    /// Refuses a path that lacks a CRL which the port insists on. Says when time alone would change the answer.
+    pub(super) fn check_covered(
+        &self,
+        path: &[Arc<Certificate>],
+        search: &Search<'_>,
+    ) -> Result<Until, Refusal> {
+        self.covered(path, search, &[])
+    }
+
+    pub(crate) fn has_crl_of(&self, ca: &Arc<Certificate>, authorities: &Authorities) -> bool {
+        let mut sources =
+            self.named(&ca.subject).map(|each| each.source(std::slice::from_ref(ca), authorities));
+        sources.any(|source| matches!(source, Source::OnPath | Source::OffPath(_)))
+    }
+
+    /// `in_doubt` are the signers whose own paths are being judged, and who so cannot vouch for them.
+    fn covered(
+        &self,
+        path: &[Arc<Certificate>],
+        search: &Search<'_>,
+        in_doubt: &[&Signer],
+    ) -> Result<Until, Refusal> {
+        let mut until = None;
+        for (certificate, above) in links(path) {
+            let (mut stale, mut fresh) = (None, None);
+            for each in self.named(&certificate.issuer) {
+                let source = each.source(above, search.authorities);
+                if matches!(source, Source::Broken) {
+                    let fault = format!("has an issuer whose CRL in {} does not verify", each.crl.origin);
+                    return Err(Refusal::new(Reason::RevocationUnknown, certificate, fault));
+                }
+                let needed = fresh.is_none() && (self.refuse.missing || self.refuse.stale);
+                let due = each.crl.next_update.filter(|_| self.refuse.stale);
+                match source {
+                    _ if !needed || each.superseded || !each.crl.scope.covers(certificate) => {}
+                    Source::OnPath | Source::OffPath(_) if due.is_some_and(|due| search.now > due) => {
+                        stale = Some(&each.crl.origin);
+                    }
+                    Source::OnPath => fresh = Some(due),
+                    Source::OffPath(signer) => {
+                        fresh = self
+                            .check_signer(signer, above, search, in_doubt)?
+                            .map(|until| earlier(until, due));
+                        // Once it is overdue it refuses, whatever has become of its signer.
+                        until = earlier(until, due);
+                    }
+                    _ => {}
+                }
             }
-            if !covering.is_empty() && self.refuse.stale {
-                let fresh = covering.iter().find(|crl| !crl.is_stale(now));
-                deadlines.extend(fresh.ok_or(RejectionReason::StaleCrl)?.next_update);
+            match (fresh, stale) {
+                (Some(own), _) => until = earlier(until, own),
+                (None, Some(origin)) => {
+                    let fault = format!("is covered only by a CRL that is out of date, in {origin}");
+                    return Err(Refusal::new(Reason::StaleCrl, certificate, fault));
+                }
+                (None, None) if self.refuse.missing => {
+                    return Err(Refusal::new(Reason::RevocationUnknown, certificate, "is covered by no CRL"));
+                }
+                (None, None) => {}
             }
         }
-        Ok(deadlines.into_iter().min())
+        Ok(until)
     }
 
-    pub(crate) fn revokes_any(&self, path: &[Arc<Facts>]) -> bool {
-        path.array_windows().any(|[certificate, issuer]| self.revokes(certificate, issuer))
+    /// 6.3.3 (f): until when `signer` has a valid path to the anchor that `above` ends in, if it has one.
+    fn check_signer(
+        &self,
+        signer: &Signer,
+        above: &[Arc<Certificate>],
+        search: &Search<'_>,
+        in_doubt: &[&Signer],
+    ) -> Result<Option<Until>, Refusal> {
+        if in_doubt.len() == MAX_SIGNER_DEPTH || in_doubt.iter().any(|other| other.is(&signer.certificate)) {
+            return Ok(None);
+        }
+        let in_doubt = [in_doubt, &[signer]].concat();
+        let accept = |path: &[Arc<Certificate>]| {
+            if !path[path.len() - 1].same_entity(&above[above.len() - 1]) {
+                return Err(Reason::UnknownIssuer.into());
+            }
+            path::check(path, search.now, &search.budget)?;
+            self.check_listed(path, search.authorities)?;
+            let until = self.covered(path, search, &in_doubt)?;
+            Ok(earlier(until, path.iter().map(|each| each.not_after).min()))
+        };
+        let certificates = search.authorities.same_as(&signer.certificate).map(|each| &each.certificate);
+        for certificate in certificates.filter(|each| each.extensions.allows(KeyUsage::CrlSign)) {
+            match search.find(certificate, &accept) {
+                Ok(until) => return Ok(Some(until)),
+                Err(refusal) if search.budget.is_spent() => return Err(refusal),
+                Err(_) => {}
+            }
+        }
+        Ok(None)
     }
 
-    /// Scope plays no part here: a serial number means one certificate, whichever of its issuer's CRLs lists it.
-    pub(crate) fn revokes(&self, certificate: &Facts, issuer: &Facts) -> bool {
-        self.named(issuer).iter().any(|each| {
-            let listed = each.crl.listing(certificate);
-            listed.is_some_and(|listing| listing == Listing::Revoked || !each.superseded)
-                && each.is_from(issuer) == Ok(true)
-        })
+    fn named(&self, issuer: &Name) -> impl Iterator<Item = &InForce> {
+        self.by_issuer.get(issuer).into_iter().flatten()
+    }
+}
+
+/// A CRL and whose it is.
+#[derive(Clone, Debug)]
+pub(crate) struct InForce {
+    pub(crate) crl: Arc<Crl>,
+    /// Who it was verified by at load. Absent if only clients present its issuer.
+    pub(crate) signer: Option<Signer>,
+    /// Its signer has a later one in force. What it revokes stays revoked, but its holds and dates do not count.
+    pub(crate) superseded: bool,
+}
+
+impl InForce {
+    fn lists(&self, certificate: &Certificate) -> bool {
+        self.crl.listing(certificate).is_some_and(|listing| listing == Listing::Revoked || !self.superseded)
     }
 
-    pub(crate) fn has_crl_of(&self, issuer: &Facts) -> bool {
-        self.named(issuer).iter().any(|each| each.is_from(issuer) == Ok(true))
+    /// `above` runs from the issuer whose name it has to the anchor.
+    fn source(&self, above: &[Arc<Certificate>], authorities: &Authorities) -> Source<'_> {
+        // After a key rollover, the same name stands on the path twice.
+        let mut namesakes = above.iter().filter(|ca| ca.subject == self.crl.issuer);
+        let Some(signer) = &self.signer else {
+            return match namesakes.find(|ca| self.crl.is_signed_by(ca)) {
+                Some(ca) if ca.extensions.allows(KeyUsage::CrlSign) => Source::OnPath,
+                None if !self.crl.may_be_from(&above[0]) => Source::Unknown,
+                _ => Source::Broken,
+            };
+        };
+        let mut anchors = above.iter().flat_map(|ca| authorities.anchors_of(ca));
+        let own = || signer.anchors.iter().chain(authorities.anchors_of(&signer.certificate));
+        let shared = |anchor: &Arc<Certificate>| own().any(|own| own.same_entity(anchor));
+        if namesakes.any(|ca| signer.is(ca)) {
+            Source::OnPath
+        } else if signer.anchors.is_empty() || anchors.any(shared) {
+            Source::OffPath(signer)
+        } else if authorities.anchors_of(&above[0]).next().is_none() {
+            // The issuer may be under the signer's anchor too, by a certificate that the client has kept back.
+            Source::Unknown
+        } else {
+            Source::Foreign
+        }
+    }
+}
+
+/// A listed certificate that verified a CRL. It is kept for as long as the CRL is, even if it leaves the files.
+#[derive(Clone, Debug)]
+pub(crate) struct Signer {
+    pub(crate) certificate: Arc<Certificate>,
+    /// Those that it led to then. None if a CA above it is one that only clients present.
+    anchors: Arc<[Arc<Certificate>]>,
+}
+
+impl Signer {
+    pub(crate) fn new(certificate: &Arc<Certificate>, authorities: &Authorities) -> Self {
+        let anchors = || authorities.anchors_of(certificate);
+        // A bundle must not adopt a key that is listed elsewhere, and so make its CRL foreign to its own CA.
+        let is_placed = authorities.same_as(certificate).all(|each| each.is_only_bundled)
+            || anchors().any(|anchor| authorities.domains_of(anchor).is_empty());
+        Self { certificate: certificate.clone(), anchors: anchors().filter(|_| is_placed).cloned().collect() }
     }
 
-    fn named(&self, issuer: &Facts) -> &[InForce] {
-        self.by_issuer.get(&issuer.subject).map_or(&[], Vec::as_slice)
+    pub(crate) fn is(&self, ca: &Certificate) -> bool {
+        self.certificate.same_entity(ca)
     }
+}
+
+/// How a CRL's signer stands to a path.
+enum Source<'a> {
+    OnPath,
+    /// Another key of the issuer's: an older one, a newer one, or one just for CRLs.
+    OffPath(&'a Signer),
+    /// A namesake under another anchor.
+    Foreign,
+    /// The listed certificates do not show whether it is the issuer's.
+    Unknown,
+    /// It claims the issuer's own key, and does not verify as such.
+    Broken,
 }
 
 /// Whether a certificate is refused when its issuer has no CRL, and when it has only one that is out of date.
@@ -103,3 +245,18 @@ pub(crate) struct Refuse {
     pub(crate) missing: bool,
     pub(crate) stale: bool,
 }
+
+/// The last moment at which an answer holds, if there is one.
+pub(super) type Until = Option<SystemTime>;
+
+fn earlier(a: Until, b: Until) -> Until {
+    a.into_iter().chain(b).min()
+}
+
+/// Each certificate but the anchor, with those above it.
+fn links(path: &[Arc<Certificate>]) -> impl Iterator<Item = (&Certificate, &[Arc<Certificate>])> {
+    (1..path.len()).map(|at| (&*path[at - 1], &path[at..]))
+}
+
+/// One for each CA on the longest path, if each has a key just for CRLs.
+const MAX_SIGNER_DEPTH: usize = 7;

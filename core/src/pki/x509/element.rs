@@ -1,6 +1,11 @@
-use x509_parser::asn1_rs::{Any, FromDer};
+//! DER, one element at a time. x509-parser's own structures end a list quietly at an item that they cannot read,
+//! which would drop a constraint or a part of a name.
 
-/// One DER element, for the few places that need the encoded bytes, which x509-parser does not keep.
+use std::time::{Duration, SystemTime};
+
+use x509_parser::asn1_rs::{Any, FromDer};
+use x509_parser::prelude::ASN1Time;
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Element<'a> {
     pub(crate) whole: &'a [u8],
@@ -8,31 +13,133 @@ pub(crate) struct Element<'a> {
 }
 
 impl<'a> Element<'a> {
+    /// The element that `input` holds, with nothing after it.
+    pub(crate) fn only(input: &'a [u8]) -> Option<Self> {
+        let mut fields = Fields(input);
+        fields.any().filter(|_| fields.is_empty())
+    }
+
+    pub(crate) fn tag(self) -> u8 {
+        self.whole[0]
+    }
+
+    pub(crate) fn tagged(self, tag: u8) -> Option<Self> {
+        (self.tag() == tag).then_some(self)
+    }
+
+    /// The element under an explicit tag.
+    pub(crate) fn inner(self) -> Option<Self> {
+        Self::only(self.content)
+    }
+
+    pub(crate) fn fields(self) -> Fields<'a> {
+        Fields(self.content)
+    }
+
+    pub(crate) fn sequence(self) -> Option<Fields<'a>> {
+        self.tagged(tag::SEQUENCE).map(Self::fields)
+    }
+
+    pub(crate) fn boolean(self) -> Option<bool> {
+        let [byte] = self.content else { return None };
+        Some(*byte != 0)
+    }
+
+    /// An integer that is not negative. One that is too large reads as the largest.
+    pub(crate) fn count(self) -> Option<u32> {
+        let add = |sum: u32, byte: &u8| sum.saturating_mul(256).saturating_add((*byte).into());
+        (*self.content.first()? < 0x80).then(|| self.content.iter().fold(0, add))
+    }
+
+    /// A bit string of whole bytes.
+    pub(crate) fn bytes(self) -> Option<&'a [u8]> {
+        self.tagged(tag::BIT_STRING)?.content.strip_prefix(&[0])
+    }
+
+    pub(crate) fn time(self) -> Option<SystemTime> {
+        ASN1Time::from_der(self.whole).ok().map(|(_, time)| system_time(time))
+    }
+}
+
+/// What is left of a constructed element.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Fields<'a>(&'a [u8]);
+
+impl<'a> Fields<'a> {
+    pub(crate) fn any(&mut self) -> Option<Element<'a>> {
+        let (rest, any) = Any::from_der(self.0).ok()?;
+        let whole = &self.0[..self.0.len() - rest.len()];
+        self.0 = rest;
+        Some(Element { whole, content: any.data })
+    }
+
+    /// The next field, if it has this tag. Otherwise nothing is taken.
+    pub(crate) fn take(&mut self, tag: u8) -> Option<Element<'a>> {
+        if self.0.first() == Some(&tag) { self.any() } else { None }
+    }
+
+    /// An optional field. The outer `None` means that it is there and that `read` fails.
+    pub(crate) fn optional<T>(
+        &mut self,
+        tag: u8,
+        read: impl FnOnce(Element<'a>) -> Option<T>,
+    ) -> Option<Option<T>> {
+        self.take(tag).map_or(Some(None), |field| read(field).map(Some))
+    }
+
+    /// A boolean that is false if it is left out.
+    pub(crate) fn flag(&mut self, tag: u8) -> Option<bool> {
+        self.optional(tag, Element::boolean).map(Option::unwrap_or_default)
+    }
+
+    /// Every field that is left, or `None` if one cannot be read.
+    pub(crate) fn each<T, All: FromIterator<T>>(
+        mut self,
+        mut read: impl FnMut(Element<'a>) -> Option<T>,
+    ) -> Option<All> {
+        std::iter::from_fn(|| (!self.is_empty()).then(|| read(self.any()?))).collect()
+    }
+
+    /// `value`, if no field is left.
+    pub(crate) fn end<T>(self, value: T) -> Option<T> {
+        self.is_empty().then_some(value)
+    }
+
+    pub(crate) fn is_empty(self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+/// Of a big-endian number.
+pub(crate) fn bit_length(number: &[u8]) -> usize {
+    let first = number.iter().position(|byte| *byte != 0);
+    first.map_or(0, |at| 8 * (number.len() - at) - number[at].leading_zeros() as usize)
+}
+
+/// Dates before 1970 read as 1970, which no judgement can tell apart and every formatter takes.
+pub(crate) fn system_time(time: ASN1Time) -> SystemTime {
+    const END_OF_9999: i64 = 253_402_300_799;
+    SystemTime::UNIX_EPOCH + Duration::from_secs(time.timestamp().clamp(0, END_OF_9999).unsigned_abs())
+}
+
+/// An element's first byte.
+pub(crate) mod tag {
+    pub(crate) const BOOLEAN: u8 = 0x01;
     pub(crate) const INTEGER: u8 = 0x02;
     pub(crate) const BIT_STRING: u8 = 0x03;
+    pub(crate) const OCTET_STRING: u8 = 0x04;
+    pub(crate) const OID: u8 = 0x06;
+    pub(crate) const ENUMERATED: u8 = 0x0a;
+    pub(crate) const UTC_TIME: u8 = 0x17;
+    pub(crate) const GENERALIZED_TIME: u8 = 0x18;
     pub(crate) const SEQUENCE: u8 = 0x30;
-    pub(crate) const EXPLICIT_0: u8 = 0xa0;
+    pub(crate) const SET: u8 = 0x31;
 
-    /// Takes the first element off `input`.
-    pub(crate) fn take(input: &mut &'a [u8]) -> Option<Self> {
-        let (rest, any) = Any::from_der(input).ok()?;
-        let whole = &input[..input.len() - rest.len()];
-        *input = rest;
-        Some(Self { whole, content: any.data })
+    pub(crate) const fn primitive(number: u8) -> u8 {
+        0x80 | number
     }
 
-    /// The element that `input` holds, with nothing after it.
-    pub(crate) fn only(mut input: &'a [u8]) -> Option<Self> {
-        Self::take(&mut input).filter(|_| input.is_empty())
-    }
-
-    pub(crate) fn children(self) -> Option<Vec<Self>> {
-        let mut rest = self.content;
-        let children = Vec::from_iter(std::iter::from_fn(|| Self::take(&mut rest)));
-        rest.is_empty().then_some(children)
-    }
-
-    pub(crate) fn is(self, tag: u8) -> bool {
-        self.whole.first() == Some(&tag)
+    pub(crate) const fn constructed(number: u8) -> u8 {
+        0xa0 | number
     }
 }

@@ -1,5 +1,6 @@
 use std::fmt;
 
+use super::name_text::unhex;
 use crate::tls::sha256;
 
 /// The SHA-256 of a certificate's DER encoding. It displays as lower-case hex.
@@ -13,9 +14,7 @@ impl Fingerprint {
 
     /// Reads hex in either case, with or without colons.
     pub(crate) fn from_hex(text: &str) -> Option<Self> {
-        let digits = text.chars().filter(|c| *c != ':').map(|c| c.to_digit(16).map(|digit| digit as u8));
-        let digits = <[u8; 64]>::try_from(digits.collect::<Option<Vec<_>>>()?).ok()?;
-        Some(Self(std::array::from_fn(|at| digits[2 * at] << 4 | digits[2 * at + 1])))
+        unhex(&text.replace(':', ""))?.try_into().ok().map(Self)
     }
 
     /// The digest.

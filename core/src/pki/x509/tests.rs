@@ -1,13 +1,15 @@
+use std::time::{Duration, SystemTime};
+
 use rcgen::{CertificateParams, DistinguishedName, DnType, DnValue, KeyPair, SanType};
 
 use super::*;
 
-fn facts(parts: Vec<(DnType, DnValue)>, adjust: impl FnOnce(&mut CertificateParams)) -> Facts {
+fn certificate(parts: Vec<(DnType, DnValue)>, adjust: impl FnOnce(&mut CertificateParams)) -> Certificate {
     let mut params = CertificateParams::default();
     params.distinguished_name = DistinguishedName::new();
     parts.into_iter().for_each(|(kind, value)| params.distinguished_name.push(kind, value));
     adjust(&mut params);
-    Facts::parse(params.self_signed(&KeyPair::generate().unwrap()).unwrap().der()).unwrap()
+    Certificate::parse(params.self_signed(&KeyPair::generate().unwrap()).unwrap().der()).unwrap()
 }
 
 #[test]
@@ -18,7 +20,14 @@ fn names_are_written_last_part_first() {
         (DnType::OrganizationName, DnValue::BmpString("Müller".try_into().unwrap())),
         (DnType::CommonName, "deck".into()),
     ];
-    assert_eq!(facts(parts, |_| {}).subject, "CN=deck,O=Müller,1.2.3.4=#0C0178,C=DE");
+    assert_eq!(certificate(parts, |_| {}).subject_text(), "CN=deck,O=Müller,1.2.3.4=#0C0178,C=DE");
+}
+
+#[test]
+fn an_endless_identifier_is_not_worked_out_in_decimal() {
+    let kind = [vec![1, 2], vec![1; 128]].concat();
+    let named = certificate(vec![(DnType::CustomDnType(kind), "x".into())], |_| {});
+    assert_eq!(named.subject_text(), format!("0x2A{}=#0C0178", "01".repeat(128)));
 }
 
 #[test]
@@ -29,14 +38,14 @@ fn a_value_cannot_pose_as_two_or_break_a_line() {
         (" \"<>;\\", r#"CN=\ \"\<\>\;\\"#),
         ("a\r\n\0\u{202e}", r"CN=a\0D\0A\00\E2\80\AE"),
     ] {
-        let facts = facts(vec![(DnType::CommonName, value.into())], |_| {});
-        assert_eq!((&*facts.subject, facts.common_name.as_deref()), (written, Some(value)));
+        let named = certificate(vec![(DnType::CommonName, value.into())], |_| {});
+        assert_eq!((named.subject_text(), named.common_name().as_deref()), (written, Some(value)));
     }
 }
 
 #[test]
 fn serial_names_and_dates_are_read() {
-    let facts = facts(vec![], |params| {
+    let read = certificate(vec![], |params| {
         params.serial_number = Some(vec![0x80, 0x0a].into());
         params.not_before = rcgen::date_time_ymd(1960, 1, 1);
         params.not_after = rcgen::date_time_ymd(2000, 1, 1);
@@ -45,10 +54,13 @@ fn serial_names_and_dates_are_read() {
             SanType::DnsName("A.test".try_into().unwrap()),
         ];
     });
-    assert_eq!(facts.serial, "800A");
-    assert_eq!((facts.dns_names, facts.uris), (vec!["A.test".into()], vec!["spiffe://a/b".into()]));
-    assert_eq!(facts.not_before, SystemTime::UNIX_EPOCH);
-    assert_eq!(facts.not_after, SystemTime::UNIX_EPOCH + Duration::from_secs(946_684_800));
+    assert_eq!(read.serial.text(), "800A");
+    assert_eq!(
+        [Form::Dns, Form::Uri].map(|form| Vec::from_iter(read.names(form))),
+        [["A.test"], ["spiffe://a/b"]]
+    );
+    assert_eq!(read.not_before, SystemTime::UNIX_EPOCH);
+    assert_eq!(read.not_after, SystemTime::UNIX_EPOCH + Duration::from_secs(946_684_800));
 }
 
 #[test]

@@ -35,7 +35,7 @@ impl Claim {
         }
         let key = ring.sealing();
         let mut nonce = [0; NONCE_LENGTH];
-        tls::fill_random(&mut nonce);
+        tls::fill_public(&mut nonce);
 
         let mut ticket = Vec::with_capacity(size);
         ticket.push(FORMAT);

@@ -1,20 +1,32 @@
 //! The allow-list, checked once and ready to match.
 
 use std::collections::HashSet;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
 
 use crate::base::diagnostic::Diagnostic;
 use crate::base::name::HostPattern;
 use crate::config::Allow;
-use crate::pki::x509::{self, Facts, Fingerprint};
+use crate::pki::validation::{Refusal, RejectionReason, spiffe};
+use crate::pki::x509::{Certificate, Fingerprint, Form, GeneralName, Name, WrittenName};
 
 #[derive(Debug, Default)]
 pub(super) struct AllowList {
     uris: HashSet<String>,
     /// Without the `/*`.
     uri_prefixes: HashSet<String>,
+    /// Hashing every longer prefix of a client's URI would take quadratic time.
+    longest_prefix: usize,
     dns_names: HashSet<HostPattern>,
-    subjects: HashSet<String>,
+    subjects: HashSet<Name>,
+    /// Each subject in the other order, which is another name, and only explains a refusal.
+    reversed_subjects: HashSet<Name>,
     fingerprints: HashSet<Fingerprint>,
+    emails: Mailboxes,
+    /// In lower case.
+    upns: Mailboxes,
+    ip_ranges: HashSet<IpNet>,
 }
 
 impl AllowList {
@@ -35,21 +47,49 @@ impl AllowList {
             let added = name.parse().ok().map(|name| list.dns_names.insert(name));
             check("dns_names", name, added, "write a DNS name, or `*.` and one");
         }
+        let mut doubtful = Vec::new();
         for subject in &allow.subjects {
-            let added = canonical_subject(subject).map(|subject| list.subjects.insert(subject));
+            let added = WrittenName::parse(subject).map(|written| {
+                doubtful.extend(written.looks_reversed().then_some(subject));
+                list.subjects.insert(written.name());
+                list.reversed_subjects.insert(written.reversed().name())
+            });
             let remedy = "write it like CN=deck,O=Example, with no spaces around `,` and `=`: \
                           `openssl x509 -noout -subject -nameopt RFC2253` prints that form";
             check("subjects", subject, added, remedy);
+        }
+        let remedy = "write it like deck@example.org, or *@example.org";
+        for email in &allow.emails {
+            check("emails", email, list.emails.add(email), remedy);
+        }
+        for upn in &allow.upns {
+            check("upns", upn, list.upns.add(&upn.to_ascii_lowercase()), remedy);
+        }
+        for entry in &allow.ip_addresses {
+            let range = entry.parse().or_else(|_| entry.parse::<IpAddr>().map(IpNet::from)).ok();
+            // 10.0.0.1/8 could mean one address or sixteen million.
+            let added =
+                range.filter(|range| *range == range.trunc()).map(|range| list.ip_ranges.insert(range));
+            check("ip_addresses", entry, added, "write an address, or a range such as 10.0.0.0/8");
         }
         for hex in &allow.fingerprints {
             let added = Fingerprint::from_hex(hex).map(|fingerprint| list.fingerprints.insert(fingerprint));
             let remedy = "write the 64 hex digits that `openssl x509 -noout -fingerprint -sha256` prints";
             check("fingerprints", hex, added, remedy);
         }
+        for subject in doubtful {
+            let message = format!(
+                "`{}` in `allow.subjects` matches only a certificate whose first part is its CN; with commas the last \
+                 part comes first, as in CN=deck,O=Example, and with slashes it comes last, as in /O=Example/CN=deck",
+                subject.escape_debug()
+            );
+            report(Diagnostic::note("subject_order", message));
+        }
         list
     }
 
     fn add_uri(&mut self, entry: &str) -> Option<bool> {
+        self.longest_prefix = self.longest_prefix.max(entry.len());
         let (set, uri) = match entry.strip_suffix("/*") {
             Some(prefix) => (&mut self.uri_prefixes, prefix),
             None => (&mut self.uris, entry),
@@ -60,17 +100,47 @@ impl AllowList {
             .then(|| set.insert(uri.to_owned()))
     }
 
-    pub(super) fn admits(&self, leaf: &Facts) -> bool {
-        self.fingerprints.contains(&leaf.fingerprint)
-            || self.subjects.contains(&leaf.subject)
-            || leaf.uris.iter().any(|uri| self.admits_uri(uri))
-            || leaf.dns_names.iter().any(|name| self.admits_dns_name(name))
+    /// A CA that is bound to a trust domain vouches for `only_spiffe` IDs, and for no other name.
+    pub(super) fn check(&self, leaf: &Certificate, only_spiffe: bool) -> Result<(), Refusal> {
+        let mut uris = leaf.names(Form::Uri).filter(|uri| self.admits_uri(uri)).peekable();
+        let (has_uri, has_name) = (uris.peek().is_some(), self.admits_names(leaf));
+        if uris.any(|uri| spiffe::domain(uri).is_none() || spiffe::only_uri(leaf).is_some())
+            || has_name && !only_spiffe
+            || !self.fingerprints.is_empty() && self.fingerprints.contains(&leaf.fingerprint())
+        {
+            return Ok(());
+        }
+        let fault = if has_uri {
+            "has an allowed SPIFFE ID, but it does not count beside another URI or in a certificate that can sign others"
+        } else if has_name {
+            "has an allowed name, but its CA is trusted only for SPIFFE IDs"
+        } else if self.reversed_subjects.contains(&leaf.subject) {
+            "is in `allow.subjects`, but with its parts in the other order"
+        } else {
+            return Err(RejectionReason::NotAllowed.into());
+        };
+        Err(Refusal::new(RejectionReason::NotAllowed, leaf, fault))
+    }
+
+    fn admits_names(&self, leaf: &Certificate) -> bool {
+        let admits = |name: &GeneralName| match (&name.form, name.text()) {
+            (Form::Dns, Some(name)) => !self.dns_names.is_empty() && self.admits_dns_name(name),
+            (Form::Email, Some(address)) => self.emails.contains(address),
+            (Form::Upn, Some(name)) => self.upns.contains(&name.to_ascii_lowercase()),
+            _ => name.address().is_some_and(|address| self.admits_address(address)),
+        };
+        self.subjects.contains(&leaf.subject) || leaf.extensions.alt_names.iter().any(admits)
+    }
+
+    fn admits_address(&self, address: IpAddr) -> bool {
+        std::iter::successors(Some(IpNet::from(address)), IpNet::supernet)
+            .any(|range| self.ip_ranges.contains(&range))
     }
 
     fn admits_uri(&self, uri: &str) -> bool {
         let mut rest = uri;
         while let Some((prefix, _)) = rest.rsplit_once('/').filter(|(_, segment)| is_plain_segment(segment)) {
-            if self.uri_prefixes.contains(prefix) {
+            if prefix.len() <= self.longest_prefix && self.uri_prefixes.contains(prefix) {
                 return true;
             }
             rest = prefix;
@@ -81,8 +151,8 @@ impl AllowList {
     /// A wildcard in the certificate matches only the same wildcard: it is no licence to be any one name.
     fn admits_dns_name(&self, name: &str) -> bool {
         let Ok(name) = name.parse::<HostPattern>() else { return false };
-        let parent = name.base().as_str().split_once('.').filter(|_| !name.is_wildcard());
-        let wildcard = parent.and_then(|(_, parent)| format!("*.{parent}").parse().ok());
+        let parent = name.base().parent().filter(|_| !name.is_wildcard());
+        let wildcard = parent.and_then(|parent| format!("*.{parent}").parse().ok());
         self.dns_names.contains(&name) || wildcard.is_some_and(|wildcard| self.dns_names.contains(&wildcard))
     }
 }
@@ -95,47 +165,28 @@ fn is_plain_segment(segment: &str) -> bool {
         && segment.bytes().all(|byte| byte.is_ascii_graphic())
 }
 
-/// The spelling that [`Facts::subject`] has, since RFC 4514 lets a character be escaped in several ways.
-fn canonical_subject(text: &str) -> Option<String> {
-    let mut out = String::new();
-    let mut rest = text;
-    loop {
-        let (kind, after) = rest.split_once('=')?;
-        let numeric =
-            kind.split('.').all(|arc| !arc.is_empty() && arc.bytes().all(|byte| byte.is_ascii_digit()));
-        let named = x509::SHORT_NAMES.iter().find(|(_, short)| short.eq_ignore_ascii_case(kind));
-        out += named.map(|(_, short)| *short).or(numeric.then_some(kind))?;
-        out.push('=');
-        let (value, end) = unescape(after)?;
-        match after.starts_with('#') {
-            true => out += &value.to_ascii_uppercase(),
-            false if numeric => return None,
-            false => out += &x509::escape(&value),
-        }
-        let Some(separator) = after[end..].chars().next() else { return Some(out) };
-        out.push(separator);
-        rest = &after[end + 1..];
-    }
-}
+/// Addresses as user and domain, the domain in lower case. The user `*` stands for all.
+#[derive(Debug, Default)]
+struct Mailboxes(HashSet<(String, String)>);
 
-/// The value that `text` starts with, and where it ends.
-fn unescape(text: &str) -> Option<(String, usize)> {
-    let digit = |byte: &u8| char::from(*byte).to_digit(16);
-    let (mut value, mut rest) = (Vec::new(), text.as_bytes());
-    while let [first, after @ ..] = rest {
-        let (byte, after) = match (first, after) {
-            (b',' | b'+', _) => break,
-            (b' ', [] | [b',' | b'+', ..]) => return None,
-            (b' ', _) if value.is_empty() => return None,
-            (b'\\', [special, after @ ..]) if digit(special).is_none() => (*special, after),
-            (b'\\', [high, low, after @ ..]) => ((digit(high)? << 4 | digit(low)?) as u8, after),
-            (b'\\', _) => return None,
-            _ => (*first, after),
-        };
-        value.push(byte);
-        rest = after;
+impl Mailboxes {
+    fn add(&mut self, entry: &str) -> Option<bool> {
+        let (user, domain) = Self::split(entry)
+            .filter(|(user, domain)| !domain.contains('*') && (user == "*" || !user.contains('*')))?;
+        Some(self.0.insert((user, domain)))
     }
-    Some((String::from_utf8(value).ok()?, text.len() - rest.len()))
+
+    fn contains(&self, address: &str) -> bool {
+        Self::split(address)
+            .is_some_and(|exact| self.0.contains(&exact) || self.0.contains(&("*".into(), exact.1)))
+    }
+
+    fn split(address: &str) -> Option<(String, String)> {
+        let (user, domain) = address.split_once('@')?;
+        let plain =
+            |part: &str| !part.is_empty() && !part.contains(|c: char| c.is_control() || " @<>".contains(c));
+        (plain(user) && plain(domain)).then(|| (user.into(), domain.to_ascii_lowercase()))
+    }
 }
 
 #[cfg(test)]
@@ -183,24 +234,30 @@ mod tests {
     }
 
     #[test]
-    fn subjects_may_be_escaped_in_any_way_that_the_rfc_allows() {
-        for (given, canonical) in [
-            (r"CN=M\C3\BCller\2C J.,O=a b", r"CN=Müller\, J.,O=a b"),
-            (r"cn=\ a\\+UID=b=c", r"CN=\ a\\+UID=b=c"),
-            ("1.2.3=#0c0178", "1.2.3=#0C0178"),
-        ] {
-            assert_eq!(canonical_subject(given).as_deref(), Some(canonical));
-        }
-    }
-
-    #[test]
     fn entries_that_can_match_nothing_are_reported() {
-        let subjects =
-            ["", "deck", "/CN=deck", "CN=a, O=b", "CN = a", "CN= a", "CN=a ,O=b", "CN=a,", "CN=a\\"];
+        let subjects = [
+            "",
+            "deck",
+            "/",
+            "/CN",
+            "CN=#0c",
+            "9=a",
+            "CN=a, O=b",
+            "CN = a",
+            "CN= a",
+            "CN=a ,O=b",
+            "CN=a,",
+            "CN=a\\",
+        ];
         let uris = ["", "*", "spiffe://*", "spiffe://a/*/b", "spiffe://a/b*", "a.test/b"];
         let entries = (subjects.map(|subject| Allow::new().subject(subject)).into_iter())
             .chain(uris.map(|uri| Allow::new().uri(uri)))
-            .chain([Allow::new().dns_name("a.*.test"), Allow::new().fingerprint("ab:cd")]);
+            .chain([Allow::new().dns_name("a.*.test"), Allow::new().fingerprint("ab:cd")])
+            .chain(
+                ["a.test", "@a.test", "a*@a.test", "a@*.test", "A <a@a.test>"]
+                    .map(|text| Allow::new().email(text)),
+            )
+            .chain(["a.test", "10.0.0.1/8", "10.0.0"].map(|text| Allow::new().ip_address(text)));
         for allow in entries {
             let mut codes = Vec::new();
             AllowList::new(&allow, |error| codes.push(error.code()));

@@ -1,14 +1,13 @@
 //! Chains that were verified lately, so that a returning client costs no signature check for its chain.
 
 use std::collections::HashMap;
+use std::ops::RangeInclusive;
 use std::sync::RwLock;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::SystemTime;
 
 use rustls_pki_types::CertificateDer;
 
 use crate::pki::validation::Identity;
-use crate::pki::validation::path::Verified;
 use crate::tls::Sha256;
 
 /// One policy's cache. Nobody waits on it: a busy shard is a miss.
@@ -21,8 +20,15 @@ pub(super) struct ChainCache {
 /// When `young` fills it becomes `old`, so an entry that nobody uses is soon gone.
 #[derive(Default)]
 struct Shard {
-    young: HashMap<Key, Verified, foldhash::fast::RandomState>,
-    old: HashMap<Key, Verified, foldhash::fast::RandomState>,
+    young: HashMap<Key, Entry, foldhash::fast::RandomState>,
+    old: HashMap<Key, Entry, foldhash::fast::RandomState>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Entry {
+    pub(super) identity: Identity,
+    /// When verifying the chain again is sure to give this same identity.
+    pub(super) holds: RangeInclusive<SystemTime>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -31,13 +37,12 @@ pub(super) struct Key([u8; 32]);
 pub(super) enum Hit {
     Young(Identity),
     /// To be inserted again if it is to stay.
-    Old(Verified),
+    Old(Entry),
 }
 
 impl ChainCache {
-    pub(super) fn new() -> Self {
-        static POLICIES: AtomicU64 = AtomicU64::new(0);
-        Self { policy: POLICIES.fetch_add(1, Ordering::Relaxed), shards: Default::default() }
+    pub(super) fn new(policy: u64) -> Self {
+        Self { policy, shards: Default::default() }
     }
 
     pub(super) fn key(&self, chain: &[CertificateDer<'_>]) -> Key {
@@ -52,14 +57,14 @@ impl ChainCache {
 
     pub(super) fn get(&self, key: &Key, now: SystemTime) -> Option<Hit> {
         let shard = self.shard(key).try_read().ok()?;
-        let current = |entry: &&Verified| entry.holds.contains(&now);
+        let current = |entry: &&Entry| entry.holds.contains(&now);
         match shard.young.get(key).filter(current) {
             Some(entry) => Some(Hit::Young(entry.identity.clone())),
             None => shard.old.get(key).filter(current).cloned().map(Hit::Old),
         }
     }
 
-    pub(super) fn insert(&self, key: Key, entry: Verified) {
+    pub(super) fn insert(&self, key: Key, entry: Entry) {
         let Ok(mut shard) = self.shard(&key).try_write() else { return };
         if shard.young.len() >= GENERATION {
             shard.old = std::mem::take(&mut shard.young);
@@ -82,8 +87,8 @@ mod tests {
 
     #[test]
     fn it_is_bounded_and_keeps_what_is_used() {
-        let (cache, now) = (ChainCache::new(), SystemTime::UNIX_EPOCH);
-        let entry = Verified { identity: Identity::new(vec![], vec![]), holds: now..=now };
+        let (cache, now) = (ChainCache::new(0), SystemTime::UNIX_EPOCH);
+        let entry = Entry { identity: Identity::new(vec![], 0), holds: now..=now };
         let key = |number: u32| cache.key(&[number.to_be_bytes().to_vec().into()]);
         let (regular, once) = (key(0), key(1));
         for number in 0..30_000 {
@@ -103,7 +108,7 @@ mod tests {
 
     #[test]
     fn the_key_depends_on_where_the_chain_is_cut() {
-        let cache = ChainCache::new();
+        let cache = ChainCache::new(0);
         let key = |parts: [&[u8]; 2]| cache.key(&parts.map(CertificateDer::from));
         assert_ne!(key([b"ab", b"c"]), key([b"a", b"bc"]));
     }

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use crate::base::diagnostic::Diagnostic;
 use crate::config::{Content, Source};
-use crate::pki::validation::authority::Authorities;
+use crate::pki::validation::authority::{Authorities, Authority};
 use crate::pki::validation::crl::{Crl, CrlFile, Scope};
-use crate::pki::validation::revocation::InForce;
-use crate::pki::x509::Facts;
+use crate::pki::validation::revocation::{InForce, Signer};
+use crate::pki::x509::extensions::KeyUsage;
+use crate::pki::x509::{Certificate, Name};
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct CrlHistory {
@@ -40,18 +41,28 @@ impl CrlHistory {
         self.last_good.retain(|source, _| sources.contains(source) && matches!(source.0, Content::File(_)));
         self.sources = sources;
 
+        let mut listed = Vec::new();
         for (source, file) in files {
-            let Some(CrlFile(crls)) = file else { continue };
-            match crls.iter().map(|crl| self.attribute(crl, authorities)).collect() {
-                Ok(crls) => drop(self.last_good.insert((*source).clone(), crls)),
-                Err(error) if !self.last_good.contains_key(source) => found.push(error),
-                Err(error) => {
+            let Some(file) = file else { continue };
+            let (mut good, mut fault) = (Vec::new(), file.fault.clone());
+            for crl in &file.crls {
+                match self.attribute(crl, authorities) {
+                    Ok(crl) => good.push(crl),
+                    Err(error) => drop(fault.get_or_insert(error)),
+                }
+            }
+            match fault {
+                None => drop(self.last_good.insert((*source).clone(), good)),
+                Some(error) if !self.last_good.contains_key(source) => found.push(error),
+                Some(error) => {
+                    // What the others in the file revoke does not wait for its repair.
+                    listed.extend(good);
                     let message = format!("{}; the file's last good content stays in force", error.message());
                     found.push(Diagnostic::error(error.code(), message, error.remedy()).at(error.origin()));
                 }
             }
         }
-        let listed = Vec::from_iter(self.last_good.values().flatten().cloned());
+        listed.extend(self.last_good.values().flatten().cloned());
         let kept = self.gone_too_soon(&listed, authorities, found);
         self.in_force = ranked([listed, kept].concat());
         self.last_good.len() == self.sources.len()
@@ -74,25 +85,28 @@ impl CrlHistory {
     /// Verifies a CRL, if its issuer is known here.
     fn attribute(&self, crl: &Arc<Crl>, authorities: &Authorities) -> Result<InForce, Diagnostic> {
         let signed = |signer| Ok(InForce { crl: crl.clone(), signer, superseded: false });
-        let mut namesakes = Vec::from_iter(possible_issuers(crl, authorities));
-        if namesakes.is_empty() {
+        // A name in somebody's bundle must not turn away the CRL of a CA that only clients present.
+        let is_a_stranger = |ca: &Authority| ca.is_only_bundled && !crl.is_signed_by(&ca.certificate);
+        if authorities.named(&crl.issuer).all(is_a_stranger) {
             // A CA that has left `ca_files` may still be presented, and its CRLs remain one series.
             let earlier = self.in_force.iter().filter(|each| each.crl.issuer == crl.issuer);
-            let mut keys = earlier.filter_map(|each| each.signer.as_ref());
-            return signed(keys.find(|key| crl.is_signed_by(key)).cloned());
+            let mut signers = earlier.filter_map(|each| each.signer.as_ref());
+            return signed(signers.find(|signer| crl.is_signed_by(&signer.certificate)).cloned());
         }
-        namesakes.sort_by_key(|ca| (!crl.may_be_from(ca), !ca.signs_crls));
-        let (fault, remedy) = match namesakes.iter().find(|ca| crl.is_signed_by(&ca.spki)) {
-            Some(ca) if ca.signs_crls => return signed(Some(ca.spki.clone())),
+        let mut namesakes = Vec::from_iter(possible_issuers(crl, authorities));
+        let signs_crls = |ca: &Certificate| ca.extensions.allows(KeyUsage::CrlSign);
+        namesakes.sort_by_key(|ca| (!crl.may_be_from(ca), !signs_crls(ca)));
+        let (fault, remedy) = match namesakes.iter().find(|ca| crl.is_signed_by(ca)) {
+            Some(ca) if signs_crls(ca) => return signed(Some(Signer::new(ca, authorities))),
             Some(_) => {
                 ("its CA's key usage leaves out cRLSign", "issue the CA's certificate again with cRLSign")
             }
             None => (
-                "no CA of that name in `ca_files` signed it",
-                "fetch it again; if the CA has another key, list that certificate in `ca_files`",
+                "no listed CA of that name signed it",
+                "fetch it again; if the CA has another key, list that certificate in `intermediate_files`",
             ),
         };
-        let message = format!("the CRL of `{}` does not verify: {fault}", crl.issuer);
+        let message = format!("the CRL of `{}` does not verify: {fault}", crl.issuer_text);
         Err(Diagnostic::error("unverified_crl", message, remedy).at(&crl.origin))
     }
 
@@ -119,11 +133,11 @@ impl CrlHistory {
                 continue;
             }
             // Dropping a CA together with its CRL is no fault.
-            if before.signer.as_ref().is_none_or(|key| namesakes.any(|ca| ca.spki == *key))
+            if before.signer.as_ref().is_none_or(|signer| namesakes.any(|ca| signer.is(ca)))
                 || !successors.is_empty()
             {
                 let what = if successors.is_empty() { "is gone" } else { "was replaced by an older one" };
-                let message = format!("the CRL of `{}` {what}; the last one stays in force", crl.issuer);
+                let message = format!("the CRL of `{}` {what}; the last one stays in force", crl.issuer_text);
                 let remedy = "publish a current CRL; if this is meant, change `crl_files` or restart";
                 found.push(Diagnostic::error("crl_rolled_back", message, remedy).at(&crl.origin));
             }
@@ -133,15 +147,22 @@ impl CrlHistory {
     }
 }
 
-fn possible_issuers<'a>(crl: &'a Crl, authorities: &'a Authorities) -> impl Iterator<Item = &'a Facts> {
-    authorities.iter().map(|ca| &*ca.certificate.facts).filter(|ca| ca.subject == crl.issuer)
+fn possible_issuers<'a>(
+    crl: &'a Crl,
+    authorities: &'a Authorities,
+) -> impl Iterator<Item = &'a Arc<Certificate>> {
+    authorities.named(&crl.issuer).map(|ca| &ca.certificate)
 }
 
 /// CRLs that follow one another: the same issuer, key and scope.
-type Series<'a> = (&'a str, Option<&'a [u8]>, &'a Scope);
+type Series<'a> = (&'a Name, Option<&'a [u8]>, &'a Scope);
 
 fn series(each: &InForce) -> Series<'_> {
-    let key = each.signer.as_deref().or(each.crl.issuer_key_id.as_deref());
+    let key = each
+        .signer
+        .as_ref()
+        .map(|signer| signer.certificate.key_bytes())
+        .or(each.crl.issuer_key_id.as_deref());
     (&each.crl.issuer, key, &each.crl.scope)
 }
 

@@ -1,6 +1,6 @@
 //! From a port's settings and files to its policy, reload after reload.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -11,10 +11,11 @@ use crate::base::diagnostic::{Diagnostic, Diagnostics, Origin};
 use crate::config::{ClientValidation, Source};
 use crate::file_cache::FileCache;
 use crate::pki::key_files::{CA_LIMIT, CRL_LIMIT};
-use crate::pki::validation::authority::{Authorities, CaFile, PinnedFile, Trusted};
+use crate::pki::validation::authority::{Authorities, Listed};
 use crate::pki::validation::crl::CrlFile;
+use crate::pki::validation::trust_files::{BundleFile, CaFile, IntermediateFile, PinnedFile};
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct TrustLoader {
     ports: HashMap<String, Loaded>,
     /// Every port's, as the last load left it.
@@ -33,12 +34,27 @@ impl TrustLoader {
     ) -> Arc<ClientPolicy> {
         let inputs = Inputs {
             cas: Files::load(&validation.cas, CA_LIMIT, CaFile::parse, files, found),
+            anchors: Files::load(&validation.anchors, CA_LIMIT, CaFile::parse, files, found),
+            intermediates: Files::load(
+                &validation.intermediates,
+                CA_LIMIT,
+                IntermediateFile::parse,
+                files,
+                found,
+            ),
+            bundles: Files::load(
+                validation.bundles.iter().map(|each| &each.1),
+                CA_LIMIT,
+                BundleFile::parse,
+                files,
+                found,
+            ),
             pinned: Files::load(&validation.pinned, CA_LIMIT, PinnedFile::parse, files, found),
             crls: Files::load(&validation.crls, CRL_LIMIT, CrlFile::parse, files, found),
             validation: validation.clone(),
         };
         let loaded = match self.ports.remove(port) {
-            Some(loaded) if loaded.inputs == inputs => loaded,
+            Some(loaded) if *loaded.inputs == inputs => loaded,
             earlier => Loaded::new(
                 inputs,
                 earlier.map(|earlier| earlier.history).unwrap_or_default(),
@@ -46,22 +62,22 @@ impl TrustLoader {
             ),
         };
         let policy = loaded.policy.clone();
-        let findings = loaded.standing.iter().cloned().chain(advice::on_dates(&policy.summary(), now));
+        let findings = loaded.standing.iter().cloned().chain(advice::on_dates(&policy, now));
         found.extend(findings.map(|finding| finding.on_port(port)));
         self.ports.insert(port.to_owned(), loaded);
         policy
     }
 
     /// Ends a load, and forgets every other port.
-    pub(crate) fn retain(&mut self, ports: &[&str]) {
-        self.ports.retain(|port, _| ports.contains(&port.as_str()));
+    pub(crate) fn retain(&mut self, ports: &HashSet<&str>) {
+        self.ports.retain(|port, _| ports.contains(port.as_str()));
         self.histories = self.ports.values().map(|loaded| loaded.history.clone()).collect();
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Loaded {
-    inputs: Inputs,
+    inputs: Arc<Inputs>,
     history: CrlHistory,
     policy: Arc<ClientPolicy>,
     /// The findings that hold for as long as the inputs do.
@@ -70,20 +86,28 @@ struct Loaded {
 
 impl Loaded {
     fn new(inputs: Inputs, mut history: CrlHistory, before: &[CrlHistory]) -> Self {
-        let Inputs { validation, cas, pinned, crls } = &inputs;
+        let Inputs { validation, cas, anchors, intermediates, bundles, pinned, crls } = &inputs;
         let mut standing = Vec::new();
-        let authorities = Authorities::new(cas.usable(), &mut standing);
+        let domains = validation.bundles.iter().map(|(domain, _)| Listed::Bundle(domain));
+        let listed = (domains.zip(&bundles.0).filter_map(|(domain, file)| Some((domain, &file.as_ref()?.0))))
+            .chain(anchors.usable().map(|file| (Listed::Anchors, file)))
+            .chain(cas.usable().map(|file| (Listed::Cas, file)))
+            .chain(intermediates.usable().map(|file| (Listed::Intermediates, &file.0)));
+        let authorities = Authorities::new(&Vec::from_iter(listed), &mut standing);
+        let mut pins = Vec::from_iter(pinned.usable().flat_map(|file| &file.0));
+        pins.sort_by_key(|&each| each.rank());
+        pins.dedup_by_key(|each| each.certificate.fingerprint());
         let crls = Vec::from_iter(validation.crls.iter().zip(crls.0.iter().map(Option::as_deref)));
         let crls_usable = history.update(&crls, &authorities, before, &mut standing);
         let trust = Trust {
             authorities,
-            pinned: Trusted::sorted(pinned.usable().flat_map(|file| file.0.iter().cloned())),
+            pinned: pins.into_iter().cloned().collect(),
             crls: history.in_force(),
-            closed: !(crls_usable && cas.are_all_usable() && pinned.are_all_usable()),
+            closed: !(crls_usable && inputs.has_all_certificates()),
         };
         let policy = Arc::new(ClientPolicy::new(validation, trust, &mut standing));
-        standing.extend(advice::on_revocation(&policy, validation));
-        Self { inputs, history, policy, standing }
+        standing.extend(advice::on_trust(&policy, validation));
+        Self { inputs: Arc::new(inputs), history, policy, standing }
     }
 }
 
@@ -91,8 +115,21 @@ impl Loaded {
 struct Inputs {
     validation: ClientValidation,
     cas: Files<CaFile>,
+    anchors: Files<CaFile>,
+    intermediates: Files<IntermediateFile>,
+    bundles: Files<BundleFile>,
     pinned: Files<PinnedFile>,
     crls: Files<CrlFile>,
+}
+
+impl Inputs {
+    fn has_all_certificates(&self) -> bool {
+        self.cas.are_all_usable()
+            && self.anchors.are_all_usable()
+            && self.intermediates.are_all_usable()
+            && self.bundles.are_all_usable()
+            && self.pinned.are_all_usable()
+    }
 }
 
 /// The content of each source in a list, if it ever had any.
@@ -100,14 +137,14 @@ struct Inputs {
 struct Files<T>(Vec<Option<Arc<T>>>);
 
 impl<T: Send + Sync + 'static> Files<T> {
-    fn load(
-        sources: &[Source],
+    fn load<'a>(
+        sources: impl IntoIterator<Item = &'a Source>,
         limit: u64,
         parse: fn(&[u8], &Origin) -> Result<T, Diagnostic>,
         files: &mut FileCache,
         found: &mut Diagnostics,
     ) -> Self {
-        Self(sources.iter().map(|source| files.load(source, limit, parse, found)).collect())
+        Self(sources.into_iter().map(|source| files.load(source, limit, parse, found)).collect())
     }
 
     fn usable(&self) -> impl Iterator<Item = &T> {

@@ -1,31 +1,33 @@
 //! One port's client validation, compiled: the mode table and what "valid" means.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
 use rustls_pki_types::CertificateDer;
 
 use super::TrustSummary;
 use super::allow::AllowList;
-use super::cache::{ChainCache, Hit, Key};
+use super::cache::{ChainCache, Entry, Hit, Key};
 use super::summary::Trust;
 use crate::base::diagnostic::Diagnostic;
 use crate::config::{ClientMode, ClientValidation, CrlPolicy};
-use crate::pki::validation::authority::{Authorities, Trusted};
-use crate::pki::validation::path::{Search, Verified, check_dates};
-use crate::pki::validation::rejection::MAX_PRESENTED;
 use crate::pki::validation::revocation::{Refuse, Revocations};
-use crate::pki::validation::{Identity, Rejection, RejectionReason, Verdict};
-use crate::pki::x509::{Facts, Fingerprint};
+use crate::pki::validation::{
+    Identity, MAX_PRESENTED, Refusal, Rejection, RejectionReason, Validator, Verdict, Verified, check_dates,
+    spiffe,
+};
+use crate::pki::x509::{self, Certificate};
 use crate::tls::CaNames;
 
 /// Immutable but for its cache. A change of any input makes a new one.
 pub(crate) struct ClientPolicy {
-    pub(super) authorities: Authorities,
-    pub(super) revocations: Revocations,
-    pinned: HashMap<Fingerprint, Arc<Trusted>>,
+    /// No other policy has it.
+    number: u64,
+    pub(super) validator: Validator,
+    pinned: HashSet<Box<[u8]>, foldhash::fast::RandomState>,
     allow: Option<AllowList>,
     hints: CaNames,
     cache: ChainCache,
@@ -45,14 +47,16 @@ impl ClientPolicy {
             missing: validation.missing_crl == CrlPolicy::Refuse,
             stale: validation.stale_crl == CrlPolicy::Refuse,
         };
+        static POLICIES: AtomicU64 = AtomicU64::new(0);
+        let (number, revocations) = (POLICIES.fetch_add(1, Relaxed), Revocations::new(trust.crls, refuse));
         Self {
+            number,
             hints,
             allow: validation.allow.as_ref().map(|allow| AllowList::new(allow, report)),
             summary: TrustSummary::new(validation, &trust),
-            revocations: Revocations::new(trust.crls, refuse),
-            pinned: trust.pinned.into_iter().map(|each| (each.facts.fingerprint, each)).collect(),
-            authorities: trust.authorities,
-            cache: ChainCache::new(),
+            pinned: trust.pinned.iter().map(|each| (*each.certificate.der).into()).collect(),
+            validator: Validator::new(trust.authorities, revocations, validation.any_key_usage),
+            cache: ChainCache::new(number),
         }
     }
 
@@ -91,11 +95,11 @@ impl ClientPolicy {
             _ if chain.len() > MAX_PRESENTED => {
                 return Err(Rejection::new(RejectionReason::ChainTooLarge, chain));
             }
-            [] if mode == ClientMode::Require => Err(RejectionReason::NoCertificate),
+            [] if mode == ClientMode::Require => Err(RejectionReason::NoCertificate.into()),
             [] => Ok(Verdict::None.into()),
             _ => self.validate(chain, whole_seconds(now)),
         };
-        outcome.or_else(|reason| match Rejection::new(reason, chain) {
+        outcome.or_else(|refusal| match Rejection::new(refusal, chain) {
             rejection if mode == ClientMode::InsecureFallback => Ok(Verdict::Unverified(rejection).into()),
             rejection => Err(rejection),
         })
@@ -108,63 +112,104 @@ impl ClientPolicy {
         }
     }
 
-    /// Whether a path that some policy verified has since been revoked or has expired.
-    pub(crate) fn lapsed(&self, identity: &Identity, now: SystemTime) -> Option<Rejection> {
-        let now = whole_seconds(now);
-        let renewed = |ca: &Facts| {
-            let mut namesakes = self.authorities.named(&ca.raw_subject).map(|each| &each.certificate.facts);
-            namesakes.any(|other| other.same_entity(ca) && check_dates(other, now).is_ok())
-        };
-        let reason = if self.revocations.revokes_any(identity.path()) {
-            RejectionReason::Revoked
-        } else if now > identity.not_after()
-            || identity.path()[1..].iter().any(|ca| now > ca.not_after && !renewed(ca))
-        {
-            RejectionReason::Expired
-        } else {
-            return None;
-        };
-        Some(Rejection::new(reason, identity.chain()))
+    /// [`ClientPolicy::judge`], and then whether a handshake could check that the client holds its key.
+    pub(crate) fn explain(
+        &self,
+        chain: &[CertificateDer<'_>],
+        now: SystemTime,
+    ) -> Result<Verdict, Rejection> {
+        let verdict = self.judge(chain, now)?.verdict;
+        let asked = chain.first().filter(|_| self.mode() != ClientMode::None);
+        if asked.is_some_and(|leaf| !x509::public_key(leaf).is_some_and(|key| x509::can_prove_with(&key))) {
+            let detail = Some("its key is of an unsupported type or size".into());
+            return Err(Rejection::new(
+                Refusal { detail, ..RejectionReason::BadProofOfPossession.into() },
+                chain,
+            ));
+        }
+        Ok(verdict)
     }
 
-    fn validate(&self, chain: &[CertificateDer<'_>], now: SystemTime) -> Result<Judgement, RejectionReason> {
+    /// Whether a client that some policy verified has since been revoked, has expired or, if the port cares, is no
+    /// longer trusted.
+    pub(crate) fn lapsed(
+        &self,
+        identity: &Identity,
+        presented: &[CertificateDer<'_>],
+        now: SystemTime,
+    ) -> Option<Rejection> {
+        let (now, path) = (whole_seconds(now), identity.path());
+        let Validator { authorities, revocations, .. } = &self.validator;
+        let renewed =
+            |ca: &_| authorities.same_as(ca).any(|other| check_dates(&other.certificate, now).is_ok());
+        let mut expired =
+            path.iter().enumerate().filter(|(at, each)| now > each.not_after && (*at == 0 || !renewed(each)));
+        let outcome = (revocations.check_listed(path, authorities))
+            .and_then(|()| expired.try_for_each(|(_, each)| check_dates(each, now)))
+            .and_then(|()| self.check_still_trusted(identity, presented, now));
+        outcome.err().map(|refusal| Rejection::new(refusal.on(path), identity.chain()))
+    }
+
+    /// It is asked at every read, so each policy does the work once.
+    fn check_still_trusted(
+        &self,
+        identity: &Identity,
+        presented: &[CertificateDer<'_>],
+        now: SystemTime,
+    ) -> Result<(), Refusal> {
+        if self.summary.closes_untrusted() && identity.trusted_by().load(Relaxed) != self.number {
+            let (leaf, extras) = (&identity.path()[0], presented.get(1..).unwrap_or_default());
+            self.verify(leaf, now, || self.validator.revalidate(leaf, extras, now))?;
+            identity.trusted_by().store(self.number, Relaxed);
+        }
+        Ok(())
+    }
+
+    fn validate(&self, chain: &[CertificateDer<'_>], now: SystemTime) -> Result<Judgement, Refusal> {
         if chain.len() > MAX_CHAIN_LENGTH
             || chain.iter().map(|der| der.len()).sum::<usize>() > MAX_CHAIN_BYTES
         {
-            return Err(RejectionReason::ChainTooLarge);
+            return Err(RejectionReason::ChainTooLarge.into());
         }
         let key = self.cache.key(chain);
         let entry = match self.cache.get(&key, now) {
             Some(Hit::Young(identity)) => return Ok(Verdict::Verified(identity).into()),
             Some(Hit::Old(entry)) => entry,
-            None => self.verify(chain, now)?,
+            None => {
+                let (leaf, extras) = chain.split_first().ok_or(RejectionReason::NoCertificate)?;
+                let leaf = Arc::new(Certificate::parse(leaf).ok_or(RejectionReason::Malformed)?);
+                let Verified { path, holds, .. } =
+                    self.verify(&leaf, now, || self.validator.validate(&leaf, extras, now))?;
+                Entry { identity: Identity::new(path, self.number), holds }
+            }
         };
         Ok(Judgement { verdict: Verdict::Verified(entry.identity.clone()), uncached: Some((key, entry)) })
     }
 
-    fn verify(&self, chain: &[CertificateDer<'_>], now: SystemTime) -> Result<Verified, RejectionReason> {
-        let (leaf, extras) = chain.split_first().ok_or(RejectionReason::NoCertificate)?;
-        let facts = Arc::new(Facts::parse(leaf).map_err(|_| RejectionReason::Malformed)?);
-        let entry = match self.pinned.get(&facts.fingerprint) {
-            Some(pinned) => {
-                check_dates(&facts, now)?;
-                let identity = Identity::new(vec![pinned.der.clone()], vec![pinned.facts.clone()]);
-                Verified { identity, holds: now..=facts.not_after }
-            }
-            None => Search::new(leaf, facts.clone(), extras, &self.authorities).verify(
-                &self.revocations,
-                self.summary.ignores_extended_key_usage(),
-                now,
-            )?,
+    /// A pin or a path, and then the scope.
+    fn verify(
+        &self,
+        leaf: &Arc<Certificate>,
+        now: SystemTime,
+        find_path: impl FnOnce() -> Result<Verified, Refusal>,
+    ) -> Result<Verified, Refusal> {
+        let verified = if self.pinned.contains(&*leaf.der) {
+            check_dates(leaf, now)?;
+            let path = vec![leaf.clone()];
+            let only_spiffe = spiffe::check(&path, &self.validator.authorities)?;
+            Verified { path, holds: now..=leaf.not_after, only_spiffe }
+        } else {
+            find_path()?
         };
-        if self.allow.as_ref().is_some_and(|allow| !allow.admits(&facts)) {
-            return Err(RejectionReason::NotAllowed);
+        if let Some(allow) = &self.allow {
+            allow.check(leaf, verified.only_spiffe).map_err(|refusal| refusal.on(&verified.path))?;
         }
-        let lifetime = facts.not_after.duration_since(facts.not_before).unwrap_or_default();
-        match self.summary.max_lifetime() {
-            Some(limit) if lifetime > limit => Err(RejectionReason::LifetimeTooLong),
-            _ => Ok(entry),
+        let lifetime = leaf.not_after.duration_since(leaf.not_before).unwrap_or_default();
+        if self.summary.max_lifetime().is_some_and(|limit| lifetime > limit) {
+            let fault = format!("was issued for {}", humantime::format_duration(lifetime));
+            return Err(Refusal::new(RejectionReason::LifetimeTooLong, leaf, fault).on(&verified.path));
         }
+        Ok(verified)
     }
 }
 
@@ -181,7 +226,7 @@ impl fmt::Debug for ClientPolicy {
 #[derive(Clone, Debug)]
 pub(crate) struct Judgement {
     verdict: Verdict,
-    uncached: Option<(Key, Verified)>,
+    uncached: Option<(Key, Entry)>,
 }
 
 impl Judgement {
@@ -203,12 +248,13 @@ impl From<Verdict> for Judgement {
 
 /// All the names or none: a client whose CA is missing from a list sends no certificate.
 fn hints(trust: &Trust<'_>) -> Option<CaNames> {
-    let all = trust.authorities.iter().map(|each| &each.certificate).chain(&trust.pinned);
-    let mut names = Vec::from_iter(all.map(|each| &each.facts.raw_subject));
+    let cas = trust.authorities.iter().map(|each| &each.certificate);
+    let all = cas.chain(trust.pinned.iter().map(|each| &each.certificate));
+    let mut names = Vec::from_iter(all.map(|each| each.encoded_subject()));
     names.sort();
     names.dedup();
     let size = names.iter().map(|name| name.len() + 2).sum::<usize>();
-    (size <= MAX_HINT_BYTES).then(|| names.into_iter().cloned().collect())
+    (size <= MAX_HINT_BYTES).then(|| names.into_iter().map(<[u8]>::to_vec).collect())
 }
 
 /// Certificates count in seconds, and are valid throughout their last one.
@@ -217,7 +263,7 @@ pub(super) fn whole_seconds(time: SystemTime) -> SystemTime {
     SystemTime::UNIX_EPOCH + Duration::from_secs(since.as_secs())
 }
 
-/// webpki's longest path has 8; Java allows 10.
+/// The longest path has 8; Java allows 10.
 const MAX_CHAIN_LENGTH: usize = 10;
 /// Room for four ML-DSA-87 certificates.
 const MAX_CHAIN_BYTES: usize = 32 * 1024;

@@ -5,9 +5,9 @@ use std::time::{Duration, SystemTime};
 
 use crate::base::diagnostic::Origin;
 use crate::config::{Allow, ClientMode, ClientValidation, CrlPolicy};
-use crate::pki::validation::authority::Authorities;
-use crate::pki::validation::authority::Trusted;
+use crate::pki::validation::authority::{Authorities, Authority, Role};
 use crate::pki::validation::revocation::InForce;
+use crate::pki::validation::trust_files::Trusted;
 use crate::pki::x509::Fingerprint;
 
 /// A port's client validation as it is in force. Cheap to clone.
@@ -26,12 +26,18 @@ struct Inner {
 
 impl TrustSummary {
     pub(super) fn new(validation: &ClientValidation, trust: &Trust<'_>) -> Self {
-        let cas = |anchors: bool| {
-            let chosen = trust.authorities.iter().filter(|each| each.anchor.is_some() == anchors);
-            chosen.map(|each| TrustedCertificate(each.certificate.clone())).collect()
+        let cas = |role: Role| {
+            let describe =
+                |Authority { certificate, origin, trust_domains, .. }: &Authority| TrustedCertificate {
+                    trusted: Trusted { certificate: certificate.clone(), origin: origin.clone() },
+                    trust_domains: trust_domains.clone(),
+                };
+            trust.authorities.iter().filter(|each| each.role == role).map(describe).collect()
         };
+        let pin =
+            |trusted: &Trusted| TrustedCertificate { trusted: trusted.clone(), trust_domains: Vec::new() };
         let crls = trust.crls.iter().filter(|each| !each.superseded).map(|each| CrlSummary {
-            issuer: each.crl.issuer.clone(),
+            issuer: each.crl.issuer_text.clone(),
             origin: each.crl.origin.clone(),
             entries: each.crl.len(),
             this_update: each.crl.this_update,
@@ -41,9 +47,9 @@ impl TrustSummary {
         Self(Arc::new(Inner {
             settings: validation.clone(),
             closed: trust.closed && validation.mode != ClientMode::None,
-            anchors: cas(true),
-            intermediates: cas(false),
-            pinned: trust.pinned.iter().cloned().map(TrustedCertificate).collect(),
+            anchors: cas(Role::Anchor),
+            intermediates: cas(Role::Intermediate),
+            pinned: trust.pinned.iter().map(pin).collect(),
             crls: crls.collect(),
         }))
     }
@@ -63,7 +69,7 @@ impl TrustSummary {
         &self.0.anchors
     }
 
-    /// The CAs that another of the port's CAs signed.
+    /// The CAs that are trusted only on a path to an anchor, and the signers of CRLs.
     pub fn intermediates(&self) -> &[TrustedCertificate] {
         &self.0.intermediates
     }
@@ -105,14 +111,19 @@ impl TrustSummary {
 
     /// Whether connections end once their client has [lapsed](crate::Session::lapsed).
     pub fn closes_lapsed(&self) -> bool {
-        self.0.settings.close_lapsed
+        self.0.settings.close_lapsed || self.closes_untrusted()
+    }
+
+    /// Whether a client also lapses when its CA or pin goes, or the scope narrows.
+    pub fn closes_untrusted(&self) -> bool {
+        self.0.settings.close_untrusted
     }
 }
 
 /// The parsed files that a policy is made from.
 pub(super) struct Trust<'a> {
     pub(super) authorities: Authorities,
-    pub(super) pinned: Vec<Arc<Trusted>>,
+    pub(super) pinned: Vec<Trusted>,
     pub(super) crls: &'a [InForce],
     /// Some file has no usable content.
     pub(super) closed: bool,
@@ -120,32 +131,40 @@ pub(super) struct Trust<'a> {
 
 /// A CA or a pinned certificate.
 #[derive(Clone, Debug)]
-pub struct TrustedCertificate(Arc<Trusted>);
+pub struct TrustedCertificate {
+    trusted: Trusted,
+    trust_domains: Vec<String>,
+}
 
 impl TrustedCertificate {
     /// The subject as an RFC 4514 string. Two CAs may share it.
     pub fn subject(&self) -> &str {
-        &self.0.facts.subject
+        self.trusted.certificate.subject_text()
     }
 
     /// The SHA-256 of the certificate.
     pub fn fingerprint(&self) -> Fingerprint {
-        self.0.facts.fingerprint
+        self.trusted.certificate.fingerprint()
     }
 
     /// The file that holds it.
     pub fn origin(&self) -> &Origin {
-        &self.0.origin
+        &self.trusted.origin
     }
 
     /// When it becomes valid.
     pub fn not_before(&self) -> SystemTime {
-        self.0.facts.not_before
+        self.trusted.certificate.not_before
     }
 
     /// When it expires.
     pub fn not_after(&self) -> SystemTime {
-        self.0.facts.not_after
+        self.trusted.certificate.not_after
+    }
+
+    /// The SPIFFE trust domains whose bundles hold it. If there are any, it issues their IDs and nothing else.
+    pub fn trust_domains(&self) -> &[String] {
+        &self.trust_domains
     }
 }
 

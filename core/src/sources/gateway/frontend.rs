@@ -8,7 +8,7 @@ use super::status::{Fault, UNSUPPORTED};
 use crate::base::diagnostic::{Diagnostic, Origin};
 use crate::config::{ClientMode, ClientValidation};
 use crate::pki::key_files::DISTRUSTED;
-use crate::pki::validation::authority::CaFile;
+use crate::pki::validation::trust_files::CaFile;
 use crate::sources::yaml::Field;
 
 #[derive(Default)]

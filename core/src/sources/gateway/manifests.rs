@@ -7,7 +7,8 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use crate::base::diagnostic::{Diagnostic, Diagnostics, Origin};
-use crate::pki::key_files;
+use crate::config::ReadFiles;
+use crate::sources::documents;
 use crate::sources::yaml::{self, Faults, Field, Node};
 
 /// Kubernetes objects, from files or from memory. The order in which they are added makes no difference.
@@ -17,6 +18,7 @@ pub struct Manifests {
     /// How many there are of each kind that is not read.
     ignored: BTreeMap<String, usize>,
     warnings: Diagnostics,
+    pub(super) read: ReadFiles,
 }
 
 impl Manifests {
@@ -47,9 +49,12 @@ impl Manifests {
     /// Adds a file, or every `.yaml`, `.yml` and `.json` file in and below a folder. Dot names are skipped.
     pub fn add_path(&mut self, path: impl AsRef<Path>) -> Result<(), Diagnostics> {
         let mut found = Diagnostics::default();
-        for file in key_files::documents_at(path.as_ref())? {
-            let bytes = key_files::read_file(&file, key_files::CONFIG_LIMIT).map_err(Diagnostics::from);
-            found.extend(bytes.and_then(|bytes| self.add(bytes, &file)).err().unwrap_or_default());
+        for (file, content) in documents::read_all(path.as_ref())? {
+            self.read
+                .0
+                .extend(content.iter().map(|bytes| (path.as_ref().into(), file.clone(), bytes.clone())));
+            let bytes = content.map_err(Diagnostics::from);
+            found.extend(bytes.and_then(|bytes| self.add(&*bytes, &file)).err().unwrap_or_default());
         }
         if found.is_empty() { Ok(()) } else { Err(found) }
     }

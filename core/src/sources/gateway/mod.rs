@@ -79,7 +79,7 @@ impl Manifests {
         let ports = ports::configure(&parents, options, &mut report);
         let reported = report.diagnostics.into_iter().chain(faults.take()).chain(self.remarks()).collect();
         report.objects.sort_by_key(ObjectStatus::order);
-        let config = ConfigBuilder { ports, reported, ..ConfigBuilder::default() };
+        let config = ConfigBuilder { ports, reported, read: self.read.clone(), ..ConfigBuilder::default() };
         Ok(Translation { config, statuses: report.objects })
     }
 

@@ -7,13 +7,13 @@ use crate::base::algorithm::{Cipher, Group, Version};
 use crate::base::diagnostic::{Diagnostic, Diagnostics, Origin};
 use crate::base::profile::{self, Profile};
 use crate::config::ClusterProfile;
-use crate::pki::key_files;
+use crate::sources::documents;
 use crate::sources::yaml::{Faults, Field};
 
 impl ClusterProfile {
     /// Reads a file with an OpenShift `APIServer` object. See [`ClusterProfile::from_openshift`].
     pub fn from_openshift_file(path: impl AsRef<Path>) -> Result<Self, Diagnostics> {
-        Self::from_openshift(key_files::read_file(path.as_ref(), key_files::CONFIG_LIMIT)?, path)
+        Self::from_openshift(&*documents::read(path.as_ref())?, path)
     }
 
     /// Reads `tlsSecurityProfile` and `tlsAdherence` from an `APIServer` in YAML or JSON. Messages name `label`.

@@ -143,7 +143,7 @@ fn certificate_overlaps(sharing: &[&mut Listener<'_>]) -> Vec<Option<usize>> {
 
 /// In a certificate, a wildcard stands for exactly one label.
 fn wildcard_over(name: &HostPattern) -> Option<(bool, &str)> {
-    let (_, parent) = name.base().as_str().split_once('.')?;
+    let parent = name.base().parent()?;
     (!name.is_wildcard()).then_some((true, parent))
 }
 

@@ -24,12 +24,17 @@ impl WatcherBuilder {
     ///
     /// While `load` fails, the last good configuration stays in force and its files are still followed. `load` owns
     /// the configuration: its next result replaces any that you gave to [`Engine::reload`].
+    ///
+    /// Have it pass each of `paths` to this library's readers: `from_yaml_file`, `from_openshift_file` or
+    /// `Manifests::add_path`. They then see a broken or half-written file as it last was, so that it holds up no other,
+    /// and `load` may be called several times for one change. If it reads the disk itself, all files wait for that one.
     pub fn config(
         mut self,
         paths: impl IntoIterator<Item = impl Into<PathBuf>>,
         load: impl FnMut() -> Result<Config, Diagnostics> + Send + 'static,
     ) -> Self {
-        self.inputs = Some(Inputs::new(paths.into_iter().map(Into::into).collect(), load));
+        self.inputs =
+            Some(Inputs::new(paths.into_iter().map(Into::into).collect(), self.engine.files_read(), load));
         self
     }
 
@@ -72,6 +77,7 @@ pub struct Reload {
     pub(super) config_rejected: bool,
     pub(super) diagnostics: Diagnostics,
     pub(super) duration: Duration,
+    pub(super) waiting: Vec<PathBuf>,
 }
 
 impl Reload {
@@ -80,14 +86,21 @@ impl Reload {
         self.requested
     }
 
-    /// Whether the configuration on disk is broken, so that the last good one is in force.
+    /// Whether the configuration on disk is broken, so that the last good version of it, or of a part, is in force.
     pub fn config_rejected(&self) -> bool {
         self.config_rejected
     }
 
     /// Every finding that stands, old or new: why the configuration was rejected, if it was, then the engine's.
+    /// Last comes a warning for each port whose client validation this reload has weakened.
     pub fn diagnostics(&self) -> &Diagnostics {
         &self.diagnostics
+    }
+
+    /// The files of the configuration, and of client CAs, pins and CRLs, whose content on disk is not in force,
+    /// because they are broken or still changing. A withdrawal of trust in one of them has not happened yet.
+    pub fn waiting(&self) -> &[PathBuf] {
+        &self.waiting
     }
 
     /// How long it took.

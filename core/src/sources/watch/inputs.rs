@@ -1,67 +1,124 @@
-//! The files that a configuration is read from.
+//! Which version of each file of the configuration is in force.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
-use std::time::{Instant, SystemTime};
-use std::{fs, thread};
 
-use super::inbox::{LONGEST_WAIT, SETTLE};
-use crate::base::diagnostic::Diagnostics;
-use crate::config::{Config, Source};
-use crate::file_cache::{Cached, inode};
-use crate::pki::key_files::{CONFIG_LIMIT, documents_at};
+use super::settling::{Settling, copy, differences};
+use crate::base::diagnostic::{Diagnostic, Diagnostics, Origin, Severity};
+use crate::config::{Config, ReadFiles};
+use crate::sources::documents::{self, Document, Snapshot};
 
 pub(super) struct Inputs {
-    /// Files, and folders of them.
-    pub(super) paths: Vec<PathBuf>,
-    pub(super) load: Box<dyn FnMut() -> Result<Config, Diagnostics> + Send>,
-    /// Each apart, so that one unreadable file hides no change to another.
-    seen: Vec<(PathBuf, Cached<()>)>,
+    files: Settling,
+    load: Box<dyn FnMut() -> Result<Config, Diagnostics> + Send>,
+    /// What the last good configuration was made from.
+    in_force: Option<Snapshot>,
+    /// Why the files as they have settled are not all in force.
+    pub(super) rejected: Option<Diagnostics>,
+    /// The last load was thrown away.
+    overdue: bool,
 }
 
 impl Inputs {
     pub(super) fn new(
         paths: Vec<PathBuf>,
+        read: ReadFiles,
         load: impl FnMut() -> Result<Config, Diagnostics> + Send + 'static,
     ) -> Self {
-        Self { paths, load: Box::new(load), seen: Vec::new() }
+        Self {
+            files: Settling::new(paths, read),
+            load: Box::new(load),
+            in_force: None,
+            rejected: None,
+            overdue: false,
+        }
     }
 
-    /// The first half of a configuration may be valid and lack its client validation, so one counts only if
-    /// its files stay as they are for a moment. If they will not, they count as changed the next time.
-    pub(super) fn load_at_rest(&mut self) -> Option<Result<Config, Diagnostics>> {
-        let give_up = Instant::now() + LONGEST_WAIT;
-        while Instant::now() < give_up {
-            let before = self.stamps();
-            let loaded = (self.load)();
-            thread::sleep(SETTLE);
-            if !self.changed() && self.stamps() == before {
-                return Some(loaded);
+    pub(super) fn paths(&self) -> &[PathBuf] {
+        &self.files.roots
+    }
+
+    /// Takes the files as they are for those that the engine was made from.
+    pub(super) fn assume_loaded(&mut self) {
+        self.files.update();
+        self.in_force.clone_from(&self.files.settled);
+    }
+
+    /// Whether there is something new to load.
+    pub(super) fn changed(&mut self) -> bool {
+        self.files.update() || self.overdue
+    }
+
+    pub(super) fn is_changing(&self) -> bool {
+        !self.files.changing.is_empty()
+    }
+
+    /// The configuration, with as many of the changes as it can take. None if that is none.
+    pub(super) fn load(&mut self) -> Option<Config> {
+        let settled = self.files.settled.clone()?;
+        self.in_force = self.in_force.take().or(self.files.take_start());
+        let (loaded, unread) = documents::lend(&self.files.roots, &settled, &mut self.load);
+        // A function that reads the disk itself may have seen a file half-written.
+        let at_risk = |changing: &BTreeSet<Document>| changing.iter().any(|each| unread.contains(&each.root));
+        self.overdue =
+            !unread.is_empty() && (at_risk(&self.files.changing) || at_risk(self.files.look_again()));
+        if self.overdue {
+            return None;
+        }
+        self.rejected = loaded.as_ref().err().cloned();
+        match loaded {
+            Ok(config) => {
+                self.in_force = Some(settled);
+                Some(config)
+            }
+            Err(faults) if unread.is_empty() => self.load_in_part(&settled, &faults),
+            Err(_) => None,
+        }
+    }
+
+    /// What is wrong with the files as they are.
+    pub(super) fn diagnostics(&self) -> impl Iterator<Item = Diagnostic> {
+        let changing = self.files.changing.iter().map(|document| {
+            let remedy = "let whatever writes it finish, and leave it alone for a moment";
+            Diagnostic::warning("file_changing", "it is still changing, so it has not been loaded", remedy)
+                .at(&Origin::new(&document.file))
+        });
+        self.rejected.iter().flatten().cloned().chain(changing)
+    }
+
+    /// The files whose content on disk is not in force.
+    pub(super) fn waiting(&self) -> impl Iterator<Item = PathBuf> {
+        let held = match (&self.files.settled, &self.in_force) {
+            (Some(settled), Some(in_force)) => Vec::from_iter(differences(settled, in_force)),
+            (settled, _) => settled.iter().flat_map(Snapshot::keys).collect(),
+        };
+        held.into_iter().chain(&self.files.changing).map(|document| document.file.clone())
+    }
+
+    /// A broken file must not hold up another that withdraws trust. Those that an error names wait, and the rest are
+    /// tried together, then by halves.
+    fn load_in_part(&mut self, settled: &Snapshot, faults: &Diagnostics) -> Option<Config> {
+        let in_force = self.in_force.as_mut()?;
+        let errors = faults.iter().filter(|fault| fault.severity() == Severity::Error);
+        let blamed = BTreeSet::from_iter(errors.filter_map(|error| error.origin().file()));
+        // A folder that cannot be listed has not been emptied.
+        let unlisted = |root: &PathBuf| {
+            settled.get(&Document { root: root.clone(), file: root.clone() }).is_some_and(Result::is_err)
+        };
+        let is_blamed = |each: &Document| blamed.contains(&*each.file) || unlisted(&each.root);
+        let changed = Vec::from_iter(differences(settled, in_force).filter(|each| !is_blamed(each)).cloned());
+        let (mut groups, mut config) = (vec![&changed[..]], None);
+        while let Some(group) = groups.pop().filter(|group| !group.is_empty()) {
+            let mut trial = in_force.clone();
+            group.iter().for_each(|document| copy(document, settled, &mut trial));
+            let loaded =
+                (trial != *settled).then(|| documents::lend(&self.files.roots, &trial, &mut self.load).0);
+            match loaded {
+                Some(Ok(loaded)) => (*in_force, config) = (trial, Some(loaded)),
+                _ if group.len() > 1 => groups.extend(<[_; 2]>::from(group.split_at(group.len() / 2))),
+                _ => {}
             }
         }
-        self.seen.clear();
-        None
-    }
-
-    /// Content alone does not show a file that was written again, the same, while it was being read.
-    fn stamps(&self) -> Vec<Option<Stamp>> {
-        let stamp = |file: fs::Metadata| (file.len(), file.modified().ok(), inode(&file));
-        self.seen.iter().map(|(path, _)| fs::metadata(path).ok().map(stamp)).collect()
-    }
-
-    /// Whether the set of files, or the content of one, differs from the last time.
-    pub(super) fn changed(&mut self) -> bool {
-        let list = |path: &PathBuf| documents_at(path).unwrap_or_default();
-        let files = Vec::from_iter(self.paths.iter().flat_map(list));
-        let mut changed = !files.iter().eq(self.seen.iter().map(|(path, _)| path));
-        if changed {
-            self.seen = files.into_iter().map(|path| (path, Cached::default())).collect();
-        }
-        for (path, cached) in &mut self.seen {
-            changed |= cached.refresh(&[Source::file(&*path)], CONFIG_LIMIT, |_| Ok(()));
-        }
-        changed
+        config
     }
 }
-
-/// A file's length, time of writing and inode.
-type Stamp = (u64, Option<SystemTime>, (u64, u64));

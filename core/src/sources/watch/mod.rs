@@ -4,6 +4,8 @@ mod builder;
 mod events;
 mod inbox;
 mod inputs;
+mod settling;
+mod weakened;
 mod worker;
 
 use std::sync::Arc;
@@ -52,6 +54,8 @@ impl Watcher {
     }
 
     /// Asks for the configuration and every file to be looked at now, as on SIGHUP, and does not wait.
+    ///
+    /// A file that is still being written is loaded once it has come to rest.
     ///
     /// The result goes to [`WatcherBuilder::on_reload`] even if nothing changed.
     pub fn reload(&self) {

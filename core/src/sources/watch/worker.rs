@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use super::events::Events;
 use super::inbox::{Inbox, Mail};
 use super::inputs::Inputs;
+use super::weakened::Modes;
 use super::{Detection, Reload, WatcherBuilder};
 use crate::base::diagnostic::Diagnostics;
 use crate::file_cache::Hints;
@@ -16,8 +17,6 @@ pub(super) struct Worker {
     setup: WatcherBuilder,
     inbox: Arc<Inbox>,
     events: Option<Events>,
-    /// Why the configuration on disk is not the one in force.
-    rejected: Option<Diagnostics>,
     sweep_at: Instant,
     review_at: Instant,
     /// The engine's generation when its files were last listed.
@@ -34,7 +33,6 @@ impl Worker {
             setup,
             inbox,
             events,
-            rejected: None,
             sweep_at: Instant::now(),
             review_at: Instant::now() + REVIEW,
             followed: None,
@@ -44,13 +42,15 @@ impl Worker {
     pub(super) fn run(mut self) {
         let automatic = self.setup.detection != Detection::Manual;
         let (mut poll_at, mut first) = (Instant::now(), true);
+        self.setup.inputs.iter_mut().filter(|_| !automatic).for_each(Inputs::assume_loaded);
         loop {
             let mail = self.inbox.collect(poll_at);
             poll_at = Instant::now() + POLL;
             if mail.stopped {
                 return;
             }
-            if automatic || mail.requested {
+            // A request stands until the files have come to rest.
+            if automatic || mail.requested || !first && self.setup.inputs.iter().any(Inputs::is_changing) {
                 self.look(mail, std::mem::take(&mut first));
             }
             self.setup.engine.free_retired();
@@ -63,13 +63,12 @@ impl Worker {
         let woke = Instant::now();
         self.follow(&mut hints);
         let following = woke.elapsed();
+        let reported = Diagnostics::from_iter(self.setup.inputs.iter().flat_map(Inputs::diagnostics));
         let config_changed = self.setup.inputs.as_mut().is_some_and(Inputs::changed);
         // As at the descriptor limit, where reading may work again with no change to the file.
-        let unreadable = self.rejected.iter().flatten().any(|fault| fault.code() == UNREADABLE);
-        let loaded = self.setup.inputs.as_mut().and_then(|inputs| match requested {
-            true => Some((inputs.load)()),
-            false => (config_changed || unreadable).then(|| inputs.load_at_rest()).flatten(),
-        });
+        let unreadable = self.rejected().into_iter().flatten().any(|fault| fault.code() == UNREADABLE);
+        let inputs = self.setup.inputs.as_mut().filter(|_| requested || config_changed || unreadable);
+        let config = inputs.and_then(Inputs::load);
 
         let started = Instant::now();
         let files_changed = self.setup.engine.poll_files(&hints);
@@ -77,37 +76,45 @@ impl Worker {
             self.plan_sweep(following + started.elapsed(), files_changed || first);
         }
         let review = self.review_at <= started;
-        if !(requested || files_changed || review || loaded.is_some()) {
-            return;
-        }
         // The first look only makes sure that nothing changed since the engine was made.
-        let news = requested || files_changed || config_changed && loaded.is_some() && !first;
-        let before = self.diagnostics();
-        let config = loaded.and_then(|loaded| {
-            self.rejected = loaded.as_ref().err().cloned();
-            loaded.ok()
-        });
+        let changed = config_changed && !first && (config.is_some() || self.rejected().is_some());
+        let news = requested || files_changed || changed;
+        let (live, modes) = (self.setup.engine.live(), Modes::of(&self.setup.engine));
         if requested || files_changed || review || config.is_some() {
             self.setup.engine.reload_polled(config);
             self.review_at = started + REVIEW;
+        } else if !news && self.setup.inputs.iter().flat_map(Inputs::diagnostics).eq(reported.iter().cloned())
+        {
+            return;
         }
-        let (diagnostics, duration) = (self.diagnostics(), started.elapsed());
+        let (mut diagnostics, duration) = (self.diagnostics(), started.elapsed());
+        diagnostics.extend(Modes::of(&self.setup.engine).weaker_than(&modes));
 
         let mut unwatched = Hints::default();
         self.follow(&mut unwatched);
         if unwatched.sweep {
             self.inbox.stir(|hints| hints.sweep = true);
         }
-        if news || diagnostics != before {
-            let config_rejected = self.rejected.is_some();
-            (self.setup.on_reload)(&Reload { requested, config_rejected, diagnostics, duration });
+        if news || !diagnostics.iter().eq(reported.iter().chain(&live.diagnostics)) {
+            let config_rejected = self.rejected().is_some();
+            let mut waiting = self.setup.engine.faulty_trust_files();
+            waiting.extend(self.setup.inputs.iter().flat_map(Inputs::waiting));
+            let waiting = waiting.into_iter().collect();
+            (self.setup.on_reload)(&Reload { requested, config_rejected, diagnostics, duration, waiting });
         }
     }
 
     fn diagnostics(&self) -> Diagnostics {
-        let mut diagnostics = self.rejected.clone().unwrap_or_default();
-        diagnostics.extend(self.setup.engine.diagnostics());
-        diagnostics
+        self.setup
+            .inputs
+            .iter()
+            .flat_map(Inputs::diagnostics)
+            .chain(self.setup.engine.diagnostics())
+            .collect()
+    }
+
+    fn rejected(&self) -> Option<&Diagnostics> {
+        self.setup.inputs.as_ref()?.rejected.as_ref()
     }
 
     /// Brings the watches up to date, and asks for a sweep if a folder may have changed without one.
@@ -122,7 +129,7 @@ impl Worker {
                     Vec::from_iter(cache.folders().map(Path::to_owned)),
                 )
             });
-            let inputs = self.setup.inputs.iter().flat_map(|inputs| &inputs.paths);
+            let inputs = self.setup.inputs.iter().flat_map(Inputs::paths);
             hints.sweep |= events.follow(files.iter().chain(inputs), &folders);
         }
         for (folder, names) in &hints.names {

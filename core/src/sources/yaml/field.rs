@@ -28,7 +28,9 @@ impl<'a> Field<'a> {
     }
 
     pub(crate) fn not_among(self, known: &[&str]) -> Diagnostic {
-        unknown_name("unknown_key", "key", self.key, known.iter().copied())
+        // With no space after its colon, a key takes in its value, which may be a secret.
+        let key = self.key.split_inclusive([':', '=']).next().unwrap_or_default();
+        unknown_name("unknown_key", "key", key, known.iter().copied())
     }
 
     pub(crate) fn expect_map(self) -> Self {

@@ -25,10 +25,13 @@ pub(super) fn misplaced(field: Field<'_>, known: &[&str]) -> Diagnostic {
 }
 
 pub(super) const FILE_KEYS: &[&str] = &["tls", "client_validation", "tickets", "limits", "ports"];
-pub(super) const TLS_KEYS: &[&str] = &["profile", "min_version", "ciphers", "groups"];
+pub(super) const TLS_KEYS: &[&str] = &["profile", "min_version", "max_version", "ciphers", "groups"];
 pub(super) const VALIDATION_KEYS: &[&str] = &[
     "mode",
     "ca_files",
+    "anchor_files",
+    "intermediate_files",
+    "spiffe",
     "crl_files",
     "pinned_files",
     "allow",
@@ -37,8 +40,10 @@ pub(super) const VALIDATION_KEYS: &[&str] = &[
     "missing_crl",
     "stale_crl",
     "close_lapsed",
+    "close_untrusted",
 ];
-pub(super) const ALLOW_KEYS: &[&str] = &["uris", "dns_names", "subjects", "fingerprints"];
+pub(super) const ALLOW_KEYS: &[&str] =
+    &["uris", "dns_names", "subjects", "fingerprints", "emails", "upns", "ip_addresses"];
 pub(super) const TICKET_KEYS: &[&str] = &["enabled", "key_file", "lifetime"];
 pub(super) const LIMIT_KEYS: &[&str] = &[
     "handshake_timeout",
@@ -55,9 +60,19 @@ pub(super) const LIMIT_KEYS: &[&str] = &[
 pub(super) const PORT_KEYS: &[&str] =
     &["listen", "name", "tls", "client_validation", "alpn", "accept_proxy_protocol", "listeners"];
 pub(super) const PROXY_KEYS: &[&str] = &["from", "allow_direct"];
-pub(super) const LISTENER_KEYS: &[&str] =
-    &["name", "hostname", "mode", "certificates", "alpn", "backend", "send_proxy_protocol", "backend_tls"];
-pub(super) const CERTIFICATE_KEYS: &[&str] = &["cert_file", "key_file", "dir", "hostnames", "ocsp_file"];
+pub(super) const LISTENER_KEYS: &[&str] = &[
+    "name",
+    "hostname",
+    "mode",
+    "certificates",
+    "strict_sni",
+    "alpn",
+    "backend",
+    "send_proxy_protocol",
+    "backend_tls",
+];
+pub(super) const CERTIFICATE_KEYS: &[&str] =
+    &["cert_file", "key_file", "key_uri", "password_file", "dir", "hostnames", "ocsp_file"];
 pub(super) const BACKEND_TLS_KEYS: &[&str] =
     &["ca_file", "system_roots", "server_name", "dns_names", "uris", "cert_file", "key_file"];
 

@@ -21,13 +21,12 @@ pub(crate) use self::tree::Node;
 pub(crate) use self::tree::documents;
 use crate::base::diagnostic::{Diagnostic, Diagnostics, Origin};
 use crate::config::ConfigBuilder;
-use crate::pki::key_files;
 
 impl ConfigBuilder {
     /// Reads a configuration file, in YAML or JSON. See [`ConfigBuilder::from_yaml`].
     pub fn from_yaml_file(path: impl AsRef<Path>) -> Result<Self, Diagnostics> {
         let path = path.as_ref();
-        Self::from_yaml(key_files::read_file(path, key_files::CONFIG_LIMIT)?, path)
+        Self::from_yaml(&*super::documents::read(path)?, path)
     }
 
     /// Reads a configuration in YAML or JSON. Messages name `path`, and relative paths start at its folder.

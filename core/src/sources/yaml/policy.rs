@@ -14,6 +14,9 @@ pub(super) fn profile(field: Field<'_>) -> Profile {
     if let Some(version) = tls.get("min_version").and_then(Field::parse) {
         profile = profile.with_min_version(version);
     }
+    if let Some(version) = tls.get("max_version").and_then(Field::parse) {
+        profile = profile.with_max_version(version);
+    }
     if let Some(ciphers) = tls.get("ciphers").and_then(|list| list.faultless(parse_all::<Cipher>)) {
         profile = profile.with_ciphers(ciphers);
     }
@@ -35,10 +38,13 @@ impl Reader<'_> {
         let flag = |key| block.get(key).and_then(Field::boolean).unwrap_or(false);
         let policies = [("admit", CrlPolicy::Admit), ("refuse", CrlPolicy::Refuse)];
         let policy = |key| block.get(key).and_then(|field| field.choice(&policies)).unwrap_or_default();
-        ClientValidation {
+        let validation = ClientValidation {
             allow_repeated: false,
             mode: block.get("mode").and_then(Field::parse).unwrap_or(ClientMode::Require),
             cas: sources("ca_files"),
+            anchors: sources("anchor_files"),
+            intermediates: sources("intermediate_files"),
+            bundles: Vec::new(),
             crls: sources("crl_files"),
             pinned: sources("pinned_files"),
             allow: block.get("allow").and_then(|field| field.faultless(allow)),
@@ -47,8 +53,12 @@ impl Reader<'_> {
             missing_crl: policy("missing_crl"),
             stale_crl: policy("stale_crl"),
             close_lapsed: flag("close_lapsed"),
+            close_untrusted: flag("close_untrusted"),
             origin: block.origin(),
-        }
+        };
+        let domains = block.get("spiffe").into_iter().flat_map(|domains| domains.expect_map().entries());
+        let bundles = domains.filter_map(|domain| Some((domain.key(), self.path(domain)?)));
+        bundles.fold(validation, |validation, (domain, bundle)| validation.spiffe(domain, bundle))
     }
 
     pub(super) fn tickets(self, field: Field<'_>) -> Tickets {
@@ -70,6 +80,9 @@ fn allow(field: Field<'_>) -> Allow {
         dns_names: texts("dns_names"),
         subjects: texts("subjects"),
         fingerprints: texts("fingerprints"),
+        emails: texts("emails"),
+        upns: texts("upns"),
+        ip_addresses: texts("ip_addresses"),
     }
 }
 

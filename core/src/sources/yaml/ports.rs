@@ -39,6 +39,7 @@ impl Reader<'_> {
         let stand_in = || format!("line-{}.invalid", block.origin().line()?).parse().ok();
         listener.hostname = block.get("hostname").and_then(|field| field.parse().or_else(stand_in));
         listener.alpn = block.get("alpn").map(alpn);
+        listener.strict_sni = block.get("strict_sni").and_then(Field::boolean).unwrap_or(false);
         listener.send_proxy_protocol =
             block.get("send_proxy_protocol").and_then(Field::boolean).unwrap_or(false);
         let certificates = |block: Field<'_>| {
@@ -57,20 +58,25 @@ impl Reader<'_> {
         let key = block.get("key_file").and_then(|field| self.path(field));
         let hostnames = block.get("hostnames").map(parse_all);
         let ocsp = block.get("ocsp_file").and_then(|field| self.path(field));
-        let mut certificate = match (block.get("cert_file"), block.get("dir"), key) {
-            (Some(chain), None, Some(key)) => CertificateConfig::pair(self.path(chain)?, key),
-            (Some(both), None, None) => CertificateConfig::combined(self.path(both)?),
-            (None, Some(folder), None) => CertificateConfig::folder(self.path(folder)?),
+        let mut certificate = match (block.get("cert_file"), block.get("dir"), key, block.get("key_uri")) {
+            (Some(chain), None, Some(key), None) => CertificateConfig::pair(self.path(chain)?, key),
+            (Some(chain), None, None, Some(uri)) => {
+                CertificateConfig::key_uri(self.path(chain)?, uri.text()?)
+            }
+            (Some(both), None, None, None) => CertificateConfig::combined(self.path(both)?),
+            (None, Some(folder), None, None) => CertificateConfig::folder(self.path(folder)?),
             _ if !block.is_map() => return None,
             _ => {
                 let message = "a certificate needs either `cert_file` or `dir`";
-                let remedy =
-                    "write {cert_file: F, key_file: K}, {cert_file: F} if F holds the key, or {dir: D}";
+                let remedy = "write {cert_file: F, key_file: K}, {cert_file: F, key_uri: U}, {cert_file: F} if F holds \
+                     the key, or {dir: D}";
                 block.report(Diagnostic::error("invalid_certificate_entry", message, remedy));
                 return None;
             }
         };
         certificate.hostnames = hostnames;
+        certificate.password =
+            block.get("password_file").and_then(|field| self.path(field)).map(Source::file);
         certificate.ocsp = ocsp.map(Source::file);
         Some(certificate.at(&block.origin()))
     }

@@ -127,9 +127,12 @@ fn every_key_reaches_the_model() {
     let files = [
         CertificateFiles::Pair { chain: "/etc/h/a.crt".into(), key: Some("/etc/h/a.key".into()) },
         CertificateFiles::Pair { chain: "/etc/h/b.pem".into(), key: None },
-        CertificateFiles::Folder("/etc/h/tenants".into()),
+        CertificateFiles::Folder("/etc/h/tenants/".into()),
     ];
-    assert!(web.certificates.iter().map(|each| &each.files).eq(&files));
+    assert_eq!(
+        format!("{:?}", Vec::from_iter(web.certificates.iter().map(|each| &each.files))),
+        format!("{files:?}")
+    );
     assert_eq!(web.certificates[0].ocsp, Some(Source::file("/etc/h/a.ocsp")));
     assert_eq!(web.certificates[1].hostnames, Some(vec!["old.example.com".parse().unwrap()]));
     let tls = BackendTlsConfig::new()

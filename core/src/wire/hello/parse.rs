@@ -18,6 +18,9 @@ pub struct ClientHello<'a> {
     schemes: Option<&'a [u8]>,
     shares: Option<&'a [u8]>,
     early_data: Option<&'a [u8]>,
+    max_fragment_length: Option<&'a [u8]>,
+    record_size_limit: Option<&'a [u8]>,
+    compression: Option<&'a [u8]>,
 }
 
 impl<'a> ClientHello<'a> {
@@ -49,6 +52,9 @@ impl<'a> ClientHello<'a> {
             SUPPORTED_VERSIONS => (&mut self.versions, code_list(Cursor(data).whole(Cursor::short)?)?),
             KEY_SHARE => (&mut self.shares, Cursor(long()?).list_of(extension)?),
             EARLY_DATA => (&mut self.early_data, data),
+            MAX_FRAGMENT_LENGTH => (&mut self.max_fragment_length, data),
+            RECORD_SIZE_LIMIT => (&mut self.record_size_limit, data),
+            COMPRESS_CERTIFICATE => (&mut self.compression, data),
             _ => return Some(()),
         };
         // With a repeat, we and a backend could each believe a different one.
@@ -95,17 +101,33 @@ impl<'a> ClientHello<'a> {
             .filter(|g| !is_grease(*g))
     }
 
-    /// The newest version offered of those that we speak, by the rule that rustls will apply.
-    pub fn version(&self) -> Option<Version> {
+    /// The newest version offered of those that we speak up to `newest`, by the rule that rustls will apply.
+    pub fn version(&self, newest: Version) -> Option<Version> {
         let offered = |version: &Version| match self.versions {
             Some(_) => codes(self.versions).any(|code| code == version.code()),
             None => *version == Version::Tls12 && self.legacy_version >= version.code(),
         };
-        Version::ALL.iter().copied().rfind(offered)
+        Version::ALL.iter().copied().filter(|version| *version <= newest).rfind(offered)
+    }
+
+    /// The largest record that it can take, if that is less than usual: RFC 8449, or else RFC 6066 section 4.
+    pub(crate) fn record_limit(&self) -> Option<u16> {
+        match (self.record_size_limit, self.max_fragment_length) {
+            (Some(&[high, low]), _) => {
+                // Less would let any client multiply the cost of all that it is sent.
+                Some(u16::from_be_bytes([high, low])).filter(|limit| (512..16_384).contains(limit))
+            }
+            (None, Some(&[code @ 1..=4])) => Some(256 << code),
+            _ => None,
+        }
     }
 
     pub(crate) fn offers_early_data(&self) -> bool {
         self.early_data.is_some()
+    }
+
+    pub(crate) fn offers_compression(&self) -> bool {
+        self.compression.is_some()
     }
 
     pub(crate) fn supports(&self, group: Group) -> bool {
@@ -146,9 +168,12 @@ pub(super) fn is_grease(code: u16) -> bool {
 }
 
 pub(super) const SERVER_NAME: u16 = 0;
+const MAX_FRAGMENT_LENGTH: u16 = 1;
 const SUPPORTED_GROUPS: u16 = 10;
 const SIGNATURE_ALGORITHMS: u16 = 13;
 pub(super) const ALPN: u16 = 16;
+const COMPRESS_CERTIFICATE: u16 = 27;
+const RECORD_SIZE_LIMIT: u16 = 28;
 const EARLY_DATA: u16 = 42;
 const SUPPORTED_VERSIONS: u16 = 43;
 const KEY_SHARE: u16 = 51;

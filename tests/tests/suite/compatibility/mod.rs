@@ -76,7 +76,9 @@ fn json_fields_and_metrics_stay() {
     for object in objects.as_array().unwrap() {
         collect(&format!("check {} ", object["kind"].as_str().unwrap()), object, &mut fields);
     }
-    for command in ["check", "explain --port public --sni a.example.test --host app.test"] {
+    for command in
+        ["check", "explain --port public --sni a.example.test --host app.test --client-cert-file server.crt"]
+    {
         let words = Vec::from_iter(command.split(' ').chain(["--config", "v1.yaml", "--json"]));
         collect(&format!("{} ", words[0]), &site.run(&words).1.parse().unwrap(), &mut fields);
     }

@@ -29,6 +29,7 @@ on_drivers!(
     [event_loop: EventLoop, tokio_accept: TokioAccept, tokio_acceptor: TokioAcceptor, tokio_listener: TokioListener,
      tokio_current_thread: TokioCurrentThread]
     a_revocation_ends_a_silent_client_and_no_other,
+    a_removed_ca_ends_its_silent_clients_and_no_others,
     an_expiry_ends_a_silent_client_even_if_the_port_asks_for_that_later,
 );
 
@@ -113,6 +114,17 @@ fn a_revocation_ends_a_silent_client_and_no_other(driver: Driver) {
     assert_eq!(rig.ending(), (4, Err(PermissionDenied)));
     ping(&mut stays).unwrap();
     assert!(rig.control.stats().is_none_or(|stats| stats.closed_lapsed == 1));
+}
+
+fn a_removed_ca_ends_its_silent_clients_and_no_others(driver: Driver) {
+    let (kept, dropped) = (Ca::new("kept"), Ca::new("dropped"));
+    let after = ClientValidation::require(kept.source()).close_untrusted(true);
+    let rig = driver.serve(port().client_validation(after.clone().ca(dropped.source())));
+    let [mut stays, _goes] =
+        [kept, dropped].map(|ca| rig.open(&client(Version::Tls13, &ca.client("deck")), "a.test"));
+    rig.reload(port().client_validation(after), |_| {});
+    assert_eq!(rig.ending(), (4, Err(PermissionDenied)));
+    ping(&mut stays).unwrap();
 }
 
 fn an_expiry_ends_a_silent_client_even_if_the_port_asks_for_that_later(driver: Driver) {

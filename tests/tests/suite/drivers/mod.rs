@@ -35,6 +35,7 @@ mod pause;
 mod rig;
 mod tokio_runtime;
 mod tokio_stream;
+mod waiting;
 
 use std::io::{self, Read};
 use std::time::Duration;

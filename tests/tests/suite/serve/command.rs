@@ -59,7 +59,8 @@ fn inspect_reports_the_connection_and_only_a_verified_identity() {
         "sni": NAME, "listener": "web", "version": "TLSv1.3", "cipher": "TLS_AES_128_GCM_SHA256",
         "group": "X25519MLKEM768", "alpn": "http/1.1", "resumed": false, "hello_retry": false,
         "peer": tls.sock.local_addr().unwrap().to_string(),
-        "client": {"status": "verified", "subject": "CN=deck", "uris": [], "dns_names": [], "fingerprint": fingerprint},
+        "client": {"status": "verified", "subject": "CN=deck", "uris": [], "dns_names": [],
+                   "emails": [], "upns": [], "ip_addresses": [], "fingerprint": fingerprint},
     });
     assert_eq!(answer, expected);
 

@@ -6,6 +6,7 @@ use crate::base::sys;
 use crate::base::time::Moment;
 use crate::drivers::event_loop::Handler;
 use crate::drivers::event_loop::link::Link;
+use crate::drivers::event_loop::mailbox::Bell;
 use crate::drivers::event_loop::pause::Paused;
 use crate::drivers::transport::{Channel, Outbox, pump};
 use crate::handshake::{Action, Connection, Decision, FailureKind, Handshake, Hello, Step};
@@ -13,7 +14,8 @@ use crate::handshake::{Action, Connection, Decision, FailureKind, Handshake, Hel
 impl<H: Handler> Run<'_, H> {
     pub(super) fn shake(&mut self, handshake: Handshake, mut outbox: Outbox) -> Next<H> {
         let hung_up = self.socket.hung_up();
-        match pump(handshake, &mut self.permit, &mut self.socket, &mut outbox, hung_up) {
+        let waker = || Bell::new(self.worker.mailbox.clone(), self.id).into();
+        match pump(handshake, &mut self.permit, &mut self.socket, &mut outbox, hung_up, &waker) {
             Ok(Step::Pending(handshake)) => Some(Phase::Handshake(handshake, outbox)),
             Ok(Step::Hello(hello)) => self.pause(hello),
             Ok(Step::Done(connection)) => self.establish(connection, outbox),
@@ -27,6 +29,7 @@ impl<H: Handler> Run<'_, H> {
     }
 
     fn pause(&mut self, mut hello: Hello) -> Next<H> {
+        hello.learn_local_address(|| self.socket.stream().local_addr());
         let mut decision = Some(Decision::Refuse);
         self.handler.hello(Paused {
             hello: &mut hello,

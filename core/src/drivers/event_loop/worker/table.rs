@@ -14,7 +14,8 @@ use crate::drivers::event_loop::slot::{Cause, Phase, Slot};
 use crate::drivers::event_loop::worker_state::WorkerState;
 
 pub(super) struct Table<S> {
-    entries: Slab<Entry<S>>,
+    /// Boxed, so that growing leaves no large copy behind, and a crowd's memory goes with the crowd.
+    entries: Slab<Box<Entry<S>>>,
     next_serial: u64,
     timers: Order,
 }
@@ -34,7 +35,7 @@ impl<S> Table<S> {
         let id = Id { slot: self.entries.vacant_key(), serial: self.next_serial };
         self.next_serial += 1;
         let slot = Some(slot(id));
-        self.entries.insert(Entry { slot, timer: None, scheduled: false });
+        self.entries.insert(Box::new(Entry { slot, timer: None, scheduled: false }));
         id
     }
 
@@ -68,7 +69,10 @@ impl<S> Table<S> {
 
     /// Has a connection run for an event: soon, or under the budget if that means key work.
     pub(super) fn schedule(&mut self, id: Id, worker: &mut WorkerState) {
-        let Some(Entry { slot: Some(slot), scheduled, .. }) = self.entries.get_mut(id.slot) else { return };
+        let Some(Entry { slot: Some(slot), scheduled, .. }) = self.entries.get_mut(id.slot).map(Box::as_mut)
+        else {
+            return;
+        };
         if slot.id != id || std::mem::replace(scheduled, true) {
             return;
         }

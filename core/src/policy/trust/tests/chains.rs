@@ -39,7 +39,7 @@ fn cas_that_cross_sign_each_other_are_both_anchors() {
 #[test]
 fn cas_with_one_name_and_serial_are_told_apart_by_key() {
     let twin = || Cert::ca_with("twin", None, |params| params.serial_number = Some(1.into()));
-    // More than webpki's budget of 100 signatures would get through by trial.
+    // More than the budget of 100 signatures would get through by trial.
     let twins = Vec::from_iter((0..120).map(|_| twin()));
     let port = load(require(&Vec::from_iter(&twins)));
     assert_eq!(port.policy.summary().anchors().len(), 120);
@@ -66,7 +66,7 @@ fn a_renewed_root_takes_over_whether_or_not_the_cache_is_warm() {
         port.policy.remember(&judgement);
         assert_eq!(judgement.verdict().verified().unwrap().chain()[1], root.der(), "day {now}");
     }
-    assert_eq!(port.policy.lapsed(&port.identity(&[&leaf]), day(30).into()), None);
+    assert_eq!(port.policy.lapsed(&port.identity(&[&leaf]), &[], day(30).into()), None);
     assert_eq!(port.says_at(day(91), &[&leaf]), "expired");
 }
 

@@ -12,7 +12,7 @@ fn the_policy_and_its_findings_stay_while_the_inputs_do() {
     let second = bench.load(&validation);
     assert!(Arc::ptr_eq(&first.policy, &second.policy));
     assert_eq!((first.codes, second.codes), (vec!["invalid_allow"], vec!["invalid_allow", "trust_expired"]));
-    bench.loader.retain(&[]);
+    bench.loader.retain(&Default::default());
     assert!(!Arc::ptr_eq(&first.policy, &bench.load(&validation).policy));
 }
 

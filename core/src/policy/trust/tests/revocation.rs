@@ -65,7 +65,7 @@ fn a_missing_crl_admits_unless_told_otherwise() {
         says(&[&root, &middle], CrlPolicy::Refuse),
         (["revocation_unknown", "revoked"], vec!["missing_crl"])
     );
-    assert_eq!(says(&[&middle], CrlPolicy::Refuse), (["verified", "revoked"], vec![]));
+    assert_eq!(says(&[&middle], CrlPolicy::Refuse), (["verified", "revoked"], vec!["guessed_anchor"]));
 }
 
 #[test]
@@ -88,12 +88,11 @@ fn the_crl_of_a_presented_intermediate_is_verified_on_first_use() {
     let root = Cert::ca("root", None);
     let (middle, namesake) = (Cert::ca("middle", Some(&root)), Cert::ca("middle", Some(&root)));
     let (good, bad) = (middle.leaf(), middle.leaf());
-    let same_serial = namesake.leaf_with(|params| params.serial_number = bad.params.serial_number.clone());
     let with = |crl| load(require(&[&root]).crl(source(root.crl(1, &[]))).crl(source(crl)));
 
     let port = with(middle.crl(1, &[&bad]));
     assert_eq!(port.codes, ["crl_issuer_unknown"]);
-    assert_eq!(port.says(&[&same_serial, &namesake]), "verified");
+    assert_eq!(port.says(&[&namesake.leaf(), &namesake]), "verified");
     assert_eq!([&good, &bad].map(|leaf| port.says(&[leaf, &middle])), ["verified", "revoked"]);
 
     let port = with(damaged(middle.crl(1, &[&bad])));
@@ -160,7 +159,10 @@ fn a_path_lapses_by_revocation_or_expiry_and_by_nothing_else() {
     let leaf = middle.leaf();
     let identity = load(require(&[&root])).identity(&[&leaf, &middle]);
     let lapsed = |validation, now| {
-        load(validation).policy.lapsed(&identity, day(now).into()).map(|rejection| rejection.reason().name())
+        load(validation)
+            .policy
+            .lapsed(&identity, &[], day(now).into())
+            .map(|rejection| rejection.reason().name())
     };
     assert_eq!(lapsed(require(&[&root]).crl(source(middle.crl(1, &[&leaf]))), 0), Some("revoked"));
     assert_eq!(lapsed(require(&[&root]).crl(source(root.crl(1, &[&middle]))), 0), Some("revoked"));

@@ -1,0 +1,12 @@
+#![doc = include_str!("../README.md")]
+#![warn(missing_docs)]
+
+mod extract;
+mod listener;
+mod serve;
+mod vouch;
+
+pub use extract::{Client, Tls};
+pub use listener::Listener;
+pub use serve::serve;
+pub use vouch::{Vouch, VouchLayer};

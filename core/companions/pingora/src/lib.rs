@@ -1,0 +1,10 @@
+#![doc = include_str!("../README.md")]
+#![warn(missing_docs)]
+#![cfg(unix)]
+
+mod connection;
+mod service;
+mod session;
+
+pub use service::TlsService;
+pub use session::SessionExt;

@@ -1,0 +1,78 @@
+//! Accepting, in the place of Pingora's listening service.
+
+use std::sync::Arc;
+use std::{fmt, io, net};
+
+use async_trait::async_trait;
+use handclasp::Engine;
+use handclasp::tokio::{Accepted, TlsAcceptor, TlsListener};
+use pingora_core::apps::ServerApp;
+use pingora_core::protocols::Stream;
+use pingora_core::server::{ListenFds, ShutdownWatch};
+use pingora_core::services::Service;
+use tokio::net::TcpListener;
+
+use crate::connection::Connection;
+
+/// Gives an application, such as `http_proxy(..)`, the connections of one port. It closes passthrough connections.
+pub struct TlsService<A> {
+    engine: Engine,
+    port: String,
+    socket: Option<net::TcpListener>,
+    app: Arc<A>,
+}
+
+impl<A> TlsService<A> {
+    /// Serves the port of that name on a socket that you bound.
+    ///
+    /// # Errors
+    ///
+    /// If `engine` has no such port, or the socket cannot be made non-blocking.
+    pub fn new(engine: &Engine, port: &str, socket: net::TcpListener, app: A) -> io::Result<Self> {
+        // Pingora has no way to report a service that fails to start.
+        TlsAcceptor::new(engine, port).map_err(io::Error::other)?;
+        socket.set_nonblocking(true)?;
+        Ok(Self { engine: engine.clone(), port: port.to_owned(), socket: Some(socket), app: Arc::new(app) })
+    }
+
+    fn listen(&mut self) -> io::Result<TlsListener> {
+        let socket = self.socket.take().ok_or_else(|| io::Error::other("it has run already"))?;
+        TlsListener::new(&self.engine, &self.port, TcpListener::from_std(socket)?).map_err(io::Error::other)
+    }
+}
+
+#[async_trait]
+impl<A: ServerApp + Send + Sync + 'static> Service for TlsService<A> {
+    async fn start_service(&mut self, _: Option<ListenFds>, shutdown: ShutdownWatch, _: usize) {
+        let mut listener = match self.listen() {
+            Ok(listener) => listener,
+            Err(error) => return tracing::error!(port = self.port, %error, "the service cannot start"),
+        };
+        let (acceptor, mut watch) = (listener.acceptor().clone(), shutdown.clone());
+        tokio::spawn(async move {
+            _ = watch.wait_for(|is_due| *is_due).await;
+            acceptor.shutdown();
+        });
+        while let Some(accepted) = listener.next().await {
+            let Accepted::Tls(stream) = accepted else { continue };
+            let (app, shutdown) = (self.app.clone(), shutdown.clone());
+            tokio::spawn(async move {
+                let mut reusable = Some(Box::new(Connection::new(stream)) as Stream);
+                while let Some(stream) = reusable {
+                    reusable = app.process_new(stream, &shutdown).await;
+                }
+            });
+        }
+        self.app.cleanup().await;
+    }
+
+    fn name(&self) -> &str {
+        &self.port
+    }
+}
+
+impl<A> fmt::Debug for TlsService<A> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TlsService").field("port", &self.port).finish_non_exhaustive()
+    }
+}

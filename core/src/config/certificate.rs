@@ -1,0 +1,129 @@
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::Source;
+use crate::base::diagnostic::{Diagnostic, Origin};
+use crate::base::name::HostPattern;
+use crate::pki::certificate_set::CertificateSet;
+use crate::pki::key_files::KeyPair;
+
+/// A certificate chain with its key, or a folder or a set of them.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct CertificateConfig {
+    pub(crate) files: CertificateFiles,
+    pub(crate) hostnames: Option<Vec<HostPattern>>,
+    pub(crate) ocsp: Option<Source>,
+    pub(crate) password: Option<Source>,
+    pub(crate) origin: Origin,
+}
+
+impl CertificateConfig {
+    /// A chain and its key, apart.
+    pub fn pair(chain: impl Into<Source>, key: impl Into<Source>) -> Self {
+        Self::of(CertificateFiles::Pair { chain: chain.into(), key: Some(key.into()) })
+    }
+
+    /// A chain and its key, together.
+    pub fn combined(both: impl Into<Source>) -> Self {
+        Self::of(CertificateFiles::Pair { chain: both.into(), key: None })
+    }
+
+    /// Every `X.pem`, `X.crt` with `X.key`, and `X/tls.crt` with `X/tls.key` in a folder, and certbot's
+    /// `X/fullchain.pem` with `X/privkey.pem`.
+    ///
+    /// Each is served only for its own names: a folder supplies no default.
+    pub fn folder(path: impl Into<PathBuf>) -> Self {
+        Self::of(CertificateFiles::Folder(path.into()))
+    }
+
+    /// A chain whose key the configuration's [key store](super::ConfigBuilder::key_store) holds under `uri`.
+    pub fn key_uri(chain: impl Into<Source>, uri: impl Into<String>) -> Self {
+        Self::of(CertificateFiles::Stored { chain: chain.into(), uri: KeyUri(uri.into()) })
+    }
+
+    /// A pair that is already loaded, as by [`KeyPair::from_signer`].
+    pub fn key_pair(pair: KeyPair) -> Self {
+        Self::of(CertificateFiles::Loaded(pair))
+    }
+
+    /// Whatever is in `set` at the time of each handshake. Like a folder, it supplies no default.
+    pub fn set(set: &CertificateSet) -> Self {
+        Self::of(CertificateFiles::Set(set.clone()))
+    }
+
+    /// Opens a PKCS#12 archive or an encrypted PKCS#8 key with the first line of `password`.
+    #[cfg(feature = "pkcs")]
+    pub fn password(mut self, password: impl Into<Source>) -> Self {
+        self.password = Some(password.into());
+        self
+    }
+
+    fn of(files: CertificateFiles) -> Self {
+        Self { files, hostnames: None, ocsp: None, password: None, origin: Origin::default() }
+    }
+
+    /// Serves it for these names instead of its own.
+    pub fn hostnames(mut self, hostnames: impl IntoIterator<Item = HostPattern>) -> Self {
+        self.hostnames = Some(hostnames.into_iter().collect());
+        self
+    }
+
+    /// Staples an OCSP response.
+    pub fn ocsp(mut self, response: impl Into<Source>) -> Self {
+        self.ocsp = Some(response.into());
+        self
+    }
+
+    /// Says where it was written, for diagnostics.
+    pub fn at(mut self, origin: &Origin) -> Self {
+        self.origin = origin.clone();
+        self
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum CertificateFiles {
+    Pair { chain: Source, key: Option<Source> },
+    Stored { chain: Source, uri: KeyUri },
+    Loaded(KeyPair),
+    Folder(PathBuf),
+    Set(CertificateSet),
+}
+
+// It was so before it could hold a key pair, and no panic leaves a pair or a set half changed.
+impl std::panic::UnwindSafe for CertificateFiles {}
+impl std::panic::RefUnwindSafe for CertificateFiles {}
+
+/// It may hold a PIN, so it is never printed.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct KeyUri(pub(crate) String);
+
+impl fmt::Debug for KeyUri {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("KeyUri")
+    }
+}
+
+/// Joins a chain to the key at a URI.
+#[derive(Clone, Default)]
+pub(crate) struct KeyStore(pub(super) Option<Arc<Open>>);
+
+type Open = dyn Fn(&[u8], &str) -> Result<KeyPair, Diagnostic> + Send + Sync;
+
+impl KeyStore {
+    pub(crate) fn open(&self, chain: &[u8], uri: &KeyUri) -> Result<KeyPair, Diagnostic> {
+        let open = self.0.as_ref().ok_or_else(|| {
+            let remedy = "give the configuration one with `ConfigBuilder::key_store`, or use `key_file`";
+            Diagnostic::error("no_key_store", "it has a `key_uri`, but this program has no key store", remedy)
+        })?;
+        open(chain, &uri.0)
+    }
+}
+
+impl fmt::Debug for KeyStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("KeyStore").field(&self.0.is_some()).finish()
+    }
+}

@@ -1,0 +1,54 @@
+//! The embedder's last word on a client that its port has admitted.
+
+use std::collections::HashMap;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+
+use arc_swap::ArcSwapOption;
+
+use super::Session;
+use crate::base::sync::Mutex;
+
+/// By port name and not in the port, so that one which a reload removes and a later one brings back has them still.
+#[derive(Default)]
+pub(super) struct Authorizers(ArcSwapOption<HashMap<String, Vec<Authorizer>>>);
+
+pub(super) type Authorizer = Arc<dyn Fn(Session) -> Answer + Send + Sync>;
+type Answer = Pin<Box<dyn Future<Output = bool> + Send>>;
+
+/// Whether all of a port's hooks agree. The lock is never contended: it only keeps a handshake `Sync`.
+pub(super) struct Authorization(Mutex<Answer>);
+
+impl Authorizers {
+    pub(super) fn add(&self, port: &str, hook: Authorizer) {
+        self.0.rcu(|all| {
+            let mut all = all.as_deref().cloned().unwrap_or_default();
+            all.entry(port.to_owned()).or_default().push(hook.clone());
+            Some(Arc::new(all))
+        });
+    }
+
+    pub(super) fn has(&self, port: &str) -> bool {
+        self.0.load().as_ref().is_some_and(|all| all.contains_key(port))
+    }
+
+    /// `None` if its port has no hook.
+    pub(super) fn ask(&self, session: &Session) -> Option<Authorization> {
+        let (hooks, session) = (self.0.load().as_ref()?.get(session.port().name())?.clone(), session.clone());
+        Some(Authorization(Mutex::new(Box::pin(async move {
+            for hook in hooks {
+                if !hook(session.clone()).await {
+                    return false;
+                }
+            }
+            true
+        }))))
+    }
+}
+
+impl Authorization {
+    pub(super) fn poll(&self, waker: &Waker) -> Poll<bool> {
+        self.0.lock().as_mut().poll(&mut Context::from_waker(waker))
+    }
+}

@@ -1,0 +1,113 @@
+//! Certificates that change while they are served.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use arc_swap::{ArcSwap, Guard};
+
+use super::key_files::KeyPair;
+use super::name_index::NameIndex;
+use crate::base::diagnostic::Diagnostic;
+use crate::base::sync::Mutex;
+
+/// Key pairs under keys of your own, which any thread may change while listeners serve them. Clones share them.
+///
+/// Give it to a listener with [`CertificateConfig::set`](crate::config::CertificateConfig::set). Each pair is served
+/// for its own names, from the moment that the call which adds it returns. No handshake waits for a change.
+#[derive(Clone, Default)]
+pub struct CertificateSet(Arc<Shared>);
+
+#[derive(Default)]
+struct Shared {
+    /// Its lock puts changes in order. Not a hash table, whose growth would make one change in many slow.
+    by_key: Mutex<BTreeMap<String, KeyPair>>,
+    by_name: ArcSwap<NameIndex>,
+}
+
+impl CertificateSet {
+    /// An empty set.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds `pair`, in the place of any that `key` had.
+    ///
+    /// # Errors
+    ///
+    /// If it names no host and no address, so that it could never be served.
+    pub fn insert(&self, key: impl Into<String>, pair: KeyPair) -> Result<(), Diagnostic> {
+        self.apply([(key, Some(pair))])
+    }
+
+    /// Withdraws the pair that `key` has, and gives it.
+    pub fn remove(&self, key: &str) -> Option<KeyPair> {
+        self.change(vec![(key.into(), None)]).pop()
+    }
+
+    /// Makes several changes, in order, as one: a handshake sees all of them or none. `None` removes a key.
+    ///
+    /// # Errors
+    ///
+    /// As for [`CertificateSet::insert`]. Nothing has then changed.
+    pub fn apply<K: Into<String>>(
+        &self,
+        changes: impl IntoIterator<Item = (K, Option<KeyPair>)>,
+    ) -> Result<(), Diagnostic> {
+        let changes = Vec::from_iter(changes.into_iter().map(|(key, pair)| (key.into(), pair)));
+        if let Some((key, _)) =
+            changes.iter().find(|(_, pair)| pair.as_ref().is_some_and(KeyPair::is_nameless))
+        {
+            let message = format!("the certificate for `{}` names no host", key.escape_debug());
+            return Err(Diagnostic::error("no_hostname", message, "have it issued with a DNS name"));
+        }
+        self.change(changes);
+        Ok(())
+    }
+
+    /// The pair that `key` has.
+    pub fn get(&self, key: &str) -> Option<KeyPair> {
+        self.0.by_key.lock().get(key).cloned()
+    }
+
+    /// How many keys it has.
+    pub fn len(&self) -> usize {
+        self.0.by_key.lock().len()
+    }
+
+    /// Whether it has none.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    pub(crate) fn index(&self) -> Guard<Arc<NameIndex>> {
+        self.0.by_name.load()
+    }
+
+    /// The same for all clones of one set.
+    pub(crate) fn address(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+
+    /// Gives the pairs that have left, to be dropped outside the lock: that may run a signer's code.
+    fn change(&self, changes: Vec<(String, Option<KeyPair>)>) -> Vec<KeyPair> {
+        let (mut by_key, mut left) = (self.0.by_key.lock(), Vec::new());
+        let mut index = NameIndex::clone(&self.index());
+        for (key, new) in changes {
+            let old = match &new {
+                Some(pair) => by_key.insert(key, pair.clone()),
+                None => by_key.remove(&key),
+            };
+            index.replace(old.as_ref(), new.as_ref());
+            left.extend(old);
+        }
+        self.0.by_name.store(Arc::new(index));
+        left
+    }
+}
+
+impl fmt::Debug for CertificateSet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CertificateSet").field("len", &self.len()).finish()
+    }
+}

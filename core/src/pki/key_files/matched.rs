@@ -1,0 +1,202 @@
+//! Finds, in the files of a pair, one key and the chain that belongs to it.
+
+use std::sync::Arc;
+
+use rustls_pki_types::{CertificateDer, PrivateKeyDer};
+use zeroize::Zeroizing;
+
+use super::item::{Item, shell_path};
+use super::key::{self, Key, Loading};
+use super::key_pair::{Chain, KeyPair};
+use super::key_type::KeyType;
+use super::kind::Kind;
+use super::{SMALL_LIMIT, check_size, scan};
+use crate::base::diagnostic::{Diagnostic, Origin};
+use crate::pki::x509::Certificate;
+use crate::tls::{DeferredKey, PrivateKey};
+
+impl KeyPair {
+    /// Reads a chain and its key, each in any form that a file may have. If they are together, pass them twice.
+    pub fn from_bytes(chain: &[u8], key: &[u8]) -> Result<Self, Diagnostic> {
+        Self::read(chain, key, None)
+    }
+
+    /// The same for an encrypted PKCS#8 key, or a PKCS#12 archive, which is passed twice.
+    #[cfg(feature = "pkcs")]
+    pub fn from_encrypted(chain: &[u8], key: &[u8], password: &str) -> Result<Self, Diagnostic> {
+        Self::read(chain, key, Some(password))
+    }
+
+    fn read(chain: &[u8], key: &[u8], password: Option<&str>) -> Result<Self, Diagnostic> {
+        check_size(chain.len().max(key.len()) as u64, SMALL_LIMIT)?;
+        let chain = Input { bytes: chain, origin: &Origin::new("<chain>"), password };
+        let key = Input { bytes: key, origin: &Origin::new("<key>"), password };
+        Matched::read(chain, Some(key), Loading::Now).map(Self::from)
+    }
+}
+
+impl From<Matched> for KeyPair {
+    fn from(matched: Matched) -> Self {
+        Self::new(matched.chain, matched.signer, matched.key_type, None)
+    }
+}
+
+/// The content of one file.
+#[derive(Clone, Copy)]
+pub(crate) struct Input<'a> {
+    pub(crate) bytes: &'a [u8],
+    pub(crate) origin: &'a Origin,
+    /// For whatever in it is encrypted.
+    #[cfg_attr(not(feature = "pkcs"), allow(dead_code))]
+    pub(crate) password: Option<&'a str>,
+}
+
+impl Input<'_> {
+    fn items(self, wanted: Kind) -> Result<Vec<Item>, Diagnostic> {
+        let items = scan::read(self.bytes, self.origin, wanted)?;
+        #[cfg(feature = "pkcs")]
+        let items = super::pkcs::decrypt(items, self.password)?;
+        Ok(items)
+    }
+}
+
+/// A chain, leaf first, and the key of that leaf.
+pub(crate) struct Matched {
+    chain: Chain,
+    key: Item,
+    signer: PrivateKey,
+    /// Present if the key has yet to be checked.
+    pub(crate) deferred: Option<Arc<DeferredKey>>,
+    key_type: KeyType,
+}
+
+impl Matched {
+    /// Without `key`, the key is beside the chain.
+    pub(crate) fn read(
+        chain: Input<'_>,
+        key: Option<Input<'_>>,
+        loading: Loading,
+    ) -> Result<Self, Diagnostic> {
+        let mut in_chain = chain.items(Kind::Certificate)?;
+        let mut in_key = key.map(|key| key.items(Kind::Key)).transpose()?;
+        let certificates = take(&mut in_chain, Kind::Certificate);
+        let keys = take(in_key.as_mut().unwrap_or(&mut in_chain), Kind::Key);
+        if certificates.is_empty() {
+            return Err(no_certificate(&in_chain, &keys, in_key.as_deref(), chain.origin));
+        }
+        let key = match <[Item; 1]>::try_from(keys) {
+            Ok([key]) => key,
+            Err(keys) => return Err(not_one_key(&keys, &in_chain, in_key.as_deref(), chain.origin)),
+        };
+        let Key { signer, key_type, public, deferred } = Key::read(&key, loading)?;
+
+        let mut warnings = Vec::new();
+        for other in in_chain.iter().chain(in_key.iter().flatten()) {
+            if !certificates.iter().chain([&key]).any(|used| used.der == other.der) {
+                let message = format!("{} in it is not used", other.kind.name());
+                let remedy = "remove it; a chain belongs in `cert_file` and its key in `key_file`";
+                warnings.push(Diagnostic::warning("unused_block", message, remedy).at(&other.origin));
+            }
+        }
+
+        let mut parsed = certificates.iter().map(parse).collect::<Result<Vec<_>, _>>()?;
+        let Some(at) = parsed.iter().position(|each| each.key() == public) else {
+            let fault =
+                key::unusable_form(&parsed[0].key()).unwrap_or_else(|| mismatch(&parsed[0], &key, key_type));
+            return Err(fault.at(chain.origin));
+        };
+        if at > 0 {
+            let message = "the key's certificate is not the first in the file; it is sent first all the same";
+            let remedy = "put it first, followed by its issuers";
+            warnings.push(Diagnostic::warning("chain_order", message, remedy).at(&certificates[at].origin));
+        }
+        // Copied, so that each is held at its exact size.
+        let mut ordered = Vec::from_iter(certificates.iter().map(|item| item.der.to_vec().into()));
+        ordered[..=at].rotate_right(1);
+        parsed[..=at].rotate_right(1);
+        let chain = Chain { der: ordered, parsed, origin: chain.origin.clone(), warnings };
+        Ok(Self { chain, key, signer, deferred, key_type })
+    }
+
+    /// The form in which a rustls client takes them.
+    pub(crate) fn into_der(self) -> (Vec<CertificateDer<'static>>, Zeroizing<PrivateKeyDer<'static>>) {
+        (self.chain.der, Zeroizing::new(self.key.into_der().try_into().expect("it loaded as a key")))
+    }
+}
+
+/// A chain whose key is elsewhere. Its first certificate is the leaf.
+pub(super) fn chain_alone(bytes: &[u8], origin: &Origin) -> Result<Chain, Diagnostic> {
+    let mut items = scan::read(bytes, origin, Kind::Certificate)?;
+    let certificates = take(&mut items, Kind::Certificate);
+    if let Some(other) = items.first() {
+        return Err(other.misplaced(Kind::Certificate));
+    }
+    Ok(Chain {
+        parsed: certificates.iter().map(parse).collect::<Result<_, _>>()?,
+        der: certificates.into_iter().map(|item| item.into_der().into()).collect(),
+        origin: origin.clone(),
+        warnings: Vec::new(),
+    })
+}
+
+/// Removes the items of one kind, and returns them without repeats.
+fn take(items: &mut Vec<Item>, kind: Kind) -> Vec<Item> {
+    let mut taken = Vec::<Item>::new();
+    for item in items.extract_if(.., |item| item.kind == kind) {
+        if taken.iter().all(|earlier| earlier.der != item.der) {
+            taken.push(item);
+        }
+    }
+    taken
+}
+
+fn parse(certificate: &Item) -> Result<Certificate, Diagnostic> {
+    Certificate::parse(&certificate.der).ok_or_else(|| {
+        let remedy = format!("see what is wrong: openssl x509 -in {} -text", shell_path(&certificate.origin));
+        Diagnostic::error("damaged_certificate", "a certificate in it is not valid X.509", remedy)
+            .at(&certificate.origin)
+    })
+}
+
+fn no_certificate(in_chain: &[Item], keys: &[Item], in_key: Option<&[Item]>, origin: &Origin) -> Diagnostic {
+    let holds_key = in_chain.iter().any(|item| matches!(item.kind, Kind::Key | Kind::EncryptedKey));
+    match in_key.unwrap_or_default().iter().find(|item| item.kind == Kind::Certificate) {
+        Some(certificate) if holds_key => Diagnostic::error(
+            "swapped_paths",
+            format!("it holds the key, and {} holds the certificate", shell_path(&certificate.origin)),
+            "swap the two paths",
+        )
+        .at(origin),
+        _ => in_chain.iter().chain(keys).next().expect("a file has an item").misplaced(Kind::Certificate),
+    }
+}
+
+fn not_one_key(keys: &[Item], in_chain: &[Item], in_key: Option<&[Item]>, origin: &Origin) -> Diagnostic {
+    let unusable = |item: &&Item| matches!(item.kind, Kind::EncryptedKey | Kind::OpenSshKey | Kind::Pkcs12);
+    if let [_, second, ..] = keys {
+        let remedy = "keep only the key of this certificate; each pair needs files of its own";
+        let message = format!("it holds {} different private keys", keys.len());
+        return Diagnostic::error("several_keys", message, remedy).at(&second.origin);
+    }
+    match in_key.unwrap_or(in_chain).iter().find(unusable).or(in_key.and_then(<[Item]>::first)) {
+        Some(item) => item.misplaced(Kind::Key),
+        None => Diagnostic::error(
+            "no_key",
+            "it holds a certificate but no private key",
+            "name its key file too (`key_file`, or `--key-file`), or append the key to this file",
+        )
+        .at(origin),
+    }
+}
+
+fn mismatch(leaf: &Certificate, key: &Item, key_type: KeyType) -> Diagnostic {
+    let file = shell_path(&key.origin);
+    Diagnostic::error(
+        "key_mismatch",
+        format!("the {key_type} key in {file} does not match the certificate `{}`", leaf.subject_text()),
+        format!(
+            "use the key that it was issued for: `openssl x509 -noout -pubkey` of the certificate must print \
+             the same as `openssl pkey -pubout -in {file}`"
+        ),
+    )
+}

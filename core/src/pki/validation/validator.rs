@@ -1,0 +1,111 @@
+//! A port's CAs and CRLs, and the one question that is put to them.
+
+use std::collections::HashMap;
+use std::ops::RangeInclusive;
+use std::sync::{Arc, RwLock};
+use std::time::{Duration, SystemTime};
+
+use rustls_pki_types::CertificateDer;
+
+use super::authority::Authorities;
+use super::refusal::Refusal;
+use super::revocation::{Revocations, Until};
+use super::search::Search;
+use super::{path, spiffe};
+use crate::pki::x509::Certificate;
+
+pub(crate) struct Validator {
+    pub(crate) authorities: Authorities,
+    pub(crate) revocations: Revocations,
+    any_purpose: bool,
+    /// The CAs that clients have presented on valid paths. Each remembers that its signature holds.
+    known: RwLock<HashMap<Box<[u8]>, Arc<Certificate>, foldhash::fast::RandomState>>,
+}
+
+/// A valid path.
+#[derive(Clone, Debug)]
+pub(crate) struct Verified {
+    /// From the client's certificate to the anchor.
+    pub(crate) path: Vec<Arc<Certificate>>,
+    /// When validating the chain again is sure to give this same path.
+    pub(crate) holds: RangeInclusive<SystemTime>,
+    /// A CA on it is bound to a trust domain, and so vouches for nothing but the SPIFFE ID.
+    pub(crate) only_spiffe: bool,
+}
+
+impl Validator {
+    pub(crate) fn new(authorities: Authorities, revocations: Revocations, any_purpose: bool) -> Self {
+        Self { authorities, revocations, any_purpose, known: RwLock::default() }
+    }
+
+    /// Finds a valid path for a client's certificate, with the help of the `extras` that it sent.
+    pub(crate) fn validate(
+        &self,
+        leaf: &Arc<Certificate>,
+        extras: &[CertificateDer<'_>],
+        now: SystemTime,
+    ) -> Result<Verified, Refusal> {
+        self.find(leaf, extras, now, |path, search| self.revocations.check_covered(path, search))
+    }
+
+    /// The same for a client that is in already: a CRL that is missing or late is no news of that client.
+    pub(crate) fn revalidate(
+        &self,
+        leaf: &Arc<Certificate>,
+        extras: &[CertificateDer<'_>],
+        now: SystemTime,
+    ) -> Result<Verified, Refusal> {
+        self.find(leaf, extras, now, |_, _| Ok(None))
+    }
+
+    fn find(
+        &self,
+        leaf: &Arc<Certificate>,
+        extras: &[CertificateDer<'_>],
+        now: SystemTime,
+        check_covered: impl Fn(&[Arc<Certificate>], &Search<'_>) -> Result<Until, Refusal>,
+    ) -> Result<Verified, Refusal> {
+        let check_purpose =
+            |each: &Arc<Certificate>| if self.any_purpose { Ok(()) } else { path::check_purpose(each) };
+        path::check_client(leaf, now).and_then(|()| check_purpose(leaf))?;
+        let presented = Vec::from_iter(extras.iter().filter_map(|der| self.presented_ca(der)));
+        let search = Search::new(&self.authorities, &presented, now);
+        let verified = search.find(leaf, &|path| {
+            path::check(path, now, &search.budget)?;
+            path[1..path.len() - 1].iter().try_for_each(check_purpose)?;
+            self.revocations.check_listed(path, &self.authorities)?;
+            let ends =
+                check_covered(path, &search)?.into_iter().chain(path.iter().map(|each| each.not_after));
+            let ends = ends.chain(search.next_start().map(|start| start - Duration::from_secs(1)));
+            let only_spiffe = spiffe::check(path, &self.authorities)?;
+            Ok(Verified { path: path.to_vec(), holds: now..=ends.min().unwrap_or(now), only_spiffe })
+        })?;
+        let on_path = |ca: &&Arc<_>| verified.path.iter().any(|each| Arc::ptr_eq(each, ca));
+        presented
+            .iter()
+            .filter(on_path)
+            .filter(|ca| self.known(&ca.der).is_none())
+            .for_each(|ca| self.remember(ca));
+        Ok(verified)
+    }
+
+    fn presented_ca(&self, der: &[u8]) -> Option<Arc<Certificate>> {
+        self.known(der).or_else(|| Certificate::parse(der).filter(|each| each.extensions.is_ca).map(Arc::new))
+    }
+
+    /// Nobody waits for the table: if it is busy, the work is done again.
+    fn known(&self, der: &[u8]) -> Option<Arc<Certificate>> {
+        self.known.try_read().ok()?.get(der).cloned()
+    }
+
+    fn remember(&self, ca: &Arc<Certificate>) {
+        let Ok(mut known) = self.known.try_write() else { return };
+        if known.len() >= MAX_KNOWN {
+            known.clear();
+        }
+        known.insert((*ca.der).into(), ca.clone());
+    }
+}
+
+/// Far more than a port has intermediates. Whoever fills it with variants of one costs each CA one more check.
+const MAX_KNOWN: usize = 256;

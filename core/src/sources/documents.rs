@@ -1,0 +1,71 @@
+//! Reading files of configuration: from disk or, while a watcher loads, as that watcher has chosen them.
+//!
+//! So one file that is broken or half-written can stand still while the others move on, whatever function loads them.
+
+#![cfg_attr(not(all(feature = "gateway", feature = "watch")), allow(dead_code, reason = "each uses a part"))]
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::base::diagnostic::Diagnostic;
+use crate::config::SharedBytes;
+use crate::pki::key_files::{CONFIG_LIMIT, documents_at, read_file};
+
+pub(super) type Content = Result<SharedBytes, Diagnostic>;
+
+/// One version of each file under some paths.
+pub(super) type Snapshot = BTreeMap<Document, Content>;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Document {
+    /// The file or folder that is followed.
+    pub(super) root: PathBuf,
+    pub(super) file: PathBuf,
+}
+
+pub(super) fn read(file: &Path) -> Content {
+    let own = |all: Vec<(PathBuf, _)>| all.into_iter().find(|(path, _)| path == file);
+    lent(file).and_then(own).map_or_else(|| from_disk(file), |(_, content)| content)
+}
+
+/// A file, or each one in and below a folder.
+pub(super) fn read_all(root: &Path) -> Result<Vec<(PathBuf, Content)>, Diagnostic> {
+    let with_content = |file: PathBuf| (file.clone(), from_disk(&file));
+    lent(root).map_or_else(|| Ok(documents_at(root)?.into_iter().map(with_content).collect()), Ok)
+}
+
+/// Has `load` see `snapshot` at `roots`. It also gives those that `load` did not ask for, and so may have read itself.
+pub(super) fn lend<T>(
+    roots: &[PathBuf],
+    snapshot: &Snapshot,
+    load: impl FnOnce() -> T,
+) -> (T, BTreeSet<PathBuf>) {
+    let unread = roots.iter().cloned().collect();
+    LOAN.set(Some(Loan { roots: roots.to_vec(), snapshot: snapshot.clone(), unread }));
+    // A panic ends the watcher's thread, and the loan with it.
+    let loaded = load();
+    (loaded, LOAN.take().map(|loan| loan.unread).unwrap_or_default())
+}
+
+struct Loan {
+    roots: Vec<PathBuf>,
+    snapshot: Snapshot,
+    unread: BTreeSet<PathBuf>,
+}
+
+fn lent(root: &Path) -> Option<Vec<(PathBuf, Content)>> {
+    LOAN.with_borrow_mut(|loan| {
+        let loan = loan.as_mut().filter(|loan| loan.roots.iter().any(|each| each == root))?;
+        loan.unread.remove(root);
+        let below = loan.snapshot.iter().filter(|(document, _)| document.root == root);
+        Some(below.map(|(document, content)| (document.file.clone(), content.clone())).collect())
+    })
+}
+
+fn from_disk(file: &Path) -> Content {
+    read_file(file, CONFIG_LIMIT).map(Arc::new)
+}
+
+thread_local!(static LOAN: RefCell<Option<Loan>> = const { RefCell::new(None) });

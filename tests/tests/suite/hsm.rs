@@ -1,0 +1,151 @@
+//! Keys on a SoftHSM token, through `serve` and through the companion's example.
+
+use std::fs;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use handclasp::Version;
+use handclasp_tests::client::{Client, Offer};
+use handclasp_tests::mtls::client;
+use handclasp_tests::pki::Ca;
+use handclasp_tests::serve::{Process, Site, inspect};
+use handclasp_tests::tools::program;
+use handclasp_tests::wire::{dial, wait_until};
+use rustls::SignatureScheme;
+
+use crate::example_runner::Example;
+
+#[test]
+fn every_kind_of_key_signs_in_every_version() {
+    let Some(token) = Token::new() else { return };
+    let keys = [
+        ("p256", &rcgen::PKCS_ECDSA_P256_SHA256),
+        ("p384", &rcgen::PKCS_ECDSA_P384_SHA384),
+        ("p521", &rcgen::PKCS_ECDSA_P521_SHA512),
+        ("rsa", &rcgen::PKCS_RSA_SHA256),
+    ];
+    keys.iter().for_each(|(name, algorithm)| token.import(name, algorithm));
+    let server = token.serve(&keys.map(|(name, _)| name), "pin-source=file:pin");
+    for (name, _) in keys {
+        for &version in Version::ALL {
+            inspect(&client(version, None), server.address(), &format!("{name}.test")).unwrap();
+        }
+    }
+    use SignatureScheme::{
+        RSA_PKCS1_SHA256, RSA_PKCS1_SHA384, RSA_PKCS1_SHA512, RSA_PSS_SHA384, RSA_PSS_SHA512,
+    };
+    for scheme in [RSA_PKCS1_SHA256, RSA_PKCS1_SHA384, RSA_PKCS1_SHA512, RSA_PSS_SHA384, RSA_PSS_SHA512] {
+        let offer = Offer { schemes: vec![scheme], ..Offer::only(Version::Tls12) };
+        inspect(&offer.client(), server.address(), "rsa.test").unwrap();
+    }
+}
+
+#[test]
+fn a_token_may_go_away_and_come_back() {
+    let Some(token) = Token::new() else { return };
+    token.import("a", &rcgen::PKCS_ECDSA_P256_SHA256);
+    let server = token.serve(&["a"], &format!("pin-value={PIN}"));
+    let is_served = || inspect(&Client::default(), server.address(), "a.test").is_ok();
+    assert!(is_served());
+    fs::rename(token.site.path("tokens"), token.site.path("away")).unwrap();
+    fs::create_dir(token.site.path("tokens")).unwrap();
+    wait_until("the token is missed", || !is_served());
+    server.wait_for_log("signer_failed");
+    fs::rename(token.site.path("away"), token.site.path("tokens")).unwrap();
+    wait_until("the token is found again", is_served);
+    assert!(!server.stderr().contains(PIN));
+}
+
+#[test]
+fn a_fault_is_named_and_the_pin_is_not() {
+    let Some(token) = Token::new() else { return };
+    ["a", "b"].iter().for_each(|name| token.import(name, &rcgen::PKCS_ECDSA_P256_SHA256));
+    for (from, to, code) in [
+        (PIN, "s3cret-but-wrong", "wrong_pin"),
+        ("token=edge", "token=other", "token_unavailable"),
+        ("object=a", "object=c", "no_such_key"),
+        (";object=a", "", "no_such_key"),
+        ("object=a", "object=b", "key_mismatch"),
+        ("libsofthsm2", "nothing", "cannot_load_module"),
+        ("pin-value", "pin-source", "no_pin"),
+        ("key_uri", "key_file", "key_uri"),
+        ("key_uri: ", "key_uri:", "unknown_key"),
+    ] {
+        token.site.write("handclasp.yaml", token.yaml(&["a"], &format!("pin-value={PIN}")).replace(from, to));
+        let output = token.command(&["check", "--json", "--config", "handclasp.yaml"]).output().unwrap();
+        let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        assert!(
+            !output.status.success() && said.contains(code) && !said.contains("s3cret"),
+            "{code}: {said}"
+        );
+    }
+}
+
+#[test]
+fn the_example_greets() {
+    let Some(token) = Token::new() else { return };
+    token.import("a", &rcgen::PKCS_ECDSA_P256_SHA256);
+    let mut command =
+        Example::command("hsm_greeter", &token.site.path(""), &["a.crt", &token.uri("a", "pin-source=pin")]);
+    command.env("SOFTHSM2_CONF", token.site.path("softhsm.conf"));
+    let (example, mut text) = (Example::spawn(command), String::new());
+    dial(example.address, &Client::default(), "a.test").read_to_string(&mut text).unwrap();
+    assert_eq!(text, "hello\n");
+}
+
+struct Token {
+    site: Site,
+    util: PathBuf,
+}
+
+impl Token {
+    fn new() -> Option<Self> {
+        let token = Self { util: program("softhsm2-util")?, site: Site::new() };
+        let folder = token.site.path("tokens");
+        fs::create_dir(&folder).unwrap();
+        token.site.write("softhsm.conf", format!("directories.tokendir = {}\n", folder.display()));
+        token.site.write("pin", format!("\u{feff}{PIN}\r\n"));
+        token.util("--init-token --free --label edge --so-pin 12345678");
+        Some(token)
+    }
+
+    fn import(&self, name: &str, algorithm: &'static rcgen::SignatureAlgorithm) {
+        let leaf = Ca::new("ca").server_with(&[&format!("{name}.test")], algorithm);
+        self.site.write(&format!("{name}.crt"), &leaf.chain_pem).write("import.key", &leaf.key_pem);
+        let id = String::from_iter(name.bytes().map(|byte| format!("{byte:02x}")));
+        self.util(&format!("--import import.key --token edge --label {name} --id {id}"));
+    }
+
+    fn util(&self, arguments: &str) {
+        let mut command = Command::new(&self.util);
+        command.env("SOFTHSM2_CONF", self.site.path("softhsm.conf")).current_dir(self.site.path(""));
+        let output = command.args(arguments.split(' ')).args(["--pin", PIN]).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+    }
+
+    fn uri(&self, name: &str, pin: &str) -> String {
+        let module = self.util.parent().and_then(Path::parent).unwrap().join("lib/softhsm/libsofthsm2.so");
+        format!("pkcs11:token=edge;object={name}?module-path={}&{pin}", module.display())
+    }
+
+    fn yaml(&self, names: &[&str], pin: &str) -> String {
+        let entry = |name: &&str| format!("{{cert_file: {name}.crt, key_uri: '{}'}}", self.uri(name, pin));
+        let certificates = Vec::from_iter(names.iter().map(entry)).join(", ");
+        let listener = format!("{{certificates: [{certificates}], backend: 'builtin:inspect'}}");
+        format!("ports: [{{listen: '127.0.0.1:0', listeners: [{listener}]}}]")
+    }
+
+    fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = self.site.command(arguments);
+        command.env("SOFTHSM2_CONF", self.site.path("softhsm.conf"));
+        command
+    }
+
+    fn serve(&self, names: &[&str], pin: &str) -> Process {
+        self.site.write("handclasp.yaml", self.yaml(names, pin));
+        self.site.spawn(self.command(&["serve", "--config", "handclasp.yaml"])).listening()
+    }
+}
+
+const PIN: &str = "s3cret-pin";
