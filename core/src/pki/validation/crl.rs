@@ -48,6 +48,8 @@ pub(crate) struct Crl {
     der: CertificateRevocationListDer<'static>,
     /// Kept, since a check hashes the whole list.
     checked: [OnceLock<Checked>; 8],
+    /// Apart from those, which a sub-CA could fill with namesakes of the issuer.
+    signer: OnceLock<SubjectPublicKeyInfoDer<'static>>,
 }
 
 /// A key that a CRL's signature was checked against.
@@ -140,6 +142,7 @@ impl Crl {
             entries: HashMap::default(),
             der: Vec::new().into(),
             checked: Default::default(),
+            signer: OnceLock::new(),
         };
         fields.end((this, entries, extensions.unwrap_or_default()))
     }
@@ -206,7 +209,16 @@ impl Crl {
 
     pub(crate) fn is_signed_by(&self, ca: &Certificate) -> bool {
         let key = ca.key();
-        let verify = || Signed::parse(&self.der).is_some_and(|signed| signed.verify(&key).is_ok());
+        if self.signer.get() == Some(&key) {
+            return true;
+        }
+        let verify = || {
+            let signed = Signed::parse(&self.der).is_some_and(|signed| signed.verify(&key).is_ok());
+            if signed {
+                self.signer.get_or_init(|| key.clone().into_owned());
+            }
+            signed
+        };
         let check =
             || Checked { key: key.clone().into_owned(), signed: verify(), named: self.may_be_from(ca) };
         let mut slots = self.checked.iter().map(|slot| slot.get_or_init(check));
@@ -215,8 +227,7 @@ impl Crl {
 
     /// Whether it has failed with a key that it claims to be from, and no key has verified it.
     pub(crate) fn is_discredited(&self) -> bool {
-        let checked = || self.checked.iter().filter_map(OnceLock::get);
-        checked().any(|each| each.named) && !checked().any(|each| each.signed)
+        self.signer.get().is_none() && self.checked.iter().filter_map(OnceLock::get).any(|each| each.named)
     }
 
     /// Whether its key identifier, where both have one, points at `issuer`.

@@ -24,6 +24,6 @@ pub use identity::{Identity, Verdict};
 pub(crate) use path::check_dates;
 pub use reason::RejectionReason;
 pub(crate) use refusal::Refusal;
-pub(crate) use rejection::MAX_PRESENTED;
 pub use rejection::Rejection;
+pub(crate) use rejection::{MAX_CHAIN_BYTES, MAX_PRESENTED};
 pub(crate) use validator::{Validator, Verified};

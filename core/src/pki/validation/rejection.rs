@@ -38,7 +38,9 @@ impl Rejection {
     pub(crate) fn new(refusal: impl Into<Refusal>, chain: &[CertificateDer<'_>]) -> Self {
         let Refusal { reason, detail, mut path } = refusal.into();
         if path.is_empty() {
-            path.extend(chain.first().and_then(|leaf| Certificate::parse(leaf)).map(Arc::new));
+            // What was refused for its size must not be parsed after all, for the sake of a log.
+            let leaf = chain.first().filter(|leaf| leaf.len() <= MAX_CHAIN_BYTES);
+            path.extend(leaf.and_then(|leaf| Certificate::parse(leaf)).map(Arc::new));
         }
         let cut = |text: &str| text[..text.floor_char_boundary(MAX_CLAIM)].to_owned();
         let claims = path.first().map(|leaf| Claims {
@@ -143,4 +145,6 @@ impl std::error::Error for Rejection {}
 
 /// A longer chain is refused in every mode: each certificate costs its connection memory, however small it is.
 pub(crate) const MAX_PRESENTED: usize = 32;
+/// Room for four ML-DSA-87 certificates.
+pub(crate) const MAX_CHAIN_BYTES: usize = 32 * 1024;
 const MAX_CLAIM: usize = 1024;

@@ -16,8 +16,8 @@ use crate::base::diagnostic::Diagnostic;
 use crate::config::{ClientMode, ClientValidation, CrlPolicy};
 use crate::pki::validation::revocation::{Refuse, Revocations};
 use crate::pki::validation::{
-    Identity, MAX_PRESENTED, Refusal, Rejection, RejectionReason, Validator, Verdict, Verified, check_dates,
-    spiffe,
+    Identity, MAX_CHAIN_BYTES, MAX_PRESENTED, Refusal, Rejection, RejectionReason, Validator, Verdict,
+    Verified, check_dates, spiffe,
 };
 use crate::pki::x509::{self, Certificate};
 use crate::tls::CaNames;
@@ -265,8 +265,6 @@ pub(super) fn whole_seconds(time: SystemTime) -> SystemTime {
 
 /// The longest path has 8; Java allows 10.
 const MAX_CHAIN_LENGTH: usize = 10;
-/// Room for four ML-DSA-87 certificates.
-const MAX_CHAIN_BYTES: usize = 32 * 1024;
 /// The request then fits one record. Java refuses a handshake message over 32 KiB, and rustls would overflow
 /// the list's length at 64 KiB.
 const MAX_HINT_BYTES: usize = 15 * 1024;

@@ -205,3 +205,15 @@ fn scope_narrows_the_chain_check_and_never_replaces_it() {
     let within = |seconds| load(require(&[&root]).max_lifetime(Duration::from_secs(seconds))).says(&[&leaf]);
     assert_eq!([110 * 86_400, 110 * 86_400 - 1].map(within), ["verified", "lifetime_too_long"]);
 }
+
+#[test]
+fn a_leaf_that_is_refused_for_its_size_is_not_parsed() {
+    let root = Cert::ca("root", None);
+    let padding = rcgen::CustomExtension::from_oid_content(&[1, 2, 3], vec![0; 40_000]);
+    let leaf = root.leaf_with(|params| params.custom_extensions.push(padding));
+    let Err(refused) = load(require(&[&root])).policy.judge(&chain(&[&leaf]), day(0).into()) else {
+        panic!()
+    };
+    assert_eq!((refused.reason().name(), refused.subject()), ("chain_too_large", None));
+    assert!(refused.fingerprint().is_some());
+}

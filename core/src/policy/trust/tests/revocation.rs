@@ -182,3 +182,19 @@ fn a_crl_may_spell_its_issuer_in_another_string_type() {
     let port = load(require(&[&root]).crl(source(respelt.crl(1, &[&bad]))));
     assert_eq!((port.says(&[&bad]), port.codes), ("revoked", vec![]));
 }
+
+#[test]
+fn namesakes_cannot_discredit_a_crl_that_its_issuer_then_verifies() {
+    let issuer = Cert::ca("issuer", None);
+    let crl =
+        crate::pki::validation::crl::Crl::parse(&issuer.crl(1, &[]), &crate::Origin::default()).unwrap();
+    let signed_by = |ca: &Cert| crl.is_signed_by(&crate::pki::x509::Certificate::parse(&ca.der()).unwrap());
+    let key_id = rcgen::KeyIdMethod::PreSpecified(crl.issuer_key_id.as_deref().unwrap().to_vec());
+    for _ in 0..20 {
+        assert!(!signed_by(
+            &Cert::ca_with("issuer", None, |params| params.key_identifier_method = key_id.clone())
+        ));
+    }
+    assert!(crl.is_discredited());
+    assert!(signed_by(&issuer) && !crl.is_discredited());
+}
