@@ -23,6 +23,7 @@ fn main() {
     handshakes::crls(&mut criterion);
     handshakes::threads(&mut criterion);
     snapshot::build(&mut criterion);
+    snapshot::find_port(&mut criterion);
     records::both_ways(&mut criterion);
     criterion.final_summary();
 }

@@ -1,4 +1,4 @@
-//! Loading a configuration, and loading it again unchanged.
+//! Loading a configuration, loading it again unchanged, and finding a port in it.
 
 use std::cell::LazyCell;
 
@@ -33,6 +33,21 @@ pub(crate) fn build(criterion: &mut Criterion) {
                 |config| assert!(!engine.reload(config).has_errors()),
                 BatchSize::PerIteration,
             )
+        });
+    }
+}
+
+pub(crate) fn find_port(criterion: &mut Criterion) {
+    let mut benches = criterion.benchmark_group("port");
+    for size in crate::sizes([10, 50_000]) {
+        let engine = LazyCell::new(|| {
+            let certificate = Ca::new("ca").server(&["a.test"]).certificate();
+            let port = |number| PortConfig::named(format!("{number:05}")).certificate(certificate.clone());
+            Engine::new(handclasp_tests::config((0..size).map(port))).unwrap()
+        });
+        benches.bench_function(BenchmarkId::new("last", size), |bencher| {
+            let (engine, name) = (aside(|| &*engine), format!("{:05}", size - 1));
+            bencher.iter(|| engine.port(&name).unwrap())
         });
     }
 }

@@ -23,6 +23,7 @@ fn every_kind_of_key_signs_in_every_version() {
         ("p256", &rcgen::PKCS_ECDSA_P256_SHA256),
         ("p384", &rcgen::PKCS_ECDSA_P384_SHA384),
         ("p521", &rcgen::PKCS_ECDSA_P521_SHA512),
+        ("ed25519", &rcgen::PKCS_ED25519),
         ("rsa", &rcgen::PKCS_RSA_SHA256),
     ];
     keys.iter().for_each(|(name, algorithm)| token.import(name, algorithm));

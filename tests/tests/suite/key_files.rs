@@ -6,7 +6,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use handclasp::config::{CertificateConfig, PortConfig, Source};
-use handclasp::{Diagnostic, Engine, KeyType, Moment, Port};
+use handclasp::{Diagnostic, Engine, KeyPair, KeyType, Moment, Port};
 use handclasp_tests::client::Client;
 use handclasp_tests::pair::{Meeting, connect, take_output};
 use handclasp_tests::{config, tools};
@@ -139,6 +139,10 @@ fn archives_bundles_and_encrypted_keys_open() {
                 fault.code() == "wrong_password" && !format!("{fault:?}").contains("hunter2"),
                 "{make}: {fault}"
             );
+            let [chain, key] = [chain, key].map(|name| fs::read(openssl.path(name)).unwrap());
+            let in_memory = |password| KeyPair::from_encrypted(&chain, &key, password);
+            assert_eq!(in_memory("s\u{e9}cret").unwrap().chain().len(), length, "{make}");
+            assert_eq!(in_memory("hunter2").unwrap_err().code(), "wrong_password", "{make}");
         }
     }
 }
