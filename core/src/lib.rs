@@ -61,7 +61,8 @@
 //!
 //! None is on by default. `tokio` adds the adapter, `watch` a `Watcher` that reloads when files change, `yaml`
 //! the configuration file, `gateway` Kubernetes Gateway API objects, `spiffe` SPIFFE trust bundles, `pkcs` PKCS#12,
-//! PKCS#7 and encrypted keys, `compression` compressed certificates, and `test-util` the module `testing`.
+//! PKCS#7 and encrypted keys, `compression` compressed certificates, and `test-util` the module `testing`. `fips`
+//! builds on AWS-LC's FIPS module, and leaves out X25519, ChaCha20 and encrypted key files.
 
 #![warn(missing_docs, clippy::exhaustive_enums, clippy::exhaustive_structs)]
 
@@ -124,6 +125,7 @@ pub mod report {
     pub use crate::handshake::{HandshakeCount, LatencyBucket, PortStats};
     pub use crate::policy::CertificateMatch;
     pub use crate::policy::trust::{CrlSummary, TrustSummary, TrustedCertificate};
+    pub use crate::tls::fips_module;
 }
 
 /// Parsers and tables that the benchmarks and fuzzers reach directly. Not part of the API: it may change at any time.

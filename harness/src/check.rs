@@ -3,6 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
+use handclasp::report::fips_module;
 use handclasp::{Diagnostics, Engine, Severity};
 use serde_json::{Value, json};
 
@@ -35,7 +36,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
                 (report::diagnostics(&found), objects.collect::<Result<Vec<Value>, _>>()?);
             format!(
                 "{:#}\n",
-                json!({"ok": ok, "diagnostics": diagnostics, "ports": ports, "objects": objects})
+                json!({"ok": ok, "diagnostics": diagnostics, "ports": ports, "objects": objects, "fips_module": fips_module()})
             )
         }
         false => for_people(&found, &ports),
@@ -50,6 +51,7 @@ fn for_people(found: &Diagnostics, ports: &[Value]) -> String {
     };
     let verdict = if found.has_errors() { "failed" } else { "ok" };
     let mut parts = Vec::from_iter((!found.is_empty()).then(|| text::diagnostics(found)));
+    parts.extend(fips_module().map(|version| format!("cryptography: AWS-LC FIPS {version}, in FIPS mode\n")));
     parts.extend(ports.iter().map(text::port));
     parts.push(format!("{verdict}: {}, {}\n", count(Severity::Error), count(Severity::Warning)));
     parts.join("\n")

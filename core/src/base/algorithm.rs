@@ -93,6 +93,11 @@ impl Group {
         matches!(self, Self::X25519MlKem768 | Self::Secp256r1MlKem768 | Self::Secp384r1MlKem1024)
     }
 
+    /// SP 800-56A does not approve X25519. Its hybrid counts by ML-KEM's secret, which comes first.
+    pub(crate) fn is_available(self) -> bool {
+        !cfg!(feature = "fips") || self != Self::X25519
+    }
+
     fn facts(self) -> (&'static str, u16) {
         match self {
             Self::X25519MlKem768 => ("X25519MLKEM768", 0x11ec),
@@ -187,6 +192,15 @@ impl Cipher {
     /// Whether it is a TLS 1.2 suite that needs an RSA certificate.
     pub(crate) fn needs_rsa(self) -> bool {
         matches!(self, Self::RsaAes128Gcm | Self::RsaAes256Gcm | Self::RsaChaCha20Poly1305)
+    }
+
+    /// FIPS 140-3 does not approve ChaCha20.
+    pub(crate) fn is_available(self) -> bool {
+        !cfg!(feature = "fips")
+            || !matches!(
+                self,
+                Self::ChaCha20Poly1305 | Self::EcdsaChaCha20Poly1305 | Self::RsaChaCha20Poly1305
+            )
     }
 
     #[rustfmt::skip]

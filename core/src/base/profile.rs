@@ -18,12 +18,15 @@ pub struct Profile {
     /// `None` until the operator lists some, so that a list without effect can be reported.
     tls12_ciphers: Option<Vec<Cipher>>,
     groups: Vec<Vec<Group>>,
+    /// Listed, but not in this build.
+    unavailable_groups: Vec<Group>,
     origin: Origin,
 }
 
 impl Profile {
     /// TLS 1.2 and 1.3 with AEAD suites; X25519MLKEM768, then X25519, P-256 and P-384 as one rank. The default.
     pub fn intermediate() -> Self {
+        let classical = [Group::X25519, Group::Secp256r1, Group::Secp384r1];
         Self {
             name: "intermediate",
             min_version: Version::Tls12,
@@ -31,8 +34,9 @@ impl Profile {
             tls12_ciphers: None,
             groups: vec![
                 vec![Group::X25519MlKem768],
-                vec![Group::X25519, Group::Secp256r1, Group::Secp384r1],
+                classical.into_iter().filter(|group| group.is_available()).collect(),
             ],
+            unavailable_groups: Vec::new(),
             origin: Origin::default(),
         }
     }
@@ -83,7 +87,15 @@ impl Profile {
     /// Sets the groups, best rank first.
     #[must_use]
     pub fn with_groups<R: IntoIterator<Item = Group>>(mut self, ranks: impl IntoIterator<Item = R>) -> Self {
-        self.groups = ranks.into_iter().map(Vec::from_iter).collect();
+        (self.groups, self.unavailable_groups) = Default::default();
+        for rank in ranks {
+            let (kept, dropped): (Vec<_>, Vec<_>) = rank.into_iter().partition(|group| group.is_available());
+            // A rank that was written empty stays, to be reported.
+            if !kept.is_empty() || dropped.is_empty() {
+                self.groups.push(kept);
+            }
+            self.unavailable_groups.extend(dropped);
+        }
         self
     }
 
@@ -116,7 +128,9 @@ impl Profile {
     /// The suites in use, in the server's order, TLS 1.3 first.
     pub fn ciphers(&self) -> impl Iterator<Item = Cipher> + '_ {
         let of = |version| {
-            move |cipher: &Cipher| cipher.version() == version && self.versions().contains(&version)
+            move |cipher: &Cipher| {
+                cipher.version() == version && self.versions().contains(&version) && cipher.is_available()
+            }
         };
         let tls12 = self.tls12_ciphers.as_deref().unwrap_or(Cipher::ALL);
         let tls13 = Cipher::ALL.iter().copied().filter(of(Version::Tls13));
@@ -189,7 +203,8 @@ impl Profile {
         let mut report = |diagnostic: Diagnostic| found.push(diagnostic.at(&self.origin));
         let groups = self.groups.concat();
         let tls12 = self.min_version == Version::Tls12;
-        if groups.is_empty() || self.groups.iter().any(Vec::is_empty) {
+        self.unavailable().into_iter().for_each(&mut report);
+        if groups.is_empty() && self.unavailable_groups.is_empty() || self.groups.iter().any(Vec::is_empty) {
             let remedy = "list at least one group in every rank, or leave `groups` out";
             report(Diagnostic::error("no_groups", "`groups` has an empty list", remedy));
         } else if !groups.iter().any(|group| group.is_hybrid()) {
@@ -234,6 +249,20 @@ impl Profile {
         if self.name == "old" {
             report(degraded("the old profile", DROPPED_FROM_OLD));
         }
+    }
+
+    /// What it lists and a FIPS build lacks. That is an error if it leaves no group, or no suite for a version.
+    fn unavailable(&self) -> Option<Diagnostic> {
+        let ciphers = self.tls12_ciphers.iter().flatten().filter(|cipher| !cipher.is_available());
+        let groups = self.unavailable_groups.iter().map(|group| group.name());
+        let names = Vec::from_iter(groups.chain(ciphers.map(|cipher| cipher.name())));
+        let has_suites = self.ciphers().any(|cipher| cipher.version() == self.min_version);
+        let finding =
+            if has_suites && !self.groups.is_empty() { Diagnostic::warning } else { Diagnostic::error };
+        (!names.is_empty()).then(|| {
+            let message = format!("this FIPS build leaves out {}", names.join(", "));
+            finding("not_fips", message, "list only AES-GCM suites, and groups other than X25519")
+        })
     }
 }
 

@@ -67,6 +67,10 @@ impl Tls13AeadAlgorithm for Watched<&'static dyn Tls13AeadAlgorithm> {
     ) -> Result<ConnectionTrafficSecrets, UnsupportedOperationError> {
         self.0.extract_keys(key, iv)
     }
+
+    fn fips(&self) -> bool {
+        self.0.fips()
+    }
 }
 
 impl MessageDecrypter for Watched<Box<dyn MessageDecrypter>> {

@@ -5,7 +5,9 @@ use std::sync::{Arc, OnceLock};
 use rustls::ServerConfig;
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
 
-use super::{random, suites};
+use super::random;
+#[cfg(not(feature = "fips"))]
+use super::suites::suite;
 use crate::base::algorithm::Group;
 use crate::base::profile::Profile;
 
@@ -23,8 +25,7 @@ pub(super) struct Narrowed {
 
 impl Providers {
     pub(crate) fn new(profile: &Profile) -> Self {
-        let cipher_suites =
-            Vec::from_iter(profile.ciphers().filter_map(|cipher| suites::suite(cipher.code())));
+        let cipher_suites = Vec::from_iter(profile.ciphers().filter_map(|cipher| suite(cipher.code())));
         let narrowed = |group: &Group| {
             let all = aws_lc_rs::ALL_KX_GROUPS.iter().copied();
             let kx_groups = all.filter(|each| u16::from(each.name()) == group.code()).collect();
@@ -34,6 +35,8 @@ impl Providers {
                 secure_random: &random::Source,
                 ..aws_lc_rs::default_provider()
             };
+            // rustls insists on the extended master secret only for a provider that it finds approved.
+            assert!(!cfg!(feature = "fips") || provider.fips(), "a profile holds only what is approved");
             Narrowed { group: *group, provider: Arc::new(provider), blank: OnceLock::new() }
         };
         Self(profile.groups().flatten().map(narrowed).collect())
@@ -42,6 +45,12 @@ impl Providers {
     pub(super) fn narrowed_to(&self, group: Group) -> Option<&Narrowed> {
         self.0.iter().find(|each| each.group == group)
     }
+}
+
+/// As rustls has it: our lighter parts work outside the module.
+#[cfg(feature = "fips")]
+fn suite(code: u16) -> Option<rustls::SupportedCipherSuite> {
+    aws_lc_rs::ALL_CIPHER_SUITES.iter().copied().find(|suite| u16::from(suite.suite()) == code)
 }
 
 #[cfg(test)]

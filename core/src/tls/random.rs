@@ -42,7 +42,7 @@ impl fmt::Debug for RandomBytes {
 }
 
 /// Random bytes for a value that is no key.
-pub(crate) fn fill_public(bytes: &mut [u8]) {
+pub(super) fn fill_public(bytes: &mut [u8]) {
     match LENT.get().filter(|_| bytes.len() <= SIZE) {
         Some(mut lent) => {
             lent.take(bytes);
@@ -68,6 +68,10 @@ impl SecureRandom for Source {
     fn fill(&self, bytes: &mut [u8]) -> Result<(), GetRandomFailed> {
         fill_public(bytes);
         Ok(())
+    }
+
+    fn fips(&self) -> bool {
+        super::fips_module().is_some()
     }
 }
 

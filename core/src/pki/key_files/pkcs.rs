@@ -26,6 +26,13 @@ pub(super) fn unbundle(items: Vec<Item>) -> Vec<Item> {
 /// Puts its content in the place of each encrypted key and archive. One in a form that cannot be read stays.
 pub(super) fn decrypt(items: Vec<Item>, password: Option<&str>) -> Result<Vec<Item>, Diagnostic> {
     let mut encrypted = items.iter().filter(|item| matches!(item.kind, Kind::EncryptedKey | Kind::Pkcs12));
+    if cfg!(feature = "fips")
+        && let Some(first) = encrypted.next()
+    {
+        let message = "it is encrypted, and the FIPS module is not what would decrypt it";
+        let remedy = "convert it to plain PEM with `openssl pkey` or `openssl pkcs12 -nodes`, or keep the key in an HSM";
+        return Err(Diagnostic::error("not_fips", message, remedy).at(&first.origin));
+    }
     // The limit on work is for each, so there must not be thousands.
     if let Some(second) = encrypted.nth(1) {
         let remedy = "keep only the key of this certificate; each pair needs files of its own";

@@ -1,11 +1,9 @@
 //! What a ticket holds beyond rustls's state, which says nothing of policy or age.
 //!
 //! ```text
-//! format (1) | key id (8) | nonce (12) | AES-256-GCM-SIV( claim | rustls's state ) | tag (16)
+//! format (1) | key id (8) | nonce (12; 28 with `fips`) | encrypted( claim | rustls's state ) | tag (16)
 //! claim: full handshake, Unix seconds (8) | verdict (1) | chain, each behind 2 bytes of length, then 0 0
 //! ```
-//!
-//! GCM-SIV stays safe with random nonces however many tickets a fleet seals under one key.
 
 use rustls_pki_types::CertificateDer;
 
@@ -14,7 +12,7 @@ use crate::base::cursor::Cursor;
 use crate::base::name::HostPattern;
 use crate::base::profile::Profile;
 use crate::config::ClientMode;
-use crate::tls::{self, NONCE_LENGTH, Sha256, TAG_LENGTH};
+use crate::tls::{NONCE_LENGTH, Sha256, TAG_LENGTH};
 
 /// What the full handshake behind a ticket established.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,13 +32,10 @@ impl Claim {
             return None;
         }
         let key = ring.sealing();
-        let mut nonce = [0; NONCE_LENGTH];
-        tls::fill_public(&mut nonce);
-
         let mut ticket = Vec::with_capacity(size);
         ticket.push(FORMAT);
         ticket.extend(key.id);
-        ticket.extend(nonce);
+        ticket.extend([0; NONCE_LENGTH]);
         ticket.extend(self.since.to_be_bytes());
         ticket.push(self.verified.into());
         for certificate in &self.chain {
@@ -49,7 +44,8 @@ impl Claim {
         }
         ticket.extend([0, 0]);
         ticket.extend_from_slice(state);
-        let tag = key.cipher.seal(nonce, &binding.0, &mut ticket[HEADER..])?;
+        let (nonce, tag) = key.cipher.seal(&binding.0, &mut ticket[HEADER..])?;
+        ticket[HEADER - NONCE_LENGTH..HEADER].copy_from_slice(&nonce);
         ticket.extend(tag);
         Some(ticket)
     }
