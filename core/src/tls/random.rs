@@ -77,7 +77,7 @@ impl SecureRandom for Source {
 
 thread_local!(static LENT: Cell<Option<RandomBytes>> = const { Cell::new(None) });
 
-const SIZE: usize = 32 + 32 + 4 + super::NONCE_LENGTH;
+const SIZE: usize = 32 + 32 + 4 + 12;
 
 #[cfg(test)]
 mod tests {

@@ -5,6 +5,8 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use base64::Engine as _;
+use base64::engine::general_purpose::STANDARD;
 use handclasp::Version;
 use handclasp_tests::client::{Client, Offer};
 use handclasp_tests::mtls::client;
@@ -114,6 +116,15 @@ impl Token {
     fn import(&self, name: &str, algorithm: &'static rcgen::SignatureAlgorithm) {
         let leaf = Ca::new("ca").server_with(&[&format!("{name}.test")], algorithm);
         self.site.write(&format!("{name}.crt"), &leaf.chain_pem).write("import.key", &leaf.key_pem);
+        if algorithm == &rcgen::PKCS_ED25519 {
+            // SoftHSM reads only version 1 of PKCS#8, which ends before the public key.
+            let der = [&[0x30, 46, 2, 1, 0], &leaf.key().secret_der()[5..48]].concat();
+            let label = "PRIVATE KEY-----";
+            self.site.write(
+                "import.key",
+                format!("-----BEGIN {label}\n{}\n-----END {label}\n", STANDARD.encode(der)),
+            );
+        }
         let id = String::from_iter(name.bytes().map(|byte| format!("{byte:02x}")));
         self.util(&format!("--import import.key --token edge --label {name} --id {id}"));
     }

@@ -2,7 +2,7 @@
 
 use axum::{Router, routing::get};
 use handclasp::Engine;
-use handclasp::config::ClientValidation;
+use handclasp::config::{ClientMode, ClientValidation};
 use handclasp::tokio::TlsListener;
 use handclasp_axum::{Client, Listener, Tls};
 use handclasp_tests::client::Client as Caller;
@@ -13,7 +13,11 @@ use handclasp_tests::{config, serve, wire};
 #[test]
 fn a_handler_gets_the_client_of_its_own_connection() {
     let (ca, runtime) = (Ca::new("ca"), tokio::runtime::Runtime::new().unwrap());
-    let port = port_config("https", &ca.server(&[NAME]), ClientValidation::optional(ca.source()));
+    let port = port_config(
+        "https",
+        &ca.server(&[NAME]),
+        ClientValidation::new(ClientMode::Optional).ca(ca.source()),
+    );
     let engine = Engine::new(config([port])).unwrap();
     let address = runtime.block_on(async {
         let socket = tokio::net::TcpListener::bind(wire::loopback()).await.unwrap();

@@ -1,6 +1,9 @@
 use rcgen::{CrlDistributionPoint, CrlIssuingDistributionPoint, CrlScope, KeyUsagePurpose, RevocationReason};
 
 use super::*;
+use crate::base::diagnostic::Origin;
+use crate::pki::validation::crl::CrlFile;
+use crate::pki::x509::Certificate;
 
 /// The same settings with the CRLs in each of two orders.
 fn both_orders(validation: &ClientValidation, crls: &[Vec<u8>]) -> [Port; 2] {
@@ -186,9 +189,9 @@ fn a_crl_may_spell_its_issuer_in_another_string_type() {
 #[test]
 fn namesakes_cannot_discredit_a_crl_that_its_issuer_then_verifies() {
     let issuer = Cert::ca("issuer", None);
-    let crl =
-        crate::pki::validation::crl::Crl::parse(&issuer.crl(1, &[]), &crate::Origin::default()).unwrap();
-    let signed_by = |ca: &Cert| crl.is_signed_by(&crate::pki::x509::Certificate::parse(&ca.der()).unwrap());
+    let file = CrlFile::parse(&issuer.crl(1, &[]), &Origin::default()).unwrap();
+    let crl = &file.crls[0];
+    let signed_by = |ca: &Cert| crl.is_signed_by(&Certificate::parse(&ca.der()).unwrap());
     let key_id = rcgen::KeyIdMethod::PreSpecified(crl.issuer_key_id.as_deref().unwrap().to_vec());
     for _ in 0..20 {
         assert!(!signed_by(
