@@ -111,9 +111,11 @@ impl Client {
                         .checked_rem(self.credentials.len())
                         .map(|at| self.credentials[at].clone()),
                     session: Mutex::default(),
+                    was_asked: AtomicBool::new(false),
                     presented: AtomicBool::new(false),
                 })
             });
+        visitor.was_asked.store(false, Relaxed);
         visitor.presented.store(false, Relaxed);
         let mut config = self.config.clone();
         config.resumption = Resumption::store(visitor.clone());
@@ -237,10 +239,16 @@ pub(super) struct Visitor {
     pub(super) name: ServerName<'static>,
     credential: Option<Credential>,
     session: Mutex<Option<Session>>,
+    was_asked: AtomicBool,
     presented: AtomicBool,
 }
 
 impl Visitor {
+    /// Whether the server asked for a certificate on this connection.
+    pub(super) fn was_asked(&self) -> bool {
+        self.was_asked.load(Relaxed)
+    }
+
     /// Whether the server asked for its certificate on this connection, and got one.
     pub(super) fn presented_certificate(&self) -> bool {
         self.presented.load(Relaxed)
@@ -249,6 +257,7 @@ impl Visitor {
 
 impl ResolvesClientCert for Visitor {
     fn resolve(&self, _: &[&[u8]], schemes: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
+        self.was_asked.store(true, Relaxed);
         let Credential(key) = self.credential.as_ref()?;
         self.presented.store(key.key.choose_scheme(schemes).is_some(), Relaxed);
         Some(key.clone())

@@ -38,7 +38,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         crate::print(&report.to_string())?;
     }
     for threshold in &missed {
-        eprintln!("missed: {threshold}");
+        crate::complain(&format!("missed: {threshold}\n"));
     }
     Ok(match (report.interrupted, missed.is_empty()) {
         (true, _) => ExitCode::from(128 + SIGINT as u8),

@@ -57,7 +57,8 @@ impl Crowd {
         while keeper.untried > 0 && !stop.load(Relaxed) {
             keeper.turn()?;
         }
-        keeper.report.at_start = keeper.members.iter().filter(|member| member.open).count() as u64;
+        keeper.report.at_start =
+            keeper.members.iter().filter(|member| member.stage == Standing::Open).count() as u64;
         let leave = Arc::new(AtomicBool::new(false));
         let left = leave.clone();
         let thread = thread::Builder::new().spawn(move || {
@@ -125,7 +126,7 @@ impl Keeper {
         let members: Vec<_> = [(Kind::Idle, idle), (Kind::Silent, silent), (Kind::Dripping, dripping)]
             .into_iter()
             .flat_map(|(kind, count)| std::iter::repeat_n(kind, count))
-            .map(|kind| Member { kind, link: None, open: false, tried: false, timer: None })
+            .map(|kind| Member { kind, link: None, stage: Standing::Opening, tried: false, timer: None })
             .collect();
         Ok(Self {
             plan,
@@ -184,26 +185,32 @@ impl Keeper {
     }
 
     fn advance(&mut self, key: usize) {
-        let Some(Member { link: Some(link), open, kind, .. }) = self.members.get_mut(key) else { return };
-        let (was_open, kind) = (*open, *kind);
+        let Some(Member { link: Some(link), stage, .. }) = self.members.get_mut(key) else { return };
         match link.advance() {
             Err(failure) => self.lose(key, failure),
-            Ok(true) if !was_open => {
-                self.settle(key);
-                self.members[key].open = true;
-                self.held(kind).opened += 1;
-                self.set_timer(key, None);
-                self.ring(key);
+            Ok(reached) if reached <= *stage => {}
+            Ok(Standing::Open) => self.open(key),
+            Ok(reached) => {
+                *stage = reached;
+                self.opening -= 1;
+                self.set_timer(key, Some(TIME_FOR_A_VERDICT));
             }
-            Ok(_) => {}
         }
     }
 
-    /// A member's timer means, by its state: come back, give up opening, or send the next byte.
+    fn open(&mut self, key: usize) {
+        self.settle(key, Standing::Open);
+        self.held(self.members[key].kind).opened += 1;
+        self.set_timer(key, None);
+        self.ring(key);
+    }
+
+    /// A member's timer means, by its state: come back, give up opening, count as open, or send the next byte.
     fn ring(&mut self, key: usize) {
         let member = &mut self.members[key];
-        match (&mut member.link, member.open) {
+        match (&mut member.link, member.stage == Standing::Open) {
             (None, _) => self.queue.push_back(key),
+            (Some(_), false) if member.stage == Standing::AwaitingVerdict => self.open(key),
             (Some(Link::Tls(exchange)), false) => {
                 let stage = exchange.stage();
                 self.lose(key, Failure::TimedOut(stage));
@@ -224,10 +231,11 @@ impl Keeper {
         let member = &mut self.members[key];
         let kind = member.kind;
         member.link = None;
-        if std::mem::take(&mut member.open) {
+        if member.stage == Standing::Open {
+            member.stage = Standing::Opening;
             self.held(kind).dropped += 1;
         } else {
-            self.settle(key);
+            self.settle(key, Standing::Opening);
             self.held(kind).failed_to_open += 1;
             self.report.first_failure.get_or_insert(failure);
         }
@@ -235,8 +243,9 @@ impl Keeper {
     }
 
     /// Notes that an attempt to open has ended, either way.
-    fn settle(&mut self, key: usize) {
-        self.opening -= 1;
+    fn settle(&mut self, key: usize, next: Standing) {
+        self.opening -=
+            usize::from(std::mem::replace(&mut self.members[key].stage, next) == Standing::Opening);
         if !std::mem::replace(&mut self.members[key].tried, true) {
             self.untried -= 1;
         }
@@ -262,9 +271,17 @@ impl Keeper {
 struct Member {
     kind: Kind,
     link: Option<Link>,
-    open: bool,
+    stage: Standing,
     tried: bool,
     timer: Option<Instant>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Standing {
+    Opening,
+    /// See [`Exchange::awaits_verdict`].
+    AwaitingVerdict,
+    Open,
 }
 
 #[derive(Clone, Copy)]
@@ -281,13 +298,14 @@ enum Link {
 }
 
 impl Link {
-    /// Returns whether the connection is open.
-    fn advance(&mut self) -> Result<bool, Failure> {
+    fn advance(&mut self) -> Result<Standing, Failure> {
         match self {
             Self::Tls(exchange) => match exchange.advance()? {
                 Step::Finished => Err(Failure::Closed(exchange.stage())),
                 // A held connection has no use for a flood, so what is left stays unread.
-                Step::Waiting | Step::Busy => Ok(exchange.handshake_done.is_some()),
+                Step::Waiting | Step::Busy if exchange.handshake_done.is_none() => Ok(Standing::Opening),
+                _ if exchange.awaits_verdict() => Ok(Standing::AwaitingVerdict),
+                _ => Ok(Standing::Open),
             },
             Self::Tcp(socket, _) => {
                 for _ in 0..READS_PER_EVENT {
@@ -298,7 +316,7 @@ impl Link {
                         Err(error) => return Err(Failure::from_io(&error, Stage::Connect)),
                     }
                 }
-                Ok(socket.stream.peer_addr().is_ok())
+                Ok(if socket.stream.peer_addr().is_ok() { Standing::Open } else { Standing::Opening })
             }
         }
     }
@@ -309,3 +327,5 @@ const OPENING_AT_ONCE: usize = 64;
 /// Enough for a server's whole flight and the alert and FIN behind it.
 const READS_PER_EVENT: usize = 32;
 const REOPEN_AFTER: Duration = Duration::from_secs(1);
+/// A server that sends no ticket shows that it has admitted a client only by not closing.
+const TIME_FOR_A_VERDICT: Duration = Duration::from_secs(1);

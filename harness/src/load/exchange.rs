@@ -12,6 +12,7 @@ use rustls::{ClientConnection, HandshakeKind, ProtocolVersion};
 
 use super::client::{Client, Visitor};
 use super::failure::{Failure, Stage};
+use super::http_reply::HttpReply;
 use super::plan::Request;
 use super::report::Agreement;
 
@@ -22,8 +23,7 @@ pub(super) struct Exchange {
     goal: Goal,
     /// How much of the request rustls has taken.
     offered: usize,
-    /// The start of the reply, as far as an HTTP status goes.
-    reply_head: Vec<u8>,
+    http_reply: HttpReply,
     connected: bool,
     peer_finished: bool,
     said_goodbye: bool,
@@ -55,7 +55,7 @@ impl Exchange {
             visitor,
             goal,
             offered: 0,
-            reply_head: Vec::new(),
+            http_reply: HttpReply::default(),
             connected: false,
             peer_finished: false,
             said_goodbye: false,
@@ -158,7 +158,9 @@ impl Exchange {
         let mut reader = self.tls.reader();
         while let Ok(chunk @ [_, ..]) = reader.fill_buf() {
             let length = chunk.len();
-            self.reply_head.extend(chunk.iter().take(STATUS_END - self.reply_head.len()));
+            if matches!(self.goal, Goal::Http(_)) {
+                self.http_reply.read(chunk);
+            }
             self.reply_bytes += length as u64;
             reader.consume(length);
         }
@@ -196,12 +198,24 @@ impl Exchange {
             return Ok(());
         }
         match (&self.goal, self.handshake_done, self.reply_bytes) {
+            (Goal::Handshake | Goal::Hold, ..) if self.awaits_verdict() => {
+                return Err(Failure::Closed(Stage::Handshake));
+            }
             (Goal::Handshake, Some(_), _) | (Goal::Raw(_, None), Some(_), 1..) => {}
-            (Goal::Http(_), Some(_), 1..) => check_status(&self.reply_head)?,
+            (Goal::Http(_), Some(_), 1..) => self.http_reply.verdict(self.peer_finished)?,
             _ => return Err(Failure::Closed(self.stage())),
         }
         self.succeeded = Some(Instant::now());
         Ok(())
+    }
+
+    /// In TLS 1.3 a server judges our certificate after our side is done. Says whether nothing shows yet that it
+    /// has admitted us: no ticket, no data and no clean close.
+    pub(super) fn awaits_verdict(&self) -> bool {
+        let has_shown = self.tls.tls13_tickets_received() > 0 || self.reply_bytes > 0 || self.peer_finished;
+        self.visitor.was_asked()
+            && self.tls.protocol_version() == Some(ProtocolVersion::TLSv1_3)
+            && !has_shown
     }
 
     pub(super) fn stage(&self) -> Stage {
@@ -295,17 +309,6 @@ fn http_get(path: &str, name: &ServerName<'_>) -> String {
     let host = if host.contains(':') { format!("[{host}]").into() } else { host };
     format!("GET {path} HTTP/1.1\r\nHost: {host}\r\nConnection: close\r\n\r\n")
 }
-
-fn check_status(head: &[u8]) -> Result<(), Failure> {
-    let digits = head.strip_prefix(b"HTTP/1.").and_then(|rest| rest.get(2..5));
-    match digits.and_then(|digits| str::from_utf8(digits).ok()?.parse().ok()) {
-        Some(100..400) => Ok(()),
-        Some(status) => Err(Failure::Status(status)),
-        None => Err(Failure::NotHttp),
-    }
-}
-
-const STATUS_END: usize = "HTTP/1.1 200".len();
 
 /// Keeps one fast stream from starving the other connections and the deadlines.
 const ROUNDS_PER_TURN: usize = 64;

@@ -1,8 +1,8 @@
 //! What to run, and running it.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -10,6 +10,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::client::Client;
 use super::crowd::{Crowd, CrowdPlan};
+use super::observer::{Observed, observe};
 use super::process::Process;
 use super::report::{Report, ServerUsage, Tally};
 use super::system::raise_descriptor_limit;
@@ -28,7 +29,7 @@ pub struct Plan {
     pub threads: usize,
     /// `None` closes after the handshake.
     pub request: Option<Request>,
-    /// How long a client waits for its whole exchange before it gives up.
+    /// How long a client waits for its whole exchange, from its intended start, before it gives up.
     pub timeout: Duration,
     /// Connections opened before the run and held through it.
     pub crowd: CrowdPlan,
@@ -68,40 +69,51 @@ impl Plan {
 
         let cpu_before = server.map(Process::cpu_time).transpose()?;
         let start = *progress.start.get_or_init(Instant::now);
-        let tally = self.drive(start, progress)?;
+        let (tally, observed) = self.drive(start, progress)?;
         // A server that died under the load leaves no figures, but the rest of the report stands.
         let cpu_after = server.and_then(|server| server.cpu_time().ok());
 
         let crowd = crowd.map(Crowd::disperse).transpose()?;
         let mut report = Report::new(self, &tally, progress.stop.load(Relaxed));
-        report.server = cpu_before.zip(cpu_after).map(|(before, after)| {
-            let cpu = after.saturating_sub(before).as_secs_f64();
+        report.server = cpu_before.zip(cpu_after).and_then(|(before, after)| {
+            let cpu = after.checked_sub(before)?.as_secs_f64();
+            let (busy_for, cpu_by_then) = observed.busy_until?;
             let growth =
                 memory_with_crowd.zip(memory_before).map(|(with, before)| with.saturating_sub(before));
             let held = crowd.as_ref().map_or(0, |crowd| crowd.at_start);
-            ServerUsage {
+            Some(ServerUsage {
                 cpu_seconds: cpu,
-                cores: cpu / start.elapsed().as_secs_f64(),
+                cores: cpu_by_then.saturating_sub(before).div_duration_f64(busy_for),
                 cpu_us_per_handshake: (report.succeeded > 0).then(|| cpu * 1e6 / report.succeeded as f64),
                 bytes_per_held_connection: growth.and_then(|growth| growth.checked_div(held)),
-            }
+            })
         });
+        if server.is_some() && report.server.is_none() {
+            report.notes.push(
+                "the server has no figures: it, or one of its threads or children, ended during the run"
+                    .into(),
+            );
+        }
         report.crowd = crowd;
         Ok(report)
     }
 
-    fn drive(&self, start: Instant, progress: &Progress) -> Result<Tally> {
-        let started = AtomicU64::new(0);
+    fn drive(&self, start: Instant, progress: &Progress) -> Result<(Tally, Observed)> {
+        let (started, (running, ended)) = (AtomicU64::new(0), mpsc::channel());
         thread::scope(|scope| {
             let mut workers = Vec::new();
             for index in 0..self.workers() {
                 let worker = Worker::new(self, index, start, &started, progress)?;
-                workers.push(thread::Builder::new().spawn_scoped(scope, || worker.run())?);
+                let running = running.clone();
+                workers.push(thread::Builder::new().spawn_scoped(scope, move || (worker.run(), running).0)?);
             }
-            workers.into_iter().try_fold(Tally::new(), |total, worker| {
+            drop(running);
+            let observed = observe(self, progress, start, &ended);
+            let tally = workers.into_iter().try_fold(Tally::new(), |total, worker| {
                 let tally = worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-                Ok(total.merge(tally.context("cannot poll the sockets")?))
-            })
+                anyhow::Ok(total.merge(tally.context("cannot poll the sockets")?))
+            })?;
+            Ok((Tally { pause: observed.pause, ..tally }, observed))
         })
     }
 

@@ -32,6 +32,8 @@ impl Process {
     /// The time that its living threads have spent on a CPU, in user and kernel mode.
     pub fn cpu_time(&self) -> Result<Duration> {
         self.sum("CPU time", |pid| {
+            // One that has died and not been reaped still has a thread to show, but no memory.
+            fs::read_to_string(format!("/proc/{pid}/statm")).ok().filter(|sizes| !sizes.starts_with("0 "))?;
             let tasks = fs::read_dir(format!("/proc/{pid}/task")).ok()?;
             let times = tasks.filter_map(|task| {
                 let schedstat = fs::read_to_string(task.ok()?.path().join("schedstat")).ok()?;

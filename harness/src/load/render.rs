@@ -31,6 +31,7 @@ impl Display for Report {
         if let Some(server) = &self.server {
             write!(f, "\n{server}")?;
         }
+        self.notes.iter().try_for_each(|note| writeln!(f, "\nNote: {note}"))?;
         if let Some(reason) = &self.bottleneck {
             writeln!(f, "\nThe tester limited this run, so the rate and latency are not the server's best:")?;
             writeln!(f, "  {reason}")?;

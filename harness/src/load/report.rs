@@ -34,6 +34,11 @@ pub struct Report {
     pub tester_busy: f64,
     /// Set when the tester, rather than the server, limited the run.
     pub bottleneck: Option<String>,
+    /// Why a figure is absent, or says less than it seems to.
+    pub notes: Vec<String>,
+    /// The median and the 99th percentile with timeouts counted in. None where it falls among them.
+    #[serde(skip)]
+    pub(super) p50_and_p99_us: [Option<u64>; 2],
     pub server: Option<ServerUsage>,
     #[serde(rename = "held")]
     pub crowd: Option<CrowdReport>,
@@ -53,7 +58,24 @@ impl Report {
         // Waiting out a last straggler's timeout would understate the rate, so it is left out.
         let last_outcome = if succeeded > 0 { tally.last_success } else { tally.lasted };
         let seconds = tally.starting_for.max(last_outcome).as_secs_f64().max(scheduled);
+        let timed_out = tally.timed_out();
+        let with_timeouts = |quantile: f64| {
+            let among_successes = quantile * (succeeded + timed_out) as f64 / succeeded as f64;
+            (among_successes <= 1.0).then(|| tally.total.value_at_quantile(among_successes))
+        };
+        let notes = [
+            (timed_out > 0 && succeeded > 0)
+                .then(|| format!("the latencies leave out {timed_out} that timed out")),
+            tally.server_fell_behind(plan).then(|| {
+                format!(
+                    "the server fell behind, so starts waited at the limit of {} connections",
+                    plan.pace.limit()
+                )
+            }),
+        ];
         Self {
+            notes: notes.into_iter().flatten().collect(),
+            p50_and_p99_us: [0.5, 0.99].map(with_timeouts),
             seconds,
             interrupted,
             succeeded,
@@ -194,6 +216,8 @@ pub(super) struct Tally {
     pub(super) lasted: Duration,
     pub(super) busy: f64,
     pub(super) hit_limit: bool,
+    /// The longest time for which the tester did not run.
+    pub(super) pause: Duration,
 }
 
 impl Tally {
@@ -211,6 +235,7 @@ impl Tally {
             lasted: Duration::ZERO,
             busy: 0.0,
             hit_limit: false,
+            pause: Duration::ZERO,
         }
     }
 
@@ -233,13 +258,33 @@ impl Tally {
         self
     }
 
+    fn timed_out(&self) -> u64 {
+        let late = self
+            .failures
+            .iter()
+            .filter(|(cause, _)| matches!(cause, Failure::TimedOut(_) | Failure::NotStarted));
+        late.map(|(_, count)| count).sum()
+    }
+
+    /// Whether an open loop reached a limit that is ample for the server at its quickest (Little's law).
+    fn server_fell_behind(&self, plan: &Plan) -> bool {
+        let Pace::Open { rate, max_in_flight } = plan.pace else { return false };
+        self.hit_limit && rate * self.total.min() as f64 / 1e6 < max_in_flight as f64 / 2.0
+    }
+
     fn bottleneck(&self, plan: &Plan) -> Option<String> {
         let all_failed = self.total.is_empty() && !self.failures.is_empty();
         let late_us = self.lateness.value_at_quantile(0.99);
         if self.failures.keys().any(|failure| matches!(failure, Failure::Local(_))) {
             Some("this machine ran out of a resource; see the failures".to_owned())
-        } else if self.busy > SATURATED && self.starting_for >= OPENING_BURST && !all_failed {
+        } else if self.pause > PAUSED {
+            Some(format!("it did not run for {} ms; give it cores of its own", self.pause.as_millis()))
+        } else if self.busy > SATURATED && self.starting_for < OPENING_BURST && !all_failed {
+            Some("the run was little more than its opening burst; make it longer".to_owned())
+        } else if self.busy > SATURATED && !all_failed {
             Some(format!("a thread was {:.0}% busy; give it more --threads or cores", self.busy * 100.0))
+        } else if self.server_fell_behind(plan) {
+            None
         } else if self.hit_limit {
             Some(format!(
                 "starts waited at the limit of {} connections; raise --concurrency",
@@ -266,6 +311,8 @@ fn most_frequent_first<K, T>(counts: &BTreeMap<K, u64>, describe: impl Fn(&K) ->
 const LONGEST_US: u64 = 86_400_000_000;
 /// Every closed loop is busy while it starts its first connections.
 pub(super) const OPENING_BURST: Duration = Duration::from_millis(100);
+/// Far above what a scheduler does to a thread that only sleeps.
+const PAUSED: Duration = Duration::from_millis(150);
 const SATURATED: f64 = 0.9;
 /// Above the scheduler's ordinary jitter.
 const LATE_US: u64 = 10_000;

@@ -149,18 +149,98 @@ fn an_open_loop_counts_the_wait_before_a_start() {
 fn an_impossible_rate_ends_and_accounts_for_every_slot() {
     let report = Server::tcp(drain).load("--rate 1000000 -d 100ms -c 4 -t 2 --timeout 20ms");
     assert_eq!((report.failed, &report.failures[0].value), (100_000, &Failure::NotStarted));
-    assert!(report.bottleneck.is_some());
+    assert!(report.notes[0].contains("the server fell behind"), "{report}");
 }
 
 #[test]
-fn an_opening_burst_is_no_bottleneck() {
-    let plan = Server::tcp(drain).plan("-n 1");
-    let notice = |starting_for| {
-        let tally = report::Tally { busy: 1.0, starting_for, ..report::Tally::new() };
-        Report::new(&plan, &tally, false).bottleneck
+fn the_side_that_limited_a_run_is_named() {
+    let plan = Server::tcp(drain).plan("--rate 1000 -c 100");
+    let judge = |quickest_us, change: fn(&mut report::Tally)| {
+        let mut tally = report::Tally { starting_for: Duration::from_secs(1), ..report::Tally::new() };
+        tally.total.record(quickest_us).unwrap();
+        change(&mut tally);
+        let report = Report::new(&plan, &tally, false);
+        (report.bottleneck.unwrap_or_default(), report.notes.concat())
     };
-    assert_eq!(notice(Duration::from_millis(5)), None);
-    assert!(notice(Duration::from_secs(1)).unwrap().contains("--threads"));
+    assert_eq!(judge(500, |_| {}), Default::default());
+    assert!(judge(500, |tally| tally.busy = 1.0).0.contains("--threads"));
+    assert!(
+        judge(500, |tally| (tally.busy, tally.starting_for) = (1.0, Duration::ZERO)).0.contains("longer")
+    );
+    assert!(judge(500, |tally| tally.pause = Duration::from_secs(1)).0.contains("did not run for 1000 ms"));
+    assert!(judge(200_000, |tally| tally.hit_limit = true).0.contains("--concurrency"));
+    let (bottleneck, note) = judge(500, |tally| tally.hit_limit = true);
+    assert!(bottleneck.is_empty() && note.contains("the server fell behind"), "{bottleneck}");
+}
+
+#[test]
+fn no_success_outlasts_the_timeout_and_timeouts_count_against_a_percentile() {
+    let server = Server::tls(false, |tls| {
+        thread::sleep(Duration::from_millis(100));
+        ok(tls);
+    });
+    let report = server.load("--rate 1000 -c 1 -n 60 --get / --timeout 2s");
+    // The histogram keeps three digits.
+    assert!(report.total_latency.as_ref().unwrap().max_us <= 2_002_000 && report.failed >= 39, "{report}");
+    assert_eq!(server.args("--max-p50 1h --max-p99 1h").thresholds.missed(&report).len(), 2);
+}
+
+#[test]
+fn a_close_on_the_client_s_certificate_is_no_success_and_opens_nothing() {
+    let refusing = Server::tls(true, ok);
+    // Passes on the server's first flight, and closes when the client's answer comes.
+    let address = refusing.address;
+    let silent = Server::tcp(move |mut client| {
+        let (mut server, mut bytes) = (TcpStream::connect(address).unwrap(), [0; 4096]);
+        let count = client.read(&mut bytes).unwrap();
+        server.write_all(&bytes[..count]).unwrap();
+        let (mut from, mut to) = (server.try_clone().unwrap(), client.try_clone().unwrap());
+        thread::spawn(move || std::io::copy(&mut from, &mut to));
+        // More than the change_cipher_spec.
+        client.read_exact(&mut bytes[..20]).unwrap();
+        [client, server].iter().for_each(|socket| socket.shutdown(std::net::Shutdown::Write).unwrap());
+    });
+    for address in [silent.address, refusing.address] {
+        let report = Plan { address, ..refusing.plan("-n 3 --idle 4") }.run().unwrap();
+        let crowd = report.crowd.unwrap();
+        assert_eq!(
+            (report.succeeded, crowd.at_start, crowd.idle),
+            (0, 0, Held { failed_to_open: 4, ..Held::default() })
+        );
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_server_that_has_died_and_not_been_reaped_has_no_figures() {
+    let child =
+        Arc::new(parking_lot::Mutex::new(std::process::Command::new("sleep").arg("60").spawn().unwrap()));
+    let (pid, victim) = (child.lock().id(), child.clone());
+    let server = Server::tls(false, move |tls| {
+        victim.lock().kill().unwrap();
+        while !std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap().contains(") Z ") {
+            thread::yield_now();
+        }
+        ok(tls);
+    });
+    let flags = format!("-n 1 --get / --server-pid {pid} --max-server-cpu 1h");
+    let thresholds = server.args(&flags).thresholds;
+    let report = server.load(&flags);
+    assert!(report.server.is_none() && report.notes[0].contains("ended"), "{report}");
+    assert_eq!((report.succeeded, thresholds.missed(&report).len()), (1, 1));
+    child.lock().wait().unwrap();
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn the_wait_for_a_straggler_is_no_part_of_the_server_s_busy_time() {
+    let plan = Server::tcp(drain).plan(&format!("-n 1 --server-pid {}", std::process::id()));
+    let (progress, (running, ended)) =
+        (Progress { succeeded: 1.into(), ..Progress::default() }, mpsc::channel());
+    thread::spawn(move || (thread::sleep(Duration::from_secs(2)), running));
+    let start = std::time::Instant::now();
+    let (busy_for, _) = observer::observe(&plan, &progress, start, &ended).busy_until.unwrap();
+    assert!(busy_for < start.elapsed() / 2);
 }
 
 #[test]
@@ -207,7 +287,13 @@ fn thresholds_judge_the_report() {
     let pid = format!("--server-pid {}", std::process::id());
     let mut report = server.load(&format!("-n 9 {pid}"));
     // The test server's threads end with their connections and take their CPU time with them.
-    report.server.as_mut().unwrap().cpu_us_per_handshake = Some(200.0);
+    let usage = ServerUsage {
+        cpu_seconds: 1.0,
+        cores: 1.0,
+        cpu_us_per_handshake: Some(200.0),
+        bytes_per_held_connection: None,
+    };
+    report.server = Some(usage);
     report.failed = 1;
     let missed = |flags| server.args(&format!("{pid} {flags}")).thresholds.missed(&report).len();
     assert_eq!(missed("--min-rate 0 --max-p50 1h --max-p99 1h --max-failures 10% --max-server-cpu 200us"), 0);

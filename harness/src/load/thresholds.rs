@@ -35,10 +35,10 @@ impl Thresholds {
     pub(super) fn missed(&self, report: &Report) -> Vec<Missed> {
         let mut missed = Vec::new();
         let mut miss = |flag, message| missed.push(Missed { flag, message });
-        let Some(latency) = &report.total_latency else {
+        if report.total_latency.is_none() {
             miss(None, format!("no connection succeeded{}", advice(report)));
             return missed;
-        };
+        }
         if let Some(least) = self.min_rate.filter(|least| report.rate < *least as f64) {
             miss(Some("--min-rate"), format!("the rate was {:.1}, not {least}", report.rate));
         }
@@ -50,16 +50,17 @@ impl Thresholds {
             );
         }
         let cpu = report.server.and_then(|server| server.cpu_us_per_handshake).map(|micros| micros as u64);
-        for (flag, limit, measured) in [
-            ("--max-p50", self.max_p50, Some(latency.p50_us)),
-            ("--max-p99", self.max_p99, Some(latency.p99_us)),
-            ("--max-server-cpu", self.max_server_cpu, cpu),
+        let [p50, p99] = report.p50_and_p99_us;
+        for (flag, limit, measured, otherwise) in [
+            ("--max-p50", self.max_p50, p50, "over half of the connections timed out"),
+            ("--max-p99", self.max_p99, p99, "over 1% of the connections timed out"),
+            ("--max-server-cpu", self.max_server_cpu, cpu, "the server's process has ended"),
         ] {
             match (limit, measured) {
                 (Some(limit), Some(micros)) if Duration::from_micros(micros) > limit => {
                     miss(Some(flag), format!("it was {}, over {limit:?}", time(micros)));
                 }
-                (Some(_), None) => miss(Some(flag), "the server's process has ended".into()),
+                (Some(_), None) => miss(Some(flag), otherwise.into()),
                 _ => {}
             }
         }

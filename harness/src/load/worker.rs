@@ -120,7 +120,7 @@ impl<'a> Worker<'a> {
             }
             self.slot += self.plan.workers() as u64;
             self.tally.lateness.saturating_record((now - intended).as_micros() as u64);
-            self.launch(intended, now);
+            self.launch(intended);
         }
         Some(Instant::now())
     }
@@ -142,12 +142,12 @@ impl<'a> Worker<'a> {
         }
     }
 
-    fn launch(&mut self, intended: Instant, now: Instant) {
+    fn launch(&mut self, intended: Instant) {
         let Plan { address, client, request, timeout, .. } = self.plan;
         let key = self.flights.vacant_key();
         match Exchange::start(*address, client, request.as_ref(), self.poller.registry(), Token(key)) {
             Ok(exchange) => {
-                let deadline = now + *timeout;
+                let deadline = intended + *timeout;
                 self.flights.insert(Flight { exchange, intended, deadline, counted: false });
                 self.deadlines.insert((deadline, key));
                 self.advance(key);
@@ -158,7 +158,11 @@ impl<'a> Worker<'a> {
 
     fn advance(&mut self, key: usize) {
         let Some(flight) = self.flights.get_mut(key) else { return };
-        let step = flight.exchange.advance();
+        let stage = flight.exchange.stage();
+        let mut step = flight.exchange.advance();
+        if !flight.counted && flight.exchange.succeeded.take_if(|end| *end > flight.deadline).is_some() {
+            step = Err(Failure::TimedOut(stage));
+        }
         if let Some(end) = flight.exchange.succeeded
             && !std::mem::replace(&mut flight.counted, true)
         {
