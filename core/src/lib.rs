@@ -75,6 +75,7 @@ mod file_cache;
 mod handshake;
 mod pki;
 mod policy;
+mod relay;
 mod sources;
 #[cfg(feature = "test-util")]
 pub mod testing;
@@ -101,6 +102,7 @@ pub use pki::key_files::{KeyPair, KeyType, SignatureScheme, Signer};
 pub use pki::validation::{Identity, Rejection, RejectionReason, Verdict};
 pub use pki::x509::Fingerprint;
 pub use policy::{Backend, BackendTls, Listener};
+pub use relay::{Peer, Relayed};
 #[cfg(feature = "gateway")]
 pub use sources::gateway;
 #[cfg(feature = "watch")]

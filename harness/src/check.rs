@@ -8,7 +8,7 @@ use handclasp::{Diagnostics, Engine, Severity};
 use serde_json::{Value, json};
 
 use crate::input::Input;
-use crate::report::{self, text};
+use crate::report::{self, Room, text};
 
 /// Check a configuration and its files, and print each port's effective policy
 #[derive(Debug, clap::Args)]
@@ -25,7 +25,10 @@ pub(crate) struct Args {
 pub(crate) fn run(args: Args) -> Result<ExitCode> {
     let mut statuses = Vec::new();
     let (found, ports) = match args.input.load_with_statuses(&mut statuses).map(Engine::new_despite_errors) {
-        Ok(engine) => (engine.diagnostics(), Vec::from_iter(engine.ports().iter().map(report::port))),
+        Ok(engine) => (
+            engine.diagnostics(),
+            Vec::from_iter(engine.ports().iter().map(|port| report::port(port, &Room::unlimited()))),
+        ),
         Err(found) => (found, Vec::new()),
     };
     let ok = !found.has_errors();

@@ -10,7 +10,9 @@ use crate::Usage;
 pub fn main() -> ExitCode {
     // Before clap or a command quotes it in an error: it may be a private key.
     if let Some(at) = std::env::args_os().position(|argument| is_pem_text(&argument.to_string_lossy())) {
-        eprintln!("error: argument {at} is the content of a PEM file; put it in a file and name that");
+        crate::complain(&format!(
+            "error: argument {at} is the content of a PEM file; put it in a file and name that\n"
+        ));
         return Usage::EXIT_CODE.into();
     }
     let outcome = match Cli::parse().command {
@@ -23,9 +25,7 @@ pub fn main() -> ExitCode {
         Command::Completions { shell } => completions(shell),
     };
     outcome.unwrap_or_else(|error| {
-        // A diagnostic names its own severity.
-        let message = format!("{error:#}");
-        eprintln!("error: {}", message.strip_prefix("error: ").unwrap_or(&message));
+        crate::complain(&crate::error_line(&error));
         if error.is::<Usage>() { Usage::EXIT_CODE.into() } else { ExitCode::FAILURE }
     })
 }

@@ -58,7 +58,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     };
     let listener = explanation.map(Explanation::listener).map(|listener| {
         let (how, why) = why_listener(listener, sni.as_ref());
-        with(report::listener(listener), how, why.into())
+        with(report::listener(listener, &report::Room::unlimited()), how, why.into())
     });
     let (outcome, why) = outcome(&port, explanation);
     let host = args.host.map(|host| {
@@ -85,7 +85,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
         "rsa_certificate": explanation.and_then(Explanation::rsa_certificate).map(certificate),
         "host": host,
         "client": client,
-        "port": report::policy(&port),
+        "port": report::policy(&port, &report::Room::unlimited()),
     });
     crate::print(&if args.json { format!("{answer:#}\n") } else { text::explanation(&answer) })?;
     Ok(ExitCode::SUCCESS)

@@ -35,3 +35,14 @@ fn print(text: &str) -> std::io::Result<()> {
         outcome => outcome,
     }
 }
+
+/// Writes to standard error. If that fails there is nowhere to say so, and the exit code must stand.
+fn complain(text: &str) {
+    let _ = std::io::Write::write_all(&mut std::io::stderr(), text.as_bytes());
+}
+
+fn error_line(error: &anyhow::Error) -> String {
+    // A diagnostic names its own severity.
+    let message = format!("{error:#}");
+    format!("error: {}\n", message.strip_prefix("error: ").unwrap_or(&message))
+}

@@ -50,5 +50,6 @@ mod manual {
 
     #[doc = include_str!("../../docs/embedding.md")]
     #[doc = include_str!("../../docs/tenants-and-keys.md")]
+    #[doc = include_str!("../../docs/relay.md")]
     struct Embedding;
 }

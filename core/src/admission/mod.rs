@@ -20,7 +20,7 @@ pub(crate) use key_work::{Budget, Queue, Work};
 #[cfg(feature = "tokio")]
 pub(crate) use key_work::{Burst, Costs};
 pub(crate) use linger::Linger;
-pub(crate) use permit::{Admission, Permit};
+pub(crate) use permit::{Admission, Needs, Permit};
 pub(crate) use review::{Cutoff, Standing, Sweep};
 pub(crate) use stats::Counters;
 pub use stats::ServerStats;

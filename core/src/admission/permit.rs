@@ -25,11 +25,20 @@ pub(crate) struct Admission {
 #[derive(Default)]
 struct Settings {
     configured: Limits,
-    /// Whether each connection is to be left a descriptor for its upstream.
-    proxies: bool,
+    needs: Needs,
     /// Whether anything has asked for the derived cap. A program that only calls `accept` on transports of its
     /// own has not, and may rightly hold more.
     listens: bool,
+    /// The descriptors that workers take.
+    for_workers: usize,
+}
+
+/// What a configuration needs of the process's descriptors.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Needs {
+    /// Whether each connection is to be left a descriptor for its upstream.
+    pub(crate) proxies: bool,
+    pub(crate) addresses: usize,
 }
 
 impl Admission {
@@ -37,20 +46,19 @@ impl Admission {
     pub(crate) fn configure(
         &self,
         configured: Limits,
-        proxies: bool,
+        needs: Needs,
         descriptors: Option<usize>,
         now: Instant,
     ) {
-        self.apply(
-            |settings| (settings.configured, settings.proxies) = (configured, proxies),
-            descriptors,
-            now,
-        );
+        self.apply(|settings| (settings.configured, settings.needs) = (configured, needs), descriptors, now);
     }
 
     /// Puts the derived cap on connections in force, for a server, a listener or an acceptor.
-    pub(crate) fn listen(&self, descriptors: Option<usize>, now: Instant) {
-        self.apply(|settings| settings.listens = true, descriptors, now);
+    pub(crate) fn listen(&self, for_workers: usize, descriptors: Option<usize>, now: Instant) {
+        let update = |settings: &mut Settings| {
+            (settings.listens, settings.for_workers) = (true, settings.for_workers.max(for_workers));
+        };
+        self.apply(update, descriptors, now);
     }
 
     /// Counts a new connection, from `client` if that is known yet. `waker` is woken if it is shed, even now.
@@ -86,8 +94,12 @@ impl Admission {
         self.change(|caps| {
             let mut settings = self.settings.lock();
             update(&mut settings);
-            let usable = descriptors.map(|limit| limit - RESERVED_DESCRIPTORS.min(limit / 2));
-            let derived = usable.map(|usable| usable / (1 + usize::from(settings.proxies)));
+            let derived = descriptors.map(|limit| {
+                let reserve = RESERVED_DESCRIPTORS.min(limit / 2);
+                let uncovered = (settings.needs.addresses + settings.for_workers).saturating_sub(reserve / 4);
+                ((limit - reserve).saturating_sub(uncovered) / (1 + usize::from(settings.needs.proxies)))
+                    .max(1)
+            });
             let max_connections = settings.configured.max_connections.or(derived);
             let limits = Limits { max_connections, ..settings.configured.clone() };
             self.limits.store(Arc::new(limits.clone()));
@@ -219,5 +231,5 @@ fn narrow(key: usize) -> u32 {
     key.try_into().expect("memory runs out before there are so many places")
 }
 
-/// For listeners, pollers, logs and the files of a reload.
+/// For logs, the admin port and the files of a reload. A quarter of it is for the first listeners and workers.
 const RESERVED_DESCRIPTORS: usize = 128;

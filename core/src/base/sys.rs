@@ -2,6 +2,15 @@
 
 pub(crate) use imp::*;
 
+/// How far a peer has taken what was written to a TCP socket. Where the system does not tell, it is the default.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Delivery {
+    /// Whether some of it is still unacknowledged.
+    pub(crate) pending: bool,
+    /// When the peer last took some. A slow reader can take megabytes before the socket is writable again.
+    pub(crate) progress: Option<std::time::Instant>,
+}
+
 /// How many descriptors the process may have open, if that is limited.
 pub(crate) fn descriptor_limit() -> Option<usize> {
     #[cfg(unix)]
@@ -60,6 +69,7 @@ mod imp {
     use std::io;
     use std::net::{SocketAddr, TcpListener};
     use std::os::fd::AsRawFd;
+    use std::time::{Duration, Instant};
 
     use mio::event::Event;
     use mio::net::TcpStream;
@@ -120,6 +130,24 @@ mod imp {
         }
     }
 
+    #[expect(unsafe_code, reason = "neither socket2 nor rustix has this option")]
+    pub(crate) fn delivery(socket: SockRef<'_>) -> super::Delivery {
+        // SAFETY: it holds only integers. An older kernel leaves the later ones at zero.
+        let mut info: libc::tcp_info = unsafe { std::mem::zeroed() };
+        let (value, mut size) = ((&raw mut info).cast(), size_of_val(&info) as libc::socklen_t);
+        // SAFETY: the descriptor is open while `socket` is borrowed, and `value` points at `size` live bytes.
+        let failed = unsafe {
+            libc::getsockopt(socket.as_raw_fd(), libc::IPPROTO_TCP, libc::TCP_INFO, value, &mut size)
+        } != 0;
+        const TCP_CLOSE: u8 = 7;
+        // Both must be recent: data is sent again to a peer that has vanished, and one that reads nothing answers probes.
+        let ago = Duration::from_millis(info.tcpi_last_data_sent.max(info.tcpi_last_ack_recv).into());
+        super::Delivery {
+            pending: info.tcpi_state != TCP_CLOSE && (info.tcpi_unacked > 0 || info.tcpi_notsent_bytes > 0),
+            progress: Instant::now().checked_sub(ago).filter(|_| !failed),
+        }
+    }
+
     /// Sends bytes that a FIN follows at once, so that the two leave in one segment.
     pub(crate) fn send_last(socket: SockRef<'_>, bytes: &[u8]) -> io::Result<usize> {
         Ok(rustix::net::send(&*socket, bytes, SendFlags::MORE | SendFlags::NOSIGNAL)?)
@@ -172,6 +200,10 @@ mod imp {
 
     pub(crate) fn defer_accept(_: &TcpListener, _: bool) -> io::Result<()> {
         Ok(())
+    }
+
+    pub(crate) fn delivery(_: socket2::SockRef<'_>) -> super::Delivery {
+        super::Delivery::default()
     }
 
     pub(crate) fn send_last(socket: socket2::SockRef<'_>, bytes: &[u8]) -> io::Result<usize> {

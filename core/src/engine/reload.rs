@@ -6,7 +6,7 @@ use std::time::{Instant, SystemTime};
 
 use arc_swap::ArcSwap;
 
-use crate::admission::Admission;
+use crate::admission::{Admission, Needs};
 use crate::base::diagnostic::{Diagnostic, Diagnostics};
 use crate::base::sys;
 use crate::config::{Config, ListenerMode};
@@ -103,7 +103,7 @@ impl Reloader {
         let proxies = !ports.iter().flat_map(Port::listeners).all(|listener| answers_itself(&listener));
         engine.admission.configure(
             self.config.limits.clone(),
-            proxies,
+            Needs { proxies, addresses: ports.iter().map(|port| port.addresses().len()).sum() },
             sys::descriptor_limit(),
             Instant::now(),
         );

@@ -1,6 +1,7 @@
 //! Why a handshake did not finish.
 
 use std::net::SocketAddr;
+use std::time::Instant;
 use std::{fmt, io};
 
 use super::fault::Fault;
@@ -19,6 +20,7 @@ pub(super) struct FailureFacts {
     pub(super) peer: Option<SocketAddr>,
     pub(super) proxied: bool,
     pub(super) sni: Option<Hostname>,
+    pub(super) began: Instant,
 }
 
 impl Failure {
@@ -51,6 +53,11 @@ impl Failure {
     /// The name asked for, if it got that far.
     pub fn sni(&self) -> Option<&Hostname> {
         self.0.sni.as_ref()
+    }
+
+    /// When the connection was accepted.
+    pub fn began(&self) -> Instant {
+        self.0.began
     }
 
     /// The client's address, if a PROXY header gave it.

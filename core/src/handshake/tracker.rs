@@ -88,6 +88,7 @@ impl Tracker {
             peer: self.peer,
             proxied: self.destination.is_some(),
             sni: self.sni.take(),
+            began: self.started,
         };
         let failure = Failure(Box::new(facts));
         self.conclude(Event::Failed(&failure));

@@ -20,8 +20,12 @@ pub(crate) struct Endpoint {
 }
 
 impl Endpoint {
-    pub(super) fn bind(address: SocketAddr) -> io::Result<Self> {
-        let (poll, mut listener) = (Poll::new()?, TcpListener::bind(address)?);
+    pub(super) fn bind(address: SocketAddr, inherited: Option<std::net::TcpListener>) -> io::Result<Self> {
+        let mut listener = match inherited {
+            Some(socket) => socket.set_nonblocking(true).map(|()| TcpListener::from_std(socket))?,
+            None => TcpListener::bind(address)?,
+        };
+        let poll = Poll::new()?;
         poll.registry().register(&mut listener, LISTENER, Interest::READABLE)?;
         Ok(Self { poll, listener, exchanges: BTreeMap::new(), arrivals: 0 })
     }

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
 
 use handclasp::config::{Adherence, ListenerMode};
@@ -13,7 +15,7 @@ use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType;
 
 use super::Admin;
-use crate::serve::Tally;
+use crate::serve::{BackendStatus, Tally};
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -33,10 +35,11 @@ impl Collector for Admin {
         )?;
         page.tally(
             "backend_failures",
-            "Connections that a backend failed.",
+            "Attempts and connections that a backend failed.",
             "kind",
             &self.record.backend_failures,
         )?;
+        page.backends(&self.record.backends.read())?;
         page.server(&self.server.stats())?;
         page.certificates(&ports)?;
         page.policy(&ports)?;
@@ -92,6 +95,38 @@ impl Page<'_> {
             }));
             metric.encode_histogram::<NoLabelSet>(stats.latency_sum().as_secs_f64(), total, &buckets, None)
         })
+    }
+
+    fn backends(&mut self, all: &BTreeMap<(String, String), Arc<BackendStatus>>) -> fmt::Result {
+        let each = |read: fn(&BackendStatus) -> u64| {
+            all.iter()
+                .map(move |((port, backend), status)| (labels!(port = port, backend = backend), read(status)))
+        };
+        self.gauge(
+            "backend_up",
+            "Whether the last attempt to reach it succeeded.",
+            each(|status| status.is_up().into()),
+        )?;
+        self.counter(
+            "backend_connections",
+            "Connections made to it.",
+            each(|status| status.connections.load(Relaxed)),
+        )?;
+        self.gauge(
+            "backend_open_connections",
+            "Connections to it that are open.",
+            each(|status| status.open.load(Relaxed)),
+        )?;
+        self.counter(
+            "backend_uploaded_bytes",
+            "Bytes from clients to it.",
+            each(|status| status.uploaded.load(Relaxed)),
+        )?;
+        self.counter(
+            "backend_downloaded_bytes",
+            "Bytes from it to clients.",
+            each(|status| status.downloaded.load(Relaxed)),
+        )
     }
 
     fn server(&mut self, stats: &ServerStats) -> fmt::Result {
@@ -183,7 +218,7 @@ impl Page<'_> {
     }
 
     fn process(&mut self, admin: &Admin) -> fmt::Result {
-        let history = admin.record.reloads.read();
+        let history = admin.record.reloads.read(&admin.server);
         let reloads = [("ok", history.clean), ("errors", history.faulty), ("rejected", history.rejected)];
         self.counter(
             "reloads",
@@ -213,6 +248,8 @@ impl Page<'_> {
         self.gauge("diagnostics", "Findings that stand.", findings)?;
         self.gauge("ready", "Whether it should be sent new clients.", only(admin.server.is_ready().into()))?;
         self.counter("log_lines_skipped", "Log lines left out.", only(crate::logging::skipped()))?;
+        let lost = admin.record.access_lines_lost().map(|count| (labels!(), count));
+        self.counter("access_log_lines_lost", "Lines of the access log that could not be written.", lost)?;
         self.gauge("build_info", "The version.", [(labels!(version = env!("CARGO_PKG_VERSION")), 1)])
     }
 

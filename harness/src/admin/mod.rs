@@ -3,7 +3,7 @@
 mod http;
 mod metrics;
 
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::{fmt, thread};
 
@@ -56,12 +56,13 @@ impl Admin {
     }
 
     fn status(&self) -> Value {
-        let (history, bound) = (self.record.reloads.read(), self.server.bindings());
+        let (history, bound) = (self.record.reloads.read(&self.server), self.server.bindings());
         let mut findings = Vec::from_iter(&*history.diagnostics);
         findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity()));
         let listed = Diagnostics::from_iter(findings.iter().copied().take(LISTED_DIAGNOSTICS).cloned());
+        let (ports, room) = (self.engine.ports(), report::Room::for_status());
         let port = |port| {
-            let mut report = report::port(port);
+            let mut report = report::port(port, &room);
             let own = bound.iter().filter(|binding| binding.port().name() == port.name());
             report["bound"] = own.map(|binding| binding.address().to_string()).collect();
             report
@@ -74,7 +75,8 @@ impl Admin {
             "loaded_at": humantime::format_rfc3339_seconds(history.last).to_string(),
             "diagnostic_count": findings.len(),
             "diagnostics": report::diagnostics(&listed),
-            "ports": Value::from_iter(self.engine.ports().iter().map(port)),
+            "ports": Value::from_iter(room.ports(&ports).iter().map(port)),
+            "truncated": room.is_exceeded(),
         })
     }
 }
@@ -87,6 +89,6 @@ impl fmt::Debug for Admin {
 
 const LISTED_DIAGNOSTICS: usize = 1000;
 
-pub(crate) fn bind(address: SocketAddr) -> Result<Endpoint> {
-    Endpoint::bind(address).with_context(|| format!("cannot listen on --admin {address}"))
+pub(crate) fn bind(address: SocketAddr, inherited: Option<TcpListener>) -> Result<Endpoint> {
+    Endpoint::bind(address, inherited).with_context(|| format!("cannot listen on --admin {address}"))
 }

@@ -1,13 +1,11 @@
 //! Log lines on standard error, as text or JSON.
-//!
-//! A thread of its own writes them, so that a stalled reader of the log stalls no worker.
+
+mod sink;
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Write as _};
-use std::io::{self, Write as _};
+use std::io;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::mpsc::{self, SyncSender};
-use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::Mutex;
@@ -15,6 +13,8 @@ use serde_json::{Map, Value};
 use tracing::field::{Field, Visit};
 use tracing::level_filters::LevelFilter;
 use tracing::{Event, Metadata, Subscriber, span};
+
+pub(crate) use self::sink::Sink;
 
 #[derive(Debug, clap::Args)]
 #[group(skip)]
@@ -47,20 +47,15 @@ enum Level {
     Debug,
 }
 
-/// Waits, when dropped, for the lines that are still queued.
-pub(crate) struct Flush(SyncSender<Entry>);
+/// Standard output and error, neither of which can hold the process up. Dropping it waits briefly for what is queued.
+pub(crate) struct Console {
+    pub(crate) output: Sink,
+    pub(crate) errors: Sink,
+}
 
-pub(crate) fn start(options: &Options) -> anyhow::Result<Flush> {
-    let (queue, entries) = mpsc::sync_channel(QUEUE);
-    thread::Builder::new().name("handclasp-log".into()).spawn(move || {
-        for entry in entries {
-            // There is nowhere left to report a failure.
-            match entry {
-                Entry::Line(line) => drop(io::stderr().write_all(line.as_bytes())),
-                Entry::Mark(reached) => drop(reached.send(())),
-            }
-        }
-    })?;
+pub(crate) fn start(options: &Options) -> anyhow::Result<Console> {
+    let output = Sink::start(io::stdout(), Duration::ZERO, &SKIPPED)?;
+    let errors = Sink::start(io::stderr(), Duration::ZERO, &SKIPPED)?;
     let level = match options.log_level {
         Level::Error => LevelFilter::ERROR,
         Level::Warn => LevelFilter::WARN,
@@ -70,17 +65,17 @@ pub(crate) fn start(options: &Options) -> anyhow::Result<Flush> {
     tracing::subscriber::set_global_default(Logger {
         format: options.log_format,
         level,
-        queue: queue.clone(),
+        sink: errors.clone(),
     })?;
-    Ok(Flush(queue))
+    // The default hook writes to standard error itself.
+    std::panic::set_hook(Box::new(|panic| tracing::error!(%panic, "a thread panicked")));
+    Ok(Console { output, errors })
 }
 
-impl Drop for Flush {
+impl Drop for Console {
     fn drop(&mut self) {
-        let (mark, reached) = mpsc::sync_channel(1);
-        if self.0.try_send(Entry::Mark(mark)).is_ok() {
-            let _ = reached.recv_timeout(Duration::from_secs(1));
-        }
+        self.output.flush();
+        self.errors.flush();
     }
 }
 
@@ -108,7 +103,7 @@ pub(crate) fn ration(kind: &'static str) -> Option<u64> {
     granted
 }
 
-/// Lines left out, for their rate or because standard error was not being read.
+/// Lines left out, for their rate or because they could not be written.
 pub(crate) fn skipped() -> u64 {
     SKIPPED.load(Relaxed)
 }
@@ -133,15 +128,10 @@ impl Ration {
     }
 }
 
-enum Entry {
-    Line(String),
-    Mark(SyncSender<()>),
-}
-
 struct Logger {
     format: Format,
     level: LevelFilter,
-    queue: SyncSender<Entry>,
+    sink: Sink,
 }
 
 impl Subscriber for Logger {
@@ -159,9 +149,7 @@ impl Subscriber for Logger {
         fields.set("level", event.metadata().level().as_str().to_ascii_lowercase());
         fields.set("message", "");
         event.record(&mut fields);
-        if self.queue.try_send(Entry::Line(fields.line(self.format))).is_err() {
-            SKIPPED.fetch_add(1, Relaxed);
-        }
+        self.sink.push(fields.line(self.format).as_bytes());
     }
 
     fn new_span(&self, _: &span::Attributes<'_>) -> span::Id {
@@ -198,16 +186,20 @@ impl Fields {
                 Vec::from_iter(self.0.iter().enumerate().map(word)).join(" ")
             }
         };
-        // JSON lets through characters that terminals and viewers obey. Its escapes suit both formats.
-        let mut line = String::with_capacity(raw.len() + 1);
-        for c in raw.chars() {
-            match c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
-                true => write!(line, "\\u{:04x}", u32::from(c)).expect("writing to a string"),
-                false => line.push(c),
-            }
-        }
-        line + "\n"
+        defused(&raw) + "\n"
     }
+}
+
+/// Escapes the characters that JSON lets through and that terminals and viewers obey. Its escapes suit text too.
+pub(crate) fn defused(raw: &str) -> String {
+    let mut line = String::with_capacity(raw.len() + 1);
+    for c in raw.chars() {
+        match c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            true => write!(line, "\\u{:04x}", u32::from(c)).expect("writing to a string"),
+            false => line.push(c),
+        }
+    }
+    line
 }
 
 impl Visit for Fields {
@@ -236,7 +228,6 @@ fn is_plain(text: &str) -> bool {
 }
 
 static SKIPPED: AtomicU64 = AtomicU64::new(0);
-const QUEUE: usize = 1024;
 const LINES_PER_SECOND: u32 = 10;
 /// In characters. A peer's certificate can have a subject of many kilobytes.
 const LONGEST_VALUE: usize = 2000;

@@ -2,6 +2,7 @@
 
 pub(crate) mod text;
 
+use std::cell::Cell;
 use std::time::{Duration, SystemTime};
 
 use handclasp::config::Allow;
@@ -24,20 +25,66 @@ pub(crate) fn diagnostics(diagnostics: &Diagnostics) -> Value {
     diagnostics.iter().map(one).collect()
 }
 
+/// How many more items of long lists a report may have.
+pub(crate) struct Room {
+    ports: Cell<usize>,
+    listeners: Cell<usize>,
+    /// Certificates, CAs, CRLs, backends and the entries of `allow`.
+    details: Cell<usize>,
+    is_exceeded: Cell<bool>,
+}
+
+impl Room {
+    pub(crate) fn unlimited() -> Self {
+        Self {
+            ports: usize::MAX.into(),
+            listeners: usize::MAX.into(),
+            details: usize::MAX.into(),
+            is_exceeded: false.into(),
+        }
+    }
+
+    /// A few megabytes, since anyone who reaches the admin port may ask.
+    pub(crate) fn for_status() -> Self {
+        Self { ports: 500.into(), listeners: 1000.into(), details: 2000.into(), is_exceeded: false.into() }
+    }
+
+    /// Whether anything was left out.
+    pub(crate) fn is_exceeded(&self) -> bool {
+        self.is_exceeded.get()
+    }
+
+    pub(crate) fn ports<'a>(&self, all: &'a [Port]) -> &'a [Port] {
+        self.fit(&self.ports, all)
+    }
+
+    fn details<'a, T>(&self, all: &'a [T]) -> &'a [T] {
+        self.fit(&self.details, all)
+    }
+
+    fn fit<'a, T>(&self, left: &Cell<usize>, all: &'a [T]) -> &'a [T] {
+        let listed = &all[..all.len().min(left.get())];
+        left.set(left.get() - listed.len());
+        self.is_exceeded.update(|before| before || listed.len() < all.len());
+        listed
+    }
+}
+
 /// A port's policy, and its listeners.
-pub(crate) fn port(port: &Port) -> Value {
-    let mut report = policy(port);
-    report["listeners"] = Value::from_iter(port.certificates().iter().map(|each| {
-        let (mut report, pairs) = (listener(each.listener()), each.key_pairs());
+pub(crate) fn port(port: &Port, room: &Room) -> Value {
+    let (mut report, listeners) = (policy(port, room), port.certificates());
+    report["listeners"] = Value::from_iter(room.fit(&room.listeners, &listeners).iter().map(|each| {
+        let (mut report, pairs) = (listener(each.listener(), room), each.key_pairs());
         report["certificate_count"] = pairs.len().into();
-        report["certificates"] = pairs.iter().take(LISTED_CERTIFICATES).map(certificate).collect();
+        let listed = room.details(&pairs[..pairs.len().min(LISTED_CERTIFICATES)]);
+        report["certificates"] = listed.iter().map(certificate).collect();
         report
     }));
     report
 }
 
 /// What holds for every name on a port.
-pub(crate) fn policy(port: &Port) -> Value {
+pub(crate) fn policy(port: &Port, room: &Room) -> Value {
     let tickets = port.ticket_lifetime().map(|lifetime| {
         json!({"lifetime": duration(lifetime), "key_created": port.ticket_key_created().map(date)})
     });
@@ -46,12 +93,12 @@ pub(crate) fn policy(port: &Port) -> Value {
         "listen": strings(port.addresses()),
         "tls": profile(&port.profile()),
         "cluster_profile": port.adherence().map(|adherence| adherence.name()),
-        "client_validation": client_validation(&port.trust()),
+        "client_validation": client_validation(&port.trust(), room),
         "tickets": tickets,
     })
 }
 
-pub(crate) fn listener(listener: &Listener) -> Value {
+pub(crate) fn listener(listener: &Listener, room: &Room) -> Value {
     let backend = |backend: &Backend| {
         let server_name = backend.tls().map(|tls| json!({"server_name": tls.server_name().to_str()}));
         json!({"address": backend.address().to_string(), "weight": backend.weight(), "tls": server_name})
@@ -61,7 +108,7 @@ pub(crate) fn listener(listener: &Listener) -> Value {
         "hostname": listener.hostname().map(ToString::to_string),
         "mode": listener.mode().name(),
         "alpn": strings(listener.alpn().map(<[u8]>::escape_ascii)),
-        "backends": Value::from_iter(listener.backends().iter().map(backend)),
+        "backends": Value::from_iter(room.details(listener.backends()).iter().map(backend)),
         "strict_sni": listener.is_strict(),
         "send_proxy_protocol": listener.sends_proxy_protocol(),
     })
@@ -91,9 +138,9 @@ fn profile(profile: &Profile) -> Value {
     })
 }
 
-fn client_validation(trust: &TrustSummary) -> Value {
+fn client_validation(trust: &TrustSummary, room: &Room) -> Value {
     let trusted = |certificates: &[TrustedCertificate]| {
-        Value::from_iter(certificates.iter().map(|each| {
+        Value::from_iter(room.details(certificates).iter().map(|each| {
             json!({
                 "file": file(each.origin()),
                 "subject": each.subject(),
@@ -114,13 +161,13 @@ fn client_validation(trust: &TrustSummary) -> Value {
     };
     let allow = |allow: &Allow| {
         json!({
-            "uris": strings(allow.uris()),
-            "dns_names": strings(allow.dns_names()),
-            "subjects": strings(allow.subjects()),
-            "fingerprints": strings(allow.fingerprints()),
-            "emails": strings(allow.emails()),
-            "upns": strings(allow.upns()),
-            "ip_addresses": strings(allow.ip_addresses()),
+            "uris": strings(room.details(&Vec::from_iter(allow.uris()))),
+            "dns_names": strings(room.details(&Vec::from_iter(allow.dns_names()))),
+            "subjects": strings(room.details(&Vec::from_iter(allow.subjects()))),
+            "fingerprints": strings(room.details(&Vec::from_iter(allow.fingerprints()))),
+            "emails": strings(room.details(&Vec::from_iter(allow.emails()))),
+            "upns": strings(room.details(&Vec::from_iter(allow.upns()))),
+            "ip_addresses": strings(room.details(&Vec::from_iter(allow.ip_addresses()))),
         })
     };
     json!({
@@ -129,7 +176,7 @@ fn client_validation(trust: &TrustSummary) -> Value {
         "cas": trusted(trust.anchors()),
         "intermediates": trusted(trust.intermediates()),
         "pinned": trusted(trust.pinned()),
-        "crls": Value::from_iter(trust.crls().iter().map(crl)),
+        "crls": Value::from_iter(room.details(trust.crls()).iter().map(crl)),
         "missing_crl": trust.missing_crl().name(),
         "stale_crl": trust.stale_crl().name(),
         "allow": trust.allow().map(allow),

@@ -6,6 +6,8 @@ use handclasp::server::Conn;
 use handclasp::{Session, Verdict};
 use serde_json::{Value, json};
 
+use super::flow::Traffic;
+
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Answer {
     Inspect,
@@ -17,9 +19,10 @@ pub(super) fn serve(
     head: &mut Head,
     conn: &mut Conn<'_>,
     buffer: &mut [u8],
+    traffic: &mut Traffic,
 ) -> io::Result<()> {
     let more_follows = loop {
-        let count = conn.read(buffer)?;
+        let count = traffic.of(conn).read(buffer)?;
         if count == 0 {
             conn.close();
             return Ok(());
@@ -28,7 +31,7 @@ pub(super) fn serve(
             Scan::Incomplete => {}
             Scan::TooLarge => {
                 conn.close();
-                return conn.write_all(TOO_LARGE);
+                return traffic.of(conn).write_all(TOO_LARGE);
             }
             Scan::Complete { more_follows } => break more_follows,
         }
@@ -42,10 +45,10 @@ pub(super) fn serve(
             let body = format!("{:#}\n", inspect(session));
             let mut response = response_head("200 OK", "application/json", body.len());
             response += if head.wants_no_body { "" } else { &body };
-            conn.write_all(response.as_bytes())
+            traffic.of(conn).write_all(response.as_bytes())
         }
-        _ if head.wants_no_body => conn.write_all(&OK[..OK.len() - "ok".len()]),
-        _ => conn.write_all(OK),
+        _ if head.wants_no_body => traffic.of(conn).write_all(&OK[..OK.len() - "ok".len()]),
+        _ => traffic.of(conn).write_all(OK),
     }
 }
 
@@ -94,6 +97,7 @@ pub(super) struct Head {
     past_request_line: bool,
     wants_no_body: bool,
     announces_body: bool,
+    is_whole: bool,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -104,6 +108,10 @@ enum Scan {
 }
 
 impl Head {
+    pub(super) fn is_answered(&self) -> bool {
+        self.is_whole || self.size > LARGEST_HEAD
+    }
+
     fn scan(&mut self, bytes: &[u8]) -> Scan {
         for (at, &byte) in bytes.iter().enumerate() {
             self.size += 1;
@@ -111,7 +119,8 @@ impl Head {
                 return Scan::TooLarge;
             }
             if byte == b'\n' {
-                if self.end_line() {
+                self.is_whole = self.end_line();
+                if self.is_whole {
                     return Scan::Complete { more_follows: self.announces_body || at + 1 < bytes.len() };
                 }
             } else if let Some(slot) = self.line.get_mut(usize::from(self.line_length)) {

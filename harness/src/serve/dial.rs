@@ -1,21 +1,21 @@
 //! Reaches a backend within `connect_timeout`: its addresses, a connection, the PROXY header, then TLS.
 
 use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use handclasp::config::BackendAddress;
-use handclasp::server::Conn;
+use handclasp::server::{Conn, Upstream};
 use handclasp::{Backend, Hostname};
 use rustls::{ClientConfig, ClientConnection};
-use socket2::SockAddr;
 
 use super::backend_tls::Settings;
 use super::flow::{Backlog, blocked};
 use super::lookup::Lookups;
 use super::proxy_header;
-use super::socket::Socket;
-use super::upstream::Upstream;
+use super::upstream::BackendStream;
 
 /// What all workers have found out about backends.
 pub(super) struct Directory {
@@ -33,9 +33,14 @@ pub(super) struct Dial {
     backend: Backend,
     started: Instant,
     /// The addresses not yet tried, the next one last.
-    untried: Vec<SockAddr>,
+    untried: Vec<Address>,
     tls: Option<Arc<ClientConfig>>,
     stage: Stage,
+}
+
+enum Address {
+    Tcp(SocketAddr),
+    Unix(PathBuf),
 }
 
 enum Stage {
@@ -43,8 +48,8 @@ enum Stage {
     SettingUpTls,
     NextAddress,
     /// Until when this address has.
-    Connecting(Socket, Instant),
-    Greeting(Upstream, Backlog),
+    Connecting(Upstream, Instant),
+    Greeting(BackendStream, Backlog),
 }
 
 impl Dial {
@@ -57,7 +62,7 @@ impl Dial {
         &mut self,
         conn: &mut Conn<'_>,
         directory: &Directory,
-    ) -> io::Result<Option<Upstream>> {
+    ) -> io::Result<Option<BackendStream>> {
         let (now, deadline) = (Instant::now(), self.started + conn.limits().connect_timeout);
         conn.set_timer(Some(deadline));
         loop {
@@ -95,7 +100,7 @@ impl Dial {
         directory: &Directory,
         now: Instant,
         deadline: Instant,
-    ) -> io::Result<Option<Upstream>> {
+    ) -> io::Result<Option<BackendStream>> {
         let next = match &mut self.stage {
             Stage::Resolving => {
                 self.untried = self.resolve(conn, directory, now, deadline)?;
@@ -107,20 +112,17 @@ impl Dial {
                 Stage::NextAddress
             }
             Stage::NextAddress => self.connect(conn, now, deadline)?,
-            Stage::Connecting(socket, until) => {
-                socket.note(conn);
-                match socket.check_connected() {
-                    Ok(()) => return self.greet(conn).map(|()| None),
-                    Err(error) if self.untried.is_empty() => return Err(error),
-                    Err(error) if blocked(&error) && now < *until => {
-                        conn.set_timer(Some(*until));
-                        return Err(error);
-                    }
-                    Err(_) => Stage::NextAddress,
+            Stage::Connecting(socket, until) => match socket.ready(conn) {
+                Ok(()) => return self.greet(conn).map(|()| None),
+                Err(error) if self.untried.is_empty() => return Err(error),
+                Err(error) if blocked(&error) && now < *until => {
+                    conn.set_timer(Some(*until));
+                    return Err(error);
                 }
-            }
+                Err(_) => Stage::NextAddress,
+            },
             Stage::Greeting(upstream, header) => {
-                upstream.socket.note(conn);
+                upstream.socket.ready(conn)?;
                 header.flush(&mut upstream.socket)?;
                 upstream.handshake()?;
                 Stage::NextAddress
@@ -138,10 +140,10 @@ impl Dial {
         directory: &Directory,
         now: Instant,
         deadline: Instant,
-    ) -> io::Result<Vec<SockAddr>> {
+    ) -> io::Result<Vec<Address>> {
         let name = match self.backend.address() {
-            BackendAddress::Ip(address) => return Ok(vec![(*address).into()]),
-            BackendAddress::Unix(path) => return Ok(vec![SockAddr::unix(path)?]),
+            BackendAddress::Ip(address) => return Ok(vec![Address::Tcp(*address)]),
+            BackendAddress::Unix(path) => return Ok(vec![Address::Unix(path.clone())]),
             BackendAddress::Dns(host, port) => (host.clone(), *port),
             _ => return Err(ErrorKind::Unsupported.into()),
         };
@@ -159,13 +161,17 @@ impl Dial {
         let mut order = found.to_vec();
         fastrand::shuffle(&mut order);
         order.sort_by_key(|address| address.is_ipv4() == found[0].is_ipv4());
-        Ok(order.into_iter().map(SockAddr::from).collect())
+        Ok(order.into_iter().map(Address::Tcp).collect())
     }
 
     fn connect(&mut self, conn: &mut Conn<'_>, now: Instant, deadline: Instant) -> io::Result<Stage> {
         let left = u32::try_from(self.untried.len()).unwrap_or(u32::MAX);
         let address = self.untried.pop().ok_or_else(|| io::Error::other("it has no address"))?;
-        match Socket::connect(&address, conn) {
+        let socket = match &address {
+            Address::Tcp(address) => Upstream::connect(*address, conn, KEY),
+            Address::Unix(path) => Upstream::connect_unix(path, conn, KEY),
+        };
+        match socket {
             Ok(socket) => {
                 let share = deadline.saturating_duration_since(now) / left.min(MOST_SHARES);
                 Ok(Stage::Connecting(socket, now + share))
@@ -194,7 +200,7 @@ impl Dial {
         });
         let tls = tls.transpose().map_err(io::Error::other)?;
         if let Stage::Connecting(socket, _) = std::mem::replace(&mut self.stage, Stage::NextAddress) {
-            self.stage = Stage::Greeting(Upstream::new(socket, tls), header.into());
+            self.stage = Stage::Greeting(BackendStream::new(socket, tls), header.into());
         }
         Ok(())
     }
@@ -203,3 +209,5 @@ impl Dial {
 /// However many addresses are left, one that does not answer gets at least this part of the time.
 const MOST_SHARES: u32 = 3;
 const FULL_BACKLOG_RETRY: Duration = Duration::from_millis(20);
+/// A connection has one backend at a time.
+const KEY: usize = 0;

@@ -5,22 +5,29 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
+use handclasp::server::{Binding, Server};
 use handclasp::watch::Reload;
 use handclasp::{Arrival, Backend, Diagnostic, Diagnostics, Event, FailureKind, Rejection, Severity};
 use parking_lot::Mutex;
 
+use super::access_log::AccessLog;
+use super::backends::Backends;
 use crate::logging::rationed;
 
 /// What the admin port reports beyond the library's own counters.
 pub(crate) struct Record {
     pub(crate) rejections: Tally,
     pub(crate) backend_failures: Tally,
+    pub(crate) backends: Backends,
     pub(crate) reloads: Reloads,
+    pub(super) access_log: Option<AccessLog>,
 }
 
 impl Record {
-    pub(super) fn new(diagnostics: Diagnostics) -> Self {
+    pub(super) fn new(diagnostics: Diagnostics, access_log: Option<AccessLog>) -> Self {
         Self {
+            access_log,
+            backends: Backends::default(),
             rejections: Tally::default(),
             backend_failures: Tally::default(),
             reloads: Reloads::new(diagnostics),
@@ -28,12 +35,18 @@ impl Record {
     }
 
     pub(super) fn handshake(&self, event: Event<'_>) {
-        if let Event::Failed(failure) = event
-            && let Some(rejection) = failure.rejection()
-        {
-            self.rejections.add(failure.port().name(), rejection.reason().name());
+        if let Event::Failed(failure) = event {
+            failure
+                .rejection()
+                .inspect(|why| self.rejections.add(failure.port().name(), why.reason().name()));
+            self.access_log.iter().for_each(|log| log.refused(failure));
         }
         log_handshake(event);
+    }
+
+    /// None without an access log.
+    pub(crate) fn access_lines_lost(&self) -> Option<u64> {
+        self.access_log.as_ref().map(|_| AccessLog::lost())
     }
 
     pub(super) fn backend_failed(
@@ -185,8 +198,20 @@ impl Reloads {
         }
     }
 
-    pub(crate) fn read(&self) -> History {
-        self.0.lock().clone()
+    /// An address that a reload could not bind is no finding once `server` has bound it after all.
+    pub(crate) fn read(&self, server: &Server) -> History {
+        let (mut history, bindings) = (self.0.lock().clone(), server.bindings());
+        let is_mended = |finding: &Diagnostic| {
+            let own =
+                || bindings.iter().map(Binding::port).filter(|port| Some(port.name()) == finding.port());
+            finding.code() == "cannot_bind"
+                && own().next().is_some_and(|port| own().count() >= port.addresses().len())
+        };
+        if history.diagnostics.iter().any(is_mended) {
+            history.diagnostics =
+                Arc::new(history.diagnostics.iter().filter(|each| !is_mended(each)).cloned().collect());
+        }
+        history
     }
 }
 

@@ -1,76 +1,44 @@
-//! One direction of a connection. Bytes pass through the worker's buffer, and are held only when the sink is full.
+//! Writing to a non-blocking stream, and counting what passes.
 
 use std::io::{self, ErrorKind, Read, Write};
+use std::ops::AddAssign;
 
-#[derive(Debug, Default)]
-pub(super) struct Flow {
-    backlog: Backlog,
-    end: Option<End>,
-    /// The source is then still read, and its bytes dropped: it may not listen until it has finished talking.
-    sink_failed: bool,
-    dropped_bytes: usize,
-    wants_another_turn: bool,
+/// Bytes from a client and to it.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Traffic {
+    pub(super) uploaded: u64,
+    pub(super) downloaded: u64,
 }
 
-/// How a source ended.
-#[derive(Debug)]
-pub(super) enum End {
-    Clean,
-    Cut(io::Error),
+impl Traffic {
+    /// `client`, with what passes counted here.
+    pub(super) fn of<'a, S>(&'a mut self, client: &'a mut S) -> Metered<'a, S> {
+        Metered(client, self)
+    }
 }
 
-impl Flow {
-    /// Moves bytes until either side blocks or the source ends, and says whether the sink was given any.
-    pub(super) fn pump(&mut self, source: &mut impl Read, sink: &mut impl Write, buffer: &mut [u8]) -> bool {
-        let (mut delivered, mut dropped) = (false, 0);
-        let mut sent = self.backlog.flush(sink);
-        while self.end.is_none() && self.may_go_on(&sent) && dropped < DROPS_PER_TURN {
-            match source.read(buffer) {
-                Ok(0) => self.end = Some(End::Clean),
-                Ok(count) if self.sink_failed => {
-                    dropped += 1;
-                    self.dropped_bytes = self.dropped_bytes.saturating_add(count);
-                }
-                Ok(count) => (sent, delivered) = (self.backlog.send(&buffer[..count], sink), true),
-                Err(error) if blocked(&error) => {
-                    self.may_go_on(&sink.flush());
-                    break;
-                }
-                Err(error) => self.end = Some(End::Cut(error)),
-            }
-        }
-        self.wants_another_turn = dropped == DROPS_PER_TURN;
-        delivered
+impl AddAssign for Traffic {
+    fn add_assign(&mut self, more: Self) {
+        self.uploaded += more.uploaded;
+        self.downloaded += more.downloaded;
+    }
+}
+
+pub(super) struct Metered<'a, S>(&'a mut S, &'a mut Traffic);
+
+impl<S: Read> Read for Metered<'_, S> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer).inspect(|count| self.1.uploaded += *count as u64)
+    }
+}
+
+impl<S: Write> Write for Metered<'_, S> {
+    fn write(&mut self, data: &[u8]) -> io::Result<usize> {
+        self.0.write(data).inspect(|count| self.1.downloaded += *count as u64)
     }
 
-    /// The source's end. The sink has by then been given everything before it.
-    pub(super) fn end(&self) -> Option<&End> {
-        self.end.as_ref()
-    }
-
-    pub(super) fn sink_failed(&self) -> bool {
-        self.sink_failed
-    }
-
-    pub(super) fn dropped_bytes(&self) -> usize {
-        self.dropped_bytes
-    }
-
-    pub(super) fn is_holding(&self) -> bool {
-        !self.backlog.is_empty()
-    }
-
-    /// Whether it stopped only to let others run, so that no event will come.
-    pub(super) fn wants_another_turn(&self) -> bool {
-        self.wants_another_turn
-    }
-
-    fn may_go_on(&mut self, sent: &io::Result<()>) -> bool {
-        let full = sent.as_ref().is_err_and(blocked);
-        if sent.is_err() && !full {
-            (self.sink_failed, self.backlog) = (true, Backlog::default());
-        }
-        !full
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
     }
 }
 
@@ -142,5 +110,3 @@ pub(super) fn echo(
 pub(crate) fn blocked(error: &io::Error) -> bool {
     error.kind() == ErrorKind::WouldBlock
 }
-
-const DROPS_PER_TURN: u32 = 4;

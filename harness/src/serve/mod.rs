@@ -1,6 +1,8 @@
 //! `handclasp serve`: a terminating proxy on the library's event loop.
 
+mod access_log;
 mod backend_tls;
+mod backends;
 mod builtin;
 mod dial;
 mod events;
@@ -8,8 +10,7 @@ mod flow;
 mod lookup;
 mod proxy;
 mod proxy_header;
-mod relay;
-mod socket;
+mod systemd;
 mod throwaway;
 mod upstream;
 
@@ -24,18 +25,22 @@ use anyhow::{Context, Result};
 use handclasp::Engine;
 use handclasp::server::{Binding, Server};
 use handclasp::watch::{Detection, Watcher};
+use sd_notify::NotifyState;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
+use self::access_log::AccessLog;
+pub(crate) use self::backends::Status as BackendStatus;
 pub(crate) use self::builtin::response_head;
 use self::dial::Directory;
 pub(crate) use self::events::{Record, Tally};
 pub(crate) use self::flow::{Backlog, blocked};
 use self::proxy::Proxy;
+use self::systemd::Inherited;
 use self::throwaway::Throwaway;
 use crate::admin::{self, Admin};
 use crate::input::{self, Input};
-use crate::logging;
+use crate::logging::{self, Console};
 
 /// Terminate TLS and pass the plaintext to a backend
 #[derive(Debug, clap::Args)]
@@ -54,27 +59,29 @@ pub(crate) struct Args {
     no_watch: bool,
     #[command(flatten)]
     log: logging::Options,
+    /// Append a JSON line for each connection to this file, or to standard output for -. SIGHUP reopens it
+    #[arg(long, value_name = "FILE")]
+    access_log: Option<PathBuf>,
     /// Append every connection's secrets to this file, for Wireshark. Whoever reads it can decrypt them
     #[arg(long, value_name = "FILE")]
     danger_key_log_file: Option<PathBuf>,
 }
 
 pub(crate) fn run(args: Args) -> Result<ExitCode> {
-    // First, so that a signal during a long load is neither lost nor fatal.
+    let inherited = Inherited::take();
+    // Early, so that a signal during a long load is neither lost nor fatal.
     let signals = Signals::new([SIGHUP, SIGINT, SIGTERM]).context("cannot handle signals")?;
-    let (_flush, is_json) = (logging::start(&args.log)?, args.log.is_json());
-    match serve(args, signals) {
-        Ok(()) => Ok(ExitCode::SUCCESS),
+    let (console, is_json) = (logging::start(&args.log)?, args.log.is_json());
+    match inherited.and_then(|inherited| serve(args, inherited, signals, &console)) {
+        Ok(()) => return Ok(ExitCode::SUCCESS),
         // Whatever collects JSON lines must be able to read why the process keeps dying.
-        Err(error) if is_json => {
-            events::log_fatal(&error);
-            Ok(ExitCode::FAILURE)
-        }
-        Err(error) => Err(error),
+        Err(error) if is_json => events::log_fatal(&error),
+        Err(error) => console.errors.push(crate::error_line(&error).as_bytes()),
     }
+    Ok(ExitCode::FAILURE)
 }
 
-fn serve(args: Args, signals: Signals) -> Result<()> {
+fn serve(args: Args, mut inherited: Inherited, signals: Signals, console: &Console) -> Result<()> {
     crate::load::raise_descriptor_limit();
 
     let throwaway = (!args.input.names_a_source()).then(Throwaway::new).transpose()?;
@@ -88,7 +95,8 @@ fn serve(args: Args, signals: Signals) -> Result<()> {
             "--alpn has no effect for now: no listener is without an `alpn` of its own or its port's"
         );
     }
-    let record = Arc::new(Record::new(engine.diagnostics()));
+    let access_log = args.access_log.as_deref().map(AccessLog::open).transpose()?;
+    let record = Arc::new(Record::new(engine.diagnostics(), access_log));
     let observer = record.clone();
     engine.set_observer(move |event| observer.handshake(event));
     if let Some(path) = &args.danger_key_log_file {
@@ -96,8 +104,9 @@ fn serve(args: Args, signals: Signals) -> Result<()> {
     }
 
     // Before the ports, so that no tenant's listener can take its address.
-    let endpoint = args.admin.map(admin::bind).transpose()?;
-    let mut builder = Server::builder(&engine).tolerate_bind_errors(input.has_tenants());
+    let endpoint = args.admin.map(|address| admin::bind(address, inherited.admin(address))).transpose()?;
+    let mut builder =
+        inherited.give(Server::builder(&engine), &engine.ports())?.tolerate_bind_errors(input.has_tenants());
     if let Some(workers) = args.workers {
         builder = builder.workers(workers.into());
     }
@@ -106,10 +115,14 @@ fn serve(args: Args, signals: Signals) -> Result<()> {
     let source = Admin { engine: engine.clone(), server: server.clone(), record: record.clone() };
     let admin = endpoint.map(|endpoint| admin::start(endpoint, source)).transpose()?;
     let needs_client_certificate = input.requires_client_certificates();
+    let (reloaded, notes) = (engine.clone(), record.clone());
     let watcher = Watcher::builder(&engine)
         .config(input.paths(), move || input.load())
         .detection(if args.no_watch { Detection::Manual } else { Detection::default() })
-        .on_reload(move |reload| record.reloads.note(reload))
+        .on_reload(move |reload| {
+            notes.backends.retain(&reloaded.ports());
+            notes.reloads.note(reload);
+        })
         .start()
         .context("cannot start watching files")?;
 
@@ -119,21 +132,33 @@ fn serve(args: Args, signals: Signals) -> Result<()> {
     if let (Some(throwaway), Some(address)) = (&throwaway, addresses.first()) {
         banner += &throwaway.advice(*address, needs_client_certificate);
     }
-    crate::print(&banner)?;
+    console.output.push(banner.as_bytes());
+    systemd::notify(NotifyState::Ready);
 
-    obey(signals, &server, &watcher)
+    let outcome = obey(signals, &server, &watcher, record.access_log.as_ref());
+    record.access_log.iter().for_each(AccessLog::flush);
+    outcome
 }
 
 /// Acts on signals until the server has stopped.
-fn obey(mut signals: Signals, server: &Server, watcher: &Watcher) -> Result<()> {
+fn obey(
+    mut signals: Signals,
+    server: &Server,
+    watcher: &Watcher,
+    access_log: Option<&AccessLog>,
+) -> Result<()> {
     let handle = signals.handle();
     thread::scope(|scope| {
         scope.spawn(|| {
             for signal in &mut signals {
                 if signal == SIGHUP {
+                    if let Some(Err(error)) = access_log.map(AccessLog::reopen) {
+                        tracing::error!(error = format!("{error:#}"), "the access log stays where it was");
+                    }
                     watcher.reload();
                 } else if server.is_ready() {
                     server.shutdown();
+                    systemd::notify(NotifyState::Stopping);
                     let connections = server.stats().connections;
                     tracing::info!(connections, "shutting down; a second signal stops at once");
                 } else {

@@ -2,19 +2,18 @@
 
 use std::io::{self, ErrorKind, Read, Write};
 
+use handclasp::server::{Upstream, UpstreamLayer};
 use rustls::ClientConnection;
-
-use super::socket::Socket;
 
 /// It reads as a client's connection does: 0 at a clean end, and `UnexpectedEof` if TLS was cut short.
 #[derive(Debug)]
-pub(super) struct Upstream {
-    pub(super) socket: Socket,
+pub(super) struct BackendStream {
+    pub(super) socket: Upstream,
     tls: Option<Box<ClientConnection>>,
 }
 
-impl Upstream {
-    pub(super) fn new(socket: Socket, tls: Option<ClientConnection>) -> Self {
+impl BackendStream {
+    pub(super) fn new(socket: Upstream, tls: Option<ClientConnection>) -> Self {
         Self { socket, tls: tls.map(Box::new) }
     }
 
@@ -36,14 +35,21 @@ impl Upstream {
             }
         }
     }
+}
 
-    /// Queues the close_notify, if there is TLS and it has not been queued.
-    pub(super) fn notify_close(&mut self) {
+impl UpstreamLayer for BackendStream {
+    fn socket(&mut self) -> &mut Upstream {
+        &mut self.socket
+    }
+
+    fn close_write(&mut self) -> io::Result<()> {
+        // rustls queues it only once.
         self.tls.iter_mut().for_each(|tls| tls.send_close_notify());
+        self.flush()
     }
 }
 
-impl Read for Upstream {
+impl Read for BackendStream {
     /// rustls would read 4 KiB at a time. So records are read into the back of `buffer` and their plaintext is
     /// put at its front, which never catches up: it has a head start of the one record that rustls may hold.
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
@@ -71,7 +77,7 @@ impl Read for Upstream {
     }
 }
 
-impl Write for Upstream {
+impl Write for BackendStream {
     fn write(&mut self, data: &[u8]) -> io::Result<usize> {
         let Some(tls) = &mut self.tls else { return self.socket.write(data) };
         send(tls, &mut self.socket)?;
@@ -83,7 +89,7 @@ impl Write for Upstream {
     }
 }
 
-fn send(tls: &mut ClientConnection, socket: &mut Socket) -> io::Result<()> {
+fn send(tls: &mut ClientConnection, socket: &mut Upstream) -> io::Result<()> {
     while tls.wants_write() {
         tls.write_tls(socket)?;
     }

@@ -48,8 +48,9 @@ fn only_one_folder_names_rustls_or_its_provider() {
 fn the_handshake_and_the_admission_policy_read_no_clock() {
     let mut reading = files_with(&["::now", ".elapsed()"]);
     assert!(reading.contains(&"base/time.rs".to_owned()));
-    reading
-        .retain(|path| ["handshake/", "admission/", "policy/", "tls/"].iter().any(|at| path.starts_with(at)));
+    reading.retain(|path| {
+        ["relay/", "handshake/", "admission/", "policy/", "tls/"].iter().any(|at| path.starts_with(at))
+    });
     assert_eq!(reading, [""; 0]);
 }
 

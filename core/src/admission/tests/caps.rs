@@ -162,7 +162,7 @@ impl World {
             }
             Event::Close(_) => {}
             Event::Reload(limits) => {
-                self.admission.configure(limits.clone(), false, None, now);
+                self.admission.configure(limits.clone(), Default::default(), None, now);
                 self.limits = limits;
             }
             Event::OutOfDescriptors => _ = self.admission.free_descriptor(now),
@@ -281,7 +281,12 @@ proptest! {
 #[test]
 fn threads_that_race_establish_no_more_than_the_cap() {
     let (admission, now) = (Arc::<Admission>::default(), Instant::now());
-    admission.configure(Limits { max_connections: Some(500), ..Limits::default() }, false, None, now);
+    admission.configure(
+        Limits { max_connections: Some(500), ..Limits::default() },
+        Default::default(),
+        None,
+        now,
+    );
     let visit = |_| {
         let mut permit = admission.clone().enter(None, None, now);
         permit.begin_step().map(|()| permit.establish()).ok().map(|()| permit)
@@ -299,7 +304,7 @@ fn a_source_is_an_ipv4_address_or_an_ipv6_network() {
     let (admission, now) = (Arc::<Admission>::default(), Instant::now());
     admission.configure(
         Limits { max_connections_per_source: Some(1), ..Limits::default() },
-        false,
+        Default::default(),
         None,
         now,
     );
@@ -314,11 +319,16 @@ fn a_source_is_an_ipv4_address_or_an_ipv6_network() {
 fn the_derived_cap_can_be_read_at_once_and_applies_once_something_listens() {
     let (admission, now) = (Arc::<Admission>::default(), Instant::now());
     for (proxies, descriptors, cap) in [(false, 1024, 896), (true, 1024, 448), (true, 8, 2)] {
-        admission.configure(Limits::default(), proxies, Some(descriptors), now);
+        admission.configure(
+            Limits::default(),
+            crate::admission::Needs { proxies, addresses: 1 },
+            Some(descriptors),
+            now,
+        );
         assert_eq!(admission.limits().max_connections, Some(cap));
     }
     let held = [1, 2, 3].map(|time| admission.clone().enter(None, None, now + ms(time)));
     assert_eq!(admission.connections(), 3);
-    admission.listen(Some(8), now);
+    admission.listen(0, Some(8), now);
     assert_eq!(held.each_ref().map(Permit::check), [Err(FailureKind::TooManyConnections), Ok(()), Ok(())]);
 }

@@ -127,7 +127,12 @@ fn a_want_of_descriptors_sheds_one_and_waits_for_it_to_close_but_not_for_ever() 
 #[test]
 fn accepting_slows_down_while_many_who_were_told_to_go_are_still_open() {
     let (admission, now) = (Arc::<Admission>::default(), Instant::now());
-    admission.configure(Limits { max_connections: Some(1), ..Limits::default() }, false, None, now);
+    admission.configure(
+        Limits { max_connections: Some(1), ..Limits::default() },
+        Default::default(),
+        None,
+        now,
+    );
     let mut time = now;
     let mut enter = |told: bool| {
         time += ms(1);

@@ -17,9 +17,12 @@ use super::mailbox::Bell;
 use super::socket::Socket;
 use super::worker_state::WorkerState;
 use crate::admission::Stage;
+use crate::base::sys::Delivery;
 use crate::config::Limits;
 use crate::drivers::poll_stream::Stream;
+use crate::drivers::transport::unless_blocked;
 use crate::handshake::{Arrival, Passthrough, Session};
+use crate::relay::Endpoint;
 
 /// One open connection, as a non-blocking byte stream: plaintext, or raw TLS if it was passed through.
 ///
@@ -32,6 +35,8 @@ pub struct Conn<'a> {
     worker: &'a WorkerState,
     id: Id,
     pub(super) ending: Option<Ending>,
+    /// When data last passed.
+    pub(super) last_active: Instant,
 }
 
 /// What the worker keeps for an open connection, besides the handler's state.
@@ -44,6 +49,8 @@ pub(super) struct Open {
     pub(super) sources: [Readiness; Conn::MAX_SOURCES],
     /// Set once sending has failed. Reading goes on, so that nothing that the client sent is lost.
     pub(super) send_failure: Option<io::ErrorKind>,
+    /// Whether a relay has it, whose upstream may be busy while the client is not.
+    pub(super) is_relayed: bool,
 }
 
 impl Open {
@@ -55,6 +62,7 @@ impl Open {
             bell: None,
             sources: Default::default(),
             send_failure: None,
+            is_relayed: false,
         }
     }
 }
@@ -68,8 +76,30 @@ pub(super) enum Ending {
 pub(super) type Receiver = Box<dyn FnOnce(Detached)>;
 
 impl<'a> Conn<'a> {
-    pub(super) fn new(socket: &'a mut Socket, open: &'a mut Open, worker: &'a WorkerState, id: Id) -> Self {
-        Self { socket, open, worker, id, ending: None }
+    pub(super) fn new(
+        socket: &'a mut Socket,
+        open: &'a mut Open,
+        worker: &'a WorkerState,
+        id: Id,
+        last_active: Instant,
+    ) -> Self {
+        Self { socket, open, worker, id, ending: None, last_active }
+    }
+
+    pub(super) fn now(&self) -> Instant {
+        self.worker.now
+    }
+
+    /// Has the handler called again once others have had a turn.
+    pub(super) fn yield_turn(&mut self) {
+        self.socket.ask_for_another_run();
+    }
+
+    /// Counts an upstream's progress against idling. `progress` is told whether the connection is idle otherwise.
+    pub(super) fn note_upstream(&mut self, progress: impl FnOnce(bool) -> Option<Instant>) {
+        self.open.is_relayed = true;
+        let is_idle = self.now() >= self.last_active + self.limits().idle_timeout;
+        self.last_active = progress(is_idle).map_or(self.last_active, |last| last.max(self.last_active));
     }
 }
 
@@ -203,6 +233,26 @@ impl Write for Conn<'_> {
     fn flush(&mut self) -> io::Result<()> {
         self.check_sendable()?;
         self.open.link.flush(self.socket)
+    }
+}
+
+impl Endpoint for Conn<'_> {
+    fn close_write(&mut self) -> io::Result<()> {
+        self.check_sendable().and_then(|()| Conn::close_write(self))
+    }
+
+    fn delivery(&mut self) -> Delivery {
+        let (is_flushed, kernel) =
+            (!matches!(unless_blocked(self.flush()), Ok(None)), self.socket.delivery());
+        Delivery { pending: kernel.pending || !is_flushed, ..kernel }
+    }
+
+    fn can_truncate(&self) -> bool {
+        self.session().is_some()
+    }
+
+    fn has_failed(&self) -> bool {
+        self.socket.failed || self.open.send_failure.is_some()
     }
 }
 

@@ -37,8 +37,8 @@ impl Listeners {
         Self { current: ArcSwap::default(), adopted: Mutex::new(adopted) }
     }
 
-    /// Binds what is new, closes what is gone, and leaves the rest alone.
-    pub(super) fn follow(&self, ports: &[Port], found: &mut Diagnostics) {
+    /// Binds what is new, closes what is gone, and leaves the rest alone. Says whether every address is bound.
+    pub(super) fn follow(&self, ports: &[Port], found: &mut Diagnostics) -> bool {
         let (mut adopted, mut old): (Vec<_>, Vec<_>) =
             self.current().iter().cloned().partition(|bound| !bound.is_ours());
         for (name, socket) in self.adopted.lock().drain(..) {
@@ -64,7 +64,7 @@ impl Listeners {
         // Before any binding, since a new address may overlap one of these. Workers hold them a moment longer.
         old.iter().for_each(|bound| bound.stop_listening());
 
-        let mut next = Vec::new();
+        let (mut next, wanted) = (Vec::new(), plan.len());
         for (port, existing) in plan {
             match existing.or_else(|address| {
                 Bound::bind(address, port).map(Arc::new).map_err(|error| cannot_bind(address, &error))
@@ -76,8 +76,10 @@ impl Listeners {
                 Err(diagnostic) => found.push(diagnostic.on_port(port.name())),
             }
         }
+        let is_whole = next.len() == wanted;
         next.append(&mut adopted);
         self.current.store(Arc::new(next));
+        is_whole
     }
 
     /// Tries each address that following `config` would bind. One may be in use only because we hold its number.

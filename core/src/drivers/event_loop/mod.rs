@@ -13,8 +13,10 @@ mod listeners;
 mod mailbox;
 mod pause;
 mod readiness;
+mod relay;
 mod slot;
 mod socket;
+mod upstream;
 mod worker;
 mod worker_state;
 
@@ -28,6 +30,8 @@ pub use conn::{Conn, Detached};
 pub use handler::{Closed, Handler};
 pub use pause::{Deferred, Paused};
 pub use readiness::Readiness;
+pub use relay::{Relay, UpstreamLayer};
+pub use upstream::Upstream;
 
 use self::control::Control;
 use self::listeners::Listeners;
@@ -159,7 +163,7 @@ impl ServerBuilder {
 
     /// Starts as long as any address can be bound, for when tenants choose ports and one must not stop the rest.
     ///
-    /// The others are logged, and each reload tries them again and reports them. Off by default.
+    /// The others are logged and tried again every second, and each reload reports them. Off by default.
     pub fn tolerate_bind_errors(mut self, tolerate: bool) -> Self {
         self.tolerate_bind_errors = tolerate;
         self

@@ -23,6 +23,8 @@ pub(super) struct Socket {
     backlog: bool,
     /// A FIN or a reset has been reported. No further event will come for it.
     hung_up: bool,
+    /// It was a reset.
+    pub(super) failed: bool,
     /// See [`Readiness::may_stop_short`].
     may_stop_short: bool,
     /// See [`taken_by_write`].
@@ -47,6 +49,7 @@ impl Socket {
             writable: true,
             backlog: false,
             hung_up: false,
+            failed: false,
             may_stop_short: false,
             broken: None,
             finishing: false,
@@ -61,6 +64,7 @@ impl Socket {
         let mut reported = Readiness::default();
         reported.note(event);
         self.hung_up |= reported.is_hung_up();
+        self.failed |= event.is_error();
         self.may_stop_short |= reported.may_stop_short();
         self.readable |= reported.is_readable();
         self.writable |= reported.is_writable();
@@ -117,6 +121,10 @@ impl Socket {
     /// Asks the kernel, since a FIN may wait behind a hello that was read before any event.
     pub(super) fn peer_has_gone(&self) -> bool {
         self.hung_up || sys::peer_has_gone((&self.stream).into())
+    }
+
+    pub(super) fn delivery(&self) -> sys::Delivery {
+        sys::delivery((&self.stream).into())
     }
 
     pub(super) fn stream(&self) -> &TcpStream {

@@ -55,7 +55,7 @@ impl TlsAcceptor {
     pub fn new(engine: &Engine, port: &str) -> Result<Self, Diagnostic> {
         let unknown = || unknown_name("unknown_port", "port", port, engine.ports().iter().map(Port::name));
         let port = engine.port(port).ok_or_else(unknown)?;
-        engine.admission().listen(sys::descriptor_limit(), Instant::now());
+        engine.admission().listen(0, sys::descriptor_limit(), Instant::now());
         Ok(Self { port, service: Arc::default(), close_idle: false })
     }
 

@@ -82,7 +82,7 @@ pub(super) fn into_poll<R>(result: io::Result<R>) -> Poll<io::Result<R>> {
     unless_blocked(result).transpose().map_or(Poll::Pending, Poll::Ready)
 }
 
-fn from_poll<R>(poll: Poll<io::Result<R>>) -> io::Result<R> {
+pub(super) fn from_poll<R>(poll: Poll<io::Result<R>>) -> io::Result<R> {
     match poll {
         Poll::Pending => Err(io::ErrorKind::WouldBlock.into()),
         // No waker stands behind this one, so waiting on it would be for ever.

@@ -15,18 +15,19 @@ use super::timer::Timer;
 use super::transport::Transport;
 use crate::admission::{Cutoff, Linger};
 use crate::drivers::transport::{Outbox, wind_down};
-use crate::handshake::Session;
+use crate::handshake::{Arrival, Session};
 
 pub(super) async fn close<T: AsyncRead + AsyncWrite + Unpin>(
     mut transport: Transport<T>,
     mut outbox: Outbox,
     mut lease: Open,
-    session: &Session,
+    arrival: &Arrival,
+    session: Option<&Session>,
     linger: Linger,
 ) -> io::Result<()> {
     let (mut since, mut timer, mut finished) = (runtime_now(), Timer::default(), false);
     let result = poll_fn(|cx| {
-        lease.check(Some(session))?;
+        lease.check(session)?;
         let unsent = outbox.unsent();
         let mut bridge = Bridge::new(&mut transport, cx.waker());
         bridge.finishing = true;
@@ -40,13 +41,16 @@ pub(super) async fn close<T: AsyncRead + AsyncWrite + Unpin>(
         {
             return Poll::Ready(Ok(()));
         }
-        let deadline = linger.deadline(since, now.all_sent, &session.port().admission().limits());
+        if !now.all_sent {
+            since = transport.progress().map_or(since, |last| last.max(since));
+        }
+        let deadline = linger.deadline(since, now.all_sent, &arrival.port().admission().limits());
         // A peer that keeps sending uses up the task's turn, and the timer is then never ready.
         if runtime_now() >= deadline || timer.poll(deadline, cx.waker()).is_ready() {
             return Poll::Ready(Err(lease.cut_off(Cutoff::Idle)));
         }
         now.more_input.then(|| cx.waker().wake_by_ref());
-        lease.wait(session.arrival(), Some(session), Side::Reader, cx.waker())?;
+        lease.wait(arrival, session, Side::Reader, cx.waker(), || transport.progress())?;
         Poll::Pending
     })
     .await;

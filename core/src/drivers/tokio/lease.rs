@@ -133,12 +133,15 @@ impl Open {
     }
 
     /// Call when an operation has to wait. It has `task` woken when the connection may have to end.
+    ///
+    /// `progress` gives when data last passed where we do not see it, and is asked only as idling comes near.
     pub(super) fn wait(
         &mut self,
         arrival: &Arrival,
         session: Option<&Session>,
         side: Side,
         task: &Waker,
+        progress: impl FnOnce() -> Option<Instant>,
     ) -> io::Result<()> {
         let session = session.filter(|session| session.client().verified().is_some());
         if self.watch.is_none() && session.is_none() {
@@ -155,7 +158,13 @@ impl Open {
                 watch.waker(),
             ));
         }
-        let idle = watch.last_active.map(|since| (since, arrival.port().admission().limits().idle_timeout));
+        let idle = watch.last_active.as_mut().map(|since| {
+            let timeout = arrival.port().admission().limits().idle_timeout;
+            if runtime_now() >= *since + timeout / 2 {
+                *since = progress().map_or(*since, |last| last.max(*since));
+            }
+            (*since, timeout)
+        });
         let standing =
             Standing { session, idle, drain: watch.member.as_ref().map(|member| &member.service.drain) };
         if !standing.is_timed() {

@@ -1,13 +1,18 @@
 use std::io::{self, IoSlice};
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
+use std::time::Instant;
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
 
 use super::bell::Side;
+use super::client::Client;
+use super::closing;
 use super::lease::Open;
 use super::transport::Transport;
-use crate::drivers::transport::{Inbox, taken_by_write};
+use crate::admission::Linger;
+use crate::drivers::transport::{Inbox, Outbox, taken_by_write};
 use crate::handshake::{Arrival, Passthrough};
 
 /// A connection that was passed through, with its TLS intact. Reading starts again from the hello.
@@ -59,7 +64,7 @@ impl<T> Replay<T> {
             (Poll::Ready(_), _) => {}
             (Poll::Pending, _) => self
                 .lease
-                .wait(&self.arrival, None, side, cx.waker())
+                .wait(&self.arrival, None, side, cx.waker(), || self.transport.progress())
                 .inspect_err(|_| self.transport.reset_on_close())?,
         }
         result
@@ -67,6 +72,25 @@ impl<T> Replay<T> {
 
     fn check(&mut self) -> io::Result<()> {
         self.lease.check(None).inspect_err(|_| self.transport.reset_on_close())
+    }
+}
+
+impl Client for Replay<TcpStream> {
+    const HAS_TLS: bool = false;
+
+    fn socket(&self) -> &TcpStream {
+        self.get_ref()
+    }
+
+    fn watch(&mut self, waker: &Waker, upstream: impl FnOnce() -> Option<Instant>) -> io::Result<()> {
+        self.check()?;
+        self.lease
+            .wait(&self.arrival, None, Side::Reader, waker, || self.transport.progress().max(upstream()))
+    }
+
+    async fn wind_down(self) -> io::Result<()> {
+        closing::close(self.transport, Outbox::default(), self.lease, &self.arrival, None, Linger::Reply)
+            .await
     }
 }
 

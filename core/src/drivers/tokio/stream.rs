@@ -4,12 +4,15 @@ use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker, ready};
+use std::time::Instant;
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
 use tokio::task::coop;
 
 use super::bell::Side;
 use super::bridge::{Bridge, into_poll};
+use super::client::Client;
 use super::closing;
 use super::lease::Open;
 use super::transport::Transport;
@@ -72,7 +75,7 @@ impl<T> TlsStream<T> {
     fn wait<R>(&mut self, side: Side, cx: &Context<'_>) -> Poll<io::Result<R>> {
         let session = self.channel.session();
         self.lease
-            .wait(session.arrival(), Some(session), side, cx.waker())
+            .wait(session.arrival(), Some(session), side, cx.waker(), || self.transport.progress())
             .inspect_err(|_| self.transport.reset_on_close())?;
         Poll::Pending
     }
@@ -138,10 +141,32 @@ impl<T: AsyncRead + AsyncWrite + Unpin> TlsStream<T> {
     pub async fn close(mut self) -> io::Result<()> {
         self.check()?;
         self.channel.close_write()?;
+        self.linger().await
+    }
+
+    async fn linger(self) -> io::Result<()> {
         let linger =
             if self.channel.connection().peer_has_closed() { Linger::FinalReply } else { Linger::Reply };
         let (session, outbox) = (self.session().clone(), self.channel.into_outbox());
-        closing::close(self.transport, outbox, self.lease, &session, linger).await
+        closing::close(self.transport, outbox, self.lease, session.arrival(), Some(&session), linger).await
+    }
+}
+
+impl Client for TlsStream<TcpStream> {
+    const HAS_TLS: bool = true;
+
+    fn socket(&self) -> &TcpStream {
+        self.get_ref()
+    }
+
+    fn watch(&mut self, waker: &Waker, upstream: impl FnOnce() -> Option<Instant>) -> io::Result<()> {
+        self.check()?;
+        let (session, progress) = (self.channel.session(), || self.transport.progress().max(upstream()));
+        self.lease.wait(session.arrival(), Some(session), Side::Reader, waker, progress)
+    }
+
+    async fn wind_down(self) -> io::Result<()> {
+        self.linger().await
     }
 }
 

@@ -4,10 +4,10 @@ use std::io;
 use std::net::SocketAddr;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, Waker, ready};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use socket2::SockRef;
-use tokio::io::{AsyncRead, Interest, ReadBuf};
+use tokio::io::{AsyncRead, Interest, ReadBuf, Ready};
 use tokio::net::TcpStream;
 
 use crate::base::sys;
@@ -34,10 +34,7 @@ impl<T> Transport<T> {
 
     /// Whether the runtime has heard of the peer's close, which may lie behind unread bytes.
     pub(super) fn hung_up(&self) -> bool {
-        self.socket().is_some_and(|socket| {
-            let known = pin!(socket.ready(Interest::READABLE)).poll(&mut Context::from_waker(Waker::noop()));
-            matches!(known, Poll::Ready(Ok(ready)) if ready.is_read_closed())
-        })
+        self.socket().is_some_and(|socket| known(socket, Interest::READABLE).is_read_closed())
     }
 
     pub(super) fn local_address(&self) -> io::Result<SocketAddr> {
@@ -50,8 +47,12 @@ impl<T> Transport<T> {
 
     /// Makes the close a reset, which also drops what the kernel has yet to send.
     pub(super) fn reset_on_close(&self) {
-        // It fails only for a socket that is already dead.
-        let _ = self.socket().map(|socket| SockRef::from(socket).set_linger(Some(Duration::ZERO)));
+        self.socket().into_iter().for_each(reset_on_close);
+    }
+
+    /// When the peer last took data from the kernel's queue.
+    pub(super) fn progress(&self) -> Option<Instant> {
+        sys::delivery(self.socket()?.into()).progress
     }
 
     /// Sends bytes that our FIN follows at once, in one segment with it. Gives `None` to leave them to a plain write.
@@ -97,12 +98,37 @@ impl<T: AsyncRead + Unpin> Transport<T> {
             let mut buffer = ReadBuf::new(buffer);
             return Pin::new(&mut self.io).poll_read(cx, &mut buffer).map_ok(|()| buffer.filled().len());
         };
-        // tokio's own read takes a short one to have emptied the socket, but one also stops at an urgent byte.
-        loop {
-            ready!(socket.poll_read_ready(cx))?;
-            if let Some(count) = unless_blocked(socket.try_read(buffer))? {
-                return Poll::Ready(Ok(count));
-            }
+        read_socket(socket, cx, buffer)
+    }
+}
+
+/// tokio's own read takes a short one to have emptied the socket, but one also stops at an urgent byte.
+pub(super) fn read_socket(
+    socket: &TcpStream,
+    cx: &mut Context<'_>,
+    buffer: &mut [u8],
+) -> Poll<io::Result<usize>> {
+    loop {
+        ready!(socket.poll_read_ready(cx))?;
+        if let Some(count) = unless_blocked(socket.try_read(buffer))? {
+            return Poll::Ready(Ok(count));
         }
+    }
+}
+
+pub(super) fn reset_on_close(socket: &TcpStream) {
+    // It fails only for a socket that is already dead.
+    let _ = SockRef::from(socket).set_linger(Some(Duration::ZERO));
+}
+
+/// Whether the runtime has heard of a reset.
+pub(super) fn has_failed(socket: &TcpStream) -> bool {
+    known(socket, Interest::ERROR).is_error()
+}
+
+fn known(socket: &TcpStream, interest: Interest) -> Ready {
+    match pin!(socket.ready(interest)).poll(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(Ok(ready)) => ready,
+        _ => Ready::EMPTY,
     }
 }

@@ -12,3 +12,4 @@ pub(crate) use errors::{taken_by_write, uninterrupted, unless_blocked};
 pub(crate) use inbox::Inbox;
 pub(crate) use outbox::Outbox;
 pub(crate) use pump::{pump, wind_down};
+pub(crate) use scratch::with_relay_buffer;

@@ -15,7 +15,7 @@ use super::{path, spiffe};
 use crate::pki::x509::Certificate;
 
 pub(crate) struct Validator {
-    pub(crate) authorities: Authorities,
+    pub(crate) authorities: Arc<Authorities>,
     pub(crate) revocations: Revocations,
     any_purpose: bool,
     /// The CAs that clients have presented on valid paths. Each remembers that its signature holds.
@@ -34,7 +34,7 @@ pub(crate) struct Verified {
 }
 
 impl Validator {
-    pub(crate) fn new(authorities: Authorities, revocations: Revocations, any_purpose: bool) -> Self {
+    pub(crate) fn new(authorities: Arc<Authorities>, revocations: Revocations, any_purpose: bool) -> Self {
         Self { authorities, revocations, any_purpose, known: RwLock::default() }
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::crl_history::CrlHistory;
-use super::summary::Trust;
+use super::summary::{Cas, Trust};
 use super::{ClientPolicy, advice};
 use crate::base::diagnostic::{Diagnostic, Diagnostics, Origin};
 use crate::config::{ClientValidation, Source};
@@ -59,6 +59,7 @@ impl TrustLoader {
                 inputs,
                 earlier.map(|earlier| earlier.history).unwrap_or_default(),
                 &self.histories,
+                &self.ports,
             ),
         };
         let policy = loaded.policy.clone();
@@ -78,6 +79,7 @@ impl TrustLoader {
 #[derive(Clone, Debug)]
 struct Loaded {
     inputs: Arc<Inputs>,
+    cas: Arc<Cas>,
     history: CrlHistory,
     policy: Arc<ClientPolicy>,
     /// The findings that hold for as long as the inputs do.
@@ -85,29 +87,30 @@ struct Loaded {
 }
 
 impl Loaded {
-    fn new(inputs: Inputs, mut history: CrlHistory, before: &[CrlHistory]) -> Self {
-        let Inputs { validation, cas, anchors, intermediates, bundles, pinned, crls } = &inputs;
-        let mut standing = Vec::new();
-        let domains = validation.bundles.iter().map(|(domain, _)| Listed::Bundle(domain));
-        let listed = (domains.zip(&bundles.0).filter_map(|(domain, file)| Some((domain, &file.as_ref()?.0))))
-            .chain(anchors.usable().map(|file| (Listed::Anchors, file)))
-            .chain(cas.usable().map(|file| (Listed::Cas, file)))
-            .chain(intermediates.usable().map(|file| (Listed::Intermediates, &file.0)));
-        let authorities = Authorities::new(&Vec::from_iter(listed), &mut standing);
+    fn new(
+        inputs: Inputs,
+        mut history: CrlHistory,
+        before: &[CrlHistory],
+        others: &HashMap<String, Self>,
+    ) -> Self {
+        let Inputs { validation, pinned, crls, .. } = &inputs;
+        let shared = others.values().find(|other| other.inputs.has_the_cas_of(&inputs));
+        let cas = shared.map_or_else(|| Arc::new(inputs.cas()), |other| other.cas.clone());
+        let mut standing = cas.findings.clone();
         let mut pins = Vec::from_iter(pinned.usable().flat_map(|file| &file.0));
         pins.sort_by_key(|&each| each.rank());
         pins.dedup_by_key(|each| each.certificate.fingerprint());
         let crls = Vec::from_iter(validation.crls.iter().zip(crls.0.iter().map(Option::as_deref)));
-        let crls_usable = history.update(&crls, &authorities, before, &mut standing);
+        let crls_usable = history.update(&crls, &cas.authorities, before, &mut standing);
         let trust = Trust {
-            authorities,
+            cas: &cas,
             pinned: pins.into_iter().cloned().collect(),
             crls: history.in_force(),
             closed: !(crls_usable && inputs.has_all_certificates()),
         };
         let policy = Arc::new(ClientPolicy::new(validation, trust, &mut standing));
         standing.extend(advice::on_trust(&policy, validation));
-        Self { inputs: Arc::new(inputs), history, policy, standing }
+        Self { inputs: Arc::new(inputs), cas, history, policy, standing }
     }
 }
 
@@ -123,6 +126,26 @@ struct Inputs {
 }
 
 impl Inputs {
+    fn cas(&self) -> Cas {
+        let Self { validation, cas, anchors, intermediates, bundles, .. } = self;
+        let domains = validation.bundles.iter().map(|(domain, _)| Listed::Bundle(domain));
+        let listed = (domains.zip(&bundles.0).filter_map(|(domain, file)| Some((domain, &file.as_ref()?.0))))
+            .chain(anchors.usable().map(|file| (Listed::Anchors, file)))
+            .chain(cas.usable().map(|file| (Listed::Cas, file)))
+            .chain(intermediates.usable().map(|file| (Listed::Intermediates, &file.0)));
+        let mut findings = Vec::new();
+        Cas::new(Authorities::new(&Vec::from_iter(listed), &mut findings), findings)
+    }
+
+    /// Whether everything that [`Inputs::cas`] reads is the same.
+    fn has_the_cas_of(&self, other: &Self) -> bool {
+        let [own, others] =
+            [self, other].map(|each| each.validation.bundles.iter().map(|(domain, _)| domain));
+        (&self.cas, &self.anchors, &self.intermediates, &self.bundles)
+            == (&other.cas, &other.anchors, &other.intermediates, &other.bundles)
+            && own.eq(others)
+    }
+
     fn has_all_certificates(&self) -> bool {
         self.cas.are_all_usable()
             && self.anchors.are_all_usable()

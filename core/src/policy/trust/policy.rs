@@ -55,7 +55,7 @@ impl ClientPolicy {
             allow: validation.allow.as_ref().map(|allow| AllowList::new(allow, report)),
             summary: TrustSummary::new(validation, &trust),
             pinned: trust.pinned.iter().map(|each| (*each.certificate.der).into()).collect(),
-            validator: Validator::new(trust.authorities, revocations, validation.any_key_usage),
+            validator: Validator::new(trust.cas.authorities.clone(), revocations, validation.any_key_usage),
             cache: ChainCache::new(number),
         }
     }
@@ -248,7 +248,7 @@ impl From<Verdict> for Judgement {
 
 /// All the names or none: a client whose CA is missing from a list sends no certificate.
 fn hints(trust: &Trust<'_>) -> Option<CaNames> {
-    let cas = trust.authorities.iter().map(|each| &each.certificate);
+    let cas = trust.cas.authorities.iter().map(|each| &each.certificate);
     let all = cas.chain(trust.pinned.iter().map(|each| &each.certificate));
     let mut names = Vec::from_iter(all.map(|each| each.encoded_subject()));
     names.sort();

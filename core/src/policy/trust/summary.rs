@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use crate::base::diagnostic::Origin;
+use crate::base::diagnostic::{Diagnostic, Origin};
 use crate::config::{Allow, ClientMode, ClientValidation, CrlPolicy};
 use crate::pki::validation::authority::{Authorities, Authority, Role};
 use crate::pki::validation::revocation::InForce;
@@ -18,22 +18,13 @@ pub struct TrustSummary(Arc<Inner>);
 struct Inner {
     settings: ClientValidation,
     closed: bool,
-    anchors: Vec<TrustedCertificate>,
-    intermediates: Vec<TrustedCertificate>,
+    cas: Arc<Cas>,
     pinned: Vec<TrustedCertificate>,
     crls: Vec<CrlSummary>,
 }
 
 impl TrustSummary {
     pub(super) fn new(validation: &ClientValidation, trust: &Trust<'_>) -> Self {
-        let cas = |role: Role| {
-            let describe =
-                |Authority { certificate, origin, trust_domains, .. }: &Authority| TrustedCertificate {
-                    trusted: Trusted { certificate: certificate.clone(), origin: origin.clone() },
-                    trust_domains: trust_domains.clone(),
-                };
-            trust.authorities.iter().filter(|each| each.role == role).map(describe).collect()
-        };
         let pin =
             |trusted: &Trusted| TrustedCertificate { trusted: trusted.clone(), trust_domains: Vec::new() };
         let crls = trust.crls.iter().filter(|each| !each.superseded).map(|each| CrlSummary {
@@ -47,8 +38,7 @@ impl TrustSummary {
         Self(Arc::new(Inner {
             settings: validation.clone(),
             closed: trust.closed && validation.mode != ClientMode::None,
-            anchors: cas(Role::Anchor),
-            intermediates: cas(Role::Intermediate),
+            cas: trust.cas.clone(),
             pinned: trust.pinned.iter().map(pin).collect(),
             crls: crls.collect(),
         }))
@@ -66,12 +56,12 @@ impl TrustSummary {
 
     /// The CAs at which a path ends.
     pub fn anchors(&self) -> &[TrustedCertificate] {
-        &self.0.anchors
+        &self.0.cas.anchors
     }
 
     /// The CAs that are trusted only on a path to an anchor, and the signers of CRLs.
     pub fn intermediates(&self) -> &[TrustedCertificate] {
-        &self.0.intermediates
+        &self.0.cas.intermediates
     }
 
     /// The self-signed client certificates that are valid as they are.
@@ -122,11 +112,33 @@ impl TrustSummary {
 
 /// The parsed files that a policy is made from.
 pub(super) struct Trust<'a> {
-    pub(super) authorities: Authorities,
+    pub(super) cas: &'a Arc<Cas>,
     pub(super) pinned: Vec<Trusted>,
     pub(super) crls: &'a [InForce],
     /// Some file has no usable content.
     pub(super) closed: bool,
+}
+
+/// What some files of CAs come to. The ports that list the same files share it.
+#[derive(Debug)]
+pub(super) struct Cas {
+    pub(super) authorities: Arc<Authorities>,
+    pub(super) findings: Vec<Diagnostic>,
+    anchors: Vec<TrustedCertificate>,
+    intermediates: Vec<TrustedCertificate>,
+}
+
+impl Cas {
+    pub(super) fn new(authorities: Authorities, findings: Vec<Diagnostic>) -> Self {
+        let describe =
+            |Authority { certificate, origin, trust_domains, .. }: &Authority| TrustedCertificate {
+                trusted: Trusted { certificate: certificate.clone(), origin: origin.clone() },
+                trust_domains: trust_domains.clone(),
+            };
+        let [anchors, intermediates] = [Role::Anchor, Role::Intermediate]
+            .map(|role| authorities.iter().filter(|each| each.role == role).map(describe).collect());
+        Self { authorities: Arc::new(authorities), findings, anchors, intermediates }
+    }
 }
 
 /// A CA or a pinned certificate.

@@ -68,11 +68,13 @@ pub(super) const LISTENER_KEYS: &[&str] = &[
     "strict_sni",
     "alpn",
     "backend",
+    "backends",
     "send_proxy_protocol",
     "backend_tls",
 ];
 pub(super) const CERTIFICATE_KEYS: &[&str] =
     &["cert_file", "key_file", "key_uri", "password_file", "dir", "hostnames", "ocsp_file"];
+pub(super) const BACKEND_KEYS: &[&str] = &["address", "weight"];
 pub(super) const BACKEND_TLS_KEYS: &[&str] =
     &["ca_file", "system_roots", "server_name", "dns_names", "uris", "cert_file", "key_file"];
 
@@ -81,6 +83,7 @@ const HOMES: &[(&str, &[&str])] = &[
     ("on a port", PORT_KEYS),
     ("on an item of `listeners`", LISTENER_KEYS),
     ("on an item of `certificates`", CERTIFICATE_KEYS),
+    ("on an item of `backends`", BACKEND_KEYS),
     ("under `tls`", TLS_KEYS),
     ("under `client_validation`", VALIDATION_KEYS),
     ("under `allow`", ALLOW_KEYS),

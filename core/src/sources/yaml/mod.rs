@@ -6,6 +6,7 @@ mod keys;
 mod policy;
 mod ports;
 mod reader;
+mod room;
 #[cfg(test)]
 mod tests;
 mod tree;

@@ -1,7 +1,9 @@
 //! Ports, their listeners, and what a listener names.
 
 use super::Field;
-use super::keys::{BACKEND_TLS_KEYS, CERTIFICATE_KEYS, LISTENER_KEYS, PORT_KEYS, PROXY_KEYS, block};
+use super::keys::{
+    BACKEND_KEYS, BACKEND_TLS_KEYS, CERTIFICATE_KEYS, LISTENER_KEYS, PORT_KEYS, PROXY_KEYS, block,
+};
 use super::policy::{parse_all, profile};
 use super::reader::Reader;
 use crate::base::diagnostic::Diagnostic;
@@ -49,7 +51,7 @@ impl Reader<'_> {
             Some(certificates) => listener.certificates = certificates,
             None => listener.on_demand = true,
         }
-        listener.backends.extend(self.backend(block, listener.mode));
+        listener.backends = self.backends(block, listener.mode);
         listener
     }
 
@@ -81,22 +83,56 @@ impl Reader<'_> {
         Some(certificate.at(&block.origin()))
     }
 
-    fn backend(self, listener: Field<'_>, mode: ListenerMode) -> Option<BackendConfig> {
+    fn backends(self, listener: Field<'_>, mode: ListenerMode) -> Vec<BackendConfig> {
         let tls = listener.get("backend_tls").map(|field| self.backend_tls(field));
-        let address = match listener.get("backend").map(Field::parse) {
-            Some(Some(BackendAddress::Unix(path))) => BackendAddress::Unix(self.folder.join(path)),
-            Some(address) => address?,
-            None if mode == ListenerMode::Close && tls.is_none() => return None,
-            None => BackendAddress::Builtin(Builtin::Inspect),
+        let fault = |field: Field<'_>, message, remedy| {
+            field.report(Diagnostic::error("invalid_backend", message, remedy))
         };
-        if mode == ListenerMode::Passthrough && address.is_builtin() {
-            listener.get("backend").unwrap_or(listener).report(Diagnostic::error(
-                "invalid_backend",
+        let (field, backends) = match (listener.get("backend"), listener.get("backends")) {
+            (Some(one), None) => (one, Vec::from_iter(self.backend_address(one).map(BackendConfig::new))),
+            (one, Some(list)) => {
+                let read =
+                    |list: Field<'_>| Vec::from_iter(list.items().filter_map(|item| self.backend(item)));
+                let backends = list.faultless(read);
+                if one.is_some() {
+                    fault(
+                        list,
+                        "a listener has both `backend` and `backends`",
+                        "list them all under `backends`",
+                    );
+                } else if backends.as_ref().is_some_and(|all| all.iter().all(|each| each.weight == 0)) {
+                    let remedy = "give one a weight above 0, or write `backend: builtin:refuse`";
+                    fault(list, "no item of `backends` would get a connection", remedy);
+                }
+                (list, backends.unwrap_or_default())
+            }
+            (None, None) if mode == ListenerMode::Close && tls.is_none() => return Vec::new(),
+            (None, None) => (listener, vec![BackendConfig::new(BackendAddress::Builtin(Builtin::Inspect))]),
+        };
+        if mode == ListenerMode::Passthrough && backends.iter().any(|each| each.address.is_builtin()) {
+            fault(
+                field,
                 "a passthrough listener needs a backend that speaks TLS",
                 "set `backend` to HOST:PORT or unix:PATH",
-            ));
+            );
         }
-        Some(BackendConfig { tls, ..BackendConfig::new(address) })
+        backends.into_iter().map(|backend| BackendConfig { tls: tls.clone(), ..backend }).collect()
+    }
+
+    fn backend(self, item: Field<'_>) -> Option<BackendConfig> {
+        if !item.is_map() {
+            return self.backend_address(item).map(BackendConfig::new);
+        }
+        let block = block(item, BACKEND_KEYS);
+        let weight = block.get("weight").and_then(Field::number).unwrap_or(1);
+        Some(BackendConfig::new(self.backend_address(block.require("address")?)?).weight(weight))
+    }
+
+    fn backend_address(self, field: Field<'_>) -> Option<BackendAddress> {
+        Some(match field.parse()? {
+            BackendAddress::Unix(path) => BackendAddress::Unix(self.folder.join(path)),
+            other => other,
+        })
     }
 
     fn backend_tls(self, field: Field<'_>) -> BackendTlsConfig {

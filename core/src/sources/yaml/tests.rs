@@ -287,6 +287,7 @@ fn depth_and_alias_expansion_are_bounded() {
     {
         assert_eq!(faults(&text)[0].1, "yaml_too_large");
     }
+    assert_eq!(faults(&format!("[[{}]]", "1,".repeat(6_000_000)))[0].1, "yaml_too_large");
     assert_eq!(faults("a: &a [*a]"), [(1, "yaml_syntax")]);
     assert_eq!(faults(&"[".repeat(100_000)).len(), 1);
 }

@@ -7,6 +7,7 @@ use saphyr_parser::{Event, Parser, ScalarStyle, ScanError, StrInput, Tag};
 use zeroize::Zeroizing;
 
 use super::Faults;
+use super::room::{self, too_complex};
 use crate::base::diagnostic::{Diagnostic, Diagnostics, Origin};
 use crate::pki::key_files;
 
@@ -57,6 +58,7 @@ pub(crate) fn documents(bytes: &[u8], file: &Origin, faults: &Faults) -> Result<
     let read = || {
         key_files::check_size(bytes.len() as u64, key_files::CONFIG_LIMIT).map_err(|fault| fault.at(file))?;
         let text = join_surrogates(key_files::document_text(bytes, file)?);
+        room::check(&text).map_err(|fault| fault.at(file))?;
         let parser = Parser::new_from_str(&text);
         TreeBuilder {
             parser,
@@ -151,7 +153,10 @@ impl<'a> TreeBuilder<'a> {
                     style == ScalarStyle::Plain && tag.as_ref().is_none_or(|tag| tag.suffix == "null");
                 let value = match &*text {
                     "" | "~" | "null" | "Null" | "NULL" if plain => Value::Null,
-                    _ => Value::Text(Arc::new(Zeroizing::new(text.into_owned()))),
+                    // The parser's string has room for 160 bytes or more.
+                    _ => Value::Text(Arc::new(Zeroizing::new(
+                        Zeroizing::new(text.into_owned()).as_str().into(),
+                    ))),
                 };
                 ((value, 0), anchor, tag)
             }
@@ -306,11 +311,6 @@ impl<'a> TreeBuilder<'a> {
 
 fn syntax(fault: &str, remedy: &str) -> Diagnostic {
     Diagnostic::error("yaml_syntax", format!("not valid YAML: {fault}"), remedy)
-}
-
-fn too_complex(fault: String) -> Diagnostic {
-    let remedy = "check that this is the right file; many certificates belong in a folder";
-    Diagnostic::error("yaml_too_large", format!("the file is refused: {fault}"), remedy)
 }
 
 const GENERAL_REMEDY: &str = "check the indentation, quotes and brackets on this line and the one before";

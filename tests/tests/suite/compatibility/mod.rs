@@ -16,7 +16,7 @@ use handclasp_tests::manifest::*;
 use handclasp_tests::pair::take_output;
 use handclasp_tests::pki::{Ca, client_params};
 use handclasp_tests::serve::{Process, Signal, Site, inspect};
-use handclasp_tests::wire::tcp;
+use handclasp_tests::wire::{tcp, wait_until};
 use serde_json::Value;
 
 const NAME: &str = "a.example.test";
@@ -50,6 +50,7 @@ fn json_fields_and_metrics_stay() {
         "--cluster-profile=cluster.yaml",
         "--log-format=json",
         "--log-level=debug",
+        "--access-log=access.log",
     ]);
     let mut fields = BTreeSet::new();
     for (port, issuer) in [(0, &ca), (1, &Ca::new("stranger"))] {
@@ -71,6 +72,13 @@ fn json_fields_and_metrics_stay() {
         collect(&format!("log `{message}` "), &line.parse().unwrap(), &mut fields);
     }
     collect("log of a finding ", &server.wait_for_log("absent.ocsp").parse().unwrap(), &mut fields);
+    let access_log = || fs::read_to_string(site.path("access.log")).unwrap();
+    wait_until("each connection is logged", || access_log().matches('\n').count() == 5);
+    for mut line in access_log().lines().map(|line| line.parse::<Value>().unwrap()) {
+        // Whether it is set depends on how the client's close and ours meet.
+        line.get_mut("error").unwrap().take();
+        collect("access ", &line, &mut fields);
+    }
     let objects =
         &site.run(&["check", "--gateway", "gateway.yaml", "--json"]).1.parse::<Value>().unwrap()["objects"];
     for object in objects.as_array().unwrap() {

@@ -1,11 +1,17 @@
 //! `handclasp serve`, as a process with real sockets on both sides.
 
+mod access_log;
 mod admin;
 mod backend_tls;
 mod command;
+mod failover;
 mod haproxy;
+mod hardship;
+mod monitoring;
 mod relay;
+mod relay_drivers;
 mod routing;
+mod systemd;
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};

@@ -84,6 +84,9 @@ impl<H: Handler> Run<'_, H> {
     }
 
     pub(super) fn review_closing(&mut self, closing: Closing) -> Next<H> {
+        if closing.linger.restarts() && !closing.outbox.is_empty() {
+            self.note_delivery();
+        }
         let overdue = self.worker.now >= closing.deadline(self.since, self.worker);
         match self.cutoff(closing.standing()).or(overdue.then_some(Cutoff::Idle)) {
             Some(cutoff) => self.cut_short(&closing, &cutoff),

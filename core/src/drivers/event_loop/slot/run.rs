@@ -50,6 +50,13 @@ pub(super) struct Run<'a, H> {
     pub(super) detach: Option<(Link, Receiver)>,
 }
 
+impl<H> Run<'_, H> {
+    /// Counts what the client has taken from the kernel's queue as data that passed.
+    pub(super) fn note_delivery(&mut self) {
+        self.since = self.socket.delivery().progress.map_or(self.since, |last| last.max(self.since));
+    }
+}
+
 pub(super) type Next<H> = Option<Phase<<H as Handler>::State>>;
 
 /// The failure has been counted and observed where it arose.

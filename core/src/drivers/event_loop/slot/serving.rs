@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use super::run::{Next, Phase, Run};
-use crate::admission::Standing;
+use crate::admission::{Cutoff, Standing};
 use crate::drivers::event_loop::conn::Open;
 use crate::drivers::event_loop::link::Link;
 use crate::drivers::event_loop::worker_state::WorkerState;
@@ -14,7 +14,7 @@ impl<H: Handler> Run<'_, H> {
     pub(super) fn open(&mut self, link: Link) -> Next<H> {
         self.since = self.worker.now;
         let mut open = Open::new(link);
-        let mut conn = Conn::new(&mut self.socket, &mut open, self.worker, self.id);
+        let mut conn = Conn::new(&mut self.socket, &mut open, self.worker, self.id, self.since);
         match (self.handler.open(&mut conn), conn.ending) {
             (Ok(state), None) => self.serve(open, state),
             (Ok(state), Some(ending)) => self.end(open, state, ending),
@@ -30,9 +30,10 @@ impl<H: Handler> Run<'_, H> {
         open.bell.iter().for_each(|bell| bell.reset());
         // First, so that the handler finds room if the client has made some.
         self.send(&mut open, false);
-        let mut conn = Conn::new(&mut self.socket, &mut open, self.worker, self.id);
+        let mut conn = Conn::new(&mut self.socket, &mut open, self.worker, self.id, self.since);
         let result = unless_blocked(self.handler.ready(&mut state, &mut conn));
         let ending = conn.ending;
+        self.since = conn.last_active;
         (open.timer_fired, open.sources) = Default::default();
         match (result, ending) {
             (Err(error), _) => {
@@ -65,14 +66,27 @@ impl<H: Handler> Run<'_, H> {
 
     pub(super) fn review(&mut self, mut open: Open, state: H::State) -> Next<H> {
         let now = self.worker.now;
-        if let Some(cutoff) = self.cutoff(standing(&open, self.since, self.worker)) {
-            return self.cut_off(open, state, cutoff);
+        match self.cutoff(standing(&open, self.since, self.worker)) {
+            Some(Cutoff::Idle) => return self.review_idle(open, state),
+            Some(cutoff) => return self.cut_off(open, state, cutoff),
+            None => {}
         }
         if open.timer.take_if(|at| *at <= now).is_none() {
             return Some(Phase::Open(open, state));
         }
         open.timer_fired = true;
         self.serve(open, state)
+    }
+
+    /// It has passed nothing that we saw, but either peer may have been reading what the kernel holds.
+    fn review_idle(&mut self, open: Open, state: H::State) -> Next<H> {
+        self.note_delivery();
+        let next = if open.is_relayed { self.serve(open, state)? } else { Phase::Open(open, state) };
+        let Phase::Open(open, state) = next else { return Some(next) };
+        match self.cutoff(standing(&open, self.since, self.worker)) {
+            Some(cutoff) => self.cut_off(open, state, cutoff),
+            None => Some(Phase::Open(open, state)),
+        }
     }
 }
 

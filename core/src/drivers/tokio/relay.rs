@@ -1,0 +1,210 @@
+//! The relay on tokio.
+
+use std::future::poll_fn;
+use std::io::{self, Read, Write};
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+
+use super::Accepted;
+use super::bridge::from_poll;
+use super::client::Client;
+use super::service::runtime_now;
+use super::timer::Timer;
+use super::transport::{has_failed, read_socket, reset_on_close};
+use crate::base::sys::{self, Delivery};
+use crate::drivers::transport::{taken_by_write, unless_blocked, with_relay_buffer};
+use crate::relay::{Ending, Endpoint, Next, Peer, Relay, Relayed};
+
+impl Accepted {
+    /// Forwards the connection to `upstream` until both directions have ended, with half-close and back-pressure.
+    ///
+    /// Unlike `copy_bidirectional`, it never passes an abort on as a clean end, and delivers what came before one. If
+    /// the engine cuts the client off, which is then the client's [error](Relayed::error), or if the future is dropped,
+    /// both sides are reset.
+    ///
+    /// ```no_run
+    /// # async fn forward(mut listener: handclasp::tokio::TlsListener) {
+    /// loop {
+    ///     let client = listener.accept().await;
+    ///     tokio::spawn(async move {
+    ///         let upstream = tokio::net::TcpStream::connect("127.0.0.1:8080").await?;
+    ///         upstream.set_nodelay(true)?;
+    ///         println!("{} bytes of reply", client.relay(upstream).await.downloaded());
+    ///         std::io::Result::Ok(())
+    ///     });
+    /// }
+    /// # }
+    /// ```
+    pub async fn relay(self, upstream: TcpStream) -> Relayed {
+        run(self, Held::new(upstream, |socket| Some(socket), true)).await
+    }
+
+    /// [`Accepted::relay`] to any stream, such as TLS. `socket` gives the TCP socket below it, if there is one.
+    /// Without one, an abort can only drop the stream.
+    pub async fn relay_over<U>(self, upstream: U, socket: fn(&U) -> Option<&TcpStream>) -> Relayed
+    where
+        U: AsyncRead + AsyncWrite + Unpin,
+    {
+        run(self, Held::new(upstream, socket, false)).await
+    }
+}
+
+async fn run<U: AsyncRead + AsyncWrite + Unpin>(client: Accepted, upstream: Held<U>) -> Relayed {
+    match client {
+        Accepted::Tls(stream) => forward(stream, upstream).await,
+        Accepted::Passthrough(stream) => forward(stream, upstream).await,
+    }
+}
+
+async fn forward<C: Client, U: AsyncRead + AsyncWrite + Unpin>(client: C, mut upstream: Held<U>) -> Relayed {
+    let mut client = Held::new(client, |client| Some(client.socket()), false);
+    let (mut relay, mut timer, mut uploaded_at) = (Relay::default(), Timer::default(), None);
+    let ending = poll_fn(|cx| {
+        let (waker, now, uploaded) = (cx.waker(), runtime_now(), relay.relayed.uploaded());
+        client.stream().watch(waker, || uploaded_at.max(upstream.delivery().progress))?;
+        let mut near = Polled { held: &mut client, waker, can_truncate: C::HAS_TLS };
+        let mut far = Polled { held: &mut upstream, waker, can_truncate: false };
+        let next = with_relay_buffer(|buffer| relay.advance(&mut near, &mut far, buffer, now));
+        if relay.relayed.uploaded() > uploaded {
+            uploaded_at = Some(now);
+        }
+        match next {
+            Next::End(ending) => return Poll::Ready(Ok(ending)),
+            Next::Yield => waker.wake_by_ref(),
+            Next::Wait(until) => {
+                // tokio has no way to wait for a socket's error alone while the socket is also read and written.
+                let until = until.or_else(|| (!relay.hears_the_client()).then(|| now + LOOK_FOR_A_RESET));
+                if until.is_some_and(|until| timer.poll(until, waker).is_ready()) {
+                    waker.wake_by_ref();
+                }
+            }
+        }
+        Poll::Pending
+    });
+    let ending = ending.await;
+    drop(upstream);
+    let outcome = match ending {
+        Ok(Ending::Close | Ending::Truncate) => client.release().wind_down().await,
+        abort => {
+            client.is_finished = false;
+            abort.map(drop)
+        }
+    };
+    outcome.unwrap_or_else(|error| relay.relayed.cut_off(Peer::Client, error));
+    relay.relayed
+}
+
+/// A stream that is reset when it is dropped, unless our direction has ended cleanly.
+struct Held<S> {
+    stream: Option<S>,
+    socket: fn(&S) -> Option<&TcpStream>,
+    /// Whether it is nothing but that socket.
+    is_bare: bool,
+    /// See [`taken_by_write`].
+    broken: Option<io::ErrorKind>,
+    is_finished: bool,
+}
+
+impl<S> Held<S> {
+    fn new(stream: S, socket: fn(&S) -> Option<&TcpStream>, is_bare: bool) -> Self {
+        Self { stream: Some(stream), socket, is_bare, broken: None, is_finished: false }
+    }
+
+    fn stream(&mut self) -> &mut S {
+        self.stream.as_mut().expect("releasing it consumes it")
+    }
+
+    fn release(mut self) -> S {
+        self.stream.take().expect("releasing it consumes it")
+    }
+
+    fn socket(&self) -> Option<&TcpStream> {
+        self.stream.as_ref().and_then(self.socket)
+    }
+
+    fn delivery(&self) -> Delivery {
+        self.socket().map(|socket| sys::delivery(socket.into())).unwrap_or_default()
+    }
+}
+
+impl<S> Drop for Held<S> {
+    fn drop(&mut self) {
+        self.socket().filter(|_| !self.is_finished).into_iter().for_each(reset_on_close);
+    }
+}
+
+/// A stream as an endpoint, for the length of one poll.
+struct Polled<'a, S> {
+    held: &'a mut Held<S>,
+    waker: &'a Waker,
+    can_truncate: bool,
+}
+
+impl<S: Unpin> Polled<'_, S> {
+    fn send<R>(
+        &mut self,
+        poll: impl FnOnce(Pin<&mut S>, &mut Context<'_>) -> Poll<io::Result<R>>,
+    ) -> io::Result<R> {
+        from_poll(poll(Pin::new(self.held.stream()), &mut Context::from_waker(self.waker)))
+            .inspect_err(|error| self.held.broken = self.held.broken.or(taken_by_write(error)))
+    }
+}
+
+impl<S: AsyncRead + Unpin> Read for Polled<'_, S> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let cx = &mut Context::from_waker(self.waker);
+        let read = match self.held.socket().filter(|_| self.held.is_bare) {
+            Some(socket) => read_socket(socket, cx, buffer),
+            None => {
+                let mut buffer = ReadBuf::new(buffer);
+                Pin::new(self.held.stream()).poll_read(cx, &mut buffer).map_ok(|()| buffer.filled().len())
+            }
+        };
+        match (from_poll(read)?, self.held.broken) {
+            // Our own TLS has had a close_notify, which no later reset makes untrue.
+            (0, Some(kind)) if !self.can_truncate => Err(kind.into()),
+            (count, _) => Ok(count),
+        }
+    }
+}
+
+impl<S: AsyncWrite + Unpin> Write for Polled<'_, S> {
+    fn write(&mut self, data: &[u8]) -> io::Result<usize> {
+        self.send(|stream, cx| stream.poll_write(cx, data))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.send(AsyncWrite::poll_flush)
+    }
+}
+
+impl<S: AsyncRead + AsyncWrite + Unpin> Endpoint for Polled<'_, S> {
+    fn close_write(&mut self) -> io::Result<()> {
+        self.send(|stream, cx| match stream.poll_shutdown(cx) {
+            // The peer has gone, which reading shows.
+            Poll::Ready(Err(error)) if error.kind() == io::ErrorKind::NotConnected => Poll::Ready(Ok(())),
+            result => result,
+        })?;
+        self.held.is_finished = true;
+        Ok(())
+    }
+
+    fn delivery(&mut self) -> Delivery {
+        let (is_flushed, kernel) = (!matches!(unless_blocked(self.flush()), Ok(None)), self.held.delivery());
+        Delivery { pending: kernel.pending || !is_flushed, ..kernel }
+    }
+
+    fn can_truncate(&self) -> bool {
+        self.can_truncate
+    }
+
+    fn has_failed(&self) -> bool {
+        self.held.socket().is_some_and(has_failed)
+    }
+}
+
+const LOOK_FOR_A_RESET: Duration = Duration::from_secs(1);

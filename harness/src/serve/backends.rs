@@ -1,0 +1,179 @@
+//! Which backend a connection gets, and what all workers know of each.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use handclasp::config::BackendAddress;
+use handclasp::{Arrival, Backend, Port};
+use parking_lot::{Mutex, RwLock};
+
+use super::flow::Traffic;
+
+/// Those that have been tried, by port and address.
+#[derive(Default)]
+pub(crate) struct Backends(RwLock<HashMap<String, HashMap<BackendAddress, Arc<Status>>>>);
+
+#[derive(Default)]
+pub(crate) struct Status {
+    rest: Mutex<Option<Rest>>,
+    pub(crate) connections: AtomicU64,
+    pub(crate) open: AtomicU64,
+    pub(crate) uploaded: AtomicU64,
+    pub(crate) downloaded: AtomicU64,
+}
+
+/// A backend that has failed is passed over for a while.
+struct Rest {
+    until: Instant,
+    length: Duration,
+}
+
+impl Backends {
+    /// Draws by weight among the listener's backends, and gives the index. With some `tried`, it draws another that can
+    /// be dialled. One that rests is drawn only if all do.
+    pub(super) fn choose(
+        &self,
+        arrival: &Arrival,
+        tried: &[usize],
+        connect_timeout: Duration,
+    ) -> Option<usize> {
+        let all = arrival.listener().backends();
+        let weighted = || all.iter().enumerate().filter(|(index, _)| !tried.contains(index));
+        let first = draw(weighted().filter(|(_, backend)| tried.is_empty() || is_dialled(backend)))?;
+        // The share of `builtin:refuse` is refused: the Gateway API wants it so for a reference that does not resolve.
+        if all.len() == 1 || !is_dialled(&all[first]) {
+            return Some(first);
+        }
+        let (now, table) = (Instant::now(), self.0.read());
+        let status = |backend: &Backend| table.get(arrival.port().name())?.get(backend.address());
+        let is_rested = |backend: &Backend| status(backend).is_some_and(|status| status.is_resting(now));
+        let chosen = match is_rested(&all[first]) {
+            true => draw(
+                Vec::from_iter(weighted().filter(|(_, each)| is_dialled(each) && !is_rested(each)))
+                    .into_iter(),
+            ),
+            false => Some(first),
+        };
+        chosen
+            .and_then(|index| status(&all[index]))
+            .inspect(|status| status.try_again(now + connect_timeout));
+        chosen.or(Some(first))
+    }
+
+    pub(super) fn status(&self, port: &Port, backend: &Backend) -> Arc<Status> {
+        let known = self.0.read().get(port.name()).and_then(|all| all.get(backend.address()).cloned());
+        known.unwrap_or_else(|| {
+            let mut table = self.0.write();
+            table
+                .entry(port.name().to_owned())
+                .or_default()
+                .entry(backend.address().clone())
+                .or_default()
+                .clone()
+        })
+    }
+
+    /// Forgets those that `ports` no longer name.
+    pub(super) fn retain(&self, ports: &[Port]) {
+        let addresses = |port: &Port| {
+            let listeners = port.listeners();
+            HashSet::<_>::from_iter(
+                listeners.iter().flat_map(|each| each.backends()).map(|each| each.address().clone()),
+            )
+        };
+        let named = HashMap::<_, _>::from_iter(ports.iter().map(|port| (port.name(), addresses(port))));
+        self.0.write().retain(|port, known| {
+            known.retain(|address, _| named.get(port.as_str()).is_some_and(|all| all.contains(address)));
+            !known.is_empty()
+        });
+    }
+
+    pub(crate) fn read(&self) -> BTreeMap<(String, String), Arc<Status>> {
+        let table = self.0.read().clone();
+        let each = table.into_iter().flat_map(|(port, known)| {
+            known.into_iter().map(move |(address, status)| ((port.clone(), address.to_string()), status))
+        });
+        each.collect()
+    }
+}
+
+impl Status {
+    /// Whether the last attempt to reach it succeeded.
+    pub(crate) fn is_up(&self) -> bool {
+        self.rest.lock().is_none()
+    }
+
+    pub(super) fn failed(&self, now: Instant) {
+        let mut rest = self.rest.lock();
+        let length = rest.as_ref().map_or(FIRST_REST, |rest| rest.length);
+        *rest = Some(Rest { until: now + length, length });
+    }
+
+    fn is_resting(&self, now: Instant) -> bool {
+        self.rest.lock().as_ref().is_some_and(|rest| now < rest.until)
+    }
+
+    /// After a rest, one connection tries it while the others keep away.
+    fn try_again(&self, until: Instant) {
+        if let Some(rest) = &mut *self.rest.lock() {
+            *rest = Rest { until, length: LONGEST_REST.min(rest.length * 2) };
+        }
+    }
+}
+
+/// One open connection to a backend, as the metrics count it.
+pub(super) struct Counted(Arc<Status>);
+
+impl Counted {
+    pub(super) fn new(status: Arc<Status>) -> Self {
+        *status.rest.lock() = None;
+        status.connections.fetch_add(1, Relaxed);
+        status.open.fetch_add(1, Relaxed);
+        Self(status)
+    }
+
+    pub(super) fn add(&self, traffic: Traffic) {
+        for (total, bytes) in [(&self.0.uploaded, traffic.uploaded), (&self.0.downloaded, traffic.downloaded)]
+        {
+            if bytes > 0 {
+                total.fetch_add(bytes, Relaxed);
+            }
+        }
+    }
+}
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        self.0.open.fetch_sub(1, Relaxed);
+    }
+}
+
+pub(super) fn is_dialled(backend: &Backend) -> bool {
+    matches!(backend.address(), BackendAddress::Ip(_) | BackendAddress::Dns(..) | BackendAddress::Unix(_))
+}
+
+fn draw<'a>(mut backends: impl Iterator<Item = (usize, &'a Backend)> + Clone) -> Option<usize> {
+    let weight = |(_, backend): &(usize, &Backend)| u64::from(backend.weight());
+    let total = Some(backends.clone().map(|each| weight(&each)).sum::<u64>()).filter(|total| *total > 0)?;
+    let mut lot = fastrand::u64(..total);
+    Some(backends.find(|each| lot.checked_sub(weight(each)).map(|rest| lot = rest).is_none())?.0)
+}
+
+const FIRST_REST: Duration = Duration::from_secs(1);
+const LONGEST_REST: Duration = Duration::from_secs(8);
+
+#[test]
+fn a_rest_doubles_with_each_failed_try_and_not_with_each_failure() {
+    let (status, mut now, second) = (Arc::new(Status::default()), Instant::now(), Duration::from_secs(1));
+    for seconds in [1, 2, 4, 8, 8] {
+        (0..3).for_each(|_| status.failed(now));
+        now += second * seconds;
+        assert!(status.is_resting(now - second / 10) && !status.is_resting(now) && !status.is_up());
+        status.try_again(now + second);
+        assert!(status.is_resting(now));
+    }
+    drop(Counted::new(status.clone()));
+    assert!(status.is_up() && !status.is_resting(now));
+}

@@ -1,0 +1,284 @@
+//! The library's relay, demanded alike of the event loop and of tokio.
+
+use std::net::Shutdown;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread;
+
+use handclasp::config::{
+    ClientMode, ClientValidation, Config, Limits, ListenerConfig, ListenerMode, PortConfig,
+};
+use handclasp::server::{Closed, Conn, Handler, Relay, Server, Upstream};
+use handclasp::tokio::TlsListener;
+use handclasp::{Engine, Peer, Relayed};
+use handclasp_tests::mtls::crl;
+use handclasp_tests::pair::take_output;
+use handclasp_tests::pki::Leaf;
+use handclasp_tests::wire::loopback;
+
+use super::*;
+
+macro_rules! on_each_driver {
+    ($($test:ident),* $(,)?) => {$(
+        mod $test {
+            #[test] fn event_loop() { super::$test(super::Driver::EventLoop) }
+            #[test] fn tokio() { super::$test(super::Driver::Tokio) }
+            #[test] fn tokio_over_a_layer() { super::$test(super::Driver::TokioLayered) }
+        }
+    )*};
+}
+
+on_each_driver!(
+    each_direction_ends_on_its_own,
+    an_abort_comes_behind_the_bytes_and_as_a_reset,
+    a_slow_reader_on_either_side_is_not_idle,
+    a_client_that_resets_is_freed_from_a_backend_that_hangs,
+    a_slow_client_gets_all_that_was_read_before_a_reset,
+    a_revoked_client_is_cut_off_even_while_nothing_waits_on_it,
+    a_passthrough_connection_is_relayed_from_its_hello,
+);
+
+fn each_direction_ends_on_its_own(driver: Driver) {
+    let rig = Rig::new(driver, PATIENCE);
+    let (mut tls, mut upstream) = rig.open();
+    transfer(&mut tls, 3 << 20, &mut upstream);
+    close(&mut tls);
+    assert_eq!(rest(&mut upstream), (vec![], Ok(())));
+    thread::spawn(move || upstream.write_all(&pattern(5 << 20)).unwrap());
+    assert!(rest(&mut tls) == (pattern(5 << 20), Ok(())));
+    assert_eq!(rig.ended(), (3 << 20, 5 << 20, Some(Peer::Client)));
+
+    let (mut tls, mut upstream) = rig.open();
+    upstream.shutdown(Shutdown::Write).unwrap();
+    assert_eq!(rest(&mut tls), (vec![], Ok(())));
+    tls.write_all(b"still talking").unwrap();
+    close(&mut tls);
+    assert_eq!(rest(&mut upstream), (b"still talking".into(), Ok(())));
+    assert_eq!(rig.ended(), (13, 0, Some(Peer::Upstream)));
+}
+
+fn an_abort_comes_behind_the_bytes_and_as_a_reset(driver: Driver) {
+    let rig = Rig::new(driver, PATIENCE);
+    for by_reset in [false, true] {
+        let (mut tls, mut upstream) = rig.open();
+        tls.write_all(b"last words").unwrap();
+        match by_reset {
+            true => reset(tls.sock),
+            false => tls.sock.shutdown(Shutdown::Write).unwrap(),
+        }
+        assert_eq!(rest(&mut upstream), (b"last words".into(), RESET));
+    }
+    let (mut tls, mut upstream) = rig.open();
+    upstream.write_all(b"half a reply").unwrap();
+    reset(upstream);
+    assert_eq!(rest(&mut tls), (b"half a reply".into(), RESET));
+}
+
+fn a_slow_reader_on_either_side_is_not_idle(driver: Driver) {
+    let rig = Rig::new(driver, Duration::from_millis(1500));
+    thread::scope(|scope| {
+        let (mut tls, mut upstream) = rig.open();
+        scope.spawn(move || upstream.write_all(&pattern(32 << 20)).unwrap());
+        scope.spawn(move || read_slowly_at_first(&mut tls, 1_200_000, 32 << 20));
+        let (mut tls, mut upstream) = rig.open();
+        scope.spawn(move || (tls.write_all(&pattern(32 << 20)).unwrap(), rest(&mut tls)));
+        scope.spawn(move || read_slowly_at_first(&mut upstream, 1_200_000, 32 << 20));
+    });
+    // One that reads nothing is idle, however much waits for it.
+    let (_tls, mut upstream) = rig.open();
+    assert_eq!(upstream.write_all(&pattern(32 << 20)).map_err(|error| error.kind()), RESET);
+}
+
+fn a_client_that_resets_is_freed_from_a_backend_that_hangs(driver: Driver) {
+    let rig = Rig::new(driver, PATIENCE * 2);
+    let [(mut patient, mut answering), (mut done, _first), (mut queued, _second)] =
+        [(); 3].map(|()| rig.open());
+    [&mut patient, &mut done].into_iter().for_each(close);
+    patient.sock.shutdown(Shutdown::Write).unwrap();
+    queued.sock.set_write_timeout(Some(Duration::from_millis(200))).unwrap();
+    while queued.write_all(&[0; 1 << 16]).and_then(|()| queued.flush()).is_ok() {}
+    [done.sock, queued.sock].into_iter().for_each(reset);
+    assert_eq!([rig.ended().2, rig.ended().2], [Some(Peer::Client); 2]);
+
+    answering.write_all(b"at last").unwrap();
+    expect(&mut patient, "at last");
+}
+
+fn a_slow_client_gets_all_that_was_read_before_a_reset(driver: Driver) {
+    let rig = Rig::new(driver, PATIENCE);
+    let (mut tls, mut upstream) = rig.open();
+    upstream.write_all(&pattern(512 << 10)).unwrap();
+    thread::spawn(move || {
+        // With this mark, it is writable once nothing is unsent.
+        SockRef::from(&upstream).set_tcp_notsent_lowat(1).unwrap();
+        let mut socket = [rustix::event::PollFd::new(&upstream, rustix::event::PollFlags::OUT)];
+        rustix::event::poll(&mut socket, None).unwrap();
+        reset(upstream);
+    });
+    read_slowly_at_first(&mut tls, 512 << 10, 512 << 10);
+    assert_eq!(rest(&mut tls), (vec![], RESET));
+}
+
+fn a_revoked_client_is_cut_off_even_while_nothing_waits_on_it(driver: Driver) {
+    let rig = Rig::new(driver, PATIENCE * 2);
+    let leaf = rig.ca.client("deck");
+    let mut tls = connect(&Client::default().presenting(&leaf), rig.address, NAME).unwrap();
+    close(&mut tls);
+    let mut upstream = rig.backend.accept();
+    assert_eq!(rest(&mut upstream).1, Ok(()));
+    assert!(!rig.engine.reload(config(&rig.ca, &[&leaf], PATIENCE * 2)).has_errors());
+    assert_eq!(rest(&mut tls).1, RESET);
+    rig.ended();
+}
+
+fn a_passthrough_connection_is_relayed_from_its_hello(driver: Driver) {
+    let rig = Rig::new(driver, PATIENCE);
+    let port = PortConfig::named("p").listener(ListenerConfig::new().mode(ListenerMode::Passthrough));
+    assert!(!rig.engine.reload(handclasp_tests::config([port])).has_errors());
+    for is_clean in [true, false] {
+        let (mut client, hello) = (tcp(rig.address), take_output(&mut Client::default().start(NAME)));
+        client.write_all(&hello).unwrap();
+        client.shutdown(Shutdown::Write).unwrap();
+        let mut upstream = rig.backend.accept();
+        assert_eq!(rest(&mut upstream), (hello, Ok(())));
+        upstream.write_all(b"reply").unwrap();
+        if is_clean {
+            drop(upstream)
+        } else {
+            reset(upstream)
+        }
+        assert_eq!(rest(&mut client), (b"reply".into(), if is_clean { Ok(()) } else { RESET }));
+    }
+}
+
+#[test]
+fn dropping_the_future_resets_both_sides() {
+    let rig = Rig::new(Driver::Tokio, PATIENCE);
+    let (mut tls, mut upstream) = rig.open();
+    transfer(&mut tls, 1, &mut upstream);
+    drop(rig);
+    assert_eq!((rest(&mut tls).1, rest(&mut upstream).1), (RESET, RESET));
+}
+
+fn transfer(from: &mut (impl Write + Send), length: usize, to: &mut impl Read) {
+    thread::scope(|scope| {
+        scope.spawn(|| from.write_all(&pattern(length)).and_then(|()| from.flush()).unwrap());
+        read_slowly_at_first(to, 0, length);
+    });
+}
+
+/// Reads `slowly` bytes at 300 KB/s, and then the rest of the pattern.
+fn read_slowly_at_first(from: &mut impl Read, slowly: usize, length: usize) {
+    let mut data = vec![0; length];
+    for piece in data[..slowly].chunks_mut(15_000) {
+        from.read_exact(piece).unwrap();
+        thread::sleep(Duration::from_millis(50));
+    }
+    from.read_exact(&mut data[slowly..]).unwrap();
+    assert!(data == pattern(length));
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Driver {
+    EventLoop,
+    Tokio,
+    TokioLayered,
+}
+
+type Summary = (u64, u64, Option<Peer>);
+
+fn summary(relayed: &Relayed) -> Summary {
+    (relayed.uploaded(), relayed.downloaded(), relayed.ended_first())
+}
+
+struct Rig {
+    ca: Ca,
+    engine: Engine,
+    address: SocketAddr,
+    backend: Backend,
+    summaries: Receiver<Summary>,
+    _running: (Option<Server>, Option<tokio::runtime::Runtime>),
+}
+
+impl Rig {
+    fn new(driver: Driver, idle_timeout: Duration) -> Self {
+        let (ca, backend, (report, summaries)) = (Ca::new("ca"), Backend::new(), mpsc::channel());
+        let (engine, socket) =
+            (Engine::new(config(&ca, &[], idle_timeout)).unwrap(), TcpListener::bind(loopback()).unwrap());
+        let (address, upstream) = (socket.local_addr().unwrap(), backend.address());
+        let _running = if driver == Driver::EventLoop {
+            let builder = Server::builder(&engine).workers(1).socket("p", socket);
+            (Some(builder.start(move |_| Forward(upstream, report.clone())).unwrap()), None)
+        } else {
+            let runtime = tokio::runtime::Runtime::new().unwrap();
+            let _inside = runtime.enter();
+            socket.set_nonblocking(true).unwrap();
+            let listener =
+                TlsListener::new(&engine, "p", socket.try_into().unwrap()).unwrap().close_idle(true);
+            runtime.spawn(forward(listener, upstream, driver, report));
+            (None, Some(runtime))
+        };
+        Self { ca, engine, address, backend, summaries, _running }
+    }
+
+    fn open(&self) -> (Tls, TcpStream) {
+        let mut tls = connect(&Client::default(), self.address, NAME).unwrap();
+        tls.sock.set_nodelay(true).unwrap();
+        tls.flush().unwrap();
+        let upstream = self.backend.accept();
+        // A fixed size, so that the kernel does not take megabytes on a slow reader's behalf.
+        [&tls.sock, &upstream]
+            .iter()
+            .for_each(|socket| SockRef::from(*socket).set_recv_buffer_size(128 << 10).unwrap());
+        (tls, upstream)
+    }
+
+    fn ended(&self) -> Summary {
+        self.summaries.recv_timeout(PATIENCE).unwrap()
+    }
+}
+
+fn config(ca: &Ca, revoked: &[&Leaf], idle_timeout: Duration) -> Config {
+    let clients =
+        ClientValidation::new(ClientMode::Optional).ca(ca.source()).crl(crl(ca, revoked)).close_lapsed(true);
+    let port =
+        PortConfig::named("p").certificate(ca.server(&[NAME]).certificate()).client_validation(clients);
+    let mut limits = Limits::default();
+    limits.idle_timeout = idle_timeout;
+    Config::builder().limits(limits).port(port).build().unwrap()
+}
+
+async fn forward(mut listener: TlsListener, upstream: SocketAddr, driver: Driver, report: Sender<Summary>) {
+    loop {
+        let (client, report) = (listener.accept().await, report.clone());
+        let upstream = tokio::net::TcpStream::connect(upstream).await.unwrap();
+        tokio::spawn(async move {
+            let relayed = match driver {
+                Driver::Tokio => client.relay(upstream).await,
+                _ => {
+                    client
+                        .relay_over(tokio::io::BufWriter::new(upstream), |layer| Some(layer.get_ref()))
+                        .await
+                }
+            };
+            report.send(summary(&relayed))
+        });
+    }
+}
+
+struct Forward(SocketAddr, Sender<Summary>);
+
+impl Handler for Forward {
+    type State = Relay;
+
+    fn open(&mut self, conn: &mut Conn<'_>) -> io::Result<Relay> {
+        Upstream::connect(self.0, conn, 0).map(Relay::new)
+    }
+
+    fn ready(&mut self, relay: &mut Relay, conn: &mut Conn<'_>) -> io::Result<()> {
+        relay.advance(conn)
+    }
+
+    fn closed(&mut self, relay: Relay, _: &Closed) {
+        let _ = self.1.send(summary(relay.relayed()));
+    }
+}
