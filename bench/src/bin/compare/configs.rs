@@ -58,6 +58,7 @@ pub(crate) fn command(program: &Program, setup: &Setup, address: SocketAddr) -> 
         Kind::Handclasp => {
             fs::write(setup.dir.join("handclasp.yaml"), handclasp(setup, address))?;
             command.args(["serve", "--config", "handclasp.yaml", "--workers", "1"]);
+            command.args((program.server.id == crate::servers::LOGGING).then_some("--access-log=access.log"));
         }
         Kind::Peer(_) | Kind::Go => {
             command.args(["--listen", &address.to_string(), "--backend", &setup.backend.to_string()]);

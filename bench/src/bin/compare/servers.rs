@@ -13,6 +13,7 @@ use crate::configs::{self, Setup};
 /// To add a server of our own, write a binary around `handclasp_bench::peer::serve` and list it as a `Peer`.
 pub(crate) static SERVERS: &[Server] = &[
     Server { id: HANDCLASP, label: "Handclasp", kind: Kind::Handclasp },
+    Server { id: LOGGING, label: "Handclasp with an access log", kind: Kind::Handclasp },
     Server { id: "handclasp-tokio", label: "Handclasp on tokio", kind: Kind::Peer("peer-handclasp-tokio") },
     Server { id: TOKIO_RUSTLS, label: "tokio-rustls", kind: Kind::Peer("peer-tokio-rustls") },
     Server { id: TUNED, label: "tokio-rustls, tuned", kind: Kind::Peer("peer-tokio-rustls-tuned") },
@@ -133,6 +134,7 @@ fn find_tool(name: &str) -> Option<PathBuf> {
 }
 
 pub(crate) const HANDCLASP: &str = "handclasp";
+pub(crate) const LOGGING: &str = "handclasp-access-log";
 pub(crate) const TOKIO_RUSTLS: &str = "tokio-rustls";
 const TUNED: &str = "tokio-rustls-tuned";
 /// These two are also the features that build them.

@@ -1,8 +1,10 @@
-//! Puts one driver through a crowd, a storm, an overload and a soak on loopback, and judges each.
+//! Puts one driver through a crowd, a storm, an overload, a soak and faults on loopback, and judges each.
 
 mod crowd;
 mod echo;
+mod faults;
 mod overload;
+mod pacing;
 mod site;
 mod soak;
 mod storm;
@@ -21,7 +23,7 @@ use handclasp_bench::process::workspace_binary;
 use crate::site::{Driver, Stage};
 use crate::verdicts::Verdicts;
 
-/// Check that Handclasp stays up under overload (Linux, two cores, about sixteen minutes)
+/// Check that Handclasp stays up under overload (Linux, two cores, about half an hour)
 #[derive(Debug, Parser)]
 #[command(after_help = EXAMPLES)]
 struct Args {
@@ -34,13 +36,13 @@ struct Args {
     /// Silent and dripping sockets in the crowd
     #[arg(long, value_name = "N", default_value_t = 10_000, value_parser = clap::value_parser!(u16).range(2..))]
     sockets: u16,
-    /// The length of each measured part of all but the soak
+    /// The length of each measured part of all but the soak and the faults
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = length)]
     duration: Duration,
     /// How often the storm and the overload measure each of their parts, in turn
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
-    /// The length of the soak
+    /// The length of the soak, and of the faults
     #[arg(long, value_name = "TIME", default_value = "10m", value_parser = length)]
     soak: Duration,
     /// Run this `handclasp` binary instead of building one
@@ -58,6 +60,8 @@ enum Scenario {
     Overload,
     /// Good and bad clients, with reloads
     Soak,
+    /// Backends and clients that misbehave, a blocked log and constant reloads (`serve` only)
+    Faults,
 }
 
 fn main() -> ExitCode {
@@ -87,6 +91,8 @@ fn run(args: &Args) -> Result<()> {
             Scenario::Crowd => crowd::run(&stage, args, &mut verdicts)?,
             Scenario::Storm => storm::run(&stage, args, &mut verdicts)?,
             Scenario::Overload => overload::run(&stage, args, &mut verdicts)?,
+            Scenario::Faults if args.driver != Driver::EventLoop => println!("\nfaults: only for `serve`"),
+            Scenario::Faults => faults::run(&stage, args.soak, &mut verdicts)?,
             Scenario::Soak => soak::run(&stage, args.soak, &mut verdicts)?,
         }
     }

@@ -1,13 +1,14 @@
 //! Good and bad clients together, with reloads, while memory and descriptors are watched.
 
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use handclasp_bench::process::wait_until;
 use handclasp_cli::load::{CrowdPlan, Failure, Negotiated, Plan, Report, Version};
 
 use crate::echo::{Echoes, p99_ms};
+use crate::pacing::{SAMPLES, check_memory, every};
 use crate::site::{Site, Stage, joined};
 use crate::vandal;
 use crate::verdicts::{Verdicts, failures};
@@ -28,14 +29,16 @@ pub(crate) fn run(stage: &Stage, length: Duration, verdicts: &mut Verdicts) -> R
         thread::scope(|scope| {
             let runs = Vec::from_iter(good.iter().map(|(_, plan, _)| scope.spawn(|| site.run(plan))));
             let refused = scope.spawn(|| site.run(&revoked));
-            let visits =
-                scope.spawn(|| every(site, VANDAL_EVERY, length, |turn| vandal::visit(site.address(), turn)));
+            let visits = scope
+                .spawn(|| every(stage, VANDAL_EVERY, length, |turn| vandal::visit(site.address(), turn)));
             let reloading = scope.spawn(|| {
-                every(site, RELOAD_EVERY, length, |turn| {
+                every(stage, RELOAD_EVERY, length, |turn| {
                     site.revoke_and_reload(VALID + 2 + turn, &settings(turn + 1))
                 })
             });
-            every(site, length / SAMPLES, length, |_| site.process.memory().map(|bytes| memory.push(bytes)))?;
+            every(stage, length / SAMPLES, length, |_| {
+                site.process.memory().map(|bytes| memory.push(bytes))
+            })?;
             joined(reloading.join())?;
             let reports = runs.into_iter().map(|run| joined(run.join())).collect::<Result<Vec<_>>>()?;
             Ok((reports, joined(refused.join())?, joined(visits.join())?))
@@ -62,15 +65,7 @@ pub(crate) fn run(stage: &Stage, length: Duration, verdicts: &mut Verdicts) -> R
     println!("       {} echo round trips, p99 {:.1} ms", times.len(), p99_ms(&times, |trip| trip.from_due));
     println!("       {} lines logged", site.log()?.lines().count());
 
-    let [_, early, _, late] = quarters(&mut memory);
-    verdicts.check(
-        is_flat(early, late),
-        format_args!(
-            "memory: {:.2} MB in the second quarter, {:.2} MB in the last",
-            early as f64 / 1e6,
-            late as f64 / 1e6
-        ),
-    );
+    check_memory(&mut memory, verdicts);
     wait_until(Duration::from_secs(15), || site.descriptors().is_ok_and(|open| open <= descriptors));
     let left = site.descriptors()?;
     verdicts.check(left <= descriptors, format_args!("descriptors: {descriptors} before, {left} after"));
@@ -119,54 +114,11 @@ limits: {{idle_timeout: {}m}}",
     )
 }
 
-/// Calls `act` at the end of each whole `interval` in `length`, and says how often that was.
-fn every(
-    site: &Site<'_>,
-    interval: Duration,
-    length: Duration,
-    mut act: impl FnMut(usize) -> Result<()>,
-) -> Result<u32> {
-    let (start, turns) = (Instant::now(), length.div_duration_f64(interval) as u32);
-    for turn in 0..turns {
-        thread::sleep((start + interval * (turn + 1)).saturating_duration_since(Instant::now()));
-        site.stage.machine.check_interrupt()?;
-        act(turn as usize)?;
-    }
-    Ok(turns)
-}
-
-/// The median of each quarter of the samples.
-fn quarters(samples: &mut [u64]) -> [u64; 4] {
-    let size = samples.len() / 4;
-    std::array::from_fn(|quarter| *samples[quarter * size..][..size].select_nth_unstable(size / 2).1)
-}
-
-/// Between the two lie some 150,000 connections in a full soak, so a leak of 8 bytes for each would show.
-fn is_flat(early: u64, late: u64) -> bool {
-    late <= early + 1_000_000
-}
-
 /// Clients 1 to this are never revoked.
 const VALID: usize = 100;
 /// Of each kind of valid client, in a second.
 const RATE: f64 = 100.0;
 const VANDAL_EVERY: Duration = Duration::from_millis(10);
 const RELOAD_EVERY: Duration = Duration::from_secs(2);
-const SAMPLES: u32 = 200;
 /// Long enough for a reload to take effect.
 const SETTLE: Duration = Duration::from_secs(1);
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_steady_leak_is_not_flat_but_warming_up_and_a_spike_are() {
-        let judge = |sample: fn(u64) -> u64| {
-            let [_, early, _, late] = quarters(&mut Vec::from_iter((0..200).map(sample)));
-            is_flat(early, late)
-        };
-        assert!(!judge(|at| 9_000_000 + at * 12_000));
-        assert!(judge(|at| at.min(40) * 500_000 + u64::from(at == 190) * 50_000_000));
-    }
-}
