@@ -188,6 +188,9 @@ class Api:
             case "borrowed_ref":
                 lifetime = inner["lifetime"] + " " if inner["lifetime"] else ""
                 return f"&{lifetime}{'mut ' if inner['is_mutable'] else ''}{self.type(inner['type'])}"
+            case "function_pointer":
+                inputs = ", ".join(self.type(type) for _, type in inner["sig"]["inputs"])
+                return f"fn({inputs}){self.output(inner['sig']['output'])}"
             case "slice":
                 return f"[{self.type(inner)}]"
             case "array":

@@ -89,6 +89,9 @@ impl fmt::Debug for Admin {
 
 const LISTED_DIAGNOSTICS: usize = 1000;
 
-pub(crate) fn bind(address: SocketAddr, inherited: Option<TcpListener>) -> Result<Endpoint> {
+/// It takes the socket with that address from those `inherited`, if there is one.
+pub(crate) fn bind(address: SocketAddr, inherited: &mut Vec<TcpListener>) -> Result<Endpoint> {
+    let inherited =
+        inherited.extract_if(.., |socket| socket.local_addr().is_ok_and(|own| own == address)).next();
     Endpoint::bind(address, inherited).with_context(|| format!("cannot listen on --admin {address}"))
 }

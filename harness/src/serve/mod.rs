@@ -15,7 +15,7 @@ mod throwaway;
 mod upstream;
 
 use std::fs::OpenOptions;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -23,7 +23,7 @@ use std::thread;
 
 use anyhow::{Context, Result};
 use handclasp::Engine;
-use handclasp::server::{Binding, Server};
+use handclasp::server::{Binding, Server, ServerBuilder};
 use handclasp::watch::{Detection, Watcher};
 use sd_notify::NotifyState;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
@@ -36,7 +36,6 @@ use self::dial::Directory;
 pub(crate) use self::events::{Record, Tally};
 pub(crate) use self::flow::{Backlog, blocked};
 use self::proxy::Proxy;
-use self::systemd::Inherited;
 use self::throwaway::Throwaway;
 use crate::admin::{self, Admin};
 use crate::input::{self, Input};
@@ -68,7 +67,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args) -> Result<ExitCode> {
-    let inherited = Inherited::take();
+    let inherited = systemd::inherited_sockets();
     // Early, so that a signal during a long load is neither lost nor fatal.
     let signals = Signals::new([SIGHUP, SIGINT, SIGTERM]).context("cannot handle signals")?;
     let (console, is_json) = (logging::start(&args.log)?, args.log.is_json());
@@ -81,7 +80,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     Ok(ExitCode::FAILURE)
 }
 
-fn serve(args: Args, mut inherited: Inherited, signals: Signals, console: &Console) -> Result<()> {
+fn serve(args: Args, mut inherited: Vec<TcpListener>, signals: Signals, console: &Console) -> Result<()> {
     crate::load::raise_descriptor_limit();
 
     let throwaway = (!args.input.names_a_source()).then(Throwaway::new).transpose()?;
@@ -104,9 +103,11 @@ fn serve(args: Args, mut inherited: Inherited, signals: Signals, console: &Conso
     }
 
     // Before the ports, so that no tenant's listener can take its address.
-    let endpoint = args.admin.map(|address| admin::bind(address, inherited.admin(address))).transpose()?;
-    let mut builder =
-        inherited.give(Server::builder(&engine), &engine.ports())?.tolerate_bind_errors(input.has_tenants());
+    let endpoint = args.admin.map(|address| admin::bind(address, &mut inherited)).transpose()?;
+    let mut builder = inherited
+        .into_iter()
+        .fold(Server::builder(&engine), ServerBuilder::inherit)
+        .tolerate_bind_errors(input.has_tenants());
     if let Some(workers) = args.workers {
         builder = builder.workers(workers.into());
     }

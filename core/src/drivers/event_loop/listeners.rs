@@ -1,7 +1,7 @@
 //! The listening sockets. All workers share each one, so a busy worker leaves new clients to the others.
 
 use std::io;
-use std::net::{Shutdown, SocketAddr, TcpListener};
+use std::net::{Ipv6Addr, Shutdown, SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -19,28 +19,38 @@ pub(super) struct Listeners {
     current: ArcSwap<Vec<Arc<Bound>>>,
     /// The embedder's sockets, with the names of their ports, until the first binding takes them.
     adopted: Mutex<Vec<(String, TcpListener)>>,
+    /// Its sockets that stand in for binding their addresses.
+    inherited: Mutex<Vec<TcpListener>>,
 }
 
 #[derive(Debug)]
 pub(super) struct Bound {
     pub(super) socket: TcpListener,
     pub(super) address: SocketAddr,
-    /// What the configuration asked for. The embedder's sockets have none, and last as long as the server.
-    configured: Option<SocketAddr>,
+    source: Source,
     /// A reload may move an address to another port, and with it to another policy.
     port: ArcSwap<Port>,
     closed: AtomicBool,
 }
 
+/// Where a socket is from, with the address that the configuration asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Source {
+    Ours(SocketAddr),
+    Inherited(SocketAddr),
+    /// It belongs to a port's name, and lasts as long as the server.
+    Adopted,
+}
+
 impl Listeners {
-    pub(super) fn new(adopted: Vec<(String, TcpListener)>) -> Self {
-        Self { current: ArcSwap::default(), adopted: Mutex::new(adopted) }
+    pub(super) fn new(adopted: Vec<(String, TcpListener)>, inherited: Vec<TcpListener>) -> Self {
+        Self { current: ArcSwap::default(), adopted: Mutex::new(adopted), inherited: Mutex::new(inherited) }
     }
 
     /// Binds what is new, closes what is gone, and leaves the rest alone. Says whether every address is bound.
     pub(super) fn follow(&self, ports: &[Port], found: &mut Diagnostics) -> bool {
         let (mut adopted, mut old): (Vec<_>, Vec<_>) =
-            self.current().iter().cloned().partition(|bound| !bound.is_ours());
+            self.current().iter().cloned().partition(|bound| bound.source == Source::Adopted);
         for (name, socket) in self.adopted.lock().drain(..) {
             match Bound::adopt(socket, &name, ports) {
                 Ok(bound) => adopted.push(Arc::new(bound)),
@@ -62,12 +72,12 @@ impl Listeners {
             }
         }
         // Before any binding, since a new address may overlap one of these. Workers hold them a moment longer.
-        old.iter().for_each(|bound| bound.stop_listening());
+        old.iter().filter(|bound| bound.is_ours()).for_each(|bound| bound.stop_listening());
 
         let (mut next, wanted) = (Vec::new(), plan.len());
         for (port, existing) in plan {
             match existing.or_else(|address| {
-                Bound::bind(address, port).map(Arc::new).map_err(|error| cannot_bind(address, &error))
+                self.open(address, port).map(Arc::new).map_err(|error| cannot_bind(address, &error))
             }) {
                 Ok(bound) => {
                     bound.port.store(Arc::new(port.clone()));
@@ -85,10 +95,11 @@ impl Listeners {
     /// Tries each address that following `config` would bind. One may be in use only because we hold its number.
     pub(super) fn try_out(&self, config: &Config, found: &mut Diagnostics) {
         let current = self.current();
-        let is_adopted = |name| current.iter().any(|bound| !bound.is_ours() && bound.port().name() == name);
+        let is_adopted =
+            |name| current.iter().any(|bound| bound.source == Source::Adopted && bound.port().name() == name);
         let is_held = |number| current.iter().any(|bound| bound.is_ours() && bound.address.port() == number);
         for port in config.ports.iter().filter(|port| !is_adopted(port.resolved_name())) {
-            for &address in &port.addresses {
+            for &address in port.addresses.iter().filter(|address| self.inherited_at(**address).is_none()) {
                 // It never listens, so no client meets it.
                 match Bound::reserve(address) {
                     Err(error) if error.kind() != io::ErrorKind::AddrInUse || !is_held(address.port()) => {
@@ -98,6 +109,39 @@ impl Listeners {
                 }
             }
         }
+    }
+
+    /// Reports each inherited socket that no port asks for, whose clients would wait for ever.
+    pub(super) fn report_unused(&self, found: &mut Diagnostics) {
+        let (current, inherited) = (self.current(), self.inherited.lock());
+        let addresses = inherited.iter().filter_map(|socket| socket.local_addr().ok());
+        found.extend(addresses.filter(|address| current.iter().all(|bound| bound.address != *address)).map(
+            |address| {
+                let message = format!("no port is for the inherited socket on {address}");
+                Diagnostic::error(
+                    "cannot_bind",
+                    message,
+                    "give a port that `listen` address, or do not pass the socket",
+                )
+            },
+        ));
+    }
+
+    fn open(&self, address: SocketAddr, port: &Port) -> io::Result<Bound> {
+        match self.inherited_at(address) {
+            Some(socket) => Bound::new(socket?, Source::Inherited(address), port),
+            None => Bound::bind(address, port),
+        }
+    }
+
+    /// systemd binds a bare port number to `[::]`, where a configuration may say `0.0.0.0`.
+    fn inherited_at(&self, address: SocketAddr) -> Option<io::Result<TcpListener>> {
+        let inherited = self.inherited.lock();
+        let at =
+            |address| inherited.iter().find(|socket| socket.local_addr().is_ok_and(|own| own == address));
+        let dual_stack =
+            || at((Ipv6Addr::UNSPECIFIED, address.port()).into()).filter(|_| address.ip().is_unspecified());
+        at(address).or_else(dual_stack).map(TcpListener::try_clone)
     }
 
     /// A connection that the kernel still holds back would be reset when its listener closes.
@@ -118,6 +162,7 @@ impl Listeners {
     /// Each socket closes when the last worker lets go of it.
     pub(super) fn release(&self) {
         self.current.store(Arc::default());
+        self.inherited.lock().clear();
     }
 
     pub(super) fn current(&self) -> Arc<Vec<Arc<Bound>>> {
@@ -142,7 +187,7 @@ impl Bound {
         socket.listen(BACKLOG)?;
         let socket = TcpListener::from(socket);
         sys::defer_accept(&socket, true)?;
-        Self::new(socket, Some(address), port)
+        Self::new(socket, Source::Ours(address), port)
     }
 
     fn adopt(socket: TcpListener, name: &str, ports: &[Port]) -> Result<Self, Diagnostic> {
@@ -152,15 +197,15 @@ impl Bound {
         };
         let port =
             ports.iter().find(|port| port.name() == name).ok_or_else(|| failed(&"there is no such port"))?;
-        Self::new(socket, None, port).map_err(|error| failed(&error))
+        Self::new(socket, Source::Adopted, port).map_err(|error| failed(&error))
     }
 
-    fn new(socket: TcpListener, configured: Option<SocketAddr>, port: &Port) -> io::Result<Self> {
+    fn new(socket: TcpListener, source: Source, port: &Port) -> io::Result<Self> {
         socket.set_nonblocking(true)?;
         Ok(Self {
             address: socket.local_addr()?,
             socket,
-            configured,
+            source,
             port: ArcSwap::from_pointee(port.clone()),
             closed: AtomicBool::new(false),
         })
@@ -172,7 +217,7 @@ impl Bound {
 
     /// Whether we bound it, and so set its options.
     pub(super) fn is_ours(&self) -> bool {
-        self.configured.is_some()
+        matches!(self.source, Source::Ours(_))
     }
 
     /// Whether we have shut it down.
@@ -188,7 +233,8 @@ impl Bound {
 
     /// Several ports may ask for port 0, so there only the name tells them apart.
     fn serves(&self, address: SocketAddr, port: &Port) -> bool {
-        self.configured == Some(address) && (address.port() != 0 || self.port().name() == port.name())
+        [Source::Ours(address), Source::Inherited(address)].contains(&self.source)
+            && (address.port() != 0 || self.port().name() == port.name())
     }
 }
 

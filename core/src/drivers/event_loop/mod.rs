@@ -57,7 +57,13 @@ impl Server {
     /// Prepares a server for `engine`'s ports.
     pub fn builder(engine: &Engine) -> ServerBuilder {
         let workers = thread::available_parallelism().unwrap_or(NonZeroUsize::MIN);
-        ServerBuilder { engine: engine.clone(), workers, adopted: Vec::new(), tolerate_bind_errors: false }
+        ServerBuilder {
+            engine: engine.clone(),
+            workers,
+            adopted: Vec::new(),
+            inherited: Vec::new(),
+            tolerate_bind_errors: false,
+        }
     }
 
     /// Where it listens now, in the order of the configuration.
@@ -145,6 +151,7 @@ pub struct ServerBuilder {
     engine: Engine,
     workers: NonZeroUsize,
     adopted: Vec<(String, TcpListener)>,
+    inherited: Vec<TcpListener>,
     tolerate_bind_errors: bool,
 }
 
@@ -158,6 +165,14 @@ impl ServerBuilder {
     /// Serves the port named `port` on a socket that you bound, instead of its configured addresses.
     pub fn socket(mut self, port: impl Into<String>, socket: TcpListener) -> Self {
         self.adopted.push((port.into(), socket));
+        self
+    }
+
+    /// Uses a listening socket, such as systemd's, wherever the configuration asks for its address.
+    ///
+    /// So a reload that moves the address to another port moves the socket too. It is never shut down.
+    pub fn inherit(mut self, socket: TcpListener) -> Self {
+        self.inherited.push(socket);
         self
     }
 
@@ -191,7 +206,11 @@ impl ServerBuilder {
             .map(|poll| Mailbox::new(poll.registry()))
             .collect::<io::Result<_>>()
             .map_err(failed)?;
-        let control = Arc::new(Control::new(self.engine.clone(), Listeners::new(self.adopted), mailboxes));
+        let control = Arc::new(Control::new(
+            self.engine.clone(),
+            Listeners::new(self.adopted, self.inherited),
+            mailboxes,
+        ));
 
         // Subscribed first, so that no reload can fall between this and the first binding.
         let subscriber = Arc::downgrade(&control);
@@ -201,6 +220,7 @@ impl ServerBuilder {
         });
         let mut found = Diagnostics::default();
         control.follow_engine(&mut found);
+        control.listeners.report_unused(&mut found);
         if found.has_errors() && (!self.tolerate_bind_errors || control.listeners.current().is_empty()) {
             return Err(found);
         }

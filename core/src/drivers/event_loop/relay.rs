@@ -71,6 +71,9 @@ impl<U: UpstreamLayer> Relay<U> {
             true => Some(now),
             false => is_idle.then(|| self.upstream.0.socket().delivery().progress)?,
         });
+        if matches!(next, Next::End(_)) {
+            self.upstream.0.socket().finish();
+        }
         match next {
             Next::Wait(until) => conn.set_timer(until),
             Next::Yield => conn.yield_turn(),
@@ -92,7 +95,7 @@ struct Far<U>(U);
 
 impl<U: UpstreamLayer> Endpoint for Far<U> {
     fn close_write(&mut self) -> io::Result<()> {
-        self.0.close_write().map(|()| self.0.socket().finish())
+        self.0.close_write().map(|()| self.0.socket().half_close())
     }
 
     fn delivery(&mut self) -> Delivery {

@@ -15,7 +15,7 @@ use crate::drivers::transport::taken_by_write;
 
 /// A non-blocking socket that one connection has opened, for a [`Relay`](super::Relay).
 ///
-/// Dropping it resets it, unless the relay has passed on the client's clean end. A Unix socket has no reset.
+/// Dropping it resets it, unless the relay is over and passed on the client's clean end. A Unix socket has no reset.
 #[derive(Debug)]
 pub struct Upstream {
     stream: Stream,
@@ -44,6 +44,8 @@ impl<T: Read + Write + Source> Io for T {}
 enum State {
     Connecting,
     Open,
+    /// Our FIN is queued, but a cut-off must still stop what is ahead of it.
+    HalfClosed,
     Finished,
 }
 
@@ -76,8 +78,15 @@ impl Upstream {
         Ok(())
     }
 
+    /// Lets a socket whose direction has ended cleanly close without a reset.
     pub(super) fn finish(&mut self) {
-        self.state = State::Finished;
+        if self.state == State::HalfClosed {
+            self.state = State::Finished;
+        }
+    }
+
+    pub(super) fn half_close(&mut self) {
+        self.state = State::HalfClosed;
         // It fails only if the upstream has gone, which reading shows.
         let _ = self.socket().shutdown(Shutdown::Write);
     }

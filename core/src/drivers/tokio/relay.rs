@@ -39,24 +39,44 @@ impl Accepted {
     /// }
     /// # }
     /// ```
-    pub async fn relay(self, upstream: TcpStream) -> Relayed {
-        run(self, Held::new(upstream, |socket| Some(socket), true)).await
+    pub fn relay(self, upstream: TcpStream) -> impl Future<Output = Relayed> + Send {
+        run(self, Held::new(upstream, |socket| Some(socket), true))
     }
 
     /// [`Accepted::relay`] to any stream, such as TLS. `socket` gives the TCP socket below it, if there is one.
     /// Without one, an abort can only drop the stream.
-    pub async fn relay_over<U>(self, upstream: U, socket: fn(&U) -> Option<&TcpStream>) -> Relayed
+    pub fn relay_over<U>(
+        self,
+        upstream: U,
+        socket: fn(&U) -> Option<&TcpStream>,
+    ) -> impl Future<Output = Relayed>
     where
         U: AsyncRead + AsyncWrite + Unpin,
     {
-        run(self, Held::new(upstream, socket, false)).await
+        run(self, Held::new(upstream, socket, false))
     }
 }
 
-async fn run<U: AsyncRead + AsyncWrite + Unpin>(client: Accepted, upstream: Held<U>) -> Relayed {
-    match client {
-        Accepted::Tls(stream) => forward(stream, upstream).await,
-        Accepted::Passthrough(stream) => forward(stream, upstream).await,
+/// Both sides are held before the first poll, which may never come.
+fn run<U: AsyncRead + AsyncWrite + Unpin>(
+    client: Accepted,
+    upstream: Held<U>,
+) -> impl Future<Output = Relayed> {
+    let client = Held::new(
+        client,
+        |client| {
+            Some(match client {
+                Accepted::Tls(stream) => stream.socket(),
+                Accepted::Passthrough(stream) => stream.socket(),
+            })
+        },
+        false,
+    );
+    async move {
+        match client.release() {
+            Accepted::Tls(stream) => forward(stream, upstream).await,
+            Accepted::Passthrough(stream) => forward(stream, upstream).await,
+        }
     }
 }
 
@@ -86,19 +106,19 @@ async fn forward<C: Client, U: AsyncRead + AsyncWrite + Unpin>(client: C, mut up
         Poll::Pending
     });
     let ending = ending.await;
-    drop(upstream);
+    match ending.is_ok() && upstream.is_finished {
+        true => drop(upstream.release()),
+        false => drop(upstream),
+    }
     let outcome = match ending {
         Ok(Ending::Close | Ending::Truncate) => client.release().wind_down().await,
-        abort => {
-            client.is_finished = false;
-            abort.map(drop)
-        }
+        abort => abort.map(drop),
     };
     outcome.unwrap_or_else(|error| relay.relayed.cut_off(Peer::Client, error));
     relay.relayed
 }
 
-/// A stream that is reset when it is dropped, unless our direction has ended cleanly.
+/// A stream that is reset when it is dropped, unless it is released first.
 struct Held<S> {
     stream: Option<S>,
     socket: fn(&S) -> Option<&TcpStream>,
@@ -106,6 +126,7 @@ struct Held<S> {
     is_bare: bool,
     /// See [`taken_by_write`].
     broken: Option<io::ErrorKind>,
+    /// Whether our direction has ended cleanly.
     is_finished: bool,
 }
 
@@ -133,7 +154,7 @@ impl<S> Held<S> {
 
 impl<S> Drop for Held<S> {
     fn drop(&mut self) {
-        self.socket().filter(|_| !self.is_finished).into_iter().for_each(reset_on_close);
+        self.socket().into_iter().for_each(reset_on_close);
     }
 }
 
@@ -164,10 +185,11 @@ impl<S: AsyncRead + Unpin> Read for Polled<'_, S> {
                 Pin::new(self.held.stream()).poll_read(cx, &mut buffer).map_ok(|()| buffer.filled().len())
             }
         };
-        match (from_poll(read)?, self.held.broken) {
-            // Our own TLS has had a close_notify, which no later reset makes untrue.
-            (0, Some(kind)) if !self.can_truncate => Err(kind.into()),
-            (count, _) => Ok(count),
+        match (from_poll(read), self.held.broken) {
+            // Our own TLS has had a close_notify, which no later reset makes untrue. Of a layer we cannot know that.
+            (Ok(0), Some(kind)) if !self.can_truncate => Err(kind.into()),
+            (Err(error), Some(kind)) if error.kind() == io::ErrorKind::UnexpectedEof => Err(kind.into()),
+            (result, _) => result,
         }
     }
 }

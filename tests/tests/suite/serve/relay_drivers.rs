@@ -121,13 +121,18 @@ fn a_slow_client_gets_all_that_was_read_before_a_reset(driver: Driver) {
 fn a_revoked_client_is_cut_off_even_while_nothing_waits_on_it(driver: Driver) {
     let rig = Rig::new(driver, PATIENCE * 2);
     let leaf = rig.ca.client("deck");
+    SockRef::from(&rig.backend.0).set_recv_buffer_size(16 << 10).unwrap();
     let mut tls = connect(&Client::default().presenting(&leaf), rig.address, NAME).unwrap();
+    // More than the backend's kernel takes, so that the rest and the FIN wait in ours.
+    tls.write_all(&pattern(300_000)).unwrap();
     close(&mut tls);
     let mut upstream = rig.backend.accept();
-    assert_eq!(rest(&mut upstream).1, Ok(()));
+    upstream.write_all(b"x").unwrap();
+    expect(&mut tls, "x");
     assert!(!rig.engine.reload(config(&rig.ca, &[&leaf], PATIENCE * 2)).has_errors());
     assert_eq!(rest(&mut tls).1, RESET);
     rig.ended();
+    assert_eq!(rest(&mut upstream).1, RESET);
 }
 
 fn a_passthrough_connection_is_relayed_from_its_hello(driver: Driver) {
@@ -157,6 +162,55 @@ fn dropping_the_future_resets_both_sides() {
     transfer(&mut tls, 1, &mut upstream);
     drop(rig);
     assert_eq!((rest(&mut tls).1, rest(&mut upstream).1), (RESET, RESET));
+}
+
+#[tokio::test]
+async fn a_tls_upstream_s_reset_is_no_mere_truncation_and_nor_is_a_future_that_is_never_polled() {
+    use std::pin::Pin;
+    use std::task::{Context, Poll};
+
+    use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+    /// TLS on a socket whose reset a write has met. Before that, it has nothing to say.
+    struct Crashed(bool);
+
+    impl AsyncRead for Crashed {
+        fn poll_read(self: Pin<&mut Self>, _: &mut Context<'_>, _: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+            if self.0 { Poll::Ready(Err(ErrorKind::UnexpectedEof.into())) } else { Poll::Pending }
+        }
+    }
+
+    impl AsyncWrite for Crashed {
+        fn poll_write(mut self: Pin<&mut Self>, _: &mut Context<'_>, _: &[u8]) -> Poll<io::Result<usize>> {
+            self.0 = true;
+            Poll::Ready(Err(ErrorKind::ConnectionReset.into()))
+        }
+
+        fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+            Poll::Ready(Ok(()))
+        }
+
+        fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+            Poll::Ready(Ok(()))
+        }
+    }
+
+    let engine = Engine::new(config(&Ca::new("ca"), &[], PATIENCE)).unwrap();
+    let mut listener =
+        TlsListener::new(&engine, "p", tokio::net::TcpListener::bind(loopback()).await.unwrap()).unwrap();
+    let (address, backend) = (listener.local_addr().unwrap(), Backend::new());
+    let client = thread::spawn(move || {
+        let mut tls = connect(&Client::default(), address, NAME).unwrap();
+        tls.write_all(b"upload").unwrap();
+        (
+            rest(&mut tls).1,
+            connect(&Client::default(), address, NAME).map_or(RESET, |mut tls| rest(&mut tls).1),
+        )
+    });
+    listener.accept().await.relay_over(Crashed(false), |_| None).await;
+    let upstream = tokio::net::TcpStream::connect(backend.address()).await.unwrap();
+    drop(listener.accept().await.relay(upstream));
+    assert_eq!((client.join().unwrap(), rest(&mut backend.accept()).1), ((RESET, RESET), RESET));
 }
 
 fn transfer(from: &mut (impl Write + Send), length: usize, to: &mut impl Read) {

@@ -11,11 +11,11 @@ use handclasp_tests::serve::{Signal, inspect};
 use super::failover::SetOnDrop;
 use super::*;
 
-fn activate(site: &Site, socket: impl Into<OwnedFd>, name: &str) -> Process {
+fn activate(site: &Site, socket: impl Into<OwnedFd>) -> Process {
     let mut command = Command::new("sh");
     command.args(["-c", "LISTEN_PID=$$ exec \"$0\" serve --config c.yaml 3<&0 </dev/null"]);
     command.arg(site.command(&[]).get_program()).current_dir(site.path(""));
-    command.env("LISTEN_FDS", "1").env("LISTEN_FDNAMES", name).env("NOTIFY_SOCKET", site.path("notify"));
+    command.env("LISTEN_FDS", "1").env("NOTIFY_SOCKET", site.path("notify"));
     site.spawn_reading(command, socket.into())
 }
 
@@ -50,14 +50,13 @@ fn a_restart_under_load_refuses_no_one_and_tickets_still_resume() {
                 }
             });
         }
-        // By its address, and by its name.
-        for name in ["handclasp.socket", "p", "handclasp.socket", "p"] {
+        for _ in 0..4 {
             if let Some(mut server) = last.take() {
                 Process::signal(&server, Signal::TERM);
                 told("STOPPING=1");
                 assert!(Process::wait(&mut server).success());
             }
-            last = Some(activate(&site, socket.try_clone().unwrap(), name));
+            last = Some(activate(&site, socket.try_clone().unwrap()));
             told("READY=1");
             let before = served.load(Relaxed);
             wait_until("it serves", || served.load(Relaxed) > before + 50);
@@ -70,7 +69,7 @@ fn a_socket_that_fits_no_port_or_is_no_listener_stops_the_start() {
     let ((site, _), socket) = (site(), TcpListener::bind("127.0.0.1:0").unwrap());
     let address = socket.local_addr().unwrap();
     let fails = |socket: OwnedFd, complaint: &str| {
-        let mut server = activate(&site, socket, "handclasp.socket");
+        let mut server = activate(&site, socket);
         assert!(
             server.wait().code() == Some(1) && server.stderr().contains(complaint),
             "{}",
@@ -81,6 +80,26 @@ fn a_socket_that_fits_no_port_or_is_no_listener_stops_the_start() {
     fails(socket.try_clone().unwrap().into(), "no port is for the inherited socket");
     fails(tcp(address).into(), "Accept=no");
     fails(std::net::UdpSocket::bind("127.0.0.1:0").unwrap().into(), "ListenStream");
-    site.write("c.yaml", yaml("", "", "").replace("'127.0.0.1:0'", &format!("['{address}', '127.0.0.2:0']")));
-    fails(socket.into(), "none for 127.0.0.2:0");
+}
+
+#[test]
+fn a_socket_follows_its_address_to_another_port_and_policy() {
+    let ((site, _), socket) = (site(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let (address, elsewhere) = (socket.local_addr().unwrap(), handclasp_tests::wire::loopback());
+    let configure = |open: SocketAddr, strict: SocketAddr| {
+        let listeners = "listeners: [{certificates: [{cert_file: server.pem}]}]";
+        let strict = format!(
+            "{{name: strict, listen: '{strict}', client_validation: {{ca_files: ca.crt}}, {listeners}}}"
+        );
+        site.write("c.yaml", format!("ports: [{{name: open, listen: '{open}', {listeners}}}, {strict}]"));
+    };
+    configure(address, elsewhere);
+    let server = activate(&site, socket).listening();
+    for (open, strict) in [(elsewhere, address), (elsewhere, elsewhere), (address, elsewhere)] {
+        configure(open, strict);
+        server.reload();
+        if open != strict {
+            assert_eq!(inspect(&Client::default(), address, NAME).is_ok(), open == address);
+        }
+    }
 }
