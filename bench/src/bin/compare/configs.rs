@@ -56,9 +56,14 @@ pub(crate) fn command(program: &Program, setup: &Setup, address: SocketAddr) -> 
     command.current_dir(&setup.dir);
     match program.server.kind {
         Kind::Handclasp => {
-            fs::write(setup.dir.join("handclasp.yaml"), handclasp(setup, address))?;
-            command.args(["serve", "--config", "handclasp.yaml", "--workers", "1"]);
-            command.args((program.server.id == crate::servers::LOGGING).then_some("--access-log=access.log"));
+            let file = format!("{}.yaml", program.server.id);
+            fs::write(setup.dir.join(&file), handclasp(setup, address))?;
+            command.args(["serve", "--config", &file, "--workers", "1"]);
+            if program.server.id == crate::servers::LOGGING {
+                // Apart from the files that the other server watches, which must not pay for this one's log.
+                fs::create_dir_all(setup.dir.join("logs"))?;
+                command.arg("--access-log=logs/access.log");
+            }
         }
         Kind::Peer(_) | Kind::Go => {
             command.args(["--listen", &address.to_string(), "--backend", &setup.backend.to_string()]);

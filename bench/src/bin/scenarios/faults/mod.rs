@@ -141,7 +141,8 @@ impl Proxy {
             command
                 .current_dir(&dir)
                 .args(["-c", &format!("exec \"$0\" serve {flags} --admin {admin} 2>unread")]);
-            command.arg(&stage.program);
+            // With huge pages, memory moves in steps of 2 MiB, which is more than the check allows.
+            command.arg(&stage.program).env("MIMALLOC_ALLOW_THP", "0");
             Ok(command)
         })?;
         let mut roots = RootCertStore::empty();

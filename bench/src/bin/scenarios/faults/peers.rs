@@ -91,6 +91,13 @@ pub(super) fn backend<'scope>(
                 Err(_) => drop(poll(&mut [PollFd::new(&listener, PollFlags::IN)], Some(&TICK))?),
             }
         }
+        // What is in its queue at the close is reset, and no proxy could tell that from a backend that had read it.
+        ignore_new_connections(&listener)?;
+        thread::sleep(Duration::from_millis(50));
+        listener
+            .incoming()
+            .map_while(Result::ok)
+            .for_each(|socket| drop(scope.spawn(move || serve(socket, notes))));
         drop(listener);
         while is_away() && !is_over() {
             thread::sleep(Duration::from_millis(50));
@@ -98,6 +105,14 @@ pub(super) fn backend<'scope>(
         restarts += 1;
     }
     Ok(restarts)
+}
+
+fn ignore_new_connections(listener: &TcpListener) -> io::Result<()> {
+    // Classic BPF: load the TCP flags; if SYN is set, keep none of the packet, and otherwise all.
+    let program = [(0x30, 0, 0, 13), (0x45, 0, 1, 2), (0x06, 0, 0, 0), (0x06, 0, 0, u32::MAX)];
+    let program =
+        program.map(|(code, if_so, if_not, value)| socket2::SockFilter::new(code, if_so, if_not, value));
+    socket2::SockRef::from(listener).attach_filter(&program)
 }
 
 fn serve(mut socket: TcpStream, notes: &Notes) -> io::Result<()> {
