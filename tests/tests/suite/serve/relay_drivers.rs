@@ -68,6 +68,8 @@ fn an_abort_comes_behind_the_bytes_and_as_a_reset(driver: Driver) {
         assert_eq!(rest(&mut upstream), (b"last words".into(), RESET));
     }
     let (mut tls, mut upstream) = rig.open();
+    // Or the reset could fail the `connect` that comes before the relay.
+    transfer(&mut tls, 1, &mut upstream);
     upstream.write_all(b"half a reply").unwrap();
     reset(upstream);
     assert_eq!(rest(&mut tls), (b"half a reply".into(), RESET));
