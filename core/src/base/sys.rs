@@ -26,6 +26,12 @@ pub(crate) fn peer_has_gone(socket: socket2::SockRef<'_>) -> bool {
         .map_or_else(|error| error.kind() != std::io::ErrorKind::WouldBlock, |count| count == 0)
 }
 
+/// Makes the close a reset, which no peer takes for the end of the data. It drops what the kernel has yet to send.
+pub(crate) fn reset_on_close(socket: socket2::SockRef<'_>) {
+    // It fails only for a socket that is already dead.
+    let _ = socket.set_linger(Some(std::time::Duration::ZERO));
+}
+
 /// Whether closing a socket could cure `error`.
 pub(crate) fn is_exhaustion(error: &std::io::Error) -> bool {
     #[cfg(unix)]

@@ -7,7 +7,7 @@ pub(crate) trait Endpoint: Read + Write {
     /// Ends our direction cleanly, behind all that was written. It is called again after `WouldBlock`.
     fn close_write(&mut self) -> io::Result<()>;
 
-    /// How far the peer has taken what was written. It may cost a system call.
+    /// How far the peer has taken what was flushed. It may cost a system call.
     fn delivery(&mut self) -> Delivery;
 
     /// Whether the driver can end it in a way that delivers everything and yet is not clean.

@@ -125,8 +125,10 @@ impl Relay {
             Direction::Discarding { .. } | Direction::Closed(End::Clean | End::Lost) => true,
             Direction::Open(ref backlog) if !backlog.is_empty() => false,
             Direction::Open(_) | Direction::Closed(_) => {
+                let is_unflushed =
+                    client.flush().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock);
                 let delivery = client.delivery();
-                !delivery.pending && delivery.progress.is_none_or(|last| now >= last + GRACE)
+                !is_unflushed && !delivery.pending && delivery.progress.is_none_or(|last| now >= last + GRACE)
             }
             Direction::Draining(_) => false,
         }

@@ -60,7 +60,7 @@ impl Endpoint for Model {
     }
 
     fn delivery(&mut self) -> Delivery {
-        let pending = !self.has_reset && self.in_flight.len() + self.unflushed.len() > 0;
+        let pending = !self.has_reset && !self.in_flight.is_empty();
         Delivery { pending, progress: self.progress }
     }
 

@@ -48,10 +48,10 @@ impl Backends {
         }
         let (now, table) = (Instant::now(), self.0.read());
         let status = |backend: &Backend| table.get(arrival.port().name())?.get(backend.address());
-        let is_rested = |backend: &Backend| status(backend).is_some_and(|status| status.is_resting(now));
-        let chosen = match is_rested(&all[first]) {
+        let is_resting = |backend: &Backend| status(backend).is_some_and(|status| status.is_resting(now));
+        let chosen = match is_resting(&all[first]) {
             true => draw(
-                Vec::from_iter(weighted().filter(|(_, each)| is_dialled(each) && !is_rested(each)))
+                Vec::from_iter(weighted().filter(|(_, each)| is_dialled(each) && !is_resting(each)))
                     .into_iter(),
             ),
             false => Some(first),

@@ -20,7 +20,6 @@ use crate::admission::Stage;
 use crate::base::sys::Delivery;
 use crate::config::Limits;
 use crate::drivers::poll_stream::Stream;
-use crate::drivers::transport::unless_blocked;
 use crate::handshake::{Arrival, Passthrough, Session};
 use crate::relay::Endpoint;
 
@@ -242,9 +241,7 @@ impl Endpoint for Conn<'_> {
     }
 
     fn delivery(&mut self) -> Delivery {
-        let (is_flushed, kernel) =
-            (!matches!(unless_blocked(self.flush()), Ok(None)), self.socket.delivery());
-        Delivery { pending: kernel.pending || !is_flushed, ..kernel }
+        self.socket.delivery()
     }
 
     fn can_truncate(&self) -> bool {

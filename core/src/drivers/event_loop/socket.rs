@@ -2,12 +2,10 @@
 
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
-use std::time::Duration;
 
 use mio::event::Event;
 use mio::net::TcpStream;
 use mio::{Interest, Registry, Token};
-use socket2::SockRef;
 
 use super::Readiness;
 use crate::base::sys;
@@ -112,10 +110,8 @@ impl Socket {
         }
     }
 
-    /// Makes the close a reset, which no peer takes for the end of the data.
     pub(super) fn reset_on_close(&self) {
-        // It fails only for a socket that is already dead.
-        let _ = SockRef::from(&self.stream).set_linger(Some(Duration::ZERO));
+        sys::reset_on_close((&self.stream).into());
     }
 
     /// Asks the kernel, since a FIN may wait behind a hello that was read before any event.

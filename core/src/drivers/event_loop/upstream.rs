@@ -2,7 +2,6 @@
 
 use std::io::{self, ErrorKind, IoSlice, Read, Write};
 use std::net::{Shutdown, SocketAddr};
-use std::time::Duration;
 
 use mio::Interest;
 use mio::event::Source;
@@ -185,7 +184,7 @@ impl Write for Upstream {
 impl Drop for Upstream {
     fn drop(&mut self) {
         if self.state != State::Finished {
-            let _ = self.socket().set_linger(Some(Duration::ZERO));
+            sys::reset_on_close(self.socket());
         }
     }
 }

@@ -56,10 +56,7 @@ impl<T: AsyncWrite + Unpin> Bridge<'_, T> {
     /// Ends our direction, unless that is `finished` already.
     pub(super) fn finish(&mut self, finished: &mut bool) -> io::Result<()> {
         if !*finished {
-            // A peer that has closed answers our last bytes with a reset.
-            self.send(AsyncWrite::poll_shutdown).or_else(|error| {
-                if error.kind() == io::ErrorKind::NotConnected { Ok(()) } else { Err(error) }
-            })?;
+            self.send(poll_shutdown)?;
             *finished = true;
         }
         Ok(())
@@ -75,6 +72,14 @@ impl<T: AsyncWrite + Unpin> Write for Bridge<'_, T> {
 
     fn flush(&mut self) -> io::Result<()> {
         self.send(AsyncWrite::poll_flush)
+    }
+}
+
+/// A peer that has closed answers our last bytes with a reset, which is no failure to end our direction.
+pub(super) fn poll_shutdown<T: AsyncWrite>(io: Pin<&mut T>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+    match io.poll_shutdown(cx) {
+        Poll::Ready(Err(error)) if error.kind() == io::ErrorKind::NotConnected => Poll::Ready(Ok(())),
+        result => result,
     }
 }
 

@@ -10,13 +10,13 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
 use super::Accepted;
-use super::bridge::from_poll;
+use super::bridge::{from_poll, poll_shutdown};
 use super::client::Client;
 use super::service::runtime_now;
 use super::timer::Timer;
-use super::transport::{has_failed, read_socket, reset_on_close};
+use super::transport::{has_failed, read_socket};
 use crate::base::sys::{self, Delivery};
-use crate::drivers::transport::{taken_by_write, unless_blocked, with_relay_buffer};
+use crate::drivers::transport::{taken_by_write, with_relay_buffer};
 use crate::relay::{Ending, Endpoint, Next, Peer, Relay, Relayed};
 
 impl Accepted {
@@ -154,7 +154,7 @@ impl<S> Held<S> {
 
 impl<S> Drop for Held<S> {
     fn drop(&mut self) {
-        self.socket().into_iter().for_each(reset_on_close);
+        self.socket().into_iter().for_each(|socket| sys::reset_on_close(socket.into()));
     }
 }
 
@@ -206,18 +206,13 @@ impl<S: AsyncWrite + Unpin> Write for Polled<'_, S> {
 
 impl<S: AsyncRead + AsyncWrite + Unpin> Endpoint for Polled<'_, S> {
     fn close_write(&mut self) -> io::Result<()> {
-        self.send(|stream, cx| match stream.poll_shutdown(cx) {
-            // The peer has gone, which reading shows.
-            Poll::Ready(Err(error)) if error.kind() == io::ErrorKind::NotConnected => Poll::Ready(Ok(())),
-            result => result,
-        })?;
+        self.send(poll_shutdown)?;
         self.held.is_finished = true;
         Ok(())
     }
 
     fn delivery(&mut self) -> Delivery {
-        let (is_flushed, kernel) = (!matches!(unless_blocked(self.flush()), Ok(None)), self.held.delivery());
-        Delivery { pending: kernel.pending || !is_flushed, ..kernel }
+        self.held.delivery()
     }
 
     fn can_truncate(&self) -> bool {

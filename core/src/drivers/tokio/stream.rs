@@ -11,7 +11,7 @@ use tokio::net::TcpStream;
 use tokio::task::coop;
 
 use super::bell::Side;
-use super::bridge::{Bridge, into_poll};
+use super::bridge::{Bridge, into_poll, poll_shutdown};
 use super::client::Client;
 use super::closing;
 use super::lease::Open;
@@ -229,10 +229,8 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for TlsStream<T> {
             bridge.finishing = true;
             channel.flush(bridge)
         }))?;
-        match Pin::new(&mut self.transport.io).poll_shutdown(cx) {
+        match poll_shutdown(Pin::new(&mut self.transport.io), cx) {
             Poll::Pending => self.wait(Side::Writer, cx),
-            // A peer that has closed answers our close_notify with a reset.
-            Poll::Ready(Err(error)) if error.kind() == io::ErrorKind::NotConnected => Poll::Ready(Ok(())),
             result => result,
         }
     }

@@ -4,9 +4,8 @@ use std::io;
 use std::net::SocketAddr;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, Waker, ready};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use socket2::SockRef;
 use tokio::io::{AsyncRead, Interest, ReadBuf, Ready};
 use tokio::net::TcpStream;
 
@@ -45,9 +44,8 @@ impl<T> Transport<T> {
         let _ = self.socket().map(|socket| sys::acknowledge(socket.into()));
     }
 
-    /// Makes the close a reset, which also drops what the kernel has yet to send.
     pub(super) fn reset_on_close(&self) {
-        self.socket().into_iter().for_each(reset_on_close);
+        self.socket().into_iter().for_each(|socket| sys::reset_on_close(socket.into()));
     }
 
     /// When the peer last took data from the kernel's queue.
@@ -114,11 +112,6 @@ pub(super) fn read_socket(
             return Poll::Ready(Ok(count));
         }
     }
-}
-
-pub(super) fn reset_on_close(socket: &TcpStream) {
-    // It fails only for a socket that is already dead.
-    let _ = SockRef::from(socket).set_linger(Some(Duration::ZERO));
 }
 
 /// Whether the runtime has heard of a reset.

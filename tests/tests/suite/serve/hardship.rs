@@ -134,6 +134,5 @@ fn what_many_listeners_and_ports_share_is_held_once_and_the_status_is_bounded() 
 }
 
 fn peak_megabytes(server: &Process) -> u64 {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", server.pid())).unwrap();
-    status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse::<u64>().unwrap() >> 10
+    peak_kilobytes(server).unwrap() >> 10
 }

@@ -120,3 +120,11 @@ fn metric(server: &Process, series: &str) -> Option<f64> {
 fn await_metric(server: &Process, series: &str, value: u32) {
     wait_until(&format!("{series} is {value}"), || metric(server, series) == Some(value.into()));
 }
+
+/// Only Linux tells.
+fn peak_kilobytes(server: &Process) -> Option<u64> {
+    cfg!(target_os = "linux").then(|| {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", server.pid())).unwrap();
+        status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
+    })
+}

@@ -185,14 +185,6 @@ fn transfer(from: &mut (impl Write + Send), to: &mut impl Read, megabytes: usize
     });
 }
 
-/// Only Linux tells.
-fn peak_kilobytes(server: &Process) -> Option<u64> {
-    cfg!(target_os = "linux").then(|| {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", server.pid())).unwrap();
-        status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
-    })
-}
-
 #[test]
 #[cfg(target_os = "linux")]
 fn a_backend_s_urgent_byte_stalls_no_reply() {
