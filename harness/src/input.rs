@@ -11,7 +11,7 @@ use handclasp::config::{
     BackendAddress, BackendConfig, Builtin, CertificateConfig, ClientMode, ClientValidation, Config,
     ConfigBuilder, ListenerConfig, PortConfig,
 };
-use handclasp::gateway::ObjectStatus;
+use handclasp::gateway::{ObjectStatus, Options};
 use handclasp::{Diagnostics, Engine, Listener, Port};
 
 use self::platform::{ClusterFlags, GatewayFlags};
@@ -48,7 +48,7 @@ pub(crate) struct Input {
     #[command(flatten)]
     cluster: ClusterFlags,
     #[command(flatten)]
-    manifests: GatewayFlags,
+    pub(crate) manifests: GatewayFlags,
     /// Served when no source is named.
     #[arg(skip)]
     stand_in: Option<CertificateConfig>,
@@ -68,7 +68,7 @@ impl Input {
                 builder.key_store(move |chain, uri| key_store::open(chain, uri, &folder))
             }),
             None if self.manifests.gateway.is_empty() => Ok(self.one_port()),
-            None => self.manifests.load(self.backend.as_ref(), &self.alpn).map(|translation| {
+            None => self.manifests.load(&self.options()).map(|translation| {
                 *statuses = translation.statuses;
                 translation.config
             }),
@@ -81,6 +81,11 @@ impl Input {
             builder = builder.alpn(&self.alpn);
         }
         builder.build()
+    }
+
+    /// For Gateway API objects, be they from files or from a cluster.
+    pub(crate) fn options(&self) -> Options {
+        self.manifests.options(self.backend.as_ref(), &self.alpn)
     }
 
     /// An engine for the configuration as it is now.
@@ -159,6 +164,9 @@ fn parsed<T: std::str::FromStr<Err = handclasp::Diagnostic>>(text: &str) -> Resu
 }
 
 pub(crate) const SOURCE: &str = "source";
+/// The sources of Gateway API objects.
+pub(crate) const OBJECTS: &str = "objects";
 /// The flags that describe a port, which any other source does itself.
-const ONE_PORT: [&str; 5] = ["listen", "cert_file", "key_file", "client_ca_file", "client_crl_file"];
+pub(crate) const ONE_PORT: [&str; 5] =
+    ["listen", "cert_file", "key_file", "client_ca_file", "client_crl_file"];
 const HEADING: &str = "What to serve";

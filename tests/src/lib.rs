@@ -1,6 +1,8 @@
 //! The kit that the integration tests share: a throwaway PKI, a client, and an in-memory pair on a virtual clock.
 
 pub mod client;
+pub mod cluster;
+pub mod crds;
 pub mod manifest;
 pub mod mtls;
 pub mod pair;

@@ -130,10 +130,7 @@ pub fn api_server(profile: &str, adherence: &str) -> String {
 /// Asserts that the `conditions` of `holder` include each `Type=Status/Reason` of `expected`.
 #[track_caller]
 pub fn assert_conditions(holder: &Value, expected: &str) {
-    let text = |value: &Value| value.as_str().unwrap().to_owned();
-    let show =
-        |each: &Value| format!("{}={}/{}", text(&each["type"]), text(&each["status"]), text(&each["reason"]));
-    let found = Vec::from_iter(holder["conditions"].as_array().unwrap().iter().map(show));
+    let found = conditions(holder);
     for wanted in expected.split_whitespace() {
         assert!(found.iter().any(|each| each == wanted), "no {wanted} in {holder:#}");
     }
@@ -141,4 +138,12 @@ pub fn assert_conditions(holder: &Value, expected: &str) {
 
 pub fn has_condition(holder: &Value, kind: &str) -> bool {
     holder["conditions"].as_array().unwrap().iter().any(|each| each["type"] == kind)
+}
+
+/// Each as `Type=Status/Reason`.
+pub fn conditions(holder: &Value) -> Vec<String> {
+    let text = |value: &Value| value.as_str().unwrap().to_owned();
+    let show =
+        |each: &Value| format!("{}={}/{}", text(&each["type"]), text(&each["status"]), text(&each["reason"]));
+    holder["conditions"].as_array().unwrap().iter().map(show).collect()
 }

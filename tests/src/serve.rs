@@ -5,7 +5,10 @@ use std::io::{self, Read, Write};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 use std::{env, thread};
 
 pub use rustix::process::Signal;
@@ -87,7 +90,7 @@ impl Site {
         let file = |name| File::create(output.path().join(name)).unwrap();
         let log = log.unwrap_or(file("err").into());
         let child = command.stdin(input).stdout(file("out")).stderr(log).spawn().unwrap();
-        Process { child, output, _site: self.clone() }
+        Process { child, output, is_quiet: false, _site: self.clone() }
     }
 }
 
@@ -102,6 +105,7 @@ impl Default for Site {
 pub struct Process {
     child: Child,
     output: TempDir,
+    is_quiet: bool,
     _site: Site,
 }
 
@@ -109,9 +113,19 @@ impl Process {
     /// Waits for the `listening on` lines, which come in one write.
     pub fn listening(mut self) -> Self {
         wait_until("the server listens", || {
-            assert_eq!(self.child.try_wait().unwrap(), None, "the server has exited");
+            self.assert_running();
             !self.addresses().is_empty()
         });
+        self
+    }
+
+    pub fn assert_running(&mut self) {
+        assert_eq!(self.child.try_wait().unwrap(), None, "the server has exited");
+    }
+
+    /// Keeps a long log out of a failing test's output.
+    pub fn quiet(mut self) -> Self {
+        self.is_quiet = true;
         self
     }
 
@@ -132,6 +146,17 @@ impl Process {
     /// The status and body of a page on its admin port.
     pub fn admin_get(&self, path: &str) -> (u16, String) {
         get(&mut tcp(self.admin_address()), path).unwrap()
+    }
+
+    /// The value of a series, named without the prefix.
+    pub fn metric(&self, series: &str) -> Option<f64> {
+        let (start, page) = (format!("handclasp_{series} "), self.admin_get("/metrics").1);
+        page.lines().find_map(|line| line.strip_prefix(&start)?.parse().ok())
+    }
+
+    #[track_caller]
+    pub fn await_metric(&self, series: &str, value: u32) {
+        wait_until(&format!("{series} is {value}"), || self.metric(series) == Some(value.into()));
     }
 
     pub fn stdout(&self) -> String {
@@ -179,10 +204,39 @@ impl Drop for Process {
     fn drop(&mut self) {
         let _ = self.child.kill();
         let _ = self.child.wait();
-        if thread::panicking() {
+        if thread::panicking() && !self.is_quiet {
             eprintln!("--- the log of process {} ---\n{}", self.pid(), self.stderr());
         }
     }
+}
+
+/// Makes `change` while two clients `visit` again and again, from before it until after it. Every visit must succeed.
+pub fn under_load(visit: impl Fn() -> io::Result<()> + Sync, change: impl FnOnce()) {
+    let (visits, failures) = (AtomicUsize::new(0), Mutex::new(Vec::new()));
+    let await_more = || {
+        let before = visits.load(Relaxed);
+        wait_until("more clients have come", || visits.load(Relaxed) > before + 10);
+    };
+    thread::scope(|scope| {
+        // Dropping these stops the clients, also if `change` panics.
+        let _running = [(); 2].map(|()| {
+            let ((running, stop), visit, visits, failures) =
+                (mpsc::channel::<()>(), &visit, &visits, &failures);
+            scope.spawn(move || {
+                while stop.recv_timeout(Duration::from_millis(5)) == Err(RecvTimeoutError::Timeout) {
+                    let failure = visit().err();
+                    failures.lock().unwrap().extend(failure);
+                    visits.fetch_add(1, Relaxed);
+                }
+            });
+            running
+        });
+        await_more();
+        change();
+        await_more();
+    });
+    let failures = failures.into_inner().unwrap();
+    assert!(failures.is_empty(), "{} of {visits:?} failed, the first with {}", failures.len(), failures[0]);
 }
 
 /// Connects, and finishes the client's side of the handshake.

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use handclasp::Engine;
 use handclasp::server::{Conn, Handler, Server};
 use rustls::{ClientConnection, StreamOwned};
+use socket2::{Domain, Socket, Type};
 
 use crate::client::Client;
 
@@ -18,6 +19,23 @@ pub const PATIENCE: Duration = Duration::from_secs(60);
 /// Any free port.
 pub fn loopback() -> SocketAddr {
     ([127, 0, 0, 1], 0).into()
+}
+
+/// A free port for a program that cannot bind port 0. It may take it, and the kernel gives it to no one else.
+#[derive(Debug)]
+pub struct Reserved {
+    pub address: SocketAddr,
+    _socket: Socket,
+}
+
+impl Reserved {
+    #[expect(clippy::new_without_default, reason = "each is another")]
+    pub fn new() -> Self {
+        let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+        socket.set_reuse_address(true).unwrap();
+        socket.bind(&loopback().into()).unwrap();
+        Self { address: socket.local_addr().unwrap().as_socket().unwrap(), _socket: socket }
+    }
 }
 
 pub fn tcp(address: SocketAddr) -> TcpStream {

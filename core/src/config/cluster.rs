@@ -11,12 +11,20 @@ pub struct ClusterProfile {
     refuse_weaker: bool,
     /// What its reader had to say.
     pub(crate) reported: Diagnostics,
+    /// Why the profile that was asked for cannot be served. `profile` then only fills its place.
+    pub(crate) unusable: Vec<Diagnostic>,
 }
 
 impl ClusterProfile {
     /// A profile under strict adherence: it governs every port that has no profile of its own.
     pub fn strict(profile: Profile) -> Self {
-        Self { profile, strict: true, refuse_weaker: false, reported: Diagnostics::default() }
+        Self {
+            profile,
+            strict: true,
+            refuse_weaker: false,
+            reported: Diagnostics::default(),
+            unusable: Vec::new(),
+        }
     }
 
     /// A profile under legacy adherence: it changes no port, and each is only compared with it.
@@ -33,6 +41,14 @@ impl ClusterProfile {
     pub(crate) fn validate(&self, found: &mut Diagnostics) {
         found.extend(self.reported.clone());
         self.profile.validate(found);
+        found.extend(self.unusable.iter().map(|fault| {
+            let message = format!("{}; so no port can be compared with the cluster profile", fault.message());
+            match self.refuse_weaker {
+                true => Diagnostic::error(fault.code(), message, fault.remedy()),
+                false => Diagnostic::warning(fault.code(), message, fault.remedy()),
+            }
+            .at(fault.origin())
+        }));
     }
 
     /// Gives `port` its adherence, and this profile if it follows. `default` is the configuration's own.
@@ -57,6 +73,9 @@ impl ClusterProfile {
             ),
         };
         port.adherence = Some(adherence);
+        if !self.unusable.is_empty() {
+            return;
+        }
         let shortfalls = port.profile.as_ref().unwrap_or(default).shortfalls(&self.profile).join(" and ");
         let message = format!("does not follow the cluster profile ({}), because {why}", self.profile.name());
         let weaker = format!("{message}; it is weaker, as it {shortfalls}");

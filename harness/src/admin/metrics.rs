@@ -246,7 +246,12 @@ impl Page<'_> {
             (labels!(severity = severity.name()), count as u64)
         });
         self.gauge("diagnostics", "Findings that stand.", findings)?;
-        self.gauge("ready", "Whether it should be sent new clients.", only(admin.server.is_ready().into()))?;
+        self.gauge("ready", "Whether it should be sent new clients.", only(admin.is_ready().into()))?;
+        let cluster = admin.record.cluster();
+        let connected = cluster.iter().map(|cluster| (labels!(), cluster.connected.into()));
+        self.gauge("kubernetes_connected", "Whether changes in the cluster are being seen.", connected)?;
+        let leader = cluster.iter().map(|cluster| (labels!(), cluster.leader.into()));
+        self.gauge("kubernetes_leader", "Whether this replica writes status.", leader)?;
         self.counter("log_lines_skipped", "Log lines left out.", only(crate::logging::skipped()))?;
         let lost = admin.record.access_lines_lost().map(|count| (labels!(), count));
         self.counter("access_log_lines_lost", "Lines of the access log that could not be written.", lost)?;

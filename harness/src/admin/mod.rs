@@ -41,7 +41,10 @@ impl Admin {
     fn answer(&self, path: &str, registry: &Registry) -> Response {
         match path {
             "/healthz" => Response::text("200 OK", "ok"),
-            "/readyz" if self.server.is_ready() => Response::text("200 OK", "ready"),
+            "/readyz" if self.is_ready() => Response::text("200 OK", "ready"),
+            "/readyz" if self.server.is_ready() => {
+                Response::text("503 Service Unavailable", "the cluster's objects have not been applied")
+            }
             "/readyz" => Response::text("503 Service Unavailable", "shutting down"),
             "/status" => Response::ok("application/json", format!("{:#}\n", self.status())),
             "/metrics" => {
@@ -53,6 +56,10 @@ impl Admin {
             }
             _ => Response::text("404 Not Found", "try /metrics, /healthz, /readyz or /status"),
         }
+    }
+
+    fn is_ready(&self) -> bool {
+        self.server.is_ready() && self.record.cluster().is_none_or(|cluster| cluster.ready)
     }
 
     fn status(&self) -> Value {
@@ -69,7 +76,7 @@ impl Admin {
         };
         json!({
             "version": env!("CARGO_PKG_VERSION"),
-            "ready": self.server.is_ready(),
+            "ready": self.is_ready(),
             "ok": !history.diagnostics.has_errors(),
             "config_rejected": history.config_rejected,
             "loaded_at": humantime::format_rfc3339_seconds(history.last).to_string(),

@@ -2,17 +2,18 @@
 
 use std::net::IpAddr;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use handclasp::Diagnostics;
-use handclasp::config::{BackendAddress, ClusterProfile};
+use handclasp::config::{BackendAddress, ClusterProfile, Limits, Tickets};
 use handclasp::gateway::{Manifests, Options, Translation};
 
-use super::{HEADING, ONE_PORT, SOURCE, parsed};
+use super::{HEADING, OBJECTS, ONE_PORT, SOURCE, parsed};
 
 #[derive(Clone, Debug, clap::Args)]
-pub(super) struct GatewayFlags {
+pub(crate) struct GatewayFlags {
     /// Gateway API manifests: files or folders
-    #[arg(long, value_name = "PATH", help_heading = GATEWAY, num_args = 1.., group = SOURCE)]
+    #[arg(long, value_name = "PATH", help_heading = GATEWAY, num_args = 1.., groups = [SOURCE, OBJECTS])]
     #[arg(conflicts_with_all = ONE_PORT)]
     pub(super) gateway: Vec<PathBuf>,
     /// The Gateway to use, if there are several
@@ -29,21 +30,28 @@ pub(super) struct GatewayFlags {
     #[arg(long, value_name = "NS/NAME:PORT=ADDR", help_heading = GATEWAY, group = ADJUSTMENTS)]
     #[arg(value_parser = resolution)]
     resolve: Vec<Resolution>,
+    /// A file from `handclasp ticket-keys`, so that replicas resume each other's sessions
+    #[arg(long, value_name = "FILE", help_heading = GATEWAY, group = ADJUSTMENTS)]
+    ticket_key_file: Option<PathBuf>,
+    /// How long to go on accepting after SIGTERM [default: 0s]
+    #[arg(long, value_name = "TIME", help_heading = GATEWAY, group = ADJUSTMENTS)]
+    #[arg(value_parser = humantime::parse_duration)]
+    shutdown_delay: Option<Duration>,
+    /// How long open connections then get to finish [default: 25s]
+    #[arg(long, value_name = "TIME", help_heading = GATEWAY, group = ADJUSTMENTS)]
+    #[arg(value_parser = humantime::parse_duration)]
+    drain_timeout: Option<Duration>,
 }
 
 impl GatewayFlags {
-    /// The flags that mean something only with `--gateway`.
+    /// The flags that mean something only with `--gateway` or `--kubernetes`.
     pub(super) fn adjustments() -> clap::ArgGroup {
         // Clap drops a requirement that conflicts with a flag given, so the conflicts are spelled out.
         let others = ONE_PORT.into_iter().chain(["config"]);
-        clap::ArgGroup::new(ADJUSTMENTS).multiple(true).requires("gateway").conflicts_with_all(others)
+        clap::ArgGroup::new(ADJUSTMENTS).multiple(true).requires(OBJECTS).conflicts_with_all(others)
     }
 
-    pub(super) fn load(
-        &self,
-        backend: Option<&BackendAddress>,
-        alpn: &[String],
-    ) -> Result<Translation, Diagnostics> {
+    pub(super) fn load(&self, options: &Options) -> Result<Translation, Diagnostics> {
         let mut manifests = Manifests::new();
         let found = Diagnostics::from_iter(
             self.gateway.iter().filter_map(|path| manifests.add_path(path).err()).flatten(),
@@ -51,6 +59,12 @@ impl GatewayFlags {
         if !found.is_empty() {
             return Err(found);
         }
+        let mut translation = manifests.translate(options)?;
+        translation.config = translation.config.limits(self.limits()).tickets(self.tickets());
+        Ok(translation)
+    }
+
+    pub(super) fn options(&self, backend: Option<&BackendAddress>, alpn: &[String]) -> Options {
         let mut options = self.gateway_name.iter().fold(Options::new(), Options::gateway);
         options = self.bind.into_iter().fold(options, Options::bind);
         options = backend.cloned().into_iter().fold(options, Options::backend);
@@ -63,7 +77,18 @@ impl GatewayFlags {
         if !alpn.is_empty() {
             options = options.alpn(alpn);
         }
-        manifests.translate(&options)
+        options
+    }
+
+    pub(crate) fn limits(&self) -> Limits {
+        let mut limits = Limits::default();
+        limits.shutdown_delay = self.shutdown_delay.unwrap_or(limits.shutdown_delay);
+        limits.drain_timeout = self.drain_timeout.unwrap_or(limits.drain_timeout);
+        limits
+    }
+
+    pub(crate) fn tickets(&self) -> Tickets {
+        self.ticket_key_file.iter().fold(Tickets::new(), Tickets::keys)
     }
 }
 

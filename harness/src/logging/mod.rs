@@ -136,7 +136,8 @@ struct Logger {
 
 impl Subscriber for Logger {
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        !metadata.is_span() && *metadata.level() <= self.level
+        // Libraries log every failed request, and some quote what they could not parse. We report what matters of that.
+        !metadata.is_span() && *metadata.level() <= self.level && metadata.target().starts_with("handclasp")
     }
 
     fn max_level_hint(&self) -> Option<LevelFilter> {

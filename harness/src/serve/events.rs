@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant, SystemTime};
 
 use handclasp::server::{Binding, Server};
@@ -21,12 +21,22 @@ pub(crate) struct Record {
     pub(crate) backends: Backends,
     pub(crate) reloads: Reloads,
     pub(super) access_log: Option<AccessLog>,
+    /// Only with `--kubernetes`.
+    pub(super) cluster: OnceLock<Box<dyn Fn() -> Standing + Send + Sync>>,
+}
+
+/// How the Kubernetes controller is doing.
+pub(crate) struct Standing {
+    pub(crate) ready: bool,
+    pub(crate) connected: bool,
+    pub(crate) leader: bool,
 }
 
 impl Record {
     pub(super) fn new(diagnostics: Diagnostics, access_log: Option<AccessLog>) -> Self {
         Self {
             access_log,
+            cluster: OnceLock::new(),
             backends: Backends::default(),
             rejections: Tally::default(),
             backend_failures: Tally::default(),
@@ -42,6 +52,10 @@ impl Record {
             self.access_log.iter().for_each(|log| log.refused(failure));
         }
         log_handshake(event);
+    }
+
+    pub(crate) fn cluster(&self) -> Option<Standing> {
+        self.cluster.get().map(|read| read())
     }
 
     /// None without an access log.
@@ -140,6 +154,28 @@ fn log_handshake(event: Event<'_>) {
     }
 }
 
+/// What came of one reload, whatever caused it.
+pub(super) struct Load<'a> {
+    pub(super) cause: &'static str,
+    pub(super) diagnostics: &'a Diagnostics,
+    pub(super) config_rejected: bool,
+    /// Whether some file's content is not in force, if files were looked at.
+    pub(super) is_waiting: Option<bool>,
+    pub(super) duration: Duration,
+}
+
+impl<'a> From<&'a Reload> for Load<'a> {
+    fn from(reload: &'a Reload) -> Self {
+        Self {
+            cause: if reload.was_requested() { SIGNAL } else { "files" },
+            diagnostics: reload.diagnostics(),
+            config_rejected: reload.config_rejected(),
+            is_waiting: Some(!reload.waiting().is_empty()),
+            duration: reload.duration(),
+        }
+    }
+}
+
 /// The record of loads, which the watcher writes and the admin port reads.
 pub(crate) struct Reloads(Mutex<History>);
 
@@ -174,19 +210,19 @@ impl Reloads {
         }))
     }
 
-    pub(super) fn note(&self, reload: &Reload) {
-        let (found, mut history) = (reload.diagnostics(), self.0.lock());
+    pub(super) fn note(&self, load: &Load<'_>) {
+        let (found, cause, mut history) = (load.diagnostics, load.cause, self.0.lock());
         let before = std::mem::replace(&mut history.diagnostics, found.clone().into());
-        let known = if reload.was_requested() { Arc::default() } else { before };
+        let known = if cause == SIGNAL { Arc::default() } else { before };
         log_new(found, &known);
-        history.config_rejected = reload.config_rejected();
-        history.waiting_since =
-            history.waiting_since.or(Some(Instant::now())).filter(|_| !reload.waiting().is_empty());
-        (history.last, history.last_took) = (SystemTime::now(), Some(reload.duration()));
+        history.config_rejected = load.config_rejected;
+        if let Some(is_waiting) = load.is_waiting {
+            history.waiting_since = history.waiting_since.or(Some(Instant::now())).filter(|_| is_waiting);
+        }
+        (history.last, history.last_took) = (SystemTime::now(), Some(load.duration));
 
-        let cause = if reload.was_requested() { "signal" } else { "files" };
         let errors = found.iter().filter(|each| each.severity() == Severity::Error).count();
-        if reload.config_rejected() {
+        if load.config_rejected {
             history.rejected += 1;
             tracing::error!(cause, errors, "the configuration is broken; the last good one stays in force");
         } else if errors > 0 {
@@ -246,5 +282,6 @@ fn log_new(found: &Diagnostics, known: &Diagnostics) {
     }
 }
 
+const SIGNAL: &str = "signal";
 /// A folder of 100,000 certificates can have as many warnings.
 const LOGGED_DIAGNOSTICS: usize = 100;

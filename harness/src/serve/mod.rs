@@ -7,6 +7,7 @@ mod builtin;
 mod dial;
 mod events;
 mod flow;
+mod kubernetes;
 mod lookup;
 mod proxy;
 mod proxy_header;
@@ -23,6 +24,7 @@ use std::thread;
 
 use anyhow::{Context, Result};
 use handclasp::Engine;
+use handclasp::config::Config;
 use handclasp::server::{Binding, Server, ServerBuilder};
 use handclasp::watch::{Detection, Watcher};
 use sd_notify::NotifyState;
@@ -44,9 +46,12 @@ use crate::logging::{self, Console};
 /// Terminate TLS and pass the plaintext to a backend
 #[derive(Debug, clap::Args)]
 #[command(after_help = AFTER_HELP, mut_group(input::SOURCE, |group| group.required(false)))]
+#[command(group(kubernetes::Flags::adjustments()))]
 pub(crate) struct Args {
     #[command(flatten)]
     input: Input,
+    #[command(flatten)]
+    cluster: kubernetes::Flags,
     /// The number of worker threads [default: one for each core]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     workers: Option<u16>,
@@ -83,13 +88,15 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
 fn serve(args: Args, mut inherited: Vec<TcpListener>, signals: Signals, console: &Console) -> Result<()> {
     crate::load::raise_descriptor_limit();
 
-    let throwaway = (!args.input.names_a_source()).then(Throwaway::new).transpose()?;
+    let in_cluster = args.cluster.kubernetes;
+    let throwaway = (!args.input.names_a_source() && !in_cluster).then(Throwaway::new).transpose()?;
     let input = match &throwaway {
         Some(throwaway) => args.input.with_stand_in(throwaway.certificate()),
         None => args.input,
     };
-    let engine = input.start(!args.no_watch)?;
-    if input.alpn_is_unused(&engine) {
+    let engine =
+        if in_cluster { Engine::new(Config::builder().build()?)? } else { input.start(!args.no_watch)? };
+    if !in_cluster && input.alpn_is_unused(&engine) {
         tracing::warn!(
             "--alpn has no effect for now: no listener is without an `alpn` of its own or its port's"
         );
@@ -113,32 +120,49 @@ fn serve(args: Args, mut inherited: Vec<TcpListener>, signals: Signals, console:
     }
     let (directory, shared) = (Arc::new(Directory::new()), record.clone());
     let server = Arc::new(builder.start(move |_| Proxy::new(directory.clone(), shared.clone()))?);
+    let follow = || args.cluster.start(&input, (&engine, &server, &record), console.output.clone());
+    let _controller = in_cluster.then(follow).transpose()?;
     let source = Admin { engine: engine.clone(), server: server.clone(), record: record.clone() };
     let admin = endpoint.map(|endpoint| admin::start(endpoint, source)).transpose()?;
     let needs_client_certificate = input.requires_client_certificates();
-    let (reloaded, notes) = (engine.clone(), record.clone());
-    let watcher = Watcher::builder(&engine)
-        .config(input.paths(), move || input.load())
-        .detection(if args.no_watch { Detection::Manual } else { Detection::default() })
-        .on_reload(move |reload| {
-            notes.backends.retain(&reloaded.ports());
-            notes.reloads.note(reload);
-        })
-        .start()
-        .context("cannot start watching files")?;
+    let watcher = watch(&engine, (!in_cluster).then_some(input), !args.no_watch, record.clone())?;
 
-    let addresses = Vec::from_iter(server.bindings().iter().map(Binding::address));
-    let mut banner = String::from_iter(addresses.iter().map(|address| format!("listening on {address}\n")));
+    // A controller announces its own ports, and says when it is ready.
+    let addresses = Vec::from_iter(server.bindings().iter().map(Binding::address).filter(|_| !in_cluster));
+    let mut banner = listening(addresses.iter().copied());
     banner.extend(admin.map(|address| format!("admin on {address}\n")));
     if let (Some(throwaway), Some(address)) = (&throwaway, addresses.first()) {
         banner += &throwaway.advice(*address, needs_client_certificate);
     }
     console.output.push(banner.as_bytes());
-    systemd::notify(NotifyState::Ready);
+    if !in_cluster {
+        systemd::notify(NotifyState::Ready);
+    }
 
     let outcome = obey(signals, &server, &watcher, record.access_log.as_ref());
     record.access_log.iter().for_each(AccessLog::flush);
     outcome
+}
+
+/// Follows the files that the engine names, and those of `input`.
+fn watch(engine: &Engine, input: Option<Input>, is_automatic: bool, record: Arc<Record>) -> Result<Watcher> {
+    let mut builder = Watcher::builder(engine);
+    if let Some(input) = input {
+        builder = builder.config(input.paths(), move || input.load());
+    }
+    let engine = engine.clone();
+    builder
+        .detection(if is_automatic { Detection::default() } else { Detection::Manual })
+        .on_reload(move |reload| {
+            record.backends.retain(&engine.ports());
+            record.reloads.note(&reload.into());
+        })
+        .start()
+        .context("cannot start watching files")
+}
+
+fn listening(addresses: impl Iterator<Item = SocketAddr>) -> String {
+    addresses.map(|address| format!("listening on {address}\n")).collect()
 }
 
 /// Acts on signals until the server has stopped.
@@ -191,4 +215,5 @@ Examples:
   handclasp serve
   handclasp serve --listen 0.0.0.0:443 --cert-file site.crt --key-file site.key --backend 127.0.0.1:8080
   handclasp serve --cert-file site.pem --client-ca-file ca.crt --client-crl-file ca.crl --backend unix:/run/app.sock
-  handclasp serve --config handclasp.yaml --admin 127.0.0.1:9901 --log-format json";
+  handclasp serve --config handclasp.yaml --admin 127.0.0.1:9901 --log-format json
+  handclasp serve --kubernetes --port-map 443=8443 --admin 0.0.0.0:9901";

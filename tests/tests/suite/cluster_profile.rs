@@ -169,3 +169,26 @@ fn only_a_weaker_override_is_refused_and_only_on_request() {
         assert_eq!(finding.severity(), if weaker { Severity::Warning } else { Severity::Note });
     }
 }
+
+#[test]
+fn a_profile_that_cannot_be_served_only_warns_where_it_binds_no_one() {
+    for body in
+        ["groups: [secp521r1]", "ciphers: [DES-CBC3-SHA]", "minTLSVersion: VersionTLS14", "groups: [new]"]
+    {
+        assert!(read(&custom(body), STRICT).is_err(), "{body}");
+        let cluster = read(&custom(body), "LegacyAdheringComponentsOnly").unwrap();
+        let build = |refuse| {
+            Config::builder().port(port("p")).cluster_profile(cluster.clone().refuse_weaker(refuse)).build()
+        };
+        let engine = Engine::new(build(false).unwrap()).unwrap();
+        let (port, said) = (&engine.ports()[0], engine.diagnostics().to_string());
+        assert_eq!((port.adherence(), port.profile()), (Some(Adherence::Legacy), Profile::intermediate()));
+        assert!(
+            said.contains("warning: apiserver.yaml")
+                && said.contains("can be compared")
+                && !said.contains("error"),
+            "{said}"
+        );
+        assert!(build(true).is_err(), "nothing can be shown to be no weaker");
+    }
+}

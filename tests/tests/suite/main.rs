@@ -27,6 +27,8 @@ mod host_check;
 #[cfg(unix)]
 mod hsm;
 mod key_files;
+#[cfg(target_os = "linux")]
+mod kubernetes;
 mod layers;
 mod manual;
 mod operator_commands;

@@ -1,16 +1,15 @@
 //! Where a Service is, and the TLS that a BackendTLSPolicy asks for on the way to it.
 
-use std::cell::RefCell;
 use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, HashSet};
 use std::net::{IpAddr, SocketAddr};
 
 use serde_json::json;
 
-use super::Options;
-use super::cluster::{Cluster, Pair, Reference};
-use super::manifests::{Kind, Object};
+use super::cluster::{Cluster, Reference, Scope};
+use super::manifests::{Kind, Object, Pair};
 use super::status::{Fault, Report};
+use super::{Options, endpoints};
 use crate::base::diagnostic::Diagnostic;
 use crate::config::{BackendAddress, BackendConfig, BackendTlsConfig};
 use crate::pki::key_files;
@@ -23,15 +22,15 @@ pub(super) struct Backends<'a> {
     client: Result<Option<Pair>, Vec<Fault>>,
     /// The winning policy by Service and then by port name. `None` is a policy that cannot be honoured.
     policies: BTreeMap<String, BTreeMap<Option<&'a str>, Option<BackendTlsConfig>>>,
-    /// Those of the options' Service ports that a route has asked for.
-    asked: RefCell<BTreeSet<(String, u16)>>,
 }
 
 impl<'a> Backends<'a> {
+    /// With a set of `services`, the policies for all others are left alone.
     pub(super) fn read(
         cluster: &'a Cluster<'a>,
         options: &'a Options,
         gateway: &'a Object,
+        services: Option<&HashSet<String>>,
         report: &mut Report,
     ) -> Self {
         const REASON: &str = "InvalidClientCertificateRef";
@@ -46,9 +45,15 @@ impl<'a> Backends<'a> {
                 .transpose()
                 .map_err(|fault| vec![fault])
         });
-        let mut this =
-            Self { cluster, options, client, policies: BTreeMap::new(), asked: RefCell::default() };
-        for policy in cluster.manifests.by_age(Kind::BackendTlsPolicy) {
+        let mut this = Self { cluster, options, client, policies: BTreeMap::new() };
+        let concerns_it = |policy: &&'a Object| {
+            let name = |target: Field<'a>| target.at("name")?.checked(Field::text).ok()?;
+            let mut ids = targets(cluster.field(policy))
+                .filter_map(name)
+                .map(|name| format!("{}/{name}", policy.namespace));
+            services.is_none_or(|services| ids.any(|id| services.contains(&id)))
+        };
+        for policy in cluster.manifests.by_age(Kind::BackendTlsPolicy).into_iter().filter(concerns_it) {
             this.add_policy(policy, gateway, report);
         }
         this
@@ -58,11 +63,10 @@ impl<'a> Backends<'a> {
         let field = self.cluster.field(policy);
         let (mut targets, mut unresolved) = (Vec::new(), Vec::new());
         let read = field.checked(|field| {
-            // Before v1alpha3 there was one target. It is read so that it is refused, not sent plaintext.
             let target = |field: Field<'a>| {
                 (Reference::local(field, Kind::Service, policy), field.text_at("sectionName"))
             };
-            targets.extend(field.each("spec.targetRefs").chain(field.at("spec.targetRef")).map(target));
+            targets.extend(self::targets(field).map(target));
             let spec = field.require("spec")?.only(&["targetRefs", "targetRef", "validation", "options"]);
             spec.require("targetRefs");
             Some(self.validation(spec.require("validation")?, policy, &mut unresolved))
@@ -117,6 +121,9 @@ impl<'a> Backends<'a> {
         field.only(&["caCertificateRefs", "wellKnownCACertificates", "hostname", "subjectAltNames"]);
         let mut tls = BackendTlsConfig::new();
         tls.server_name = field.require("hostname").and_then(Field::parse);
+        if tls.server_name.is_some() && tls.name_for(&BackendAddress::Refuse).is_none() {
+            field.invalid("no certificate can have that `hostname`", "write a DNS name");
+        }
         let well_known = field.at("wellKnownCACertificates").filter(|name| name.text() != Some(""));
         tls.system_roots = well_known.and_then(|name| name.choice(&[("System", true)])).unwrap_or(false);
         if well_known.is_some() == field.each("caCertificateRefs").next().is_some() {
@@ -158,25 +165,29 @@ impl<'a> Backends<'a> {
         self.client.as_ref().err().map_or(&[], Vec::as_slice)
     }
 
-    /// Where `route` reaches `port` of the Service that it refers `to`.
-    pub(super) fn address(
+    /// Where `route` reaches `port` of the Service that it refers `to`: nowhere, while that has no endpoint.
+    pub(super) fn addresses(
         &self,
         route: &Object,
         to: &Reference<'_>,
         port: Option<u16>,
-    ) -> Result<BackendAddress, Fault> {
-        let not_found = |fault: &str, remedy| to.fault("BackendNotFound", fault, remedy);
+    ) -> Result<Vec<BackendAddress>, Fault> {
+        let not_found = |fault: &str, remedy: &str| to.fault("BackendNotFound", fault, remedy);
         if to.kind() != Some(Kind::Service) {
             return Err(to.fault("InvalidKind", "is not a Service", "refer to a Service"));
         }
         self.cluster.permit(route, to)?;
-        let port = port.ok_or_else(|| not_found("is named without a port", "add `port`"))?;
-        if let Some(address) = self.options.services.get(&(to.id(), port)) {
-            self.asked.borrow_mut().insert((to.id(), port));
-            return Ok(address.clone());
+        let number = port.ok_or_else(|| not_found("is named without a port", "add `port`"))?;
+        if let Some(address) = self.options.services.get(&(to.id(), number)) {
+            self.cluster.resolved.borrow_mut().insert((to.id(), number));
+            return Ok(vec![address.clone()]);
         }
-        let remedy = "add it to the manifests, or say where it is with --resolve NAMESPACE/NAME:PORT=ADDRESS";
-        let service = self.service(&to.id()).ok_or_else(|| not_found("does not exist", remedy))?;
+        let remedy = "add it, or say where it is with --resolve NAMESPACE/NAME:PORT=ADDRESS";
+        let object = self
+            .cluster
+            .look_up(Kind::Service, to.id())
+            .ok_or_else(|| not_found("does not exist", remedy))?;
+        let service = self.cluster.field(object);
         if service.text_at("spec.type") == Some("ExternalName") {
             // Its owner could point the Gateway at anything that the Gateway can reach.
             return Err(not_found(
@@ -184,27 +195,35 @@ impl<'a> Backends<'a> {
                 "say where it is with --resolve",
             ));
         }
-        service_port(service, port)
-            .ok_or_else(|| not_found(&format!("has no port {port}"), "use one of its `spec.ports`"))?;
-        match service.text_at("spec.clusterIP").and_then(|address| address.parse::<IpAddr>().ok()) {
-            Some(address) => Ok(BackendAddress::Ip(SocketAddr::new(address, port))),
-            // The search path of a Pod supplies the cluster's domain, whichever it is.
-            None => match format!("{}.{}.svc", to.name, to.namespace).parse() {
-                Ok(name) => Ok(BackendAddress::Dns(name, port)),
-                Err(_) => Err(not_found("has a name that DNS cannot hold", "rename it")),
-            },
+        let port = service_port(service, number)
+            .ok_or_else(|| not_found(&format!("has no port {number}"), "use one of its `spec.ports`"))?;
+        let slices = self.cluster.slices_of(object);
+        if !slices.is_empty() || self.cluster.scope == Scope::Cluster {
+            let slices = slices.iter().map(|slice| self.cluster.field(slice));
+            return service.checked(|service| endpoints::usable(service, port, slices)).map_err(|errors| {
+                not_found(&format!("has a faulty EndpointSlice: {}", errors[0].message()), errors[0].remedy())
+            });
         }
-    }
-
-    /// A warning for each address that was given for a Service's port and that no route has used.
-    pub(super) fn idle_resolutions(&self) -> impl Iterator<Item = Diagnostic> {
-        self.options.services.keys().filter(|key| !self.asked.borrow().contains(key)).map(
-            |(service, port)| {
-                let message =
-                    format!("{}:{port} is resolved, but no route leads there", service.escape_debug());
-                Diagnostic::warning("resolve_without_effect", message, "check --resolve")
-            },
-        )
+        let cluster_ip = service.text_at("spec.clusterIP");
+        if let Some(address) = cluster_ip.and_then(|address| address.parse::<IpAddr>().ok()) {
+            return Ok(vec![BackendAddress::Ip(SocketAddr::new(address, number))]);
+        }
+        // A headless Service's name leads straight to its Pods, so nothing changes the port on the way.
+        let number =
+            match port.text_at("targetPort").filter(|target| cluster_ip == Some("None") && *target != "0") {
+                Some(target) => target.parse().map_err(|_| {
+                    not_found(
+                        "is headless, and only its Pods know its `targetPort`",
+                        "give that as a number, or add its EndpointSlices",
+                    )
+                })?,
+                None => number,
+            };
+        // The search path of a Pod supplies the cluster's domain, whichever it is.
+        match format!("{}.{}.svc", to.name, to.namespace).parse() {
+            Ok(name) => Ok(vec![BackendAddress::Dns(name, number)]),
+            Err(_) => Err(not_found("has a name that DNS cannot hold", "rename it")),
+        }
     }
 
     /// `share` with the TLS that a policy asks for, or refused if that cannot be had.
@@ -226,12 +245,16 @@ impl<'a> Backends<'a> {
     }
 
     fn service(&self, id: &str) -> Option<Field<'a>> {
-        self.cluster.manifests.get(Kind::Service, id).map(|service| self.cluster.field(service))
+        self.cluster.look_up(Kind::Service, id.into()).map(|service| self.cluster.field(service))
     }
 }
 
+/// Before v1alpha3 a policy had one target. That is read so that it is refused, not sent plaintext.
+fn targets(policy: Field<'_>) -> impl Iterator<Item = Field<'_>> {
+    policy.each("spec.targetRefs").chain(policy.at("spec.targetRef"))
+}
+
 fn service_port(service: Field<'_>, number: u16) -> Option<Field<'_>> {
-    let mut tcp =
-        service.each("spec.ports").filter(|port| port.text_at("protocol").is_none_or(|name| name == "TCP"));
-    tcp.find(|port| port.at("port").and_then(Field::port) == Some(number))
+    endpoints::tcp_ports(service, "spec.ports")
+        .find(|port| port.at("port").and_then(Field::port) == Some(number))
 }

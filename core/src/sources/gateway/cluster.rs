@@ -1,36 +1,93 @@
 //! Following references: grants, Secrets and ConfigMaps.
 
-use std::collections::HashMap;
+use std::cell::RefCell;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
+use serde_json::{Value, json};
 use zeroize::Zeroizing;
 
-use super::manifests::{Kind, Manifests, Object};
+use super::Options;
+use super::manifests::{Kind, Manifests, Object, Pair};
 use super::selector::Namespaces;
 use super::status::{Fault, NOT_PERMITTED};
 use crate::base::diagnostic::{Diagnostic, Origin};
-use crate::base::name::HostPattern;
-use crate::config::{CertificateConfig, Source};
+use crate::config::Source;
 use crate::pki::key_files::{DISTRUSTED, KeyPair};
 use crate::sources::yaml::{Faults, Field};
 
 /// The manifests, as seen during one translation.
 pub(super) struct Cluster<'a> {
     pub(super) manifests: &'a Manifests,
-    faults: &'a Faults,
+    pub(super) scope: Scope,
+    pub(super) faults: &'a Faults,
     /// By the namespace that grants.
     grants: HashMap<&'a str, Vec<Grant<'a>>>,
+    /// By the namespace and name of their Service.
+    slices: HashMap<(&'a str, &'a str), Vec<&'a Object>>,
+    pub(super) looked_up: RefCell<HashSet<(Kind, String)>>,
+    /// Those of the options' Service ports that a route has asked for.
+    pub(super) resolved: RefCell<HashSet<(String, u16)>>,
+}
+
+/// What the manifests stand for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Scope {
+    /// Some objects that someone chose for one Gateway.
+    Files,
+    /// All that a cluster has.
+    Cluster,
 }
 
 impl<'a> Cluster<'a> {
-    pub(super) fn new(manifests: &'a Manifests, faults: &'a Faults) -> Self {
+    pub(super) fn new(manifests: &'a Manifests, scope: Scope, faults: &'a Faults) -> Self {
         let mut grants: HashMap<_, Vec<_>> = HashMap::new();
         for object in manifests.all(Kind::ReferenceGrant) {
             grants.entry(&*object.namespace).or_default().extend(object.field(faults).faultless(Grant::read));
         }
-        Self { manifests, faults, grants }
+        let (slices, looked_up, resolved) = Default::default();
+        let mut this = Self { manifests, scope, faults, grants, slices, looked_up, resolved };
+        for slice in manifests.all(Kind::EndpointSlice) {
+            if let Some(service) = this.label(slice, "kubernetes.io/service-name") {
+                this.slices.entry((&slice.namespace, service)).or_default().push(slice);
+            }
+        }
+        this
+    }
+
+    /// An object that something refers to.
+    pub(super) fn look_up(&self, kind: Kind, id: String) -> Option<&'a Object> {
+        let found = self.manifests.get(kind, &id);
+        self.looked_up.borrow_mut().insert((kind, id));
+        found
+    }
+
+    pub(super) fn slices_of(&self, service: &'a Object) -> &[&'a Object] {
+        self.slices.get(&(&*service.namespace, &*service.name)).map_or(&[], Vec::as_slice)
+    }
+
+    /// For a Gateway's status: those of the published Service's load balancer, or else its own.
+    pub(super) fn addresses(&self, options: &Options) -> Option<Value> {
+        let service = self.look_up(Kind::Service, options.published.clone()?).map(|each| self.field(each));
+        let Some(service) = service else { return Some(json!([])) };
+        let entry = |kind, value| json!({"type": kind, "value": value});
+        let of_balancer = |ingress: Field<'a>| {
+            let address = ingress.text_at("ip").map(|ip| entry("IPAddress", ip));
+            address.or_else(|| Some(entry("Hostname", ingress.text_at("hostname")?)))
+        };
+        Some(match service.text_at("spec.type") {
+            Some("LoadBalancer") => service
+                .each("status.loadBalancer.ingress")
+                .filter_map(of_balancer)
+                .take(MAX_ADDRESSES)
+                .collect(),
+            _ => {
+                let own = service.each("spec.clusterIPs").filter_map(Field::text);
+                own.filter(|ip| *ip != "None").map(|ip| entry("IPAddress", ip)).collect()
+            }
+        })
     }
 
     pub(super) fn field(&self, object: &'a Object) -> Field<'a> {
@@ -63,13 +120,14 @@ impl<'a> Cluster<'a> {
         if to.kind() != Some(Kind::Secret) {
             return Err(to.fault(reason, "is not a Secret", "refer to a Secret of type kubernetes.io/tls"));
         }
+        let secret = self.look_up(Kind::Secret, to.id()).ok_or_else(|| to.missing(reason))?;
+        if let Some(pair) = secret.pair.get() {
+            return Ok(pair.clone());
+        }
         let (chain, key) = (self.data(to, "tls.crt", reason)?, self.data(to, "tls.key", reason)?);
         let pair = KeyPair::from_bytes(&chain, &key).map_err(|cause| to.unusable(reason, &cause))?;
-        Ok(Pair {
-            chain: to.source("tls.crt", &chain),
-            key: to.source("tls.key", &key),
-            names: pair.hostnames().into(),
-        })
+        let (chain, key) = (to.source("tls.crt", &chain), to.source("tls.key", &key));
+        Ok(secret.pair.get_or_init(|| Pair { chain, key, names: pair.hostnames().into() }).clone())
     }
 
     /// The CAs in a ConfigMap or Secret. `wrong_kind` is the reason for anything else.
@@ -96,7 +154,7 @@ impl<'a> Cluster<'a> {
     }
 
     fn data(&self, to: &Reference<'_>, key: &str, reason: &'static str) -> Result<Zeroizing<Vec<u8>>, Fault> {
-        let object = to.kind().and_then(|kind| self.manifests.get(kind, &to.id()));
+        let object = to.kind().and_then(|kind| self.look_up(kind, to.id()));
         let object = object.ok_or_else(|| to.missing(reason))?;
         let (plain, encoded) =
             if object.kind == Kind::Secret { ("stringData", "data") } else { ("data", "binaryData") };
@@ -128,22 +186,13 @@ impl<'a> Cluster<'a> {
         }
     }
 
+    /// Says nothing of a fault, since the object may be another controller's.
+    pub(super) fn text(&self, object: &'a Object, path: &str) -> Option<&'a str> {
+        self.field(object).at(path)?.checked(Field::text).ok()?
+    }
+
     pub(super) fn label(&self, object: &'a Object, key: &str) -> Option<&'a str> {
         self.field(object).at("metadata.labels")?.get(key)?.checked(Field::text).ok()?
-    }
-}
-
-/// A chain and key that belong together.
-#[derive(Clone)]
-pub(super) struct Pair {
-    pub(super) chain: Source,
-    pub(super) key: Source,
-    pub(super) names: Vec<HostPattern>,
-}
-
-impl Pair {
-    pub(super) fn config(&self) -> CertificateConfig {
-        CertificateConfig::pair(self.chain.clone(), self.key.clone())
     }
 }
 
@@ -204,7 +253,7 @@ impl<'a> Reference<'a> {
     }
 
     pub(super) fn missing(&self, reason: &'static str) -> Fault {
-        self.fault(reason, "does not exist", "add it to the manifests, or correct the name or namespace")
+        self.fault(reason, "does not exist", "add it, or correct the name or namespace")
     }
 
     fn unusable(&self, reason: &'static str, cause: &Diagnostic) -> Fault {
@@ -259,3 +308,5 @@ impl<'a> Grant<'a> {
 }
 
 const UNRESOLVED: &str = "unresolved_reference";
+/// The API's cap on `status.addresses`.
+const MAX_ADDRESSES: usize = 16;

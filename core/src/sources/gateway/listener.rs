@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::cluster::{Cluster, Pair, Reference};
-use super::manifests::{ALPHA_GROUP, GROUP, Kind, Object};
+use super::cluster::{Cluster, Reference};
+use super::manifests::{ALPHA_GROUP, GROUP, Kind, Object, Pair};
 use super::selector::{Namespaces, Selector};
 use super::status::{Fault, Report, UNSUPPORTED};
 use crate::base::diagnostic::{Diagnostic, Origin};
@@ -32,6 +32,8 @@ pub(super) struct Listener<'a> {
     /// It lost to a listener of another object, which therefore has its names.
     pub(super) displaced: bool,
     pub(super) overlap: Option<Fault>,
+    /// The Gateway asks for client validation on its port, which does not apply to its protocol.
+    pub(super) escapes_validation: bool,
 
     pub(super) attached_routes: usize,
     /// What its TLSRoutes claim, in order of precedence.
@@ -77,6 +79,7 @@ impl<'a> Listener<'a> {
             conflict: None,
             displaced: false,
             overlap: None,
+            escapes_validation: false,
             attached_routes: 0,
             claims: Vec::new(),
             delegations: Vec::new(),
@@ -272,6 +275,9 @@ impl<'a> Listener<'a> {
             _ => conditions.set(programmed, false, "Invalid", "it does not serve; see its other conditions"),
         }
         conditions.raise("OverlappingTLSConfig", true, self.overlap.as_slice());
+        if self.escapes_validation && self.serves() {
+            conditions.set("handclasp.rs/ClientsValidated", false, "NotHTTPS", NOT_VALIDATED);
+        }
         let conditions = conditions.finish();
         if self.is_alpha() {
             let (protocol, hostname) =
@@ -326,3 +332,5 @@ impl Protocol {
 
 pub(super) const LEFT_TO_THE_PROXY: &str =
     "HTTP, TCP and UDP listeners are the embedding proxy's job, and are not opened";
+pub(super) const NOT_VALIDATED: &str =
+    "clients are not validated: `spec.tls.frontend` applies to HTTPS listeners only";

@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::fmt;
 use std::path::Path;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use crate::base::diagnostic::{Diagnostic, Diagnostics, Origin};
-use crate::config::ReadFiles;
+use crate::base::name::HostPattern;
+use crate::config::{CertificateConfig, ReadFiles, Source};
 use crate::sources::documents;
 use crate::sources::yaml::{self, Faults, Field, Node};
 
@@ -59,6 +61,14 @@ impl Manifests {
         if found.is_empty() { Ok(()) } else { Err(found) }
     }
 
+    /// Takes an object out, as when it is deleted or before its next version is added. Says whether it was there.
+    ///
+    /// `namespace` is empty for a kind that has none.
+    pub fn remove(&mut self, api_version: &str, kind: &str, namespace: &str, name: &str) -> bool {
+        let objects = Kind::of(group_of(api_version), kind).and_then(|kind| self.objects.get_mut(&kind));
+        objects.is_some_and(|objects| objects.remove(&format!("{namespace}/{name}")).is_some())
+    }
+
     /// `implied` is the type of the items of a list such as `SecretList`, which the API server leaves out.
     fn insert(&mut self, field: Field<'_>, implied: Option<(&str, &str)>) {
         let stated = field.text_at("apiVersion").zip(field.text_at("kind"));
@@ -70,7 +80,7 @@ impl Manifests {
             let implied = (!of.is_empty()).then_some((api_version, of));
             return field.each("items").for_each(|item| self.insert(item, implied));
         }
-        let group = api_version.rsplit_once('/').map_or("", |(group, _)| group);
+        let group = group_of(api_version);
         let Some(kind) = Kind::of(group, kind_name) else {
             if let Some((.., meant)) =
                 Kind::ALL.iter().find(|known| known.1 == group && known.2.eq_ignore_ascii_case(kind_name))
@@ -135,6 +145,8 @@ pub(super) struct Object {
     pub(super) generation: Option<u64>,
     pub(super) origin: Origin,
     node: Node,
+    /// Of a Secret, once it has proved good. Checking it again would be most of a translation's work.
+    pub(super) pair: OnceLock<Pair>,
 }
 
 impl Object {
@@ -151,7 +163,9 @@ impl Object {
             })
         };
         let namespace = match metadata.at("namespace").filter(|field| field.text() != Some("")) {
-            _ if kind == Kind::Namespace => String::new(),
+            _ if matches!(kind, Kind::Namespace | Kind::GatewayClass | Kind::AlphaGatewayClass) => {
+                String::new()
+            }
             Some(field) => name(field)?,
             None => "default".into(),
         };
@@ -167,6 +181,7 @@ impl Object {
             generation: metadata.at("generation").and_then(Field::number),
             origin: field.origin(),
             node: field.node().clone(),
+            pair: OnceLock::new(),
         })
     }
 
@@ -189,9 +204,25 @@ impl fmt::Display for Object {
     }
 }
 
+/// A chain and key that belong together.
+#[derive(Clone)]
+pub(super) struct Pair {
+    pub(super) chain: Source,
+    pub(super) key: Source,
+    pub(super) names: Arc<[HostPattern]>,
+}
+
+impl Pair {
+    pub(super) fn config(&self) -> CertificateConfig {
+        CertificateConfig::pair(self.chain.clone(), self.key.clone())
+    }
+}
+
 /// The kinds that are read, in the order in which statuses are listed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Kind {
+    GatewayClass,
+    AlphaGatewayClass,
     Gateway,
     AlphaGateway,
     ListenerSet,
@@ -201,13 +232,16 @@ pub(super) enum Kind {
     ReferenceGrant,
     Namespace,
     Service,
+    EndpointSlice,
     Secret,
     ConfigMap,
     ApiServer,
 }
 
 impl Kind {
-    const ALL: [(Self, &str, &str); 12] = [
+    const ALL: [(Self, &str, &str); 15] = [
+        (Self::GatewayClass, GROUP, "GatewayClass"),
+        (Self::AlphaGatewayClass, ALPHA_GROUP, "GatewayClass"),
         (Self::Gateway, GROUP, "Gateway"),
         (Self::AlphaGateway, ALPHA_GROUP, "Gateway"),
         (Self::ListenerSet, GROUP, "ListenerSet"),
@@ -217,6 +251,7 @@ impl Kind {
         (Self::ReferenceGrant, GROUP, "ReferenceGrant"),
         (Self::Namespace, "", "Namespace"),
         (Self::Service, "", "Service"),
+        (Self::EndpointSlice, "discovery.k8s.io", "EndpointSlice"),
         (Self::Secret, "", "Secret"),
         (Self::ConfigMap, "", "ConfigMap"),
         (Self::ApiServer, "config.openshift.io", "APIServer"),
@@ -235,6 +270,10 @@ impl Kind {
     pub(super) fn name(self) -> &'static str {
         Self::ALL[self as usize].2
     }
+}
+
+fn group_of(api_version: &str) -> &str {
+    api_version.rsplit_once('/').map_or("", |(group, _)| group)
 }
 
 pub(super) const GROUP: &str = "gateway.networking.k8s.io";

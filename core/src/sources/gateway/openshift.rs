@@ -19,7 +19,8 @@ impl ClusterProfile {
     /// Reads `tlsSecurityProfile` and `tlsAdherence` from an `APIServer` in YAML or JSON. Messages name `label`.
     ///
     /// What exists but cannot be served is dropped, with a warning that names it. A name that does not exist
-    /// is an error, and so is a list with nothing left.
+    /// is an error, and so is a list with nothing left. Under legacy adherence, which binds no port, those too are
+    /// only warnings.
     pub fn from_openshift(bytes: impl AsRef<[u8]>, label: impl AsRef<Path>) -> Result<Self, Diagnostics> {
         let (mut manifests, faults) = (Manifests::new(), Faults::default());
         manifests.add(bytes, &label)?;
@@ -35,16 +36,28 @@ impl ClusterProfile {
         let field = object.field(&faults);
         // A file that is cut off before `spec` must not pass for a cluster that asks for nothing.
         field.require("spec").map(|spec| spec.tolerating(SPEC_KEYS));
-        let profile = field.at("spec.tlsSecurityProfile").map(security_profile).unwrap_or_default();
-        let mut this = if is_strict(field.at("spec.tlsAdherence")) {
-            Self::strict(profile)
-        } else {
-            Self::legacy(profile)
+        let read =
+            |field: Field<'_>| field.at("spec.tlsSecurityProfile").map(security_profile).unwrap_or_default();
+        let mut this = match is_strict(field.at("spec.tlsAdherence")) {
+            true => Self::strict(read(field)),
+            false => field.checked(read).map_or_else(Self::unusable, Self::legacy_if_usable),
         };
         this.reported = faults.take();
         let mut found = Diagnostics::default();
         this.validate(&mut found);
         if found.has_errors() { Err(found) } else { Ok(this) }
+    }
+
+    fn legacy_if_usable(profile: Profile) -> Self {
+        let mut found = Diagnostics::default();
+        profile.validate(&mut found);
+        if found.has_errors() { Self::unusable(found.into_iter().collect()) } else { Self::legacy(profile) }
+    }
+
+    fn unusable(faults: Vec<Diagnostic>) -> Self {
+        let mut this = Self::legacy(Profile::default());
+        this.unusable = faults;
+        this
     }
 }
 

@@ -1,6 +1,7 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr};
 
+use super::manifests::Object;
 use crate::config::{self, BackendAddress, Builtin};
 
 /// What the manifests do not say: which Gateway, where to listen, and where backends are.
@@ -15,6 +16,9 @@ pub struct Options {
     pub(super) services: BTreeMap<(String, u16), BackendAddress>,
     pub(super) backend: BackendAddress,
     pub(super) alpn: Vec<Vec<u8>>,
+    /// As `namespace/name`.
+    pub(super) published: Option<String>,
+    pub(super) unavailable: BTreeSet<u16>,
 }
 
 impl Options {
@@ -28,6 +32,8 @@ impl Options {
             services: BTreeMap::new(),
             backend: BackendAddress::Builtin(Builtin::Inspect),
             alpn: config::protocols(["http/1.1"]),
+            published: None,
+            unavailable: BTreeSet::new(),
         }
     }
 
@@ -73,6 +79,22 @@ impl Options {
     pub fn alpn(mut self, protocols: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
         self.alpn = config::protocols(protocols);
         self
+    }
+
+    /// Names the Service through which clients come. Its addresses become each Gateway's `status.addresses`.
+    pub fn publish_service(mut self, namespace: &str, service: &str) -> Self {
+        self.published = Some(format!("{namespace}/{service}"));
+        self
+    }
+
+    /// Says that port `declared` could not be bound, so that its listeners are refused with `PortUnavailable`.
+    pub fn unavailable_port(mut self, declared: u16) -> Self {
+        self.unavailable.insert(declared);
+        self
+    }
+
+    pub(super) fn selects(&self, gateway: &Object) -> bool {
+        self.gateway.as_ref().is_none_or(|name| *name == gateway.id() || *name == gateway.name)
     }
 
     /// The number on which the listeners of port `declared` are reached.

@@ -2,9 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::Options;
 use super::listener::{Listener, Protocol};
-use super::manifests::Kind;
 use super::status::Fault;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::name::HostPattern;
@@ -21,23 +19,6 @@ pub(super) fn mark(listeners: &mut [Listener<'_>]) {
         conflicts(&mut sharing);
         sharing.retain(|each| each.uses_tls() && each.conflict.is_none());
         overlaps(&mut sharing);
-    }
-}
-
-/// Turns away a set's listener whose port is mapped onto an earlier one's socket. Left in, it would fail the whole
-/// configuration, and so let one tenant keep every other change from taking effect.
-pub(super) fn mark_mapped(listeners: &mut [Listener<'_>], options: &Options) {
-    let mut holders = HashMap::new();
-    for listener in listeners.iter_mut().filter(|each| each.is_opened()) {
-        let Some(declared) = listener.port else { continue };
-        let actual = options.actual_port(declared);
-        let holder = *holders.entry(actual).or_insert(declared);
-        if holder != declared && actual != 0 && listener.owner.kind == Kind::ListenerSet {
-            let message = format!("port {declared} would share a socket with port {holder}");
-            let cause = Diagnostic::error("listener_conflict", message, "choose another port");
-            listener.refusals.push(Fault { reason: "PortUnavailable", cause: cause.at(&listener.origin) });
-            listener.displaced = true;
-        }
     }
 }
 
@@ -118,7 +99,7 @@ fn overlaps(sharing: &mut [&mut Listener<'_>]) {
 /// For each listener, another with a certificate for one of the same names.
 fn certificate_overlaps(sharing: &[&mut Listener<'_>]) -> Vec<Option<usize>> {
     let names = sharing.iter().enumerate().flat_map(|(index, listener)| {
-        listener.certificates.iter().flat_map(|pair| &pair.names).map(move |name| (index, name))
+        listener.certificates.iter().flat_map(|pair| &*pair.names).map(move |name| (index, name))
     });
     let mut holders: HashMap<_, Vec<usize>> = HashMap::new();
     for (index, name) in names.clone() {

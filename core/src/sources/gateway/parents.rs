@@ -9,7 +9,8 @@ use super::manifests::{Kind, Object};
 use super::overlap;
 use super::selector::Namespaces;
 use super::status::{Conditions, Fault, Report, UNSUPPORTED};
-use crate::base::diagnostic::{Diagnostic, Diagnostics};
+use crate::base::diagnostic::Diagnostic;
+use crate::config::ClientMode;
 use crate::sources::yaml::Field;
 
 pub(super) struct Parents<'a> {
@@ -26,9 +27,8 @@ impl<'a> Parents<'a> {
         cluster: &Cluster<'a>,
         gateway: &'a Object,
         report: &mut Report,
-    ) -> Result<Self, Diagnostics> {
-        // A half-written Gateway must not close every port.
-        let listeners = listeners(cluster, gateway).map_err(Diagnostics::from_iter)?;
+    ) -> Result<Self, Vec<Diagnostic>> {
+        let listeners = listeners(cluster, gateway)?;
         let spec = cluster.field(gateway).at("spec").expect("it has listeners").tolerating(SPEC_KEYS);
         if let Some(addresses) = spec.at("addresses") {
             addresses.report(Diagnostic::note(
@@ -41,10 +41,14 @@ impl<'a> Parents<'a> {
         overlap::mark(&mut this.listeners);
         this.add_sets(cluster, spec, report);
         overlap::mark(&mut this.listeners);
-        for listener in this.listeners.iter_mut().filter(|each| each.protocol == Some(Protocol::Https)) {
+        for listener in this.listeners.iter_mut().filter(|each| each.uses_tls()) {
             let Some(policy) = listener.port.map(|port| this.frontend.on(port)) else { continue };
-            listener.refusals.extend(policy.refusals.iter().chain(&this.frontend.general).cloned());
-            listener.unresolved.splice(..0, policy.unresolved.iter().cloned());
+            if listener.protocol == Some(Protocol::Https) {
+                listener.refusals.extend(policy.refusals.iter().chain(&this.frontend.general).cloned());
+                listener.unresolved.splice(..0, policy.unresolved.iter().cloned());
+            } else {
+                listener.escapes_validation = policy.validation.mode != ClientMode::None;
+            }
         }
         Ok(this)
     }
@@ -92,11 +96,7 @@ impl<'a> Parents<'a> {
                     self.listeners.extend(listeners);
                 }
                 Err(faults) => {
-                    let mut conditions = report.conditions(set, "");
-                    conditions.raise("Accepted", false, &faults);
-                    conditions.repeat("Programmed", false, &faults);
-                    let conditions = conditions.finish();
-                    report.status(set, json!({"conditions": conditions, "listeners": []}));
+                    refuse(set, &faults, report);
                     self.refused_sets.push(set);
                 }
             }
@@ -104,7 +104,7 @@ impl<'a> Parents<'a> {
     }
 
     /// `client_faults` are those of the certificate that the Gateway presents to backends.
-    pub(super) fn report(&self, client_faults: &[Fault], report: &mut Report) {
+    pub(super) fn report(&self, client_faults: &[Fault], addresses: Option<Value>, report: &mut Report) {
         let mut owners = self.listeners.chunk_by(|a, b| a.owner.is(b.owner));
         let own = owners.next().expect("a Gateway has listeners");
         let listeners = Value::from_iter(own.iter().map(|listener| listener.status(report)));
@@ -148,12 +148,24 @@ impl<'a> Parents<'a> {
         if !alpha {
             status["attachedListenerSets"] = attached_sets.into();
         }
+        if let Some(addresses) = addresses {
+            status["addresses"] = addresses;
+        }
         report.status(self.gateway, status);
         if own.iter().all(|listener| listener.protocol != Some(Protocol::Https)) {
             // No listener has reported them.
             report.diagnostics.extend(self.frontend.general.iter().map(|fault| fault.cause.clone()));
         }
     }
+}
+
+/// Gives its status to a Gateway or a set that is turned away whole.
+pub(super) fn refuse(owner: &Object, faults: &[Fault], report: &mut Report) {
+    let mut conditions = report.conditions(owner, "");
+    conditions.raise("Accepted", false, faults);
+    conditions.repeat("Programmed", false, faults);
+    let conditions = conditions.finish();
+    report.status(owner, json!({"conditions": conditions, "listeners": []}));
 }
 
 /// The warning for a parent that is not among the manifests. One that is belongs to another run.

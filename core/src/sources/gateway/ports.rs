@@ -5,10 +5,9 @@ use std::collections::btree_map::Entry;
 use std::net::SocketAddr;
 
 use super::Options;
-use super::cluster::Pair;
 use super::frontend::PortPolicy;
-use super::listener::{Claim, LEFT_TO_THE_PROXY, Listener, Protocol};
-use super::manifests::Kind;
+use super::listener::{Claim, LEFT_TO_THE_PROXY, Listener, NOT_VALIDATED, Protocol};
+use super::manifests::{Kind, Pair};
 use super::parents::Parents;
 use super::status::Report;
 use crate::base::diagnostic::Diagnostic;
@@ -69,10 +68,9 @@ fn port(
             let winners = winning_claims(listener, listeners, report);
             by_name.extend(winners.map(|claim| (claim.hostname.clone(), routed(listener, claim))));
         }
-        if validation.mode != ClientMode::None && !serving.is_empty() {
-            let message = "clients are not validated: `spec.tls.frontend` applies to HTTPS listeners only";
+        if serving.iter().any(|each| each.escapes_validation) {
             let remedy = "use protocol HTTPS, or confirm it with a `perPort` entry that has `tls: {}`";
-            let warning = Diagnostic::warning("validation_without_effect", message, remedy);
+            let warning = Diagnostic::warning("validation_without_effect", NOT_VALIDATED, remedy);
             report.diagnostics.push(warning.at(&port.origin).on_port(&number.to_string()));
         }
     }
@@ -162,10 +160,6 @@ fn remarks(parents: &Parents<'_>, options: &Options) -> Vec<Diagnostic> {
                     .at(&policy.origin),
             );
         }
-    }
-    for number in options.port_map.keys().filter(|number| !any(&|each| each.port == Some(**number))) {
-        let message = format!("port {number} is mapped, but no listener has it");
-        found.push(Diagnostic::warning("port_map_without_effect", message, "check --port-map"));
     }
     found
 }

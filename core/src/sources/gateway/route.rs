@@ -1,18 +1,19 @@
 //! TLSRoutes: which listeners they attach to, and for which names.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use serde_json::{Value, json};
 
 use super::backend::Backends;
 use super::cluster::{Cluster, Reference};
+use super::endpoints;
 use super::listener::{Claim, Listener};
 use super::manifests::{Kind, Object};
 use super::parents::{Parents, orphan};
 use super::status::{Fault, Report, UNSUPPORTED};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::name::HostPattern;
-use crate::config::{BackendAddress, BackendConfig};
+use crate::config::BackendConfig;
 use crate::sources::yaml::Field;
 
 pub(super) fn attach<'a>(
@@ -55,6 +56,25 @@ pub(super) fn attach<'a>(
     }
 }
 
+/// The Services, as `namespace/name`, of the TLSRoutes that name one of `parents`. [`attach`] reports their faults.
+pub(super) fn services<'a>(cluster: &Cluster<'a>, parents: &Parents<'a>) -> HashSet<String> {
+    let owners = HashSet::<_>::from_iter(
+        parents.listeners.iter().map(|each| (each.owner.kind, &*each.owner.namespace, &*each.owner.name)),
+    );
+    let mut services = HashSet::new();
+    for route in cluster.manifests.all(Kind::TlsRoute) {
+        let _ = cluster.field(route).checked(|field| {
+            let mut named =
+                field.each("spec.parentRefs").map(|each| Reference::read(each, Kind::Gateway, route));
+            if named.any(|to| to.kind().is_some_and(|kind| owners.contains(&(kind, to.namespace, to.name)))) {
+                let backends = field.each("spec.rules").flat_map(|rule| rule.each("backendRefs"));
+                services.extend(backends.map(|each| Reference::read(each, Kind::Service, route).id()));
+            }
+        });
+    }
+    services
+}
+
 struct Route<'a> {
     object: &'a Object,
     hostnames: Vec<HostPattern>,
@@ -79,6 +99,7 @@ impl<'a> Route<'a> {
             );
         }
         let mut this = Self { object, hostnames, shares: Vec::new(), unresolved: Vec::new() };
+        let mut resolved = Vec::new();
         for field in references {
             let (service, port) =
                 (Reference::read(field, Kind::Service, object), field.at("port").and_then(Field::port));
@@ -88,14 +109,19 @@ impl<'a> Route<'a> {
                 })
             };
             let weight = field.at("weight").and_then(weight).unwrap_or(1);
-            let (address, target) = match backends.address(object, &service, port) {
-                Ok(address) => (address, port.map(|port| (service.id(), port))),
+            let (addresses, target) = match backends.addresses(object, &service, port) {
+                Ok(addresses) => (addresses, port.map(|port| (service.id(), port))),
                 Err(fault) => {
                     this.unresolved.push(fault);
-                    (BackendAddress::Refuse, None)
+                    (Vec::new(), None)
                 }
             };
-            this.shares.extend((weight > 0).then(|| (BackendConfig::new(address).weight(weight), target)));
+            resolved.extend((weight > 0).then_some((weight, addresses, target)));
+        }
+        let weighted =
+            Vec::from_iter(resolved.iter().map(|(weight, addresses, _)| (*weight, &addresses[..])));
+        for (shares, (.., target)) in endpoints::spread(&weighted).into_iter().zip(&resolved) {
+            this.shares.extend(shares.into_iter().map(|share| (share, target.clone())));
         }
         this
     }

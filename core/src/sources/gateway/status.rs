@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::Options;
 use super::manifests::{Kind, Object};
 use crate::base::diagnostic::{Diagnostic, Diagnostics, Severity};
 
@@ -16,12 +17,17 @@ pub struct ObjectStatus {
 }
 
 impl ObjectStatus {
+    /// Such as `gateway.networking.k8s.io/v1`.
+    pub fn api_version(&self) -> &str {
+        &self.api_version
+    }
+
     /// Such as `Gateway` or `TLSRoute`.
     pub fn kind(&self) -> &str {
         self.kind.name()
     }
 
-    /// The object's namespace.
+    /// The object's namespace. A GatewayClass has an empty one.
     pub fn namespace(&self) -> &str {
         &self.namespace
     }
@@ -40,24 +46,45 @@ impl ObjectStatus {
             .to_string()
     }
 
-    pub(super) fn order(&self) -> (Kind, String, String) {
-        (self.kind, self.namespace.clone(), self.name.clone())
+    fn order(&self) -> (Kind, &str, &str) {
+        (self.kind, &self.namespace, &self.name)
     }
 }
 
 /// What one translation has to say.
-#[derive(Default)]
 pub(super) struct Report {
     /// The name that the statuses of routes and policies give as their writer's.
     pub(super) controller: String,
-    pub(super) objects: Vec<ObjectStatus>,
+    objects: Vec<ObjectStatus>,
     pub(super) diagnostics: Diagnostics,
 }
 
 impl Report {
+    pub(super) fn new(options: &Options) -> Self {
+        Self {
+            controller: options.controller.clone(),
+            objects: Vec::new(),
+            diagnostics: Diagnostics::default(),
+        }
+    }
+
     pub(super) fn status(&mut self, object: &Object, status: Value) {
-        let Object { kind, api_version, namespace, name, .. } = object.clone();
-        self.objects.push(ObjectStatus { kind, api_version, namespace, name, status });
+        let [api_version, namespace, name] =
+            [&object.api_version, &object.namespace, &object.name].map(Clone::clone);
+        self.objects.push(ObjectStatus { kind: object.kind, api_version, namespace, name, status });
+    }
+
+    /// A route or a policy that several Gateways have spoken of gets one status, with the entries of them all.
+    pub(super) fn finish(mut self) -> (Vec<ObjectStatus>, Diagnostics) {
+        self.objects.sort_by(|a, b| a.order().cmp(&b.order()));
+        self.objects.dedup_by(|later, first| {
+            let is_same = later.order() == first.order();
+            if let Some((own, more)) = is_same.then(|| entries(first).zip(entries(later))).flatten() {
+                own.append(more);
+            }
+            is_same
+        });
+        (self.objects, self.diagnostics)
     }
 
     /// Starts the conditions of `object`, or of the `part` of it that messages should name.
@@ -133,6 +160,11 @@ impl Fault {
     pub(super) fn all(reason: &'static str, causes: Vec<Diagnostic>) -> Vec<Self> {
         causes.into_iter().map(|cause| Self { reason, cause }).collect()
     }
+}
+
+/// The one list in the status of a route or a policy.
+fn entries(of: &mut ObjectStatus) -> Option<&mut Vec<Value>> {
+    of.status.as_object_mut()?.values_mut().next()?.as_array_mut()
 }
 
 fn word(status: bool) -> &'static str {

@@ -1,6 +1,7 @@
 //! Gateway API objects: their statuses, and what a client then meets.
 
 mod client_validation;
+mod cluster;
 mod command;
 mod listeners;
 mod manifests;
@@ -26,7 +27,10 @@ struct Applied {
 fn apply(documents: &[String]) -> Applied {
     let mut manifests = Manifests::new();
     manifests.add(documents.concat(), "test.yaml").unwrap();
-    let Translation { config, statuses, .. } = manifests.translate(&Options::new()).unwrap();
+    load(manifests.translate(&Options::new()).unwrap())
+}
+
+fn load(Translation { config, statuses, .. }: Translation) -> Applied {
     let config = config.build().unwrap();
     Applied {
         diagnostics: config.diagnostics().clone(),

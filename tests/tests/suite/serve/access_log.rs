@@ -119,5 +119,5 @@ fn it_goes_to_standard_output_and_counts_what_is_lost() {
     let server =
         site.serve_yaml(&yaml("", "", ""), &[&WITH_ADMIN[..], &["--access-log", "/dev/full"]].concat());
     (0..3).for_each(|_| drop(get(&mut open(&server), "/").unwrap()));
-    await_metric(&server, "access_log_lines_lost_total", 3);
+    server.await_metric("access_log_lines_lost_total", 3);
 }

@@ -56,14 +56,14 @@ fn metrics_count_what_happened() {
         (r#"certificates{port="p",expired="false"}"#, 1),
         (r#"reloads_total{result="ok"}"#, 1),
     ] {
-        await_metric(&server, series, value);
+        server.await_metric(series, value);
     }
     let page = server.admin_get("/metrics").1;
     assert!(FailureKind::ALL.iter().all(|kind| page.contains(&format!("result=\"{}\"", kind.name()))));
-    assert!(metric(&server, r#"ticket_key_age_seconds{port="p"}"#).is_some());
+    assert!(server.metric(r#"ticket_key_age_seconds{port="p"}"#).is_some());
     let next_update = r#"crl_next_update_timestamp_seconds{port="p",issuer="CN=CA",file="ca.crl"}"#;
     let in_a_month = (SystemTime::now() + 30 * DAY).duration_since(UNIX_EPOCH).unwrap().as_secs_f64();
-    assert!((metric(&server, next_update).unwrap() - in_a_month).abs() < 3600.0);
+    assert!((server.metric(next_update).unwrap() - in_a_month).abs() < 3600.0);
     assert!(!server.stderr().contains("empty_probe") && !server.stderr().contains("established"));
 
     let manual = include_str!("../../../../docs/operations.md");
@@ -86,13 +86,13 @@ fn expiry_series_are_few_escaped_and_follow_rotation() {
     let config = yaml("", "", "name: l").replace("{cert_file: server.pem}", "{dir: many}");
     let server = site.serve_yaml(&config, &WITH_ADMIN);
     let soonest = r#"certificate_expiry_timestamp_seconds{port="p",listener="l",file="many/x\"} 1\nhandclasp_forged.pem"}"#;
-    assert_eq!(metric(&server, soonest), Some(4_102_444_800.0));
+    assert_eq!(server.metric(soonest), Some(4_102_444_800.0));
     let page = server.admin_get("/metrics").1;
     assert_eq!(page.matches("\nhandclasp_certificate_expiry").count(), 20);
     assert!(!page.contains("\nhandclasp_forged"));
 
     write("x\"} 1\nhandclasp_forged", 2200);
-    wait_until("the old date is gone", || metric(&server, soonest).is_none());
+    wait_until("the old date is gone", || server.metric(soonest).is_none());
 }
 
 #[test]
@@ -130,8 +130,8 @@ fn a_flood_of_failures_is_counted_whole_and_hides_no_other_kind() {
     server.wait_for_log("kind=client_certificate");
     let logged = server.stderr().matches("kind=plain_http").count();
     assert!(logged < 300);
-    await_metric(&server, "log_lines_skipped_total", 300 - logged as u32);
-    await_metric(&server, r#"handshakes_total{port="p",result="plain_http"}"#, 300);
+    server.await_metric("log_lines_skipped_total", 300 - logged as u32);
+    server.await_metric(r#"handshakes_total{port="p",result="plain_http"}"#, 300);
 }
 
 #[test]

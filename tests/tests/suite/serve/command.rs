@@ -186,7 +186,7 @@ fn changed_files_are_served_and_a_broken_config_leaves_the_last_good_one() {
 
     site.write("handclasp.yaml", yaml("", "", "nmae: third"));
     assert!(server.wait_for_log("nmae").contains("line=2"));
-    await_metric(&server, "config_rejected", 1);
+    server.await_metric("config_rejected", 1);
     let renewed = ca.server(&[NAME]);
     site.write_leaf("server.pem", &renewed);
     wait_until("the new certificate is served", || {
@@ -198,7 +198,7 @@ fn changed_files_are_served_and_a_broken_config_leaves_the_last_good_one() {
     assert_eq!(server.admin_get("/readyz").0, 200);
 
     site.write("handclasp.yaml", yaml("", "", "name: third"));
-    await_metric(&server, "config_rejected", 0);
+    server.await_metric("config_rejected", 0);
     assert_eq!(listener(), "third");
     assert!(get(&mut older, "/").unwrap().1.contains("first"));
 }

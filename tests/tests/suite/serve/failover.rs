@@ -41,11 +41,11 @@ fn no_connection_fails_while_one_of_two_backends_dies_and_comes_back() {
                 }
             });
         }
-        await_metric(&server, &up, 0);
+        server.await_metric(&up, 0);
         more_from(0);
         scope.spawn(|| answer(TcpListener::bind(second).unwrap(), 1, &done));
         more_from(1);
-        await_metric(&server, &up, 1);
+        server.await_metric(&up, 1);
     });
 }
 
@@ -62,15 +62,15 @@ fn a_backend_that_hangs_is_passed_over_and_then_rested() {
         tls.write_all(b"kept for the next").unwrap();
         expect(&mut good.accept(), "kept for the next");
     }
-    let failures = metric(&server, r#"backend_failures_total{port="p",kind="connect"}"#).unwrap();
+    let failures = server.metric(r#"backend_failures_total{port="p",kind="connect"}"#).unwrap();
     assert!((1.0..15.0).contains(&failures), "{failures}");
     let series = |name| format!(r#"backend_{name}_total{{port="p",backend="{}"}}"#, good.address());
-    await_metric(&server, &series("connections"), 30);
-    await_metric(&server, &series("uploaded_bytes"), 30 * 17);
+    server.await_metric(&series("connections"), 30);
+    server.await_metric(&series("uploaded_bytes"), 30 * 17);
 
     site.write("handclasp.yaml", yaml("", "", "backend: 'builtin:ok'"));
     server.reload();
-    wait_until("its series go with it", || metric(&server, &series("connections")).is_none());
+    wait_until("its series go with it", || server.metric(&series("connections")).is_none());
 }
 
 #[test]

@@ -47,7 +47,7 @@ fn in_front_of_two_replicas_it_passes_the_address_and_tickets_resume() {
         }
     }
     for replica in &replicas {
-        await_metric(replica, r#"handshake_duration_seconds_count{port="p"}"#, 4);
+        replica.await_metric(r#"handshake_duration_seconds_count{port="p"}"#, 4);
         inspect(&Client::default(), replica.address(), NAME).expect_err("the header is required");
     }
 }

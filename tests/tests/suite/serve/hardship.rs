@@ -75,7 +75,7 @@ fn the_cap_on_connections_leaves_descriptors_for_every_port_and_worker() {
         after(&site, "ulimit -n 700", "--config c.yaml --admin 127.0.0.1:0 --workers 40").listening();
     wait_until("the banner is whole", || server.stdout().contains("admin on"));
     let open = std::fs::read_dir(format!("/proc/{}/fd", server.pid())).unwrap().count();
-    let spare = 700 - open as i64 - metric(&server, "max_connections").unwrap() as i64;
+    let spare = 700 - open as i64 - server.metric("max_connections").unwrap() as i64;
     assert!((64..128).contains(&spare), "{spare}");
 }
 
@@ -87,10 +87,10 @@ fn a_port_whose_address_was_busy_is_bound_once_that_is_free() {
     let busy = TcpListener::bind(address).unwrap();
     site.write("handclasp.yaml", first + &port(address, "late", LISTENER));
     server.reload();
-    await_metric(&server, r#"diagnostics{severity="error"}"#, 1);
+    server.await_metric(r#"diagnostics{severity="error"}"#, 1);
     drop(busy);
     wait_until("it serves there", || inspect(&Client::default(), address, NAME).is_ok());
-    await_metric(&server, r#"diagnostics{severity="error"}"#, 0);
+    server.await_metric(r#"diagnostics{severity="error"}"#, 0);
 }
 
 #[test]

@@ -110,17 +110,6 @@ fn pattern(length: usize) -> Vec<u8> {
     bytes
 }
 
-/// The value of a series, named without the prefix.
-fn metric(server: &Process, series: &str) -> Option<f64> {
-    let (start, page) = (format!("handclasp_{series} "), server.admin_get("/metrics").1);
-    page.lines().find_map(|line| line.strip_prefix(&start)?.parse().ok())
-}
-
-#[track_caller]
-fn await_metric(server: &Process, series: &str, value: u32) {
-    wait_until(&format!("{series} is {value}"), || metric(server, series) == Some(value.into()));
-}
-
 /// Only Linux tells.
 fn peak_kilobytes(server: &Process) -> Option<u64> {
     cfg!(target_os = "linux").then(|| {

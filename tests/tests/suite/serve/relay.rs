@@ -20,7 +20,7 @@ fn a_backend_may_speak_first_and_end_first() {
     tls.write_all(b"still talking").unwrap();
     close(&mut tls);
     assert_eq!(rest(&mut upstream), (b"still talking".into(), Ok(())));
-    await_metric(&server, "connections", 0);
+    server.await_metric("connections", 0);
 }
 
 #[test]
@@ -48,7 +48,7 @@ fn what_a_client_sent_arrives_before_its_abort_does() {
         }
         assert_eq!(rest(&mut backend.accept()), (b"last words".into(), RESET), "by reset: {by_reset}");
     }
-    await_metric(&server, "connections", 0);
+    server.await_metric("connections", 0);
 }
 
 #[test]
@@ -85,8 +85,8 @@ fn a_backend_that_resets_is_not_taken_to_have_finished() {
         let (data, close_notify) = rest(&mut tls.conn.reader());
         assert_eq!((data, close_notify.is_ok(), end), (b"half a reply".into(), false, RESET));
     }
-    await_metric(&server, r#"backend_failures_total{port="p",kind="broken"}"#, 2);
-    await_metric(&server, "connections", 0);
+    server.await_metric(r#"backend_failures_total{port="p",kind="broken"}"#, 2);
+    server.await_metric("connections", 0);
 }
 
 #[test]
@@ -97,7 +97,7 @@ fn an_endless_reply_stops_when_its_client_has_left() {
     assert_eq!(rest(&mut upstream).1, Ok(()));
     drop(tls);
     wait_until("the backend is cut off", || upstream.write_all(&[0; 1 << 20]).is_err());
-    await_metric(&server, "connections", 0);
+    server.await_metric("connections", 0);
 }
 
 #[test]
@@ -108,7 +108,7 @@ fn it_stops_too_if_the_backend_never_reads_what_the_client_left() {
     while tls.write_all(&[0; 1 << 16]).and_then(|()| tls.flush()).is_ok() {}
     reset(tls.sock);
     assert!((0..100).any(|_| upstream.write_all(&[0; 1 << 20]).is_err()), "100 MB went to no one");
-    await_metric(&server, "connections", 0);
+    server.await_metric("connections", 0);
 }
 
 #[test]
@@ -116,7 +116,7 @@ fn an_idle_connection_is_reset_on_both_sides() {
     let (server, backend) = proxy("limits: {idle_timeout: 1s}");
     let (mut tls, mut upstream) = (open(&server), backend.accept());
     assert_eq!((rest(&mut tls).1, rest(&mut upstream).1), (RESET, RESET));
-    await_metric(&server, r#"connections_cut_total{reason="idle"}"#, 1);
+    server.await_metric(r#"connections_cut_total{reason="idle"}"#, 1);
 }
 
 #[test]

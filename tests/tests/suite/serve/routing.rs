@@ -38,7 +38,7 @@ fn a_unix_backend_is_waited_for_while_its_backlog_is_full() {
         site.serve_yaml(&yaml("limits: {connect_timeout: 1m}", "", "backend: 'unix:app.sock'"), &WITH_ADMIN);
     let mut tls = open(&server);
     tls.write_all(b"ping").unwrap();
-    await_metric(&server, r#"tls_connections{port="p"}"#, 1);
+    server.await_metric(r#"tls_connections{port="p"}"#, 1);
 
     accepted(|| listener.accept());
     let mut upstream = accepted(|| listener.accept());
@@ -62,7 +62,7 @@ fn a_backend_that_cannot_be_reached_resets_the_client_and_is_named() {
         let server = site.serve_yaml(&yaml("limits: {connect_timeout: 1s}", "", &keys), &WITH_ADMIN);
         assert_eq!(rest(&mut open(&server)), (Vec::new(), RESET));
         assert!(server.wait_for_log("backend failed").contains(why));
-        await_metric(&server, &format!(r#"backend_failures_total{{port="p",kind="{kind}"}}"#), 1);
+        server.await_metric(&format!(r#"backend_failures_total{{port="p",kind="{kind}"}}"#), 1);
     }
 }
 

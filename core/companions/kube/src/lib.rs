@@ -1,0 +1,18 @@
+#![doc = include_str!("../README.md")]
+#![warn(missing_docs, clippy::exhaustive_enums, clippy::exhaustive_structs)]
+
+mod api;
+mod controller;
+mod kinds;
+mod lease;
+mod merge;
+mod message;
+mod reconciler;
+mod referenced;
+mod settings;
+mod statuses;
+mod store;
+mod watch;
+
+pub use controller::{Controller, ControllerBuilder};
+pub use settings::{DEFAULT_CONTROLLER_NAME, Health, Update};

@@ -1,0 +1,261 @@
+//! The one thread that holds the cluster's state. It takes in what the tasks report, and reloads the engine.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::Receiver;
+use std::time::{Duration, Instant};
+
+use handclasp::config::{Config, ConfigBuilder};
+use handclasp::gateway::{Options, Translation};
+use handclasp::{Diagnostic, Diagnostics};
+
+use crate::api::UNREACHABLE;
+use crate::kinds::{KINDS, Key, Kind, Role};
+use crate::message::{Link, Message, Object, Task};
+use crate::referenced::Referenced;
+use crate::settings::{Health, Settings, Update};
+use crate::statuses::Statuses;
+use crate::store::Store;
+
+pub(crate) struct Reconciler {
+    settings: Settings,
+    health: Health,
+    link: Link,
+    store: Store,
+    referenced: Referenced,
+    statuses: Statuses,
+    /// The kinds that have been listed, each with the version that is watched, if the cluster has it.
+    listed: BTreeMap<&'static Kind, Option<&'static str>>,
+    faults: BTreeMap<Task, Diagnostic>,
+    /// The faults and notes that the engine's diagnostics have.
+    reported: Vec<Diagnostic>,
+    phase: Phase,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Phase {
+    /// The engine and the wanted statuses stem from the objects as they are.
+    Applied,
+    /// The same, but some port could not be bound. It may have been by then.
+    Unbound(Instant),
+    /// Objects have changed, the first at that time.
+    Changed(Instant),
+    /// The same, and the translation waits for Secrets or ConfigMaps that it now refers to.
+    Fetching(Instant),
+}
+
+impl Reconciler {
+    pub(crate) fn new(settings: Settings, health: Health, link: Link) -> Self {
+        let (store, statuses, listed, faults, reported) = Default::default();
+        let (referenced, phase) = (Referenced::new(link.clone()), Phase::Changed(Instant::now()));
+        Self { settings, health, link, store, referenced, statuses, listed, faults, reported, phase }
+    }
+
+    pub(crate) fn run(mut self, inbox: &Receiver<Message>) {
+        loop {
+            let first = match self.phase {
+                Phase::Unbound(at) => inbox.recv_timeout(at.saturating_duration_since(Instant::now())).ok(),
+                Phase::Fetching(since) if self.health.is_ready() => {
+                    inbox.recv_timeout(FETCH_WAIT.saturating_sub(since.elapsed())).ok()
+                }
+                _ => inbox.recv().ok(),
+            };
+            let started = Instant::now();
+            for message in first.into_iter().chain(inbox.try_iter()) {
+                match message {
+                    Message::Stop => return,
+                    message => self.take(message),
+                }
+                // A flood of changes must not keep the first of them from taking effect.
+                if started.elapsed() > BATCH {
+                    break;
+                }
+            }
+            self.reconcile();
+        }
+    }
+
+    fn take(&mut self, message: Message) {
+        let has_changed = match message {
+            Message::Listed(kind, version, objects) => self.replace(kind, version, objects),
+            Message::Changed(object) => self.put(object),
+            Message::Deleted(key) => self.remove(&key),
+            Message::Fetched(key, revision, _) if !self.referenced.accept(&key, &revision) => false,
+            Message::Fetched(key, _, Some(manifest)) => self.store.put(&key, &manifest, None),
+            Message::Fetched(key, _, None) => self.store.remove(&key),
+            other => return self.note(other),
+        };
+        if has_changed {
+            self.changed();
+        }
+    }
+
+    fn note(&mut self, message: Message) {
+        match message {
+            Message::Written(key, done_at) => self.statuses.finished(key, done_at),
+            Message::Fault(task, Some(finding)) => drop(self.faults.insert(task, finding)),
+            Message::Fault(task, None) => drop(self.faults.remove(&task)),
+            Message::Leading(is_leader) if self.health.0.leader.swap(is_leader, Relaxed) != is_leader => {
+                tracing::info!(leader = is_leader, "the replica that writes status has changed");
+            }
+            _ => {}
+        }
+    }
+
+    fn replace(&mut self, kind: &'static Kind, version: Option<&'static str>, objects: Vec<Object>) -> bool {
+        let mut has_changed = self.listed.insert(kind, version) != Some(version);
+        let present = HashSet::<&Key>::from_iter(objects.iter().map(|object| &object.key));
+        let known = self.store.keys().chain(self.referenced.keys());
+        for key in Vec::from_iter(known.filter(|key| key.kind == kind && !present.contains(key)).cloned()) {
+            has_changed |= self.remove(&key);
+        }
+        objects.into_iter().fold(has_changed, |has_changed, object| self.put(object) | has_changed)
+    }
+
+    fn put(&mut self, Object { key, revision, manifest, status, service }: Object) -> bool {
+        if key.kind.role == Role::Referenced {
+            self.referenced.observe(key, revision);
+            return false;
+        }
+        if let Some((status, api_version)) = status.zip(self.listed[key.kind]) {
+            self.statuses.observe(key.clone(), api_version, revision.version, status);
+        }
+        self.store.put(&key, &manifest, service)
+    }
+
+    fn remove(&mut self, key: &Key) -> bool {
+        self.referenced.forget(key);
+        self.statuses.forget(key);
+        self.store.remove(key)
+    }
+
+    fn changed(&mut self) {
+        if matches!(self.phase, Phase::Applied | Phase::Unbound(_)) {
+            self.phase = Phase::Changed(Instant::now());
+        }
+    }
+
+    fn reconcile(&mut self) {
+        let (findings, started) = (self.findings(), Instant::now());
+        let has_news = findings != self.reported;
+        if has_news {
+            self.reported = findings;
+            self.changed();
+        }
+        let is_ready = self.health.is_ready();
+        let is_listed = self.listed.len() == KINDS.len();
+        let waits = |this: &Self, since: Instant| {
+            this.referenced.is_incomplete() && (!is_ready || since.elapsed() < FETCH_WAIT)
+        };
+        match self.phase {
+            _ if !is_ready && (!is_listed || self.store.lacks_profile()) => {}
+            Phase::Fetching(since) if waits(self, since) => {}
+            Phase::Changed(since) | Phase::Fetching(since) => {
+                let translation = self.translate();
+                match waits(self, since) {
+                    // Or a listener that moves to another Secret would be closed in between.
+                    true => self.phase = Phase::Fetching(since),
+                    false => self.apply(translation, started),
+                }
+            }
+            Phase::Unbound(at) if at <= started => {
+                let translation = self.translate();
+                self.apply(translation, started);
+            }
+            Phase::Applied | Phase::Unbound(_) => {}
+        }
+        if has_news && !self.health.is_ready() {
+            let outcome = self.reload(Config::builder());
+            self.announce(outcome, started);
+        }
+        let is_cut_off = |(task, fault): (&Task, &Diagnostic)| {
+            matches!(task, Task::Watch(_)) || fault.code() == UNREACHABLE
+        };
+        self.health.0.connected.store(is_listed && !self.faults.iter().any(is_cut_off), Relaxed);
+        let is_settled =
+            matches!(self.phase, Phase::Applied | Phase::Unbound(_)) && !self.referenced.is_incomplete();
+        if is_settled && self.health.is_leader() {
+            self.statuses.write(&self.settings.controller, &self.link);
+        }
+    }
+
+    /// What is wrong besides what the translation finds, each said once.
+    fn findings(&mut self) -> Vec<Diagnostic> {
+        self.faults.retain(|task, _| match task {
+            Task::Fetch(key) => self.referenced.is_fetching(key),
+            Task::Write(_) => self.health.is_leader(),
+            Task::Watch(_) | Task::Lease => true,
+        });
+        let mut seen = HashSet::new();
+        let all = self.faults.values().chain(self.store.findings());
+        let mut findings = Vec::from_iter(all.filter(|finding| seen.insert(*finding)).cloned());
+        let absent =
+            self.listed.iter().filter(|(_, version)| version.is_none()).map(|(kind, _)| kind.to_string());
+        let absent = Vec::from_iter(absent).join(", ");
+        if self.listed.len() == KINDS.len() && !absent.is_empty() {
+            let message =
+                format!("the cluster has no CRD for these, so they are skipped until it does: {absent}");
+            findings.push(Diagnostic::note("kinds_not_served", message));
+        }
+        findings
+    }
+
+    fn translate(&mut self) -> Translation {
+        let translation = self.store.translate(&self.settings.options);
+        let wanted = KINDS.iter().filter(|kind| kind.role == Role::Referenced).flat_map(|kind| {
+            translation.references(kind.name).map(|(namespace, name)| Key::new(kind, namespace, name))
+        });
+        for key in self.referenced.want(wanted.collect()) {
+            self.store.remove(&key);
+        }
+        translation
+    }
+
+    fn apply(&mut self, Translation { config, mut statuses, .. }: Translation, started: Instant) {
+        let before = matches!(self.phase, Phase::Unbound(_)).then(|| self.settings.engine.diagnostics());
+        let outcome = self.reload(config);
+        let Ok(found) = &outcome else {
+            self.phase = Phase::Applied;
+            // No status may claim what is not served.
+            self.statuses.want(Vec::new());
+            return self.announce(outcome, started);
+        };
+        self.health.0.ready.store(true, Relaxed);
+        let unbound = found.iter().filter(|finding| finding.code() == "cannot_bind");
+        let unbound = BTreeSet::from_iter(unbound.filter_map(|finding| finding.port()?.parse().ok()));
+        if before.as_ref() != Some(found) {
+            self.announce(outcome, started);
+        }
+        self.phase = Phase::Applied;
+        if !unbound.is_empty() {
+            // For the statuses only. The engine keeps those ports, so that they are tried again.
+            let options = unbound.into_iter().fold(self.settings.options.clone(), Options::unavailable_port);
+            statuses = self.store.translate(&options).statuses;
+            self.phase = Phase::Unbound(Instant::now() + BIND_AGAIN);
+        }
+        self.statuses.want(statuses);
+    }
+
+    fn reload(&self, config: ConfigBuilder) -> Result<Diagnostics, Diagnostics> {
+        let Settings { engine, limits, tickets, profile, .. } = &self.settings;
+        let config = config.limits(limits.clone()).tickets(tickets.clone()).profile(profile.clone());
+        let config = self.store.profile.iter().cloned().fold(config, ConfigBuilder::cluster_profile);
+        Ok(engine.reload(self.reported.iter().cloned().fold(config, ConfigBuilder::report).build()?))
+    }
+
+    fn announce(&mut self, outcome: Result<Diagnostics, Diagnostics>, started: Instant) {
+        let (is_ready, config_rejected) = (self.health.is_ready(), outcome.is_err());
+        let diagnostics = outcome.unwrap_or_else(|faults| faults);
+        (self.settings.on_update)(&Update {
+            is_ready,
+            config_rejected,
+            diagnostics,
+            duration: started.elapsed(),
+        });
+    }
+}
+
+/// A deletion that comes with a new reference waits this long at most, and must take effect within two seconds.
+const FETCH_WAIT: Duration = Duration::from_secs(1);
+const BATCH: Duration = Duration::from_millis(200);
+const BIND_AGAIN: Duration = Duration::from_secs(3);

@@ -1,0 +1,161 @@
+//! Following one kind: whether the cluster has it, a list of it, and then its changes.
+
+use std::fmt::Debug;
+use std::pin::pin;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use kube::api::{Api, ApiResource, DynamicObject, PartialObjectMeta};
+use kube::runtime::watcher::{self, Event};
+use kube::{Client, Resource};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use crate::api::{self, FORBIDDEN, Failure, NOT_FOUND};
+use crate::kinds::{Kind, Role};
+use crate::message::{Link, Message, Object, Task};
+
+/// Never ends. After any failure it lists again: a restored etcd knows nothing of the version that was reached.
+pub(crate) async fn follow(link: Link, kind: &'static Kind) {
+    let mut is_absent = false;
+    loop {
+        let outcome = match find(&link.client, kind, is_absent).await {
+            Ok(Some(version)) => {
+                is_absent = false;
+                let watch = Watch { kind, version, link: &link };
+                match kind.role {
+                    Role::Referenced => watch.run(without_content).await,
+                    _ => watch.run(|object| object).await,
+                }
+            }
+            Ok(None) => {
+                if !std::mem::replace(&mut is_absent, true) {
+                    link.send(Message::Listed(kind, None, Vec::new()));
+                }
+                link.mended(Task::Watch(kind));
+                sleep(LOOK_AGAIN).await;
+                continue;
+            }
+            Err(failure) => failure,
+        };
+        // The history has moved on, or the CRD has gone. Neither is a fault.
+        if !matches!(outcome.code, Some(GONE | NOT_FOUND)) {
+            link.fault(Task::Watch(kind), &outcome.finding);
+        }
+        outcome.back_off().await;
+    }
+}
+
+/// The best version that the cluster serves. Discovery needs no permission, and a list would be refused before it
+/// could say that there is no such kind.
+async fn find(client: &Client, kind: &Kind, is_absent: bool) -> Result<Option<&'static str>, Failure> {
+    if !kind.is_custom() {
+        return Ok(Some(kind.versions[0]));
+    }
+    let found = discover(client, kind).await?;
+    if found.is_some() || is_absent {
+        return Ok(found);
+    }
+    // A server that is starting may not know its CRDs yet, and taking its word would close every listener.
+    let ready = http::Request::get("/readyz").body(Vec::new()).expect("it is a valid request");
+    match api::call("get", "/readyz", client.request_text(ready)).await {
+        Err(failure) if failure.code != Some(FORBIDDEN) => Err(failure),
+        _ => discover(client, kind).await,
+    }
+}
+
+async fn discover(client: &Client, kind: &Kind) -> Result<Option<&'static str>, Failure> {
+    for version in kind.versions {
+        let path = format!("{}/{version}", kind.group);
+        match api::call("get", format!("/apis/{path}"), client.list_api_group_resources(&path)).await {
+            Ok(list) if list.resources.iter().any(|each| each.name == kind.plural) => {
+                return Ok(Some(version));
+            }
+            Err(failure) if failure.code != Some(NOT_FOUND) => return Err(failure),
+            _ => {}
+        }
+    }
+    Ok(None)
+}
+
+struct Watch<'a> {
+    kind: &'static Kind,
+    version: &'static str,
+    link: &'a Link,
+}
+
+impl Watch<'_> {
+    /// kube's watcher pages the list, follows bookmarks, and resumes a watch that the server has ended.
+    async fn run<K>(&self, widen: fn(K) -> DynamicObject) -> Failure
+    where
+        K: Resource<DynamicType = ApiResource> + Clone + Debug + DeserializeOwned + Send + 'static,
+    {
+        let api = Api::<K>::all_with(self.link.client.clone(), &self.kind.resource(self.version));
+        let config = watcher::Config::default().timeout(WATCH_SECONDS).page_size(PAGE);
+        let (mut events, mut listed) = (pin!(watcher::watcher(api, config)), Vec::new());
+        let object = |object| Object::new(self.kind, widen(object), self.version);
+        let mut stage = Stage::Listing;
+        loop {
+            let next = match stage {
+                Stage::Listing => timeout(LIST_PATIENCE, events.next()).await,
+                Stage::Starting(until) => timeout_at(until, events.next()).await,
+                Stage::Watching => Ok(events.next().await),
+            };
+            match next {
+                Ok(Some(Ok(Event::Init))) => listed.clear(),
+                Ok(Some(Ok(Event::InitApply(each)))) => listed.push(object(each)),
+                Ok(Some(Ok(Event::InitDone))) => {
+                    self.link.send(Message::Listed(
+                        self.kind,
+                        Some(self.version),
+                        std::mem::take(&mut listed),
+                    ));
+                    stage = Stage::Starting(Instant::now() + START);
+                }
+                Ok(Some(Ok(Event::Apply(each)))) => self.link.send(Message::Changed(object(each))),
+                Ok(Some(Ok(Event::Delete(each)))) => self.link.send(Message::Deleted(object(each).key)),
+                Ok(Some(Err(error))) => return self.failure(error),
+                Err(_) if stage != Stage::Listing => {
+                    self.link.mended(Task::Watch(self.kind));
+                    stage = Stage::Watching;
+                }
+                Err(_) | Ok(None) => return Failure::unreachable("it does not answer"),
+            }
+        }
+    }
+
+    fn failure(&self, error: watcher::Error) -> Failure {
+        match error {
+            watcher::Error::InitialListFailed(error) => Failure::new("list", self.kind, &error),
+            watcher::Error::WatchStartFailed(error) | watcher::Error::WatchFailed(error) => {
+                Failure::new("watch", self.kind, &error)
+            }
+            watcher::Error::WatchError(status) => Failure::new("watch", self.kind, &kube::Error::Api(status)),
+            other @ watcher::Error::NoResourceVersion => Failure::unreachable(other),
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    Listing,
+    /// The watcher does not say when a watch has begun, only when it has failed to.
+    Starting(Instant),
+    Watching,
+}
+
+fn without_content(object: PartialObjectMeta<DynamicObject>) -> DynamicObject {
+    DynamicObject { types: None, metadata: object.metadata, data: Value::Null }
+}
+
+const GONE: u16 = 410;
+/// How often to ask for a kind that the cluster lacks.
+const LOOK_AGAIN: Duration = Duration::from_secs(5);
+/// A connection that has died without a word is noticed five seconds after this.
+const WATCH_SECONDS: u32 = 25;
+/// Even metadata may have 256 KiB of annotations.
+const PAGE: u32 = 250;
+/// The API server's own limit for a request.
+const LIST_PATIENCE: Duration = Duration::from_secs(60);
+const START: Duration = Duration::from_millis(250);

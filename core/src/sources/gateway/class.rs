@@ -1,0 +1,51 @@
+//! GatewayClasses: which Gateways of a cluster are this controller's.
+
+use std::collections::HashSet;
+
+use serde_json::json;
+
+use super::Options;
+use super::cluster::Cluster;
+use super::manifests::{Kind, Object};
+use super::status::{Fault, Report};
+use crate::base::diagnostic::Diagnostic;
+
+/// Those of the accepted classes, the oldest first.
+pub(super) fn gateways<'a>(cluster: &Cluster<'a>, options: &Options, report: &mut Report) -> Vec<&'a Object> {
+    let mut gateways = Vec::new();
+    for (class_kind, controller_key, condition, gateway_kind) in [
+        (Kind::GatewayClass, "spec.controllerName", "Accepted", Kind::Gateway),
+        (Kind::AlphaGatewayClass, "spec.controller", "Admitted", Kind::AlphaGateway),
+    ] {
+        let is_ours = |class: &&Object| cluster.text(class, controller_key) == Some(&options.controller);
+        let classes = cluster.manifests.all(class_kind).filter(is_ours);
+        let accepted = HashSet::<&str>::from_iter(
+            classes.filter(|class| accept(cluster, class, condition, report)).map(|class| &*class.name),
+        );
+        gateways.extend(cluster.manifests.all(gateway_kind).filter(|gateway| {
+            options.selects(gateway)
+                && cluster.text(gateway, "spec.gatewayClassName").is_some_and(|name| accepted.contains(name))
+        }));
+    }
+    if gateways.is_empty() {
+        let name = options.gateway.as_ref().map(|name| format!(" {name}")).unwrap_or_default();
+        let message = format!("no Gateway{name} has an accepted class of controller {}", options.controller);
+        let remedy = "apply a GatewayClass with that `controllerName`, and a Gateway of that class";
+        report.diagnostics.push(Diagnostic::warning("no_gateway", message, remedy));
+    }
+    gateways.sort_by_key(|gateway| gateway.created);
+    gateways
+}
+
+fn accept<'a>(cluster: &Cluster<'a>, class: &'a Object, condition: &str, report: &mut Report) -> bool {
+    // They might ask for something stricter than what would be served without them.
+    let refusal = cluster.field(class).at("spec.parametersRef").map(|_| {
+        let cause = Diagnostic::error("invalid_value", "it takes no parameters", "remove `parametersRef`");
+        Fault { reason: "InvalidParameters", cause }
+    });
+    let mut conditions = report.conditions(class, "");
+    conditions.unless(condition, refusal.as_slice());
+    let conditions = conditions.finish();
+    report.status(class, json!({"conditions": conditions}));
+    refusal.is_none()
+}

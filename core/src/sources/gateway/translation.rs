@@ -1,0 +1,135 @@
+//! From a set of objects to a configuration and statuses.
+
+use std::collections::HashSet;
+
+use super::backend::Backends;
+use super::cluster::{Cluster, Scope};
+use super::manifests::{GROUP, Kind, Manifests, Object};
+use super::parents::{self, Parents};
+use super::status::{Fault, ObjectStatus, Report};
+use super::{Options, class, ports, route, route_override, sockets};
+use crate::base::diagnostic::{Diagnostic, Diagnostics, unknown_name};
+use crate::config::ConfigBuilder;
+use crate::sources::yaml::Faults;
+
+/// What [`Manifests::translate`] or [`Manifests::translate_cluster`] makes of the objects.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Translation {
+    /// The ports. Add limits, tickets or a cluster profile, and build it. A client validation that you add applies
+    /// where `spec.tls.frontend` says nothing. To a port of protocol TLS, only an empty `perPort` entry says anything.
+    pub config: ConfigBuilder,
+    /// The status of each object that concerns it.
+    pub statuses: Vec<ObjectStatus>,
+    looked_up: HashSet<(Kind, String)>,
+}
+
+impl Translation {
+    /// The namespace and name of each `Secret`, `ConfigMap` or `Service` that it needed, whether or not it was there.
+    ///
+    /// A controller has to read no other. A reference that lacks its ReferenceGrant is not among them.
+    pub fn references(&self, kind: &str) -> impl Iterator<Item = (&str, &str)> + use<'_> {
+        let kind = Kind::of("", kind);
+        self.looked_up
+            .iter()
+            .filter(move |each| Some(each.0) == kind)
+            .filter_map(|(_, id)| id.split_once('/'))
+    }
+}
+
+impl Manifests {
+    /// The configuration for one Gateway, whatever its class, and the status of each object that concerns it.
+    ///
+    /// A fault in an object closes what depends on it, and shows in its status and among the configuration's
+    /// diagnostics. It is an error only if there is no one Gateway with listeners to translate.
+    pub fn translate(&self, options: &Options) -> Result<Translation, Diagnostics> {
+        let (faults, mut report) = (Faults::default(), Report::new(options));
+        let cluster = Cluster::new(self, Scope::Files, &faults);
+        // A half-written Gateway must not close every port.
+        let parents =
+            Parents::read(&cluster, self.pick(options)?, &mut report).map_err(Diagnostics::from_iter)?;
+        Ok(finish(&cluster, vec![parents], options, report))
+    }
+
+    /// The configuration for every Gateway whose class has the [controller's name](Options::controller_name).
+    ///
+    /// The rules are those of [`Manifests::translate`], for objects that are all that a cluster has. So a port belongs
+    /// to the oldest Gateway that asks for it, a Service without EndpointSlices has no endpoints, and a
+    /// BackendTLSPolicy counts only for a Gateway that has a route to its Service.
+    pub fn translate_cluster(&self, options: &Options) -> Translation {
+        let (faults, mut report) = (Faults::default(), Report::new(options));
+        let (cluster, mut all) = (Cluster::new(self, Scope::Cluster, &faults), Vec::new());
+        for gateway in class::gateways(&cluster, options, &mut report) {
+            match Parents::read(&cluster, gateway, &mut report) {
+                Ok(parents) => all.push(parents),
+                Err(errors) => parents::refuse(gateway, &Fault::all("Invalid", errors), &mut report),
+            }
+        }
+        finish(&cluster, all, options, report)
+    }
+
+    fn pick(&self, options: &Options) -> Result<&Object, Diagnostic> {
+        let all = Vec::from_iter(self.all(Kind::Gateway).chain(self.all(Kind::AlphaGateway)));
+        let is_wanted = |each: &&Object| options.selects(each);
+        let ids = Vec::from_iter(all.iter().map(|each| each.id()));
+        match (&Vec::from_iter(all.iter().copied().filter(is_wanted))[..], options.gateway.as_deref()) {
+            ([one], _) => Ok(one),
+            ([], Some(name)) if !all.is_empty() => {
+                Err(unknown_name("no_gateway", "Gateway", name, ids.iter().map(String::as_str)))
+            }
+            ([], _) => Err(Diagnostic::error(
+                "no_gateway",
+                "the manifests hold no Gateway",
+                format!(
+                    "add the file with the Gateway of {}/v1; a Handclasp configuration goes with --config",
+                    GROUP
+                ),
+            )),
+            _ => Err(Diagnostic::error(
+                "several_gateways",
+                format!("the manifests hold several Gateways: {}", ids.join(", ").escape_debug()),
+                "pick one with --gateway-name NAMESPACE/NAME",
+            )),
+        }
+    }
+}
+
+/// `all` are in order of precedence.
+fn finish<'a>(
+    cluster: &'a Cluster<'a>,
+    mut all: Vec<Parents<'a>>,
+    options: &'a Options,
+    mut report: Report,
+) -> Translation {
+    sockets::assign(&mut all, cluster.scope, options);
+    let mut ports = Vec::new();
+    for parents in &mut all {
+        let used = (cluster.scope == Scope::Cluster).then(|| route::services(cluster, parents));
+        let backends = Backends::read(cluster, options, parents.gateway, used.as_ref(), &mut report);
+        route::attach(cluster, &backends, parents, &mut report);
+        route_override::attach(cluster, parents, &mut report);
+        parents.report(backends.client_faults(), cluster.addresses(options), &mut report);
+        ports.extend(ports::configure(parents, options, &mut report));
+    }
+    let (manifests, looked_up) = (cluster.manifests, cluster.looked_up.take());
+    report.diagnostics.extend(unused(options, &all, &cluster.resolved.borrow()));
+    let (statuses, found) = report.finish();
+    let reported = found.into_iter().chain(cluster.faults.take()).chain(manifests.remarks()).collect();
+    let config = ConfigBuilder { ports, reported, read: manifests.read.clone(), ..ConfigBuilder::default() };
+    Translation { config, statuses, looked_up }
+}
+
+/// A warning for each of the options' addresses and port numbers that nothing has used.
+fn unused(options: &Options, all: &[Parents<'_>], resolved: &HashSet<(String, u16)>) -> Vec<Diagnostic> {
+    let services = options.services.keys().filter(|key| !resolved.contains(key)).map(|(service, port)| {
+        let message = format!("{}:{port} is resolved, but no route leads there", service.escape_debug());
+        Diagnostic::warning("resolve_without_effect", message, "check --resolve")
+    });
+    let is_used =
+        |number: u16| all.iter().flat_map(|each| &each.listeners).any(|each| each.port == Some(number));
+    let ports = options.port_map.keys().filter(|number| !is_used(**number)).map(|number| {
+        let message = format!("port {number} is mapped, but no listener has it");
+        Diagnostic::warning("port_map_without_effect", message, "check --port-map")
+    });
+    services.chain(ports).collect()
+}

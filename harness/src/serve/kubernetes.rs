@@ -1,0 +1,111 @@
+//! `serve --kubernetes`: the configuration comes from an API server.
+
+#![cfg_attr(
+    not(feature = "kubernetes"),
+    allow(dead_code, unused_imports, reason = "only the refusal is left")
+)]
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Result;
+use handclasp::Engine;
+use handclasp::server::{Binding, Server};
+use sd_notify::NotifyState;
+
+use super::events::{Load, Record, Standing};
+use super::systemd;
+use crate::input::{self, Input};
+use crate::logging::Sink;
+
+#[derive(Clone, Debug, clap::Args)]
+#[group(skip)]
+pub(super) struct Flags {
+    /// Serve the Gateways of a cluster, and write their status back
+    #[arg(long, help_heading = HEADING, groups = [input::SOURCE, input::OBJECTS])]
+    #[arg(conflicts_with_all = input::ONE_PORT, conflicts_with_all = ["cluster_profile", "refuse_weaker_tls"])]
+    pub(super) kubernetes: bool,
+    /// Its credentials [default: $KUBECONFIG, else ~/.kube/config, else the Pod's service account]
+    #[arg(long, value_name = "FILE", help_heading = HEADING, group = ADJUSTMENTS)]
+    kubeconfig: Option<PathBuf>,
+    /// The controllerName of its GatewayClasses [default: handclasp.rs/gateway]
+    #[arg(long, value_name = "NAME", help_heading = HEADING, group = ADJUSTMENTS)]
+    controller_name: Option<String>,
+    /// The Service in front of it, whose addresses go into each Gateway's status
+    #[arg(long, value_name = "NS/NAME", help_heading = HEADING, group = ADJUSTMENTS, value_parser = service)]
+    publish_service: Option<(String, String)>,
+}
+
+impl Flags {
+    /// The flags that mean something only with `--kubernetes`.
+    pub(super) fn adjustments() -> clap::ArgGroup {
+        let others = input::ONE_PORT.into_iter().chain(["config", "gateway"]);
+        clap::ArgGroup::new(ADJUSTMENTS).multiple(true).requires("kubernetes").conflicts_with_all(others)
+    }
+
+    /// It follows the cluster until the result is dropped.
+    #[cfg(feature = "kubernetes")]
+    pub(super) fn start(
+        self,
+        input: &Input,
+        (engine, server, record): (&Engine, &Arc<Server>, &Arc<Record>),
+        output: Sink,
+    ) -> Result<impl Sized + use<>> {
+        use handclasp_kube::{Controller, ControllerBuilder};
+
+        let options = self
+            .publish_service
+            .iter()
+            .fold(input.options(), |options, (namespace, name)| options.publish_service(namespace, name));
+        let mut builder = Controller::builder(engine)
+            .options(options)
+            .limits(input.manifests.limits())
+            .tickets(input.manifests.tickets());
+        builder = self.kubeconfig.into_iter().fold(builder, ControllerBuilder::kubeconfig);
+        builder = self.controller_name.into_iter().fold(builder, ControllerBuilder::controller_name);
+        let (engine, server, notes) = (engine.clone(), server.clone(), record.clone());
+        let (mut announced, mut was_ready) = (HashSet::new(), false);
+        let on_update = move |update: &handclasp_kube::Update| {
+            notes.backends.retain(&engine.ports());
+            notes.reloads.note(&Load {
+                cause: "kubernetes",
+                diagnostics: update.diagnostics(),
+                config_rejected: update.config_rejected(),
+                is_waiting: None,
+                duration: update.duration(),
+            });
+            let bound = Vec::from_iter(server.bindings().iter().map(Binding::address));
+            output.push(
+                super::listening(bound.iter().copied().filter(|each| !announced.contains(each))).as_bytes(),
+            );
+            announced = HashSet::from_iter(bound);
+            if update.is_ready() && !std::mem::replace(&mut was_ready, true) {
+                systemd::notify(NotifyState::Ready);
+            }
+        };
+        let controller = builder.on_update(on_update).start()?;
+        let health = controller.health();
+        record.cluster.get_or_init(|| {
+            Box::new(move || Standing {
+                ready: health.is_ready(),
+                connected: health.is_connected(),
+                leader: health.is_leader(),
+            })
+        });
+        Ok(controller)
+    }
+
+    #[cfg(not(feature = "kubernetes"))]
+    pub(super) fn start(self, _: &Input, _: (&Engine, &Arc<Server>, &Arc<Record>), _: Sink) -> Result<()> {
+        anyhow::bail!("this build has no --kubernetes; build it with `--features kubernetes`")
+    }
+}
+
+fn service(text: &str) -> Result<(String, String), &'static str> {
+    let (namespace, name) = text.split_once('/').ok_or("write NAMESPACE/NAME, as in handclasp/handclasp")?;
+    Ok((namespace.into(), name.into()))
+}
+
+const ADJUSTMENTS: &str = "kubernetes_adjustments";
+const HEADING: &str = "Kubernetes";
