@@ -92,7 +92,7 @@ pub use base::time::Moment;
 #[cfg(feature = "tokio")]
 pub use drivers::tokio;
 pub use drivers::{event_loop as server, poll_stream as stream};
-pub use engine::Engine;
+pub use engine::{Engine, supply};
 pub use handshake::{
     Arrival, Connection, ConnectionError, Decision, Event, Failure, FailureKind, Handshake, HeaderEdits,
     Hello, HostCheck, Passthrough, Port, Session, Step,

@@ -21,6 +21,10 @@ tests:
         values: 1+0x60 0+0x140
       - series: 'handclasp_access_log_lines_lost_total'
         values: 0+0x60 9+9x140
+      - series: 'handclasp_fetch_failing{kind="crl"}'
+        values: 0+0x60 1+0x140
+      - series: 'handclasp_kubernetes_connected'
+        values: 1+0x60 0+0x140
     promql_expr_test:
       - expr: ALERTS
         eval_time: 59m
@@ -45,4 +49,8 @@ tests:
           - labels: 'ALERTS{alertname="HandclaspBackendDown",alertstate="firing",severity="warning",port="443",backend="app:80"}'
             value: 1
           - labels: 'ALERTS{alertname="HandclaspAccessLogLosingLines",alertstate="firing",severity="warning"}'
+            value: 1
+          - labels: 'ALERTS{alertname="HandclaspFetchFailing",alertstate="firing",severity="warning",kind="crl"}'
+            value: 1
+          - labels: 'ALERTS{alertname="HandclaspCutOffFromKubernetes",alertstate="firing",severity="critical"}'
             value: 1

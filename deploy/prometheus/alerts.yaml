@@ -57,3 +57,15 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The access log's disk is full or its reader is behind"
+      - alert: HandclaspFetchFailing
+        expr: handclasp_fetch_failing > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Fetching by {{ $labels.kind }} keeps failing, so what is served is growing old; see /status"
+      - alert: HandclaspCutOffFromKubernetes
+        expr: handclasp_kubernetes_connected == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Changes in the cluster do not take effect, deletions included; see /status"

@@ -26,7 +26,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     let mut statuses = Vec::new();
     let (found, ports) = match args.input.load_with_statuses(&mut statuses).map(Engine::new_despite_errors) {
         Ok(engine) => (
-            engine.diagnostics(),
+            crate::input::restore(&engine),
             Vec::from_iter(engine.ports().iter().map(|port| report::port(port, &Room::unlimited()))),
         ),
         Err(found) => (found, Vec::new()),

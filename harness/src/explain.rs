@@ -41,7 +41,7 @@ pub(crate) struct Args {
 /// Runs the command.
 pub(crate) fn run(args: Args) -> Result<ExitCode> {
     let engine = args.input.load().map(Engine::new_despite_errors);
-    let found = engine.as_ref().map_or_else(Clone::clone, Engine::diagnostics);
+    let found = engine.as_ref().map_or_else(Clone::clone, crate::input::restore);
     if found.has_errors() {
         eprint!("{}", text::diagnostics(&found));
     }

@@ -12,7 +12,7 @@ use handclasp::config::{
     ConfigBuilder, ListenerConfig, PortConfig,
 };
 use handclasp::gateway::{ObjectStatus, Options};
-use handclasp::{Diagnostics, Engine, Listener, Port};
+use handclasp::{Diagnostic, Diagnostics, Engine, Listener, Port};
 
 use self::platform::{ClusterFlags, GatewayFlags};
 
@@ -154,12 +154,21 @@ impl Input {
     }
 }
 
+/// Gives `engine` what `serve` has fetched earlier, and says what is wrong then.
+pub(crate) fn restore(engine: &Engine) -> Diagnostics {
+    // Only a warning: the folder is the server's own, so another user may well be kept out of it.
+    let warn = |fault: Diagnostic| {
+        Diagnostic::warning(fault.code(), fault.message(), fault.remedy()).at(fault.origin())
+    };
+    handclasp_acme::restore(engine).into_iter().map(warn).chain(engine.diagnostics()).collect()
+}
+
 pub(crate) fn socket_address(text: &str) -> Result<SocketAddr, &'static str> {
     text.parse().map_err(|_| "write an IP address and a port, as in 127.0.0.1:8443, 0.0.0.0:443 or [::]:443")
 }
 
 /// Parses a flag's value as the configuration file would.
-fn parsed<T: std::str::FromStr<Err = handclasp::Diagnostic>>(text: &str) -> Result<T, String> {
+fn parsed<T: std::str::FromStr<Err = Diagnostic>>(text: &str) -> Result<T, String> {
     text.parse().map_err(|fault: T::Err| format!("{}; {}", fault.message(), fault.remedy()))
 }
 

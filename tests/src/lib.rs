@@ -6,9 +6,11 @@ pub mod crds;
 pub mod manifest;
 pub mod mtls;
 pub mod pair;
+pub mod pebble;
 pub mod pki;
 pub mod serve;
 pub mod tools;
+pub mod web;
 pub mod wire;
 pub mod x509;
 

@@ -67,6 +67,10 @@ impl Ca {
 
     /// A CRL in PEM, newer than every earlier one, and good for a month.
     pub fn crl(&self, revoked: &[&Leaf]) -> String {
+        self.crl_until(revoked, SystemTime::now() + 30 * DAY)
+    }
+
+    pub fn crl_until(&self, revoked: &[&Leaf], next_update: SystemTime) -> String {
         let now = SystemTime::now();
         let entry = |leaf: &&Leaf| RevokedCertParams {
             serial_number: leaf.serial.clone(),
@@ -76,7 +80,7 @@ impl Ca {
         };
         let params = CertificateRevocationListParams {
             this_update: (now - DAY).into(),
-            next_update: (now + 30 * DAY).into(),
+            next_update: next_update.into(),
             crl_number: next_number(),
             issuing_distribution_point: None,
             revoked_certs: revoked.iter().map(entry).collect(),

@@ -1,8 +1,9 @@
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::listener;
-use super::{ClientValidation, ClusterProfile, KeyStore, Limits, PortConfig, ReadFiles, Tickets};
+use super::{AcmeConfig, ClientValidation, ClusterProfile, KeyStore, Limits, PortConfig, ReadFiles, Tickets};
 use crate::base::diagnostic::{Diagnostic, Diagnostics, Origin};
 use crate::base::profile::Profile;
 use crate::pki::key_files::KeyPair;
@@ -21,6 +22,9 @@ pub struct ConfigBuilder {
     pub(crate) cluster: Option<ClusterProfile>,
     pub(crate) ports: Vec<PortConfig>,
     pub(crate) key_store: KeyStore,
+    pub(crate) acme: Option<AcmeConfig>,
+    pub(crate) acme_origin: Origin,
+    pub(crate) state_dir: Option<PathBuf>,
     pub(crate) reported: Diagnostics,
     pub(crate) read: ReadFiles,
 }
@@ -64,6 +68,18 @@ impl ConfigBuilder {
         open: impl Fn(&[u8], &str) -> Result<KeyPair, Diagnostic> + Send + Sync + 'static,
     ) -> Self {
         self.key_store = KeyStore(Some(Arc::new(open)));
+        self
+    }
+
+    /// Names the CA for [certificates by ACME](super::CertificateConfig::acme).
+    pub fn acme(mut self, acme: AcmeConfig) -> Self {
+        self.acme = Some(acme);
+        self
+    }
+
+    /// Sets the folder in which ACME's account and certificates, and copies of fetched CRLs, outlive a restart.
+    pub fn state_dir(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.state_dir = Some(folder.into());
         self
     }
 

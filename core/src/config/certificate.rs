@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Source;
 use crate::base::diagnostic::{Diagnostic, Origin};
-use crate::base::name::HostPattern;
+use crate::base::name::{HostPattern, Hostname};
 use crate::pki::certificate_set::CertificateSet;
 use crate::pki::key_files::KeyPair;
 
@@ -15,6 +15,7 @@ pub struct CertificateConfig {
     pub(crate) files: CertificateFiles,
     pub(crate) hostnames: Option<Vec<HostPattern>>,
     pub(crate) ocsp: Option<Source>,
+    pub(crate) ocsp_fetch: bool,
     pub(crate) password: Option<Source>,
     pub(crate) origin: Origin,
 }
@@ -53,6 +54,13 @@ impl CertificateConfig {
         Self::of(CertificateFiles::Set(set.clone()))
     }
 
+    /// One certificate for `names`, from the configuration's [ACME CA](super::AcmeConfig). It is kept under the first
+    /// name, so while the others change, the last certificate is served until the next has been issued.
+    pub fn acme(names: impl IntoIterator<Item = Hostname>) -> Self {
+        let mut seen = std::collections::HashSet::new();
+        Self::of(CertificateFiles::Acme(names.into_iter().filter(|name| seen.insert(name.clone())).collect()))
+    }
+
     /// Opens a PKCS#12 archive or an encrypted PKCS#8 key with the first line of `password`.
     #[cfg(feature = "pkcs")]
     pub fn password(mut self, password: impl Into<Source>) -> Self {
@@ -61,7 +69,14 @@ impl CertificateConfig {
     }
 
     fn of(files: CertificateFiles) -> Self {
-        Self { files, hostnames: None, ocsp: None, password: None, origin: Origin::default() }
+        Self {
+            files,
+            hostnames: None,
+            ocsp: None,
+            ocsp_fetch: false,
+            password: None,
+            origin: Origin::default(),
+        }
     }
 
     /// Serves it for these names instead of its own.
@@ -73,6 +88,13 @@ impl CertificateConfig {
     /// Staples an OCSP response.
     pub fn ocsp(mut self, response: impl Into<Source>) -> Self {
         self.ocsp = Some(response.into());
+        self
+    }
+
+    /// Staples what the certificate's own responder says, once a [`Supplier`](crate::supply::Supplier) has fetched that.
+    /// The chain must hold the issuer.
+    pub fn ocsp_fetch(mut self, fetch: bool) -> Self {
+        self.ocsp_fetch = fetch;
         self
     }
 
@@ -90,6 +112,7 @@ pub(crate) enum CertificateFiles {
     Loaded(KeyPair),
     Folder(PathBuf),
     Set(CertificateSet),
+    Acme(Vec<Hostname>),
 }
 
 // It was so before it could hold a key pair, and no panic leaves a pair or a set half changed.

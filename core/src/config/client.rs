@@ -18,6 +18,7 @@ pub struct ClientValidation {
     /// By trust domain.
     pub(crate) bundles: Vec<(String, Source)>,
     pub(crate) crls: Vec<Source>,
+    pub(crate) crl_urls: Vec<String>,
     pub(crate) pinned: Vec<Source>,
     pub(crate) allow: Option<Allow>,
     pub(crate) allow_repeated: bool,
@@ -71,6 +72,13 @@ impl ClientValidation {
     /// Adds certificate revocation lists.
     pub fn crl(mut self, source: impl Into<Source>) -> Self {
         self.crls.push(source.into());
+        self
+    }
+
+    /// Adds the CRLs at an `http` or `https` URL. Until a [`Supplier`](crate::supply::Supplier), such as that of the
+    /// `handclasp-acme` crate, has given the engine a first copy, the port refuses everyone.
+    pub fn crl_url(mut self, url: impl Into<String>) -> Self {
+        self.crl_urls.push(url.into());
         self
     }
 
@@ -131,6 +139,11 @@ impl ClientValidation {
     pub fn at(mut self, origin: &Origin) -> Self {
         self.origin = origin.clone();
         self
+    }
+
+    /// The files of CRLs and then the URLs, each as a file of that name.
+    pub(crate) fn all_crls(&self) -> Vec<Source> {
+        self.crls.iter().cloned().chain(self.crl_urls.iter().map(Source::file)).collect()
     }
 
     /// Every source of certificates or CRLs.

@@ -122,6 +122,11 @@ impl ListenerConfig {
         self
     }
 
+    /// Its own certificates, and its tenants'.
+    pub(crate) fn entries(&self) -> impl Iterator<Item = &CertificateConfig> {
+        self.certificates.iter().chain(self.delegations.iter().map(|claim| &claim.certificate))
+    }
+
     pub(crate) fn effective_name(&self) -> String {
         let hostname = || self.hostname.as_ref().map(HostPattern::to_string);
         self.name.clone().or_else(hostname).unwrap_or_else(|| "default".into())

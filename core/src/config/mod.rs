@@ -2,6 +2,7 @@
 //!
 //! Building a [`Config`] checks it but reads no file; [`Engine`](crate::Engine) does that.
 
+mod acme;
 mod adherence;
 mod allow;
 mod backend;
@@ -15,6 +16,9 @@ mod port;
 mod source;
 mod validate;
 
+use std::path::PathBuf;
+
+pub use acme::AcmeConfig;
 pub use adherence::Adherence;
 pub use allow::Allow;
 pub use backend::{BackendAddress, BackendConfig, BackendTlsConfig, Builtin};
@@ -42,6 +46,8 @@ pub struct Config {
     pub(crate) tickets: Tickets,
     pub(crate) limits: Limits,
     pub(crate) key_store: KeyStore,
+    pub(crate) acme: Option<AcmeConfig>,
+    pub(crate) state_dir: Option<PathBuf>,
     pub(crate) defers_keys: bool,
     diagnostics: Diagnostics,
     #[cfg_attr(not(feature = "watch"), allow(dead_code))]
@@ -85,6 +91,8 @@ impl ConfigBuilder {
                 tickets: self.tickets,
                 limits: self.limits,
                 key_store: self.key_store,
+                acme: self.acme,
+                state_dir: self.state_dir,
                 defers_keys: false,
                 diagnostics,
                 read: self.read,

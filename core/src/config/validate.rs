@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::{
     CertificateFiles, ClientMode, ClientValidation, ConfigBuilder, Delegation, ListenerConfig, ListenerMode,
-    PortConfig,
+    PortConfig, acme,
 };
 use crate::base::diagnostic::{Diagnostic, Diagnostics};
 use crate::base::name::HostPattern;
@@ -36,6 +36,7 @@ pub(super) fn resolve(config: &mut ConfigBuilder) -> Diagnostics {
                 .at(&default.origin),
         );
     }
+    fetched(config, &mut found);
     name_ports(&mut config.ports, &mut found);
     addresses(&config.ports, &mut found);
     for port in &mut config.ports {
@@ -58,6 +59,20 @@ pub(super) fn resolve(config: &mut ConfigBuilder) -> Diagnostics {
         found.extend(on_port.into_iter().map(|diagnostic| diagnostic.on_port(name)));
     }
     found
+}
+
+fn fetched(config: &ConfigBuilder, found: &mut Diagnostics) {
+    config.acme.iter().for_each(|ca| ca.validate(&config.acme_origin, found));
+    let listeners = config.ports.iter().flat_map(|port| &port.listeners);
+    acme::validate_entries(listeners.flat_map(ListenerConfig::entries), config.acme.is_some(), found);
+    let mut validations =
+        config.ports.iter().flat_map(|port| &port.client_validation).chain([&config.client_validation]);
+    if config.state_dir.is_none()
+        && (config.acme.is_some() || validations.any(|each| !each.crl_urls.is_empty()))
+    {
+        let message = "ACME and CRL URLs need a folder for what must outlive a restart";
+        found.push(Diagnostic::error("no_state_dir", message, "set `state_dir`"));
+    }
 }
 
 fn name_ports(ports: &mut [PortConfig], found: &mut Diagnostics) {
@@ -129,6 +144,14 @@ fn client_validation(validation: &ClientValidation, found: &mut Diagnostics) {
             "write it like example.org, without spiffe://",
         ));
     }
+    if validation.crl_urls.iter().any(|url| !acme::is_url(url, &["http", "https"])) {
+        let message = "an item of `crl_urls` is not an http or https URL without a password";
+        report(Diagnostic::error(
+            "invalid_url",
+            message,
+            "write it like http://ca.example.org/ca.crl; a file goes in `crl_files`",
+        ));
+    }
     if validation.max_lifetime == Some(Duration::ZERO) {
         report(Diagnostic::error(
             "invalid_limit",
@@ -156,14 +179,20 @@ fn client_validation(validation: &ClientValidation, found: &mut Diagnostics) {
 }
 
 fn dropped_crls(own: &ClientValidation, default: &ClientValidation) -> Option<Diagnostic> {
-    let dropped = default.crls.iter().find(|crl| own.mode != ClientMode::None && !own.crls.contains(crl))?;
+    let kept = own.all_crls();
+    let dropped =
+        default.all_crls().into_iter().find(|crl| own.mode != ClientMode::None && !kept.contains(crl))?;
     let message = format!(
         "its `client_validation` replaces the default whole, and so drops the CRL {}",
         dropped.origin()
     );
     Some(
-        Diagnostic::warning("dropped_crls", message, "repeat `crl_files` here if they should apply")
-            .at(&own.origin),
+        Diagnostic::warning(
+            "dropped_crls",
+            message,
+            "repeat `crl_files` and `crl_urls` here if they should apply",
+        )
+        .at(&own.origin),
     )
 }
 

@@ -1,7 +1,9 @@
 //! The engine: the live state of every port, and its replacement on reload.
 
 mod explain;
+mod needs;
 mod reload;
+pub mod supply;
 #[cfg(feature = "watch")]
 mod watched;
 

@@ -6,6 +6,7 @@ use std::time::{Instant, SystemTime};
 
 use arc_swap::ArcSwap;
 
+use super::needs::Subscriber;
 use crate::admission::{Admission, Needs};
 use crate::base::diagnostic::{Diagnostic, Diagnostics};
 use crate::base::sys;
@@ -37,6 +38,7 @@ pub(crate) struct Live {
 pub(super) struct Reloader {
     pub(super) config: Config,
     pub(super) compiler: Compiler,
+    pub(super) subscriber: Subscriber,
     /// Removed ports that connections or embedders still hold. One that comes back is the same port to them.
     removed: HashMap<String, WeakPort>,
     /// Held until no handshake does, so that it is never a worker that frees a large table.
@@ -48,7 +50,8 @@ impl Reloader {
     pub(super) fn new(config: Config) -> Self {
         let mut compiler = Compiler::default();
         compiler.files.loading = if config.defers_keys { Loading::Deferred } else { Loading::Now };
-        Self { config, compiler, removed: HashMap::new(), old_states: Vec::new(), old_policies: Vec::new() }
+        let (subscriber, removed, old_states, old_policies) = Default::default();
+        Self { config, compiler, subscriber, removed, old_states, old_policies }
     }
 
     pub(super) fn run(&mut self, engine: &Published, config: Option<Config>, scope: Scope) -> Diagnostics {
@@ -113,6 +116,7 @@ impl Reloader {
         engine.live.store(Arc::new(live.clone()));
         engine.hooks.reloaded(&mut found);
         engine.live.store(Arc::new(Live { diagnostics: found.clone(), ..live }));
+        self.subscriber.review(&self.config, &mut self.compiler);
         self.free_unused();
         found
     }
@@ -120,15 +124,17 @@ impl Reloader {
     /// Trust and ticket keys must be whole, and there must be something to serve.
     pub(super) fn is_fit_to_start(&self, live: &Live) -> bool {
         let states = Vec::from_iter(live.ports.iter().map(Port::state));
-        let whole = |state: &Arc<PortState>| {
-            !state.clients.is_closed() && state.resumption.is_some() == self.config.tickets.enabled
+        let whole = |(port, state): (&Port, &Arc<PortState>)| {
+            (!state.clients.is_closed() || self.compiler.trust.awaits_crls(port.name()))
+                && state.resumption.is_some() == self.config.tickets.enabled
         };
         let has_certificate =
             states.iter().flat_map(|state| state.routes.iter()).any(|route| route.certificates.any(|_| true));
         let mut listeners = self.config.ports.iter().flat_map(|port| &port.listeners);
-        let needs_none =
-            listeners.any(|listener| listener.on_demand || listener.mode == ListenerMode::Passthrough);
-        states.iter().all(whole) && (has_certificate || needs_none || !live.diagnostics.has_errors())
+        let needs_none = self.config.acme.is_some()
+            || listeners.any(|listener| listener.on_demand || listener.mode == ListenerMode::Passthrough);
+        live.ports.iter().zip(&states).all(whole)
+            && (has_certificate || needs_none || !live.diagnostics.has_errors())
     }
 
     fn replace(&mut self, port: Port, state: PortState) -> Port {

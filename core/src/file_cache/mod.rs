@@ -10,6 +10,7 @@ mod folder;
 mod pair;
 mod pairs;
 mod report;
+mod supplied;
 #[cfg(test)]
 mod tests;
 
@@ -31,6 +32,7 @@ use self::folder::Folder;
 use self::pair::{KeyAccess, Pair, read_pair};
 pub(crate) use self::pairs::Pairs;
 use self::report::Report;
+use self::supplied::Supplied;
 use crate::base::diagnostic::{Diagnostic, Diagnostics, Origin};
 use crate::config::{CertificateConfig, CertificateFiles, Content, KeyStore, Source};
 use crate::pki::key_files::{KeyPair, Loading, Matched, SMALL_LIMIT, Staple};
@@ -42,10 +44,11 @@ pub(crate) type ClientCertificate = (Vec<CertificateDer<'static>>, Zeroizing<Pri
 pub(crate) struct FileCache {
     files: Table<(Vec<Source>, TypeId), File>,
     pairs: Table<(Vec<Source>, KeyAccess), Pair>,
-    /// What each certificate, with each OCSP file, was last handed out as.
-    stapled: Table<(Fingerprint, Source), Stapled>,
+    /// What each certificate, with each OCSP file or with a fetched response, was last handed out as.
+    stapled: Table<(Fingerprint, Option<Source>), Stapled>,
     folders: Table<PathBuf, Folder>,
     pub(crate) key_store: KeyStore,
+    pub(crate) supplied: Supplied,
     scope: Scope,
     /// For the folders of the next compile only, so that an unchecked key never replaces a good one.
     pub(crate) loading: Loading,
@@ -57,6 +60,7 @@ pub(crate) struct FileCache {
 impl FileCache {
     pub(crate) fn begin(&mut self, scope: Scope, now: SystemTime) {
         (self.scope, self.now, self.due) = (scope, now, None);
+        self.supplied.to_staple.clear();
         self.files.begin();
         self.pairs.begin();
         self.stapled.begin();
@@ -92,7 +96,7 @@ impl FileCache {
         let mut report = Report::new(found, now, &mut self.due);
         let mut from_files = |sources: Vec<Source>, access: KeyAccess, report: &mut Report<'_>| {
             let (pair, visit) = self.pairs.visit((sources.clone(), access.clone()), Pair::default);
-            if visit != Visit::Again {
+            if self.scope.looks_at(visit) {
                 pair.refresh_with(&sources, &access, &self.key_store, now);
             }
             pair.report(own_names, report);
@@ -115,6 +119,10 @@ impl FileCache {
                 report.on_served(pair, own_names);
                 Some(pair.clone())
             }
+            CertificateFiles::Acme(names) => self
+                .supplied
+                .certificate(certificate, names, report.found)
+                .inspect(|pair| report.on_served(pair, own_names)),
             CertificateFiles::Folder(path) => {
                 let (folder, visit) = self.folders.visit(path.clone(), || Folder::new(path));
                 if visit == Visit::New || visit == Visit::First && self.scope == Scope::All {
@@ -124,14 +132,17 @@ impl FileCache {
             }
             CertificateFiles::Set(set) => return Pairs::Set(set.clone()),
         };
-        let (Some(pair), Some(source), Some(staple)) = (&pair, ocsp, staple) else { return Pairs::One(pair) };
+        let to_staple = pair.as_ref().filter(|_| certificate.ocsp_fetch);
+        self.supplied.to_staple.extend(to_staple.cloned());
+        let staple = staple.or_else(|| self.supplied.staples.get(&to_staple?.fingerprint()).cloned());
+        let (Some(pair), Some(staple)) = (&pair, staple) else { return Pairs::One(pair) };
         let Ok(until) = staple.check(pair, now).map_err(|fault| report.found.push(fault)) else {
             return Pairs::One(Some(pair.clone()));
         };
         report.again_at(until);
         let new =
             || Stapled { pair: pair.clone(), staple: staple.clone(), served: staple.attach(pair, until) };
-        let (stapled, _) = self.stapled.visit((pair.fingerprint(), source.clone()), new);
+        let (stapled, _) = self.stapled.visit((pair.fingerprint(), ocsp.cloned()), new);
         if !stapled.pair.is(pair) || !Arc::ptr_eq(&stapled.staple, &staple) {
             *stapled = new();
         }
@@ -202,7 +213,7 @@ impl FileCache {
         let key = (sources.clone(), TypeId::of::<T>());
         let (file, visit) = self.files.visit(key, || File { cached: Cached::default(), limit });
         // Once a compile, so that all ports see one version of a file.
-        if visit != Visit::Again {
+        if self.scope.looks_at(visit) {
             file.cached.refresh(&sources, limit, |contents| Ok(Arc::new(parse(&sources, contents)?)));
         }
         found.extend(file.cached.alarm());
@@ -212,12 +223,13 @@ impl FileCache {
 
 impl Default for FileCache {
     fn default() -> Self {
-        let (files, pairs, stapled, folders, key_store, loading) = Default::default();
+        let (files, pairs, stapled, folders, key_store, supplied, loading) = Default::default();
         Self {
             files,
             pairs,
             stapled,
             key_store,
+            supplied,
             folders,
             loading,
             scope: Scope::All,
@@ -234,6 +246,14 @@ pub(crate) enum Scope {
     All,
     /// Every singly listed file. Folders are taken as [`FileCache::poll`] left them.
     Polled,
+    /// None that it knows: only what a supplier brings has changed.
+    Supplied,
+}
+
+impl Scope {
+    fn looks_at(self, visit: Visit) -> bool {
+        visit == Visit::New || visit == Visit::First && self != Self::Supplied
+    }
 }
 
 /// What file events have said about folders of pairs.

@@ -60,4 +60,5 @@ failure_kinds! {
     SignerFailed "signer_failed" "the signer that holds our key failed",
     SignerTimeout "signer_timeout" "the handshake deadline passed while it waited for the signer",
     SignerBusy "signer_busy" "too many handshakes wait for the signer",
+    AcmeChallenge "acme_challenge" "a CA validated a name, and the connection was closed as it should be",
 }

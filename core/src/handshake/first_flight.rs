@@ -4,11 +4,11 @@ use std::net::SocketAddr;
 
 use super::fault::{Fault, Request};
 use super::tracker::Tracker;
-use super::{Arrival, FailureKind};
-use crate::base::name::Hostname;
-use crate::config::{ListenerMode, ProxyProtocol};
-use crate::policy::{Listener, PortState, Route};
-use crate::tls::Alert;
+use super::validation::Validation;
+use super::{FailureKind, routing};
+use crate::base::time::Moment;
+use crate::config::ProxyProtocol;
+use crate::policy::Listener;
 use crate::wire::hello::{HelloError, HelloReader};
 use crate::wire::proxy_header::ProxyHeader;
 
@@ -16,6 +16,12 @@ use crate::wire::proxy_header::ProxyHeader;
 pub(super) struct FirstFlight {
     header: Header,
     hello: HelloReader,
+}
+
+/// Whom a whole hello is from.
+pub(super) enum Caller {
+    Client(Listener),
+    Ca(Box<Validation>),
 }
 
 #[derive(Debug)]
@@ -35,8 +41,13 @@ impl FirstFlight {
         Self { header, hello: HelloReader::default() }
     }
 
-    /// Gives the listener once the hello is whole.
-    pub(super) fn receive(&mut self, bytes: &[u8], tracker: &mut Tracker) -> Result<Option<Listener>, Fault> {
+    /// Gives nothing until the hello is whole.
+    pub(super) fn receive(
+        &mut self,
+        bytes: &[u8],
+        tracker: &mut Tracker,
+        now: Moment,
+    ) -> Result<Option<Caller>, Fault> {
         let whole = match &mut self.header {
             Header::NoneDue => push(&mut self.hello, bytes)?,
             Header::UntrustedPeer => return Err(FailureKind::UntrustedProxy.into()),
@@ -57,8 +68,12 @@ impl FirstFlight {
         if !whole {
             return Ok(None);
         }
-        tracker.sni = self.hello.parse()?.sni()?;
-        Ok(Some(route(&tracker.port.peek(), tracker.sni.as_ref())?.listener.clone()))
+        let (hello, state) = (self.hello.parse()?, tracker.port.peek());
+        tracker.sni = hello.sni()?;
+        Ok(Some(match Validation::recognise(&hello, tracker.sni.as_ref(), &tracker.port, &state)? {
+            Some(certificate) => Caller::Ca(Box::new(Validation::start(&hello, certificate, &state, now)?)),
+            None => Caller::Client(routing::route(&state, tracker.sni.as_ref())?.listener.clone()),
+        }))
     }
 
     pub(super) fn awaits_header(&self) -> bool {
@@ -79,25 +94,4 @@ fn push(hello: &mut HelloReader, bytes: &[u8]) -> Result<bool, Fault> {
         request: (error == HelloError::PlainHttp).then(|| Request(hello.wire().into())),
         ..error.into()
     })
-}
-
-/// The listener that serves `sni`.
-pub(super) fn route<'a>(state: &'a PortState, sni: Option<&Hostname>) -> Result<&'a Route, Fault> {
-    match state.routes.find(sni) {
-        _ if !state.open => Err(FailureKind::PortRemoved.into()),
-        None => Err(Fault::with_alert(FailureKind::UnknownName, Alert::UnrecognisedName)),
-        Some(route) if route.listener.mode() == ListenerMode::Close => {
-            Err(FailureKind::ListenerClosed.into())
-        }
-        Some(route) => Ok(route),
-    }
-}
-
-/// The same after the pause. What was decided there holds only for the listener that was shown.
-pub(super) fn route_again<'a>(state: &'a PortState, arrival: &Arrival) -> Result<&'a Route, Fault> {
-    let (route, shown) = (route(state, arrival.sni())?, arrival.listener());
-    match route.listener.hostname() == shown.hostname() && route.listener.mode() == shown.mode() {
-        true => Ok(route),
-        false => Err(Fault::with_alert(FailureKind::PolicyChanged, Alert::InternalError)),
-    }
 }

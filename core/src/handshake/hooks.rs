@@ -7,6 +7,7 @@ use arc_swap::ArcSwapOption;
 use slab::Slab;
 
 use super::authorize::Authorizers;
+use super::challenges::Challenges;
 use super::{Arrival, Failure, Port, Session};
 use crate::base::diagnostic::Diagnostics;
 use crate::base::sync::Mutex;
@@ -35,6 +36,7 @@ pub(crate) struct Hooks {
     on_reload: Arc<Mutex<Slab<OnReload>>>,
     vetters: Mutex<Vec<Weak<dyn Vet>>>,
     pub(super) authorizers: Authorizers,
+    pub(crate) challenges: Challenges,
 }
 
 /// What would have to follow a reload, and can tell beforehand that it could not.

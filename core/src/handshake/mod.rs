@@ -5,6 +5,7 @@
 
 mod arrival;
 mod authorize;
+mod challenges;
 mod channel_binding;
 mod connection;
 mod context;
@@ -18,13 +19,16 @@ mod negotiation;
 mod pause;
 mod port;
 mod request;
+mod routing;
 mod session;
 mod stages;
 mod stats;
 mod tracker;
+mod validation;
 mod waiting;
 
 pub use arrival::Arrival;
+pub use challenges::Challenge;
 pub use connection::{Connection, ConnectionError};
 pub use failure::Failure;
 pub use failure_kind::FailureKind;

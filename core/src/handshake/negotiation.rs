@@ -7,7 +7,7 @@ use super::context::Context;
 use super::fault::Fault;
 use super::session::{Negotiated, Session};
 use super::tracker::Tracker;
-use super::{Arrival, Connection, FailureKind, first_flight};
+use super::{Arrival, Connection, FailureKind, routing};
 use crate::base::algorithm::{Cipher, Group, Version};
 use crate::base::pool::SignerPool;
 use crate::base::profile::Profile;
@@ -70,7 +70,7 @@ impl Negotiation {
         now: Moment,
     ) -> Result<Box<Self>, Fault> {
         let (hello, state) = (hello.parse()?, arrival.port().peek());
-        let route = first_flight::route_again(&state, &arrival)?;
+        let route = routing::route_again(&state, &arrival)?;
         if route.listener.mode() != ListenerMode::Terminate {
             return Err(FailureKind::WrongMode.into());
         }
@@ -156,7 +156,7 @@ impl Negotiation {
             return Err(FailureKind::PolicyChanged.into());
         };
         let arrival = self.context.arrival();
-        if first_flight::route_again(&state, arrival).is_err() {
+        if routing::route_again(&state, arrival).is_err() {
             return Err(if state.open { FailureKind::PolicyChanged } else { FailureKind::PortRemoved }.into());
         }
 
@@ -180,7 +180,10 @@ impl Negotiation {
     }
 }
 
-fn version_and_group(hello: &ClientHello<'_>, profile: &Profile) -> Result<(Version, Group), Fault> {
+pub(super) fn version_and_group(
+    hello: &ClientHello<'_>,
+    profile: &Profile,
+) -> Result<(Version, Group), Fault> {
     let refuse = |kind| Err(Fault::with_alert(kind, Alert::HandshakeFailure));
     let Some(version) =
         hello.version(profile.max_version()).filter(|version| *version >= profile.min_version())

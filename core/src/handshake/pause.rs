@@ -8,7 +8,7 @@ use super::arrival::arrival_shortcuts;
 use super::fault::Fault;
 use super::negotiation::Overrides;
 use super::tracker::Tracker;
-use super::{Arrival, Failure, FailureKind, first_flight};
+use super::{Arrival, Failure, FailureKind, routing};
 use crate::config::{self, ClientMode, ListenerMode};
 use crate::pki::key_files::KeyPair;
 use crate::policy::Listener;
@@ -53,7 +53,7 @@ impl Hello {
     /// meanwhile taken the listener away.
     pub fn passthrough(self) -> Result<Passthrough, Failure> {
         let state = self.port().peek();
-        if let Err(fault) = first_flight::route_again(&state, self.arrival()) {
+        if let Err(fault) = routing::route_again(&state, self.arrival()) {
             return Err(self.shed(fault.kind));
         }
         if state.clients.mode() != ClientMode::None || self.port().has_authorizers() {

@@ -5,10 +5,11 @@ use std::task::{Poll, Waker};
 use std::time::Instant;
 
 use super::fault::Fault;
-use super::first_flight::FirstFlight;
+use super::first_flight::{Caller, FirstFlight};
 use super::negotiation::{Fed, Negotiation};
 use super::pause::Held;
 use super::tracker::Tracker;
+use super::validation::Validation;
 use super::waiting::{Awaited, Waiting, Withheld};
 use super::{Connection, Failure, FailureKind, Hello, Port, Session};
 use crate::base::time::Moment;
@@ -38,6 +39,7 @@ enum Stage {
     FirstFlight(Box<FirstFlight>),
     Negotiation(Box<Negotiation>),
     Waiting(Box<Waiting>),
+    Validation(Box<Validation>),
 }
 
 /// Where a [`Handshake`] stands after more bytes. There will never be another kind of step.
@@ -61,16 +63,25 @@ impl Handshake {
         }
         self.tracker.heard |= !bytes.is_empty();
         match self.stage {
-            Stage::FirstFlight(mut first_flight) => match first_flight.receive(bytes, &mut self.tracker) {
+            Stage::FirstFlight(mut first_flight) => match first_flight.receive(bytes, &mut self.tracker, now)
+            {
                 Ok(None) => {
                     Ok(Step::Pending(Self { tracker: self.tracker, stage: Stage::FirstFlight(first_flight) }))
                 }
-                Ok(Some(listener)) => {
+                Ok(Some(Caller::Ca(validation))) => {
+                    let this = Self { tracker: self.tracker, stage: Stage::Validation(validation) };
+                    this.receive(&mut first_flight.into_hello().into_wire(), now, out)
+                }
+                Ok(Some(Caller::Client(listener))) => {
                     Ok(Step::Hello(Hello::new(self.tracker, first_flight.into_hello(), listener)))
                 }
                 Err(fault) => Err(self.tracker.fail(fault, out)),
             },
             Stage::Negotiation(negotiation) => negotiate(self.tracker, negotiation, bytes, now, out),
+            Stage::Validation(ref mut validation) => match validation.receive(bytes, out) {
+                Ok(()) => Ok(Step::Pending(self)),
+                Err(fault) => Err(self.tracker.fail(fault, out)),
+            },
             Stage::Waiting(ref waiting) if waiting.received.len() + bytes.len() > MAX_WHILE_WAITING => {
                 Err(self.abort(FailureKind::TooLarge.into()))
             }
@@ -154,6 +165,7 @@ impl Handshake {
         match &self.stage {
             Stage::FirstFlight(first_flight) => first_flight.buffered(),
             Stage::Negotiation(negotiation) => negotiation.buffered(),
+            Stage::Validation(validation) => validation.buffered(),
             Stage::Waiting(waiting) => waiting.held + waiting.received.capacity(),
         }
     }

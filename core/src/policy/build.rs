@@ -22,7 +22,7 @@ use crate::tls::Providers;
 pub(crate) struct Compiler {
     pub(crate) files: FileCache,
     tables: Tables,
-    trust: TrustLoader,
+    pub(crate) trust: TrustLoader,
     random_keys: Option<Arc<TicketKeys>>,
 }
 
@@ -43,6 +43,7 @@ impl Compiler {
         self.trust.retain(&config.ports.iter().map(PortConfig::resolved_name).collect());
         self.tables.finish();
         self.files.finish();
+        found.extend(self.files.supplied.findings.clone());
         states
     }
 
@@ -91,6 +92,7 @@ impl Compiler {
         };
         PortState {
             open: true,
+            answers_challenges: config.acme.is_some(),
             addresses: port.addresses.clone(),
             handshake_timeout: config.limits.handshake_timeout,
             proxy_protocol: port.proxy_protocol.clone(),

@@ -31,6 +31,8 @@ use crate::tls::Providers;
 pub(crate) struct PortState {
     /// False once a reload has removed the port.
     pub(crate) open: bool,
+    /// Whether the configuration has an ACME CA, whose validation may come to any port.
+    pub(crate) answers_challenges: bool,
     pub(crate) addresses: Vec<SocketAddr>,
     pub(crate) handshake_timeout: Duration,
     pub(crate) proxy_protocol: Option<ProxyProtocol>,
@@ -47,6 +49,7 @@ impl PortState {
     pub(crate) fn retired(&self) -> Self {
         Self {
             open: false,
+            answers_challenges: false,
             addresses: Vec::new(),
             handshake_timeout: self.handshake_timeout,
             proxy_protocol: self.proxy_protocol.clone(),

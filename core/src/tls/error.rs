@@ -56,6 +56,7 @@ pub(crate) enum Alert {
     ProtocolVersion = 70,
     InternalError = 80,
     UnrecognisedName = 112,
+    NoApplicationProtocol = 120,
 }
 
 impl Alert {

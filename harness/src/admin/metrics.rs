@@ -10,6 +10,7 @@ use handclasp::config::{Adherence, ListenerMode};
 use handclasp::report::{HandshakeCount, LatencyBucket, PortStats};
 use handclasp::server::ServerStats;
 use handclasp::{FailureKind, Origin, Port, Severity};
+use handclasp_acme::{Count, Stats};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType;
@@ -40,6 +41,7 @@ impl Collector for Admin {
             &self.record.backend_failures,
         )?;
         page.backends(&self.record.backends.read())?;
+        page.fetches(&self.record.fetches.get().map(Stats::counts).unwrap_or_default())?;
         page.server(&self.server.stats())?;
         page.certificates(&ports)?;
         page.policy(&ports)?;
@@ -127,6 +129,16 @@ impl Page<'_> {
             "Bytes from it to clients.",
             each(|status| status.downloaded.load(Relaxed)),
         )
+    }
+
+    fn fetches(&mut self, counts: &[Count]) -> fmt::Result {
+        let by_result = counts.iter().flat_map(|each| {
+            [("ok", each.succeeded), ("failed", each.failed)]
+                .map(|(result, count)| (labels!(kind = each.kind, result = result), count))
+        });
+        self.counter("fetches", "ACME orders, and fetches of CRLs and OCSP responses.", by_result)?;
+        let failing = counts.iter().map(|each| (labels!(kind = each.kind), each.failing));
+        self.gauge("fetch_failing", "Certificates and URLs whose last attempt failed.", failing)
     }
 
     fn server(&mut self, stats: &ServerStats) -> fmt::Result {

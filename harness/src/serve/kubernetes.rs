@@ -14,7 +14,8 @@ use handclasp::Engine;
 use handclasp::server::{Binding, Server};
 use sd_notify::NotifyState;
 
-use super::events::{Load, Record, Standing};
+use super::events::{Record, Standing};
+use super::reloads::Load;
 use super::systemd;
 use crate::input::{self, Input};
 use crate::logging::Sink;
@@ -68,13 +69,16 @@ impl Flags {
         let (mut announced, mut was_ready) = (HashSet::new(), false);
         let on_update = move |update: &handclasp_kube::Update| {
             notes.backends.retain(&engine.ports());
-            notes.reloads.note(&Load {
+            let (config_rejected, none) = (update.config_rejected(), Default::default());
+            let of_source = if config_rejected { update.diagnostics() } else { &none };
+            let load = Load {
                 cause: "kubernetes",
-                diagnostics: update.diagnostics(),
-                config_rejected: update.config_rejected(),
+                of_source,
+                config_rejected,
                 is_waiting: None,
                 duration: update.duration(),
-            });
+            };
+            notes.reloads.note(&load, &engine);
             let bound = Vec::from_iter(server.bindings().iter().map(Binding::address));
             output.push(
                 super::listening(bound.iter().copied().filter(|each| !announced.contains(each))).as_bytes(),

@@ -11,6 +11,7 @@ mod kubernetes;
 mod lookup;
 mod proxy;
 mod proxy_header;
+mod reloads;
 mod systemd;
 mod throwaway;
 mod upstream;
@@ -27,6 +28,7 @@ use handclasp::Engine;
 use handclasp::config::Config;
 use handclasp::server::{Binding, Server, ServerBuilder};
 use handclasp::watch::{Detection, Watcher};
+use handclasp_acme::Fetcher;
 use sd_notify::NotifyState;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
@@ -79,7 +81,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     match inherited.and_then(|inherited| serve(args, inherited, signals, &console)) {
         Ok(()) => return Ok(ExitCode::SUCCESS),
         // Whatever collects JSON lines must be able to read why the process keeps dying.
-        Err(error) if is_json => events::log_fatal(&error),
+        Err(error) if is_json => reloads::log_fatal(&error),
         Err(error) => console.errors.push(crate::error_line(&error).as_bytes()),
     }
     Ok(ExitCode::FAILURE)
@@ -96,6 +98,8 @@ fn serve(args: Args, mut inherited: Vec<TcpListener>, signals: Signals, console:
     };
     let engine =
         if in_cluster { Engine::new(Config::builder().build()?)? } else { input.start(!args.no_watch)? };
+    // The fetcher reports again whatever is wrong with the state folder.
+    let _ = handclasp_acme::restore(&engine);
     if !in_cluster && input.alpn_is_unused(&engine) {
         tracing::warn!(
             "--alpn has no effect for now: no listener is without an `alpn` of its own or its port's"
@@ -120,6 +124,7 @@ fn serve(args: Args, mut inherited: Vec<TcpListener>, signals: Signals, console:
     }
     let (directory, shared) = (Arc::new(Directory::new()), record.clone());
     let server = Arc::new(builder.start(move |_| Proxy::new(directory.clone(), shared.clone()))?);
+    let fetcher = fetch(&engine, &record)?;
     let follow = || args.cluster.start(&input, (&engine, &server, &record), console.output.clone());
     let _controller = in_cluster.then(follow).transpose()?;
     let source = Admin { engine: engine.clone(), server: server.clone(), record: record.clone() };
@@ -139,9 +144,17 @@ fn serve(args: Args, mut inherited: Vec<TcpListener>, signals: Signals, console:
         systemd::notify(NotifyState::Ready);
     }
 
-    let outcome = obey(signals, &server, &watcher, record.access_log.as_ref());
+    let outcome = obey(signals, &server, (&watcher, &fetcher), record.access_log.as_ref());
     record.access_log.iter().for_each(AccessLog::flush);
     outcome
+}
+
+fn fetch(engine: &Engine, record: &Arc<Record>) -> Result<Fetcher> {
+    let (fetched, notes) = (engine.clone(), record.clone());
+    let builder = Fetcher::builder(engine).on_update(move || notes.reloads.review(&fetched));
+    let fetcher = builder.start().context("cannot start fetching")?;
+    record.fetches.get_or_init(|| fetcher.stats());
+    Ok(fetcher)
 }
 
 /// Follows the files that the engine names, and those of `input`.
@@ -155,7 +168,7 @@ fn watch(engine: &Engine, input: Option<Input>, is_automatic: bool, record: Arc<
         .detection(if is_automatic { Detection::default() } else { Detection::Manual })
         .on_reload(move |reload| {
             record.backends.retain(&engine.ports());
-            record.reloads.note(&reload.into());
+            record.reloads.note(&reload.into(), &engine);
         })
         .start()
         .context("cannot start watching files")
@@ -169,7 +182,7 @@ fn listening(addresses: impl Iterator<Item = SocketAddr>) -> String {
 fn obey(
     mut signals: Signals,
     server: &Server,
-    watcher: &Watcher,
+    (watcher, fetcher): (&Watcher, &Fetcher),
     access_log: Option<&AccessLog>,
 ) -> Result<()> {
     let handle = signals.handle();
@@ -181,6 +194,7 @@ fn obey(
                         tracing::error!(error = format!("{error:#}"), "the access log stays where it was");
                     }
                     watcher.reload();
+                    fetcher.refresh();
                 } else if server.is_ready() {
                     server.shutdown();
                     systemd::notify(NotifyState::Stopping);

@@ -20,6 +20,8 @@ mod example_runner;
 mod examples;
 #[cfg(unix)]
 mod extensions;
+#[cfg(unix)]
+mod fetching;
 mod gateway;
 mod groups;
 mod handshake;

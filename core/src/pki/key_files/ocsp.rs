@@ -1,8 +1,8 @@
 //! Enough of an OCSP response (RFC 6960, section 4.2.1) to avoid stapling one that clients would refuse.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
-use x509_parser::asn1_rs::{Any, Class, FromDer, Tag};
+use x509_parser::asn1_rs::{Any, Class, FromDer, Tag, ToDer};
 use x509_parser::prelude::ASN1Time;
 
 use super::KeyPair;
@@ -11,7 +11,7 @@ use crate::base::diagnostic::{Diagnostic, Origin};
 use crate::pki::x509::{Certificate, Serial, system_time};
 use crate::tls::{Sha2, sha1};
 
-/// A successful OCSP response. Its signature is for the client to check.
+/// A successful OCSP response. Of one from a file, the signature is for the client to check.
 pub(crate) struct Staple {
     der: Vec<u8>,
     answers: Vec<Answer>,
@@ -24,6 +24,7 @@ struct Answer {
     issuer_key_hash: Vec<u8>,
     serial: Serial,
     status: Tag,
+    this_update: SystemTime,
     next_update: Option<SystemTime>,
 }
 
@@ -37,10 +38,7 @@ impl Staple {
 
     /// Until when it may be stapled to `pair`, or the warning that says why it may not.
     pub(crate) fn check(&self, pair: &KeyPair, now: SystemTime) -> Result<Option<SystemTime>, Diagnostic> {
-        let chain = Vec::from_iter(pair.chain().iter().filter_map(|der| Certificate::parse(der)));
-        let about_it = self.answers.iter().filter(|answer| answer.is_about(&chain));
-        // One answer that is not `good` is enough for a client to refuse.
-        match about_it.max_by_key(|answer| answer.status != GOOD) {
+        match self.about(pair) {
             None => Err(self.refusal(&format!("is not about the certificate in {}", pair.origin()), FETCH)),
             Some(Answer { status: REVOKED, .. }) => {
                 Err(self
@@ -52,6 +50,29 @@ impl Staple {
             Some(Answer { next_update: Some(until), .. }) if *until <= now => Err(self.expired()),
             Some(answer) => Ok(answer.next_update),
         }
+    }
+
+    /// When what it says of `pair` was known to be so, and whether that is that it is revoked.
+    pub(crate) fn says(&self, pair: &KeyPair) -> Option<(SystemTime, bool)> {
+        self.about(pair).map(|answer| (answer.this_update, answer.status == REVOKED))
+    }
+
+    /// For a fetched one, which must not be stapled for ever.
+    pub(crate) fn limit_undated(&mut self, life: Duration) {
+        for answer in &mut self.answers {
+            answer.next_update.get_or_insert(answer.this_update + life);
+        }
+    }
+
+    pub(crate) fn der(&self) -> &[u8] {
+        &self.der
+    }
+
+    /// One answer that is not `good` is enough for a client to refuse.
+    fn about(&self, pair: &KeyPair) -> Option<&Answer> {
+        let chain = Vec::from_iter(pair.chain().iter().filter_map(|der| Certificate::parse(der)));
+        let about_it = self.answers.iter().filter(|answer| answer.is_about(&chain));
+        about_it.max_by_key(|answer| (answer.status == REVOKED, answer.status != GOOD))
     }
 
     pub(crate) fn attach(&self, pair: &KeyPair, until: Option<SystemTime>) -> KeyPair {
@@ -109,6 +130,7 @@ fn answers(bytes: &[u8]) -> Option<(&[u8], Vec<Answer>)> {
             issuer_key_hash: key.data.to_vec(),
             serial: Serial::new(serial.data),
             status: single.get(1)?.tag(),
+            this_update: system_time(ASN1Time::from_der(&single.get(2)?.to_der_vec().ok()?).ok()?.1),
             next_update,
         })
     };

@@ -7,7 +7,7 @@ use rustls_pki_types::{CertificateDer, SubjectPublicKeyInfoDer};
 
 use super::attributes;
 use super::element::{Element, Fields, tag};
-use super::extensions::{Extensions, Flaw};
+use super::extensions::{Extension, Extensions, Flaw};
 use super::fingerprint::Fingerprint;
 use super::general_name::{Form, GeneralName};
 use super::name::{self, Name};
@@ -110,6 +110,18 @@ impl Certificate {
 
     pub(crate) fn encoded_issuer(&self) -> &[u8] {
         self.outline().issuer.whole
+    }
+
+    pub(crate) fn encoded_serial(&self) -> &[u8] {
+        self.outline().serial.whole
+    }
+
+    /// The value of an extension that validation does not read.
+    pub(crate) fn extension(&self, id: &[u8]) -> Option<Element<'_>> {
+        let mut rest = self.outline().rest;
+        let list = std::iter::from_fn(|| rest.any()).find_map(|field| field.tagged(tag::constructed(3)))?;
+        let all: Vec<_> = list.inner()?.sequence()?.each(Extension::parse)?;
+        Element::only(all.iter().find(|extension| extension.id == id)?.value)
     }
 
     /// Its key without the algorithm.

@@ -3,7 +3,7 @@
 use rustls_pki_types::{SignatureVerificationAlgorithm, SubjectPublicKeyInfoDer, alg_id};
 use x509_parser::asn1_rs::oid;
 
-use super::element::{Element, bit_length, tag};
+use super::element::{Element, Fields, bit_length, tag};
 use crate::tls::{self, Pss, Sha2};
 
 /// The outside of a certificate or a CRL.
@@ -17,10 +17,16 @@ pub(crate) struct Signed<'a> {
 impl<'a> Signed<'a> {
     pub(crate) fn parse(der: &'a [u8]) -> Option<Self> {
         let mut fields = Element::only(der)?.sequence()?;
+        let this = Self::take(&mut fields)?;
+        fields.end(this)
+    }
+
+    /// The first three of `fields`. An OCSP response has more.
+    pub(crate) fn take(fields: &mut Fields<'a>) -> Option<Self> {
         let (body, algorithm) = (fields.take(tag::SEQUENCE)?, fields.take(tag::SEQUENCE)?);
         // One that does not end on a whole byte verifies under no key.
         let signature = fields.take(tag::BIT_STRING)?.bytes().unwrap_or_default();
-        fields.end(Self { body, algorithm, signature })
+        Some(Self { body, algorithm, signature })
     }
 
     pub(crate) fn has_known_algorithm(self) -> bool {

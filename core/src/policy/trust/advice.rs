@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use humantime::format_rfc3339_seconds as date;
 
 use super::policy::{ClientPolicy, whole_seconds};
-use crate::base::diagnostic::Diagnostic;
+use crate::base::diagnostic::{Diagnostic, Origin};
 use crate::config::{ClientValidation, CrlPolicy};
 use crate::pki::validation::Validator;
 use crate::pki::validation::authority::{Authorities, Authority, Role};
@@ -35,6 +35,12 @@ pub(super) fn on_trust(policy: &ClientPolicy, validation: &ClientValidation) -> 
             .filter_map(|ca| Some(on_ca(ca, &policy.validator)?.at(&ca.origin))),
     );
     found
+}
+
+pub(super) fn awaiting(url: &String) -> Diagnostic {
+    let remedy = "run `handclasp serve`, or the fetcher of `handclasp-acme`, where that URL can be reached";
+    Diagnostic::warning("awaiting_crl", "every client is refused until this has been fetched", remedy)
+        .at(&Origin::new(url))
 }
 
 fn on_ca(ca: &Authority, Validator { authorities, revocations, .. }: &Validator) -> Option<Diagnostic> {
@@ -101,7 +107,7 @@ fn missing_crls(
     validation: &ClientValidation,
 ) -> Option<Diagnostic> {
     let consequence = match validation.missing_crl {
-        CrlPolicy::Admit if validation.crls.is_empty() => return None,
+        CrlPolicy::Admit if validation.all_crls().is_empty() => return None,
         CrlPolicy::Admit => "is admitted unchecked",
         CrlPolicy::Refuse => "is invalid",
     };

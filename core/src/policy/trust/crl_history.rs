@@ -83,7 +83,7 @@ impl CrlHistory {
     }
 
     /// Verifies a CRL, if its issuer is known here.
-    fn attribute(&self, crl: &Arc<Crl>, authorities: &Authorities) -> Result<InForce, Diagnostic> {
+    pub(super) fn attribute(&self, crl: &Arc<Crl>, authorities: &Authorities) -> Result<InForce, Diagnostic> {
         let signed = |signer| Ok(InForce { crl: crl.clone(), signer, superseded: false });
         // A name in somebody's bundle must not turn away the CRL of a CA that only clients present.
         let is_a_stranger = |ca: &Authority| ca.is_only_bundled && !crl.is_signed_by(&ca.certificate);
@@ -181,7 +181,7 @@ fn is_later(a: &Crl, b: &Crl) -> bool {
 }
 
 /// Two CRLs of one second may carry no number to order them. Then the next must list all that the last did.
-fn succeeds(next: &Crl, last: &Crl) -> bool {
+pub(super) fn succeeds(next: &Crl, last: &Crl) -> bool {
     is_later(next, last) || (!is_later(last, next) && next.lists_all_of(last))
 }
 

@@ -32,6 +32,8 @@ impl TrustLoader {
         now: SystemTime,
         found: &mut Diagnostics,
     ) -> Arc<ClientPolicy> {
+        let mut crls = Files::load(&validation.crls, CRL_LIMIT, CrlFile::parse, files, found);
+        crls.0.extend(validation.crl_urls.iter().map(|url| files.supplied.crls.get(url).cloned()));
         let inputs = Inputs {
             cas: Files::load(&validation.cas, CA_LIMIT, CaFile::parse, files, found),
             anchors: Files::load(&validation.anchors, CA_LIMIT, CaFile::parse, files, found),
@@ -50,7 +52,7 @@ impl TrustLoader {
                 found,
             ),
             pinned: Files::load(&validation.pinned, CA_LIMIT, PinnedFile::parse, files, found),
-            crls: Files::load(&validation.crls, CRL_LIMIT, CrlFile::parse, files, found),
+            crls,
             validation: validation.clone(),
         };
         let loaded = match self.ports.remove(port) {
@@ -67,6 +69,20 @@ impl TrustLoader {
         found.extend(findings.map(|finding| finding.on_port(port)));
         self.ports.insert(port.to_owned(), loaded);
         policy
+    }
+
+    /// The CAs of each port that lists `url`.
+    pub(crate) fn authorities_for(&self, url: &str) -> impl Iterator<Item = &Authorities> {
+        let listing = self
+            .ports
+            .values()
+            .filter(move |port| port.inputs.validation.crl_urls.iter().any(|own| own == url));
+        listing.map(|port| &*port.cas.authorities)
+    }
+
+    /// Whether a port is closed only until its CRLs have been fetched.
+    pub(crate) fn awaits_crls(&self, port: &str) -> bool {
+        self.ports.get(port).is_some_and(|loaded| loaded.inputs.awaited().next().is_some())
     }
 
     /// Ends a load, and forgets every other port.
@@ -100,7 +116,8 @@ impl Loaded {
         let mut pins = Vec::from_iter(pinned.usable().flat_map(|file| &file.0));
         pins.sort_by_key(|&each| each.rank());
         pins.dedup_by_key(|each| each.certificate.fingerprint());
-        let crls = Vec::from_iter(validation.crls.iter().zip(crls.0.iter().map(Option::as_deref)));
+        let sources = validation.all_crls();
+        let crls = Vec::from_iter(sources.iter().zip(crls.0.iter().map(Option::as_deref)));
         let crls_usable = history.update(&crls, &cas.authorities, before, &mut standing);
         let trust = Trust {
             cas: &cas,
@@ -109,7 +126,8 @@ impl Loaded {
             closed: !(crls_usable && inputs.has_all_certificates()),
         };
         let policy = Arc::new(ClientPolicy::new(validation, trust, &mut standing));
-        standing.extend(advice::on_trust(&policy, validation));
+        let awaited = Vec::from_iter(inputs.awaited().map(advice::awaiting));
+        standing.extend(if awaited.is_empty() { advice::on_trust(&policy, validation) } else { awaited });
         Self { inputs: Arc::new(inputs), cas, history, policy, standing }
     }
 }
@@ -144,6 +162,18 @@ impl Inputs {
         (&self.cas, &self.anchors, &self.intermediates, &self.bundles)
             == (&other.cas, &other.anchors, &other.intermediates, &other.bundles)
             && own.eq(others)
+    }
+
+    /// The URLs that have given no CRL yet, if all the files have content.
+    fn awaited(&self) -> impl Iterator<Item = &String> {
+        let (files, fetched) = self.crls.0.split_at(self.validation.crls.len());
+        let has_files = self.has_all_certificates() && files.iter().all(Option::is_some);
+        self.validation
+            .crl_urls
+            .iter()
+            .zip(fetched)
+            .filter(move |(_, crls)| has_files && crls.is_none())
+            .map(|(url, _)| url)
     }
 
     fn has_all_certificates(&self) -> bool {

@@ -4,6 +4,7 @@ mod advice;
 mod allow;
 mod cache;
 mod crl_history;
+pub(crate) mod fetched;
 mod loader;
 mod policy;
 mod summary;

@@ -121,9 +121,6 @@ impl<'a> Backends<'a> {
         field.only(&["caCertificateRefs", "wellKnownCACertificates", "hostname", "subjectAltNames"]);
         let mut tls = BackendTlsConfig::new();
         tls.server_name = field.require("hostname").and_then(Field::parse);
-        if tls.server_name.is_some() && tls.name_for(&BackendAddress::Refuse).is_none() {
-            field.invalid("no certificate can have that `hostname`", "write a DNS name");
-        }
         let well_known = field.at("wellKnownCACertificates").filter(|name| name.text() != Some(""));
         tls.system_roots = well_known.and_then(|name| name.choice(&[("System", true)])).unwrap_or(false);
         if well_known.is_some() == field.each("caCertificateRefs").next().is_some() {

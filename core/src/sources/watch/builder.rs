@@ -76,6 +76,7 @@ pub struct Reload {
     pub(super) requested: bool,
     pub(super) config_rejected: bool,
     pub(super) diagnostics: Diagnostics,
+    pub(super) own: Diagnostics,
     pub(super) duration: Duration,
     pub(super) waiting: Vec<PathBuf>,
 }
@@ -95,6 +96,11 @@ impl Reload {
     /// Last comes a warning for each port whose client validation this reload has weakened.
     pub fn diagnostics(&self) -> &Diagnostics {
         &self.diagnostics
+    }
+
+    /// Those of the findings that are not the [engine's](Engine::diagnostics), which a fetch may change between reloads.
+    pub fn own_diagnostics(&self) -> &Diagnostics {
+        &self.own
     }
 
     /// The files of the configuration, and of client CAs, pins and CRLs, whose content on disk is not in force,

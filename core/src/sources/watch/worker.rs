@@ -88,7 +88,8 @@ impl Worker {
             return;
         }
         let (mut diagnostics, duration) = (self.diagnostics(), started.elapsed());
-        diagnostics.extend(Modes::of(&self.setup.engine).weaker_than(&modes));
+        let weakened = Vec::from_iter(Modes::of(&self.setup.engine).weaker_than(&modes));
+        diagnostics.extend(weakened.iter().cloned());
 
         let mut unwatched = Hints::default();
         self.follow(&mut unwatched);
@@ -100,7 +101,15 @@ impl Worker {
             let mut waiting = self.setup.engine.faulty_trust_files();
             waiting.extend(self.setup.inputs.iter().flat_map(Inputs::waiting));
             let waiting = waiting.into_iter().collect();
-            (self.setup.on_reload)(&Reload { requested, config_rejected, diagnostics, duration, waiting });
+            let own = self.setup.inputs.iter().flat_map(Inputs::diagnostics).chain(weakened).collect();
+            (self.setup.on_reload)(&Reload {
+                requested,
+                config_rejected,
+                diagnostics,
+                own,
+                duration,
+                waiting,
+            });
         }
     }
 

@@ -24,7 +24,10 @@ pub(super) fn misplaced(field: Field<'_>, known: &[&str]) -> Diagnostic {
     Diagnostic::error(unknown.code(), format!("{} here", unknown.message()), remedy)
 }
 
-pub(super) const FILE_KEYS: &[&str] = &["tls", "client_validation", "tickets", "limits", "ports"];
+pub(super) const FILE_KEYS: &[&str] =
+    &["tls", "client_validation", "tickets", "limits", "acme", "state_dir", "ports"];
+pub(super) const ACME_KEYS: &[&str] =
+    &["directory", "contact", "accept_terms", "state_dir", "ca_file", "eab_key_id", "eab_key_file"];
 pub(super) const TLS_KEYS: &[&str] = &["profile", "min_version", "max_version", "ciphers", "groups"];
 pub(super) const VALIDATION_KEYS: &[&str] = &[
     "mode",
@@ -33,6 +36,7 @@ pub(super) const VALIDATION_KEYS: &[&str] = &[
     "intermediate_files",
     "spiffe",
     "crl_files",
+    "crl_urls",
     "pinned_files",
     "allow",
     "max_lifetime",
@@ -72,8 +76,17 @@ pub(super) const LISTENER_KEYS: &[&str] = &[
     "send_proxy_protocol",
     "backend_tls",
 ];
-pub(super) const CERTIFICATE_KEYS: &[&str] =
-    &["cert_file", "key_file", "key_uri", "password_file", "dir", "hostnames", "ocsp_file"];
+pub(super) const CERTIFICATE_KEYS: &[&str] = &[
+    "cert_file",
+    "key_file",
+    "key_uri",
+    "password_file",
+    "dir",
+    "acme",
+    "hostnames",
+    "ocsp_file",
+    "ocsp_fetch",
+];
 pub(super) const BACKEND_KEYS: &[&str] = &["address", "weight"];
 pub(super) const BACKEND_TLS_KEYS: &[&str] =
     &["ca_file", "system_roots", "server_name", "dns_names", "uris", "cert_file", "key_file"];
@@ -88,6 +101,7 @@ const HOMES: &[(&str, &[&str])] = &[
     ("under `client_validation`", VALIDATION_KEYS),
     ("under `allow`", ALLOW_KEYS),
     ("under `tickets`", TICKET_KEYS),
+    ("under `acme`", ACME_KEYS),
     ("under `limits`", LIMIT_KEYS),
     ("under `accept_proxy_protocol`", PROXY_KEYS),
     ("under `backend_tls`", BACKEND_TLS_KEYS),

@@ -83,6 +83,20 @@ impl Reader<'_> {
             builder.limit_origins =
                 LIMIT_KEYS.iter().filter_map(|key| Some((*key, limits.get(key)?.origin()))).collect();
         }
+        if let Some(acme) = file.get("acme") {
+            (builder.acme, builder.acme_origin) = (Some(self.acme(acme)), acme.origin());
+        }
+        let (above, within) =
+            (file.get("state_dir"), file.get("acme").and_then(|acme| acme.get("state_dir")));
+        if let Some(second) = above.and(within) {
+            second.report(Diagnostic::error(
+                "duplicate_key",
+                "`state_dir` is also set at the top level",
+                "keep one",
+            ));
+        }
+        let named = above.or(within).and_then(|field| self.path(field));
+        builder = builder.state_dir(named.unwrap_or_else(|| self.folder.join("handclasp-state")));
         builder = file.list("ports").map(|port| self.port(port)).fold(builder, ConfigBuilder::port);
         if builder.ports.is_empty() {
             // A half-written file must not close every port.

@@ -1,12 +1,12 @@
-//! The blocks `tls`, `client_validation`, `tickets` and `limits`.
+//! The blocks `tls`, `client_validation`, `acme`, `tickets` and `limits`.
 
 use super::Field;
-use super::keys::{ALLOW_KEYS, LIMIT_KEYS, TICKET_KEYS, TLS_KEYS, VALIDATION_KEYS, block};
+use super::keys::{ACME_KEYS, ALLOW_KEYS, LIMIT_KEYS, TICKET_KEYS, TLS_KEYS, VALIDATION_KEYS, block};
 use super::reader::Reader;
 use crate::base::algorithm::{Cipher, Group};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::profile::Profile;
-use crate::config::{Allow, ClientMode, ClientValidation, CrlPolicy, Limits, Source, Tickets};
+use crate::config::{AcmeConfig, Allow, ClientMode, ClientValidation, CrlPolicy, Limits, Source, Tickets};
 
 pub(super) fn profile(field: Field<'_>) -> Profile {
     let tls = block(field, TLS_KEYS);
@@ -46,6 +46,7 @@ impl Reader<'_> {
             intermediates: sources("intermediate_files"),
             bundles: Vec::new(),
             crls: sources("crl_files"),
+            crl_urls: block.list("crl_urls").filter_map(Field::text).map(str::to_owned).collect(),
             pinned: sources("pinned_files"),
             allow: block.get("allow").and_then(|field| field.faultless(allow)),
             max_lifetime: block.get("max_lifetime").and_then(Field::duration),
@@ -59,6 +60,23 @@ impl Reader<'_> {
         let domains = block.get("spiffe").into_iter().flat_map(|domains| domains.expect_map().entries());
         let bundles = domains.filter_map(|domain| Some((domain.key(), self.path(domain)?)));
         bundles.fold(validation, |validation, (domain, bundle)| validation.spiffe(domain, bundle))
+    }
+
+    pub(super) fn acme(self, field: Field<'_>) -> AcmeConfig {
+        let block = block(field, ACME_KEYS);
+        let path = |key| block.get(key).and_then(|field| self.path(field));
+        AcmeConfig {
+            directory: block
+                .require("directory")
+                .and_then(Field::text)
+                .unwrap_or("https://ca.invalid/")
+                .into(),
+            contact: block.list("contact").filter_map(Field::text).map(str::to_owned).collect(),
+            accept_terms: block.get("accept_terms").and_then(Field::boolean).unwrap_or(false),
+            ca_file: path("ca_file"),
+            eab_key_id: block.get("eab_key_id").and_then(Field::text).map(str::to_owned),
+            eab_key_file: path("eab_key_file"),
+        }
     }
 
     pub(super) fn tickets(self, field: Field<'_>) -> Tickets {

@@ -7,6 +7,7 @@ use super::keys::{
 use super::policy::{parse_all, profile};
 use super::reader::Reader;
 use crate::base::diagnostic::Diagnostic;
+use crate::base::name::{HostPattern, Hostname};
 use crate::config::{
     BackendAddress, BackendConfig, BackendTlsConfig, Builtin, CertificateConfig, ListenerConfig,
     ListenerMode, PortConfig, ProxyProtocol, Source,
@@ -60,7 +61,20 @@ impl Reader<'_> {
         let key = block.get("key_file").and_then(|field| self.path(field));
         let hostnames = block.get("hostnames").map(parse_all);
         let ocsp = block.get("ocsp_file").and_then(|field| self.path(field));
+        let has_files =
+            ["cert_file", "dir", "key_file", "key_uri"].iter().any(|key| block.get(key).is_some());
         let mut certificate = match (block.get("cert_file"), block.get("dir"), key, block.get("key_uri")) {
+            _ if let Some(names) = block.get("acme") => {
+                if has_files {
+                    let message = "a certificate that comes by `acme` has no files";
+                    names.report(Diagnostic::error(
+                        "invalid_certificate_entry",
+                        message,
+                        "give each its own item",
+                    ));
+                }
+                CertificateConfig::acme(names.items().filter_map(acme_name))
+            }
             (Some(chain), None, Some(key), None) => CertificateConfig::pair(self.path(chain)?, key),
             (Some(chain), None, None, Some(uri)) => {
                 CertificateConfig::key_uri(self.path(chain)?, uri.text()?)
@@ -69,7 +83,7 @@ impl Reader<'_> {
             (None, Some(folder), None, None) => CertificateConfig::folder(self.path(folder)?),
             _ if !block.is_map() => return None,
             _ => {
-                let message = "a certificate needs either `cert_file` or `dir`";
+                let message = "a certificate needs either `cert_file` or `dir`, or else `acme`";
                 let remedy = "write {cert_file: F, key_file: K}, {cert_file: F, key_uri: U}, {cert_file: F} if F holds \
                      the key, or {dir: D}";
                 block.report(Diagnostic::error("invalid_certificate_entry", message, remedy));
@@ -79,6 +93,7 @@ impl Reader<'_> {
         certificate.hostnames = hostnames;
         certificate.password =
             block.get("password_file").and_then(|field| self.path(field)).map(Source::file);
+        certificate.ocsp_fetch = block.get("ocsp_fetch").and_then(Field::boolean).unwrap_or(false);
         certificate.ocsp = ocsp.map(Source::file);
         Some(certificate.at(&block.origin()))
     }
@@ -149,6 +164,18 @@ impl Reader<'_> {
             certificate: chain.and_then(source).map(|chain| (chain, key)),
         }
     }
+}
+
+fn acme_name(item: Field<'_>) -> Option<Hostname> {
+    let name: HostPattern = item.parse()?;
+    if name.is_wildcard() {
+        let message = format!(
+            "{name} is a wildcard, for which a CA wants proof in DNS; TLS-ALPN-01 proves one name at a time (RFC 8737)"
+        );
+        let remedy = "list the names, or get the wildcard from a DNS-01 client and give it as `cert_file`";
+        item.report(Diagnostic::error("acme_wildcard", message, remedy));
+    }
+    Some(name.base().clone())
 }
 
 fn addresses(listen: Field<'_>) -> Vec<std::net::SocketAddr> {

@@ -22,6 +22,7 @@ macro_rules! on_drivers {
 
 mod app;
 mod caps;
+mod challenges;
 mod data;
 mod deadlines;
 mod endings;

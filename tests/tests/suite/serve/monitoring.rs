@@ -63,7 +63,9 @@ fn every_metric_and_result_that_they_name_is_served() {
                 .map(str::to_owned),
         )
     };
-    let named = words(&(queries().join(" ") + ALERTS));
+    let mut named = words(&(queries().join(" ") + ALERTS));
+    // The tests of a cluster wait for this one.
+    assert!(named.remove("handclasp_kubernetes_connected"));
     assert!(named.len() > 20, "{named:?}");
     wait_until("each has a series", || {
         let page = server.admin_get("/metrics").1;

@@ -1,0 +1,135 @@
+//! The account with a CA, whose key is on disk before the CA hears of it.
+
+use ::http::Request;
+use ::http::header::{CONTENT_TYPE, LOCATION};
+use aws_lc_rs::hmac;
+use aws_lc_rs::rand::SystemRandom;
+use aws_lc_rs::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, KeyPair as _};
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine as _};
+use handclasp::config::AcmeConfig;
+use handclasp::{Diagnostic, Origin};
+use instant_acme::{Account, Error, Key, Problem};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::ca::{Ca, Fault, Line, other};
+use crate::http::Body;
+
+#[derive(Deserialize, Serialize)]
+struct Stored {
+    /// PKCS#8, in base64url.
+    key: String,
+    /// Once it is registered.
+    url: Option<String>,
+    /// What the CA was last told.
+    contact: Vec<String>,
+}
+
+pub(crate) async fn open(ca: &Ca, line: &Line) -> Result<Account, Fault> {
+    let _lock = ca.folder.lock().await?;
+    let mut stored = match ca.folder.read_json::<Stored>(FILE)? {
+        Some(stored) => stored,
+        None => {
+            let key = BASE64.encode(Key::generate_pkcs8()?.1.secret_pkcs8_der());
+            let stored = Stored { key, url: None, contact: ca.config.contact.clone() };
+            ca.folder.write_json(FILE, &stored)?;
+            stored
+        }
+    };
+    let damaged = || {
+        Diagnostic::error("state_unusable", "its key is damaged", "restore it, or move it away")
+            .at(&ca.folder.origin(FILE))
+    };
+    let pkcs8 = BASE64.decode(&stored.key).map_err(|_| damaged())?;
+    let key = EcdsaKeyPair::from_pkcs8(&ECDSA_P256_SHA256_FIXED_SIGNING, &pkcs8).map_err(|_| damaged())?;
+    let url = match stored.url.clone() {
+        Some(url) => url,
+        None => {
+            let url = register(&ca.config, line, &key).await?;
+            stored.url = Some(url.clone());
+            ca.folder.write_json(FILE, &stored)?;
+            url
+        }
+    };
+    let builder = Account::builder_with_http(Box::new(line.clone()));
+    let account = builder.from_parts(url, pkcs8.into(), ca.config.directory.clone()).await?;
+    if stored.contact != ca.config.contact {
+        // A CA that dislikes the new address must not cost a renewal.
+        match account.update_contacts(&Vec::from_iter(ca.config.contact.iter().map(String::as_str))).await {
+            Ok(()) => ca.folder.write_json(FILE, &Stored { contact: ca.config.contact.clone(), ..stored })?,
+            Err(error) => tracing::warn!(%error, "the CA has not taken the new `contact`"),
+        }
+    }
+    Ok(account)
+}
+
+/// For a CA that has lost the account. The same key is then registered again.
+pub(crate) async fn forget_url(ca: &Ca) -> Result<(), Diagnostic> {
+    let _lock = ca.folder.lock().await?;
+    let stored = ca.folder.read_json::<Stored>(FILE)?;
+    stored.map_or(Ok(()), |stored| ca.folder.write_json(FILE, &Stored { url: None, ..stored }))
+}
+
+/// RFC 8555 section 7.3. A key that is known already gives its account, so this may be repeated after a crash.
+///
+/// instant-acme binds an external account only to a key that it makes itself and returns afterwards. A crash in
+/// between would lose the account, and many CAs let a binding be used once.
+async fn register(config: &AcmeConfig, line: &Line, key: &EcdsaKeyPair) -> Result<String, Fault> {
+    let send = async |request: ::http::request::Builder, body: Vec<u8>| {
+        line.send(request.body(Body::from(body))?).await
+    };
+    let directory = send(Request::get(&config.directory), Vec::new()).await?;
+    let directory: Value = serde_json::from_slice(directory.body()).unwrap_or_default();
+    let (Some(url), Some(nonces)) = (directory["newAccount"].as_str(), directory["newNonce"].as_str()) else {
+        return Err(other("`directory` does not lead to an ACME directory"));
+    };
+    let (x, y) = key.public_key().as_ref()[1..].split_at(32);
+    let jwk = json!({"crv": "P-256", "kty": "EC", "x": BASE64.encode(x), "y": BASE64.encode(y)});
+    let mut payload = json!({"termsOfServiceAgreed": config.accept_terms, "contact": config.contact});
+    if let (Some(id), Some(file)) = (&config.eab_key_id, &config.eab_key_file) {
+        // CAs hand it out in either alphabet, padded or not.
+        let text = handclasp::files::read_password(file)?
+            .trim()
+            .trim_end_matches('=')
+            .replace('+', "-")
+            .replace('/', "_");
+        let secret = BASE64.decode(text).ok().filter(|secret| !secret.is_empty()).ok_or_else(|| {
+            Diagnostic::error(
+                "invalid_value",
+                "it holds no key in base64url",
+                "put in it the MAC key as the CA gave it",
+            )
+            .at(&Origin::new(file))
+        })?;
+        let sign = |message: &[u8]| Ok(hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &secret), message));
+        payload["externalAccountBinding"] = jws(&json!({"alg": "HS256", "kid": id, "url": url}), &jwk, sign)?;
+    }
+    let fresh = send(Request::head(nonces), Vec::new()).await?;
+    let nonce = fresh.headers().get("replay-nonce").and_then(|nonce| nonce.to_str().ok());
+    let header = json!({"alg": "ES256", "jwk": jwk, "nonce": nonce, "url": url});
+    let signed =
+        jws(&header, &payload, |message| key.sign(&SystemRandom::new(), message).map_err(|_| Error::Crypto))?;
+    let answer =
+        send(Request::post(url).header(CONTENT_TYPE, "application/jose+json"), signed.to_string().into())
+            .await?;
+    if !answer.status().is_success() {
+        return Err(serde_json::from_slice::<Problem>(answer.body())
+            .map_or_else(Error::from, Error::from)
+            .into());
+    }
+    let location = answer.headers().get(LOCATION).and_then(|url| url.to_str().ok());
+    location.map(String::from).ok_or_else(|| other("the CA gave the account no URL"))
+}
+
+/// RFC 7515 section 7.2.2.
+fn jws<S: AsRef<[u8]>>(
+    header: &Value,
+    payload: &Value,
+    sign: impl FnOnce(&[u8]) -> Result<S, Error>,
+) -> Result<Value, Error> {
+    let [protected, payload] = [header, payload].map(|part| BASE64.encode(part.to_string()));
+    let signature = BASE64.encode(sign(format!("{protected}.{payload}").as_bytes())?);
+    Ok(json!({"protected": protected, "payload": payload, "signature": signature}))
+}
+
+const FILE: &str = "account.json";

@@ -1,0 +1,102 @@
+//! How each job stands: its finding for the engine's diagnostics, and the counts for metrics.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use handclasp::supply::Supplier;
+use handclasp::{Diagnostic, Hostname};
+use parking_lot::Mutex;
+
+/// One thing that is kept fresh.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Job {
+    Certificate(Vec<Hostname>),
+    OnDemand(Hostname),
+    Crl(String),
+    /// By the leaf's fingerprint.
+    Staple(String),
+}
+
+impl Job {
+    fn kind(&self) -> usize {
+        match self {
+            Self::Certificate(_) | Self::OnDemand(_) => 0,
+            Self::Crl(_) => 1,
+            Self::Staple(_) => 2,
+        }
+    }
+}
+
+/// A [`Fetcher`](crate::Fetcher)'s counters as they are now. Clones follow the same one.
+#[derive(Clone, Debug, Default)]
+pub struct Stats(Arc<Mutex<Tally>>);
+
+#[derive(Debug, Default)]
+struct Tally {
+    /// By kind, successes and failures.
+    attempts: [[u64; 2]; 3],
+    faults: BTreeMap<Job, Diagnostic>,
+}
+
+/// The counters of one kind of fetch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Count {
+    /// `acme`, `crl` or `ocsp`.
+    pub kind: &'static str,
+    /// Orders and fetches that succeeded.
+    pub succeeded: u64,
+    /// Those that failed, or whose answer was refused.
+    pub failed: u64,
+    /// How many certificates or URLs failed at their last attempt.
+    pub failing: u64,
+}
+
+impl Stats {
+    /// One for each kind.
+    pub fn counts(&self) -> Vec<Count> {
+        let tally = self.0.lock();
+        let count = |(index, kind)| {
+            let [succeeded, failed] = tally.attempts[index];
+            let failing = tally.faults.keys().filter(|job| job.kind() == index).count() as u64;
+            Count { kind, succeeded, failed, failing }
+        };
+        ["acme", "crl", "ocsp"].into_iter().enumerate().map(count).collect()
+    }
+}
+
+/// What every job reports to.
+pub(crate) struct Board {
+    pub(crate) supplier: Supplier,
+    pub(crate) stats: Stats,
+    pub(crate) on_update: Mutex<Box<dyn FnMut() + Send>>,
+}
+
+impl Board {
+    /// Counts an attempt, and has its fault stand until the next.
+    pub(crate) fn attempted(&self, job: &Job, fault: Option<&Diagnostic>) {
+        self.stats.0.lock().attempts[job.kind()][usize::from(fault.is_some())] += 1;
+        self.set(job, fault);
+    }
+
+    pub(crate) fn set(&self, job: &Job, fault: Option<&Diagnostic>) {
+        self.change(|faults| match fault {
+            Some(fault) => drop(faults.insert(job.clone(), fault.clone())),
+            None => drop(faults.remove(job)),
+        });
+    }
+
+    pub(crate) fn retain(&self, is_kept: impl Fn(&Job) -> bool) {
+        self.change(|faults| faults.retain(|job, _| is_kept(job)));
+    }
+
+    fn change(&self, edit: impl FnOnce(&mut BTreeMap<Job, Diagnostic>)) {
+        let mut tally = self.stats.0.lock();
+        edit(&mut tally.faults);
+        let findings = tally.faults.values().cloned().collect();
+        // Reporting may wait for a reload, and a scrape must not.
+        drop(tally);
+        self.supplier.report(findings);
+        self.on_update.lock()();
+    }
+}

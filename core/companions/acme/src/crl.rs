@@ -1,0 +1,147 @@
+//! Keeping one URL's CRLs fresh.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use ::http::header::{DATE, ETAG, IF_MODIFIED_SINCE, IF_NONE_MATCH, LAST_MODIFIED, LOCATION};
+use ::http::{HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode, Uri};
+use bytes::Bytes;
+use handclasp::supply::Supplier;
+use handclasp::{Diagnostic, Origin};
+use iri_string::types::{UriReferenceStr, UriStr};
+use tokio::sync::watch;
+use tokio::time::timeout;
+
+use crate::board::{Board, Job};
+use crate::http::{Body, Http, Limits, retry_after};
+use crate::schedule::{Backoff, HOUR, MINUTE, SECOND, jitter, until};
+use crate::state::Folder;
+
+/// Puts the copy on disk in force, if there is one.
+pub(crate) fn restore(supplier: &Supplier, folder: &Folder, url: &str) -> Result<bool, Diagnostic> {
+    let Some(copy) = folder.read(FILE)? else { return Ok(false) };
+    supplier.crl(url, &copy).map(|_| true).map_err(|fault| fault.at(&folder.origin(FILE)))
+}
+
+/// Never ends. `started` is dropped once there is a copy in force, or the first attempt is over.
+pub(crate) async fn keep(
+    board: Arc<Board>,
+    folder: Folder,
+    url: String,
+    mut nudges: watch::Receiver<()>,
+    started: impl Send,
+) {
+    // A damaged copy is no fault of the URL's, and the first answer replaces it.
+    let restored = restore(&board.supplier, &folder, &url).inspect_err(|fault| tracing::warn!("{fault}"));
+    let mut started = (restored != Ok(true)).then_some(started);
+    let job = Job::Crl(url.clone());
+    let mut keeper = Keeper { board, folder, url, condition: None, due: None, asked_to_wait: Duration::ZERO };
+    let mut backoff = Backoff::default();
+    loop {
+        nudges.mark_unchanged();
+        let outcome = keeper.refresh().await;
+        keeper.board.attempted(&job, outcome.as_ref().err());
+        drop(started.take());
+        let usual = keeper.due.map_or(HOUR, |due| until(due) / 2).min(HOUR);
+        let wait = match outcome {
+            Ok(()) if !usual.is_zero() => {
+                backoff = Backoff::default();
+                jitter(usual).max(SECOND)
+            }
+            _ if usual.is_zero() => backoff.next(SECOND, MINUTE),
+            _ => backoff.next(SECOND, usual.min(MINUTE)),
+        };
+        // Over plain HTTP anyone could ask for a long wait.
+        let wait = wait.max(std::mem::take(&mut keeper.asked_to_wait).min(10 * MINUTE));
+        let _ = timeout(wait, nudges.changed()).await;
+    }
+}
+
+struct Keeper {
+    board: Arc<Board>,
+    folder: Folder,
+    url: String,
+    /// What makes a request conditional on the answer that is in force and on disk.
+    condition: Option<(HeaderName, HeaderValue)>,
+    due: Option<SystemTime>,
+    asked_to_wait: Duration,
+}
+
+impl Keeper {
+    async fn refresh(&mut self) -> Result<(), Diagnostic> {
+        // A server that wrongly says that nothing has changed is believed only until the CRL is stale.
+        self.condition.take_if(|_| self.due.is_some_and(|due| until(due).is_zero()));
+        let fetched = timeout(LIMITS.time, self.fetch(Http::new(None)?)).await;
+        let answer =
+            fetched.unwrap_or_else(|_| Err(format!("it took more than {} seconds", LIMITS.time.as_secs())));
+        let Some(answer) = answer.map_err(|why| {
+            let remedy = "check the URL and its server; any earlier copy stays in force";
+            Diagnostic::error("crl_not_fetched", format!("cannot fetch it: {why}"), remedy)
+                .at(&Origin::new(&self.url))
+        })?
+        else {
+            return Ok(());
+        };
+        // A revocation waits for no disk and no lock.
+        self.due = self.board.supplier.crl(&self.url, answer.body())?;
+        self.condition = None;
+        let _lock = self.folder.lock().await?;
+        // Another process may have left a newer copy. The engine then takes that, and refuses this one.
+        if restore(&self.board.supplier, &self.folder, &self.url) == Ok(true) {
+            self.board.supplier.crl(&self.url, answer.body())?;
+        }
+        self.folder.write(FILE, answer.body())?;
+        self.condition = condition(answer.headers());
+        Ok(())
+    }
+
+    /// Nothing, if it has not changed.
+    async fn fetch(&mut self, http: Http) -> Result<Option<Response<Bytes>>, String> {
+        let mut uri: Uri = self.url.parse().map_err(|_| "it is not a valid URL")?;
+        for _ in 0..=MAX_REDIRECTS {
+            let mut request = Request::new(Body::default());
+            *request.uri_mut() = uri.clone();
+            request.headers_mut().extend(self.condition.clone());
+            let answer = http.send(request, LIMITS).await?;
+            match (answer.status(), answer.headers().get(LOCATION)) {
+                (StatusCode::OK, _) => return Ok(Some(answer)),
+                (StatusCode::NOT_MODIFIED, _) if self.condition.is_some() => return Ok(None),
+                (status, Some(location)) if status.is_redirection() => uri = redirect(&uri, location)?,
+                (status, _) => {
+                    self.asked_to_wait = retry_after(answer.headers()).unwrap_or_default();
+                    return Err(format!("the server answers {status}"));
+                }
+            }
+        }
+        Err(format!("it redirects more than {MAX_REDIRECTS} times"))
+    }
+}
+
+/// Only the configured host is ever asked, and never in plaintext after TLS.
+fn redirect(from: &Uri, location: &HeaderValue) -> Result<Uri, String> {
+    let resolve = || {
+        let (base, reference) = (from.to_string(), UriReferenceStr::new(location.to_str().ok()?).ok()?);
+        reference.resolve_against(UriStr::new(&base).ok()?.to_absolute()).to_string().parse::<Uri>().ok()
+    };
+    let to = resolve().ok_or("it redirects to something that is not a URL")?;
+    let is_same_host = to.host().zip(from.host()).is_some_and(|(to, from)| to.eq_ignore_ascii_case(from));
+    match is_same_host && (to.scheme() == from.scheme() || to.scheme_str() == Some("https")) {
+        true => Ok(to),
+        false => Err(format!("it redirects to {to:.200}, and only the configured host is followed")),
+    }
+}
+
+/// A date counts only once its second is over, or a change within it would be missed: RFC 9110 section 8.8.2.2.
+fn condition(headers: &HeaderMap) -> Option<(HeaderName, HeaderValue)> {
+    let date = |name| httpdate::parse_http_date(headers.get(name)?.to_str().ok()?).ok();
+    match headers.get(ETAG) {
+        Some(tag) => Some((IF_NONE_MATCH, tag.clone())),
+        None => {
+            (date(LAST_MODIFIED)? < date(DATE)?).then(|| (IF_MODIFIED_SINCE, headers[LAST_MODIFIED].clone()))
+        }
+    }
+}
+
+const FILE: &str = "latest.crl";
+const LIMITS: Limits = Limits { time: Duration::from_secs(30), bytes: 64 << 20 };
+const MAX_REDIRECTS: usize = 3;

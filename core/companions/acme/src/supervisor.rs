@@ -1,0 +1,119 @@
+//! One task for each thing that the engine wants, started and stopped as its needs change.
+
+use std::collections::{BTreeMap, HashSet};
+use std::path::PathBuf;
+use std::sync::{Arc, mpsc};
+
+use handclasp::Hostname;
+use handclasp::config::AcmeConfig;
+use handclasp::supply::Needs;
+use tokio::sync::{Semaphore, watch};
+use tokio::task::{AbortHandle, JoinSet};
+
+use crate::board::{Board, Job};
+use crate::ca::Ca;
+use crate::certificate::{self, Certificate};
+use crate::on_demand::OnDemand;
+use crate::state::Folder;
+use crate::{crl, ocsp};
+
+/// Nothing is sent on it. The other end learns when every clone is gone.
+pub(crate) type Started = mpsc::Sender<()>;
+
+pub(crate) struct Supervisor {
+    board: Arc<Board>,
+    on_demand: Option<Arc<OnDemand>>,
+    settings: (Option<AcmeConfig>, Option<PathBuf>),
+    ca: Option<Arc<Ca>>,
+    /// Each with the length of its chain, which a staple's task depends on.
+    running: BTreeMap<Job, (AbortHandle, usize)>,
+    looks: JoinSet<()>,
+    ocsp_turns: Arc<Semaphore>,
+    /// To the tasks for CRLs, and to all others.
+    nudges: [watch::Sender<()>; 2],
+}
+
+impl Supervisor {
+    pub(crate) fn new(board: Arc<Board>, on_demand: Option<Arc<OnDemand>>) -> Self {
+        let (settings, ca, running, looks, nudges) = Default::default();
+        Self { board, on_demand, settings, ca, running, looks, ocsp_turns: Semaphore::new(8).into(), nudges }
+    }
+
+    pub(crate) fn follow(&mut self, needs: &Needs, started: Option<&Started>) {
+        let settings = (needs.acme().cloned(), needs.state_dir().map(PathBuf::from));
+        if settings != self.settings {
+            self.settings = settings;
+            self.ca =
+                needs.acme().zip(needs.state_dir()).map(|(config, folder)| Arc::new(Ca::new(config, folder)));
+            self.running.values().for_each(|(task, _)| task.abort());
+            self.running.clear();
+            self.looks.abort_all();
+            self.on_demand.iter().for_each(|on_demand| on_demand.clear());
+        }
+        // Their CAs may have changed.
+        self.nudges[0].send_replace(());
+        let (board, mut earlier) = (&self.board, std::mem::take(&mut self.running));
+        let mut run = |job: Job, length: usize, spawn: &dyn Fn(Job) -> AbortHandle| {
+            let kept = earlier.extract_if(&job..=&job, |_, (_, known)| *known == length).next();
+            self.running.insert(job.clone(), kept.map_or_else(|| (spawn(job), length), |(_, task)| task));
+        };
+        let [for_crls, for_others] = &self.nudges;
+        for (ca, names) in self.ca.iter().flat_map(|ca| needs.certificates().map(move |names| (ca, names))) {
+            run(Job::Certificate(names.into()), 0, &|job| {
+                let certificate = Certificate::new(board.clone(), ca.clone(), job, names.into());
+                tokio::spawn(certificate::keep(certificate, for_others.subscribe())).abort_handle()
+            });
+        }
+        for (root, url) in
+            needs.state_dir().into_iter().flat_map(|root| needs.crl_urls().map(move |url| (root, url)))
+        {
+            run(Job::Crl(url.into()), 0, &|_| {
+                let folder = Folder::of_crl(root, url);
+                tokio::spawn(crl::keep(
+                    board.clone(),
+                    folder,
+                    url.into(),
+                    for_crls.subscribe(),
+                    started.cloned(),
+                ))
+                .abort_handle()
+            });
+        }
+        for pair in needs.staples() {
+            run(Job::Staple(pair.fingerprint().to_string()), pair.chain().len(), &|job| {
+                let turns = self.ocsp_turns.clone();
+                tokio::spawn(ocsp::keep(board.clone(), job, pair.clone(), turns, for_others.subscribe()))
+                    .abort_handle()
+            });
+        }
+        earlier.values().for_each(|(task, _)| task.abort());
+        self.tidy();
+    }
+
+    pub(crate) fn refresh(&self) {
+        self.nudges.iter().for_each(|nudge| nudge.send_replace(()));
+    }
+
+    pub(crate) fn look(&mut self, name: Hostname) {
+        while self.looks.try_join_next().is_some() {}
+        if let Some(on_demand) = &self.on_demand {
+            self.looks.spawn(on_demand.clone().look(self.board.clone(), self.ca.clone(), name));
+        }
+    }
+
+    /// Withdraws the findings of what is no longer kept.
+    pub(crate) fn tidy(&self) {
+        let names = HashSet::<_>::from_iter(self.on_demand.iter().flat_map(|on_demand| on_demand.prune()));
+        self.board.retain(|job| match job {
+            Job::OnDemand(name) => names.contains(name),
+            job => self.running.contains_key(job),
+        });
+    }
+}
+
+impl Drop for Supervisor {
+    fn drop(&mut self) {
+        self.on_demand.iter().for_each(|on_demand| on_demand.clear());
+        self.board.retain(|_| false);
+    }
+}

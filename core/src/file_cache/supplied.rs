@@ -1,0 +1,40 @@
+//! What has come from the network by way of a supplier, and stands in for files.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use crate::base::diagnostic::{Diagnostic, Diagnostics};
+use crate::base::name::Hostname;
+use crate::config::CertificateConfig;
+use crate::pki::key_files::{KeyPair, Staple};
+use crate::pki::validation::crl::CrlFile;
+use crate::pki::x509::Fingerprint;
+
+#[derive(Clone, Default)]
+pub(crate) struct Supplied {
+    /// By the first name of their entry.
+    pub(crate) certificates: HashMap<Hostname, KeyPair>,
+    /// By URL.
+    pub(crate) crls: HashMap<String, Arc<CrlFile>>,
+    pub(crate) staples: HashMap<Fingerprint, Arc<Staple>>,
+    /// The pairs with `ocsp_fetch` that the last compile served.
+    pub(crate) to_staple: Vec<KeyPair>,
+    pub(crate) findings: Diagnostics,
+}
+
+impl Supplied {
+    pub(super) fn certificate(
+        &self,
+        entry: &CertificateConfig,
+        names: &[Hostname],
+        found: &mut Diagnostics,
+    ) -> Option<KeyPair> {
+        let pair = self.certificates.get(&names[0]);
+        if let Some(name) = names.iter().find(|name| !pair.is_some_and(|pair| pair.covers(name))) {
+            let message = format!("no certificate has been issued for {name} yet");
+            let remedy = "run `handclasp serve`, or the fetcher of `handclasp-acme`, where the CA reaches that name on port 443";
+            found.push(Diagnostic::warning("awaiting_certificate", message, remedy).at(&entry.origin));
+        }
+        pair.cloned()
+    }
+}

@@ -1,0 +1,117 @@
+//! What to ask a certificate's OCSP responder, and whether an answer is from it: RFC 6960.
+
+use std::time::{Duration, SystemTime};
+
+use x509_parser::asn1_rs::{Any, Class, Header, Length, Tag, ToDer, oid};
+
+use super::key_files::{KeyPair, Staple};
+use super::x509::{Certificate, Element, Fields, Signed, tag};
+use crate::base::diagnostic::{Diagnostic, Origin};
+use crate::tls::sha1;
+
+/// The question about one certificate.
+pub(crate) struct Question {
+    leaf: Certificate,
+    issuer: Certificate,
+    pub(crate) url: String,
+}
+
+impl Question {
+    pub(crate) fn about(pair: &KeyPair) -> Result<Self, Diagnostic> {
+        let fault =
+            |message, remedy| Diagnostic::error("ocsp_not_fetched", message, remedy).at(pair.origin());
+        let mut chain = pair.chain().iter().filter_map(|der| Certificate::parse(der));
+        let leaf = chain.next().expect("a pair's leaf has been parsed");
+        let url = responder(&leaf).ok_or_else(|| {
+            fault("it names no OCSP responder, so nothing can be stapled", "remove `ocsp_fetch`")
+        })?;
+        let issuer = chain
+            .find(|each| each.subject == leaf.issuer && leaf.verify_by(each).is_ok())
+            .ok_or_else(|| {
+                fault(
+                    "its issuer is not in the chain, and OCSP needs that key",
+                    "append the issuer's certificate to the file",
+                )
+            })?;
+        Ok(Self { leaf, issuer, url })
+    }
+
+    /// Section 4.1.1, with no nonce and with SHA-1, which only names the issuer here: RFC 5019 section 2.1.1.
+    pub(crate) fn request(&self) -> Vec<u8> {
+        let hash = |data| encode(Tag::OctetString, &sha1(data));
+        let algorithm = [encode(Tag::Oid, &oid!(raw 1.3.14.3.2.26)), encode(Tag::Null, &[])].concat();
+        let id = [
+            encode(Tag::Sequence, &algorithm),
+            hash(self.leaf.encoded_issuer()),
+            hash(self.issuer.bare_key().unwrap_or_default()),
+            self.leaf.encoded_serial().to_vec(),
+        ];
+        // CertID, Request, requestList, TBSRequest and OCSPRequest.
+        (0..5).fold(id.concat(), |content, _| encode(Tag::Sequence, &content))
+    }
+
+    /// Section 3.2, but for the status and the dates.
+    pub(crate) fn verify(&self, answer: &[u8], now: SystemTime) -> Result<Staple, Diagnostic> {
+        let origin = Origin::new(&self.url);
+        let mut staple = Staple::parse(answer, &origin)?;
+        let is_signed = |(signed, extras): (Signed<'_>, Vec<Certificate>)| {
+            let mut signers =
+                [&self.issuer].into_iter().chain(extras.iter().filter(|each| self.is_delegate(each, now)));
+            signers.any(|signer| signed.verify(&signer.key()).is_ok())
+        };
+        if !basic_response(staple.der()).is_some_and(is_signed) {
+            let message =
+                "the OCSP response is not signed, with SHA-256 or better, by the issuer or by its responder";
+            return Err(
+                Diagnostic::error("bad_ocsp", message, "check the responder, and the way to it").at(&origin)
+            );
+        }
+        staple.limit_undated(UNDATED_LIFE);
+        Ok(staple)
+    }
+
+    /// Section 4.2.2.2.
+    fn is_delegate(&self, responder: &Certificate, now: SystemTime) -> bool {
+        let mut purposes = items(responder.extension(&oid!(raw 2.5.29.37)));
+        purposes.any(|purpose| purpose.content == oid!(raw 1.3.6.1.5.5.7.3.9))
+            && (responder.not_before..=responder.not_after).contains(&now)
+            && responder.issuer == self.issuer.subject
+            && responder.verify_by(&self.issuer).is_ok()
+    }
+}
+
+/// The first `http` or `https` URL for OCSP in its Authority Information Access.
+fn responder(leaf: &Certificate) -> Option<String> {
+    items(leaf.extension(&oid!(raw 1.3.6.1.5.5.7.1.1))).find_map(|access| {
+        let mut fields = access.sequence()?;
+        fields.take(tag::OID).filter(|method| method.content == oid!(raw 1.3.6.1.5.5.7.48.1))?;
+        let url = str::from_utf8(fields.take(tag::primitive(6))?.content).ok()?;
+        url.get(..4)?.eq_ignore_ascii_case("http").then(|| url.to_owned())
+    })
+}
+
+/// Its signed part, and the certificates that come with it.
+fn basic_response(der: &[u8]) -> Option<(Signed<'_>, Vec<Certificate>)> {
+    let mut response = Element::only(der)?.sequence()?;
+    let mut typed = response.any().and(response.take(tag::constructed(0)))?.inner()?.sequence()?;
+    typed.take(tag::OID).filter(|kind| kind.content == oid!(raw 1.3.6.1.5.5.7.48.1.1))?;
+    let mut basic = typed.take(tag::OCTET_STRING)?.inner()?.sequence()?;
+    let signed = Signed::take(&mut basic)?;
+    let extras = items(basic.take(tag::constructed(0)).and_then(Element::inner)).take(MAX_CERTIFICATES);
+    Some((signed, extras.filter_map(|each| Certificate::parse(each.whole)).collect()))
+}
+
+fn items(list: Option<Element<'_>>) -> impl Iterator<Item = Element<'_>> {
+    let mut fields: Fields<'_> = list.and_then(Element::sequence).unwrap_or_default();
+    std::iter::from_fn(move || fields.any())
+}
+
+fn encode(tag: Tag, content: &[u8]) -> Vec<u8> {
+    let header = Header::new(Class::Universal, tag == Tag::Sequence, tag, Length::Definite(content.len()));
+    Any::new(header, content).to_der_vec().expect("a vector takes all that is written")
+}
+
+/// A response with no `nextUpdate` says that newer information is always to be had.
+const UNDATED_LIFE: Duration = Duration::from_secs(3600);
+/// Each costs a signature check, and a responder needs one.
+const MAX_CERTIFICATES: usize = 8;

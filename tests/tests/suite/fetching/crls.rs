@@ -1,0 +1,200 @@
+//! CRLs from a URL.
+
+use std::time::{Duration, SystemTime};
+
+use handclasp_tests::pki::{Ca, Leaf};
+
+use super::*;
+
+#[test]
+fn a_client_revoked_at_the_url_is_refused_at_the_next_refresh_and_after_a_restart_in_an_outage() {
+    let rig = Rig::new();
+    let (alice, bob) = (rig.ca.client("alice"), rig.ca.client("bob"));
+    // No copy and no answer: no one gets in, until there is one.
+    let (code, said, _) =
+        rig.site.write("handclasp.yaml", &rig.config).run(&["check", "--config=handclasp.yaml"]);
+    assert!(
+        code == 0 && said.contains("until this has been fetched") && rig.web.requests().is_empty(),
+        "{said}"
+    );
+    let server = rig.serve();
+    assert!(server.wait_for_log("crl_not_fetched").contains("503") && !admits(&server, &alice));
+    rig.web.answer("200 OK", "", rig.ca.crl_until(&[], SystemTime::now() + Duration::from_secs(4)));
+    wait_until("the port opens", || admits(&server, &alice));
+
+    let returning = Client::default().presenting(&alice);
+    assert!(inspect(&returning, server.address(), NAME).is_ok());
+    under_load(
+        || inspect(&Client::default().presenting(&bob), server.address(), NAME).map(drop),
+        || {
+            rig.web.answer("200 OK", "", rig.ca.crl(&[&alice]));
+            wait_until("she is refused, with no signal", || !admits(&server, &alice));
+        },
+    );
+    assert!(inspect(&returning, server.address(), NAME).is_err(), "nor does her ticket help");
+    refresh(&server, "crl", "ok");
+    drop(server);
+
+    rig.web.answer("500 Internal Server Error", "", "");
+    let server = rig.serve();
+    assert_eq!([&alice, &bob].map(|client| admits(&server, client)), [false, true]);
+    server.await_metric("fetch_failing{kind=\"crl\"}", 1);
+    rig.site.write("alice.crt", &alice.chain_pem);
+    assert!(
+        rig.site
+            .run(&["explain", "--config=handclasp.yaml", "--client-cert-file=alice.crt"])
+            .1
+            .contains("revoked")
+    );
+}
+
+#[test]
+fn a_bad_answer_changes_nothing_but_a_diagnostic_and_a_metric() {
+    let (rig, elsewhere) = (Rig::new(), Web::start(None));
+    let (alice, bob, other) = (rig.ca.client("alice"), rig.ca.client("bob"), Ca::new("other"));
+    rig.site.write("ca.crt", [rig.ca.pem(), other.pem()].concat());
+    let (older, good) = (rig.ca.crl(&[]), rig.ca.crl(&[&alice]));
+    rig.web.answer("200 OK", "", &good);
+    let server = rig.serve();
+    let copy = files_below(&rig.site.path("handclasp-state"))
+        .into_iter()
+        .find(|file| file.ends_with("latest.crl"))
+        .unwrap();
+
+    let ok = |body: &str| response("200 OK", "", body.as_bytes());
+    let moved = |to: &str| response("302 Found", &format!("Location: {to}\r\n"), b"");
+    for (answer, expected) in [
+        (ok(""), "empty"),
+        (ok(&older), "replaced by an older one"),
+        (ok("<html>Sign in to the network</html>"), "crl"),
+        (ok(&Ca::new("clients").crl(&[])), "does not verify"),
+        (ok(&other.crl(&[])), "is gone"),
+        (ok(&(good.clone() + &Ca::new("stranger").crl(&[]))), "came over plain HTTP"),
+        (ok(&good)[..200].to_vec(), "cannot fetch it"),
+        (response("200 OK", "", &vec![0; (64 << 20) + 1]), "more than 67108864 bytes"),
+        (response("304 Not Modified", "", b""), "304"),
+        (moved("/again"), "more than 3 times"),
+        (moved(&format!("http://localhost:{}/", elsewhere.address.port())), "only the configured host"),
+    ] {
+        rig.web.handle(move |_, _, out| out.write_all(&answer));
+        refresh(&server, "crl", "failed");
+        wait_until(expected, || server.admin_get("/status").1.contains(expected));
+        assert_eq!([&alice, &bob].map(|client| admits(&server, client)), [false, true], "{expected}");
+        assert_eq!(
+            (fs::read_to_string(&copy).unwrap(), server.metric("fetch_failing{kind=\"crl\"}")),
+            (good.clone(), Some(1.0))
+        );
+    }
+    assert!(elsewhere.requests().is_empty());
+
+    let next = rig.ca.crl(&[&alice, &bob]);
+    rig.web.handle(move |head, _, out| {
+        out.write_all(&if head.starts_with("get /new/ca.crl") { ok(&next) } else { moved("new/ca.crl") })
+    });
+    refresh(&server, "crl", "ok");
+    assert!(!admits(&server, &bob));
+    server.await_metric("diagnostics{severity=\"error\"}", 0);
+}
+
+#[test]
+fn a_forged_first_answer_does_not_open_the_port() {
+    let rig = Rig::new();
+    rig.web.answer("200 OK", "", Ca::new("stranger").crl(&[]));
+    let server = rig.serve();
+    server.wait_for_log("came over plain HTTP");
+    assert!(!admits(&server, &rig.ca.client("alice")));
+}
+
+#[test]
+fn requests_are_conditional_and_a_slow_server_holds_nothing_up() {
+    let rig = Rig::new();
+    let (crl, alice) = (rig.ca.crl(&[]), rig.ca.client("alice"));
+    rig.web.answer("200 OK", "ETag: \"one\"\r\n", &crl);
+    let mut server = rig.serve();
+    let (earlier, later) = ("Thu, 01 Jan 2026 00:00:00 GMT", "Thu, 01 Jan 2026 00:00:01 GMT");
+    for (status, headers, sent) in [
+        ("304 Not Modified", String::new(), "if-none-match: \"one\""),
+        ("200 OK", format!("Last-Modified: {earlier}\r\nDate: {later}\r\n"), "if-none-match: \"one\""),
+        (
+            "200 OK",
+            format!("Last-Modified: {later}\r\nDate: {later}\r\n"),
+            "if-modified-since: thu, 01 jan 2026 00:00:00 gmt",
+        ),
+        ("200 OK", String::new(), ""),
+    ] {
+        rig.web.answer(status, &headers, if status == "200 OK" { &crl } else { "" });
+        refresh(&server, "crl", "ok");
+        let head = rig.web.requests().pop().unwrap();
+        assert_eq!(head.lines().find(|line| line.starts_with("if-")).unwrap_or_default(), sent);
+    }
+
+    let (before, (_held, hold)) = (rig.web.requests().len(), std::sync::mpsc::channel::<()>());
+    let hold = std::sync::Mutex::new(hold);
+    rig.web.handle(move |_, _, out| {
+        out.write_all(b"HTTP/1.1 200 OK\r\n\r\n").inspect(|()| while hold.lock().unwrap().recv().is_ok() {})
+    });
+    server.signal(Signal::HUP);
+    wait_until("it asks", || rig.web.requests().len() > before);
+    assert!(admits(&server, &alice));
+    server.reload();
+    assert!(
+        server.wait_for_log("it took more than 30 seconds").contains("crl_not_fetched")
+            && admits(&server, &alice)
+    );
+    server.signal(Signal::TERM);
+    assert!(server.wait().success());
+}
+
+#[test]
+fn a_reload_may_add_a_url_and_none_is_taken_from_a_client() {
+    let (rig, theirs) = (Rig::new(), Web::start(None));
+    let mut params = handclasp_tests::pki::client_params("alice");
+    params.crl_distribution_points =
+        vec![rcgen::CrlDistributionPoint { uris: vec![format!("http://{}/", theirs.address)] }];
+    let alice = rig.ca.issue(params, &rcgen::KeyPair::generate().unwrap());
+    rig.web.answer("200 OK", "", rig.ca.crl(&[&alice]));
+    let server = rig.site.serve_yaml(&rig.config.replace("crl_urls: [", "crl_urls: [] # "), &ADMIN);
+    assert!(admits(&server, &alice));
+    rig.site.write("handclasp.yaml", &rig.config);
+    server.await_metric("fetches_total{kind=\"crl\",result=\"ok\"}", 1);
+    assert!(
+        !admits(&server, &alice) && admits(&server, &rig.ca.client("bob")) && theirs.requests().is_empty()
+    );
+
+    for url in ["ldap://ca.test/crl", "ca.crl", "http://user:hunter2@ca.test/"] {
+        let config = rig.config.replace("crl_urls: [", &format!("crl_urls: ['{url}', "));
+        let (code, said, _) = rig.site.write("bad.yaml", config).run(&["check", "--config=bad.yaml"]);
+        assert!(
+            code == 1 && said.contains("not an http or https URL") && !said.contains("hunter2"),
+            "{said}"
+        );
+    }
+}
+
+struct Rig {
+    site: Site,
+    ca: Ca,
+    web: Web,
+    config: String,
+}
+
+impl Rig {
+    fn new() -> Self {
+        let (site, ca, web) = (Site::new(), Ca::new("clients"), Web::start(None));
+        site.write("ca.crt", ca.pem()).write_leaf("server.pem", &ca.server(&[NAME]));
+        let config = format!(
+            "client_validation:\n  ca_files: ca.crt\n  crl_urls: ['http://{}/ca.crl']\n\
+             ports: [{{listen: '127.0.0.1:0', listeners: [{{certificates: [{{cert_file: server.pem}}]}}]}}]",
+            web.address
+        );
+        Self { site, ca, web, config }
+    }
+
+    fn serve(&self) -> Process {
+        self.site.serve_yaml(&self.config, &ADMIN)
+    }
+}
+
+fn admits(server: &Process, client: &Leaf) -> bool {
+    inspect(&Client::default().presenting(client), server.address(), NAME).is_ok()
+}
