@@ -7,6 +7,7 @@ use std::net::{IpAddr, SocketAddr};
 use serde_json::json;
 
 use super::cluster::{Cluster, Reference, Scope};
+use super::json::Json;
 use super::manifests::{Kind, Object, Pair};
 use super::status::{Fault, Report};
 use super::{Options, endpoints};
@@ -101,15 +102,18 @@ impl<'a> Backends<'a> {
                 }
             }
         }
-        let mut conditions = report.conditions(policy, "");
+        let mut conditions = report.conditions(policy, None);
         conditions.unless("Accepted", &refusals);
         conditions.unless("ResolvedRefs", &unresolved);
         let (conditions, Object { kind, namespace, name, .. }) = (conditions.finish(), gateway);
         let ancestor =
             json!({"group": kind.group(), "kind": kind.name(), "namespace": namespace, "name": name});
-        let status =
-            json!({"ancestorRef": ancestor, "controllerName": report.controller, "conditions": conditions});
-        report.status(policy, json!({"ancestors": [status]}));
+        let entry = Json::object(&[
+            ("ancestorRef", &ancestor),
+            ("controllerName", &report.controller),
+            ("conditions", &conditions),
+        ]);
+        report.entries(policy, "ancestors", vec![entry]);
     }
 
     fn validation(

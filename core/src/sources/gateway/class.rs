@@ -2,10 +2,9 @@
 
 use std::collections::HashSet;
 
-use serde_json::json;
-
 use super::Options;
 use super::cluster::Cluster;
+use super::json::Json;
 use super::manifests::{Kind, Object};
 use super::status::{Fault, Report};
 use crate::base::diagnostic::Diagnostic;
@@ -43,9 +42,9 @@ fn accept<'a>(cluster: &Cluster<'a>, class: &'a Object, condition: &str, report:
         let cause = Diagnostic::error("invalid_value", "it takes no parameters", "remove `parametersRef`");
         Fault { reason: "InvalidParameters", cause }
     });
-    let mut conditions = report.conditions(class, "");
+    let mut conditions = report.conditions(class, None);
     conditions.unless(condition, refusal.as_slice());
     let conditions = conditions.finish();
-    report.status(class, json!({"conditions": conditions}));
+    report.status(class, Json::object(&[("conditions", &conditions)]));
     refusal.is_none()
 }

@@ -1,8 +1,9 @@
 //! One listener of a Gateway or ListenerSet: what it asks for, what stands in its way, and its status.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::cluster::{Cluster, Reference};
+use super::json::Json;
 use super::manifests::{ALPHA_GROUP, GROUP, Kind, Object, Pair};
 use super::selector::{Namespaces, Selector};
 use super::status::{Fault, Report, UNSUPPORTED};
@@ -255,8 +256,8 @@ impl<'a> Listener<'a> {
         }
     }
 
-    pub(super) fn status(&self, report: &mut Report) -> Value {
-        let mut conditions = report.conditions(self.owner, &format!("listener {}", self.name));
+    pub(super) fn status(&self, report: &mut Report) -> Json {
+        let mut conditions = report.conditions(self.owner, Some(&self.name));
         let conflict = self.conflict.as_slice();
         match conflict {
             [] => conditions.set("Conflicted", false, "NoConflicts", ""),
@@ -282,11 +283,23 @@ impl<'a> Listener<'a> {
         if self.is_alpha() {
             let (protocol, hostname) =
                 (self.protocol.map(Protocol::name), self.hostname.as_ref().map(HostPattern::to_string));
-            return json!({"port": self.port, "protocol": protocol, "hostname": hostname, "conditions": conditions});
+            let [port, protocol, hostname] = [json!(self.port), json!(protocol), json!(hostname)];
+            return Json::object(&[
+                ("port", &port),
+                ("protocol", &protocol),
+                ("hostname", &hostname),
+                ("conditions", &conditions),
+            ]);
         }
-        let kinds =
-            Value::from_iter(self.admits.kinds.iter().map(|kind| json!({"group": GROUP, "kind": kind})));
-        json!({"name": self.name, "supportedKinds": kinds, "attachedRoutes": self.attached_routes, "conditions": conditions})
+        let kinds = Vec::from_iter(
+            self.admits.kinds.iter().map(|kind| Json::object(&[("group", &GROUP), ("kind", kind)])),
+        );
+        Json::object(&[
+            ("name", &self.name),
+            ("supportedKinds", &kinds),
+            ("attachedRoutes", &self.attached_routes),
+            ("conditions", &conditions),
+        ])
     }
 
     fn is_alpha(&self) -> bool {

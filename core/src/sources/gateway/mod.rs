@@ -25,6 +25,7 @@ mod cluster;
 mod endpoints;
 mod fields;
 mod frontend;
+mod json;
 mod listener;
 mod manifests;
 mod openshift;

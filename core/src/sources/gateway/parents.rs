@@ -1,9 +1,10 @@
 //! The Gateway and its ListenerSets: their merged listeners, and their status.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::cluster::{Cluster, Reference};
 use super::frontend::{Frontend, misplaced};
+use super::json::Json;
 use super::listener::{LEFT_TO_THE_PROXY, Listener, Protocol};
 use super::manifests::{Kind, Object};
 use super::overlap;
@@ -107,11 +108,11 @@ impl<'a> Parents<'a> {
     pub(super) fn report(&self, client_faults: &[Fault], addresses: Option<Value>, report: &mut Report) {
         let mut owners = self.listeners.chunk_by(|a, b| a.owner.is(b.owner));
         let own = owners.next().expect("a Gateway has listeners");
-        let listeners = Value::from_iter(own.iter().map(|listener| listener.status(report)));
+        let listeners = Vec::from_iter(own.iter().map(|listener| listener.status(report)));
         let attached_sets = owners.filter(|set| report_set(set, report)).count();
 
         let alpha = self.gateway.kind == Kind::AlphaGateway;
-        let mut conditions = report.conditions(self.gateway, "");
+        let mut conditions = report.conditions(self.gateway, None);
         let accepted = self.listeners.iter().any(Listener::is_accepted);
         summarise(&mut conditions, if alpha { "Scheduled" } else { "Accepted" }, accepted, own);
         let programmed = if alpha { "Ready" } else { "Programmed" };
@@ -144,13 +145,12 @@ impl<'a> Parents<'a> {
             let fault = Fault { reason: "ConfigurationChanged", cause: cause.at(&policy.origin) };
             conditions.raise("InsecureFrontendValidationMode", true, &[fault]);
         }
-        let mut status = json!({"conditions": conditions.finish(), "listeners": listeners});
-        if !alpha {
-            status["attachedListenerSets"] = attached_sets.into();
-        }
-        if let Some(addresses) = addresses {
-            status["addresses"] = addresses;
-        }
+        let status = Json::object(&[
+            ("conditions", &conditions.finish()),
+            ("listeners", &listeners),
+            ("attachedListenerSets", &(!alpha).then_some(attached_sets)),
+            ("addresses", &addresses),
+        ]);
         report.status(self.gateway, status);
         if own.iter().all(|listener| listener.protocol != Some(Protocol::Https)) {
             // No listener has reported them.
@@ -161,11 +161,11 @@ impl<'a> Parents<'a> {
 
 /// Gives its status to a Gateway or a set that is turned away whole.
 pub(super) fn refuse(owner: &Object, faults: &[Fault], report: &mut Report) {
-    let mut conditions = report.conditions(owner, "");
+    let mut conditions = report.conditions(owner, None);
     conditions.raise("Accepted", false, faults);
     conditions.repeat("Programmed", false, faults);
     let conditions = conditions.finish();
-    report.status(owner, json!({"conditions": conditions, "listeners": []}));
+    report.status(owner, Json::object(&[("conditions", &conditions), ("listeners", &Vec::<Json>::new())]));
 }
 
 /// The warning for a parent that is not among the manifests. One that is belongs to another run.
@@ -206,8 +206,8 @@ fn listeners<'a>(cluster: &Cluster<'a>, owner: &'a Object) -> Result<Vec<Listene
 /// Whether the set is accepted.
 fn report_set(own: &[Listener<'_>], report: &mut Report) -> bool {
     let (set, accepted) = (own[0].owner, own.iter().any(Listener::is_valid));
-    let listeners = Value::from_iter(own.iter().map(|listener| listener.status(report)));
-    let mut conditions = report.conditions(set, "");
+    let listeners = Vec::from_iter(own.iter().map(|listener| listener.status(report)));
+    let mut conditions = report.conditions(set, None);
     summarise(&mut conditions, "Accepted", accepted, own);
     match own.iter().any(Listener::serves) {
         true => conditions.unless("Programmed", &[]),
@@ -215,7 +215,7 @@ fn report_set(own: &[Listener<'_>], report: &mut Report) -> bool {
         false => conditions.set("Programmed", false, NOT_VALID, "no listener serves"),
     }
     let conditions = conditions.finish();
-    report.status(set, json!({"conditions": conditions, "listeners": listeners}));
+    report.status(set, Json::object(&[("conditions", &conditions), ("listeners", &listeners)]));
     accepted
 }
 

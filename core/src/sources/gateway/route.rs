@@ -2,11 +2,12 @@
 
 use std::collections::{HashMap, HashSet};
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::backend::Backends;
 use super::cluster::{Cluster, Reference};
 use super::endpoints;
+use super::json::Json;
 use super::listener::{Claim, Listener};
 use super::manifests::{Kind, Object};
 use super::parents::{Parents, orphan};
@@ -40,19 +41,23 @@ pub(super) fn attach<'a>(
             continue;
         }
         let route = cluster.field(object).checked(|field| Route::read(field, object, backends));
-        let statuses = Value::from_iter(ours.iter().map(|parent| {
+        let statuses = Vec::from_iter(ours.iter().map(|parent| {
             let listeners = by_parent.get_mut(&parent.key()).expect("it is ours");
             let refusals = match &route {
                 Ok(route) => Vec::from_iter(route.attach(cluster, backends, parent, listeners).err()),
                 Err(errors) => Fault::all(UNSUPPORTED, errors.clone()),
             };
-            let mut conditions = report.conditions(object, "");
+            let mut conditions = report.conditions(object, None);
             conditions.unless("Accepted", &refusals);
             route.iter().for_each(|route| conditions.unless("ResolvedRefs", &route.unresolved));
             let conditions = conditions.finish();
-            json!({"parentRef": parent.to_json(), "controllerName": report.controller, "conditions": conditions})
+            Json::object(&[
+                ("parentRef", &parent.to_json()),
+                ("controllerName", &report.controller),
+                ("conditions", &conditions),
+            ])
         }));
-        report.status(object, json!({"parents": statuses}));
+        report.entries(object, "parents", statuses);
     }
 }
 

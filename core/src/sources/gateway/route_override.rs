@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::json;
 
 use super::cluster::{Cluster, Reference};
+use super::json::Json;
 use super::listener::{Listener, Protocol};
 use super::manifests::{Kind, Object};
 use super::parents::Parents;
@@ -44,15 +45,15 @@ pub(super) fn attach<'a>(cluster: &Cluster<'a>, parents: &mut Parents<'a>, repor
         listener.delegations = won;
     }
     for (object, outcome) in routes.into_values() {
-        let mut conditions = report.conditions(object, "");
+        let mut conditions = report.conditions(object, None);
         conditions.unless("Admitted", &outcome.refusals);
         conditions.unless("ResolvedRefs", &outcome.unresolved);
         conditions.raise("Conflicted", true, &outcome.losses);
         let conditions = conditions.finish();
         let reference =
             json!({"namespace": gateway.namespace, "name": gateway.name, "controller": report.controller});
-        let status = json!({"gatewayRef": reference, "conditions": conditions});
-        report.status(object, json!({"gateways": [status]}));
+        let status = Json::object(&[("gatewayRef", &reference), ("conditions", &conditions)]);
+        report.entries(object, "gateways", vec![status]);
     }
 }
 

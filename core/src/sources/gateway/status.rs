@@ -1,8 +1,7 @@
 //! Conditions, in the API's own shape, and the diagnostics that go with them.
 
-use serde_json::{Value, json};
-
 use super::Options;
+use super::json::Json;
 use super::manifests::{Kind, Object};
 use crate::base::diagnostic::{Diagnostic, Diagnostics, Severity};
 
@@ -13,7 +12,14 @@ pub struct ObjectStatus {
     api_version: String,
     namespace: String,
     name: String,
-    status: Value,
+    status: Status,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Status {
+    Whole(Json),
+    /// That of a route or a policy: one list, with an entry for each of its parents.
+    Entries(&'static str, Vec<Json>),
 }
 
 impl ObjectStatus {
@@ -41,9 +47,18 @@ impl ObjectStatus {
     ///
     /// Conditions have no `lastTransitionTime`: only a controller, which holds the earlier status, knows it.
     pub fn to_json(&self) -> String {
-        let metadata = json!({"name": self.name, "namespace": self.namespace});
-        json!({"apiVersion": self.api_version, "kind": self.kind(), "metadata": metadata, "status": self.status})
-            .to_string()
+        let metadata = Json::object(&[("name", &self.name), ("namespace", &self.namespace)]);
+        let status = match &self.status {
+            Status::Whole(status) => status,
+            Status::Entries(key, entries) => &Json::object(&[(key, entries)]),
+        };
+        Json::object(&[
+            ("apiVersion", &self.api_version),
+            ("kind", &self.kind()),
+            ("metadata", &metadata),
+            ("status", status),
+        ])
+        .to_string()
     }
 
     fn order(&self) -> (Kind, &str, &str) {
@@ -68,7 +83,15 @@ impl Report {
         }
     }
 
-    pub(super) fn status(&mut self, object: &Object, status: Value) {
+    pub(super) fn status(&mut self, object: &Object, status: Json) {
+        self.push(object, Status::Whole(status));
+    }
+
+    pub(super) fn entries(&mut self, object: &Object, key: &'static str, entries: Vec<Json>) {
+        self.push(object, Status::Entries(key, entries));
+    }
+
+    fn push(&mut self, object: &Object, status: Status) {
         let [api_version, namespace, name] =
             [&object.api_version, &object.namespace, &object.name].map(Clone::clone);
         self.objects.push(ObjectStatus { kind: object.kind, api_version, namespace, name, status });
@@ -79,7 +102,10 @@ impl Report {
         self.objects.sort_by(|a, b| a.order().cmp(&b.order()));
         self.objects.dedup_by(|later, first| {
             let is_same = later.order() == first.order();
-            if let Some((own, more)) = is_same.then(|| entries(first).zip(entries(later))).flatten() {
+            if is_same
+                && let (Status::Entries(_, own), Status::Entries(_, more)) =
+                    (&mut first.status, &mut later.status)
+            {
                 own.append(more);
             }
             is_same
@@ -87,18 +113,21 @@ impl Report {
         (self.objects, self.diagnostics)
     }
 
-    /// Starts the conditions of `object`, or of the `part` of it that messages should name.
-    pub(super) fn conditions<'a>(&'a mut self, object: &'a Object, part: &str) -> Conditions<'a> {
-        let subject = format!("{object}{}{}", if part.is_empty() { "" } else { ", " }, part.escape_debug());
-        Conditions { diagnostics: &mut self.diagnostics, object, subject, list: Vec::new() }
+    /// Starts the conditions of `object`, or of its listener of that name.
+    pub(super) fn conditions<'a>(
+        &'a mut self,
+        object: &'a Object,
+        listener: Option<&'a str>,
+    ) -> Conditions<'a> {
+        Conditions { diagnostics: &mut self.diagnostics, object, listener, list: Vec::new() }
     }
 }
 
 pub(super) struct Conditions<'a> {
     diagnostics: &'a mut Diagnostics,
     object: &'a Object,
-    subject: String,
-    list: Vec<Value>,
+    listener: Option<&'a str>,
+    list: Vec<Json>,
 }
 
 impl Conditions<'_> {
@@ -114,7 +143,10 @@ impl Conditions<'_> {
     pub(super) fn raise(&mut self, kind: &str, status: bool, faults: &[Fault]) {
         self.repeat(kind, status, faults);
         for Fault { reason, cause } in faults {
-            let message = format!("{}: {kind}={}/{reason}: {}", self.subject, word(status), cause.message());
+            let part =
+                self.listener.map(|name| format!(", listener {}", name.escape_debug())).unwrap_or_default();
+            let message =
+                format!("{}{part}: {kind}={}/{reason}: {}", self.object, word(status), cause.message());
             let diagnostic = match cause.severity() {
                 Severity::Error => Diagnostic::error(cause.code(), message, cause.remedy()),
                 _ => Diagnostic::warning(cause.code(), message, cause.remedy()),
@@ -136,16 +168,17 @@ impl Conditions<'_> {
     }
 
     pub(super) fn set(&mut self, kind: &str, status: bool, reason: &str, message: &str) {
-        let mut condition =
-            json!({"type": kind, "status": word(status), "reason": reason, "message": message});
-        if let Some(generation) = self.object.generation {
-            condition["observedGeneration"] = generation.into();
-        }
-        self.list.push(condition);
+        self.list.push(Json::object(&[
+            ("type", &kind),
+            ("status", &word(status)),
+            ("reason", &reason),
+            ("message", &message),
+            ("observedGeneration", &self.object.generation),
+        ]));
     }
 
-    pub(super) fn finish(self) -> Value {
-        self.list.into()
+    pub(super) fn finish(self) -> Vec<Json> {
+        self.list
     }
 }
 
@@ -160,11 +193,6 @@ impl Fault {
     pub(super) fn all(reason: &'static str, causes: Vec<Diagnostic>) -> Vec<Self> {
         causes.into_iter().map(|cause| Self { reason, cause }).collect()
     }
-}
-
-/// The one list in the status of a route or a policy.
-fn entries(of: &mut ObjectStatus) -> Option<&mut Vec<Value>> {
-    of.status.as_object_mut()?.values_mut().next()?.as_array_mut()
 }
 
 fn word(status: bool) -> &'static str {
