@@ -33,16 +33,33 @@ use super::needs::OnChange;
 use super::reload::Reloader;
 use crate::base::diagnostic::{Diagnostic, Diagnostics, Origin};
 use crate::base::name::Hostname;
-use crate::file_cache::Scope;
+use crate::file_cache::{FetchedCrls, Scope};
 pub use crate::handshake::Challenge;
 use crate::pki::key_files::{CRL_LIMIT, KeyPair, check_size};
 use crate::pki::responder::Question;
 use crate::pki::validation::crl::CrlFile;
-use crate::policy::trust::fetched;
+use crate::policy::trust::fetched::CrlUrl;
 
 /// Hands an engine what has been fetched for it. Each call may wait for a reload, but holds up no handshake.
 ///
 /// What it has handed over stays in force after it is dropped, for as long as the configuration asks for it.
+///
+/// ```
+/// # let pki = handclasp::testing::Pki::new();
+/// # let certificate = pki.issue("site", &["localhost"]).certificate();
+/// use handclasp::Engine;
+/// use handclasp::config::{ClientValidation, Config, PortConfig};
+/// use handclasp::supply::Supplier;
+///
+/// let validation = ClientValidation::require(pki.ca()).crl_url("http://ca.example.org/clients.crl");
+/// let port = PortConfig::named("api").certificate(certificate).client_validation(validation);
+/// let supplier = Supplier::new(&Engine::new(Config::builder().state_dir("state").port(port).build()?)?);
+///
+/// for url in supplier.needs().crl_urls() {
+///     assert!(supplier.crl(url, b"<html>Sign in to the network</html>").is_err());
+/// }
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone)]
 pub struct Supplier {
     engine: Engine,
@@ -92,32 +109,29 @@ impl Supplier {
     ///
     /// # Errors
     ///
-    /// If they are damaged, do not verify, or are older than the last. Nothing has then changed.
+    /// If one is damaged, does not verify, is older than the last or has gone. The last one then stays in force. The
+    /// others in the answer still count, unless it is the first.
     pub fn crl(&self, url: &str, answer: &[u8]) -> Result<Option<SystemTime>, Diagnostic> {
-        let origin = Origin::new(url);
-        check_size(answer.len() as u64, CRL_LIMIT).map_err(|fault| fault.at(&origin))?;
-        let new = CrlFile::parse(answer, &origin)?;
+        let new = parse_crls(url, answer)?;
         let due = new.crls.iter().filter_map(|crl| crl.next_update).min();
-        let mut reloader = self.engine.0.reloader.lock();
-        let last = reloader.compiler.files.supplied.crls.get(url).map(Arc::as_ref);
-        let verdicts =
-            reloader.compiler.trust.authorities_for(url).map(|cas| fetched::check(url, &new, last, cas));
-        // A port that can tell that it is older must not be outvoted by one that cannot.
-        let rank = |verdict: &Result<(), Diagnostic>| match verdict {
-            Err(fault) if fault.code() == "crl_rolled_back" => 0,
-            Ok(()) => 1,
-            Err(_) => 2,
-        };
-        let unwanted =
-            || Diagnostic::error("invalid_url", "no port lists it", "add it to `crl_urls`").at(&origin);
-        verdicts.min_by_key(rank).ok_or_else(unwanted)??;
-        if last.is_none_or(|last| {
-            !last.crls.iter().map(|crl| crl.der()).eq(new.crls.iter().map(|crl| crl.der()))
-        }) {
-            reloader.compiler.files.supplied.crls.insert(url.into(), Arc::new(new));
-            self.publish(&mut reloader);
-        }
-        Ok(due)
+        self.change_crls(url, |judge| judge.take_answer(new)).map(|_| due)
+    }
+
+    /// What to keep on disk for `url`, after each answer, good or not: the latest CRLs that it has given.
+    pub fn saved_crls(&self, url: &str) -> Vec<u8> {
+        let held = self.engine.0.reloader.lock().compiler.files.supplied.crls.get(url).cloned();
+        Vec::from_iter(held.iter().flat_map(FetchedCrls::all).map(|crl| crl.der())).concat()
+    }
+
+    /// Puts in force those of [`saved_crls`](Self::saved_crls) that are later than the engine's, and whose CA is still
+    /// listed. It says whether any CRL of `url` is then in force.
+    ///
+    /// # Errors
+    ///
+    /// If they are damaged. Nothing has then changed.
+    pub fn restore_crls(&self, url: &str, saved: &[u8]) -> Result<bool, Diagnostic> {
+        let saved = parse_crls(url, saved)?;
+        self.change_crls(url, |judge| judge.take_saved(saved))
     }
 
     /// The URL of `pair`'s OCSP responder, and the request to post there.
@@ -154,7 +168,10 @@ impl Supplier {
             return refuse("older than the last");
         }
         let verdict = new.check(pair, now);
-        if verdict.is_ok() || is_revoked {
+        // Part of an answer is not signed, so the same statement again is no reason to take other bytes.
+        let is_held = last == Some((made, is_revoked))
+            && held.get(&pair.fingerprint()).is_some_and(|last| last.check(pair, now) == verdict);
+        if (verdict.is_ok() || is_revoked) && !is_held {
             held.insert(pair.fingerprint(), Arc::new(new));
             self.publish(&mut reloader);
         }
@@ -172,6 +189,27 @@ impl Supplier {
         }
     }
 
+    fn change_crls(
+        &self,
+        url: &str,
+        change: impl FnOnce(&mut CrlUrl<'_>) -> Result<(), Diagnostic>,
+    ) -> Result<bool, Diagnostic> {
+        let mut reloader = self.engine.0.reloader.lock();
+        let last = reloader.compiler.files.supplied.crls.get(url).cloned();
+        let mut judge =
+            CrlUrl::new(url, reloader.compiler.trust.authorities_for(url).collect(), last.as_ref())?;
+        let (outcome, mut new) = (change(&mut judge), judge.finish()?);
+        let same = last.filter(|last| last.file.ders().eq(new.file.ders()));
+        let (has_changed, is_in_force) = (same.is_none(), new.in_force().is_some());
+        // Ports know an unchanged file by its address.
+        new.file = same.map_or(new.file, |same| same.file);
+        reloader.compiler.files.supplied.crls.insert(url.into(), new);
+        if has_changed {
+            self.publish(&mut reloader);
+        }
+        outcome.map(|()| is_in_force)
+    }
+
     fn publish(&self, reloader: &mut Reloader) {
         reloader.run(&self.engine.0.published, None, Scope::Supplied);
     }
@@ -181,6 +219,12 @@ impl fmt::Debug for Supplier {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Supplier").finish_non_exhaustive()
     }
+}
+
+fn parse_crls(url: &str, bytes: &[u8]) -> Result<CrlFile, Diagnostic> {
+    let origin = Origin::new(url);
+    check_size(bytes.len() as u64, CRL_LIMIT).map_err(|fault| fault.at(&origin))?;
+    CrlFile::parse(bytes, &origin)
 }
 
 const CLOCK_SKEW: Duration = Duration::from_secs(300);

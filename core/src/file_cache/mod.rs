@@ -32,6 +32,7 @@ use self::folder::Folder;
 use self::pair::{KeyAccess, Pair, read_pair};
 pub(crate) use self::pairs::Pairs;
 use self::report::Report;
+pub(crate) use self::supplied::FetchedCrls;
 use self::supplied::Supplied;
 use crate::base::diagnostic::{Diagnostic, Diagnostics, Origin};
 use crate::config::{CertificateConfig, CertificateFiles, Content, KeyStore, Source};

@@ -7,7 +7,7 @@ use crate::base::diagnostic::{Diagnostic, Diagnostics};
 use crate::base::name::Hostname;
 use crate::config::CertificateConfig;
 use crate::pki::key_files::{KeyPair, Staple};
-use crate::pki::validation::crl::CrlFile;
+use crate::pki::validation::crl::{Crl, CrlFile};
 use crate::pki::x509::Fingerprint;
 
 #[derive(Clone, Default)]
@@ -15,11 +15,30 @@ pub(crate) struct Supplied {
     /// By the first name of their entry.
     pub(crate) certificates: HashMap<Hostname, KeyPair>,
     /// By URL.
-    pub(crate) crls: HashMap<String, Arc<CrlFile>>,
+    pub(crate) crls: HashMap<String, FetchedCrls>,
     pub(crate) staples: HashMap<Fingerprint, Arc<Staple>>,
     /// The pairs with `ocsp_fetch` that the last compile served.
     pub(crate) to_staple: Vec<KeyPair>,
     pub(crate) findings: Diagnostics,
+}
+
+#[derive(Clone)]
+pub(crate) struct FetchedCrls {
+    /// What ports read.
+    pub(crate) file: Arc<CrlFile>,
+    /// Those of CAs that no port lists now. They are only saved.
+    pub(crate) dormant: Vec<Arc<Crl>>,
+}
+
+impl FetchedCrls {
+    pub(crate) fn all(&self) -> impl Iterator<Item = &Arc<Crl>> {
+        self.file.crls.iter().chain(&self.dormant)
+    }
+
+    /// Nothing, while a port must still wait for the URL.
+    pub(crate) fn in_force(&self) -> Option<&Arc<CrlFile>> {
+        Some(&self.file).filter(|file| !file.crls.is_empty())
+    }
 }
 
 impl Supplied {

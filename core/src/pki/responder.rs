@@ -60,8 +60,7 @@ impl Question {
             signers.any(|signer| signed.verify(&signer.key()).is_ok())
         };
         if !basic_response(staple.der()).is_some_and(is_signed) {
-            let message =
-                "the OCSP response is not signed, with SHA-256 or better, by the issuer or by its responder";
+            let message = "the OCSP response is malformed, or is not signed, with SHA-256 or better, by the issuer or by its responder";
             return Err(
                 Diagnostic::error("bad_ocsp", message, "check the responder, and the way to it").at(&origin)
             );
@@ -91,14 +90,19 @@ fn responder(leaf: &Certificate) -> Option<String> {
 }
 
 /// Its signed part, and the certificates that come with it.
+///
+/// Anyone on the way can add to what is not signed, and a client that cannot parse a staple gives up. So this is strict.
 fn basic_response(der: &[u8]) -> Option<(Signed<'_>, Vec<Certificate>)> {
     let mut response = Element::only(der)?.sequence()?;
-    let mut typed = response.any().and(response.take(tag::constructed(0)))?.inner()?.sequence()?;
+    response.take(tag::ENUMERATED)?;
+    let mut typed = response.take(tag::constructed(0))?.inner()?.sequence()?;
     typed.take(tag::OID).filter(|kind| kind.content == oid!(raw 1.3.6.1.5.5.7.48.1.1))?;
     let mut basic = typed.take(tag::OCTET_STRING)?.inner()?.sequence()?;
     let signed = Signed::take(&mut basic)?;
-    let extras = items(basic.take(tag::constructed(0)).and_then(Element::inner)).take(MAX_CERTIFICATES);
-    Some((signed, extras.filter_map(|each| Certificate::parse(each.whole)).collect()))
+    let read = |all: Element<'_>| all.inner()?.sequence()?.each(|each| Certificate::parse(each.whole));
+    let extras: Vec<_> = basic.optional(tag::constructed(0), read)?.unwrap_or_default();
+    let is_whole = [response, typed, basic].into_iter().all(Fields::is_empty);
+    (is_whole && extras.len() <= MAX_CERTIFICATES).then_some((signed, extras))
 }
 
 fn items(list: Option<Element<'_>>) -> impl Iterator<Item = Element<'_>> {

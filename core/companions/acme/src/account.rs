@@ -5,6 +5,7 @@ use ::http::header::{CONTENT_TYPE, LOCATION};
 use aws_lc_rs::hmac;
 use aws_lc_rs::rand::SystemRandom;
 use aws_lc_rs::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, KeyPair as _};
+use base64::engine::general_purpose::URL_SAFE_PAD_INDIFFERENT;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine as _};
 use handclasp::config::AcmeConfig;
 use handclasp::{Diagnostic, Origin};
@@ -87,20 +88,19 @@ async fn register(config: &AcmeConfig, line: &Line, key: &EcdsaKeyPair) -> Resul
     let jwk = json!({"crv": "P-256", "kty": "EC", "x": BASE64.encode(x), "y": BASE64.encode(y)});
     let mut payload = json!({"termsOfServiceAgreed": config.accept_terms, "contact": config.contact});
     if let (Some(id), Some(file)) = (&config.eab_key_id, &config.eab_key_file) {
-        // CAs hand it out in either alphabet, padded or not.
-        let text = handclasp::files::read_password(file)?
-            .trim()
-            .trim_end_matches('=')
-            .replace('+', "-")
-            .replace('/', "_");
-        let secret = BASE64.decode(text).ok().filter(|secret| !secret.is_empty()).ok_or_else(|| {
-            Diagnostic::error(
-                "invalid_value",
-                "it holds no key in base64url",
-                "put in it the MAC key as the CA gave it",
-            )
-            .at(&Origin::new(file))
-        })?;
+        let text = handclasp::files::read_password(file)?;
+        let secret = URL_SAFE_PAD_INDIFFERENT
+            .decode(text.trim())
+            .ok()
+            .filter(|secret| !secret.is_empty())
+            .ok_or_else(|| {
+                Diagnostic::error(
+                    "invalid_value",
+                    "it holds no key in base64url",
+                    "put in it the MAC key as the CA gave it, with `-` for any `+` and `_` for any `/`",
+                )
+                .at(&Origin::new(file))
+            })?;
         let sign = |message: &[u8]| Ok(hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &secret), message));
         payload["externalAccountBinding"] = jws(&json!({"alg": "HS256", "kid": id, "url": url}), &jwk, sign)?;
     }

@@ -107,6 +107,11 @@ impl Fault {
         matches!(self, Self::Ca(Error::Api(problem)) if problem.status.is_none_or(|status| status < 500))
             && !self.is("badNonce")
     }
+
+    /// Whether it is a refusal that waiting does not mend.
+    pub(crate) fn is_final(&self) -> bool {
+        self.is_refusal() && !self.is("rateLimited")
+    }
 }
 
 impl From<Error> for Fault {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use handclasp::{Diagnostic, Hostname, KeyPair};
 use instant_acme::{CertificateIdentifier, Error};
@@ -99,7 +99,10 @@ impl Certificate {
     pub(crate) fn reread(&mut self) -> bool {
         let on_disk = stored(&self.folder).inspect_err(|fault| tracing::warn!("{fault}")).unwrap_or_default();
         let is_new = |new: &KeyPair| self.pair.as_ref().is_none_or(|own| own.chain() != new.chain());
-        on_disk.filter(is_new).map(|new| self.adopt(new)).is_some()
+        // A process with another list of names may have stored it.
+        let is_no_worse =
+            |new: &KeyPair| self.can_serve(new) || !self.pair.iter().any(|own| self.can_serve(own));
+        on_disk.filter(is_new).filter(is_no_worse).map(|new| self.adopt(new)).is_some()
     }
 
     /// How long until it should be looked at again. Nothing, if it is to be renewed now.
@@ -143,9 +146,7 @@ impl Certificate {
         for name in BTreeSet::from_iter(self.names.clone()) {
             locks.push(ca.folder.of_name(&name).lock().await?);
         }
-        if self.reread()
-            && self.pair.as_ref().is_some_and(|pair| self.fits(pair) && !until(pair.not_after()).is_zero())
-        {
+        if self.reread() && self.pair.as_ref().is_some_and(|pair| self.can_serve(pair)) {
             return Ok(());
         }
         let replaces = self.pair.as_ref().and_then(identifier);
@@ -153,7 +154,7 @@ impl Certificate {
         let pem = contain(place(board, ca.clone(), line.clone(), (folder, names), replaces)).await?;
         let pair =
             KeyPair::from_bytes(pem.as_bytes(), pem.as_bytes()).map_err(|fault| fault.message().to_owned());
-        let pair = pair.and_then(|pair| match self.fits(&pair) && !until(pair.not_after()).is_zero() {
+        let pair = pair.and_then(|pair| match self.can_serve(&pair) {
             true => Ok(pair),
             false => Err("it has expired, or is for other names".into()),
         });
@@ -170,6 +171,10 @@ impl Certificate {
 
     fn adopt(&mut self, pair: KeyPair) {
         (self.pair, self.lot, self.advice) = (Some(pair), fastrand::f64(), (None, SystemTime::UNIX_EPOCH));
+    }
+
+    fn can_serve(&self, pair: &KeyPair) -> bool {
+        self.fits(pair) && !until(pair.not_after()).is_zero()
     }
 
     /// A CA may add a name, such as the one without `www`.
@@ -224,7 +229,7 @@ async fn place(
         replaces,
         challenges: HashMap::new(),
     };
-    let (mut tries, mut is_known) = (0, true);
+    let (mut tries, mut is_known, mut rests) = (0, true, [1, 3, 9].into_iter().map(Duration::from_secs));
     loop {
         let outcome = async { ordering.advance(&account::open(&ca, &line).await?).await }.await;
         tries += 1;
@@ -233,6 +238,15 @@ async fn place(
             Err(fault) if fault.is("badNonce") && tries < MAX_TRIES => {}
             Err(fault) if fault.is("accountDoesNotExist") && std::mem::take(&mut is_known) => {
                 account::forget_url(&ca).await?
+            }
+            Err(Fault::Ca(Error::Timeout(Some(next)))) => {
+                *line.asked_to_wait.lock() = Some(next.saturating_duration_since(Instant::now()));
+                return Err(other("the CA asks to be left alone for a while"));
+            }
+            // To give up now would withdraw a challenge that the CA may be about to look at, and that counts against us.
+            Err(fault @ Fault::Ca(_)) if !fault.is_refusal() && !ordering.challenges.is_empty() => {
+                let asked = line.asked_to_wait.lock().unwrap_or_default();
+                sleep(rests.next().filter(|_| asked <= MINUTE).ok_or(fault)?.max(asked)).await;
             }
             outcome => return outcome,
         }

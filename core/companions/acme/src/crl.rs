@@ -17,10 +17,10 @@ use crate::http::{Body, Http, Limits, retry_after};
 use crate::schedule::{Backoff, HOUR, MINUTE, SECOND, jitter, until};
 use crate::state::Folder;
 
-/// Puts the copy on disk in force, if there is one.
+/// Puts the copy on disk in force, and says whether anything is then.
 pub(crate) fn restore(supplier: &Supplier, folder: &Folder, url: &str) -> Result<bool, Diagnostic> {
     let Some(copy) = folder.read(FILE)? else { return Ok(false) };
-    supplier.crl(url, &copy).map(|_| true).map_err(|fault| fault.at(&folder.origin(FILE)))
+    supplier.restore_crls(url, &copy).map_err(|fault| fault.at(&folder.origin(FILE)))
 }
 
 /// Never ends. `started` is dropped once there is a copy in force, or the first attempt is over.
@@ -35,7 +35,15 @@ pub(crate) async fn keep(
     let restored = restore(&board.supplier, &folder, &url).inspect_err(|fault| tracing::warn!("{fault}"));
     let mut started = (restored != Ok(true)).then_some(started);
     let job = Job::Crl(url.clone());
-    let mut keeper = Keeper { board, folder, url, condition: None, due: None, asked_to_wait: Duration::ZERO };
+    let mut keeper = Keeper {
+        board,
+        folder,
+        url,
+        condition: None,
+        believed_until: SystemTime::UNIX_EPOCH,
+        due: None,
+        asked_to_wait: Duration::ZERO,
+    };
     let mut backoff = Backoff::default();
     loop {
         nudges.mark_unchanged();
@@ -63,14 +71,15 @@ struct Keeper {
     url: String,
     /// What makes a request conditional on the answer that is in force and on disk.
     condition: Option<(HeaderName, HeaderValue)>,
+    /// A server may wrongly say that nothing has changed, and over plain HTTP the condition may be forged.
+    believed_until: SystemTime,
     due: Option<SystemTime>,
     asked_to_wait: Duration,
 }
 
 impl Keeper {
     async fn refresh(&mut self) -> Result<(), Diagnostic> {
-        // A server that wrongly says that nothing has changed is believed only until the CRL is stale.
-        self.condition.take_if(|_| self.due.is_some_and(|due| until(due).is_zero()));
+        self.condition.take_if(|_| until(self.believed_until).is_zero());
         let fetched = timeout(LIMITS.time, self.fetch(Http::new(None)?)).await;
         let answer =
             fetched.unwrap_or_else(|_| Err(format!("it took more than {} seconds", LIMITS.time.as_secs())));
@@ -83,16 +92,31 @@ impl Keeper {
             return Ok(());
         };
         // A revocation waits for no disk and no lock.
-        self.due = self.board.supplier.crl(&self.url, answer.body())?;
+        let outcome = self.board.supplier.crl(&self.url, answer.body());
         self.condition = None;
-        let _lock = self.folder.lock().await?;
-        // Another process may have left a newer copy. The engine then takes that, and refuses this one.
-        if restore(&self.board.supplier, &self.folder, &self.url) == Ok(true) {
-            self.board.supplier.crl(&self.url, answer.body())?;
-        }
-        self.folder.write(FILE, answer.body())?;
+        // Also after a fault, since the rest of that answer may have been taken.
+        let saved = self.save().await;
+        self.due = outcome?;
+        saved?;
         self.condition = condition(answer.headers());
+        self.believed_until = self.due.into_iter().fold(SystemTime::now() + CONDITION_LIFE, SystemTime::min);
         Ok(())
+    }
+
+    async fn save(&self) -> Result<(), Diagnostic> {
+        let supplier = &self.board.supplier;
+        if supplier.saved_crls(&self.url).is_empty() {
+            return Ok(());
+        }
+        let _lock = self.folder.lock().await?;
+        // Another process may have left something newer. A damaged copy is simply replaced.
+        let on_disk = self.folder.read(FILE)?.unwrap_or_default();
+        let _ = supplier.restore_crls(&self.url, &on_disk);
+        match supplier.saved_crls(&self.url) {
+            // It is empty if a reload has just dropped the URL.
+            latest if latest.is_empty() || latest == on_disk => Ok(()),
+            latest => self.folder.write(FILE, &latest),
+        }
     }
 
     /// Nothing, if it has not changed.
@@ -131,17 +155,19 @@ fn redirect(from: &Uri, location: &HeaderValue) -> Result<Uri, String> {
     }
 }
 
-/// A date counts only once its second is over, or a change within it would be missed: RFC 9110 section 8.8.2.2.
+/// Never one that every later CRL would meet, such as `*` or a date to come.
 fn condition(headers: &HeaderMap) -> Option<(HeaderName, HeaderValue)> {
-    let date = |name| httpdate::parse_http_date(headers.get(name)?.to_str().ok()?).ok();
-    match headers.get(ETAG) {
-        Some(tag) => Some((IF_NONE_MATCH, tag.clone())),
-        None => {
-            (date(LAST_MODIFIED)? < date(DATE)?).then(|| (IF_MODIFIED_SINCE, headers[LAST_MODIFIED].clone()))
-        }
+    if let Some(tag) = headers.get(ETAG) {
+        let quoted = tag.to_str().ok()?.trim_start_matches("W/").strip_prefix('"')?.strip_suffix('"')?;
+        return (!quoted.contains('"')).then(|| (IF_NONE_MATCH, tag.clone()));
     }
+    // A date counts only once its second is over, or a change within it would be missed: RFC 9110 section 8.8.2.2.
+    let date = |name| httpdate::parse_http_date(headers.get(name)?.to_str().ok()?).ok();
+    (date(LAST_MODIFIED)? < date(DATE)?.min(SystemTime::now()))
+        .then(|| (IF_MODIFIED_SINCE, headers[LAST_MODIFIED].clone()))
 }
 
+const CONDITION_LIFE: Duration = Duration::from_secs(6 * 3600);
 const FILE: &str = "latest.crl";
 const LIMITS: Limits = Limits { time: Duration::from_secs(30), bytes: 64 << 20 };
 const MAX_REDIRECTS: usize = 3;

@@ -50,11 +50,19 @@ impl Ordering<'_> {
             }
         }
         self.challenges.clear();
+        match self.collect(&mut order, &key).await {
+            // To take it up again would only be refused again.
+            Err(fault) if fault.is_final() => finish(self.folder).and(Err(fault)),
+            chain => Ok(key.serialize_pem() + &chain?),
+        }
+    }
+
+    async fn collect(&self, order: &mut Order, key: &rcgen::KeyPair) -> Result<String, Fault> {
         if order.state().status == OrderStatus::Ready {
-            let request = params(self.names)?.serialize_request(&key).map_err(other)?;
+            let request = params(self.names)?.serialize_request(key).map_err(other)?;
             order.finalize_csr(request.der()).await?;
         }
-        Ok(key.serialize_pem() + &order.poll_certificate(&POLLING).await?)
+        Ok(order.poll_certificate(&POLLING).await?)
     }
 
     async fn resume(&self, account: &Account) -> Result<Option<(Order, rcgen::KeyPair)>, Fault> {
@@ -70,7 +78,7 @@ impl Ordering<'_> {
                 Ok(rcgen::KeyPair::from_pem(&stored.key).ok().filter(|_| is_alive).map(|key| (order, key)))
             }
             // The CA has forgotten it.
-            Err(fault) if fault.is_refusal() && !fault.is("rateLimited") => Ok(None),
+            Err(fault) if fault.is_final() => Ok(None),
             Err(fault) => Err(fault),
         }
     }
@@ -80,10 +88,7 @@ impl Ordering<'_> {
         let identifiers = Vec::from_iter(names.iter().cloned().map(Identifier::Dns));
         let wish = self.replaces.iter().cloned().fold(NewOrder::new(&identifiers), NewOrder::replaces);
         let order = match account.new_order(&wish).await.map_err(Fault::from) {
-            // The CA has no renewal information, does not know that certificate, or has replaced it already.
-            Err(fault)
-                if !fault.is("badNonce") && !fault.is("rateLimited") && self.replaces.take().is_some() =>
-            {
+            Err(fault) if may_be_about_replacing(&fault) && self.replaces.take().is_some() => {
                 account.new_order(&NewOrder::new(&identifiers)).await?
             }
             outcome => outcome?,
@@ -125,9 +130,21 @@ pub(crate) fn finish(folder: &Folder) -> Result<(), Fault> {
     Ok(folder.remove(FILE)?)
 }
 
+/// The CA has no renewal information, ignores it, does not know that certificate, or has replaced it already.
+///
+/// After any other fault the order must still say what it replaces, which exempts it from rate limits.
+fn may_be_about_replacing(fault: &Fault) -> bool {
+    match fault {
+        Fault::Ca(Error::Unsupported(_)) => true,
+        // instant-acme has no variant for it.
+        Fault::Ca(Error::Other(why)) => why.to_string().starts_with("replaces field mismatch"),
+        _ => fault.is_final(),
+    }
+}
+
 /// An order that has failed may carry an error of its own, which says less than its challenge's.
 fn is_invalid(fault: Fault) -> Result<OrderStatus, Fault> {
-    if fault.is_refusal() && !fault.is("rateLimited") { Ok(OrderStatus::Invalid) } else { Err(fault) }
+    if fault.is_final() { Ok(OrderStatus::Invalid) } else { Err(fault) }
 }
 
 async fn why_invalid(account: &Account, order: &mut Order) -> Fault {

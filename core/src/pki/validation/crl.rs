@@ -33,6 +33,10 @@ impl CrlFile {
         }
         this.fault.take_if(|_| this.crls.is_empty()).map_or(Ok(this), Err)
     }
+
+    pub(crate) fn ders(&self) -> impl Iterator<Item = &[u8]> {
+        self.crls.iter().map(|crl| crl.der())
+    }
 }
 
 pub(crate) struct Crl {

@@ -157,7 +157,7 @@ fn possible_issuers<'a>(
 /// CRLs that follow one another: the same issuer, key and scope.
 type Series<'a> = (&'a Name, Option<&'a [u8]>, &'a Scope);
 
-fn series(each: &InForce) -> Series<'_> {
+pub(super) fn series(each: &InForce) -> Series<'_> {
     let key = each
         .signer
         .as_ref()
@@ -166,7 +166,7 @@ fn series(each: &InForce) -> Series<'_> {
     (&each.crl.issuer, key, &each.crl.scope)
 }
 
-fn by_series(all: &[InForce]) -> HashMap<Series<'_>, Vec<&InForce>> {
+pub(super) fn by_series(all: &[InForce]) -> HashMap<Series<'_>, Vec<&InForce>> {
     let mut groups = HashMap::<_, Vec<_>>::new();
     all.iter().for_each(|each| groups.entry(series(each)).or_default().push(each));
     groups

@@ -1,58 +1,152 @@
-//! Whether what a URL gives may take the place of what it gave before.
+//! Which CRLs of one URL are in force, given what it gives now and what it gave before.
 //!
-//! What passes is then treated as a file is. But it also replaces the copy on disk, so what a file's history would only
-//! outlast until the next restart must not pass.
+//! Ports then treat those as a file. But a file's history ends with the process or with a new list of files, and whoever
+//! can answer for a URL must not gain by either.
 
-use super::crl_history::{CrlHistory, succeeds};
-use crate::base::diagnostic::Diagnostic;
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use super::crl_history::{CrlHistory, by_series, series, succeeds};
+use crate::base::diagnostic::{Diagnostic, Origin};
+use crate::file_cache::FetchedCrls;
+use crate::pki::key_files::{CRL_LIMIT, check_size};
 use crate::pki::validation::authority::Authorities;
 use crate::pki::validation::crl::{Crl, CrlFile};
+use crate::pki::validation::revocation::InForce;
 
-/// As a port with these `authorities` sees it.
-pub(crate) fn check(
-    url: &str,
-    new: &CrlFile,
-    last: Option<&CrlFile>,
-    authorities: &Authorities,
-) -> Result<(), Diagnostic> {
-    new.fault.clone().map_or(Ok(()), Err)?;
-    let is_authenticated = url.get(..6).is_some_and(|scheme| scheme.eq_ignore_ascii_case("https:"));
-    let history = CrlHistory::default();
-    for crl in &new.crls {
-        // Anyone on the way could otherwise open the port with a list that revokes no one.
-        if history.attribute(crl, authorities)?.signer.is_none() && !is_authenticated {
+/// One of `crl_urls`, as the ports that list it see it.
+pub(crate) struct CrlUrl<'a> {
+    origin: Origin,
+    is_authenticated: bool,
+    ports: Vec<&'a Authorities>,
+    held: Vec<InForce>,
+    /// Those whose CA is not listed now. It may be again, or by another process that shares the saved copy.
+    dormant: Vec<InForce>,
+}
+
+impl<'a> CrlUrl<'a> {
+    pub(crate) fn new(
+        url: &str,
+        ports: Vec<&'a Authorities>,
+        last: Option<&FetchedCrls>,
+    ) -> Result<Self, Diagnostic> {
+        let origin = Origin::new(url);
+        if ports.is_empty() {
+            return Err(
+                Diagnostic::error("invalid_url", "no port lists it", "add it to `crl_urls`").at(&origin)
+            );
+        }
+        let is_authenticated = url.get(..6).is_some_and(|scheme| scheme.eq_ignore_ascii_case("https:"));
+        let mut this = Self { origin, is_authenticated, ports, held: Vec::new(), dormant: Vec::new() };
+        (this.held, this.dormant, _) = this.sort(last.into_iter().flat_map(FetchedCrls::all));
+        // What proved to be damaged must not keep its repair out.
+        this.held.retain(|each| each.signer.is_some() || !each.crl.is_discredited());
+        Ok(this)
+    }
+
+    /// Takes what is good in an answer, and gives the first fault in the rest. As with a file, the first must be whole.
+    pub(crate) fn take_answer(&mut self, answer: CrlFile) -> Result<(), Diagnostic> {
+        if answer.crls.len() > MAX_CRLS {
+            let message = format!("it gives more than {MAX_CRLS} CRLs at once");
+            return Err(Diagnostic::error("crl_not_fetched", message, "spread them over several URLs")
+                .at(&self.origin));
+        }
+        let (new, _, fault) = self.sort(&answer.crls);
+        let fault = answer.fault.or(fault);
+        if let (Some(fault), []) = (&fault, &self.held[..]) {
+            return Err(fault.clone());
+        }
+        let offered = by_series(&new);
+        // Only a listed CA's stays when it is gone, or a server could have ever more of them kept.
+        self.held
+            .retain(|each| each.signer.is_some() || fault.is_some() || offered.contains_key(&series(each)));
+        let is_offered = |each: &InForce| offered.contains_key(&series(each));
+        let left_behind = advance(&mut self.held, &new).into_iter().max_by_key(is_offered).map(|before| {
+            let what = if is_offered(&before) { "was replaced by an older one" } else { "is gone" };
+            let message =
+                format!("the CRL of `{}` {what}; the last one stays in force", before.crl.issuer_text);
+            let remedy =
+                "publish a current CRL; if this is meant, remove its copy from `state_dir` and restart";
+            Diagnostic::error("crl_rolled_back", message, remedy).at(&self.origin)
+        });
+        fault.or(left_behind).map_or(Ok(()), Err)
+    }
+
+    /// Takes what a saved copy knows better.
+    pub(crate) fn take_saved(&mut self, saved: CrlFile) -> Result<(), Diagnostic> {
+        saved.fault.map_or(Ok(()), Err)?;
+        let (mut new, dormant, _) = self.sort(&saved.crls);
+        let held = by_series(&self.held);
+        // The URL has dropped any other since, and it would never be let go.
+        new.retain(|each| each.signer.is_some() || held.is_empty() || held.contains_key(&series(each)));
+        advance(&mut self.held, &new);
+        advance(&mut self.dormant, &dormant);
+        Ok(())
+    }
+
+    pub(crate) fn finish(self) -> Result<FetchedCrls, Diagnostic> {
+        let [crls, dormant] = [self.held, self.dormant].map(|all| {
+            let mut crls = Vec::from_iter(all.into_iter().map(|each| each.crl));
+            crls.sort_by(|a, b| a.der().cmp(b.der()));
+            crls
+        });
+        let fetched = FetchedCrls { file: Arc::new(CrlFile { crls, fault: None }), dormant };
+        let size = fetched.all().map(|crl| crl.der().len() as u64).sum();
+        check_size(size, CRL_LIMIT).map(|_| fetched).map_err(|fault| fault.at(&self.origin))
+    }
+
+    /// Each once: those that verify, those that do not, and why the first of these does not.
+    fn sort<'c>(
+        &self,
+        crls: impl IntoIterator<Item = &'c Arc<Crl>>,
+    ) -> (Vec<InForce>, Vec<InForce>, Option<Diagnostic>) {
+        let (mut seen, mut good, mut bad, mut fault) = (HashSet::new(), Vec::new(), Vec::new(), None);
+        for crl in crls.into_iter().filter(|crl| seen.insert(crl.der())) {
+            match self.verify(crl) {
+                Ok(each) => good.push(each),
+                Err(why) => {
+                    fault.get_or_insert(why);
+                    bad.push(InForce { crl: crl.clone(), signer: None, superseded: false });
+                }
+            }
+        }
+        (good, bad, fault)
+    }
+
+    /// A port that knows the issuer has the word over one that does not.
+    fn verify(&self, crl: &Arc<Crl>) -> Result<InForce, Diagnostic> {
+        let (history, mut verdict) = (CrlHistory::default(), None);
+        for authorities in &self.ports {
+            match history.attribute(crl, authorities) {
+                Ok(signed) if signed.signer.is_some() => return Ok(signed),
+                Ok(unknown) if self.is_authenticated => verdict = Some(Ok(unknown)),
+                // Anyone on the way could otherwise open the port with a list that revokes no one.
+                Ok(_) => {}
+                Err(fault) => drop(verdict.get_or_insert(Err(fault))),
+            }
+        }
+        verdict.unwrap_or_else(|| {
             let message = format!(
                 "the CRL of `{}` came over plain HTTP, and no listed CA can verify it",
                 crl.issuer_text
             );
             let remedy = "check the URL; if its issuer is an intermediate, add that to `intermediate_files`";
-            return Err(Diagnostic::error("unverified_crl", message, remedy).at(&crl.origin));
-        }
+            Err(Diagnostic::error("unverified_crl", message, remedy).at(&self.origin))
+        })
     }
-    for before in last.iter().flat_map(|last| &last.crls) {
-        let mut same_series =
-            new.crls.iter().filter(|crl| crl.issuer == before.issuer && crl.scope == before.scope).peekable();
-        let what = match (same_series.peek(), history.attribute(before, authorities)) {
-            // Its CA is no longer listed.
-            (_, Err(_)) => continue,
-            (None, Ok(before)) if before.signer.is_none() => continue,
-            (None, Ok(_)) => "is gone",
-            (Some(_), Ok(_)) => "was replaced by an older one",
-        };
-        if !same_series.any(|crl| follows(crl, before)) {
-            let message = format!("the CRL of `{}` {what}; the last one stays in force", before.issuer_text);
-            let remedy =
-                "publish a current CRL; if this is meant, remove its copy from `state_dir` and restart";
-            return Err(Diagnostic::error("crl_rolled_back", message, remedy).at(&before.origin));
-        }
-    }
-    Ok(())
 }
 
-/// A CA's new key may start its numbers again.
-fn follows(next: &Crl, last: &Crl) -> bool {
-    match next.issuer_key_id == last.issuer_key_id {
-        true => succeeds(next, last),
-        false => next.this_update > last.this_update,
-    }
+/// Replaces each series of `held` with that of `new`, unless that would go back. It gives those that have stayed.
+fn advance(held: &mut Vec<InForce>, new: &[InForce]) -> Vec<InForce> {
+    let (before, mut offered) = (by_series(held), by_series(new));
+    offered.retain(|series, next| {
+        let mut last = before.get(series).into_iter().flatten();
+        last.all(|last| next.iter().any(|next| succeeds(&next.crl, &last.crl)))
+    });
+    let stayed = Vec::from_iter(held.iter().filter(|each| !offered.contains_key(&series(each))).cloned());
+    *held = stayed.iter().chain(offered.into_values().flatten()).cloned().collect();
+    stayed
 }
+
+/// Each costs a signature check, during which no reload can happen.
+const MAX_CRLS: usize = 256;

@@ -33,7 +33,8 @@ impl TrustLoader {
         found: &mut Diagnostics,
     ) -> Arc<ClientPolicy> {
         let mut crls = Files::load(&validation.crls, CRL_LIMIT, CrlFile::parse, files, found);
-        crls.0.extend(validation.crl_urls.iter().map(|url| files.supplied.crls.get(url).cloned()));
+        crls.0
+            .extend(validation.crl_urls.iter().map(|url| files.supplied.crls.get(url)?.in_force().cloned()));
         let inputs = Inputs {
             cas: Files::load(&validation.cas, CA_LIMIT, CaFile::parse, files, found),
             anchors: Files::load(&validation.anchors, CA_LIMIT, CaFile::parse, files, found),

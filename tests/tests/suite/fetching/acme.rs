@@ -2,6 +2,8 @@
 
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant, SystemTime};
 
 use handclasp_tests::pebble::Pebble;
@@ -236,6 +238,48 @@ fn it_renews_when_the_ca_says_and_waits_as_long_as_the_ca_asks() {
         (1, 2),
         "a window that has always passed is no reason to order in a loop"
     );
+}
+
+#[test]
+fn a_stored_certificate_for_other_names_does_not_displace_a_good_one() {
+    let Some(pebble) = Pebble::start(&json!({})) else { return };
+    let server = pebble.site.serve_yaml(&config(&pebble, "", ""), &ADMIN);
+    let first = await_certificate(&pebble, NAME, None);
+    let stored =
+        files_below(&pebble.site.path("state")).into_iter().find(|file| file.ends_with("certificate.pem"));
+    pebble.site.write_leaf("other.pem", &Ca::new("ca").server(&["other.example.org"]));
+    fs::rename(pebble.site.path("other.pem"), stored.unwrap()).unwrap();
+    (0..3).for_each(|_| server.reload());
+    assert_eq!((served(&pebble, NAME), pebble.counts()), (Some(first), (1, 1)));
+}
+
+/// Pebble cannot be made to falter, so a directory of ours takes the order.
+#[test]
+fn an_order_outlasts_a_hiccup_and_is_given_up_when_refused() {
+    let Some(pebble) = Pebble::start(&json!({})) else { return };
+    let front = Web::start(Some(&pebble.ca.server(&["127.0.0.1"])));
+    let (base, mut directory, polls) =
+        (format!("https://{}", front.address), pebble.directory(), AtomicUsize::new(0));
+    directory["newOrder"] = format!("{base}/new").into();
+    let config = config(&pebble, "", "").replace(&pebble.directory_url(), &format!("{base}/dir"));
+    front.handle(move |head, _, out| {
+        let order = |status| json!({"status": status, "authorizations": [format!("{base}/authz")], "finalize": format!("{base}/finalize")});
+        let challenge = json!({"type": "tls-alpn-01", "url": format!("{base}/challenge"), "token": "t", "status": "pending"});
+        let (status, body) = match head.split(' ').nth(1).unwrap() {
+            "/dir" => ("200 OK", directory.clone()),
+            "/new" => ("201 Created", order("pending")),
+            "/authz" => ("200 OK", json!({"identifier": {"type": "dns", "value": NAME}, "status": "pending", "challenges": [challenge]})),
+            "/challenge" => ("200 OK", challenge),
+            "/order" if polls.fetch_add(1, Relaxed) == 0 => ("503 Service Unavailable", json!({})),
+            "/order" => ("200 OK", order("ready")),
+            _ => ("400 Bad Request", json!({"type": "urn:ietf:params:acme:error:badCSR", "status": 400})),
+        };
+        out.write_all(&response(status, &format!("Location: {base}/order\r\n"), body.to_string().as_bytes()))
+    });
+    let server = pebble.site.serve_yaml(&config, &ADMIN);
+    let first_failure = server.wait_for_log("acme_failed");
+    assert!(first_failure.contains("badCSR"), "{first_failure}");
+    assert!(!files_below(&pebble.site.path("state")).iter().any(|file| file.ends_with("order.json")));
 }
 
 fn config(pebble: &Pebble, in_acme: &str, at_top: &str) -> String {

@@ -2,6 +2,9 @@
 
 use std::time::{Duration, SystemTime};
 
+use handclasp::Engine;
+use handclasp::config::{ClientValidation, Config, PortConfig};
+use handclasp::supply::Supplier;
 use handclasp_tests::pki::{Ca, Leaf};
 
 use super::*;
@@ -60,6 +63,7 @@ fn a_bad_answer_changes_nothing_but_a_diagnostic_and_a_metric() {
         .into_iter()
         .find(|file| file.ends_with("latest.crl"))
         .unwrap();
+    let saved = fs::read(&copy).unwrap();
 
     let ok = |body: &str| response("200 OK", "", body.as_bytes());
     let moved = |to: &str| response("302 Found", &format!("Location: {to}\r\n"), b"");
@@ -68,7 +72,7 @@ fn a_bad_answer_changes_nothing_but_a_diagnostic_and_a_metric() {
         (ok(&older), "replaced by an older one"),
         (ok("<html>Sign in to the network</html>"), "crl"),
         (ok(&Ca::new("clients").crl(&[])), "does not verify"),
-        (ok(&other.crl(&[])), "is gone"),
+        (ok(&other.crl(&[]).repeat(257)), "more than 256 CRLs"),
         (ok(&(good.clone() + &Ca::new("stranger").crl(&[]))), "came over plain HTTP"),
         (ok(&good)[..200].to_vec(), "cannot fetch it"),
         (response("200 OK", "", &vec![0; (64 << 20) + 1]), "more than 67108864 bytes"),
@@ -81,8 +85,8 @@ fn a_bad_answer_changes_nothing_but_a_diagnostic_and_a_metric() {
         wait_until(expected, || server.admin_get("/status").1.contains(expected));
         assert_eq!([&alice, &bob].map(|client| admits(&server, client)), [false, true], "{expected}");
         assert_eq!(
-            (fs::read_to_string(&copy).unwrap(), server.metric("fetch_failing{kind=\"crl\"}")),
-            (good.clone(), Some(1.0))
+            (fs::read(&copy).unwrap(), server.metric("fetch_failing{kind=\"crl\"}")),
+            (saved.clone(), Some(1.0))
         );
     }
     assert!(elsewhere.requests().is_empty());
@@ -94,6 +98,75 @@ fn a_bad_answer_changes_nothing_but_a_diagnostic_and_a_metric() {
     refresh(&server, "crl", "ok");
     assert!(!admits(&server, &bob));
     server.await_metric("diagnostics{severity=\"error\"}", 0);
+}
+
+#[test]
+fn a_crl_that_the_url_drops_still_revokes_after_a_restart_and_holds_up_no_other() {
+    // Another CA, and another key of the same name.
+    for other in [Ca::new("other"), Ca::new("clients")] {
+        let rig = Rig::new();
+        let clients =
+            [rig.ca.client("alice"), rig.ca.client("bob"), other.client("carol"), other.client("dave")];
+        let admitted = |server: &Process| clients.each_ref().map(|client| admits(server, client));
+        rig.site.write("ca.crt", [rig.ca.pem(), other.pem()].concat());
+        let older = rig.ca.crl(&[]);
+        rig.web.answer("200 OK", "", rig.ca.crl(&[&clients[0]]));
+        let server = rig.serve();
+        rig.web.answer("200 OK", "", other.crl(&[&clients[2]]));
+        refresh(&server, "crl", "failed");
+        server.wait_for_log("is gone");
+        assert_eq!(admitted(&server), [false, true, false, true]);
+        // A port with a new list of CRLs has no history.
+        rig.site.write("more.crl", other.crl(&[&clients[2], &clients[3]]));
+        rig.site
+            .write("handclasp.yaml", rig.config.replace("  crl_urls", "  crl_files: more.crl\n  crl_urls"));
+        wait_until("the new list applies", || !admits(&server, &clients[3]));
+        assert_eq!(admitted(&server), [false, true, false, false]);
+        drop(server);
+
+        rig.web.answer("200 OK", "", &older);
+        let server = rig.serve();
+        server.wait_for_log("replaced by an older one");
+        assert_eq!(admitted(&server), [false, true, false, true]);
+        drop(server);
+
+        rig.site.write("ca.crt", rig.ca.pem());
+        let server = rig.serve();
+        assert_eq!(admitted(&server), [false, true, false, false], "one CA's going costs the other nothing");
+        rig.web.answer("200 OK", "", other.crl(&[]) + &rig.ca.crl(&[&clients[0], &clients[1]]));
+        server.signal(Signal::HUP);
+        wait_until("the good half of an answer counts", || !admits(&server, &clients[1]));
+        refresh(&server, "crl", "failed");
+        drop(server);
+
+        rig.site.write("ca.crt", [rig.ca.pem(), other.pem()].concat());
+        rig.web.answer("500 Internal Server Error", "", "");
+        assert_eq!(admitted(&rig.serve()), [false, false, false, true], "a CA that is back has its CRL back");
+    }
+}
+
+#[test]
+fn a_port_that_knows_the_issuer_judges_for_all() {
+    let (ours, theirs, url) = (Ca::new("ours"), Ca::new("theirs"), "https://ca.test/crl");
+    let port = |name, ca: &Ca| {
+        let port = PortConfig::named(name).certificate(ca.server(&[NAME]).certificate());
+        port.client_validation(ClientValidation::require(ca.source()).crl_url(url))
+    };
+    let with = |port| Config::builder().state_dir("unused").port(port);
+    let engine = Engine::new(with(port("a", &theirs)).port(port("b", &ours)).build().unwrap()).unwrap();
+    let (supplier, older, newer) =
+        (Supplier::new(&engine), ours.crl(&[]), ours.crl(&[&ours.client("alice")]));
+    supplier.crl(url, newer.as_bytes()).unwrap();
+    let mut saved = supplier.saved_crls(url);
+    supplier.crl(url, newer.repeat(3).as_bytes()).unwrap();
+    assert_eq!(supplier.crl(url, older.as_bytes()).unwrap_err().code(), "crl_rolled_back");
+    supplier.restore_crls(url, older.as_bytes()).unwrap();
+    assert_eq!(supplier.saved_crls(url), saved);
+
+    let alone = Engine::new(with(port("b", &ours)).build().unwrap()).unwrap();
+    *saved.last_mut().unwrap() ^= 1;
+    assert_eq!(Supplier::new(&alone).restore_crls(url, &saved), Ok(false));
+    assert!(alone.ports()[0].trust().is_closed());
 }
 
 #[test]
@@ -119,6 +192,13 @@ fn requests_are_conditional_and_a_slow_server_holds_nothing_up() {
             "200 OK",
             format!("Last-Modified: {later}\r\nDate: {later}\r\n"),
             "if-modified-since: thu, 01 jan 2026 00:00:00 gmt",
+        ),
+        ("200 OK", "ETag: *\r\n".into(), ""),
+        ("200 OK", "ETag: \"one\", \"two\"\r\n".into(), ""),
+        (
+            "200 OK",
+            "Last-Modified: Fri, 01 Jan 2100 00:00:00 GMT\r\nDate: Sat, 02 Jan 2100 00:00:00 GMT\r\n".into(),
+            "",
         ),
         ("200 OK", String::new(), ""),
     ] {

@@ -97,6 +97,20 @@ fn it_is_asked_for_again_at_half_its_life_and_dropped_at_its_end() {
         out.windows(response.len()).any(|part| part == response)
     };
     assert_eq!([0, 61].map(|after| is_stapled(after, &older)), [true, false]);
+    // No signature covers the outside, so anyone on the way can add to it.
+    let length = u16::from_be_bytes([older[2], older[3]]) + 2;
+    let padded = [&older[..2], &length.to_be_bytes(), &older[4..], &[5, 0]].concat();
+    assert_eq!(supplier.staple(&pair, &padded).unwrap_err().code(), "bad_ocsp");
+    let issuer = rig.leaf.key_pair().chain()[1].to_vec();
+    let (at, mut garbled) =
+        (older.windows(issuer.len()).position(|part| part == issuer).unwrap(), older.clone());
+    garbled[at + 4] = 0x31;
+    assert_eq!(supplier.staple(&pair, &garbled).unwrap_err().code(), "bad_ocsp");
+    let mut altered = older.clone();
+    *altered.last_mut().unwrap() ^= 1;
+    supplier.staple(&pair, &altered).unwrap();
+    assert!(is_stapled(0, &older));
+
     wait_until("its second is over", || SystemTime::now() > made + Duration::from_secs(1));
     let undated = answer("");
     supplier.staple(&pair, &undated).unwrap();
