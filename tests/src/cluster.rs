@@ -191,7 +191,8 @@ impl Cluster {
         fs::read_to_string(self.site.path("audit.log")).unwrap().lines().filter_map(describe).collect()
     }
 
-    fn request(&self, method: &str, path: &str, body: &str) -> io::Result<(u16, String)> {
+    /// The status and body of any answer.
+    pub fn request(&self, method: &str, path: &str, body: &str) -> io::Result<(u16, String)> {
         let mut tls = connect(&Client::default(), self.ports[0].address, "127.0.0.1")?;
         let kind = if method == "PATCH" { "merge-patch+json" } else { "json" };
         // HTTP/1.0 keeps the answer from coming in chunks.

@@ -119,10 +119,29 @@ impl Compiler {
             strict_sni: listener.strict_sni,
             export_keys: listener.export_keys,
             alpn: listener.alpn.as_ref().or(port.alpn.as_ref()).cloned().unwrap_or_default(),
-            backends: listener.backends.iter().map(|backend| self.backend(backend, profile, found)).collect(),
+            backends: self.backends(&listener.backends, profile, found),
             send_proxy_protocol: listener.send_proxy_protocol,
             tags: listener.tags.clone(),
         }))
+    }
+
+    /// The endpoints of one Service share their TLS, whose CAs may be large.
+    fn backends(
+        &mut self,
+        all: &[BackendConfig],
+        profile: &Arc<Profile>,
+        found: &mut Diagnostics,
+    ) -> Vec<Backend> {
+        let name = |each: &BackendConfig| each.tls.as_ref()?.name_for(&each.address);
+        let mut backends = Vec::with_capacity(all.len());
+        for alike in all.chunk_by(|a, b| a.tls == b.tls && name(a).is_some() && name(a) == name(b)) {
+            let first = self.backend(&alike[0], profile, found);
+            backends.extend(alike.iter().map(|each| match first.tls {
+                Some(_) => Backend { address: each.address.clone(), weight: each.weight, ..first.clone() },
+                None => Backend { weight: each.weight, ..first.clone() },
+            }));
+        }
+        backends
     }
 
     /// A backend whose TLS cannot be set up refuses its share: it never falls back to plaintext.

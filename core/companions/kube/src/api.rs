@@ -6,11 +6,12 @@ use std::path::Path;
 use std::time::Duration;
 
 use handclasp::{Diagnostic, Origin};
-use kube::api::{Api, DynamicObject};
+use kube::api::Api;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 
 use crate::kinds::Key;
+use crate::lenient::Lenient;
 
 pub(crate) async fn connect(kubeconfig: Option<&Path>) -> Result<Client, Diagnostic> {
     let make = async || -> Result<Client, Box<dyn Error>> {
@@ -36,7 +37,7 @@ pub(crate) async fn connect(kubeconfig: Option<&Path>) -> Result<Client, Diagnos
 }
 
 /// For requests about one object.
-pub(crate) fn of(client: &Client, key: &Key, version: &str) -> Api<DynamicObject> {
+pub(crate) fn of(client: &Client, key: &Key, version: &str) -> Api<Lenient<false>> {
     let (client, resource) = (client.clone(), key.kind.resource(version));
     match key.namespace.is_empty() {
         true => Api::all_with(client, &resource),

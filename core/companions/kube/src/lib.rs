@@ -5,6 +5,7 @@ mod api;
 mod controller;
 mod kinds;
 mod lease;
+mod lenient;
 mod merge;
 mod message;
 mod reconciler;

@@ -4,7 +4,7 @@ use std::sync::mpsc;
 
 use handclasp::Diagnostic;
 use kube::Client;
-use kube::api::{DynamicObject, ObjectMeta};
+use kube::api::ObjectMeta;
 use serde_json::{Map, Value, json};
 use tokio::runtime::Handle;
 
@@ -76,10 +76,10 @@ pub(crate) struct Revision {
 }
 
 impl Object {
-    /// Annotations stay behind. One of kubectl's holds a copy of the whole object, be it a Secret.
     pub(crate) fn new(
         kind: &'static Kind,
-        DynamicObject { metadata, data, .. }: DynamicObject,
+        metadata: ObjectMeta,
+        mut body: Map<String, Value>,
         version: &str,
     ) -> Self {
         let ObjectMeta {
@@ -90,7 +90,6 @@ impl Object {
             "Service" => Some(key.name.clone()),
             _ => labels.as_ref().and_then(|labels| labels.get("kubernetes.io/service-name").cloned()),
         };
-        let mut body = if let Value::Object(body) = data { body } else { Map::new() };
         let status = matches!(kind.role, Role::Owned | Role::Shared(_))
             .then(|| body.remove("status").unwrap_or_default().to_string());
         let metadata = json!({

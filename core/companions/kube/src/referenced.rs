@@ -6,18 +6,19 @@ use std::sync::Arc;
 use kube::api::GetParams;
 use kube::core::Request;
 use serde_json::{Value, json};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 use tokio::task::AbortHandle;
 
 use crate::api::{self, FORBIDDEN, NOT_FOUND};
 use crate::kinds::Key;
+use crate::lenient::Lenient;
 use crate::message::{Link, Message, Revision, Task};
 
 pub(crate) struct Referenced {
     known: HashMap<Key, Revision>,
     wanted: HashSet<Key>,
-    /// For each that is both known and wanted, the fetch of its latest revision, be that over or not.
-    fetches: HashMap<Key, AbortHandle>,
+    /// For each that is both known and wanted, the task that fetches it, and the way to tell that of a new revision.
+    fetches: HashMap<Key, (AbortHandle, watch::Sender<Revision>)>,
     /// Those whose first fetch has not ended.
     awaited: HashSet<Key>,
     turns: Arc<Semaphore>,
@@ -59,7 +60,8 @@ impl Referenced {
 
     /// Whether the answer to a fetch is still of use. One may arrive after the deletion that followed it.
     pub(crate) fn accept(&mut self, key: &Key, revision: &Revision) -> bool {
-        let is_current = self.fetches.contains_key(key) && self.known.get(key) == Some(revision);
+        let is_current =
+            self.fetches.contains_key(key) && self.known.get(key).is_some_and(|now| now.uid == revision.uid);
         if is_current {
             self.awaited.remove(key);
         }
@@ -80,22 +82,36 @@ impl Referenced {
     }
 
     fn fetch(&mut self, key: Key, revision: Revision) {
-        let task =
-            self.link.runtime.spawn(fetch(self.link.clone(), self.turns.clone(), key.clone(), revision));
-        match self.fetches.insert(key.clone(), task.abort_handle()) {
-            Some(earlier) => earlier.abort(),
-            None => drop(self.awaited.insert(key)),
+        if let Some((_, news)) = self.fetches.get(&key) {
+            news.send_replace(revision);
+            return;
         }
+        let (news, revisions) = watch::channel(revision);
+        let task =
+            self.link.runtime.spawn(follow(self.link.clone(), self.turns.clone(), key.clone(), revisions));
+        self.fetches.insert(key.clone(), (task.abort_handle(), news));
+        self.awaited.insert(key);
     }
 
     fn cancel(&mut self, key: &Key) {
         self.awaited.remove(key);
-        self.fetches.remove(key).inspect(AbortHandle::abort);
+        self.fetches.remove(key).inspect(|(task, _)| task.abort());
+    }
+}
+
+/// A fetch under way is finished first, or an object that keeps changing would never be read.
+async fn follow(link: Link, turns: Arc<Semaphore>, key: Key, mut revisions: watch::Receiver<Revision>) {
+    loop {
+        let revision = revisions.borrow_and_update().clone();
+        fetch(&link, &turns, &key, revision).await;
+        if revisions.changed().await.is_err() {
+            return;
+        }
     }
 }
 
 /// A plain `get` is a consistent read, so it gives `revision` or a later one.
-async fn fetch(link: Link, turns: Arc<Semaphore>, key: Key, revision: Revision) {
+async fn fetch(link: &Link, turns: &Semaphore, key: &Key, revision: Revision) {
     let collection = Request::new(format!("/api/v1/namespaces/{}/{}", key.namespace, key.kind.plural));
     let content = loop {
         let turn = turns.acquire().await;
@@ -104,11 +120,11 @@ async fn fetch(link: Link, turns: Arc<Semaphore>, key: Key, revision: Revision) 
             let request =
                 collection.get(&key.name, &GetParams::default()).map_err(kube::Error::BuildRequest)?;
             let text = link.client.request_text(request).await?;
-            serde_json::from_str::<Value>(&text).map_err(kube::Error::SerdeError)
+            serde_json::from_str::<Lenient<false>>(&text).map_err(kube::Error::SerdeError)
         };
         let failure =
             match api::call("get", format!("{} in namespace {}", key.kind, key.namespace), get).await {
-                Ok(object) => break Some(manifest(&key, &object)),
+                Ok(object) => break Some(manifest(key, &Value::Object(object.body))),
                 Err(failure) if failure.code == Some(NOT_FOUND) => break None,
                 Err(failure) => failure,
             };
@@ -121,7 +137,7 @@ async fn fetch(link: Link, turns: Arc<Semaphore>, key: Key, revision: Revision) 
         failure.back_off().await;
     };
     link.mended(Task::Fetch(key.clone()));
-    link.send(Message::Fetched(key, revision, content));
+    link.send(Message::Fetched(key.clone(), revision, content));
 }
 
 fn manifest(key: &Key, object: &Value) -> String {

@@ -47,6 +47,7 @@ impl Statuses {
 
     pub(crate) fn forget(&mut self, key: &Key) {
         self.current.remove(key);
+        self.due.remove(key);
     }
 
     pub(crate) fn want(&mut self, statuses: Vec<ObjectStatus>) {

@@ -1,19 +1,17 @@
 //! Following one kind: whether the cluster has it, a list of it, and then its changes.
 
-use std::fmt::Debug;
 use std::pin::pin;
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use kube::api::{Api, ApiResource, DynamicObject, PartialObjectMeta};
+use kube::Client;
+use kube::api::Api;
 use kube::runtime::watcher::{self, Event};
-use kube::{Client, Resource};
-use serde::de::DeserializeOwned;
-use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::api::{self, FORBIDDEN, Failure, NOT_FOUND};
 use crate::kinds::{Kind, Role};
+use crate::lenient::Lenient;
 use crate::message::{Link, Message, Object, Task};
 
 /// Never ends. After any failure it lists again: a restored etcd knows nothing of the version that was reached.
@@ -25,8 +23,8 @@ pub(crate) async fn follow(link: Link, kind: &'static Kind) {
                 is_absent = false;
                 let watch = Watch { kind, version, link: &link };
                 match kind.role {
-                    Role::Referenced => watch.run(without_content).await,
-                    _ => watch.run(|object| object).await,
+                    Role::Referenced => watch.run::<true>().await,
+                    _ => watch.run::<false>().await,
                 }
             }
             Ok(None) => {
@@ -87,14 +85,14 @@ struct Watch<'a> {
 
 impl Watch<'_> {
     /// kube's watcher pages the list, follows bookmarks, and resumes a watch that the server has ended.
-    async fn run<K>(&self, widen: fn(K) -> DynamicObject) -> Failure
-    where
-        K: Resource<DynamicType = ApiResource> + Clone + Debug + DeserializeOwned + Send + 'static,
-    {
-        let api = Api::<K>::all_with(self.link.client.clone(), &self.kind.resource(self.version));
+    async fn run<const ONLY_METADATA: bool>(&self) -> Failure {
+        let api = Api::<Lenient<ONLY_METADATA>>::all_with(
+            self.link.client.clone(),
+            &self.kind.resource(self.version),
+        );
         let config = watcher::Config::default().timeout(WATCH_SECONDS).page_size(PAGE);
         let (mut events, mut listed) = (pin!(watcher::watcher(api, config)), Vec::new());
-        let object = |object| Object::new(self.kind, widen(object), self.version);
+        let object = |Lenient { metadata, body }| Object::new(self.kind, metadata, body, self.version);
         let mut stage = Stage::Listing;
         loop {
             let next = match stage {
@@ -143,10 +141,6 @@ enum Stage {
     /// The watcher does not say when a watch has begun, only when it has failed to.
     Starting(Instant),
     Watching,
-}
-
-fn without_content(object: PartialObjectMeta<DynamicObject>) -> DynamicObject {
-    DynamicObject { types: None, metadata: object.metadata, data: Value::Null }
 }
 
 const GONE: u16 = 410;

@@ -6,14 +6,13 @@ use std::net::{IpAddr, SocketAddr};
 
 use serde_json::json;
 
-use super::cluster::{Cluster, Reference, Scope};
+use super::cluster::{CasOf, Cluster, Reference, Scope};
 use super::json::Json;
 use super::manifests::{Kind, Object, Pair};
 use super::status::{Fault, Report};
 use super::{Options, endpoints};
 use crate::base::diagnostic::Diagnostic;
 use crate::config::{BackendAddress, BackendConfig, BackendTlsConfig};
-use crate::pki::key_files;
 use crate::sources::yaml::Field;
 
 pub(super) struct Backends<'a> {
@@ -136,7 +135,7 @@ impl<'a> Backends<'a> {
         let local =
             |field: Field<'a>| field.faultless(|field| Reference::local(field, Kind::ConfigMap, policy));
         for reference in field.each("caCertificateRefs").filter_map(local) {
-            match self.cluster.ca(policy, &reference, "InvalidKind", key_files::server_cas) {
+            match self.cluster.ca(policy, &reference, CasOf::Backends) {
                 Ok(ca) => tls.cas.push(ca),
                 Err(fault) => unresolved.push(fault),
             }

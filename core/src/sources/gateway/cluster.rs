@@ -15,7 +15,8 @@ use super::selector::Namespaces;
 use super::status::{Fault, NOT_PERMITTED};
 use crate::base::diagnostic::{Diagnostic, Origin};
 use crate::config::Source;
-use crate::pki::key_files::{DISTRUSTED, KeyPair};
+use crate::pki::key_files::{DISTRUSTED, KeyPair, server_cas};
+use crate::pki::validation::trust_files::CaFile;
 use crate::sources::yaml::{Faults, Field};
 
 /// The manifests, as seen during one translation.
@@ -39,6 +40,12 @@ pub(super) enum Scope {
     Files,
     /// All that a cluster has.
     Cluster,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum CasOf {
+    Clients,
+    Backends,
 }
 
 impl<'a> Cluster<'a> {
@@ -130,27 +137,29 @@ impl<'a> Cluster<'a> {
         Ok(secret.pair.get_or_init(|| Pair { chain, key, names: pair.hostnames().into() }).clone())
     }
 
-    /// The CAs in a ConfigMap or Secret. `wrong_kind` is the reason for anything else.
-    /// `check` is the reader that the engine will use, so that the status never promises what it refuses.
-    pub(super) fn ca<T>(
-        &self,
-        from: &Object,
-        to: &Reference<'_>,
-        wrong_kind: &'static str,
-        check: fn(&[u8], &Origin) -> Result<T, Diagnostic>,
-    ) -> Result<Source, Fault> {
+    /// The CAs in a ConfigMap or Secret. They are read as the engine will, so that no status promises what it refuses.
+    pub(super) fn ca(&self, from: &Object, to: &Reference<'_>, of: CasOf) -> Result<Source, Fault> {
         const REASON: &str = "InvalidCACertificateRef";
         self.permit(from, to)?;
         if !matches!(to.kind(), Some(Kind::ConfigMap | Kind::Secret)) {
             return Err(to.fault(
-                wrong_kind,
+                if of == CasOf::Clients { "InvalidCACertificateKind" } else { "InvalidKind" },
                 "is of a kind that holds no CA",
                 "refer to a ConfigMap with `ca.crt`",
             ));
         }
-        let bytes = self.data(to, "ca.crt", REASON)?;
-        check(&bytes, &Origin::new("ca.crt")).map_err(|cause| to.unusable(REASON, &cause))?;
-        Ok(to.source("ca.crt", &bytes))
+        let object =
+            to.kind().and_then(|kind| self.look_up(kind, to.id())).ok_or_else(|| to.missing(REASON))?;
+        if let Some(known) = object.cas[of as usize].get() {
+            return Ok(known.clone());
+        }
+        let (bytes, origin) = (self.data(to, "ca.crt", REASON)?, Origin::new("ca.crt"));
+        let checked = match of {
+            CasOf::Clients => CaFile::parse(&bytes, &origin).map(drop),
+            CasOf::Backends => server_cas(&bytes, &origin).map(drop),
+        };
+        checked.map_err(|cause| to.unusable(REASON, &cause))?;
+        Ok(object.cas[of as usize].get_or_init(|| to.source("ca.crt", &bytes)).clone())
     }
 
     fn data(&self, to: &Reference<'_>, key: &str, reason: &'static str) -> Result<Zeroizing<Vec<u8>>, Fault> {

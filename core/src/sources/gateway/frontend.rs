@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use super::cluster::{Cluster, Reference};
+use super::cluster::{CasOf, Cluster, Reference};
 use super::manifests::{Kind, Object};
 use super::status::{Fault, UNSUPPORTED};
 use crate::base::diagnostic::{Diagnostic, Origin};
 use crate::config::{ClientMode, ClientValidation};
 use crate::pki::key_files::DISTRUSTED;
-use crate::pki::validation::trust_files::CaFile;
 use crate::sources::yaml::Field;
 
 #[derive(Default)]
@@ -105,7 +104,7 @@ impl PortPolicy {
 
     fn trust(&mut self, cluster: &Cluster<'_>, gateway: &Object, references: &[Reference<'_>]) {
         for reference in references {
-            match cluster.ca(gateway, reference, "InvalidCACertificateKind", CaFile::parse) {
+            match cluster.ca(gateway, reference, CasOf::Clients) {
                 Ok(ca) => self.validation.cas.push(ca),
                 Err(fault) => self.unresolved.push(fault),
             }

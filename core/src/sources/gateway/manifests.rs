@@ -14,6 +14,21 @@ use crate::sources::documents;
 use crate::sources::yaml::{self, Faults, Field, Node};
 
 /// Kubernetes objects, from files or from memory. The order in which they are added makes no difference.
+///
+/// ```
+/// use handclasp::gateway::{Manifests, Options};
+///
+/// let mut manifests = Manifests::new();
+/// manifests.add(
+///     "{apiVersion: gateway.networking.k8s.io/v1, kind: Gateway, metadata: {name: edge},
+///       spec: {listeners: [{name: web, protocol: HTTPS, port: 443, tls: {certificateRefs: [{name: site}]}}]}}",
+///     "edge.yaml",
+/// )?;
+/// let translation = manifests.translate(&Options::new())?;
+/// assert!(translation.references("Secret").eq([("default", "site")]));
+/// assert!(translation.statuses[0].to_json().contains("does not exist"));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Default)]
 pub struct Manifests {
     objects: BTreeMap<Kind, BTreeMap<String, Object>>,
@@ -147,6 +162,8 @@ pub(super) struct Object {
     node: Node,
     /// Of a Secret, once it has proved good. Checking it again would be most of a translation's work.
     pub(super) pair: OnceLock<Pair>,
+    /// Likewise its `ca.crt`, for each use. Any number of references then share one copy.
+    pub(super) cas: [OnceLock<Source>; 2],
 }
 
 impl Object {
@@ -182,6 +199,7 @@ impl Object {
             origin: field.origin(),
             node: field.node().clone(),
             pair: OnceLock::new(),
+            cas: Default::default(),
         })
     }
 

@@ -173,6 +173,12 @@ impl<'a> Route<'a> {
             "has a hostname in common with it",
             "list a hostname that the listener covers",
         )?;
+        keep(
+            &|listener| self.names_on(listener).len().saturating_mul(self.shares.len()) <= MAX_BACKENDS,
+            "UnsupportedValue",
+            "can take it, since its hostnames times its endpoints come to more than 20,000",
+            "list fewer hostnames or backends",
+        )?;
         for listener in listeners {
             // Two of its parentRefs may name one listener.
             if listener.claims.last().is_some_and(|claim| claim.route.is(self.object)) {
@@ -236,3 +242,6 @@ impl<'a> ParentRef<'a> {
         value
     }
 }
+
+/// Each hostname gets its own list, so one small route could otherwise slow every reload.
+const MAX_BACKENDS: usize = 20_000;

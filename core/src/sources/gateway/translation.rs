@@ -54,7 +54,7 @@ impl Manifests {
     /// The configuration for every Gateway whose class has the [controller's name](Options::controller_name).
     ///
     /// The rules are those of [`Manifests::translate`], for objects that are all that a cluster has. So a port belongs
-    /// to the oldest Gateway that asks for it, a Service without EndpointSlices has no endpoints, and a
+    /// to the Gateway with the oldest claim on it, a Service without EndpointSlices has no endpoints, and a
     /// BackendTLSPolicy counts only for a Gateway that has a route to its Service.
     pub fn translate_cluster(&self, options: &Options) -> Translation {
         let (faults, mut report) = (Faults::default(), Report::new(options));

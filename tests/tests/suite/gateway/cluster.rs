@@ -122,6 +122,46 @@ fn a_port_belongs_to_the_oldest_gateway_and_never_to_anothers_set() {
 }
 
 #[test]
+fn a_new_gateway_does_not_take_the_port_of_an_older_set() {
+    let edge = gateway(&[passthrough("a", 444, "")], "allowedListeners: {namespaces: {from: All}}");
+    let documents = [
+        created_in(2020, edge),
+        created_in(2021, listener_set("tenant", &[passthrough("b", 443, "b.test")])),
+        created_in(2022, gateway(&[passthrough("c", 443, "")], "").replace("name: edge", "name: young")),
+    ];
+    let applied = in_cluster(&documents, Options::new());
+    assert_conditions(applied.listener("tenant/b"), "Programmed=True/Programmed");
+    assert_conditions(applied.listener("young/c"), "Accepted=False/PortUnavailable");
+}
+
+#[test]
+fn endpoints_share_their_tls_and_a_route_cannot_multiply_them_without_end() {
+    let addresses = Vec::from_iter((0..1000).map(|index| format!("10.1.{}.{}", index / 250, index % 250)));
+    let with_hostnames = |count: usize| {
+        let hostnames = Vec::from_iter((0..count).map(|index| format!("h{index}.test")));
+        let documents = [
+            gateway(&[terminate("db", 443, "", "cert")], ""),
+            tls_route("db", "", &Vec::from_iter(hostnames.iter().map(String::as_str)), DB),
+            slice("db", "a", "IPv4", &Vec::from_iter(addresses.iter().map(String::as_str))),
+            api(
+                "BackendTLSPolicy",
+                "policy",
+                "targetRefs: [{group: '', kind: Service, name: db}], validation: {hostname: db.test, wellKnownCACertificates: System}",
+            ),
+            service("db") + &cert(),
+        ];
+        in_cluster(&documents, Options::new())
+    };
+    let listener = with_hostnames(20).port(443).listener_for(Some(&"h0.test".parse().unwrap())).unwrap();
+    let [first, .., last] = listener.backends() else { panic!("{listener:?}") };
+    assert!(
+        first.address() != last.address()
+            && std::sync::Arc::ptr_eq(first.tls().unwrap(), last.tls().unwrap())
+    );
+    assert_conditions(&with_hostnames(21).status("db")["parents"][0], "Accepted=False/UnsupportedValue");
+}
+
+#[test]
 fn a_translation_names_what_it_needed_and_an_object_can_be_taken_out() {
     let (mut manifests, leaf) = (Manifests::new(), Ca::new("ca").server(&["a.test"]));
     let listeners = [

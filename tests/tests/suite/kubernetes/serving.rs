@@ -136,6 +136,20 @@ fn what_is_deleted_is_withdrawn_and_a_bad_object_affects_only_itself() {
             https("garbled", 443, "garbled.test", "garbled"),
         ]),
     ]);
+    // Metadata that the API server stores, and that kube's own types cannot decode.
+    let deep = (0..200).fold(json!({}), |inner, _| json!({"f:a": inner}));
+    for (path, time, fields) in [
+        ("/api/v1/namespaces/default/secrets/site", "2026-01-01T00:00:00Z", &deep),
+        ("/api/v1/namespaces/default/secrets/spare", "9999-12-31T23:59:59Z", &json!({"f:type": {}})),
+        (&format!("{API}/gateways/edge"), "9999-12-31T23:59:59Z", &json!({"f:spec": {}})),
+    ] {
+        let version = if path.starts_with(API) { "gateway.networking.k8s.io/v1" } else { "v1" };
+        let entry = json!({"manager": "odd", "operation": "Update", "apiVersion": version, "time": time, "fieldsType": "FieldsV1", "fieldsV1": fields});
+        let (_, stored) = cluster
+            .request("PATCH", path, &json!({"metadata": {"managedFields": [entry]}}).to_string())
+            .unwrap();
+        assert!(stored.contains(time), "{stored}");
+    }
     let replica = cluster.replica(&[]);
     wait_until("it is ready", || is_ready(&replica));
     let (web, member) = (address(&replica, 443), Client::default().presenting(&ca.client("member")));
