@@ -8,6 +8,7 @@ use zeroize::Zeroizing;
 
 use super::item::Item;
 use super::kind::Kind;
+use super::text::ascii;
 use super::{der, distrust};
 use crate::base::diagnostic::{Diagnostic, Origin};
 
@@ -127,23 +128,6 @@ pub(super) fn intact_blocks(bytes: &[u8], origin: &Origin) -> Vec<Item> {
         item
     };
     ascii(bytes).split(BEGIN).filter_map(read).collect()
-}
-
-/// The ASCII in `bytes`, with `\n` for line ends.
-///
-/// PEM is ASCII, so this reads UTF-16 and drops byte-order marks even where `cat` has mixed encodings.
-fn ascii(bytes: &[u8]) -> Zeroizing<String> {
-    let mut text = Zeroizing::new(String::with_capacity(bytes.len()));
-    let mut last = 0;
-    for &byte in bytes.iter().filter(|byte| (1..0x80).contains(*byte)) {
-        match byte {
-            b'\n' if last == b'\r' => {}
-            b'\r' => text.push('\n'),
-            _ => text.push(char::from(byte)),
-        }
-        last = byte;
-    }
-    text
 }
 
 /// Whether a line is a marker whose hyphens or capitals have been lost, as in a word processor.

@@ -17,6 +17,23 @@ pub(crate) fn document_text(bytes: &[u8], origin: &Origin) -> Result<Zeroizing<S
     decode(bytes, origin, true)
 }
 
+/// The ASCII in `bytes`, with `\n` for line ends.
+///
+/// PEM is ASCII, so this reads UTF-16 and drops byte-order marks even where `cat` has mixed encodings.
+pub(super) fn ascii(bytes: &[u8]) -> Zeroizing<String> {
+    let mut text = Zeroizing::new(String::with_capacity(bytes.len()));
+    let mut last = 0;
+    for &byte in bytes.iter().filter(|byte| (1..0x80).contains(*byte)) {
+        match byte {
+            b'\n' if last == b'\r' => {}
+            b'\r' => text.push('\n'),
+            _ => text.push(char::from(byte)),
+        }
+        last = byte;
+    }
+    text
+}
+
 fn decode(bytes: &[u8], origin: &Origin, inner_marks: bool) -> Result<Zeroizing<String>, Diagnostic> {
     // Twice the input is the most that any of these needs, so no copy of a secret is left by growing.
     let mut out = Zeroizing::new(String::with_capacity(bytes.len() * 2));
