@@ -27,9 +27,20 @@ pub fn port(port: PortConfig) -> Port {
     Engine::new(config([port])).unwrap().ports().remove(0)
 }
 
+/// An engine whose port `https` serves `localhost` on any free port, for the examples in the API documentation.
+pub fn engine() -> Engine {
+    let certificate = pki::Ca::new("ca").server(&["localhost"]).certificate();
+    Engine::new(config([PortConfig::new(wire::loopback()).name("https").certificate(certificate)])).unwrap()
+}
+
 /// Each source file of the library, by its path under `core/src`, without its tests.
 pub fn library_sources() -> Vec<(String, String)> {
-    let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../core/src");
+    sources("core/src")
+}
+
+/// The same for any folder of the workspace.
+pub fn sources(folder: &str) -> Vec<(String, String)> {
+    let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(folder);
     let (mut pending, mut sources) = (vec![root.clone()], Vec::new());
     while let Some(path) = pending.pop() {
         if path.file_stem().is_some_and(|stem| stem == "tests") {
@@ -55,5 +66,11 @@ mod manual {
     #[doc = include_str!("../../docs/embedding.md")]
     #[doc = include_str!("../../docs/tenants-and-keys.md")]
     #[doc = include_str!("../../docs/relay.md")]
+    #[doc = include_str!("../../docs/certificates.md")]
     struct Embedding;
+
+    #[doc = include_str!("../../docs/start-embedding.md")]
+    #[doc = include_str!("../../docs/how-to/tenants.md")]
+    #[doc = include_str!("../../docs/how-to/refused-client.md")]
+    struct Guides;
 }

@@ -2,6 +2,7 @@
 
 use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpStream};
+use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use handclasp::Engine;
@@ -56,6 +57,11 @@ pub fn dial(address: SocketAddr, client: &Client, name: &str) -> Tls {
     StreamOwned::new(client.start(name), tcp(address))
 }
 
+/// A client on its own thread, for the examples in the API documentation. It gives all that the server sent.
+pub fn visit(address: SocketAddr) -> JoinHandle<String> {
+    thread::spawn(move || io::read_to_string(dial(address, &Client::default(), "localhost")).unwrap())
+}
+
 /// One round trip through an echo server.
 pub fn ping(stream: &mut (impl Read + Write)) -> io::Result<()> {
     let mut answer = [0; 4];
@@ -70,7 +76,7 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
     while !condition() {
         assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
-        std::thread::sleep(Duration::from_millis(5));
+        thread::sleep(Duration::from_millis(5));
     }
 }
 

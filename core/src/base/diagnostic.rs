@@ -167,6 +167,19 @@ impl fmt::Display for Origin {
 }
 
 /// Every finding of one load. As an error, it holds at least one of [`Severity::Error`].
+///
+/// ```
+/// use handclasp::Engine;
+/// use handclasp::config::{CertificateConfig, Config, PortConfig};
+///
+/// let port = PortConfig::named("https").certificate(CertificateConfig::combined("absent.pem"));
+/// let found = Engine::new(Config::builder().port(port).build()?).unwrap_err();
+/// assert!(found.has_errors() && found.to_string().contains("absent.pem"));
+/// for each in found.iter() {
+///     println!("{}: {}. {}", each.code(), each.message(), each.remedy());
+/// }
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Diagnostics(Vec<Diagnostic>);
 

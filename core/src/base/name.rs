@@ -9,6 +9,14 @@ use rustls_pki_types::DnsName;
 use crate::base::diagnostic::Diagnostic;
 
 /// A DNS name in lower case, without a trailing dot. Never an IP address or a wildcard.
+///
+/// ```
+/// use handclasp::Hostname;
+///
+/// assert_eq!("WWW.Example.org".parse::<Hostname>()?.as_str(), "www.example.org");
+/// assert!("not a name".parse::<Hostname>().is_err());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Hostname(Box<str>);
 

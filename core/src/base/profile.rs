@@ -10,6 +10,15 @@ use crate::base::diagnostic::{Diagnostic, Diagnostics, Origin, unknown_name};
 ///
 /// The best rank of groups that a client supports wins, at the price of a HelloRetryRequest if it sent no
 /// share for that rank. Within a rank there is no retry: the first group for which it sent a share is used.
+///
+/// ```
+/// use handclasp::{Group, Profile, Version};
+///
+/// // Either hybrid is better than X25519, and neither is worth a round trip over the other.
+/// let ranks = [vec![Group::X25519MlKem768, Group::Secp256r1MlKem768], vec![Group::X25519]];
+/// let profile = Profile::modern().with_groups(ranks);
+/// assert_eq!((profile.min_version(), profile.groups().count()), (Version::Tls13, 2));
+/// ```
 #[derive(Clone, Debug)]
 pub struct Profile {
     name: &'static str,

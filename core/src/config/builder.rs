@@ -9,6 +9,15 @@ use crate::base::profile::Profile;
 use crate::pki::key_files::KeyPair;
 
 /// Collects the parts of a [`Config`](super::Config).
+///
+/// ```
+/// use handclasp::config::{ConfigBuilder, Tickets};
+///
+/// // With the feature `yaml`, it can start from a file's content.
+/// let yaml = "ports: [{listen: '0.0.0.0:443', listeners: [{certificates: [{cert_file: site.pem}]}]}]";
+/// ConfigBuilder::from_yaml(yaml, "handclasp.yaml")?.tickets(Tickets::new().enabled(false)).build()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct ConfigBuilder {

@@ -9,6 +9,17 @@ use crate::pki::certificate_set::CertificateSet;
 use crate::pki::key_files::KeyPair;
 
 /// A certificate chain with its key, or a folder or a set of them.
+///
+/// ```
+/// use handclasp::config::{CertificateConfig, ListenerConfig};
+///
+/// let listener = ListenerConfig::new()
+///     .certificate(CertificateConfig::pair("ecdsa.crt", "ecdsa.key"))
+///     .certificate(CertificateConfig::combined("rsa-and-key.pem"))
+///     .certificate(CertificateConfig::folder("tenants"));
+/// # handclasp::config::Config::builder().port(handclasp::config::PortConfig::named("p").listener(listener)).build()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct CertificateConfig {

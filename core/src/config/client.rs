@@ -8,6 +8,21 @@ use crate::base::diagnostic::{Diagnostic, Origin, unknown_name};
 /// Which clients a port admits. The default asks for no certificate.
 ///
 /// It belongs to a port and never to a host name, because an HTTP/2 client reuses one connection for several.
+///
+/// ```
+/// # let pki = handclasp::testing::Pki::new();
+/// # let certificate = pki.issue("site", &["localhost"]).certificate();
+/// use handclasp::config::{Allow, ClientValidation, PortConfig};
+///
+/// let validation = ClientValidation::require(pki.ca()).allow(Allow::new().uri("spiffe://example.org/ci/*"));
+/// let port = PortConfig::named("api").certificate(certificate).client_validation(validation);
+/// # let engine = handclasp::Engine::new(handclasp::config::Config::builder().port(port).build()?)?;
+///
+/// let admits = |id| pki.connect(&engine.ports()[0], "localhost", Some(&pki.issue("job", &[id]))).is_ok();
+/// assert!(admits("spiffe://example.org/ci/build"));
+/// assert!(!admits("spiffe://example.org/web"));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[must_use]
 pub struct ClientValidation {

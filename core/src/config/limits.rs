@@ -4,6 +4,20 @@ use super::Source;
 use crate::base::diagnostic::Origin;
 
 /// Timeouts and caps, for the whole engine. Start from the default and assign to fields.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use handclasp::Engine;
+/// use handclasp::config::{Config, Limits};
+///
+/// let mut limits = Limits::default();
+/// limits.handshake_timeout = Duration::from_secs(5);
+/// limits.max_connections_per_source = Some(100);
+/// let engine = Engine::new(Config::builder().limits(limits).build()?)?;
+/// assert_eq!(engine.limits().max_connections_per_source, Some(100));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Limits {
@@ -49,6 +63,15 @@ impl Default for Limits {
 }
 
 /// How sessions are resumed. By default for two hours, under random keys that rotate and outlive reloads.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use handclasp::config::{Config, Tickets};
+///
+/// Config::builder().tickets(Tickets::new().keys("ticket.keys").lifetime(Duration::from_secs(600))).build()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Tickets {

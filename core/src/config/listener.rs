@@ -7,6 +7,22 @@ use crate::base::diagnostic::Origin;
 use crate::base::name::HostPattern;
 
 /// The names on a port that share certificates and a destination.
+///
+/// ```
+/// # let pki = handclasp::testing::Pki::new();
+/// # let wildcard = pki.issue("apps", &["*.apps.example.org"]).certificate();
+/// use handclasp::config::{ListenerConfig, PortConfig};
+///
+/// struct Team(&'static str);
+///
+/// let apps = ListenerConfig::new().hostname("*.apps.example.org".parse()?).certificate(wildcard).tag(Team("web"));
+/// let port = PortConfig::named("https").listener(apps);
+/// # let engine = handclasp::Engine::new(handclasp::config::Config::builder().port(port).build()?)?;
+///
+/// let session = pki.connect(&engine.ports()[0], "shop.apps.example.org", None)?;
+/// assert_eq!(session.listener().tag::<Team>().unwrap().0, "web");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct ListenerConfig {

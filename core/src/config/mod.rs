@@ -39,6 +39,17 @@ pub(crate) use self::source::{Content, ReadFiles};
 use crate::base::diagnostic::Diagnostics;
 
 /// A checked configuration, ready for an [`Engine`](crate::Engine).
+///
+/// ```
+/// use handclasp::Profile;
+/// use handclasp::config::{CertificateConfig, Config, PortConfig};
+///
+/// // No file is read until an engine loads it.
+/// let port = PortConfig::new("0.0.0.0:443".parse()?).certificate(CertificateConfig::pair("site.crt", "site.key"));
+/// let config = Config::builder().profile(Profile::modern()).port(port).build()?;
+/// assert!(config.diagnostics().is_empty());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Config {
     /// Each with its name, profile and client validation filled in.

@@ -9,6 +9,18 @@ use crate::base::diagnostic::{Diagnostic, Origin};
 use crate::base::profile::Profile;
 
 /// One port: its addresses, the policy that every connection to it meets, and its listeners.
+///
+/// ```
+/// use handclasp::config::{CertificateConfig, ClientValidation, Config, PortConfig};
+///
+/// let site = CertificateConfig::pair("site.crt", "site.key");
+/// let public = PortConfig::new("0.0.0.0:443".parse()?).certificate(site.clone()).alpn(["h2", "http/1.1"]);
+/// let partners = PortConfig::new("0.0.0.0:8443".parse()?)
+///     .certificate(site)
+///     .client_validation(ClientValidation::require("partners-ca.crt"));
+/// Config::builder().port(public).port(partners).build()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct PortConfig {

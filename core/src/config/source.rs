@@ -9,6 +9,14 @@ use crate::base::diagnostic::Origin;
 /// Where certificates, keys or CRLs come from: a file, which is read again when it changes, or bytes.
 ///
 /// Paths convert into it, so `"server.pem"` will do wherever one is asked for. A string is always a path.
+///
+/// ```
+/// # let pki = handclasp::testing::Pki::new();
+/// # let pem_from_a_database = pki.ca_pem();
+/// use handclasp::config::{ClientValidation, Source};
+///
+/// let validation = ClientValidation::require("ca.crt").ca(Source::bytes("partner CA", pem_from_a_database));
+/// ```
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Source(pub(crate) Content);
 

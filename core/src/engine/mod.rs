@@ -23,6 +23,22 @@ use crate::handshake::{Event, Hooks, Port};
 ///
 /// It opens no socket. Take a [`Port`] from it and drive handshakes yourself, or give it to a
 /// [`Server`](crate::server::Server).
+///
+/// ```
+/// # let pki = handclasp::testing::Pki::new();
+/// # let certificate = pki.issue("site", &["localhost"]).certificate();
+/// use handclasp::config::{Config, PortConfig};
+/// use handclasp::{Engine, Profile};
+///
+/// let port = PortConfig::named("https").certificate(certificate);
+/// let engine = Engine::new(Config::builder().port(port.clone()).build()?)?;
+/// let held = engine.port("https").unwrap();
+///
+/// // A port that you hold follows reloads.
+/// engine.try_reload(Config::builder().profile(Profile::modern()).port(port).build()?)?;
+/// assert_eq!(held.profile().name(), "modern");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone)]
 pub struct Engine(Arc<Shared>);
 

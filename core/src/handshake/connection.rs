@@ -9,6 +9,20 @@ use crate::tls::{self, Records};
 /// Encrypts and decrypts for an admitted client. It holds no buffer between records, and pins no certificate table.
 ///
 /// Every call that takes `out` appends to it bytes to send, on failure too: those are the alert.
+///
+/// ```
+/// # let engine = handclasp_tests::engine();
+/// # let mut pair = handclasp_tests::pair::connect(&engine.ports()[0], &Default::default(), "localhost").unwrap();
+/// # std::io::Write::write_all(&mut pair.client.writer(), b"ping")?;
+/// # let (mut received, mut connection) = (handclasp_tests::pair::take_output(&mut pair.client), pair.server);
+/// let (mut data, mut to_send) = (Vec::new(), Vec::new());
+/// connection.decrypt(&mut received, &mut data, &mut to_send)?;
+/// assert_eq!(data, b"ping");
+///
+/// connection.encrypt(b"pong", &mut to_send)?;
+/// connection.close_write(&mut to_send)?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Connection(Box<Established>);
 
 struct Established {

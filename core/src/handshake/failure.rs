@@ -10,6 +10,20 @@ use crate::base::name::Hostname;
 use crate::pki::validation::Rejection;
 
 /// A handshake that did not finish. Its text is safe to log: nothing in it is raw from the peer.
+///
+/// ```
+/// # let pki = handclasp::testing::Pki::new();
+/// # let certificate = pki.issue("site", &["localhost"]).certificate();
+/// # let validation = handclasp::config::ClientValidation::require(pki.ca());
+/// # let port = handclasp::config::PortConfig::named("https").certificate(certificate).client_validation(validation);
+/// # let engine = handclasp::Engine::new(handclasp::config::Config::builder().port(port).build()?)?;
+/// use handclasp::{FailureKind, RejectionReason};
+///
+/// let failure = pki.connect(&engine.ports()[0], "localhost", None).unwrap_err();
+/// assert_eq!(failure.kind(), FailureKind::ClientCertificate);
+/// assert_eq!(failure.rejection().unwrap().reason(), RejectionReason::NoCertificate);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Failure(pub(super) Box<FailureFacts>);
 

@@ -15,6 +15,26 @@ use crate::config::Config;
 use crate::tls::KeyLog;
 
 /// How a handshake ended. Each one that starts gives exactly one, even if it is dropped half-way.
+///
+/// ```
+/// # let pki = handclasp::testing::Pki::new();
+/// # let certificate = pki.issue("site", &["localhost"]).certificate();
+/// # let validation = handclasp::config::ClientValidation::require(pki.ca());
+/// # let port = handclasp::config::PortConfig::named("https").certificate(certificate).client_validation(validation);
+/// # let engine = handclasp::Engine::new(handclasp::config::Config::builder().port(port).build()?)?;
+/// use handclasp::Event;
+///
+/// let (log, lines) = std::sync::mpsc::channel();
+/// engine.set_observer(move |event| {
+///     if let Event::Failed(failure) = event {
+///         let _ = log.send(failure.kind().name());
+///     }
+/// });
+/// # pki.connect(&engine.ports()[0], "localhost", None).unwrap_err();
+/// // After a client with no certificate:
+/// assert_eq!(lines.try_recv()?, "client_certificate");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Event<'a> {

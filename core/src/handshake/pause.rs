@@ -18,6 +18,20 @@ use crate::wire::hello::{ClientHello, HelloReader};
 /// A client's hello, for you to accept, refuse or pass through. It may move to another thread meanwhile.
 ///
 /// Nothing here can weaken the port's client validation. Dropping it ends the handshake.
+///
+/// ```
+/// # let engine = handclasp_tests::engine();
+/// # let mut received = handclasp_tests::pair::take_output(&mut handclasp_tests::client::Client::default().start("localhost"));
+/// # let (now, mut to_send) = (handclasp::Moment::now(), Vec::new());
+/// # let step = engine.ports()[0].handshake(None, now).receive(&mut received, now, &mut to_send)?;
+/// # let handclasp::Step::Hello(hello) = step else { panic!() };
+/// use handclasp::FailureKind;
+///
+/// assert_eq!(hello.sni().unwrap().as_str(), "localhost");
+/// assert!(hello.ja4().starts_with("t13d"));
+/// assert_eq!(hello.refuse(&mut to_send).kind(), FailureKind::Refused);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug)]
 #[must_use]
 pub struct Hello(pub(super) Box<Held>);

@@ -15,6 +15,19 @@ use crate::policy::{Listener, PortState};
 /// One port of an [`Engine`](crate::Engine). Cheap to clone, and always current: it follows reloads.
 ///
 /// Once a reload removes it, it refuses handshakes, until a later one brings its name back.
+///
+/// ```
+/// # let pki = handclasp::testing::Pki::new();
+/// # let certificate = pki.issue("site", &["localhost"]).certificate();
+/// # let port = handclasp::config::PortConfig::named("https").certificate(certificate);
+/// # let engine = handclasp::Engine::new(handclasp::config::Config::builder().port(port).build()?)?;
+/// let port = engine.port("https").unwrap();
+/// port.authorize(|session| session.sni().is_some_and(|name| name.as_str() == "localhost"));
+///
+/// pki.connect(&port, "localhost", None)?;
+/// assert_eq!(port.stats().established().map(|each| each.count).sum::<u64>(), 1);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone)]
 pub struct Port(Arc<PortCell>);
 

@@ -16,6 +16,17 @@ use crate::policy::PortState;
 use crate::tls::Exporter;
 
 /// What a finished handshake settled. Cheap to clone and send, and it outlives the connection.
+///
+/// ```
+/// # let pki = handclasp::testing::Pki::new();
+/// # let session = pki.session("api.example.org", Some(&pki.issue("deck", &[])));
+/// use handclasp::{Group, HostCheck};
+///
+/// assert_eq!(session.sni().unwrap().as_str(), "api.example.org");
+/// assert_eq!(session.group(), Some(Group::X25519MlKem768));
+/// assert_eq!(session.client().verified().unwrap().subject(), "CN=deck");
+/// assert_eq!(session.check_host("other.example.org"), HostCheck::Unknown);
+/// ```
 #[derive(Clone, Debug)]
 pub struct Session(pub(super) Arc<Negotiated>);
 

@@ -27,6 +27,21 @@ impl Port {
 /// A handshake that waits for bytes from its peer.
 ///
 /// Every call that takes `out` appends to it bytes to send, on failure too: those are the alert.
+///
+/// ```
+/// # let engine = handclasp_tests::engine();
+/// # let mut received = handclasp_tests::pair::take_output(&mut handclasp_tests::client::Client::default().start("localhost"));
+/// use handclasp::{Moment, Step};
+///
+/// let (handshake, mut to_send) = (engine.ports()[0].handshake(None, Moment::now()), Vec::new());
+/// let step = match handshake.receive(&mut received, Moment::now(), &mut to_send)? {
+///     Step::Hello(hello) => Step::Pending(hello.accept(Moment::now(), &mut to_send)?),
+///     other => other,
+/// };
+/// // Send that, and give it what comes back, until it is `Step::Done`.
+/// assert!(matches!(step, Step::Pending(_)) && !to_send.is_empty());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug)]
 #[must_use]
 pub struct Handshake {

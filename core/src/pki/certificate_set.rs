@@ -15,6 +15,21 @@ use crate::base::sync::Mutex;
 ///
 /// Give it to a listener with [`CertificateConfig::set`](crate::config::CertificateConfig::set). Each pair is served
 /// for its own names, from the moment that the call which adds it returns. No handshake waits for a change.
+///
+/// ```
+/// # let pki = handclasp::testing::Pki::new();
+/// # let pair = pki.issue("shop", &["shop.example.org"]).key_pair();
+/// use handclasp::config::{CertificateConfig, Config, ListenerConfig, PortConfig};
+/// use handclasp::{CertificateSet, Engine};
+///
+/// let tenants = CertificateSet::new();
+/// let listener = ListenerConfig::new().certificate(CertificateConfig::set(&tenants)).strict_sni(true);
+/// let engine = Engine::new(Config::builder().port(PortConfig::named("https").listener(listener)).build()?)?;
+///
+/// tenants.insert("shop", pair)?;
+/// pki.connect(&engine.ports()[0], "shop.example.org", None)?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Default)]
 pub struct CertificateSet(Arc<Shared>);
 

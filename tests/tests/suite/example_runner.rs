@@ -1,14 +1,16 @@
 //! An example as a process, and the files that most examples need.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::sync::LazyLock;
 
 use handclasp_tests::pki::{Ca, Leaf};
 use handclasp_tests::wire::loopback;
+use serde_json::Value;
 use tempfile::{TempDir, tempdir};
 
 pub(crate) fn files(ca: &Ca) -> TempDir {
@@ -33,7 +35,8 @@ impl Example {
     }
 
     pub(crate) fn command(name: &str, folder: &Path, arguments: &[&str]) -> Command {
-        let mut command = Command::new(BUILT.iter().find(|path| path.file_stem().unwrap() == name).unwrap());
+        let mut programs = BUILT.iter().filter_map(|each| each["executable"].as_str().map(Path::new));
+        let mut command = Command::new(programs.find(|path| path.file_stem().unwrap() == name).unwrap());
         command.current_dir(folder).arg("127.0.0.1:0").args(arguments).stdout(Stdio::piped());
         command
     }
@@ -54,8 +57,24 @@ impl Drop for Example {
     }
 }
 
+/// What `rustc` needs to link a program with these crates, as the workspace has built them.
+pub(crate) fn rustc_flags(crates: &[String]) -> BTreeSet<String> {
+    let libraries = BUILT
+        .iter()
+        .filter(|each| each["executable"].is_null() && each["target"]["kind"][0] != "custom-build");
+    let libraries = libraries.filter_map(|each| {
+        Some((each["target"]["name"].as_str()?, Path::new(each["filenames"][0].as_str()?)))
+    });
+    let flags = |(name, file): (&str, &Path)| {
+        let named =
+            crates.iter().any(|wanted| wanted == name).then(|| format!("--extern={name}={}", file.display()));
+        named.into_iter().chain([format!("-Ldependency={}", file.parent().unwrap().display())])
+    };
+    libraries.flat_map(flags).collect()
+}
+
 /// `cargo test --workspace` has built them already, but a narrower command has not, or has left old ones.
-static BUILT: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
+static BUILT: LazyLock<Vec<Value>> = LazyLock::new(|| {
     let mut cargo = Command::new(env!("CARGO"));
     cargo.args(["build", "--workspace", "--examples", "--message-format=json-render-diagnostics"]);
     // Build scripts watch these, so with the values that cargo gave this test it would build everything again.
@@ -67,6 +86,5 @@ static BUILT: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
     }
     let output = cargo.args((!cfg!(debug_assertions)).then_some("--release")).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<serde_json::Value>();
-    messages.filter_map(|message| message.unwrap()["executable"].as_str().map(PathBuf::from)).collect()
+    serde_json::Deserializer::from_slice(&output.stdout).into_iter().map(Result::unwrap).collect()
 });

@@ -8,6 +8,36 @@ use crate::pki::validation::Rejection;
 /// What a worker does with its connections. Each worker has its own, which never leaves its thread.
 ///
 /// No method may block. A panic in one costs the connection that it was called for.
+///
+/// ```
+/// # let engine = handclasp_tests::engine();
+/// use std::io::{self, Write};
+///
+/// use handclasp::server::{Conn, Handler};
+///
+/// /// Sends each client a long text, as fast as it reads.
+/// struct Sender(&'static [u8]);
+///
+/// impl Handler for Sender {
+///     type State = &'static [u8];
+///
+///     fn open(&mut self, _: &mut Conn<'_>) -> io::Result<Self::State> {
+///         Ok(self.0)
+///     }
+///
+///     fn ready(&mut self, unsent: &mut Self::State, conn: &mut Conn<'_>) -> io::Result<()> {
+///         while !unsent.is_empty() {
+///             // `WouldBlock` is no failure: it is called again when there is room.
+///             *unsent = &unsent[conn.write(unsent)?..];
+///         }
+///         conn.close();
+///         Ok(())
+///     }
+/// }
+/// # let server = handclasp::server::Server::builder(&engine).workers(1).start(|_| Sender(&[b'a'; 200_000]))?;
+/// # assert_eq!(handclasp_tests::wire::visit(server.bindings()[0].address()).join().unwrap().len(), 200_000);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub trait Handler {
     /// What you keep for each connection.
     type State;

@@ -47,6 +47,37 @@ use crate::handshake::{Port, Subscription};
 /// Running workers. Dropping it stops them at once, resetting their connections.
 ///
 /// It follows the engine's reloads: ports come and go without the others being bound again.
+///
+/// ```
+/// # let engine = handclasp_tests::engine();
+/// use std::io::{self, Write};
+///
+/// use handclasp::server::{Conn, Handler, Server};
+///
+/// struct Greeter;
+///
+/// impl Handler for Greeter {
+///     type State = ();
+///
+///     fn open(&mut self, _: &mut Conn<'_>) -> io::Result<()> {
+///         Ok(())
+///     }
+///
+///     fn ready(&mut self, _: &mut (), conn: &mut Conn<'_>) -> io::Result<()> {
+///         conn.write_all(b"hello\n")?;
+///         conn.close();
+///         Ok(())
+///     }
+/// }
+///
+/// let server = Server::builder(&engine).workers(2).start(|_worker| Greeter)?;
+/// println!("listening on {}", server.bindings()[0].address());
+/// # let client = handclasp_tests::wire::visit(server.bindings()[0].address());
+/// # assert_eq!(client.join().unwrap(), "hello\n");
+/// server.shutdown();
+/// server.join()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Server {
     control: Arc<Control>,
     workers: Mutex<Vec<JoinHandle<io::Result<()>>>>,

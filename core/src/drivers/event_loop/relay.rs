@@ -9,7 +9,7 @@ use crate::relay::{self, Ending, Endpoint, Next, Relayed};
 
 /// Forwards a connection to an upstream, with half-close and back-pressure. An abort is never passed on as a clean end.
 ///
-/// ```no_run
+/// ```
 /// use std::{io, net::SocketAddr};
 ///
 /// use handclasp::server::{Conn, Handler, Relay, Upstream};
@@ -27,6 +27,13 @@ use crate::relay::{self, Ending, Endpoint, Next, Relayed};
 ///         relay.advance(conn)
 ///     }
 /// }
+/// # let (engine, backend) = (handclasp_tests::engine(), std::net::TcpListener::bind("127.0.0.1:0")?);
+/// # let to = backend.local_addr()?;
+/// # let server = handclasp::server::Server::builder(&engine).workers(1).start(move |_| Forward(to))?;
+/// # let client = handclasp_tests::wire::visit(server.bindings()[0].address());
+/// # io::Write::write_all(&mut backend.accept()?.0, b"hello")?;
+/// # assert_eq!(client.join().unwrap(), "hello");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Debug)]
 pub struct Relay<U = Upstream> {

@@ -35,6 +35,30 @@ pub fn accept<T: Read + Write>(
 }
 
 /// A handshake under way over `T`.
+///
+/// ```
+/// # let engine = handclasp_tests::engine();
+/// # let listener = std::net::TcpListener::bind("127.0.0.1:0")?;
+/// # let (client, port) = (handclasp_tests::wire::visit(listener.local_addr()?), &engine.ports()[0]);
+/// # let (socket, peer) = listener.accept()?;
+/// # let wait_for = |_, _| ();
+/// use handclasp::stream::{Accept, Progress};
+///
+/// let mut progress = Accept::new(port, socket, peer).advance();
+/// let mut stream = loop {
+///     progress = match progress.map_err(|refusal| refusal.into_parts().0)? {
+///         Progress::Pending(accept) => {
+///             wait_for(accept.interest(), accept.deadline());
+///             accept.advance()
+///         }
+///         Progress::Hello(paused) => paused.accept(),
+///         Progress::Done(stream) => break stream,
+///     };
+/// };
+/// # stream.close_write()?;
+/// # client.join().unwrap();
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug)]
 #[must_use]
 pub struct Accept<T> {

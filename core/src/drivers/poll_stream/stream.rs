@@ -15,6 +15,22 @@ use crate::handshake::Session;
 ///
 /// Under [`close_lapsed`](crate::config::ClientValidation::close_lapsed), every operation fails with
 /// `PermissionDenied` once the client has lapsed.
+///
+/// ```
+/// # let engine = handclasp_tests::engine();
+/// # let listener = std::net::TcpListener::bind("127.0.0.1:0")?;
+/// # let (client, port) = (handclasp_tests::wire::visit(listener.local_addr()?), &engine.ports()[0]);
+/// use std::io::Write;
+/// use std::time::Duration;
+///
+/// let (socket, peer) = listener.accept()?;
+/// socket.set_read_timeout(Some(Duration::from_secs(10)))?;
+/// let mut stream = handclasp::stream::accept(port, socket, peer)?;
+/// stream.write_all(b"hello\n")?;
+/// stream.close_write()?;
+/// # assert_eq!(client.join().unwrap(), "hello\n");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug)]
 pub struct Stream<T> {
     transport: T,

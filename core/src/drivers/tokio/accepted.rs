@@ -8,6 +8,23 @@ use super::{Replay, TlsStream};
 use crate::drivers::event_loop::Detached;
 
 /// A connection from a [`TlsListener`](super::TlsListener), or one that has left the event loop.
+///
+/// ```
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let engine = handclasp_tests::engine();
+/// # let socket = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+/// # let client = handclasp_tests::wire::visit(socket.local_addr()?);
+/// # let mut listener = handclasp::tokio::TlsListener::new(&engine, "https", socket)?;
+/// # let backend = std::net::TcpListener::bind("127.0.0.1:0")?;
+/// # let backend_address = backend.local_addr()?;
+/// # std::thread::spawn(move || std::io::Write::write_all(&mut backend.accept()?.0, b"hello\n"));
+/// // Terminated or passed through, it can be forwarded.
+/// let accepted = listener.accept().await;
+/// let relayed = accepted.relay(tokio::net::TcpStream::connect(backend_address).await?).await;
+/// assert_eq!(relayed.downloaded(), 6);
+/// # assert_eq!(client.join().unwrap(), "hello\n");
+/// # Ok(()) }
+/// ```
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum Accepted {

@@ -24,20 +24,26 @@ use crate::handshake::{Failure, FailureKind, Handshake, Port};
 ///
 /// It is for those who own `accept`, or upgrade a connection after STARTTLS. Clones share their connections.
 ///
-/// ```no_run
-/// # async fn serve(engine: handclasp::Engine, socket: tokio::net::TcpListener) -> Result<(), Box<dyn std::error::Error>> {
+/// ```
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let engine = handclasp_tests::engine();
+/// use handclasp::tokio::TlsAcceptor;
 /// use tokio::io::AsyncWriteExt;
 ///
-/// let acceptor = handclasp::tokio::TlsAcceptor::new(&engine, "https")?.close_idle(true);
-/// loop {
-///     let accepting = acceptor.accept_tcp(socket.accept().await?.0);
-///     tokio::spawn(async {
-///         let mut stream = accepting.await?;
-///         stream.write_all(b"hello\n").await?;
-///         stream.close().await
-///     });
-/// }
-/// # }
+/// let acceptor = TlsAcceptor::new(&engine, "https")?.close_idle(true);
+/// let socket = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+/// # let client = handclasp_tests::wire::visit(socket.local_addr()?);
+///
+/// // For each connection, so that no handshake holds up the next:
+/// let accepting = acceptor.accept_tcp(socket.accept().await?.0);
+/// let task = tokio::spawn(async {
+///     let mut stream = accepting.await?;
+///     stream.write_all(b"hello\n").await?;
+///     stream.close().await
+/// });
+/// # task.await??;
+/// # assert_eq!(client.join().unwrap(), "hello\n");
+/// # Ok(()) }
 /// ```
 #[derive(Clone, Debug)]
 pub struct TlsAcceptor {

@@ -25,20 +25,32 @@ use crate::handshake::{Decision, Failure, Hello};
 /// It applies the engine's [limits](crate::config::Limits), following reloads. A connection counts until you drop it.
 /// Failures go to [`Engine::set_observer`] and the port's counters. Dropping it ends the handshakes under way.
 ///
-/// ```no_run
-/// # async fn serve(_: handclasp::tokio::Accepted) {}
-/// # async fn signal() {}
-/// # async fn run(mut listener: handclasp::tokio::TlsListener) {
+/// ```
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let engine = handclasp_tests::engine();
+/// use handclasp::tokio::{Accepted, TlsListener};
+/// use tokio::io::AsyncWriteExt;
+///
+/// let socket = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+/// # let client = handclasp_tests::wire::visit(socket.local_addr()?);
+/// # let signal = tokio::task::spawn_blocking(|| client.join().unwrap());
+/// let mut listener = TlsListener::new(&engine, "https", socket)?;
 /// let acceptor = listener.acceptor().clone();
-/// tokio::spawn(async move {
-///     signal().await;
+/// let stopping = tokio::spawn(async move {
+///     let reason = signal.await;
 ///     acceptor.shutdown();
+///     reason
 /// });
 /// while let Some(accepted) = listener.next().await {
-///     tokio::spawn(serve(accepted));
+///     let Accepted::Tls(mut stream) = accepted else { continue };
+///     tokio::spawn(async {
+///         stream.write_all(b"hello\n").await?;
+///         stream.close().await
+///     });
 /// }
 /// listener.acceptor().drained().await;
-/// # }
+/// # assert_eq!(stopping.await??, "hello\n");
+/// # Ok(()) }
 /// ```
 pub struct TlsListener {
     acceptor: TlsAcceptor,

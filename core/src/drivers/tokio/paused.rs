@@ -72,6 +72,24 @@ where
 }
 
 /// A [`Hello`] with its transport. Dropping it ends the handshake, with no alert.
+///
+/// ```
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let engine = handclasp_tests::engine();
+/// # let socket = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+/// # let client = handclasp_tests::wire::visit(socket.local_addr()?);
+/// # let (acceptor, socket) = (handclasp::tokio::TlsAcceptor::new(&engine, "https")?, socket.accept().await?.0);
+/// # let look_up = async |_| Some(handclasp::testing::Pki::new().issue("site", &["localhost"]).key_pair());
+/// let paused = acceptor.pause_tcp(socket).await?;
+/// let name = paused.hello().sni().cloned();
+/// let (mut paused, found) = paused.wait(look_up(name)).await?;
+/// let Some(certificate) = found else { return Err(paused.refuse().await.into()) };
+/// paused.hello_mut().set_certificate(certificate);
+/// let stream = paused.accept().await?;
+/// # stream.close().await?;
+/// # client.join().unwrap();
+/// # Ok(()) }
+/// ```
 #[derive(Debug)]
 #[must_use]
 pub struct Paused<T> {

@@ -36,6 +36,21 @@ use crate::handshake::Session;
 /// | `PermissionDenied` | its client has lapsed, under [`close_lapsed`](crate::config::ClientValidation::close_lapsed) |
 /// | `TimedOut` | it has been idle, under [`close_idle`](super::TlsAcceptor::close_idle) |
 /// | `ConnectionAborted` | a [shutdown](super::TlsAcceptor::shutdown) has run out of time |
+///
+/// ```
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let engine = handclasp_tests::engine();
+/// # let socket = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+/// # let client = handclasp_tests::wire::visit(socket.local_addr()?);
+/// # let mut stream = handclasp::tokio::TlsAcceptor::new(&engine, "https")?.accept_tcp(socket.accept().await?.0).await?;
+/// use tokio::io::AsyncWriteExt;
+///
+/// let greeting = format!("your certificate: {}", stream.session().client().status());
+/// stream.write_all(greeting.as_bytes()).await?;
+/// stream.close().await?;
+/// # assert_eq!(client.join().unwrap(), "your certificate: none");
+/// # Ok(()) }
+/// ```
 #[derive(Debug)]
 pub struct TlsStream<T> {
     transport: Transport<T>,

@@ -16,6 +16,19 @@ use crate::pki::x509::{Certificate, Fingerprint, Form, GeneralName};
 use crate::tls::{Credential, PrivateKey};
 
 /// A certificate chain and its private key, checked to match. Cloning it is cheap.
+///
+/// ```
+/// # let pki = handclasp::testing::Pki::new();
+/// # let issued = pki.issue("site", &["example.org"]);
+/// # let (chain, key) = (issued.cert_pem().into_bytes(), issued.key_pem().into_bytes());
+/// # let another_key = pki.issue("other", &[]).key_pem().into_bytes();
+/// use handclasp::KeyPair;
+///
+/// let pair = KeyPair::from_bytes(&chain, &key)?;
+/// assert_eq!(pair.hostnames()[0].to_string(), "example.org");
+/// assert_eq!(KeyPair::from_bytes(&chain, &another_key).unwrap_err().code(), "key_mismatch");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone)]
 pub struct KeyPair(Arc<Inner>);
 

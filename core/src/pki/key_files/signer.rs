@@ -10,6 +10,27 @@ use crate::pki::x509::can_prove_with;
 use crate::tls::{self, PrivateKey};
 
 /// A private key that is kept elsewhere, as in an HSM or a key service. See [`KeyPair::from_signer`].
+///
+/// ```
+/// # let issued = handclasp::testing::Pki::new().issue("site", &["localhost"]);
+/// # let (chain, key) = (issued.cert_pem().into_bytes(), rcgen::KeyPair::from_pem(&issued.key_pem())?);
+/// use std::error::Error;
+///
+/// use handclasp::{KeyPair, SignatureScheme, Signer, SignerPool};
+///
+/// /// A P-256 key in memory stands in for a key service.
+/// struct KeyService(rcgen::KeyPair);
+///
+/// impl Signer for KeyService {
+///     fn sign(&self, scheme: SignatureScheme, message: &[u8]) -> Result<Vec<u8>, Box<dyn Error + Send + Sync>> {
+///         assert_eq!(scheme, SignatureScheme::EcdsaP256Sha256);
+///         Ok(rcgen::SigningKey::sign(&self.0, message)?)
+///     }
+/// }
+///
+/// let pair = KeyPair::from_signer(&chain, KeyService(key), &SignerPool::new(2)?)?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub trait Signer: Send + Sync + 'static {
     /// Signs `message`, which is not yet hashed. It runs on the threads of a [`SignerPool`], and may block.
     ///

@@ -13,6 +13,14 @@ use super::spiffe;
 use crate::pki::x509::{Certificate, Fingerprint, Form, GeneralName};
 
 /// What a port made of an admitted client's certificate. It is the same on a resumed connection.
+///
+/// ```
+/// # let pki = handclasp::testing::Pki::new();
+/// # let session = pki.session("api.example.org", None);
+/// // Only a valid certificate has an identity, so nothing else can pass for one.
+/// let name = session.client().verified().map_or("a stranger", |identity| identity.subject());
+/// assert_eq!((name, session.client().status()), ("a stranger", "none"));
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Verdict {
@@ -47,6 +55,16 @@ impl Verdict {
 ///
 /// The subject and issuer are escaped. The common name and the alternative names are as the CA signed them,
 /// and may hold any character.
+///
+/// ```
+/// # let pki = handclasp::testing::Pki::new();
+/// let deck = pki.issue("deck", &["spiffe://example.org/deck"]);
+/// let session = pki.session("api.example.org", Some(&deck));
+///
+/// let identity = session.client().verified().unwrap();
+/// assert_eq!(identity.common_name(), Some("deck"));
+/// assert_eq!(identity.spiffe_id(), Some("spiffe://example.org/deck"));
+/// ```
 #[derive(Clone)]
 pub struct Identity(Arc<Path>);
 

@@ -21,19 +21,26 @@ use crate::engine::Engine;
 /// File events make most changes take effect in a fraction of a second. Polling finds the rest: every two
 /// seconds for files that are listed singly, and within 1% of a core for folders of key pairs.
 ///
-/// ```no_run
-/// # #[cfg(feature = "yaml")]
-/// # fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// ```
+/// # let folder = tempfile::tempdir()?;
+/// # let (path, site) = (folder.path().join("handclasp.yaml"), handclasp::testing::Pki::new().issue("site", &["localhost"]));
+/// # std::fs::write(folder.path().join("site.pem"), site.cert_pem() + &site.key_pem())?;
+/// # std::fs::write(&path, "ports: [{listen: '127.0.0.1:0', listeners: [{certificates: [{cert_file: site.pem}]}]}]")?;
 /// use handclasp::{Engine, config::ConfigBuilder, watch::Watcher};
 ///
-/// let load = || ConfigBuilder::from_yaml_file("handclasp.yaml")?.build();
+/// let watched = [path.clone()];
+/// let load = move || ConfigBuilder::from_yaml_file(&path)?.build();
 /// let engine = Engine::new(load()?)?;
-/// let _watcher = Watcher::builder(&engine)
-///     .config(["handclasp.yaml"], load)
-///     .on_reload(|reload| eprintln!("reloaded\n{}", reload.diagnostics()))
+/// let (log, reloads) = std::sync::mpsc::channel();
+/// let watcher = Watcher::builder(&engine)
+///     .config(watched, load)
+///     .on_reload(move |reload| drop(log.send(reload.diagnostics().clone())))
 ///     .start()?;
-/// # Ok(()) }
-/// # #[cfg(not(feature = "yaml"))] fn main() {}
+///
+/// // It reloads by itself when a file changes. This is for SIGHUP.
+/// watcher.reload();
+/// assert!(!reloads.recv()?.has_errors());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Debug)]
 #[must_use = "watching stops when the Watcher is dropped"]

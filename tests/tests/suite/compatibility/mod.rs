@@ -11,11 +11,11 @@ use base64::prelude::{BASE64_STANDARD, Engine as _};
 use handclasp::files::TicketKeyFile;
 use handclasp::{FailureKind, RejectionReason};
 use handclasp_tests::client::Client;
-use handclasp_tests::library_sources;
 use handclasp_tests::manifest::*;
 use handclasp_tests::pair::take_output;
 use handclasp_tests::pki::{Ca, client_params};
 use handclasp_tests::serve::{Process, Signal, Site, inspect};
+use handclasp_tests::sources;
 use handclasp_tests::wire::{tcp, wait_until};
 use serde_json::Value;
 
@@ -111,7 +111,9 @@ fn json_fields_and_metrics_stay() {
 /// A code that reaches its diagnostic by way of a variable is not found by itself, and is listed by hand.
 #[test]
 fn diagnostic_codes_stay() {
-    let source = String::from_iter(library_sources().iter().map(|(_, text)| text.replace([' ', '\n'], "")));
+    let folders = ["src", "companions/acme/src", "companions/kube/src", "companions/pkcs11/src"];
+    let files = folders.iter().flat_map(|folder| sources(&format!("core/{folder}")));
+    let source = String::from_iter(files.map(|(_, text)| text.replace([' ', '\n'], "")));
     let makers = ["Diagnostic::error(\"", "Diagnostic::warning(\"", "Diagnostic::note(\"", "unknown_name(\""];
     let direct =
         makers.iter().flat_map(|maker| source.split(maker).skip(1).filter_map(|rest| rest.split('"').next()));
