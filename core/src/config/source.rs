@@ -36,6 +36,11 @@ impl Source {
         })
     }
 
+    #[cfg(feature = "gateway")]
+    pub(crate) fn has_the_label_of(&self, other: &Self) -> bool {
+        matches!((&self.0, &other.0), (Content::Bytes { label, .. }, Content::Bytes { label: theirs, .. }) if label == theirs)
+    }
+
     pub(crate) fn origin(&self) -> Origin {
         match &self.0 {
             Content::File(path) => Origin::new(path),

@@ -30,6 +30,8 @@ pub(crate) struct Reconciler {
     /// The faults and notes that the engine's diagnostics have.
     reported: Vec<Diagnostic>,
     phase: Phase,
+    /// The translation that the engine has, without its statuses. None once anything but a renewal has come.
+    applied: Option<Translation>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -38,6 +40,8 @@ enum Phase {
     Applied,
     /// The same, but some port could not be bound. It may have been by then.
     Unbound(Instant),
+    /// Only certificates have been renewed since. That changes no status, and needs no translation.
+    Renewed,
     /// Objects have changed, the first at that time.
     Changed(Instant),
     /// The same, and the translation waits for Secrets or ConfigMaps that it now refers to.
@@ -48,7 +52,19 @@ impl Reconciler {
     pub(crate) fn new(settings: Settings, health: Health, link: Link) -> Self {
         let (store, statuses, listed, faults, reported) = Default::default();
         let (referenced, phase) = (Referenced::new(link.clone()), Phase::Changed(Instant::now()));
-        Self { settings, health, link, store, referenced, statuses, listed, faults, reported, phase }
+        Self {
+            settings,
+            health,
+            link,
+            store,
+            referenced,
+            statuses,
+            listed,
+            faults,
+            reported,
+            phase,
+            applied: None,
+        }
     }
 
     pub(crate) fn run(mut self, inbox: &Receiver<Message>) {
@@ -81,7 +97,9 @@ impl Reconciler {
             Message::Changed(object) => self.put(object),
             Message::Deleted(key) => self.remove(&key),
             Message::Fetched(key, revision, _) if !self.referenced.accept(&key, &revision) => false,
-            Message::Fetched(key, _, Some(manifest)) => self.store.put(&key, &manifest, None),
+            Message::Fetched(key, _, Some(manifest)) => {
+                self.store.put(&key, &manifest, None) && !self.renew(&key)
+            }
             Message::Fetched(key, _, None) => self.store.remove(&key),
             other => return self.note(other),
         };
@@ -129,8 +147,17 @@ impl Reconciler {
         self.store.remove(key)
     }
 
+    fn renew(&mut self, key: &Key) -> bool {
+        let is_renewed = self.applied.as_mut().is_some_and(|applied| self.store.renew(applied, key));
+        if is_renewed {
+            self.phase = Phase::Renewed;
+        }
+        is_renewed
+    }
+
     fn changed(&mut self) {
-        if matches!(self.phase, Phase::Applied | Phase::Unbound(_)) {
+        self.applied = None;
+        if matches!(self.phase, Phase::Applied | Phase::Renewed | Phase::Unbound(_)) {
             self.phase = Phase::Changed(Instant::now());
         }
     }
@@ -161,6 +188,13 @@ impl Reconciler {
             Phase::Unbound(at) if at <= started => {
                 let translation = self.translate();
                 self.apply(translation, started);
+            }
+            Phase::Renewed => {
+                if let Some(applied) = &self.applied {
+                    let outcome = self.reload(applied.config.clone());
+                    self.announce(outcome, started);
+                }
+                self.phase = Phase::Applied;
             }
             Phase::Applied | Phase::Unbound(_) => {}
         }
@@ -211,9 +245,10 @@ impl Reconciler {
         translation
     }
 
-    fn apply(&mut self, Translation { config, mut statuses, .. }: Translation, started: Instant) {
+    fn apply(&mut self, mut translation: Translation, started: Instant) {
+        let mut statuses = std::mem::take(&mut translation.statuses);
         let before = matches!(self.phase, Phase::Unbound(_)).then(|| self.settings.engine.diagnostics());
-        let outcome = self.reload(config);
+        let outcome = self.reload(translation.config.clone());
         let Ok(found) = &outcome else {
             self.phase = Phase::Applied;
             // No status may claim what is not served.
@@ -227,7 +262,9 @@ impl Reconciler {
             self.announce(outcome, started);
         }
         self.phase = Phase::Applied;
-        if !unbound.is_empty() {
+        if unbound.is_empty() {
+            self.applied = Some(translation);
+        } else {
             // For the statuses only. The engine keeps those ports, so that they are tried again.
             let options = unbound.into_iter().fold(self.settings.options.clone(), Options::unavailable_port);
             statuses = self.store.translate(&options).statuses;

@@ -66,6 +66,11 @@ impl Store {
         translation
     }
 
+    /// Whether `translation` is up to date again, with a change to this object alone.
+    pub(crate) fn renew(&self, translation: &mut Translation, key: &Key) -> bool {
+        key.kind.name == "Secret" && translation.renew(&self.manifests, &key.namespace, &key.name)
+    }
+
     /// Whether the cluster demands a profile, and none that could be served has been seen.
     pub(crate) fn lacks_profile(&self) -> bool {
         self.profile.is_none() && self.unreadable.keys().any(|key| key.kind.role == Role::Profile)

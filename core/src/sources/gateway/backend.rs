@@ -6,9 +6,10 @@ use std::net::{IpAddr, SocketAddr};
 
 use serde_json::json;
 
-use super::cluster::{CasOf, Cluster, Reference, Scope};
+use super::cluster::{CasOf, Cluster, Scope};
 use super::json::Json;
 use super::manifests::{Kind, Object, Pair};
+use super::reference::Reference;
 use super::status::{Fault, Report};
 use super::{Options, endpoints};
 use crate::base::diagnostic::Diagnostic;

@@ -1,8 +1,8 @@
-//! Following references: grants, Secrets and ConfigMaps.
+//! Following references to Secrets, ConfigMaps and Services, and noting which were wanted.
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
-use std::fmt;
+use std::sync::Arc;
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
@@ -11,11 +11,13 @@ use zeroize::Zeroizing;
 
 use super::Options;
 use super::manifests::{Kind, Manifests, Object, Pair};
+use super::reference::{Grant, Reference};
 use super::selector::Namespaces;
 use super::status::{Fault, NOT_PERMITTED};
-use crate::base::diagnostic::{Diagnostic, Origin};
+use crate::base::diagnostic::Origin;
+use crate::base::name::HostPattern;
 use crate::config::Source;
-use crate::pki::key_files::{DISTRUSTED, KeyPair, server_cas};
+use crate::pki::key_files::{KeyPair, server_cas};
 use crate::pki::validation::trust_files::CaFile;
 use crate::sources::yaml::{Faults, Field};
 
@@ -28,7 +30,7 @@ pub(super) struct Cluster<'a> {
     grants: HashMap<&'a str, Vec<Grant<'a>>>,
     /// By the namespace and name of their Service.
     slices: HashMap<(&'a str, &'a str), Vec<&'a Object>>,
-    pub(super) looked_up: RefCell<HashSet<(Kind, String)>>,
+    pub(super) looked_up: RefCell<HashMap<(Kind, String), Uses>>,
     /// Those of the options' Service ports that a route has asked for.
     pub(super) resolved: RefCell<HashSet<(String, u16)>>,
 }
@@ -40,6 +42,15 @@ pub(super) enum Scope {
     Files,
     /// All that a cluster has.
     Cluster,
+}
+
+/// What a translation wanted of one object.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Uses {
+    /// The names in its certificate, if a listener has that.
+    pub(super) served_for: Option<Arc<[HostPattern]>>,
+    /// How many other references there are to it.
+    pub(super) others: usize,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -67,7 +78,7 @@ impl<'a> Cluster<'a> {
     /// An object that something refers to.
     pub(super) fn look_up(&self, kind: Kind, id: String) -> Option<&'a Object> {
         let found = self.manifests.get(kind, &id);
-        self.looked_up.borrow_mut().insert((kind, id));
+        self.looked_up.borrow_mut().entry((kind, id)).or_default().others += 1;
         found
     }
 
@@ -128,10 +139,29 @@ impl<'a> Cluster<'a> {
             return Err(to.fault(reason, "is not a Secret", "refer to a Secret of type kubernetes.io/tls"));
         }
         let secret = self.look_up(Kind::Secret, to.id()).ok_or_else(|| to.missing(reason))?;
+        self.pair_in(secret, to, reason)
+    }
+
+    /// The same for a listener, which makes no use of it but to serve it and to know its names.
+    pub(super) fn listener_pair(&self, from: &Object, to: &Reference<'_>) -> Result<Pair, Fault> {
+        let pair = self.key_pair(from, to, "InvalidCertificateRef")?;
+        if let Some(uses) = self.looked_up.borrow_mut().get_mut(&(Kind::Secret, to.id())) {
+            (uses.others, uses.served_for) = (uses.others - 1, Some(pair.names.clone()));
+        }
+        Ok(pair)
+    }
+
+    pub(super) fn pair_in(
+        &self,
+        secret: &'a Object,
+        to: &Reference<'_>,
+        reason: &'static str,
+    ) -> Result<Pair, Fault> {
         if let Some(pair) = secret.pair.get() {
             return Ok(pair.clone());
         }
-        let (chain, key) = (self.data(to, "tls.crt", reason)?, self.data(to, "tls.key", reason)?);
+        let (chain, key) =
+            (self.data(secret, to, "tls.crt", reason)?, self.data(secret, to, "tls.key", reason)?);
         let pair = KeyPair::from_bytes(&chain, &key).map_err(|cause| to.unusable(reason, &cause))?;
         let (chain, key) = (to.source("tls.crt", &chain), to.source("tls.key", &key));
         Ok(secret.pair.get_or_init(|| Pair { chain, key, names: pair.hostnames().into() }).clone())
@@ -153,7 +183,7 @@ impl<'a> Cluster<'a> {
         if let Some(known) = object.cas[of as usize].get() {
             return Ok(known.clone());
         }
-        let (bytes, origin) = (self.data(to, "ca.crt", REASON)?, Origin::new("ca.crt"));
+        let (bytes, origin) = (self.data(object, to, "ca.crt", REASON)?, Origin::new("ca.crt"));
         let checked = match of {
             CasOf::Clients => CaFile::parse(&bytes, &origin).map(drop),
             CasOf::Backends => server_cas(&bytes, &origin).map(drop),
@@ -162,9 +192,13 @@ impl<'a> Cluster<'a> {
         Ok(object.cas[of as usize].get_or_init(|| to.source("ca.crt", &bytes)).clone())
     }
 
-    fn data(&self, to: &Reference<'_>, key: &str, reason: &'static str) -> Result<Zeroizing<Vec<u8>>, Fault> {
-        let object = to.kind().and_then(|kind| self.look_up(kind, to.id()));
-        let object = object.ok_or_else(|| to.missing(reason))?;
+    fn data(
+        &self,
+        object: &'a Object,
+        to: &Reference<'_>,
+        key: &str,
+        reason: &'static str,
+    ) -> Result<Zeroizing<Vec<u8>>, Fault> {
         let (plain, encoded) =
             if object.kind == Kind::Secret { ("stringData", "data") } else { ("data", "binaryData") };
         let text = |section| self.field(object).at(section)?.get(key)?.checked(Field::text).ok()?;
@@ -205,117 +239,5 @@ impl<'a> Cluster<'a> {
     }
 }
 
-/// One object's pointer to another.
-pub(super) struct Reference<'a> {
-    group: &'a str,
-    kind_name: &'a str,
-    pub(super) namespace: &'a str,
-    pub(super) name: &'a str,
-    origin: Origin,
-}
-
-impl<'a> Reference<'a> {
-    pub(super) const KEYS: &'static [&'static str] = &["group", "kind", "name", "namespace"];
-
-    /// What it leaves out is the `default` kind, in the namespace of the object that it is `from`.
-    pub(super) fn read(field: Field<'a>, default: Kind, from: &'a Object) -> Self {
-        Self {
-            group: field.expect_map().text_at("group").unwrap_or(default.group()),
-            kind_name: field.text_at("kind").unwrap_or(default.name()),
-            namespace: field.text_at("namespace").filter(|name| !name.is_empty()).unwrap_or(&from.namespace),
-            name: field.require("name").and_then(Field::text).unwrap_or_default(),
-            origin: field.origin(),
-        }
-    }
-
-    /// The same for a type of reference that cannot leave its namespace.
-    pub(super) fn local(field: Field<'a>, default: Kind, from: &'a Object) -> Self {
-        let reference = Self::read(field, default, from);
-        if reference.namespace != from.namespace {
-            field.invalid(
-                format!("{reference} is in another namespace"),
-                "copy it here, and remove `namespace`",
-            );
-        }
-        reference
-    }
-
-    pub(super) fn kind(&self) -> Option<Kind> {
-        Kind::of(self.group, self.kind_name)
-    }
-
-    pub(super) fn id(&self) -> String {
-        format!("{}/{}", self.namespace, self.name)
-    }
-
-    pub(super) fn is(&self, object: &Object) -> bool {
-        (self.kind(), self.namespace, self.name) == (Some(object.kind), &object.namespace, &object.name)
-    }
-
-    pub(super) fn to_json(&self) -> serde_json::Value {
-        serde_json::json!({"group": self.group, "kind": self.kind_name, "namespace": self.namespace, "name": self.name})
-    }
-
-    pub(super) fn fault(&self, reason: &'static str, fault: &str, remedy: impl Into<String>) -> Fault {
-        let cause = Diagnostic::error(UNRESOLVED, format!("{self} {fault}"), remedy);
-        Fault { reason, cause: cause.at(&self.origin) }
-    }
-
-    pub(super) fn missing(&self, reason: &'static str) -> Fault {
-        self.fault(reason, "does not exist", "add it, or correct the name or namespace")
-    }
-
-    fn unusable(&self, reason: &'static str, cause: &Diagnostic) -> Fault {
-        let code = if cause.code() == DISTRUSTED { DISTRUSTED } else { UNRESOLVED };
-        let message = format!("{self} cannot be used: {}", cause.message());
-        Fault { reason, cause: Diagnostic::error(code, message, cause.remedy()).at(&self.origin) }
-    }
-
-    fn source(&self, key: &str, bytes: &[u8]) -> Source {
-        Source::bytes(format!("{self} {key}"), bytes)
-    }
-}
-
-impl fmt::Display for Reference<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let group = if self.kind().is_some() || self.group.is_empty() { "" } else { self.group };
-        let dot = if group.is_empty() { "" } else { "." };
-        format!("{}{dot}{group} {}", self.kind_name, self.id()).escape_debug().fmt(f)
-    }
-}
-
-struct Grant<'a> {
-    /// Kinds and their namespaces.
-    from: Vec<(Option<Kind>, &'a str)>,
-    /// Groups, kinds and, unless all are meant, names.
-    to: Vec<(&'a str, &'a str, Option<&'a str>)>,
-}
-
-impl<'a> Grant<'a> {
-    fn read(object: Field<'a>) -> Self {
-        let group = |entry: Field<'a>| entry.text_at("group").unwrap_or_default();
-        let text = |entry: Field<'a>, key| entry.require(key).and_then(Field::text).unwrap_or_default();
-        let from = |entry| (Kind::of(group(entry), text(entry, "kind")), text(entry, "namespace"));
-        let to = |entry: Field<'a>| {
-            // Without `name` it grants every object of the kind, so no slip may pass for leaving it out.
-            let name = entry.only(&["group", "kind", "name"]).get("name").and_then(Field::text);
-            (group(entry), text(entry, "kind"), name)
-        };
-        if let Some(spec) = object.at("spec") {
-            spec.only(&["from", "to"]);
-        }
-        Self {
-            from: object.each("spec.from").map(Field::expect_map).map(from).collect(),
-            to: object.each("spec.to").map(to).collect(),
-        }
-    }
-
-    fn covers(&self, from: &Object, to: &Reference<'_>) -> bool {
-        self.from.contains(&(Some(from.kind), &from.namespace))
-            && [None, Some(to.name)].into_iter().any(|name| self.to.contains(&(to.group, to.kind_name, name)))
-    }
-}
-
-const UNRESOLVED: &str = "unresolved_reference";
 /// The API's cap on `status.addresses`.
 const MAX_ADDRESSES: usize = 16;

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::cluster::{CasOf, Cluster, Reference};
+use super::cluster::{CasOf, Cluster};
 use super::manifests::{Kind, Object};
+use super::reference::Reference;
 use super::status::{Fault, UNSUPPORTED};
 use crate::base::diagnostic::{Diagnostic, Origin};
 use crate::config::{ClientMode, ClientValidation};

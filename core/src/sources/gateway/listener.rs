@@ -2,9 +2,10 @@
 
 use serde_json::json;
 
-use super::cluster::{Cluster, Reference};
+use super::cluster::Cluster;
 use super::json::Json;
 use super::manifests::{ALPHA_GROUP, GROUP, Kind, Object, Pair};
+use super::reference::Reference;
 use super::selector::{Namespaces, Selector};
 use super::status::{Fault, Report, UNSUPPORTED};
 use crate::base::diagnostic::{Diagnostic, Origin};
@@ -170,7 +171,7 @@ impl<'a> Listener<'a> {
             tls.invalid("it terminates TLS, but names no certificate", format!("add `{key}`"));
         }
         for reference in references.iter().flatten() {
-            match cluster.key_pair(self.owner, reference, "InvalidCertificateRef") {
+            match cluster.listener_pair(self.owner, reference) {
                 Ok(pair) => self.certificates.push(pair),
                 Err(fault) => self.unresolved.push(fault),
             }

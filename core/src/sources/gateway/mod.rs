@@ -33,6 +33,7 @@ mod options;
 mod overlap;
 mod parents;
 mod ports;
+mod reference;
 mod route;
 mod route_override;
 mod selector;

@@ -2,12 +2,13 @@
 
 use serde_json::Value;
 
-use super::cluster::{Cluster, Reference};
+use super::cluster::Cluster;
 use super::frontend::{Frontend, misplaced};
 use super::json::Json;
 use super::listener::{LEFT_TO_THE_PROXY, Listener, Protocol};
 use super::manifests::{Kind, Object};
 use super::overlap;
+use super::reference::Reference;
 use super::selector::Namespaces;
 use super::status::{Conditions, Fault, Report, UNSUPPORTED};
 use crate::base::diagnostic::Diagnostic;

@@ -5,12 +5,13 @@ use std::collections::{HashMap, HashSet};
 use serde_json::Value;
 
 use super::backend::Backends;
-use super::cluster::{Cluster, Reference};
+use super::cluster::Cluster;
 use super::endpoints;
 use super::json::Json;
 use super::listener::{Claim, Listener};
 use super::manifests::{Kind, Object};
 use super::parents::{Parents, orphan};
+use super::reference::Reference;
 use super::status::{Fault, Report, UNSUPPORTED};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::name::HostPattern;

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use serde_json::json;
 
-use super::cluster::{Cluster, Reference};
+use super::cluster::Cluster;
 use super::json::Json;
 use super::listener::{Listener, Protocol};
 use super::manifests::{Kind, Object};
 use super::parents::Parents;
+use super::reference::Reference;
 use super::status::{Fault, Report, UNSUPPORTED};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::name::HostPattern;

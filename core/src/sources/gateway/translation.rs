@@ -1,15 +1,16 @@
 //! From a set of objects to a configuration and statuses.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use super::backend::Backends;
-use super::cluster::{Cluster, Scope};
+use super::cluster::{Cluster, Scope, Uses};
 use super::manifests::{GROUP, Kind, Manifests, Object};
 use super::parents::{self, Parents};
+use super::reference::Reference;
 use super::status::{Fault, ObjectStatus, Report};
 use super::{Options, class, ports, route, route_override, sockets};
 use crate::base::diagnostic::{Diagnostic, Diagnostics, unknown_name};
-use crate::config::ConfigBuilder;
+use crate::config::{CertificateFiles, ConfigBuilder};
 use crate::sources::yaml::Faults;
 
 /// What [`Manifests::translate`] or [`Manifests::translate_cluster`] makes of the objects.
@@ -21,7 +22,7 @@ pub struct Translation {
     pub config: ConfigBuilder,
     /// The status of each object that concerns it.
     pub statuses: Vec<ObjectStatus>,
-    looked_up: HashSet<(Kind, String)>,
+    looked_up: HashMap<(Kind, String), Uses>,
 }
 
 impl Translation {
@@ -31,9 +32,34 @@ impl Translation {
     pub fn references(&self, kind: &str) -> impl Iterator<Item = (&str, &str)> + use<'_> {
         let kind = Kind::of("", kind);
         self.looked_up
-            .iter()
+            .keys()
             .filter(move |each| Some(each.0) == kind)
             .filter_map(|(_, id)| id.split_once('/'))
+    }
+
+    /// Takes in a renewed Secret, if that is all that has changed in `manifests`. It is far quicker than translating.
+    ///
+    /// It says whether it could: only listeners may use the Secret, and its certificate must have the same names as
+    /// before. If not, nothing has changed, and you must translate again.
+    #[must_use]
+    pub fn renew(&mut self, manifests: &Manifests, namespace: &str, name: &str) -> bool {
+        let (faults, key) = (Faults::default(), (Kind::Secret, format!("{namespace}/{name}")));
+        let (Some(Uses { served_for: Some(names), others: 0 }), Some(secret)) =
+            (self.looked_up.get(&key), manifests.get(key.0, &key.1))
+        else {
+            return false;
+        };
+        let read =
+            Cluster::new(manifests, Scope::Cluster, &faults).pair_in(secret, &Reference::to(secret), "");
+        let Some(new) = read.ok().filter(|new| new.names == *names) else { return false };
+        let listeners = self.config.ports.iter_mut().flat_map(|port| &mut port.listeners);
+        for certificate in listeners.flat_map(|listener| &mut listener.certificates) {
+            if matches!(&certificate.files, CertificateFiles::Pair { chain, .. } if chain.has_the_label_of(&new.chain))
+            {
+                certificate.files = new.config().files;
+            }
+        }
+        true
     }
 }
 

@@ -184,6 +184,42 @@ fn a_translation_names_what_it_needed_and_an_object_can_be_taken_out() {
     );
 }
 
+#[test]
+fn a_renewal_is_taken_in_only_where_a_translation_would_differ_in_nothing_else() {
+    let (old, new, other) = (leaf(&["a.test"]), leaf(&["a.test"]), leaf(&["b.test"]));
+    let listeners =
+        [https("a", 443, "a.test", "site"), https("b", 443, "b.test", "other"), https("c", 444, "", "site")];
+    let as_client = "tls: {backend: {clientCertificateRef: {name: site}}}";
+    let (good, broken) =
+        (|leaf| secret("site", leaf), object("v1", "Secret", "site", "stringData: {tls.crt: x}"));
+    for (more, before, after, is_taken) in [
+        ("", good(&old), good(&new), true),
+        (as_client, good(&old), good(&new), false),
+        ("", good(&old), good(&other), false),
+        ("", good(&old), broken.clone(), false),
+        ("", good(&old), String::new(), false),
+        ("", broken.clone(), good(&new), false),
+    ] {
+        let [before, after] = [before, after].map(|site| {
+            let mut manifests = Manifests::new();
+            manifests
+                .add([gateway(&listeners, more), secret("other", &other), site].concat(), "test")
+                .unwrap();
+            manifests
+        });
+        let mut translation = before.translate(&Options::new()).unwrap();
+        assert_eq!(translation.renew(&after, "default", "site"), is_taken, "{more}");
+        if is_taken {
+            assert_eq!(translation.statuses, after.translate(&Options::new()).unwrap().statuses);
+            let applied = load(translation);
+            for (port, name, leaf) in [(443, "a.test", &new), (443, "b.test", &other), (444, "a.test", &new)]
+            {
+                applied.assert_serves(port, name, leaf);
+            }
+        }
+    }
+}
+
 fn in_cluster(documents: &[String], options: Options) -> Applied {
     let mut manifests = Manifests::new();
     manifests
