@@ -54,7 +54,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
         let (pair, how) = (chosen.key_pair(), chosen.matched());
         let lapsed = !(pair.not_before()..=pair.valid_until()).contains(&now);
         let dates = if lapsed { "; it is outside its dates, but none that fits is within them" } else { "" };
-        with(report::certificate(pair), how.name(), format!("{}{dates}", why_certificate(how)))
+        with(report::certificate(pair), how.name(), format!("{}{dates}", why_certificate(how, sni.as_ref())))
     };
     let listener = explanation.map(Explanation::listener).map(|listener| {
         let (how, why) = why_listener(listener, sni.as_ref());
@@ -160,9 +160,10 @@ fn why_listener(listener: &Listener, sni: Option<&Hostname>) -> (&'static str, &
     }
 }
 
-fn why_certificate(how: CertificateMatch) -> &'static str {
+fn why_certificate(how: CertificateMatch, sni: Option<&Hostname>) -> &'static str {
     match how {
         CertificateMatch::Delegated => "a tenant's claim covers the name",
+        CertificateMatch::Exact if sni.is_none() => "it has the IP address that the client dials",
         CertificateMatch::Exact => "it has exactly this name",
         CertificateMatch::Wildcard => "its wildcard covers the name",
         CertificateMatch::Default => "no usable certificate has the name, and this is the listener's default",

@@ -251,10 +251,20 @@ fn commands(block: &str) -> Vec<String> {
     all
 }
 
-/// All but those that build this project, measure it or change the machine.
+/// All but those that only wait, build this project, measure it or change the machine.
 fn is_run(command: &str) -> bool {
-    let others =
-        ["cargo ", "sudo ", "docker ", "fuzz/", ".ci/", "HANDCLASP_TOOLS=", "host=", "RUSTFLAGS=", "llvm-"];
+    let others = [
+        "sleep ",
+        "cargo ",
+        "sudo ",
+        "docker ",
+        "fuzz/",
+        ".ci/",
+        "HANDCLASP_TOOLS=",
+        "host=",
+        "RUSTFLAGS=",
+        "llvm-",
+    ];
     command == "cargo run"
         || ["cargo new", "cargo add"].iter().any(|start| command.starts_with(start))
         || !others.iter().any(|start| command.starts_with(start))
