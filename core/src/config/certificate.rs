@@ -126,10 +126,6 @@ pub(crate) enum CertificateFiles {
     Acme(Vec<Hostname>),
 }
 
-// It was so before it could hold a key pair, and no panic leaves a pair or a set half changed.
-impl std::panic::UnwindSafe for CertificateFiles {}
-impl std::panic::RefUnwindSafe for CertificateFiles {}
-
 /// It may hold a PIN, so it is never printed.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct KeyUri(pub(crate) String);

@@ -9,8 +9,6 @@ mod client_openssl;
 mod client_recheck;
 mod client_resumption;
 mod cluster_profile;
-#[cfg(target_os = "linux")]
-mod compatibility;
 mod deferred_keys;
 mod drivers;
 mod early_data;
@@ -42,6 +40,8 @@ mod records;
 mod reload;
 #[cfg(unix)]
 mod serve;
+#[cfg(target_os = "linux")]
+mod stored_formats;
 mod stream;
 mod system_calls;
 mod tenants;
