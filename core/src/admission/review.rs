@@ -6,12 +6,14 @@ use std::time::{Duration, Instant};
 
 use super::{Drain, Stage};
 use crate::base::time::Moment;
-use crate::handshake::{ConnectionError, Session};
+use crate::handshake::{Arrival, ConnectionError, Session};
 use crate::pki::validation::Rejection;
 
 /// What decides whether an open connection may go on.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Standing<'a> {
+    /// None if its client was refused.
+    pub(crate) arrival: Option<&'a Arrival>,
     /// None if it was passed through.
     pub(crate) session: Option<&'a Session>,
     /// When it last passed data, and the idle timeout. None if idling is not to end it.
@@ -19,14 +21,23 @@ pub(crate) struct Standing<'a> {
     pub(crate) drain: Option<&'a Drain>,
 }
 
-impl Standing<'_> {
+impl<'a> Standing<'a> {
+    /// With no idling and no drain.
+    pub(crate) fn of(arrival: &'a Arrival, session: Option<&'a Session>) -> Self {
+        Self { arrival: Some(arrival), session, ..Self::default() }
+    }
+
     /// Whether anything could end it as things are. If not, there is no need to read a clock.
     pub(crate) fn is_timed(self) -> bool {
-        self.idle.is_some() || self.lapsing().is_some() || self.drain.is_some_and(Drain::has_begun)
+        self.idle.is_some()
+            || self.arrival.is_some_and(Arrival::needs_review)
+            || self.expiring().is_some()
+            || self.drain.is_some_and(Drain::has_begun)
     }
 
     pub(crate) fn cutoff(self, now: Moment) -> Option<Cutoff> {
-        if let Some(rejection) = self.lapsing().and_then(|session| session.lapsed(now.wall())) {
+        let withdrawn = self.arrival.and_then(|arrival| arrival.withdrawn(self.session, now.wall()));
+        if let Some(rejection) = withdrawn.or_else(|| self.expiring()?.expired(now.wall())) {
             return Some(Cutoff::Lapsed(rejection));
         }
         if self.drain.is_some_and(|drain| drain.stage(now.instant()) == Stage::Over) {
@@ -37,13 +48,13 @@ impl Standing<'_> {
 
     /// The first time at which [`Standing::cutoff`] may change its answer, short of a reload or a shutdown.
     pub(crate) fn next_review(self, now: Moment) -> Option<Instant> {
-        let expiry = self.lapsing().and_then(|session| session.until_expiry_check(now.wall()));
+        let expiry = self.expiring().and_then(|session| session.until_expiry_check(now.wall()));
         let stop = self.drain.and_then(|drain| drain.end_of(Stage::Draining));
         [expiry.map(|left| now.instant() + left), stop, self.idle_until()].into_iter().flatten().min()
     }
 
-    fn lapsing(&self) -> Option<&Session> {
-        self.session.filter(|session| session.closes_on_lapse())
+    fn expiring(&self) -> Option<&Session> {
+        self.session.filter(|session| session.closes_at_expiry())
     }
 
     fn idle_until(self) -> Option<Instant> {

@@ -42,7 +42,7 @@ pub struct ClientValidation {
     pub(crate) missing_crl: CrlPolicy,
     pub(crate) stale_crl: CrlPolicy,
     pub(crate) close_lapsed: bool,
-    pub(crate) close_untrusted: bool,
+    pub(crate) close_untrusted: Option<bool>,
     pub(crate) origin: Origin,
 }
 
@@ -134,19 +134,22 @@ impl ClientValidation {
         self
     }
 
-    /// Ends open connections whose client has [lapsed](crate::Session::lapsed). Off by default.
-    ///
-    /// The event loop closes them at once, and a stream fails at its next read or write. A bare
-    /// [`Connection`](crate::Connection) reads no clock, so there it is for you to ask.
+    /// Also ends an open connection when its client's certificate expires. Off by default.
     pub fn close_lapsed(mut self, close: bool) -> Self {
         self.close_lapsed = close;
         self
     }
 
-    /// Like [`close_lapsed`](Self::close_lapsed), and also ends them once a CA or a pin goes, or the scope narrows,
-    /// so that their client would be refused. Off by default.
+    /// Says which open connections end. Unless you call it, those end whose client a reload
+    /// [shuts out](crate::Session::lapsed), and an expiry ends none.
+    ///
+    /// With `true`, an expiry ends them too. With `false` they all stay, unless [`close_lapsed`](Self::close_lapsed)
+    /// ends those that are revoked or have expired.
+    ///
+    /// The event loop closes them at once, and a stream fails at its next read or write. A bare
+    /// [`Connection`](crate::Connection) reads no clock, so there it is for you to ask.
     pub fn close_untrusted(mut self, close: bool) -> Self {
-        self.close_untrusted = close;
+        self.close_untrusted = Some(close);
         self
     }
 

@@ -73,8 +73,8 @@ impl Engine {
 
     /// Switches to `config`, reading only the files that are new or have changed, and says what is wrong now.
     ///
-    /// It blocks the caller but no handshake, and drops no connection. A file that has gone bad keeps its
-    /// last good content.
+    /// It blocks the caller but no handshake, and ends only the connections whose client it
+    /// [shuts out](crate::Session::lapsed). A file that has gone bad keeps its last good content.
     #[must_use = "a file that cannot be read may have closed a port"]
     pub fn reload(&self, config: Config) -> Diagnostics {
         self.0.reloader.lock().run(&self.0.published, Some(config), Scope::All)

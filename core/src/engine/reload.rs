@@ -98,6 +98,9 @@ impl Reloader {
             }
         }
         for (name, port) in before {
+            if let Some(successor) = successor(&port, &ports, &engine.live.load()) {
+                port.set_successor(successor);
+            }
             let retired = port.state().retired();
             let port = self.replace(port, retired);
             self.removed.insert(name, port.downgrade());
@@ -151,6 +154,16 @@ impl Reloader {
         self.old_policies.retain(|policy| Arc::strong_count(policy) > 1);
         self.removed.retain(|_, port| port.upgrade().is_some());
     }
+}
+
+/// The one port that now has an address of a port that is `gone`. Any number of ports may ask for port 0.
+fn successor<'a>(gone: &Port, ports: &'a [Port], before: &Live) -> Option<&'a Port> {
+    let addresses = gone.addresses();
+    let mut takers = ports.iter().filter(|port| {
+        let is_new = !before.by_name.contains_key(port.name());
+        port.peek().addresses.iter().any(|each| addresses.contains(each) && (each.port() != 0 || is_new))
+    });
+    takers.next().filter(|_| takers.next().is_none())
 }
 
 fn answers_itself(listener: &Listener) -> bool {

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use super::Port;
 use crate::base::name::Hostname;
@@ -19,6 +20,8 @@ pub(super) struct ArrivalFacts {
     pub(super) peer: Option<SocketAddr>,
     /// Boxed, since few connections have one.
     pub(super) destination: Option<Box<SocketAddr>>,
+    /// The last revision of the port that is known to admit the connection.
+    pub(super) admitted_at: AtomicU64,
 }
 
 impl Arrival {

@@ -49,7 +49,7 @@ impl HostCheck {
                     || sni.is_some() && name.as_ref() == sni
                     || certificate.is_some_and(|pair| covered(route, pair)))
         };
-        match port.peek().routes.find(name.as_ref()) {
+        match port.governing_state().routes.find(name.as_ref()) {
             Some(route) if ours(route) => Self::Serve,
             Some(_) => Self::Misdirected,
             None => Self::Unknown,

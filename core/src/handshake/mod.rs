@@ -15,6 +15,7 @@ mod fault;
 mod first_flight;
 mod hooks;
 mod host_check;
+mod lapse;
 mod negotiation;
 mod pause;
 mod port;

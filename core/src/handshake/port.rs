@@ -1,9 +1,11 @@
 use std::any::Any;
 use std::fmt;
 use std::net::SocketAddr;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, Weak};
 
-use arc_swap::{ArcSwap, Guard};
+use arc_swap::{ArcSwap, ArcSwapOption, Guard};
 
 use super::stats::{Counters, PortStats};
 use crate::base::name::Hostname;
@@ -34,6 +36,10 @@ pub struct Port(Arc<PortCell>);
 struct PortCell {
     name: String,
     state: ArcSwap<PortState>,
+    /// How often the state has been replaced.
+    revision: AtomicU64,
+    /// While it is removed: the port that took over its address, and with that its open connections.
+    successor: ArcSwapOption<Port>,
     counters: Counters,
     attached: Attached,
 }
@@ -46,6 +52,8 @@ impl Port {
         Self(Arc::new(PortCell {
             name,
             state: ArcSwap::from_pointee(state),
+            revision: AtomicU64::new(0),
+            successor: ArcSwapOption::empty(),
             counters: Counters::default(),
             attached,
         }))
@@ -106,7 +114,32 @@ impl Port {
     }
 
     pub(crate) fn replace(&self, state: PortState) -> Arc<PortState> {
-        self.0.state.swap(Arc::new(state))
+        let (is_open, old) = (state.open, self.0.state.swap(Arc::new(state)));
+        if is_open {
+            self.0.successor.store(None);
+        }
+        self.0.revision.fetch_add(1, Release);
+        old
+    }
+
+    /// Call before it is removed, so that its connections are never without a port.
+    pub(crate) fn set_successor(&self, port: &Port) {
+        self.0.successor.store(Some(Arc::new(port.clone())));
+    }
+
+    /// The state that its open connections answer to: its own, or after a renaming that of its successor.
+    pub(crate) fn governing_state(&self) -> Guard<Arc<PortState>> {
+        let state = self.peek();
+        if state.open {
+            return state;
+        }
+        // Read again, since a reload may just have brought the port back.
+        self.0.successor.load().as_ref().map_or_else(|| self.peek(), |port| port.governing_state())
+    }
+
+    /// Whatever state is read after this is at least as new.
+    pub(super) fn revision(&self) -> u64 {
+        self.0.revision.load(Acquire)
     }
 
     pub(crate) fn downgrade(&self) -> WeakPort {

@@ -1,18 +1,16 @@
 //! What a finished handshake settled: what was negotiated, and the verdict.
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use arc_swap::Guard;
 use rustls_pki_types::CertificateDer;
 
 use super::arrival::arrival_shortcuts;
 use super::{Arrival, HostCheck};
 use crate::base::algorithm::{Cipher, Group, Version};
 use crate::pki::key_files::KeyPair;
-use crate::pki::validation::{Rejection, RejectionReason, Verdict};
+use crate::pki::validation::Verdict;
 use crate::pki::x509::Fingerprint;
-use crate::policy::PortState;
 use crate::tls::Exporter;
 
 /// What a finished handshake settled. Cheap to clone and send, and it outlives the connection.
@@ -104,42 +102,6 @@ impl Session {
         self.0.handshake_time
     }
 
-    /// What the port's current policy makes of this client at `now`, in full: trust, revocation, scope and dates.
-    ///
-    /// # Errors
-    ///
-    /// If it would be refused, as everyone is once the port is removed.
-    pub fn recheck(&self, now: SystemTime) -> Result<Verdict, Rejection> {
-        Ok(self.current_state()?.clients.judge(&self.0.presented, now)?.verdict().clone())
-    }
-
-    /// Whether a verified client's certificate has since been revoked or has expired. It is cheap to ask.
-    ///
-    /// On a port with [`close_untrusted`](crate::config::ClientValidation::close_untrusted), it has also lapsed once a
-    /// change of CAs, pins or scope would refuse it.
-    ///
-    /// A port that is removed learns of no more revocations, so all of its verified clients have lapsed.
-    pub fn lapsed(&self, now: SystemTime) -> Option<Rejection> {
-        let identity = self.client().verified()?;
-        self.current_state().map_or_else(Some, |state| state.clients.lapsed(identity, &self.0.presented, now))
-    }
-
-    /// Whether its connection is to be closed once it has [lapsed](Session::lapsed).
-    pub(crate) fn closes_on_lapse(&self) -> bool {
-        self.client().verified().is_some() && self.port().peek().clients.closes_lapsed()
-    }
-
-    /// How long until [`Session::lapsed`] may change its answer with no reload, if it ever can.
-    pub(crate) fn until_expiry_check(&self, now: SystemTime) -> Option<Duration> {
-        let identity = self.client().verified()?;
-        // A certificate is good through its last second, and a renewed CA carries it beyond `valid_until`.
-        let left = [identity.valid_until(), identity.not_after()]
-            .into_iter()
-            .find_map(|last| (last + Duration::from_secs(1)).duration_since(now).ok());
-        // The wall clock may jump, so look again every hour.
-        Some(left.unwrap_or_default().min(Duration::from_secs(3600)))
-    }
-
     /// Whether a request for `host`, a Host or `:authority` value, belongs on this connection.
     ///
     /// An HTTP/2 client may reuse a connection for other names, so ask for every request. The answer comes from
@@ -148,14 +110,5 @@ impl Session {
     /// [`strict_sni`](crate::config::ListenerConfig::strict_sni), the connection's certificate must cover the host too.
     pub fn check_host(&self, host: impl AsRef<[u8]>) -> HostCheck {
         HostCheck::of(self.port(), self.listener(), self.sni(), Some(&self.0.certificate), host.as_ref())
-    }
-
-    fn current_state(&self) -> Result<Guard<Arc<PortState>>, Rejection> {
-        let state = self.port().peek();
-        if state.open {
-            Ok(state)
-        } else {
-            Err(Rejection::new(RejectionReason::PortRemoved, &self.0.presented))
-        }
     }
 }

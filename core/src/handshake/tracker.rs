@@ -67,6 +67,7 @@ impl Tracker {
     pub(super) fn arrival(&self, listener: Listener) -> Arrival {
         let (port, sni) = (self.port.clone(), self.sni.clone());
         Arrival(Arc::new(ArrivalFacts {
+            admitted_at: port.revision().into(),
             port,
             listener,
             sni,

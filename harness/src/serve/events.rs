@@ -106,7 +106,7 @@ pub(super) fn log_lapsed(rejection: &Rejection) {
         reason = rejection.reason().name(),
         subject = rejection.subject(),
         serial = rejection.serial(),
-        "closed a connection whose certificate is no longer valid"
+        "closed a connection whose client the port no longer admits"
     );
 }
 

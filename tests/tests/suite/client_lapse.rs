@@ -1,13 +1,13 @@
-//! The event loop closes the connections whose certificate has lapsed, if asked, and no others.
+//! The event loop closes the connections whose client has lapsed, and no others.
 
 use std::io::{self, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::mpsc::{Receiver, Sender, channel};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use handclasp::config::{ClientMode, ClientValidation};
+use handclasp::config::{ClientMode, ClientValidation, PortConfig};
 use handclasp::server::{Closed, Conn, Handler, Server};
-use handclasp::{RejectionReason, Version};
+use handclasp::{HostCheck, RejectionReason, Version};
 use handclasp_tests::mtls::{Gate, NAME, client, crl, port_config};
 use handclasp_tests::pki::{Ca, Leaf};
 use rustls::{ClientConnection, StreamOwned};
@@ -61,7 +61,7 @@ fn answers(held: &mut Held) -> bool {
 }
 
 #[test]
-fn a_revocation_closes_exactly_that_connection_and_only_if_asked() {
+fn a_revocation_closes_exactly_that_connection_unless_told_not_to() {
     let ca = Ca::new("ca");
     let (good, bad) = (ca.client("good"), ca.client("bad"));
     let optional = ClientValidation::new(ClientMode::Optional).ca(ca.source());
@@ -69,7 +69,7 @@ fn a_revocation_closes_exactly_that_connection_and_only_if_asked() {
     let (server, lapses) = serve(&gate);
     let mut held = [None, Some(&good), Some(&bad)].map(|leaf| hold(&server, leaf));
 
-    let revoking = optional.crl(crl(&ca, &[&bad]));
+    let revoking = optional.crl(crl(&ca, &[&bad])).close_untrusted(false);
     gate.set(revoking.clone());
     // Twice, so that every worker has been round its loop since the reload.
     for _ in 0..2 {
@@ -82,13 +82,37 @@ fn a_revocation_closes_exactly_that_connection_and_only_if_asked() {
 }
 
 #[test]
-fn renaming_the_port_is_no_way_past_later_revocations() {
+fn removing_the_port_is_no_way_past_later_revocations() {
     let ca = Ca::new("ca");
-    let strict = ClientValidation::require(ca.source()).close_lapsed(true);
+    let strict = ClientValidation::require(ca.source());
     let gate = Gate::new(strict.clone());
     let (server, lapses) = serve(&gate);
     let mut held = hold(&server, Some(&ca.client("deck")));
-    gate.reload(handclasp_tests::config([port_config("renamed", &gate.server, strict)]));
+    gate.reload(handclasp_tests::config([port_config("another", &gate.server, strict)]));
     assert_eq!(lapses.recv_timeout(PATIENCE), Ok(("CN=deck".into(), RejectionReason::PortRemoved)));
     assert!(!answers(&mut held));
+}
+
+#[test]
+fn a_renamed_port_keeps_its_connections_and_still_ends_those_that_it_revokes() {
+    let (ca, address) = (Ca::new("ca"), handclasp_tests::wire::Reserved::new());
+    let (leaves, strict) = ([ca.client("good"), ca.client("bad")], ClientValidation::require(ca.source()));
+    let gate = Gate::new(strict.clone());
+    let call = |name, validation: &ClientValidation| {
+        let port = PortConfig::new(address.address).name(name).certificate(gate.server.certificate());
+        gate.reload(handclasp_tests::config([port.client_validation(validation.clone())]));
+    };
+    call("gate", &strict);
+    let (sender, lapses) = channel();
+    let server = Server::builder(&gate.engine).workers(1).start(move |_| Witness(sender.clone())).unwrap();
+    let mut held = leaves.each_ref().map(|leaf| hold(&server, Some(leaf)));
+    let session = gate.meet(&client(Version::Tls13, &leaves[0])).finish().unwrap().session().clone();
+    for name in ["second", "gate", "third", "fourth"] {
+        call(name, &strict);
+        assert_eq!(held.each_mut().map(answers), [true; 2], "{name}");
+        assert_eq!((session.lapsed(SystemTime::now()), session.check_host(NAME)), (None, HostCheck::Serve));
+    }
+    call("fourth", &strict.crl(crl(&ca, &[&leaves[1]])));
+    assert_eq!(lapses.recv_timeout(PATIENCE), Ok(("CN=bad".into(), RejectionReason::Revoked)));
+    assert_eq!(held.each_mut().map(answers), [true, false]);
 }

@@ -212,6 +212,12 @@ fn an_open_connection_can_be_rechecked() {
     );
     assert_eq!(
         Vec::from_iter(sessions.iter().map(|session| session.lapsed(later).map(|why| why.reason()))),
-        [None, Some(RejectionReason::Revoked), Some(RejectionReason::Expired), None, None]
+        [
+            None,
+            Some(RejectionReason::Revoked),
+            Some(RejectionReason::Expired),
+            Some(RejectionReason::NotAllowed),
+            Some(RejectionReason::NoCertificate)
+        ]
     );
 }

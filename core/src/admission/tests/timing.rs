@@ -25,7 +25,7 @@ proptest! {
         if let Some((delay, timeout)) = shutdown {
             drain.begin(&Limits { shutdown_delay: ms(delay), drain_timeout: ms(timeout), ..Limits::default() }, start.instant());
         }
-        let standing = Standing { session: None, idle: idle.map(|idle| (start.instant(), ms(idle))), drain: Some(&drain) };
+        let standing = Standing { arrival: None, session: None, idle: idle.map(|idle| (start.instant(), ms(idle))), drain: Some(&drain) };
         let end = idle.into_iter().chain(shutdown.map(|(delay, timeout)| delay + timeout)).min();
         prop_assert_eq!(standing.is_timed(), end.is_some());
         prop_assert_eq!(standing.next_review(start), end.map(|end| start.instant() + ms(end)));

@@ -182,7 +182,7 @@ impl<T: Read + Write> Paused<T> {
     }
 
     /// Gives back the transport with the bytes read from it, which then counts against no cap. See
-    /// [`Hello::passthrough`].
+    /// [`Hello::passthrough`] and [`Arrival::may_stay_passed_through`](crate::Arrival::may_stay_passed_through).
     pub fn passthrough(mut self) -> Result<(T, Passthrough), Refusal<T>> {
         match self.permit.passthrough(self.hello, Moment::now()) {
             Ok(passthrough) => Ok((self.transport, passthrough)),

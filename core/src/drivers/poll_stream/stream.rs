@@ -13,8 +13,8 @@ use crate::handshake::Session;
 /// Writes are gathered, up to 128 KiB, until you [`flush`](Write::flush), [close](Stream::close_write) or read from
 /// the transport. Dropping it sends nothing.
 ///
-/// Under [`close_lapsed`](crate::config::ClientValidation::close_lapsed), every operation fails with
-/// `PermissionDenied` once the client has lapsed.
+/// Every operation fails with `PermissionDenied` once a reload has [shut its client out](Session::lapsed). So it does
+/// after an expiry, under [`close_lapsed`](crate::config::ClientValidation::close_lapsed).
 ///
 /// ```
 /// # let engine = handclasp_tests::engine();
@@ -76,9 +76,9 @@ impl<T> Stream<T> {
         (self.transport, self.channel, self.permit, self.cutoff)
     }
 
-    /// Fails for good once the client has lapsed, if its port asks for that.
+    /// Fails for good once its port has ended the connection.
     fn check(&mut self) -> io::Result<()> {
-        let standing = Standing { session: Some(self.channel.session()), ..Standing::default() };
+        let standing = Standing::of(self.session().arrival(), Some(self.session()));
         if self.cutoff.is_none() && standing.is_timed() {
             self.cutoff = standing.cutoff(Moment::now());
         }

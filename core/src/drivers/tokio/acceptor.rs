@@ -62,7 +62,7 @@ impl TlsAcceptor {
         let unknown = || unknown_name("unknown_port", "port", port, engine.ports().iter().map(Port::name));
         let port = engine.port(port).ok_or_else(unknown)?;
         engine.admission().listen(0, sys::descriptor_limit(), Instant::now());
-        Ok(Self { port, service: Arc::default(), close_idle: false })
+        Ok(Self { service: Service::new(&port), port, close_idle: false })
     }
 
     /// Has a read or write fail with `TimedOut` once its stream has passed no data for

@@ -27,7 +27,7 @@ pub(super) async fn close<T: AsyncRead + AsyncWrite + Unpin>(
 ) -> io::Result<()> {
     let (mut since, mut timer, mut finished) = (runtime_now(), Timer::default(), false);
     let result = poll_fn(|cx| {
-        lease.check(session)?;
+        lease.check(arrival, session)?;
         let unsent = outbox.unsent();
         let mut bridge = Bridge::new(&mut transport, cx.waker());
         bridge.finishing = true;

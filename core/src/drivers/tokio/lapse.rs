@@ -1,4 +1,3 @@
-use std::future::pending;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -10,8 +9,7 @@ use crate::pki::validation::Rejection;
 
 /// Resolves when the client has [lapsed](Session::lapsed), by a reload or by its certificate's expiry.
 ///
-/// It is for work that waits on something other than the stream, or on a port without `close_lapsed`. For a client
-/// that is not verified, it never resolves.
+/// It is for work that waits on something other than the stream, such as a request that a backend is still answering.
 pub fn lapsed(session: &Session) -> impl Future<Output = Rejection> + Send + use<> {
     let session = session.clone();
     async move {
@@ -28,7 +26,7 @@ pub fn lapsed(session: &Session) -> impl Future<Output = Rejection> + Send + use
             match (session.lapsed(now), session.until_expiry_check(now)) {
                 (Some(rejection), _) => return rejection,
                 (None, Some(wait)) => drop(timeout(wait, reloaded.notified()).await),
-                (None, None) => pending().await,
+                (None, None) => reloaded.notified().await,
             }
         }
     }

@@ -10,10 +10,9 @@ use std::time::{Instant, SystemTime};
 use tokio::runtime::Handle;
 
 use super::bell::{Bell, Side};
-use super::service::{Member, Service, runtime_now};
+use super::service::{Member, Service, on_change, runtime_now};
 use super::timer::Timer;
 use crate::admission::{Cutoff, Permit, Stage, Standing};
-use crate::base::sync::Mutex;
 use crate::base::time::Moment;
 use crate::handshake::{Arrival, FailureKind, Handshake, Port, Session, Subscription};
 
@@ -29,7 +28,7 @@ pub(super) struct Pending {
 pub(super) struct Open {
     /// None if it came from the event loop.
     permit: Option<Permit>,
-    /// None for as long as nothing could have to wake it.
+    /// None until it first waits, if it came from the event loop.
     watch: Option<Box<Watch>>,
 }
 
@@ -102,7 +101,7 @@ impl Pending {
         let Self { permit, mut watch } = self;
         watch.bell.forget();
         (watch.timer, watch.last_active) = (Timer::default(), watch.last_active.map(|_| runtime_now()));
-        Open { permit: Some(permit), watch: Some(watch).filter(|watch| watch.member.is_some()) }
+        Open { permit: Some(permit), watch: Some(watch) }
     }
 }
 
@@ -115,11 +114,12 @@ impl Open {
     }
 
     /// Call before each operation. Idling is not judged here: what is about to pass may end it.
-    pub(super) fn check(&mut self, session: Option<&Session>) -> io::Result<()> {
+    pub(super) fn check(&mut self, arrival: &Arrival, session: Option<&Session>) -> io::Result<()> {
         if let Some(cutoff) = self.watch.as_ref().and_then(|watch| watch.cutoff.as_ref()) {
             return Err(cutoff.into());
         }
-        let standing = Standing { session, idle: None, drain: self.service().map(|service| &service.drain) };
+        let drain = self.service().map(|service| &service.drain);
+        let standing = Standing { drain, ..Standing::of(arrival, session) };
         match standing.is_timed().then(|| standing.cutoff(now())).flatten() {
             Some(cutoff) => Err(self.cut_off(cutoff)),
             None => Ok(()),
@@ -143,20 +143,13 @@ impl Open {
         task: &Waker,
         progress: impl FnOnce() -> Option<Instant>,
     ) -> io::Result<()> {
-        let session = session.filter(|session| session.client().verified().is_some());
-        if self.watch.is_none() && session.is_none() {
-            return Ok(());
-        }
         // Listening comes before looking, so that no change can fall between the two.
         let watch = self.watch.get_or_insert_default();
         watch.bell.listen(side, task);
-        if watch.reloads.is_none() && (session.is_some() || watch.last_active.is_some()) {
-            watch.reloads = Some(follow_reloads(
-                arrival.port(),
-                session.cloned(),
-                watch.last_active.is_some(),
-                watch.waker(),
-            ));
+        // For a client with no identity, its service does this.
+        let is_verified = session.is_some_and(|session| session.client().verified().is_some());
+        if watch.reloads.is_none() && (is_verified || watch.member.is_none()) {
+            watch.reloads = Some(follow_reloads(arrival, session, watch.waker()));
         }
         let idle = watch.last_active.as_mut().map(|since| {
             let timeout = arrival.port().admission().limits().idle_timeout;
@@ -165,8 +158,11 @@ impl Open {
             }
             (*since, timeout)
         });
-        let standing =
-            Standing { session, idle, drain: watch.member.as_ref().map(|member| &member.service.drain) };
+        let standing = Standing {
+            idle,
+            drain: watch.member.as_ref().map(|member| &member.service.drain),
+            ..Standing::of(arrival, session)
+        };
         if !standing.is_timed() {
             return Ok(());
         }
@@ -234,27 +230,14 @@ impl Watch {
 }
 
 /// The reloading thread does the review, and wakes only a connection that must end or set its timer again.
-fn follow_reloads(port: &Port, session: Option<Session>, close_idle: bool, waker: Waker) -> Subscription {
-    let (own, watched) = (port.clone(), session.clone());
+fn follow_reloads(arrival: &Arrival, session: Option<&Session>, waker: Waker) -> Subscription {
+    let (own, session) = (arrival.clone(), session.cloned());
     let terms = move || {
-        let idle_timeout = close_idle.then(|| own.admission().limits().idle_timeout);
-        Some((watched.as_ref().is_some_and(Session::closes_on_lapse), idle_timeout))
+        let standing = Standing::of(&own, session.as_ref());
+        let must_end = standing.is_timed() && standing.cutoff(Moment::now()).is_some();
+        (must_end, session.as_ref().is_some_and(Session::closes_at_expiry))
     };
-    let known = Mutex::new(None);
-    let have_changed = Arc::new(move || {
-        let mut known = known.lock();
-        std::mem::replace(&mut *known, terms()) != *known
-    });
-    let shared = have_changed.clone();
-    let subscription = port.hooks().on_reload(move |_| {
-        let standing = Standing { session: session.as_ref(), ..Standing::default() };
-        if shared() || standing.cutoff(Moment::now()).is_some() {
-            waker.wake_by_ref();
-        }
-    });
-    // Takes the first reading, now that no change can be missed.
-    have_changed();
-    subscription
+    on_change(arrival.port(), terms, move || waker.wake_by_ref())
 }
 
 fn now() -> Moment {

@@ -17,7 +17,8 @@ use crate::handshake::{Arrival, Passthrough};
 
 /// A connection that was passed through, with its TLS intact. Reading starts again from the hello.
 ///
-/// Idling and a shutdown end it as they end a [`TlsStream`](super::TlsStream).
+/// Idling and a shutdown end it as they end a [`TlsStream`](super::TlsStream). So does a reload after which its port
+/// validates clients.
 #[derive(Debug)]
 pub struct Replay<T> {
     transport: Transport<T>,
@@ -71,7 +72,7 @@ impl<T> Replay<T> {
     }
 
     fn check(&mut self) -> io::Result<()> {
-        self.lease.check(None).inspect_err(|_| self.transport.reset_on_close())
+        self.lease.check(&self.arrival, None).inspect_err(|_| self.transport.reset_on_close())
     }
 }
 

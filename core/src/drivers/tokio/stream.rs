@@ -33,7 +33,7 @@ use crate::handshake::Session;
 ///
 /// | Error | When |
 /// |---|---|
-/// | `PermissionDenied` | its client has lapsed, under [`close_lapsed`](crate::config::ClientValidation::close_lapsed) |
+/// | `PermissionDenied` | a reload has [shut its client out](Session::lapsed), or it has expired under [`close_lapsed`](crate::config::ClientValidation::close_lapsed) |
 /// | `TimedOut` | it has been idle, under [`close_idle`](super::TlsAcceptor::close_idle) |
 /// | `ConnectionAborted` | a [shutdown](super::TlsAcceptor::shutdown) has run out of time |
 ///
@@ -83,7 +83,8 @@ impl<T> TlsStream<T> {
     }
 
     fn check(&mut self) -> io::Result<()> {
-        self.lease.check(Some(self.channel.session())).inspect_err(|_| self.transport.reset_on_close())
+        let session = self.channel.session();
+        self.lease.check(session.arrival(), Some(session)).inspect_err(|_| self.transport.reset_on_close())
     }
 
     /// `Pending`, unless it is to be cut off instead.

@@ -44,7 +44,7 @@ pub enum RejectionReason {
     Malformed,
     /// One of the port's trust files has no usable content, so the port refuses everyone.
     TrustUnavailable,
-    /// A reload has removed or renamed the port since the handshake, so nothing vouches for the client any more.
+    /// A reload has removed the port since the handshake, so nothing vouches for the client any more.
     PortRemoved,
 }
 

@@ -5,6 +5,7 @@ mod allow;
 mod cache;
 mod crl_history;
 pub(crate) mod fetched;
+mod lapse;
 mod loader;
 mod policy;
 mod summary;

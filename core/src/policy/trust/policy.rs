@@ -25,7 +25,7 @@ use crate::tls::CaNames;
 /// Immutable but for its cache. A change of any input makes a new one.
 pub(crate) struct ClientPolicy {
     /// No other policy has it.
-    number: u64,
+    pub(super) number: u64,
     pub(super) validator: Validator,
     pinned: HashSet<Box<[u8]>, foldhash::fast::RandomState>,
     allow: Option<AllowList>,
@@ -71,6 +71,10 @@ impl ClientPolicy {
 
     pub(crate) fn closes_lapsed(&self) -> bool {
         self.summary.closes_lapsed()
+    }
+
+    pub(crate) fn closes_untrusted(&self) -> bool {
+        self.summary.closes_untrusted()
     }
 
     /// The names for the certificate request.
@@ -130,41 +134,6 @@ impl ClientPolicy {
         Ok(verdict)
     }
 
-    /// Whether a client that some policy verified has since been revoked, has expired or, if the port cares, is no
-    /// longer trusted.
-    pub(crate) fn lapsed(
-        &self,
-        identity: &Identity,
-        presented: &[CertificateDer<'_>],
-        now: SystemTime,
-    ) -> Option<Rejection> {
-        let (now, path) = (whole_seconds(now), identity.path());
-        let Validator { authorities, revocations, .. } = &self.validator;
-        let renewed =
-            |ca: &_| authorities.same_as(ca).any(|other| check_dates(&other.certificate, now).is_ok());
-        let mut expired =
-            path.iter().enumerate().filter(|(at, each)| now > each.not_after && (*at == 0 || !renewed(each)));
-        let outcome = (revocations.check_listed(path, authorities))
-            .and_then(|()| expired.try_for_each(|(_, each)| check_dates(each, now)))
-            .and_then(|()| self.check_still_trusted(identity, presented, now));
-        outcome.err().map(|refusal| Rejection::new(refusal.on(path), identity.chain()))
-    }
-
-    /// It is asked at every read, so each policy does the work once.
-    fn check_still_trusted(
-        &self,
-        identity: &Identity,
-        presented: &[CertificateDer<'_>],
-        now: SystemTime,
-    ) -> Result<(), Refusal> {
-        if self.summary.closes_untrusted() && identity.trusted_by().load(Relaxed) != self.number {
-            let (leaf, extras) = (&identity.path()[0], presented.get(1..).unwrap_or_default());
-            self.verify(leaf, now, || self.validator.revalidate(leaf, extras, now))?;
-            identity.trusted_by().store(self.number, Relaxed);
-        }
-        Ok(())
-    }
-
     fn validate(&self, chain: &[CertificateDer<'_>], now: SystemTime) -> Result<Judgement, Refusal> {
         if chain.len() > MAX_CHAIN_LENGTH
             || chain.iter().map(|der| der.len()).sum::<usize>() > MAX_CHAIN_BYTES
@@ -187,7 +156,7 @@ impl ClientPolicy {
     }
 
     /// A pin or a path, and then the scope.
-    fn verify(
+    pub(super) fn verify(
         &self,
         leaf: &Arc<Certificate>,
         now: SystemTime,

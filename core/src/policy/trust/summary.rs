@@ -99,14 +99,14 @@ impl TrustSummary {
         self.0.settings.stale_crl
     }
 
-    /// Whether connections end once their client has [lapsed](crate::Session::lapsed).
+    /// Whether connections end when their client's certificate expires, as well as when it is revoked.
     pub fn closes_lapsed(&self) -> bool {
-        self.0.settings.close_lapsed || self.closes_untrusted()
+        self.0.settings.close_lapsed || self.0.settings.close_untrusted == Some(true)
     }
 
-    /// Whether a client also lapses when its CA or pin goes, or the scope narrows.
+    /// Whether connections end when a reload shuts their client out.
     pub fn closes_untrusted(&self) -> bool {
-        self.0.settings.close_untrusted
+        self.0.settings.close_untrusted != Some(false)
     }
 }
 

@@ -54,7 +54,7 @@ impl Reader<'_> {
             missing_crl: policy("missing_crl"),
             stale_crl: policy("stale_crl"),
             close_lapsed: flag("close_lapsed"),
-            close_untrusted: flag("close_untrusted"),
+            close_untrusted: block.get("close_untrusted").and_then(Field::boolean),
             origin: block.origin(),
         };
         let domains = block.get("spiffe").into_iter().flat_map(|domains| domains.expect_map().entries());

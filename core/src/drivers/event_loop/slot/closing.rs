@@ -16,7 +16,7 @@ use crate::handshake::{Failure, Passthrough};
 
 impl<H: Handler> Run<'_, H> {
     pub(super) fn refuse(&mut self, failure: &Failure, outbox: Outbox) -> Next<H> {
-        self.begin_closing(Closing { outbox, linger: Linger::after(failure)?, session: None })
+        self.begin_closing(Closing { outbox, linger: Linger::after(failure)?, admitted: None })
     }
 
     pub(super) fn end(&mut self, open: Open, state: H::State, ending: Ending) -> Next<H> {
@@ -113,8 +113,8 @@ impl<H: Handler> Run<'_, H> {
     }
 
     fn close(&mut self, link: Link, linger: Linger) -> Next<H> {
-        let session = link.session().filter(|session| session.client().verified().is_some()).cloned();
-        self.begin_closing(Closing { outbox: link.into_outbox(), linger, session })
+        let admitted = Some((link.arrival().clone(), link.session().cloned()));
+        self.begin_closing(Closing { outbox: link.into_outbox(), linger, admitted })
     }
 
     fn begin_closing(&mut self, closing: Closing) -> Next<H> {

@@ -10,7 +10,7 @@ use crate::drivers::event_loop::link::Link;
 use crate::drivers::event_loop::socket::Socket;
 use crate::drivers::event_loop::worker_state::WorkerState;
 use crate::drivers::transport::Outbox;
-use crate::handshake::{Failure, Handshake, Hello, Session};
+use crate::handshake::{Arrival, Failure, Handshake, Hello, Session};
 
 pub(in crate::drivers::event_loop) enum Phase<S> {
     Handshake(Handshake, Outbox),
@@ -26,12 +26,15 @@ pub(in crate::drivers::event_loop) struct Closing {
     pub(super) outbox: Outbox,
     pub(super) linger: Linger,
     /// Kept so that a client that lapses does not get the rest.
-    pub(super) session: Option<Session>,
+    pub(super) admitted: Option<(Arrival, Option<Session>)>,
 }
 
 impl Closing {
     pub(super) fn standing(&self) -> Standing<'_> {
-        Standing { session: self.session.as_ref(), ..Standing::default() }
+        self.admitted
+            .as_ref()
+            .map(|(arrival, session)| Standing::of(arrival, session.as_ref()))
+            .unwrap_or_default()
     }
 
     pub(super) fn deadline(&self, since: Instant, worker: &WorkerState) -> Instant {

@@ -24,7 +24,7 @@ impl<H: Handler> Run<'_, H> {
 
     pub(super) fn serve(&mut self, mut open: Open, mut state: H::State) -> Next<H> {
         // A review may be turns away, and a lapsed client must not be served meanwhile.
-        if let Some(cutoff) = self.cutoff(Standing { session: open.link.session(), ..Standing::default() }) {
+        if let Some(cutoff) = self.cutoff(Standing::of(open.link.arrival(), open.link.session())) {
             return self.cut_off(open, state, cutoff);
         }
         open.bell.iter().for_each(|bell| bell.reset());
@@ -93,8 +93,7 @@ impl<H: Handler> Run<'_, H> {
 /// A shutdown is no part of it, since the worker ends all of its connections at once.
 pub(super) fn standing<'a>(open: &'a Open, last_active: Instant, worker: &WorkerState) -> Standing<'a> {
     Standing {
-        session: open.link.session(),
         idle: Some((last_active, worker.limits.idle_timeout)),
-        drain: None,
+        ..Standing::of(open.link.arrival(), open.link.session())
     }
 }

@@ -66,7 +66,7 @@ fn a_renewed_root_takes_over_whether_or_not_the_cache_is_warm() {
         port.policy.remember(&judgement);
         assert_eq!(judgement.verdict().verified().unwrap().chain()[1], root.der(), "day {now}");
     }
-    assert_eq!(port.policy.lapsed(&port.identity(&[&leaf]), &[], day(30).into()), None);
+    assert_eq!(port.policy.expired(&port.identity(&[&leaf]), day(30).into()), None);
     assert_eq!(port.says_at(day(91), &[&leaf]), "expired");
 }
 

@@ -156,22 +156,24 @@ fn a_long_crl_is_indexed_whole() {
 }
 
 #[test]
-fn a_path_lapses_by_revocation_or_expiry_and_by_nothing_else() {
+fn trust_is_withdrawn_by_a_change_and_never_by_the_date() {
     let root = Cert::ca_with("root", None, |params| params.not_after = day(20));
     let middle = Cert::ca("middle", Some(&root));
     let leaf = middle.leaf();
     let identity = load(require(&[&root])).identity(&[&leaf, &middle]);
-    let lapsed = |validation, now| {
-        load(validation)
-            .policy
-            .lapsed(&identity, &[], day(now).into())
-            .map(|rejection| rejection.reason().name())
-    };
-    assert_eq!(lapsed(require(&[&root]).crl(source(middle.crl(1, &[&leaf]))), 0), Some("revoked"));
-    assert_eq!(lapsed(require(&[&root]).crl(source(root.crl(1, &[&middle]))), 0), Some("revoked"));
-    assert_eq!(lapsed(require(&[&root]), 21), Some("expired"));
-    assert_eq!(lapsed(require(&[&root]).crl(source(middle.crl(1, &[&middle.leaf()]))), 20), None);
-    assert_eq!(lapsed(require(&[&Cert::ca("other", None)]), 0), None);
+    let (verdict, presented) = (crate::Verdict::Verified(identity.clone()), chain(&[&leaf, &middle]));
+    let name = |rejection: crate::Rejection| rejection.reason().name();
+    for now in [-5000, 0, 21, 5000] {
+        let withdrawn =
+            |validation| load(validation).policy.withdrawn(&verdict, &presented, day(now).into()).map(name);
+        let with_crl = |crl| require(&[&root]).crl(source(crl));
+        assert_eq!(withdrawn(with_crl(middle.crl(1, &[&leaf]))), Some("revoked"));
+        assert_eq!(withdrawn(with_crl(root.crl(1, &[&middle]))), Some("revoked"));
+        assert_eq!(withdrawn(require(&[&Cert::ca("other", None)])), Some("unknown_issuer"));
+        assert_eq!(withdrawn(with_crl(root.crl(1, &[])).stale_crl(CrlPolicy::Refuse)), None, "day {now}");
+    }
+    let expired = |now| load(require(&[&root])).policy.expired(&identity, day(now).into()).map(name);
+    assert_eq!([expired(20), expired(21)], [None, Some("expired")]);
 }
 
 #[test]
