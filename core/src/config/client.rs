@@ -39,7 +39,7 @@ pub struct ClientValidation {
     pub(crate) allow_repeated: bool,
     pub(crate) max_lifetime: Option<Duration>,
     pub(crate) any_key_usage: bool,
-    pub(crate) missing_crl: CrlPolicy,
+    pub(crate) missing_crl: Option<CrlPolicy>,
     pub(crate) stale_crl: CrlPolicy,
     pub(crate) close_lapsed: bool,
     pub(crate) close_untrusted: Option<bool>,
@@ -84,7 +84,9 @@ impl ClientValidation {
         self
     }
 
-    /// Adds certificate revocation lists.
+    /// Adds certificate revocation lists. Every CA on a client's path then needs a current one.
+    ///
+    /// When one nears its `nextUpdate`, the engine reads its file again by itself.
     pub fn crl(mut self, source: impl Into<Source>) -> Self {
         self.crls.push(source.into());
         self
@@ -121,13 +123,15 @@ impl ClientValidation {
         self
     }
 
-    /// What happens to a certificate whose issuer has no CRL. By default it is admitted.
+    /// What happens to a certificate whose issuer has no CRL.
+    ///
+    /// By default it is refused once any CRL is given, and a CA that is given without one is an error at load.
     pub fn missing_crl(mut self, policy: CrlPolicy) -> Self {
-        self.missing_crl = policy;
+        self.missing_crl = Some(policy);
         self
     }
 
-    /// What happens to a certificate that an out-of-date CRL does not list. By default it is admitted.
+    /// What happens to a certificate that an out-of-date CRL does not list. By default it is refused.
     /// One that it does list is refused either way.
     pub fn stale_crl(mut self, policy: CrlPolicy) -> Self {
         self.stale_crl = policy;
@@ -157,6 +161,12 @@ impl ClientValidation {
     pub fn at(mut self, origin: &Origin) -> Self {
         self.origin = origin.clone();
         self
+    }
+
+    /// What happens to a certificate whose issuer has no CRL. A port that lists none has not asked for any.
+    pub(crate) fn on_missing_crl(&self) -> CrlPolicy {
+        let has_none = self.crls.is_empty() && self.crl_urls.is_empty();
+        self.missing_crl.unwrap_or(if has_none { CrlPolicy::Admit } else { CrlPolicy::Refuse })
     }
 
     /// The files of CRLs and then the URLs, each as a file of that name.
@@ -222,9 +232,9 @@ impl FromStr for ClientMode {
 #[non_exhaustive]
 pub enum CrlPolicy {
     /// Treat the certificate as not revoked, with a warning at load.
-    #[default]
     Admit,
     /// Treat the certificate as invalid.
+    #[default]
     Refuse,
 }
 

@@ -28,7 +28,8 @@ impl Source {
 
     /// Bytes in any form that a file may have. `label` stands for them in diagnostics.
     ///
-    /// Unlike a file, they have no last good content to fall back on.
+    /// A port knows its CAs and CRLs by their labels from one reload to the next, as it knows files by their paths. So
+    /// keep a label the same when the bytes change: an older or damaged CRL then cannot replace the one in force.
     pub fn bytes(label: impl Into<String>, bytes: impl Into<Vec<u8>>) -> Self {
         Self(Content::Bytes {
             label: label.into(),

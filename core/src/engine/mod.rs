@@ -4,14 +4,17 @@ mod explain;
 mod needs;
 mod reload;
 pub mod supply;
+mod timer;
+mod upkeep;
 #[cfg(feature = "watch")]
 mod watched;
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::{fmt, io};
 
 pub use self::explain::{ChosenCertificate, Explanation, ListenerCertificates};
 use self::reload::{Published, Reloader};
+use self::timer::{Timed, Timer};
 use crate::admission::Admission;
 use crate::base::diagnostic::Diagnostics;
 use crate::base::sync::Mutex;
@@ -47,6 +50,12 @@ struct Shared {
     reloader: Mutex<Reloader>,
 }
 
+impl Timed for Shared {
+    fn tick(&self, is_held: bool) -> bool {
+        upkeep::tick(&mut self.reloader.lock(), &self.published, is_held)
+    }
+}
+
 impl Engine {
     /// Loads the files that `config` names.
     ///
@@ -54,7 +63,8 @@ impl Engine {
     ///
     /// # Errors
     ///
-    /// If a CA, CRL or ticket-key file is unusable, or if faults leave nothing at all to serve.
+    /// If a CA, CRL or ticket-key file is unusable, if a port's CAs and CRLs do not fit together, or if faults leave
+    /// nothing at all to serve.
     pub fn new(config: Config) -> Result<Self, Diagnostics> {
         let engine = Self::new_despite_errors(config);
         let fit = engine.0.reloader.lock().is_fit_to_start(&engine.0.published.live.load());
@@ -64,8 +74,10 @@ impl Engine {
     /// Like [`Engine::new`], but starts whatever is wrong. A port whose trust is unusable refuses everyone
     /// until a reload mends it.
     pub fn new_despite_errors(config: Config) -> Self {
-        let reloader = Mutex::new(Reloader::new(config));
-        let engine = Self(Arc::new(Shared { published: Published::default(), reloader }));
+        let engine = Self(Arc::new_cyclic(|this: &Weak<Shared>| Shared {
+            published: Published::default(),
+            reloader: Mutex::new(Reloader::new(config, Timer::new(this.clone()))),
+        }));
         // They stay in `diagnostics`.
         let _ = engine.reload_files();
         engine

@@ -7,6 +7,7 @@ use std::time::{Instant, SystemTime};
 use arc_swap::ArcSwap;
 
 use super::needs::Subscriber;
+use super::timer::Timer;
 use crate::admission::{Admission, Needs};
 use crate::base::diagnostic::{Diagnostic, Diagnostics};
 use crate::base::sys;
@@ -35,10 +36,18 @@ pub(crate) struct Live {
     pub(super) generation: u64,
 }
 
+impl Live {
+    /// Whether anything holds one of its ports, beyond its own list and table.
+    pub(super) fn has_ports_in_use(&self) -> bool {
+        self.ports.iter().any(|port| port.handles() > 2)
+    }
+}
+
 pub(super) struct Reloader {
     pub(super) config: Config,
     pub(super) compiler: Compiler,
     pub(super) subscriber: Subscriber,
+    pub(super) timer: Timer,
     /// Removed ports that connections or embedders still hold. One that comes back is the same port to them.
     removed: HashMap<String, WeakPort>,
     /// Held until no handshake does, so that it is never a worker that frees a large table.
@@ -47,11 +56,11 @@ pub(super) struct Reloader {
 }
 
 impl Reloader {
-    pub(super) fn new(config: Config) -> Self {
+    pub(super) fn new(config: Config, timer: Timer) -> Self {
         let mut compiler = Compiler::default();
         compiler.files.loading = if config.defers_keys { Loading::Deferred } else { Loading::Now };
         let (subscriber, removed, old_states, old_policies) = Default::default();
-        Self { config, compiler, subscriber, removed, old_states, old_policies }
+        Self { config, compiler, subscriber, timer, removed, old_states, old_policies }
     }
 
     pub(super) fn run(&mut self, engine: &Published, config: Option<Config>, scope: Scope) -> Diagnostics {
@@ -120,6 +129,9 @@ impl Reloader {
         engine.hooks.reloaded(&mut found);
         engine.live.store(Arc::new(Live { diagnostics: found.clone(), ..live }));
         self.subscriber.review(&self.config, &mut self.compiler);
+        if self.compiler.trust.schedule.is_needed() {
+            self.timer.set();
+        }
         self.free_unused();
         found
     }
@@ -127,16 +139,13 @@ impl Reloader {
     /// Trust and ticket keys must be whole, and there must be something to serve.
     pub(super) fn is_fit_to_start(&self, live: &Live) -> bool {
         let states = Vec::from_iter(live.ports.iter().map(Port::state));
-        let whole = |(port, state): (&Port, &Arc<PortState>)| {
-            (!state.clients.is_closed() || self.compiler.trust.awaits_crls(port.name()))
-                && state.resumption.is_some() == self.config.tickets.enabled
-        };
         let has_certificate =
             states.iter().flat_map(|state| state.routes.iter()).any(|route| route.certificates.any(|_| true));
         let mut listeners = self.config.ports.iter().flat_map(|port| &port.listeners);
         let needs_none = self.config.acme.is_some()
             || listeners.any(|listener| listener.on_demand || listener.mode == ListenerMode::Passthrough);
-        live.ports.iter().zip(&states).all(whole)
+        self.compiler.trust.is_fit_to_start()
+            && states.iter().all(|state| state.resumption.is_some() == self.config.tickets.enabled)
             && (has_certificate || needs_none || !live.diagnostics.has_errors())
     }
 

@@ -5,6 +5,7 @@
 
 #![cfg_attr(not(feature = "watch"), allow(dead_code, reason = "only the watcher polls"))]
 
+mod access;
 mod cached;
 mod folder;
 mod pair;
@@ -13,6 +14,7 @@ mod report;
 mod supplied;
 #[cfg(test)]
 mod tests;
+mod trusted;
 
 use std::any::{Any, TypeId};
 use std::collections::{HashMap, HashSet};
@@ -20,11 +22,12 @@ use std::ffi::{OsStr, OsString};
 use std::hash::Hash;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, Instant, SystemTime};
 
 use rustls_pki_types::{CertificateDer, PrivateKeyDer};
 use zeroize::Zeroizing;
 
+pub(crate) use self::access::{Access, access_of_others};
 pub(crate) use self::cached::Cached;
 #[cfg(feature = "watch")]
 pub(crate) use self::cached::inode;
@@ -34,9 +37,11 @@ pub(crate) use self::pairs::Pairs;
 use self::report::Report;
 pub(crate) use self::supplied::FetchedCrls;
 use self::supplied::Supplied;
+pub(crate) use self::trusted::TrustFile;
 use crate::base::diagnostic::{Diagnostic, Diagnostics, Origin};
 use crate::config::{CertificateConfig, CertificateFiles, Content, KeyStore, Source};
 use crate::pki::key_files::{KeyPair, Loading, Matched, SMALL_LIMIT, Staple};
+use crate::pki::validation::crl::CrlFile;
 use crate::pki::x509::Fingerprint;
 
 pub(crate) type ClientCertificate = (Vec<CertificateDer<'static>>, Zeroizing<PrivateKeyDer<'static>>);
@@ -56,11 +61,15 @@ pub(crate) struct FileCache {
     now: SystemTime,
     /// When time alone changes what a compile would give.
     due: Option<SystemTime>,
+    /// How much longer this compile may wait for files of CAs that have just gone bad.
+    patience: Duration,
+    /// When a watcher last polled.
+    pub(crate) polled: Option<Instant>,
 }
 
 impl FileCache {
     pub(crate) fn begin(&mut self, scope: Scope, now: SystemTime) {
-        (self.scope, self.now, self.due) = (scope, now, None);
+        (self.scope, self.now, self.due, self.patience) = (scope, now, None, PATIENCE);
         self.supplied.to_staple.clear();
         self.files.begin();
         self.pairs.begin();
@@ -168,6 +177,7 @@ impl FileCache {
     pub(crate) fn poll(&mut self, hints: &Hints, now: SystemTime) -> bool {
         let due = self.due.is_some_and(|due| due <= now);
         let mut changed = due;
+        self.polled = Some(Instant::now());
         for (path, folder) in self.folders.iter_mut() {
             changed |= match hints.sweep {
                 true => folder.sweep(Loading::Now, now),
@@ -179,6 +189,17 @@ impl FileCache {
         changed
             || self.files.iter_mut().any(|((sources, _), file)| file.cached.is_stale(sources, file.limit))
             || self.pairs.iter_mut().any(|((sources, _), pair)| pair.is_stale(sources))
+    }
+
+    /// Whether a compile with [`Scope::Crls`] would read something new.
+    pub(crate) fn poll_crls(&mut self) -> bool {
+        let mut crls = self.files.iter_mut().filter(|((_, kind), _)| *kind == TypeId::of::<CrlFile>());
+        crls.any(|((sources, _), file)| file.cached.is_stale(sources, file.limit))
+    }
+
+    /// Has [`FileCache::poll`] ask for a compile at that moment.
+    pub(crate) fn again_at(&mut self, moment: Option<SystemTime>) {
+        self.due = self.due.into_iter().chain(moment).min();
     }
 
     /// Every singly listed file.
@@ -212,9 +233,10 @@ impl FileCache {
         found: &mut Diagnostics,
     ) -> Option<Arc<T>> {
         let key = (sources.clone(), TypeId::of::<T>());
-        let (file, visit) = self.files.visit(key, || File { cached: Cached::default(), limit });
+        let (file, visit) = self.files.visit(key, || File::new(limit));
+        let is_crl = TypeId::of::<T>() == TypeId::of::<CrlFile>();
         // Once a compile, so that all ports see one version of a file.
-        if self.scope.looks_at(visit) {
+        if self.scope.looks_at(visit) || visit == Visit::First && self.scope == Scope::Crls && is_crl {
             file.cached.refresh(&sources, limit, |contents| Ok(Arc::new(parse(&sources, contents)?)));
         }
         found.extend(file.cached.alarm());
@@ -236,6 +258,8 @@ impl Default for FileCache {
             scope: Scope::All,
             now: SystemTime::UNIX_EPOCH,
             due: None,
+            patience: PATIENCE,
+            polled: None,
         }
     }
 }
@@ -247,13 +271,15 @@ pub(crate) enum Scope {
     All,
     /// Every singly listed file. Folders are taken as [`FileCache::poll`] left them.
     Polled,
+    /// Of those that it knows, only the files of CRLs, and those of CAs that have gone bad.
+    Crls,
     /// None that it knows: only what a supplier brings has changed.
     Supplied,
 }
 
 impl Scope {
     fn looks_at(self, visit: Visit) -> bool {
-        visit == Visit::New || visit == Visit::First && self != Self::Supplied
+        visit == Visit::New || visit == Visit::First && matches!(self, Self::All | Self::Polled)
     }
 }
 
@@ -280,6 +306,14 @@ impl Hints {
 struct File {
     cached: Cached<Arc<dyn Any + Send + Sync>>,
     limit: u64,
+    /// Only for a [`TrustFile`] that has gone bad.
+    remains: Option<Arc<HashSet<Fingerprint>>>,
+}
+
+impl File {
+    fn new(limit: u64) -> Self {
+        Self { cached: Cached::default(), limit, remains: None }
+    }
 }
 
 #[derive(Clone)]
@@ -332,6 +366,9 @@ fn sources(chain: &Source, key: Option<&Source>) -> Vec<Source> {
 
 /// Kubernetes replaces every file of a volume at once, by renaming this link.
 pub(crate) const KUBERNETES_LINK: &str = "..data";
+
+/// Enough for a writer that is not stalled, and short enough for a withdrawal.
+const PATIENCE: Duration = Duration::from_millis(300);
 
 /// Beyond this many changes in one folder, listing it is no slower.
 const MAX_HINTS: usize = 16_384;

@@ -142,6 +142,11 @@ impl Port {
         self.0.revision.load(Acquire)
     }
 
+    /// How many clones it has, counting itself.
+    pub(crate) fn handles(&self) -> usize {
+        Arc::strong_count(&self.0)
+    }
+
     pub(crate) fn downgrade(&self) -> WeakPort {
         WeakPort(Arc::downgrade(&self.0))
     }

@@ -11,9 +11,9 @@ use crate::base::profile::Profile;
 use crate::config::{
     BackendAddress, BackendConfig, BackendTlsConfig, Config, ListenerConfig, PortConfig, Tickets,
 };
-use crate::file_cache::{FileCache, Scope};
+use crate::file_cache::{self, Access, FileCache, Scope};
 use crate::pki::key_files;
-use crate::policy::ticket::{Binding, TicketKeyFile, TicketKeys};
+use crate::policy::ticket::{self, Binding, TicketKeyFile, TicketKeys};
 use crate::policy::trust::TrustLoader;
 use crate::tls::Providers;
 
@@ -37,17 +37,17 @@ impl Compiler {
     ) -> Vec<PortState> {
         self.files.begin(scope, now);
         self.files.key_store = config.key_store.clone();
+        self.trust.begin(&config.ports.iter().map(PortConfig::resolved_name).collect());
         let resumption = self.resumption(&config.tickets, now, found);
         let states =
             config.ports.iter().map(|port| self.port(config, port, resumption.clone(), now, found)).collect();
-        self.trust.retain(&config.ports.iter().map(PortConfig::resolved_name).collect());
         self.tables.finish();
         self.files.finish();
         found.extend(self.files.supplied.findings.clone());
         states
     }
 
-    /// A key file that cannot be read turns resumption off.
+    /// A key file that cannot be read, or that anyone can write, turns resumption off.
     fn resumption(
         &mut self,
         tickets: &Tickets,
@@ -60,7 +60,12 @@ impl Compiler {
                 let parse = |bytes: &[u8], origin: &_| {
                     Ok(TicketKeys::from_file(&TicketKeyFile::parse(bytes, origin)?))
                 };
-                self.files.load(source, key_files::SMALL_LIMIT, parse, found)?
+                let keys = self.files.load(source, key_files::SMALL_LIMIT, parse, found)?;
+                let access = file_cache::access_of_others(source);
+                let findings =
+                    ticket::advice::on_file(&keys, access, now).map(|each| each.at(&source.origin()));
+                found.extend(findings);
+                Some(keys).filter(|_| access != Access::Write)?
             }
             None => self.random_keys.get_or_insert_with(|| Arc::new(TicketKeys::random(now))).clone(),
         };

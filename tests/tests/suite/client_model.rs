@@ -3,10 +3,10 @@
 use std::cell::Cell;
 use std::time::{Duration, SystemTime};
 
-use handclasp::config::{Allow, ClientMode, ClientValidation, Config, Tickets};
+use handclasp::config::{Allow, ClientMode, ClientValidation, Config, CrlPolicy, Source, Tickets};
 use handclasp::{Engine, Group, Moment, Profile, Version};
 use handclasp_tests::client::Client;
-use handclasp_tests::mtls::{NAME, client, crl, expiring, outcome, port_config};
+use handclasp_tests::mtls::{NAME, client, expiring, outcome, port_config};
 use handclasp_tests::pair::Meeting;
 use handclasp_tests::pki::{Ca, Leaf, ca_params};
 use proptest::prelude::*;
@@ -151,7 +151,9 @@ impl Pki {
         if let Some(revoked) = policy.revoked {
             let (issuer, leaf) =
                 self.leaves.get(revoked).map_or((0, &self.cas[1].own), |(issuer, leaf)| (*issuer, leaf));
-            validation = validation.crl(crl(&self.cas[issuer], &[leaf]));
+            // Each under its own label, or the port would remember the CRL that an earlier policy had.
+            let crl = Source::bytes(format!("crl {revoked}"), self.cas[issuer].crl(&[leaf]));
+            validation = validation.crl(crl).missing_crl(CrlPolicy::Admit);
         }
         let Some(barred) = policy.barred else { return validation };
         let others = (0..LEAVES).filter(|leaf| *leaf != barred);

@@ -178,7 +178,10 @@ fn a_port_replaces_the_default_whole() {
     let (server, revoked) = (ca.server(&[NAME]), ca.client("deck"));
     let config = Config::builder()
         .client_validation(
-            ClientValidation::require(ca.source()).ca(other.source()).crl(crl(&ca, &[&revoked])),
+            ClientValidation::require(ca.source())
+                .ca(other.source())
+                .crl(crl(&ca, &[&revoked]))
+                .crl(crl(&other, &[])),
         )
         .port(PortConfig::named("default").certificate(server.certificate()))
         .port(port_config("own", &server, ClientValidation::require(ca.source())))
@@ -221,7 +224,8 @@ fn a_bad_ca_file_stops_a_start_and_never_opens_a_port() {
                 assert!(found.has_errors() && found.to_string().contains("ca.crt"), "{found}");
             }
             for &version in Version::ALL {
-                assert_eq!(kept.says(&client(version, &leaf)), "verified");
+                let admitted = if mode == ClientMode::InsecureFallback { "unverified" } else { "refused" };
+                assert_eq!(kept.says(&client(version, &leaf)), format!("{admitted} unknown_issuer"));
                 for leaf in [None, Some(&leaf)] {
                     assert_eq!(closed.says(&client(version, leaf)), "refused trust_unavailable");
                 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use handclasp::config::{
-    Allow, ClientMode, ClientValidation, Config, ListenerConfig, PortConfig, Source, Tickets,
+    Allow, ClientMode, ClientValidation, Config, CrlPolicy, ListenerConfig, PortConfig, Source, Tickets,
 };
 use handclasp::files::TicketKeyFile;
 use handclasp::{Cipher, Group, Profile, Version};
@@ -62,7 +62,7 @@ fn a_change_of_policy_ends_resumption_for_those_it_affects() {
     let middle = ca.intermediate("middle");
     let (affected, bystander) =
         (middle.client("deck"), expiring(&other, "bystander", SystemTime::now() + DAY));
-    let both = || ClientValidation::require(ca.source()).ca(other.source());
+    let both = || ClientValidation::require(ca.source()).ca(other.source()).missing_crl(CrlPolicy::Admit);
     let changes = [
         (ClientValidation::require(other.source()), "refused unknown_issuer"),
         (both().crl(crl(&middle, &[&affected])), "refused revoked"),
@@ -161,7 +161,8 @@ fn other_changes_leave_resumption_alone() {
         let client = returning(&gate, version, &ca.client("deck"));
         let wider = ClientValidation::require(Ca::new("new").source())
             .ca(ca.source())
-            .crl(crl(&ca, &[&ca.client("deck")]));
+            .crl(crl(&ca, &[&ca.client("deck")]))
+            .missing_crl(CrlPolicy::Admit);
         let rotated = Ca::new("servers").server(&[NAME]);
         let neighbour =
             ListenerConfig::new().hostname("b.test".parse().unwrap()).certificate(rotated.certificate());

@@ -7,7 +7,9 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::mpsc;
 use std::thread;
 
-use handclasp::config::{CertificateConfig, ClientMode, ClientValidation, ConfigBuilder, PortConfig};
+use handclasp::config::{
+    CertificateConfig, ClientMode, ClientValidation, ConfigBuilder, CrlPolicy, PortConfig,
+};
 use handclasp::watch::{Detection, Reload, Watcher};
 use handclasp::{Diagnostic, Diagnostics, Engine, Port};
 use handclasp_tests::client::Client;
@@ -130,7 +132,7 @@ fn a_broken_ca_on_one_port_holds_back_no_other() {
                 .map(|port| connect(port, &Client::default().presenting(&user), NAME).is_ok()),
         )
     };
-    assert_eq!((admitted(&folder.ca), admitted(&next)), (vec![true, false], vec![false, true]));
+    assert_eq!((admitted(&folder.ca), admitted(&next)), (vec![false, false], vec![false, true]));
 }
 
 #[test]
@@ -225,7 +227,9 @@ fn a_hundred_rotations_under_load_fail_no_valid_client() {
         leaf
     };
     rotate(&Ca::new("first"), &folder.ca.client("first"));
-    let validation = ClientValidation::require(folder.path("ca.crt")).crl(folder.path("clients.crl"));
+    let validation = ClientValidation::require(folder.path("ca.crt"))
+        .crl(folder.path("clients.crl"))
+        .missing_crl(CrlPolicy::Admit);
     let engine = Engine::new(config([folder.port("p").client_validation(validation)])).unwrap();
     let (watcher, port) = (Watcher::builder(&engine).start().unwrap(), engine.ports().remove(0));
     let admits = |leaf: &Leaf| connect(&port, &Client::default().presenting(leaf), NAME).is_ok();

@@ -125,7 +125,10 @@ fn the_word_none_withdraws_the_last_pin_or_ca_and_an_empty_file_says_so() {
         };
         for emptied in ["", "# no one\n", "none of these\n"] {
             let (found, verdict) = after(emptied);
-            assert!(found.contains("write the word `none`") && verdict == "verified", "{found}");
+            assert!(
+                found.contains("write the word `none`") && verdict == "refused unknown_issuer",
+                "{found}"
+            );
         }
         for none in ["none", "\u{feff}# left in May\r\n\r\n None \r\n"] {
             assert_eq!(after(none), (String::new(), "refused unknown_issuer".into()));

@@ -18,6 +18,8 @@ mod ocsp;
 mod pem;
 #[cfg(feature = "pkcs")]
 mod pkcs;
+#[cfg(feature = "pkcs")]
+mod pkcs7;
 mod read;
 mod scan;
 mod signer;
@@ -44,10 +46,9 @@ pub(crate) use self::matched::{Input, Matched};
 pub(crate) use self::ocsp::Staple;
 #[cfg(any(feature = "yaml", feature = "watch"))]
 pub(crate) use self::read::CONFIG_LIMIT;
-#[cfg(feature = "watch")]
-pub(crate) use self::read::UNREADABLE;
 pub(crate) use self::read::{
-    CA_LIMIT, CRL_LIMIT, DISTRUSTED, MISSING, SMALL_LIMIT, check_size, read_file, read_known_file, unreadable,
+    CA_LIMIT, CRL_LIMIT, DISTRUSTED, MISSING, SMALL_LIMIT, UNREADABLE, check_size, read_file,
+    read_known_file, unreadable,
 };
 pub use self::signer::Signer;
 #[cfg(feature = "yaml")]
@@ -112,7 +113,14 @@ pub(crate) fn client_cas(bytes: &[u8], origin: &Origin) -> Result<Vec<Certificat
     })
 }
 
-/// The same for servers.
+/// The certificates that are still whole in a file that cannot be read as a whole.
+pub(crate) fn remaining_certificates(bytes: &[u8], origin: &Origin) -> impl Iterator<Item = Vec<u8>> + use<> {
+    let items =
+        scan::read(bytes, origin, Kind::Certificate).unwrap_or_else(|_| pem::standing_blocks(bytes, origin));
+    items.into_iter().filter(|item| item.kind == Kind::Certificate).map(Item::into_der)
+}
+
+/// Every certificate in a file that must hold nothing but certificates to trust for servers.
 pub(crate) fn server_cas(bytes: &[u8], origin: &Origin) -> Result<Vec<CertificateDer<'static>>, Diagnostic> {
     trusted_for(Purpose::Servers, bytes, origin)
 }

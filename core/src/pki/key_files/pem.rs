@@ -34,7 +34,7 @@ impl<'a> Reader<'a> {
         };
         while let Some((before, after)) = rest.split_once(BEGIN) {
             self.skip(before)?;
-            if last_line(before).trim_start().starts_with(['#', ';']) {
+            if last_line(before).trim_start().starts_with(COMMENT_MARKS) {
                 return Err(self.fault(
                     "damaged_pem",
                     "a block is commented out, which leaves it unclear whether it counts",
@@ -130,6 +130,13 @@ pub(super) fn intact_blocks(bytes: &[u8], origin: &Origin) -> Vec<Item> {
     ascii(bytes).split(BEGIN).filter_map(read).collect()
 }
 
+/// The same without those that are commented out, as their first line alone may be.
+pub(super) fn standing_blocks(bytes: &[u8], origin: &Origin) -> Vec<Item> {
+    let text = ascii(bytes);
+    let lines = text.lines().filter(|line| !line.trim_start().starts_with(COMMENT_MARKS));
+    intact_blocks(Zeroizing::new(Vec::from_iter(lines).join("\n")).as_bytes(), origin)
+}
+
 /// Whether a line is a marker whose hyphens or capitals have been lost, as in a word processor.
 fn is_damaged_marker(line: &str) -> bool {
     let words = line.trim_matches(|c: char| !c.is_ascii_alphanumeric());
@@ -165,6 +172,7 @@ fn last_line(text: &str) -> &str {
     text.rsplit_once('\n').map_or(text, |(_, line)| line)
 }
 
+const COMMENT_MARKS: [char; 2] = ['#', ';'];
 const BEGIN: &str = "-----BEGIN ";
 const END: &str = "-----END ";
 const DASHES: &str = "-----";

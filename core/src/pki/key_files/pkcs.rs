@@ -1,18 +1,15 @@
 //! What PKCS#7 bundles, PKCS#12 archives and encrypted PKCS#8 keys hold.
 
-use cms::cert::CertificateChoices;
-use cms::content_info::ContentInfo;
-use cms::revocation::RevocationInfoChoice;
-use cms::signed_data::SignedData;
 use p12_keystore::error::Error as ArchiveError;
 use p12_keystore::{Pkcs12Archive, Pkcs12Limits};
 use pkcs8::EncryptedPrivateKeyInfoRef;
-use pkcs8::der::{Decode, Encode, EncodingRules};
+use pkcs8::der::Decode;
 use pkcs8::pkcs5::pbes2::Kdf;
 
 use super::der::identify;
 use super::item::Item;
 use super::kind::Kind;
+use super::pkcs7::Bundle;
 use crate::base::diagnostic::Diagnostic;
 use crate::pki::x509::Certificate;
 
@@ -55,17 +52,9 @@ pub(super) fn decrypt(items: Vec<Item>, password: Option<&str>) -> Result<Vec<It
 }
 
 fn bundled(item: &Item) -> Option<Vec<Item>> {
-    let content = ContentInfo::from_ber(&item.der).ok()?.content;
-    let bundle: SignedData = content.decode_as_encoding(EncodingRules::Ber).ok()?;
-    let certificates = bundle.certificates.iter().flat_map(|set| set.0.iter()).map(|each| match each {
-        CertificateChoices::Certificate(certificate) => certificate.to_der().ok(),
-        CertificateChoices::Other(_) => None,
-    });
-    let mut items = leaf_first(certificates.collect::<Option<_>>()?, item)?;
-    for crl in bundle.crls.iter().flat_map(|set| set.0.iter()) {
-        let RevocationInfoChoice::Crl(crl) = crl else { return None };
-        items.push(item.holding(Kind::Crl, crl.to_der().ok()?));
-    }
+    let Bundle { certificates, crls } = Bundle::parse(&item.der)?;
+    let mut items = leaf_first(certificates.into_iter().map(<[u8]>::to_vec).collect(), item)?;
+    items.extend(crls.into_iter().map(|crl| item.holding(Kind::Crl, crl.to_vec())));
     Some(items).filter(|items| !items.is_empty())
 }
 

@@ -27,8 +27,21 @@ pub(crate) struct Authority {
     pub(crate) trust_domains: Vec<String>,
     /// It is in no file but SPIFFE bundles, which others may write.
     pub(crate) is_only_bundled: bool,
+    /// It is in `ca_files` or `anchor_files`, whatever else it is in.
+    pub(crate) is_trusted_directly: bool,
     /// The anchors that it leads to by listed certificates, whatever their dates. An anchor leads to itself.
     pub(crate) anchors: Vec<Arc<Certificate>>,
+}
+
+impl Authority {
+    pub(crate) fn is_root(&self) -> bool {
+        is_self_signed(&self.certificate)
+    }
+
+    /// Whether it may sign certificates, and not only CRLs.
+    pub(crate) fn can_issue(&self) -> bool {
+        unfit_to_issue(&self.certificate).is_none()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -65,6 +78,9 @@ impl Authorities {
                 is_guessed: false,
                 trust_domains: domains(copies.iter().map(|(listed, _)| *listed)),
                 is_only_bundled: copies.iter().all(|(listed, _)| matches!(listed, Listed::Bundle(_))),
+                is_trusted_directly: copies
+                    .iter()
+                    .any(|(listed, _)| matches!(listed, Listed::Anchors | Listed::Cas)),
                 anchors: Vec::new(),
             });
             places.push(listed);

@@ -4,6 +4,7 @@
 //! `revocation` and `spiffe` do. `validator` is the way in.
 
 pub(crate) mod authority;
+pub(crate) mod barred;
 mod budget;
 pub(crate) mod crl;
 mod headers;
@@ -21,7 +22,7 @@ pub(crate) mod trust_files;
 mod validator;
 
 pub use identity::{Identity, Verdict};
-pub(crate) use path::check_dates;
+pub(crate) use path::{check_dates, check_extensions, check_purpose};
 pub use reason::RejectionReason;
 pub(crate) use refusal::Refusal;
 pub use rejection::Rejection;

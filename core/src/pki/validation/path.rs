@@ -13,11 +13,11 @@ use super::refusal::Refusal;
 use crate::pki::x509::Certificate;
 use crate::pki::x509::extensions::{Flaw, KeyUsage};
 
-/// `path` runs from the target up. Beyond the RFC, the anchor's dates, path length and name constraints count.
+/// `path` runs from the target up. Beyond the RFC, the anchor's dates and extensions count, but for its policies.
 pub(super) fn check(path: &[Arc<Certificate>], now: SystemTime, budget: &Budget) -> Result<(), Refusal> {
     let [target, intermediates @ .., anchor] = path else { return Err(Reason::UnknownIssuer.into()) };
     // 6.1.2
-    check_dates(anchor, now)?;
+    check_extensions(anchor).and_then(|()| check_dates(anchor, now))?;
     let mut policies = Policies::new();
     let mut room = anchor.extensions.path_length.map(|limit| (limit, anchor));
 
@@ -69,7 +69,7 @@ pub(super) fn check_client(leaf: &Certificate, now: SystemTime) -> Result<(), Re
 }
 
 /// The RFC gives this extension no meaning in a CA. OpenSSL, webpki and browsers all apply it there too.
-pub(super) fn check_purpose(certificate: &Certificate) -> Result<(), Refusal> {
+pub(crate) fn check_purpose(certificate: &Certificate) -> Result<(), Refusal> {
     if certificate.extensions.excludes_clients {
         let fault = "has an extended key usage without clientAuth";
         return Err(Refusal::new(Reason::WrongKeyUsage, certificate, fault));
@@ -94,11 +94,19 @@ pub(crate) fn check_dates(certificate: &Certificate, now: SystemTime) -> Result<
 }
 
 fn check_alone(certificate: &Certificate, now: SystemTime) -> Result<(), Refusal> {
-    let (reason, fault) = match (&certificate.extensions.flaw, certificate.version) {
-        (None, 3) => return check_dates(certificate, now),
-        (None, version) => (Reason::UnsupportedVersion, format!("is X.509 v{version}")),
-        (Some(Flaw::Malformed), _) => (Reason::Malformed, "has a field that is malformed or repeated".into()),
-        (Some(Flaw::UnknownCritical(id)), _) => {
+    check_extensions(certificate)?;
+    match certificate.version {
+        3 => check_dates(certificate, now),
+        version => Err(Refusal::new(Reason::UnsupportedVersion, certificate, format!("is X.509 v{version}"))),
+    }
+}
+
+/// A critical extension that we do not know may be a limit that we would fail to apply.
+pub(crate) fn check_extensions(certificate: &Certificate) -> Result<(), Refusal> {
+    let (reason, fault) = match &certificate.extensions.flaw {
+        None => return Ok(()),
+        Some(Flaw::Malformed) => (Reason::Malformed, "has a field that is malformed or repeated".into()),
+        Some(Flaw::UnknownCritical(id)) => {
             (Reason::Unsupported, format!("has the unknown critical extension {id}"))
         }
     };

@@ -38,7 +38,7 @@ impl Trusted {
 /// One of `ca_files` or `anchor_files`.
 #[derive(Debug)]
 pub(crate) struct CaFile {
-    pub(super) cas: Vec<Trusted>,
+    pub(crate) cas: Vec<Trusted>,
     /// A warning for each certificate that is not among them.
     pub(super) skipped: Vec<Diagnostic>,
 }

@@ -8,8 +8,9 @@ use std::time::{Duration, SystemTime};
 use rustls_pki_types::CertificateDer;
 
 use super::authority::Authorities;
+use super::barred::{Barred, Client};
 use super::refusal::Refusal;
-use super::revocation::{Revocations, Until};
+use super::revocation::Revocations;
 use super::search::Search;
 use super::{path, spiffe};
 use crate::pki::x509::Certificate;
@@ -17,6 +18,7 @@ use crate::pki::x509::Certificate;
 pub(crate) struct Validator {
     pub(crate) authorities: Arc<Authorities>,
     pub(crate) revocations: Revocations,
+    pub(crate) barred: Barred,
     any_purpose: bool,
     /// The CAs that clients have presented on valid paths. Each remembers that its signature holds.
     known: RwLock<HashMap<Box<[u8]>, Arc<Certificate>, foldhash::fast::RandomState>>,
@@ -34,8 +36,13 @@ pub(crate) struct Verified {
 }
 
 impl Validator {
-    pub(crate) fn new(authorities: Arc<Authorities>, revocations: Revocations, any_purpose: bool) -> Self {
-        Self { authorities, revocations, any_purpose, known: RwLock::default() }
+    pub(crate) fn new(
+        authorities: Arc<Authorities>,
+        revocations: Revocations,
+        barred: Barred,
+        any_purpose: bool,
+    ) -> Self {
+        Self { authorities, revocations, barred, any_purpose, known: RwLock::default() }
     }
 
     /// Finds a valid path for a client's certificate, with the help of the `extras` that it sent.
@@ -45,17 +52,18 @@ impl Validator {
         extras: &[CertificateDer<'_>],
         now: SystemTime,
     ) -> Result<Verified, Refusal> {
-        self.find(leaf, extras, now, |path, search| self.revocations.check_covered(path, search))
+        self.find(leaf, extras, now, Client::New)
     }
 
-    /// The same for a client that is in already: a CRL that is missing or late is no news of that client.
+    /// The same for a client that is in already: a CRL that is missing or late is no news of that client, and nor is
+    /// a file of CAs that has only just gone.
     pub(crate) fn revalidate(
         &self,
         leaf: &Arc<Certificate>,
         extras: &[CertificateDer<'_>],
         now: SystemTime,
     ) -> Result<Verified, Refusal> {
-        self.find(leaf, extras, now, |_, _| Ok(None))
+        self.find(leaf, extras, now, Client::Connected)
     }
 
     fn find(
@@ -63,7 +71,7 @@ impl Validator {
         leaf: &Arc<Certificate>,
         extras: &[CertificateDer<'_>],
         now: SystemTime,
-        check_covered: impl Fn(&[Arc<Certificate>], &Search<'_>) -> Result<Until, Refusal>,
+        client: Client,
     ) -> Result<Verified, Refusal> {
         let check_purpose =
             |each: &Arc<Certificate>| if self.any_purpose { Ok(()) } else { path::check_purpose(each) };
@@ -71,11 +79,15 @@ impl Validator {
         let presented = Vec::from_iter(extras.iter().filter_map(|der| self.presented_ca(der)));
         let search = Search::new(&self.authorities, &presented, now);
         let verified = search.find(leaf, &|path| {
+            self.barred.check(&path[path.len() - 1], client)?;
             path::check(path, now, &search.budget)?;
-            path[1..path.len() - 1].iter().try_for_each(check_purpose)?;
+            path[1..].iter().try_for_each(check_purpose)?;
             self.revocations.check_listed(path, &self.authorities)?;
-            let ends =
-                check_covered(path, &search)?.into_iter().chain(path.iter().map(|each| each.not_after));
+            let covered = match client {
+                Client::New => self.revocations.check_covered(path, &search)?,
+                Client::Connected => None,
+            };
+            let ends = covered.into_iter().chain(path.iter().map(|each| each.not_after));
             let ends = ends.chain(search.next_start().map(|start| start - Duration::from_secs(1)));
             let only_spiffe = spiffe::check(path, &self.authorities)?;
             Ok(Verified { path: path.to_vec(), holds: now..=ends.min().unwrap_or(now), only_spiffe })

@@ -1,5 +1,6 @@
 //! Session tickets: the envelope around rustls's state, and the keys that seal it.
 
+pub(crate) mod advice;
 mod envelope;
 mod file;
 mod keys;

@@ -1,24 +1,30 @@
 //! What an operator should know about a policy that loaded.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use humantime::format_rfc3339_seconds as date;
 
+use super::CrlSummary;
 use super::policy::{ClientPolicy, whole_seconds};
 use crate::base::diagnostic::{Diagnostic, Origin};
 use crate::config::{ClientValidation, CrlPolicy};
-use crate::pki::validation::Validator;
 use crate::pki::validation::authority::{Authorities, Authority, Role};
+use crate::pki::validation::{Refusal, Validator, check_extensions, check_purpose};
 use crate::pki::x509::{self, BadSignature};
 
-/// Gaps in revocation, and CAs that will not do what they seem to.
-pub(super) fn on_trust(policy: &ClientPolicy, validation: &ClientValidation) -> Vec<Diagnostic> {
-    if policy.is_closed() {
-        let message = "every client is refused, because a trust file has no usable content";
-        let remedy = "repair that file, or take it off the list";
-        return vec![Diagnostic::error("port_closed", message, remedy).at(&validation.origin)];
-    }
-    let mut found = Vec::from_iter(missing_crls(&policy.validator, validation));
+pub(super) fn closed(validation: &ClientValidation) -> Diagnostic {
+    let message = "every client is refused, because a trust file has no usable content";
+    Diagnostic::error("port_closed", message, "repair that file, or take it off the list")
+        .at(&validation.origin)
+}
+
+/// Gaps in revocation.
+pub(super) fn on_crls(
+    policy: &ClientPolicy,
+    validation: &ClientValidation,
+    now: SystemTime,
+) -> Vec<Diagnostic> {
+    let mut found = Vec::from_iter(missing_crls(&policy.validator, validation, now));
     for crl in policy.summary().crls().iter().filter(|crl| !crl.is_verified()) {
         let message = format!(
             "the issuer of the CRL of `{}` is not listed, so it is verified only when a client presents that CA",
@@ -27,14 +33,17 @@ pub(super) fn on_trust(policy: &ClientPolicy, validation: &ClientValidation) -> 
         let remedy = "add the intermediate to `intermediate_files`, to have a bad CRL caught at load";
         found.push(Diagnostic::warning("crl_issuer_unknown", message, remedy).at(crl.origin()));
     }
-    found.extend(
-        policy
-            .validator
-            .authorities
-            .iter()
-            .filter_map(|ca| Some(on_ca(ca, &policy.validator)?.at(&ca.origin))),
-    );
     found
+}
+
+/// CAs that will not do what they seem to.
+pub(super) fn on_cas(policy: &ClientPolicy, validation: &ClientValidation) -> Vec<Diagnostic> {
+    let validator = &policy.validator;
+    let on_each = |ca: &Authority| {
+        let finding = overlap(ca, &validator.authorities).or_else(|| on_ca(ca, validator, validation));
+        Some(finding?.at(&ca.origin))
+    };
+    validator.authorities.iter().filter_map(on_each).collect()
 }
 
 pub(super) fn awaiting(url: &String) -> Diagnostic {
@@ -43,7 +52,27 @@ pub(super) fn awaiting(url: &String) -> Diagnostic {
         .at(&Origin::new(url))
 }
 
-fn on_ca(ca: &Authority, Validator { authorities, revocations, .. }: &Validator) -> Option<Diagnostic> {
+/// A CA that a bundle holds to one trust domain, and that would be trusted without that limit once the bundle drops it.
+fn overlap(ca: &Authority, authorities: &Authorities) -> Option<Diagnostic> {
+    let line = || ca.anchors.iter().flat_map(|anchor| authorities.same_as(anchor)).chain([ca]);
+    let domain = match ca.trust_domains.first() {
+        Some(own) => line().any(|each| each.is_trusted_directly).then_some(own),
+        None => line().find_map(|each| each.trust_domains.first()).filter(|_| ca.is_trusted_directly),
+    }?;
+    let message = format!(
+        "`{}` is trusted both by the bundle of `{domain}` and outside `spiffe`, itself or through a CA above it; \
+         it could issue any name once that bundle drops it",
+        ca.certificate.subject_text()
+    );
+    let remedy = "give the trust domain a root of its own; or list this hierarchy in `ca_files` alone, and limit it with `allow.uris`";
+    Some(Diagnostic::error("bundle_overlap", message, remedy))
+}
+
+fn on_ca(
+    ca: &Authority,
+    Validator { authorities, revocations, .. }: &Validator,
+    validation: &ClientValidation,
+) -> Option<Diagnostic> {
     let (certificate, name) = (&ca.certificate, ca.certificate.subject_text());
     if !x509::is_supported_key(&certificate.key()) {
         let message =
@@ -52,25 +81,19 @@ fn on_ca(ca: &Authority, Validator { authorities, revocations, .. }: &Validator)
             "use a CA with an RSA key of 2048 to 8192 bits, or a P-256, P-384, P-521, Ed25519 or ML-DSA key";
         return Some(Diagnostic::warning("unsupported_ca", message, remedy));
     }
-    if ca.is_guessed {
-        let message = format!(
-            "`{name}` is not self-signed, and became an anchor because its issuer `{}` is not a listed CA above it; \
-             that issuer's dates and CRL do not apply to it",
-            certificate.issuer_text()
-        );
-        let remedy = "list its issuer too; or, if it is meant as an anchor, move it to `anchor_files`";
-        return Some(Diagnostic::warning("guessed_anchor", message, remedy));
+    let refusing = |refusal: Refusal| {
+        refusal.detail.unwrap_or_default() + consequence(ca, authorities, ", so its clients are refused")
+    };
+    if let Err(refusal) = check_extensions(certificate) {
+        let remedy = "have it issued again without that, or list the CA below it in `anchor_files`";
+        return Some(Diagnostic::warning("unsupported_ca", refusing(refusal), remedy));
     }
-    let mut above = ca.anchors.iter().flat_map(|anchor| authorities.same_as(anchor));
-    if let Some(domain) = ca.trust_domains.first()
-        && above.any(|each| !each.is_only_bundled)
+    if let Err(refusal) = check_purpose(certificate)
+        && ca.can_issue()
+        && !validation.any_key_usage
     {
-        let message = format!(
-            "`{name}` is in the bundle of `{domain}`, and it or a CA above it is listed outside `spiffe` too; \
-             it issues only that domain's IDs now, and could issue other names once it leaves the bundle"
-        );
-        let remedy = "keep the two hierarchies apart, or limit the port's clients with `allow`";
-        return Some(Diagnostic::warning("bundle_overlap", message, remedy));
+        let remedy = "use a CA for clients; or, if this one is meant, set `ignore_extended_key_usage: true`";
+        return Some(Diagnostic::warning("ca_not_for_clients", refusing(refusal), remedy));
     }
     let issuers = authorities.named(&certificate.issuer).filter(|_| ca.role == Role::Intermediate);
     issuers.map(|each| &each.certificate).find_map(|issuer| match certificate.verify_by(issuer) {
@@ -101,17 +124,21 @@ fn consequence(ca: &Authority, authorities: &Authorities, alone: &'static str) -
     }
 }
 
-/// One warning for them all, as a bundle may hold thousands. A port that lists no CRL has not asked for any.
+/// One finding for them all, as a bundle may hold thousands. A port that lists no CRL has not asked for any.
 fn missing_crls(
     Validator { authorities, revocations, .. }: &Validator,
     validation: &ClientValidation,
+    now: SystemTime,
 ) -> Option<Diagnostic> {
-    let consequence = match validation.missing_crl {
+    let consequence = match validation.on_missing_crl() {
         CrlPolicy::Admit if validation.all_crls().is_empty() => return None,
         CrlPolicy::Admit => "is admitted unchecked",
-        CrlPolicy::Refuse => "is invalid",
+        CrlPolicy::Refuse => "is refused",
     };
-    let cas = authorities.iter().map(|ca| &ca.certificate);
+    // The others are on no path that we know of.
+    let admits =
+        |ca: &&Authority| ca.can_issue() && !ca.anchors.is_empty() && now <= ca.certificate.not_after;
+    let cas = authorities.iter().filter(admits).map(|ca| &ca.certificate);
     let mut names =
         Vec::from_iter(cas.filter(|ca| !revocations.has_crl_of(ca, authorities)).map(|ca| ca.subject_text()));
     names.sort_unstable();
@@ -121,12 +148,24 @@ fn missing_crls(
     let message =
         format!("there is no CRL from `{}`{others}, so what it issued {consequence}", named.join("`, `"));
     let remedy = "add a CRL from each CA to `crl_files`, even an empty one";
-    (!names.is_empty()).then(|| Diagnostic::warning("missing_crl", message, remedy).at(&validation.origin))
+    let finding = match validation.missing_crl {
+        Some(_) => Diagnostic::warning("missing_crl", message, remedy),
+        None => {
+            let remedy = format!("{remedy}; or, to admit such clients unchecked, write `missing_crl: admit`");
+            Diagnostic::error("missing_crl", message, remedy)
+        }
+    };
+    (!names.is_empty()).then(|| finding.at(&validation.origin))
+}
+
+/// When [`on_dates`] changes what it says of `crl`.
+pub(super) fn turning_points(crl: &CrlSummary) -> impl Iterator<Item = SystemTime> {
+    crl.expiring_from().into_iter().chain(crl.next_update().map(|last| last + Duration::from_secs(1)))
 }
 
 /// What is out of date at `now`.
 pub(super) fn on_dates(policy: &ClientPolicy, now: SystemTime) -> Vec<Diagnostic> {
-    let (summary, now) = (policy.summary(), whole_seconds(now));
+    let (summary, exact, now) = (policy.summary(), now, whole_seconds(now));
     let mut found = Vec::new();
     for each in [summary.anchors(), summary.intermediates(), summary.pinned()].into_iter().flatten() {
         let (code, state, remedy) = if now > each.not_after() {
@@ -143,16 +182,26 @@ pub(super) fn on_dates(policy: &ClientPolicy, now: SystemTime) -> Vec<Diagnostic
         let message = format!("`{}` {state}, so this certificate admits no one", each.subject());
         found.push(Diagnostic::warning(code, message, remedy).at(each.origin()));
     }
-    let consequence = match summary.stale_crl() {
-        CrlPolicy::Admit => "it still revokes what it lists",
-        CrlPolicy::Refuse => "all that its CA issued is invalid",
+    let (then, remedy) = match summary.stale_crl() {
+        CrlPolicy::Admit => ("it goes on revoking only what it lists", "fetch a current one"),
+        CrlPolicy::Refuse => (
+            "all that its CA issued is refused",
+            "fetch a current one; or, to admit those that it does not list, write `stale_crl: admit`",
+        ),
     };
     for crl in summary.crls() {
-        if let Some(due) = crl.next_update().filter(|due| now > *due) {
-            let message =
-                format!("the CRL of `{}` is out of date since {}; {consequence}", crl.issuer(), date(due));
-            found.push(Diagnostic::warning("stale_crl", message, "fetch a current one").at(crl.origin()));
-        }
+        let (Some(soon), Some(due)) = (crl.expiring_from(), crl.next_update()) else { continue };
+        let (code, state) = match () {
+            () if now > due => ("stale_crl", format!("is out of date since {}; {then}", date(due))),
+            () if exact >= soon => {
+                ("crl_expiring", format!("goes out of date at {}; from then on {then}", date(due)))
+            }
+            () => continue,
+        };
+        found.push(
+            Diagnostic::warning(code, format!("the CRL of `{}` {state}", crl.issuer()), remedy)
+                .at(crl.origin()),
+        );
     }
     found
 }

@@ -3,8 +3,8 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use super::inputs::{Files, SourceName};
 use crate::base::diagnostic::Diagnostic;
-use crate::config::{Content, Source};
 use crate::pki::validation::authority::{Authorities, Authority};
 use crate::pki::validation::crl::{Crl, CrlFile, Scope};
 use crate::pki::validation::revocation::{InForce, Signer};
@@ -13,37 +13,41 @@ use crate::pki::x509::{Certificate, Name};
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct CrlHistory {
-    sources: HashSet<Source>,
+    sources: HashSet<SourceName>,
     /// What each file held when all of it last verified.
-    last_good: HashMap<Source, Vec<InForce>>,
+    last_good: HashMap<SourceName, Vec<InForce>>,
     in_force: Vec<InForce>,
+    /// The same, without those that left the files together with their CAs.
+    listed: Vec<InForce>,
 }
 
 impl CrlHistory {
     /// Takes in the files as they are now, and says whether each has usable content.
     ///
-    /// A list of files that is new here takes over from the ports that had it `before`, or renaming a port would let
-    /// an older CRL back in.
+    /// A CRL is forgotten only when its file leaves the list. A list that is new here also takes over from the ports
+    /// that had it `before`, or renaming a port would let an older CRL back in.
     pub(super) fn update(
         &mut self,
-        files: &[(&Source, Option<&CrlFile>)],
+        files: &Files<CrlFile>,
         authorities: &Authorities,
         before: &[Self],
         found: &mut Vec<Diagnostic>,
     ) -> bool {
-        let sources = HashSet::from_iter(files.iter().map(|(source, _)| (*source).clone()));
+        let sources = HashSet::from_iter(files.0.iter().map(|(source, _)| source.clone()));
         if sources != self.sources {
+            self.in_force
+                .retain(|each| sources.iter().any(|source| source.origin.file() == each.crl.origin.file()));
             self.take_over(
                 &Vec::from_iter(before.iter().filter(|other| other.sources == sources)),
                 authorities,
             );
         }
-        self.last_good.retain(|source, _| sources.contains(source) && matches!(source.0, Content::File(_)));
+        self.last_good.retain(|source, _| sources.contains(source));
         self.sources = sources;
 
         let mut listed = Vec::new();
-        for (source, file) in files {
-            let Some(file) = file else { continue };
+        for (source, file) in &files.0 {
+            let Some(file) = &file.good else { continue };
             let (mut good, mut fault) = (Vec::new(), file.fault.clone());
             for crl in &file.crls {
                 match self.attribute(crl, authorities) {
@@ -52,7 +56,7 @@ impl CrlHistory {
                 }
             }
             match fault {
-                None => drop(self.last_good.insert((*source).clone(), good)),
+                None => drop(self.last_good.insert(source.clone(), good)),
                 Some(error) if !self.last_good.contains_key(source) => found.push(error),
                 Some(error) => {
                     // What the others in the file revoke does not wait for its repair.
@@ -63,8 +67,9 @@ impl CrlHistory {
             }
         }
         listed.extend(self.last_good.values().flatten().cloned());
-        let kept = self.gone_too_soon(&listed, authorities, found);
-        self.in_force = ranked([listed, kept].concat());
+        let (kept, left_behind) = self.gone_too_soon(&listed, authorities, found);
+        self.listed = ranked([listed, kept].concat());
+        self.in_force = ranked([&self.listed[..], &left_behind].concat());
         self.last_good.len() == self.sources.len()
     }
 
@@ -72,8 +77,18 @@ impl CrlHistory {
         &self.in_force
     }
 
+    pub(super) fn listed(&self) -> &[InForce] {
+        &self.listed
+    }
+
+    /// Whether any of its CRLs are given as bytes.
+    pub(super) fn has_labels(&self) -> bool {
+        self.sources.iter().any(|source| source.repeat.is_some())
+    }
+
     fn take_over(&mut self, predecessors: &[&Self], authorities: &Authorities) {
-        self.in_force = ranked(predecessors.iter().flat_map(|other| other.in_force.clone()).collect());
+        let inherited = predecessors.iter().flat_map(|other| &other.in_force);
+        self.in_force = ranked(self.in_force.iter().chain(inherited).cloned().collect());
         for (source, crls) in predecessors.iter().flat_map(|other| &other.last_good) {
             // What was good under another port's CAs need not be under these.
             if let Ok(crls) = crls.iter().map(|each| self.attribute(&each.crl, authorities)).collect() {
@@ -110,15 +125,16 @@ impl CrlHistory {
         Err(Diagnostic::error("unverified_crl", message, remedy).at(&crl.origin))
     }
 
-    /// The CRLs in force that the files have dropped without a successor, and that therefore stay.
+    /// The CRLs in force that the files have dropped without a successor, and that therefore stay: those whose loss
+    /// is a fault, and those whose CAs have gone with them.
     fn gone_too_soon(
         &self,
         listed: &[InForce],
         authorities: &Authorities,
         found: &mut Vec<Diagnostic>,
-    ) -> Vec<InForce> {
+    ) -> (Vec<InForce>, Vec<InForce>) {
         let listed = by_series(listed);
-        let mut kept = Vec::new();
+        let (mut kept, mut left_behind) = (Vec::new(), Vec::new());
         for before in self.in_force.iter().filter(|each| !each.superseded) {
             let before = match before.signer {
                 Some(_) => before.clone(),
@@ -138,12 +154,14 @@ impl CrlHistory {
             {
                 let what = if successors.is_empty() { "is gone" } else { "was replaced by an older one" };
                 let message = format!("the CRL of `{}` {what}; the last one stays in force", crl.issuer_text);
-                let remedy = "publish a current CRL; if this is meant, change `crl_files` or restart";
+                let remedy = "publish a current CRL; if this is meant, give its file or its bytes another name, or restart";
                 found.push(Diagnostic::error("crl_rolled_back", message, remedy).at(&crl.origin));
+                kept.push(before.clone());
+            } else {
+                left_behind.push(before.clone());
             }
-            kept.push(before.clone());
         }
-        kept
+        (kept, left_behind)
     }
 }
 

@@ -8,6 +8,7 @@ use rustls_pki_types::CertificateDer;
 use super::ClientPolicy;
 use super::policy::whole_seconds;
 use crate::config::ClientMode;
+use crate::pki::validation::barred::Client;
 use crate::pki::validation::{Identity, Refusal, Rejection, RejectionReason, Verdict, check_dates};
 
 impl ClientPolicy {
@@ -64,6 +65,7 @@ impl ClientPolicy {
         let (path, extras) = (identity.path(), presented.get(1..).unwrap_or_default());
         self.validator.revocations.check_listed(path, &self.validator.authorities)?;
         if self.closes_untrusted() {
+            self.validator.barred.check(&path[0], Client::Connected)?;
             let verify_at =
                 |time| self.verify(&path[0], time, || self.validator.revalidate(&path[0], extras, time));
             // Dates must not be the cause, so try again at the nearest time when all of them held.

@@ -5,24 +5,51 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::crl_history::CrlHistory;
+use super::inputs::Inputs;
 use super::summary::{Cas, Trust};
-use super::{ClientPolicy, advice};
-use crate::base::diagnostic::{Diagnostic, Diagnostics, Origin};
-use crate::config::{ClientValidation, Source};
+use super::withdrawal::Withdrawals;
+use super::{ClientPolicy, advice, guessed};
+use crate::base::diagnostic::{Diagnostic, Diagnostics, Severity};
+use crate::config::ClientValidation;
 use crate::file_cache::FileCache;
-use crate::pki::key_files::{CA_LIMIT, CRL_LIMIT};
-use crate::pki::validation::authority::{Authorities, Listed};
-use crate::pki::validation::crl::CrlFile;
-use crate::pki::validation::trust_files::{BundleFile, CaFile, IntermediateFile, PinnedFile};
+use crate::pki::validation::authority::Authorities;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct TrustLoader {
     ports: HashMap<String, Loaded>,
-    /// Every port's, as the last load left it.
+    /// Those that a port may take over, as the last load left them.
     histories: Vec<CrlHistory>,
+    pub(crate) schedule: Schedule,
+}
+
+/// What trust needs of the engine between loads.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Schedule {
+    /// When time alone changes what a load would give.
+    pub(crate) due: Option<SystemTime>,
+    /// A CRL is stale or soon will be, so its successor must be found as soon as it is on disk.
+    pub(crate) rereads_crls: bool,
+}
+
+impl Schedule {
+    pub(crate) fn is_needed(self) -> bool {
+        self.due.is_some() || self.rereads_crls
+    }
 }
 
 impl TrustLoader {
+    /// Begins a load of these ports, and forgets every other.
+    pub(crate) fn begin(&mut self, ports: &HashSet<&str>) {
+        // A path is one file on every port. A label may mean something else on each, so it only follows a rename.
+        let is_inherited = |(port, loaded): &(&String, &Loaded)| {
+            !ports.contains(port.as_str()) || !loaded.history.has_labels()
+        };
+        self.histories =
+            self.ports.iter().filter(is_inherited).map(|(_, loaded)| loaded.history.clone()).collect();
+        self.ports.retain(|port, _| ports.contains(port.as_str()));
+        self.schedule = Schedule::default();
+    }
+
     /// The port's policy: the same one, with its warm cache, for as long as its inputs are the same.
     pub(crate) fn policy(
         &mut self,
@@ -32,42 +59,24 @@ impl TrustLoader {
         now: SystemTime,
         found: &mut Diagnostics,
     ) -> Arc<ClientPolicy> {
-        let mut crls = Files::load(&validation.crls, CRL_LIMIT, CrlFile::parse, files, found);
-        crls.0
-            .extend(validation.crl_urls.iter().map(|url| files.supplied.crls.get(url)?.in_force().cloned()));
-        let inputs = Inputs {
-            cas: Files::load(&validation.cas, CA_LIMIT, CaFile::parse, files, found),
-            anchors: Files::load(&validation.anchors, CA_LIMIT, CaFile::parse, files, found),
-            intermediates: Files::load(
-                &validation.intermediates,
-                CA_LIMIT,
-                IntermediateFile::parse,
-                files,
-                found,
-            ),
-            bundles: Files::load(
-                validation.bundles.iter().map(|each| &each.1),
-                CA_LIMIT,
-                BundleFile::parse,
-                files,
-                found,
-            ),
-            pinned: Files::load(&validation.pinned, CA_LIMIT, PinnedFile::parse, files, found),
-            crls,
-            validation: validation.clone(),
-        };
-        let loaded = match self.ports.remove(port) {
-            Some(loaded) if *loaded.inputs == inputs => loaded,
-            earlier => Loaded::new(
-                inputs,
-                earlier.map(|earlier| earlier.history).unwrap_or_default(),
-                &self.histories,
-                &self.ports,
-            ),
+        let earlier = self.ports.remove(port);
+        let inputs = Inputs::load(validation, earlier.as_ref().map(|earlier| &*earlier.inputs), files, found);
+        let loaded = match earlier {
+            Some(loaded) if *loaded.inputs == inputs && loaded.until.is_none_or(|until| now < until) => {
+                loaded
+            }
+            earlier => self.load(inputs, earlier, now),
         };
         let policy = loaded.policy.clone();
         let findings = loaded.standing.iter().cloned().chain(advice::on_dates(&policy, now));
         found.extend(findings.map(|finding| finding.on_port(port)));
+
+        let summary = policy.summary();
+        let moments = summary.crls().iter().flat_map(advice::turning_points).chain(loaded.until);
+        let (past, coming): (Vec<_>, Vec<_>) = moments.partition(|moment| *moment <= now);
+        self.schedule.due = coming.into_iter().chain(self.schedule.due).min();
+        self.schedule.rereads_crls |= !past.is_empty();
+        files.again_at(self.schedule.due);
         self.ports.insert(port.to_owned(), loaded);
         policy
     }
@@ -81,15 +90,47 @@ impl TrustLoader {
         listing.map(|port| &*port.cas.authorities)
     }
 
-    /// Whether a port is closed only until its CRLs have been fetched.
-    pub(crate) fn awaits_crls(&self, port: &str) -> bool {
-        self.ports.get(port).is_some_and(|loaded| loaded.inputs.awaited().next().is_some())
+    /// Whether every port's trust is whole and means one thing, or only waits for its CRLs to be fetched.
+    pub(crate) fn is_fit_to_start(&self) -> bool {
+        self.ports.values().all(|loaded| loaded.is_fit_to_start)
     }
 
-    /// Ends a load, and forgets every other port.
-    pub(crate) fn retain(&mut self, ports: &HashSet<&str>) {
-        self.ports.retain(|port, _| ports.contains(port.as_str()));
-        self.histories = self.ports.values().map(|loaded| loaded.history.clone()).collect();
+    fn load(&self, inputs: Inputs, earlier: Option<Loaded>, now: SystemTime) -> Loaded {
+        let (mut history, mut withdrawals) =
+            earlier.map(|earlier| (earlier.history, earlier.withdrawals)).unwrap_or_default();
+        let Inputs { validation, pinned, crls, .. } = &inputs;
+        let shared = self.ports.values().find(|other| other.inputs.has_the_cas_of(&inputs));
+        let cas = shared.map_or_else(|| Arc::new(inputs.cas()), |other| other.cas.clone());
+        let mut standing = cas.findings.clone();
+        let mut pins = Vec::from_iter(pinned.usable().flat_map(|file| &file.0));
+        pins.sort_by_key(|&each| each.rank());
+        pins.dedup_by_key(|each| each.certificate.fingerprint());
+        let crls_usable = history.update(crls, &cas.authorities, &self.histories, &mut standing);
+        withdrawals.update(&inputs, now);
+        let mut on_trust = Vec::new();
+        let guessed = guessed::bars(&cas.authorities, history.listed(), &mut on_trust);
+        let trust = Trust {
+            cas: &cas,
+            pinned: pins.into_iter().cloned().collect(),
+            crls: history.in_force(),
+            listed_crls: history.listed(),
+            barred: withdrawals.bars(now).chain(guessed).collect(),
+            closed: !(crls_usable && inputs.has_all_certificates()),
+        };
+        let policy = Arc::new(ClientPolicy::new(validation, trust, &mut standing));
+        let awaited = Vec::from_iter(inputs.awaited().map(advice::awaiting));
+        if !policy.is_closed() {
+            on_trust.extend(advice::on_crls(&policy, validation, now));
+            on_trust.extend(advice::on_cas(&policy, validation));
+        } else if awaited.is_empty() {
+            on_trust = vec![advice::closed(validation)];
+        } else {
+            on_trust.extend(awaited.into_iter().chain(advice::on_cas(&policy, validation)));
+        }
+        let is_fit_to_start = on_trust.iter().all(|finding| finding.severity() < Severity::Error);
+        standing.extend(on_trust);
+        let (inputs, until) = (Arc::new(inputs), withdrawals.next_end(now));
+        Loaded { inputs, cas, history, withdrawals, policy, until, standing, is_fit_to_start }
     }
 }
 
@@ -98,122 +139,11 @@ struct Loaded {
     inputs: Arc<Inputs>,
     cas: Arc<Cas>,
     history: CrlHistory,
+    withdrawals: Withdrawals,
     policy: Arc<ClientPolicy>,
+    /// When the policy must be made again, though its inputs are the same.
+    until: Option<SystemTime>,
     /// The findings that hold for as long as the inputs do.
     standing: Vec<Diagnostic>,
-}
-
-impl Loaded {
-    fn new(
-        inputs: Inputs,
-        mut history: CrlHistory,
-        before: &[CrlHistory],
-        others: &HashMap<String, Self>,
-    ) -> Self {
-        let Inputs { validation, pinned, crls, .. } = &inputs;
-        let shared = others.values().find(|other| other.inputs.has_the_cas_of(&inputs));
-        let cas = shared.map_or_else(|| Arc::new(inputs.cas()), |other| other.cas.clone());
-        let mut standing = cas.findings.clone();
-        let mut pins = Vec::from_iter(pinned.usable().flat_map(|file| &file.0));
-        pins.sort_by_key(|&each| each.rank());
-        pins.dedup_by_key(|each| each.certificate.fingerprint());
-        let sources = validation.all_crls();
-        let crls = Vec::from_iter(sources.iter().zip(crls.0.iter().map(Option::as_deref)));
-        let crls_usable = history.update(&crls, &cas.authorities, before, &mut standing);
-        let trust = Trust {
-            cas: &cas,
-            pinned: pins.into_iter().cloned().collect(),
-            crls: history.in_force(),
-            closed: !(crls_usable && inputs.has_all_certificates()),
-        };
-        let policy = Arc::new(ClientPolicy::new(validation, trust, &mut standing));
-        let awaited = Vec::from_iter(inputs.awaited().map(advice::awaiting));
-        standing.extend(if awaited.is_empty() { advice::on_trust(&policy, validation) } else { awaited });
-        Self { inputs: Arc::new(inputs), cas, history, policy, standing }
-    }
-}
-
-#[derive(Debug, PartialEq)]
-struct Inputs {
-    validation: ClientValidation,
-    cas: Files<CaFile>,
-    anchors: Files<CaFile>,
-    intermediates: Files<IntermediateFile>,
-    bundles: Files<BundleFile>,
-    pinned: Files<PinnedFile>,
-    crls: Files<CrlFile>,
-}
-
-impl Inputs {
-    fn cas(&self) -> Cas {
-        let Self { validation, cas, anchors, intermediates, bundles, .. } = self;
-        let domains = validation.bundles.iter().map(|(domain, _)| Listed::Bundle(domain));
-        let listed = (domains.zip(&bundles.0).filter_map(|(domain, file)| Some((domain, &file.as_ref()?.0))))
-            .chain(anchors.usable().map(|file| (Listed::Anchors, file)))
-            .chain(cas.usable().map(|file| (Listed::Cas, file)))
-            .chain(intermediates.usable().map(|file| (Listed::Intermediates, &file.0)));
-        let mut findings = Vec::new();
-        Cas::new(Authorities::new(&Vec::from_iter(listed), &mut findings), findings)
-    }
-
-    /// Whether everything that [`Inputs::cas`] reads is the same.
-    fn has_the_cas_of(&self, other: &Self) -> bool {
-        let [own, others] =
-            [self, other].map(|each| each.validation.bundles.iter().map(|(domain, _)| domain));
-        (&self.cas, &self.anchors, &self.intermediates, &self.bundles)
-            == (&other.cas, &other.anchors, &other.intermediates, &other.bundles)
-            && own.eq(others)
-    }
-
-    /// The URLs that have given no CRL yet, if all the files have content.
-    fn awaited(&self) -> impl Iterator<Item = &String> {
-        let (files, fetched) = self.crls.0.split_at(self.validation.crls.len());
-        let has_files = self.has_all_certificates() && files.iter().all(Option::is_some);
-        self.validation
-            .crl_urls
-            .iter()
-            .zip(fetched)
-            .filter(move |(_, crls)| has_files && crls.is_none())
-            .map(|(url, _)| url)
-    }
-
-    fn has_all_certificates(&self) -> bool {
-        self.cas.are_all_usable()
-            && self.anchors.are_all_usable()
-            && self.intermediates.are_all_usable()
-            && self.bundles.are_all_usable()
-            && self.pinned.are_all_usable()
-    }
-}
-
-/// The content of each source in a list, if it ever had any.
-#[derive(Debug)]
-struct Files<T>(Vec<Option<Arc<T>>>);
-
-impl<T: Send + Sync + 'static> Files<T> {
-    fn load<'a>(
-        sources: impl IntoIterator<Item = &'a Source>,
-        limit: u64,
-        parse: fn(&[u8], &Origin) -> Result<T, Diagnostic>,
-        files: &mut FileCache,
-        found: &mut Diagnostics,
-    ) -> Self {
-        Self(sources.into_iter().map(|source| files.load(source, limit, parse, found)).collect())
-    }
-
-    fn usable(&self) -> impl Iterator<Item = &T> {
-        self.0.iter().filter_map(Option::as_deref)
-    }
-
-    fn are_all_usable(&self) -> bool {
-        self.0.iter().all(Option::is_some)
-    }
-}
-
-/// The file cache hands out the same allocation while a file is unchanged.
-impl<T> PartialEq for Files<T> {
-    fn eq(&self, other: &Self) -> bool {
-        let address = |file: &Option<Arc<T>>| file.as_ref().map(Arc::as_ptr);
-        self.0.iter().map(address).eq(other.0.iter().map(address))
-    }
+    is_fit_to_start: bool,
 }

@@ -5,12 +5,15 @@ mod allow;
 mod cache;
 mod crl_history;
 pub(crate) mod fetched;
+mod guessed;
+mod inputs;
 mod lapse;
 mod loader;
 mod policy;
 mod summary;
 #[cfg(test)]
 mod tests;
+mod withdrawal;
 
 pub(crate) use loader::TrustLoader;
 pub(crate) use policy::{ClientPolicy, Judgement};

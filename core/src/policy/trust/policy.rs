@@ -14,6 +14,7 @@ use super::cache::{ChainCache, Entry, Hit, Key};
 use super::summary::Trust;
 use crate::base::diagnostic::Diagnostic;
 use crate::config::{ClientMode, ClientValidation, CrlPolicy};
+use crate::pki::validation::barred::Client;
 use crate::pki::validation::revocation::{Refuse, Revocations};
 use crate::pki::validation::{
     Identity, MAX_CHAIN_BYTES, MAX_PRESENTED, Refusal, Rejection, RejectionReason, Validator, Verdict,
@@ -44,7 +45,7 @@ impl ClientPolicy {
             CaNames::default()
         });
         let refuse = Refuse {
-            missing: validation.missing_crl == CrlPolicy::Refuse,
+            missing: validation.on_missing_crl() == CrlPolicy::Refuse,
             stale: validation.stale_crl == CrlPolicy::Refuse,
         };
         static POLICIES: AtomicU64 = AtomicU64::new(0);
@@ -55,7 +56,12 @@ impl ClientPolicy {
             allow: validation.allow.as_ref().map(|allow| AllowList::new(allow, report)),
             summary: TrustSummary::new(validation, &trust),
             pinned: trust.pinned.iter().map(|each| (*each.certificate.der).into()).collect(),
-            validator: Validator::new(trust.cas.authorities.clone(), revocations, validation.any_key_usage),
+            validator: Validator::new(
+                trust.cas.authorities.clone(),
+                revocations,
+                trust.barred,
+                validation.any_key_usage,
+            ),
             cache: ChainCache::new(number),
         }
     }
@@ -147,6 +153,7 @@ impl ClientPolicy {
             None => {
                 let (leaf, extras) = chain.split_first().ok_or(RejectionReason::NoCertificate)?;
                 let leaf = Arc::new(Certificate::parse(leaf).ok_or(RejectionReason::Malformed)?);
+                self.validator.barred.check(&leaf, Client::New)?;
                 let Verified { path, holds, .. } =
                     self.verify(&leaf, now, || self.validator.validate(&leaf, extras, now))?;
                 Entry { identity: Identity::new(path, self.number), holds }

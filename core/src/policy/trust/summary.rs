@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 use crate::base::diagnostic::{Diagnostic, Origin};
 use crate::config::{Allow, ClientMode, ClientValidation, CrlPolicy};
 use crate::pki::validation::authority::{Authorities, Authority, Role};
+use crate::pki::validation::barred::Barred;
 use crate::pki::validation::revocation::InForce;
 use crate::pki::validation::trust_files::Trusted;
 use crate::pki::x509::Fingerprint;
@@ -27,7 +28,7 @@ impl TrustSummary {
     pub(super) fn new(validation: &ClientValidation, trust: &Trust<'_>) -> Self {
         let pin =
             |trusted: &Trusted| TrustedCertificate { trusted: trusted.clone(), trust_domains: Vec::new() };
-        let crls = trust.crls.iter().filter(|each| !each.superseded).map(|each| CrlSummary {
+        let crls = trust.listed_crls.iter().filter(|each| !each.superseded).map(|each| CrlSummary {
             issuer: each.crl.issuer_text.clone(),
             origin: each.crl.origin.clone(),
             entries: each.crl.len(),
@@ -91,7 +92,7 @@ impl TrustSummary {
 
     /// What happens to a certificate whose issuer has no CRL.
     pub fn missing_crl(&self) -> CrlPolicy {
-        self.0.settings.missing_crl
+        self.0.settings.on_missing_crl()
     }
 
     /// What happens to a certificate that an out-of-date CRL does not list.
@@ -115,6 +116,9 @@ pub(super) struct Trust<'a> {
     pub(super) cas: &'a Arc<Cas>,
     pub(super) pinned: Vec<Trusted>,
     pub(super) crls: &'a [InForce],
+    /// Those of `crls` that are not there only because a CA which has left may still be presented.
+    pub(super) listed_crls: &'a [InForce],
+    pub(super) barred: Barred,
     /// Some file has no usable content.
     pub(super) closed: bool,
 }
@@ -215,6 +219,14 @@ impl CrlSummary {
     /// When it goes out of date, if it says.
     pub fn next_update(&self) -> Option<SystemTime> {
         self.next_update
+    }
+
+    /// From when a successor is overdue: with a quarter of its lifetime left, or 14 days if that is less.
+    ///
+    /// From then on there is a `crl_expiring` warning, and the engine looks for a new file by itself.
+    pub fn expiring_from(&self) -> Option<SystemTime> {
+        let lifetime = self.next_update?.duration_since(self.this_update).unwrap_or_default();
+        Some(self.next_update? - (lifetime / 4).min(Duration::from_secs(14 * 86_400)))
     }
 
     /// Whether it was verified at load. If not, only clients present its issuer, and it is verified on first use.

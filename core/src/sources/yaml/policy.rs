@@ -37,7 +37,7 @@ impl Reader<'_> {
         let sources = |key| self.paths(block, key).into_iter().map(Source::file).collect();
         let flag = |key| block.get(key).and_then(Field::boolean).unwrap_or(false);
         let policies = [("admit", CrlPolicy::Admit), ("refuse", CrlPolicy::Refuse)];
-        let policy = |key| block.get(key).and_then(|field| field.choice(&policies)).unwrap_or_default();
+        let policy = |key| block.get(key).and_then(|field| field.choice(&policies));
         let validation = ClientValidation {
             allow_repeated: false,
             mode: block.get("mode").and_then(Field::parse).unwrap_or(ClientMode::Require),
@@ -52,7 +52,7 @@ impl Reader<'_> {
             max_lifetime: block.get("max_lifetime").and_then(Field::duration),
             any_key_usage: flag("ignore_extended_key_usage"),
             missing_crl: policy("missing_crl"),
-            stale_crl: policy("stale_crl"),
+            stale_crl: policy("stale_crl").unwrap_or_default(),
             close_lapsed: flag("close_lapsed"),
             close_untrusted: block.get("close_untrusted").and_then(Field::boolean),
             origin: block.origin(),

@@ -56,7 +56,7 @@ fn a_bad_answer_changes_nothing_but_a_diagnostic_and_a_metric() {
     let (rig, elsewhere) = (Rig::new(), Web::start(None));
     let (alice, bob, other) = (rig.ca.client("alice"), rig.ca.client("bob"), Ca::new("other"));
     rig.site.write("ca.crt", [rig.ca.pem(), other.pem()].concat());
-    let (older, good) = (rig.ca.crl(&[]), rig.ca.crl(&[&alice]));
+    let (older, good) = (rig.ca.crl(&[]), rig.ca.crl(&[&alice]) + &other.crl(&[]));
     rig.web.answer("200 OK", "", &good);
     let server = rig.serve();
     let copy = files_below(&rig.site.path("handclasp-state"))
@@ -91,7 +91,7 @@ fn a_bad_answer_changes_nothing_but_a_diagnostic_and_a_metric() {
     }
     assert!(elsewhere.requests().is_empty());
 
-    let next = rig.ca.crl(&[&alice, &bob]);
+    let next = rig.ca.crl(&[&alice, &bob]) + &other.crl(&[]);
     rig.web.handle(move |head, _, out| {
         out.write_all(&if head.starts_with("get /new/ca.crl") { ok(&next) } else { moved("new/ca.crl") })
     });

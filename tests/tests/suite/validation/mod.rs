@@ -1,6 +1,7 @@
 //! Path validation, on certificates of the kinds that company, government and device PKIs have.
 
 mod anchors;
+mod bundles;
 mod constraints;
 mod differential;
 #[cfg(unix)]
@@ -8,9 +9,10 @@ mod explain;
 mod names;
 mod revocation;
 mod spiffe;
+mod unchecked;
 
 use handclasp::config::{ClientMode, ClientValidation, CrlPolicy, Source};
-use handclasp::{Diagnostic, Engine, Identity, Rejection, Verdict};
+use handclasp::{Diagnostic, Engine, Identity, Rejection, Severity, Verdict};
 use handclasp_tests::config;
 use handclasp_tests::mtls::{NAME, port_config};
 use handclasp_tests::pki::Ca;
@@ -70,6 +72,17 @@ fn nothing() -> ClientValidation {
 
 fn crls(all: &[Crl]) -> Source {
     Source::bytes("crls", String::from_iter(all.iter().map(Crl::pem)))
+}
+
+fn lenient(validation: ClientValidation) -> ClientValidation {
+    validation.missing_crl(CrlPolicy::Admit).stale_crl(CrlPolicy::Admit)
+}
+
+/// The error that stops a start, if there is one.
+fn start(validation: ClientValidation) -> Option<Diagnostic> {
+    let server = Ca::new("servers").server(&[NAME]);
+    let found = Engine::new(config([port_config("gate", &server, validation)])).err()?;
+    found.into_iter().find(|each| each.severity() == Severity::Error)
 }
 
 fn strict(validation: ClientValidation) -> ClientValidation {

@@ -17,7 +17,7 @@ fn the_crl_of_a_ca_s_new_key_revokes_the_clients_of_its_old_one() {
     assert_eq!(says(strict(require(&[&root, &old, &new]))), ["verified", "revoked"]);
     assert_eq!(says(require(&[&root]).intermediate(file(&[&new]))), ["verified", "revoked"]);
     // Nothing shows whose CRL it is, and the client would not send the proof.
-    assert_eq!(says(require(&[&root])), ["verified", "revocation_unknown"]);
+    assert_eq!(says(lenient(require(&[&root]))), ["verified", "revocation_unknown"]);
 }
 
 #[test]
@@ -27,7 +27,7 @@ fn a_namesake_under_another_anchor_neither_revokes_nor_vouches() {
     let leaf = deck().by(&issuing);
     let lists = crls(&[ours.crl(&[]), theirs.crl(&[]), namesake.crl(&[&leaf])]);
     let validation = require(&[&ours, &theirs, &issuing, &namesake]).crl(lists);
-    assert_eq!(Trust::new(validation.clone()).says(&[&leaf]), "verified");
+    assert_eq!(Trust::new(lenient(validation.clone())).says(&[&leaf]), "verified");
     assert_eq!(Trust::new(strict(validation.clone())).says(&[&leaf]), "revocation_unknown");
     // Once the other root has signed its CA too, neither path gets round the CRL.
     let crossed = issuing.again().by(&theirs);
@@ -147,7 +147,7 @@ fn a_client_of_a_sibling_key_does_not_open_the_way_for_an_older_crl() {
     let [old, new] = [(); 2].map(|()| Draft::ca("CN=issuing").by(&root));
     let bad = deck().by(&new);
     site.write("crl", numbered(5, new.crl(&[&bad])));
-    let trust = Trust::new(require(&[&root]).crl(site.path("crl")));
+    let trust = Trust::new(lenient(require(&[&root])).crl(site.path("crl")));
     assert_eq!(trust.says(&[&deck().by(&old), &old]), "verified");
     site.write("crl", numbered(4, new.crl(&[])));
     assert!(trust.0.reload_files().iter().any(|found| found.code() == "crl_rolled_back"));

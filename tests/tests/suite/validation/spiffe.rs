@@ -90,12 +90,18 @@ fn a_bundle_may_be_json_and_an_empty_one_withdraws_its_domain() {
 }
 
 #[test]
-fn a_bundle_ca_that_would_outlive_its_bundle_is_named() {
+fn a_bundle_ca_that_would_outlive_its_bundle_stops_the_start() {
     let root = root();
     let spire = Draft::ca("CN=spire").by(&root);
     let codes = |cas: &[&Cert], bound| Trust::new(require(cas).spiffe("a.test", file(&[bound]))).codes();
     assert_eq!([codes(&[&root], &spire), codes(&[&root], &root)], [["bundle_overlap"]; 2]);
     assert_eq!(codes(&[&Draft::ca("CN=other").self_signed()], &spire), [""; 0]);
+    for (outside, bound) in [(&root, &spire), (&root, &root), (&spire, &root)] {
+        let error = start(require(&[outside]).spiffe("a.test", file(&[bound]))).unwrap();
+        assert_eq!(error.code(), "bundle_overlap");
+    }
+    // An intermediate admits no one by itself, so it gains nothing when the bundle goes.
+    assert_eq!(start(nothing().spiffe("a.test", file(&[&root])).intermediate(file(&[&root, &spire]))), None);
 }
 
 #[test]
@@ -105,7 +111,7 @@ fn no_bundle_holds_up_or_cancels_another_ca_s_revocation() {
     let (ca, signer) = (Draft::ca("CN=issuing").by(&root), Draft::ca("CN=issuing").by(&upper));
     let [good, bad] = [(); 2].map(|()| deck().by(&ca));
     let says = |validation: ClientValidation, bundled: &Cert| {
-        let trust = Trust::new(validation.spiffe("partner.test", file(&[bundled])));
+        let trust = Trust::new(lenient(validation).spiffe("partner.test", file(&[bundled])));
         [&good, &bad].map(|leaf| trust.says(&[leaf, &ca]))
     };
     let presented = require(&[&root]).crl(crls(&[ca.crl(&[&bad])]));

@@ -4,6 +4,7 @@ mod chains;
 mod identity;
 mod reload;
 mod revocation;
+mod withdrawal;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -157,6 +158,7 @@ impl Bench {
     fn load(&mut self, validation: &ClientValidation) -> Port {
         let mut found = Diagnostics::default();
         self.files.begin(Scope::All, self.now);
+        self.loader.begin(&["443"].into());
         let policy = self.loader.policy("443", validation, &mut self.files, self.now, &mut found);
         self.files.finish();
         Port { policy, codes: found.iter().map(Diagnostic::code).collect() }

@@ -12,7 +12,7 @@ fn the_policy_and_its_findings_stay_while_the_inputs_do() {
     let second = bench.load(&validation);
     assert!(Arc::ptr_eq(&first.policy, &second.policy));
     assert_eq!((first.codes, second.codes), (vec!["invalid_allow"], vec!["invalid_allow", "trust_expired"]));
-    bench.loader.retain(&Default::default());
+    bench.loader.begin(&Default::default());
     assert!(!Arc::ptr_eq(&first.policy, &bench.load(&validation).policy));
 }
 
@@ -37,7 +37,7 @@ fn new_settings_apply_while_a_ca_file_is_bad() {
     let (mut bench, root) = (Bench::new(), Cert::ca("root", None));
     let ca = bench.write("ca", bundle(&[&root]));
     assert_eq!(bench.load(&ClientValidation::new(ClientMode::Optional).ca(ca.clone())).says(&[]), "none");
-    bench.write("ca", "garbage");
+    bench.write("ca", bundle(&[&root]) + "-----BEGIN CERT");
     let port = bench.load(&ClientValidation::require(ca).allow(Allow::new().subject("CN=deck")));
     assert_eq!(port.codes.len(), 1);
     assert_eq!([port.says(&[]), port.says(&[&root.leaf()])], ["no_certificate", "verified"]);
@@ -80,16 +80,19 @@ fn a_crl_of_the_same_number_and_date_cannot_take_a_revocation_back() {
 }
 
 #[test]
-fn only_a_new_list_of_files_forgets_a_crl() {
+fn a_crl_is_forgotten_only_when_its_file_leaves_the_list() {
     let (mut bench, root) = (Bench::new(), Cert::ca("root", None));
     let bad = root.leaf();
     let (a, b) = (bench.write("a", root.crl(5, &[&bad])), bench.write("b", root.crl(1, &[])));
     bench.load(&require(&[&root]).crl(a.clone()).crl(b.clone()));
     bench.write("a", root.crl(2, &[]));
-    let reordered =
-        ClientValidation::new(ClientMode::Optional).ca(source(bundle(&[&root]))).crl(b).crl(a.clone());
+    let reordered = ClientValidation::new(ClientMode::Optional)
+        .ca(source(bundle(&[&root])))
+        .crl(b.clone())
+        .crl(a.clone());
     assert_eq!(bench.load(&reordered).says(&[&bad]), "revoked");
-    assert_eq!(bench.load(&require(&[&root]).crl(a)).says(&[&bad]), "verified");
+    assert_eq!(bench.load(&require(&[&root]).crl(a)).says(&[&bad]), "revoked");
+    assert_eq!(bench.load(&require(&[&root]).crl(b)).says(&[&bad]), "verified");
 }
 
 #[test]
@@ -111,7 +114,8 @@ fn a_damaged_crl_of_a_presented_intermediate_does_not_keep_its_repair_out() {
     let (mut bench, root) = (Bench::new(), Cert::ca("root", None));
     let middle = Cert::ca("middle", Some(&root));
     let leaf = middle.leaf();
-    let validation = require(&[&root]).crl(bench.write("crl", damaged(middle.crl(99, &[]))));
+    let validation =
+        require(&[&root]).crl(source(root.crl(1, &[]))).crl(bench.write("crl", damaged(middle.crl(99, &[]))));
     assert_eq!(bench.load(&validation).says(&[&leaf, &middle]), "revocation_unknown");
     bench.write("crl", middle.crl(2, &[]));
     assert_eq!(bench.load(&validation).says(&[&leaf, &middle]), "verified");

@@ -48,14 +48,14 @@ fn a_revoked_intermediate_revokes_what_is_under_it() {
     let middle = Cert::ca("middle", Some(&root));
     let (leaf, crl) = (middle.leaf(), source(root.crl(1, &[&middle])));
     assert_eq!(load(require(&[&root]).crl(crl.clone())).says(&[&leaf, &middle]), "revoked");
-    let port = load(require(&[&middle, &root]).crl(crl));
+    let port = load(require(&[&middle, &root]).crl(crl).missing_crl(CrlPolicy::Admit));
     assert_eq!((port.says(&[&leaf]), port.says(&[&root.leaf()])), ("revoked", "verified"));
     assert_eq!(port.codes, ["missing_crl", "ca_revoked"]);
     assert_eq!(port.says(&[&leaf, &middle.again(Some(&root), |_| {})]), "verified");
 }
 
 #[test]
-fn a_missing_crl_admits_unless_told_otherwise() {
+fn a_missing_crl_admits_or_refuses_as_told() {
     let root = Cert::ca("root", None);
     let middle = Cert::ca("middle", Some(&root));
     let (good, bad) = (middle.leaf(), middle.leaf());
@@ -87,6 +87,20 @@ fn a_stale_crl_still_revokes() {
 }
 
 #[test]
+fn a_crl_warns_and_is_looked_for_in_the_last_quarter_of_its_life() {
+    let (mut bench, root) = (Bench::new(), Cert::ca("root", None));
+    let crl = root.crl_with(1, &[], |params| (params.this_update, params.next_update) = (day(0), day(8)));
+    let validation = require(&[&root]).crl(source(crl));
+    let mut on = |number| {
+        bench.now = day(number).into();
+        (bench.load(&validation).codes, bench.loader.schedule.rereads_crls, bench.loader.schedule.due)
+    };
+    assert_eq!(on(5), (vec![], false, Some(day(6).into())));
+    assert_eq!(on(6), (vec!["crl_expiring"], true, Some(SystemTime::from(day(8)) + Duration::from_secs(1))));
+    assert_eq!(on(9), (vec!["stale_crl"], true, None));
+}
+
+#[test]
 fn the_crl_of_a_presented_intermediate_is_verified_on_first_use() {
     let root = Cert::ca("root", None);
     let (middle, namesake) = (Cert::ca("middle", Some(&root)), Cert::ca("middle", Some(&root)));
@@ -95,7 +109,7 @@ fn the_crl_of_a_presented_intermediate_is_verified_on_first_use() {
 
     let port = with(middle.crl(1, &[&bad]));
     assert_eq!(port.codes, ["crl_issuer_unknown"]);
-    assert_eq!(port.says(&[&namesake.leaf(), &namesake]), "verified");
+    assert_eq!(port.says(&[&namesake.leaf(), &namesake]), "revocation_unknown");
     assert_eq!([&good, &bad].map(|leaf| port.says(&[leaf, &middle])), ["verified", "revoked"]);
 
     let port = with(damaged(middle.crl(1, &[&bad])));

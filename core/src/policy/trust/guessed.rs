@@ -1,0 +1,59 @@
+//! CAs that became anchors only because their issuers are not listed.
+//!
+//! A bundle of intermediates alone is common, and means what it seems to. Beside a root or another CA's CRL, it may be
+//! a chain with a link missing, and the guess would put the CA out of reach of the revocation above it.
+
+use crate::base::diagnostic::Diagnostic;
+use crate::pki::validation::authority::{Authorities, Authority, Role};
+use crate::pki::validation::barred::Bar;
+use crate::pki::validation::revocation::InForce;
+use crate::pki::x509::Fingerprint;
+
+/// Reports each, and gives those that must admit no one.
+pub(super) fn bars(
+    authorities: &Authorities,
+    listed_crls: &[InForce],
+    found: &mut Vec<Diagnostic>,
+) -> Vec<(Fingerprint, Bar)> {
+    let mut guessed = authorities.iter().filter(|ca| ca.is_guessed).peekable();
+    if guessed.peek().is_none() {
+        return Vec::new();
+    }
+    // Others may write a bundle, and must not be able to shut out the port's own CAs.
+    let own = || authorities.iter().filter(|ca| !ca.is_only_bundled);
+    let root = own().find(|ca| ca.is_root());
+    let strange_crl = listed_crls.iter().find(|each| authorities.named(&each.crl.issuer).next().is_none());
+    let mut bars = Vec::new();
+    for ca in guessed {
+        let certificate = &ca.certificate;
+        let is_meant = |other: &Authority| other.role == Role::Anchor && !other.is_guessed;
+        // An issuer that is an anchor in turn has been cross-signed by this one, and nothing is above the two.
+        let issuer = authorities.named(&certificate.issuer).find(|other| {
+            other.role == Role::Intermediate && other.anchors.is_empty() && !other.is_only_bundled
+        });
+        let listed = issuer.or(root).map(|above| format!("`{}`", above.certificate.subject_text()));
+        let above = listed.or_else(|| Some(format!("the CRL of `{}`", strange_crl?.crl.issuer_text)));
+        let fact = format!(
+            "`{}` is not self-signed, and its issuer `{}` is not a listed CA above it",
+            certificate.subject_text(),
+            certificate.issuer_text()
+        );
+        let remedy = "list each CA up to its root in `ca_files`; or, if it is meant as an anchor, move it to `anchor_files`";
+        let finding = match above.filter(|_| !authorities.same_as(certificate).any(is_meant)) {
+            Some(above) => {
+                bars.push((certificate.fingerprint(), Bar::Guessed));
+                let message = format!(
+                    "{fact}; {above} may belong above it and would not apply, so it is not taken for an anchor"
+                );
+                Diagnostic::error("guessed_anchor", message, remedy)
+            }
+            None => {
+                let message =
+                    format!("{fact}, so it became an anchor; that issuer's dates and CRL do not apply to it");
+                Diagnostic::warning("guessed_anchor", message, remedy)
+            }
+        };
+        found.push(finding.at(&ca.origin));
+    }
+    bars
+}

@@ -1,0 +1,159 @@
+//! A port's settings, with what each of their files holds.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::summary::Cas;
+use crate::base::diagnostic::{Diagnostic, Diagnostics, Origin};
+use crate::config::{ClientValidation, Content, Source};
+use crate::file_cache::{FileCache, TrustFile};
+use crate::pki::key_files::CRL_LIMIT;
+use crate::pki::validation::authority::{Authorities, Listed};
+use crate::pki::validation::crl::CrlFile;
+use crate::pki::validation::trust_files::{BundleFile, CaFile, IntermediateFile, PinnedFile};
+
+#[derive(Debug, PartialEq)]
+pub(super) struct Inputs {
+    pub(super) validation: ClientValidation,
+    pub(super) cas: Files<CaFile>,
+    pub(super) anchors: Files<CaFile>,
+    intermediates: Files<IntermediateFile>,
+    pub(super) bundles: Files<BundleFile>,
+    pub(super) pinned: Files<PinnedFile>,
+    /// The files, and then the URLs.
+    pub(super) crls: Files<CrlFile>,
+}
+
+impl Inputs {
+    pub(super) fn load(
+        validation: &ClientValidation,
+        before: Option<&Self>,
+        files: &mut FileCache,
+        found: &mut Diagnostics,
+    ) -> Self {
+        let load = |source| files.load(source, CRL_LIMIT, CrlFile::parse, found);
+        let mut crls = Vec::from_iter(validation.crls.iter().map(load));
+        crls.extend(validation.crl_urls.iter().map(|url| files.supplied.crls.get(url)?.in_force().cloned()));
+        let crls = names(&validation.all_crls()).into_iter().zip(crls);
+        let bundles = Vec::from_iter(validation.bundles.iter().map(|(_, source)| source.clone()));
+        let mut reader = Reader { before, files, found };
+        Self {
+            cas: reader.load(&validation.cas, CaFile::parse, |inputs| &inputs.cas),
+            anchors: reader.load(&validation.anchors, CaFile::parse, |inputs| &inputs.anchors),
+            intermediates: reader
+                .load(&validation.intermediates, IntermediateFile::parse, |inputs| &inputs.intermediates),
+            bundles: reader.load(&bundles, BundleFile::parse, |inputs| &inputs.bundles),
+            pinned: reader.load(&validation.pinned, PinnedFile::parse, |inputs| &inputs.pinned),
+            crls: Files(crls.map(|(name, good)| (name, TrustFile { good, remains: None })).collect()),
+            validation: validation.clone(),
+        }
+    }
+
+    pub(super) fn cas(&self) -> Cas {
+        let Self { validation, cas, anchors, intermediates, bundles, .. } = self;
+        let domains = validation.bundles.iter().map(|(domain, _)| Listed::Bundle(domain));
+        let listed =
+            (domains.zip(bundles.iter()).filter_map(|(domain, file)| Some((domain, &file.good.as_ref()?.0))))
+                .chain(anchors.usable().map(|file| (Listed::Anchors, file)))
+                .chain(cas.usable().map(|file| (Listed::Cas, file)))
+                .chain(intermediates.usable().map(|file| (Listed::Intermediates, &file.0)));
+        let mut findings = Vec::new();
+        Cas::new(Authorities::new(&Vec::from_iter(listed), &mut findings), findings)
+    }
+
+    /// Whether everything that [`Inputs::cas`] reads is the same.
+    pub(super) fn has_the_cas_of(&self, other: &Self) -> bool {
+        let [own, others] =
+            [self, other].map(|each| each.validation.bundles.iter().map(|(domain, _)| domain));
+        (&self.cas, &self.anchors, &self.intermediates, &self.bundles)
+            == (&other.cas, &other.anchors, &other.intermediates, &other.bundles)
+            && own.eq(others)
+    }
+
+    /// The URLs that have given no CRL yet, if all the files have content.
+    pub(super) fn awaited(&self) -> impl Iterator<Item = &String> {
+        let (files, fetched) = self.crls.0.split_at(self.validation.crls.len());
+        let has_files = self.has_all_certificates() && files.iter().all(|(_, file)| file.good.is_some());
+        let urls = self.validation.crl_urls.iter().zip(fetched);
+        urls.filter(move |(_, (_, crls))| has_files && crls.good.is_none()).map(|(url, _)| url)
+    }
+
+    pub(super) fn has_all_certificates(&self) -> bool {
+        self.cas.are_all_usable()
+            && self.anchors.are_all_usable()
+            && self.intermediates.are_all_usable()
+            && self.bundles.are_all_usable()
+            && self.pinned.are_all_usable()
+    }
+}
+
+struct Reader<'a> {
+    before: Option<&'a Inputs>,
+    files: &'a mut FileCache,
+    found: &'a mut Diagnostics,
+}
+
+impl Reader<'_> {
+    fn load<T: Send + Sync + 'static>(
+        &mut self,
+        sources: &[Source],
+        parse: fn(&[u8], &Origin) -> Result<T, Diagnostic>,
+        list: fn(&Inputs) -> &Files<T>,
+    ) -> Files<T> {
+        let load = |(name, source): (SourceName, &Source)| {
+            let before = self.before.and_then(|inputs| list(inputs).0.iter().find(|(own, _)| *own == name));
+            let before = before.and_then(|(_, file)| file.good.as_ref());
+            let (file, fault) = self.files.load_trusted(source, parse, before);
+            self.found.extend(fault);
+            (name, file)
+        };
+        Files(names(sources).into_iter().zip(sources).map(load).collect())
+    }
+}
+
+/// The content of each source in a list.
+#[derive(Debug)]
+pub(super) struct Files<T>(pub(super) Vec<(SourceName, TrustFile<T>)>);
+
+impl<T> Files<T> {
+    pub(super) fn iter(&self) -> impl Iterator<Item = &TrustFile<T>> + Clone {
+        self.0.iter().map(|(_, file)| file)
+    }
+
+    pub(super) fn usable(&self) -> impl Iterator<Item = &T> {
+        self.iter().filter_map(|file| file.good.as_deref())
+    }
+
+    fn are_all_usable(&self) -> bool {
+        self.iter().all(|file| file.good.is_some())
+    }
+}
+
+/// The file cache hands out the same allocation while a file is unchanged.
+impl<T> PartialEq for Files<T> {
+    fn eq(&self, other: &Self) -> bool {
+        let addresses = |file: &TrustFile<T>| {
+            (file.good.as_ref().map(Arc::as_ptr), file.remains.as_ref().map(Arc::as_ptr))
+        };
+        self.iter().map(addresses).eq(other.iter().map(addresses))
+    }
+}
+
+/// What a port knows a source by from one load to the next, whatever it holds.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct SourceName {
+    /// The path or the label.
+    pub(super) origin: Origin,
+    /// For bytes, how many before them in the list have the same label. Nothing for a file.
+    pub(super) repeat: Option<usize>,
+}
+
+fn names(sources: &[Source]) -> Vec<SourceName> {
+    let mut counts = HashMap::new();
+    let name = |source: &Source| {
+        let origin = source.origin();
+        let count = || *counts.entry(origin.clone()).and_modify(|count| *count += 1).or_insert(0);
+        SourceName { repeat: matches!(source.0, Content::Bytes { .. }).then(count), origin }
+    };
+    sources.iter().map(name).collect()
+}
