@@ -28,14 +28,17 @@ spec:
           args:
             - serve
             - --kubernetes
+            # The Gateway to serve. Whoever can edit it decides who gets in.
+            - --gateway-name=default/edge
             - --port-map=443=8443
             - --publish-service=handclasp/handclasp
-            # Where HTTPS listeners send their plaintext. Put your HTTP proxy here.
-            - --backend=builtin:ok
+            # Where HTTPS listeners send their plaintext. Until you put your HTTP proxy here, their connections are closed.
+            - --backend=builtin:refuse
             - --ticket-key-file=/tickets/ticket.keys
             # Balancers learn late that a Pod is going.
             - --shutdown-delay=10s
             - --drain-timeout=45s
+            # Probes and metrics. /status answers on loopback only: reach it with `kubectl port-forward`.
             - --admin=0.0.0.0:9901
             - --log-format=json
           ports: [{name: tls, containerPort: 8443}, {name: admin, containerPort: 9901}]

@@ -108,12 +108,17 @@ impl Cluster {
     }
 
     /// Starts `handclasp serve --kubernetes` with the Gateway ports 443 to 445 on free ones, and does not wait.
+    ///
+    /// It serves the Gateways of `default`, unless `args` pick others.
     pub fn replica(&self, args: &[&str]) -> Process {
         let own =
             "serve --kubernetes --kubeconfig=kubeconfig --bind=127.0.0.1 --admin=127.0.0.1:0 --workers=1";
-        let all = Vec::from_iter(
+        let mut all = Vec::from_iter(
             own.split(' ').chain(["--port-map=443=0,444=0,445=0"]).chain(args.iter().copied()),
         );
+        if !args.iter().any(|each| each.starts_with("--gateway-name")) {
+            all.push("--gateway-namespace=default");
+        }
         let process = self.site.spawn(self.site.command(&all));
         wait_until("the admin port is open", || process.stdout().contains("admin on"));
         process

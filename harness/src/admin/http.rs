@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::io::{self, ErrorKind, Read};
-use std::net::{Shutdown, SocketAddr};
+use std::net::{IpAddr, Shutdown, SocketAddr};
 use std::time::{Duration, Instant};
 
 use mio::net::{TcpListener, TcpStream};
@@ -34,8 +34,8 @@ impl Endpoint {
         self.listener.local_addr()
     }
 
-    /// Answers `GET` and `HEAD` with what `answer` makes of the path.
-    pub(super) fn serve(mut self, answer: impl Fn(&str) -> Response) -> io::Result<Infallible> {
+    /// Answers `GET` and `HEAD` with what `answer` makes of the path and the peer.
+    pub(super) fn serve(mut self, answer: impl Fn(&str, IpAddr) -> Response) -> io::Result<Infallible> {
         let (mut events, mut retry) = (Events::with_capacity(MOST_EXCHANGES + 1), None);
         loop {
             let oldest = self.exchanges.values().next();
@@ -60,8 +60,8 @@ impl Endpoint {
     fn accept(&mut self) -> Option<Duration> {
         // Few enough that newcomers are heard before more of them push them out.
         for _ in 0..MOST_EXCHANGES / 4 {
-            let mut socket = match self.listener.accept() {
-                Ok((socket, _)) => socket,
+            let (mut socket, peer) = match self.listener.accept() {
+                Ok((socket, peer)) => (socket, peer.ip()),
                 Err(error) => return (!blocked(&error)).then_some(ACCEPT_RETRY),
             };
             self.arrivals += 1;
@@ -70,7 +70,7 @@ impl Endpoint {
                 let deadline = Instant::now() + DEADLINE;
                 self.exchanges.insert(
                     self.arrivals,
-                    Exchange { socket, deadline, request: Vec::new(), response: None },
+                    Exchange { socket, peer, deadline, request: Vec::new(), response: None },
                 );
             }
         }
@@ -93,6 +93,7 @@ impl Endpoint {
 
 struct Exchange {
     socket: TcpStream,
+    peer: IpAddr,
     deadline: Instant,
     request: Vec<u8>,
     response: Option<Backlog>,
@@ -100,7 +101,7 @@ struct Exchange {
 
 impl Exchange {
     /// Anything but `WouldBlock` ends it.
-    fn advance(&mut self, answer: &impl Fn(&str) -> Response) -> io::Result<()> {
+    fn advance(&mut self, answer: &impl Fn(&str, IpAddr) -> Response) -> io::Result<()> {
         let mut buffer = [0; LARGEST_REQUEST];
         loop {
             if let Some(response) = &mut self.response {
@@ -114,7 +115,8 @@ impl Exchange {
             }
             self.request.extend_from_slice(&buffer[..count]);
             if self.response.is_none() {
-                self.response = respond(&self.request, answer).map(|text| text.into_bytes().into());
+                self.response = respond(&self.request, &|path| answer(path, self.peer))
+                    .map(|text| text.into_bytes().into());
             }
         }
     }

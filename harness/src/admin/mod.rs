@@ -3,7 +3,7 @@
 mod http;
 mod metrics;
 
-use std::net::{SocketAddr, TcpListener};
+use std::net::{IpAddr, SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::{fmt, thread};
 
@@ -23,6 +23,20 @@ pub(crate) struct Admin {
     pub(crate) engine: Engine,
     pub(crate) server: Arc<Server>,
     pub(crate) record: Arc<Record>,
+    pub(crate) status_readers: Readers,
+}
+
+/// Who may read `/status`, which names tenants, clients and files. Probes and scrapers need none of that.
+#[derive(Clone, Copy)]
+pub(crate) enum Readers {
+    Loopback,
+    Anyone,
+}
+
+impl Readers {
+    fn include(self, peer: IpAddr) -> bool {
+        matches!(self, Self::Anyone) || peer.to_canonical().is_loopback()
+    }
 }
 
 /// Serves on a thread of its own until the process ends, and gives the address that it bound.
@@ -31,14 +45,14 @@ pub(crate) fn start(endpoint: Endpoint, admin: Admin) -> Result<SocketAddr> {
     let mut registry = Registry::with_prefix("handclasp");
     registry.register_collector(Box::new(admin.clone()));
     thread::Builder::new().name("handclasp-admin".into()).spawn(move || {
-        let Err(error) = endpoint.serve(|path| admin.answer(path, &registry));
+        let Err(error) = endpoint.serve(|path, peer| admin.answer(path, peer, &registry));
         tracing::error!(%error, "the admin port has failed");
     })?;
     Ok(bound)
 }
 
 impl Admin {
-    fn answer(&self, path: &str, registry: &Registry) -> Response {
+    fn answer(&self, path: &str, peer: IpAddr, registry: &Registry) -> Response {
         match path {
             "/healthz" => Response::text("200 OK", "ok"),
             "/readyz" if self.is_ready() => Response::text("200 OK", "ready"),
@@ -46,6 +60,10 @@ impl Admin {
                 Response::text("503 Service Unavailable", "the cluster's objects have not been applied")
             }
             "/readyz" => Response::text("503 Service Unavailable", "shutting down"),
+            "/status" if !self.status_readers.include(peer) => Response::text(
+                "403 Forbidden",
+                "/status answers on loopback only, unless --public-status is given",
+            ),
             "/status" => Response::ok("application/json", format!("{:#}\n", self.status())),
             "/metrics" => {
                 let mut body = String::new();
@@ -101,4 +119,17 @@ pub(crate) fn bind(address: SocketAddr, inherited: &mut Vec<TcpListener>) -> Res
     let inherited =
         inherited.extract_if(.., |socket| socket.local_addr().is_ok_and(|own| own == address)).next();
     Endpoint::bind(address, inherited).with_context(|| format!("cannot listen on --admin {address}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Readers;
+
+    #[test]
+    fn the_status_is_for_loopback_unless_it_is_made_public() {
+        let peers = ["127.0.0.1", "::1", "::ffff:127.0.0.1", "10.0.0.7", "::ffff:10.0.0.7", "fd00::7"];
+        let of = |readers: Readers| peers.map(|peer| readers.include(peer.parse().unwrap()));
+        assert_eq!(of(Readers::Loopback), [true, true, true, false, false, false]);
+        assert_eq!(of(Readers::Anyone), [true; 6]);
+    }
 }

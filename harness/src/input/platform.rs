@@ -16,7 +16,7 @@ pub(crate) struct GatewayFlags {
     #[arg(long, value_name = "PATH", help_heading = GATEWAY, num_args = 1.., groups = [SOURCE, OBJECTS])]
     #[arg(conflicts_with_all = ONE_PORT)]
     pub(super) gateway: Vec<PathBuf>,
-    /// The Gateway to use, if there are several
+    /// The Gateway to use. In a cluster, a bare name is in the controller's own namespace
     #[arg(long, value_name = "[NS/]NAME", help_heading = GATEWAY, group = ADJUSTMENTS)]
     gateway_name: Option<String>,
     /// The address that its ports listen on [default: 0.0.0.0]

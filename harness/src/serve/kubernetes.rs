@@ -33,6 +33,10 @@ pub(super) struct Flags {
     /// The controllerName of its GatewayClasses [default: handclasp.rs/gateway]
     #[arg(long, value_name = "NAME", help_heading = HEADING, group = ADJUSTMENTS)]
     controller_name: Option<String>,
+    /// Serve the Gateways of these namespaces, or of all for '*' [default: that of its credentials]
+    #[arg(long, value_name = "NS", help_heading = HEADING, group = ADJUSTMENTS, value_delimiter = ',')]
+    #[arg(conflicts_with = "gateway_name")]
+    gateway_namespace: Vec<String>,
     /// The Service in front of it, whose addresses go into each Gateway's status
     #[arg(long, value_name = "NS/NAME", help_heading = HEADING, group = ADJUSTMENTS, value_parser = service)]
     publish_service: Option<(String, String)>,
@@ -55,10 +59,13 @@ impl Flags {
     ) -> Result<impl Sized + use<>> {
         use handclasp_kube::{Controller, ControllerBuilder};
 
-        let options = self
+        let mut options = self
             .publish_service
             .iter()
             .fold(input.options(), |options, (namespace, name)| options.publish_service(namespace, name));
+        if !self.gateway_namespace.is_empty() {
+            options = options.gateway_namespaces(self.gateway_namespace);
+        }
         let mut builder = Controller::builder(engine)
             .options(options)
             .limits(input.manifests.limits())

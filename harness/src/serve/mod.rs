@@ -41,7 +41,7 @@ pub(crate) use self::events::{Record, Tally};
 pub(crate) use self::flow::{Backlog, blocked};
 use self::proxy::Proxy;
 use self::throwaway::Throwaway;
-use crate::admin::{self, Admin};
+use crate::admin::{self, Admin, Readers};
 use crate::input::{self, Input};
 use crate::logging::{self, Console};
 
@@ -57,9 +57,12 @@ pub(crate) struct Args {
     /// The number of worker threads [default: one for each core]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     workers: Option<u16>,
-    /// Serve /metrics, /healthz, /readyz and /status here, in plain HTTP and to anyone who can connect
+    /// Serve /metrics, /healthz and /readyz here, in plain HTTP and to anyone who can connect, and /status to loopback
     #[arg(long, value_name = "ADDR", value_parser = input::socket_address)]
     admin: Option<SocketAddr>,
+    /// Serve /status too to anyone who can connect. It shows hostnames, allowed clients and paths
+    #[arg(long, requires = "admin")]
+    public_status: bool,
     /// Reload only on SIGHUP, and not whenever a file changes
     #[arg(long)]
     no_watch: bool,
@@ -127,7 +130,9 @@ fn serve(args: Args, mut inherited: Vec<TcpListener>, signals: Signals, console:
     let fetcher = fetch(&engine, &record)?;
     let follow = || args.cluster.start(&input, (&engine, &server, &record), console.output.clone());
     let _controller = in_cluster.then(follow).transpose()?;
-    let source = Admin { engine: engine.clone(), server: server.clone(), record: record.clone() };
+    let status_readers = if args.public_status { Readers::Anyone } else { Readers::Loopback };
+    let source =
+        Admin { engine: engine.clone(), server: server.clone(), record: record.clone(), status_readers };
     let admin = endpoint.map(|endpoint| admin::start(endpoint, source)).transpose()?;
     let needs_client_certificate = input.requires_client_certificates();
     let watcher = watch(&engine, (!in_cluster).then_some(input), !args.no_watch, record.clone())?;
@@ -230,4 +235,4 @@ Examples:
   handclasp serve --listen 0.0.0.0:443 --cert-file site.crt --key-file site.key --backend 127.0.0.1:8080
   handclasp serve --cert-file site.pem --client-ca-file ca.crt --client-crl-file ca.crl --backend unix:/run/app.sock
   handclasp serve --config handclasp.yaml --admin 127.0.0.1:9901 --log-format json
-  handclasp serve --kubernetes --port-map 443=8443 --admin 0.0.0.0:9901";
+  handclasp serve --kubernetes --gateway-name default/edge --port-map 443=8443 --admin 0.0.0.0:9901";

@@ -1,7 +1,9 @@
-//! Greets the clients of a Gateway's port 443, on tokio: `cargo run --example cluster_greeter -- ADDRESS KUBECONFIG`.
+//! Greets the clients of port 443 of the Gateway `default/edge`, on tokio:
+//! `cargo run --example cluster_greeter -- ADDRESS KUBECONFIG`.
 
 use handclasp::Engine;
 use handclasp::config::Config;
+use handclasp::gateway::Options;
 use handclasp::tokio::{Accepted, TlsListener};
 use handclasp_kube::Controller;
 use tokio::io::AsyncWriteExt;
@@ -16,6 +18,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let (updated, mut updates) = tokio::sync::watch::channel(());
     let _controller = Controller::builder(&engine)
         .kubeconfig(kubeconfig)
+        .options(Options::new().gateway("default/edge"))
         .on_update(move |update| {
             eprintln!("{}", update.diagnostics());
             updated.send_replace(());

@@ -68,7 +68,7 @@ pub struct ControllerBuilder {
 
 impl ControllerBuilder {
     /// Takes the credentials from this file. By default they come from `KUBECONFIG`, else `~/.kube/config`, else the
-    /// Pod's service account. The Lease is in their namespace.
+    /// Pod's service account. Their namespace is the controller's own.
     pub fn kubeconfig(mut self, path: impl Into<PathBuf>) -> Self {
         self.kubeconfig = Some(path.into());
         self
@@ -80,7 +80,8 @@ impl ControllerBuilder {
         self
     }
 
-    /// Says where to listen, and where HTTPS goes. The controller name in them is not used.
+    /// Says which Gateways to serve, where to listen, and where HTTPS goes. By default it serves those of its own
+    /// namespace. The controller's name and namespace in them are not used.
     pub fn options(mut self, options: Options) -> Self {
         self.settings.options = options;
         self
@@ -124,6 +125,7 @@ impl ControllerBuilder {
         let (shared, sender) = (health.clone(), reconciler.clone());
         let run = async move {
             let client = api::connect(kubeconfig.as_deref()).await?;
+            settings.options = settings.options.controller_namespace(client.default_namespace());
             let mut elector = Elector::new(client.clone(), &settings.controller);
             let link = Link { client, runtime: Handle::current(), reconciler: sender };
             let (reconciler, (alive, ended)) =

@@ -6,9 +6,9 @@ use std::net::{IpAddr, SocketAddr};
 
 use serde_json::json;
 
-use super::cluster::{CasOf, Cluster, Scope};
+use super::cluster::{CasOf, Cluster};
 use super::json::Json;
-use super::manifests::{Kind, Object, Pair};
+use super::manifests::{Kind, Object, Pair, Scope};
 use super::reference::Reference;
 use super::status::{Fault, Report};
 use super::{Options, endpoints};
@@ -23,6 +23,8 @@ pub(super) struct Backends<'a> {
     client: Result<Option<Pair>, Vec<Fault>>,
     /// The winning policy by Service and then by port name. `None` is a policy that cannot be honoured.
     policies: BTreeMap<String, BTreeMap<Option<&'a str>, Option<BackendTlsConfig>>>,
+    /// The Services that a policy may have meant and did not reach. `namespace/` stands for all of a namespace.
+    doubted: HashSet<String>,
 }
 
 impl<'a> Backends<'a> {
@@ -46,7 +48,7 @@ impl<'a> Backends<'a> {
                 .transpose()
                 .map_err(|fault| vec![fault])
         });
-        let mut this = Self { cluster, options, client, policies: BTreeMap::new() };
+        let mut this = Self { cluster, options, client, policies: BTreeMap::new(), doubted: HashSet::new() };
         let concerns_it = |policy: &&'a Object| {
             let name = |target: Field<'a>| target.at("name")?.checked(Field::text).ok()?;
             let mut ids = targets(cluster.field(policy))
@@ -85,6 +87,9 @@ impl<'a> Backends<'a> {
             refusals.push(Fault { reason: "NoValidCACertificate", cause });
         }
         let tls = tls.filter(|_| unresolved.is_empty());
+        if targets.is_empty() || targets.iter().any(|(target, _)| target.name.is_empty()) {
+            self.doubted.insert(format!("{}/", policy.namespace));
+        }
         targets.retain(|(target, _)| target.namespace == policy.namespace);
         for (target, section) in targets {
             if !self.exists(&target, section) {
@@ -93,6 +98,7 @@ impl<'a> Backends<'a> {
                     "is not a known Service with that port",
                     "correct `targetRefs`",
                 ));
+                self.doubted.extend(target.may_mean_a_service().then(|| target.id()));
                 continue;
             }
             match self.policies.entry(target.id()).or_default().entry(section) {
@@ -229,14 +235,16 @@ impl<'a> Backends<'a> {
 
     /// `share` with the TLS that a policy asks for, or refused if that cannot be had.
     pub(super) fn secure(&self, share: BackendConfig, service: &str, port: u16) -> BackendConfig {
-        let Some(policies) = self.policies.get(service) else { return share };
-        let policy = match self.service(service).and_then(|service| service_port(service, port)) {
-            Some(port) => policies.get(&port.text_at("name")).or(policies.get(&None)),
-            // With the port's name unknown, any policy may be the one meant, and plaintext is not.
-            None => policies.values().next(),
-        };
+        let policy = self.policies.get(service).and_then(|policies| {
+            match self.service(service).and_then(|service| service_port(service, port)) {
+                Some(port) => policies.get(&port.text_at("name")).or(policies.get(&None)),
+                // With the port's name unknown, any policy may be the one meant, and plaintext is not.
+                None => policies.values().next(),
+            }
+        });
+        let namespace = service.split_inclusive('/').next().unwrap_or_default();
         match (policy, &self.client) {
-            (None, _) => share,
+            (None, _) if !self.doubted.contains(service) && !self.doubted.contains(namespace) => share,
             (Some(Some(tls)), Ok(client)) if !share.address.is_builtin() => {
                 let certificate = client.clone().map(|Pair { chain, key, .. }| (chain, Some(key)));
                 share.tls(BackendTlsConfig { certificate, ..tls.clone() })

@@ -5,11 +5,12 @@ use std::collections::HashSet;
 use super::Options;
 use super::cluster::Cluster;
 use super::json::Json;
-use super::manifests::{Kind, Object};
+use super::manifests::{Kind, Object, Scope};
+use super::options::Selection;
 use super::status::{Fault, Report};
 use crate::base::diagnostic::Diagnostic;
 
-/// Those of the accepted classes, the oldest first.
+/// Those of the accepted classes that the options select, the oldest first.
 pub(super) fn gateways<'a>(cluster: &Cluster<'a>, options: &Options, report: &mut Report) -> Vec<&'a Object> {
     let mut gateways = Vec::new();
     for (class_kind, controller_key, condition, gateway_kind) in [
@@ -22,13 +23,19 @@ pub(super) fn gateways<'a>(cluster: &Cluster<'a>, options: &Options, report: &mu
             classes.filter(|class| accept(cluster, class, condition, report)).map(|class| &*class.name),
         );
         gateways.extend(cluster.manifests.all(gateway_kind).filter(|gateway| {
-            options.selects(gateway)
-                && cluster.text(gateway, "spec.gatewayClassName").is_some_and(|name| accepted.contains(name))
+            cluster.text(gateway, "spec.gatewayClassName").is_some_and(|name| accepted.contains(name))
         }));
     }
-    if gateways.is_empty() {
-        let name = options.gateway.as_ref().map(|name| format!(" {name}")).unwrap_or_default();
-        let message = format!("no Gateway{name} has an accepted class of controller {}", options.controller);
+    let (mut gateways, others): (Vec<_>, Vec<_>) =
+        gateways.into_iter().partition(|gateway| options.selects(gateway, Scope::Cluster));
+    if let (Selection::Home, [first, ..]) = (&options.selection, &others[..]) {
+        let message =
+            format!("{first} has this controller's class, but only a {} is served", options.wanted());
+        let remedy = format!("to serve it, pass --gateway-name {}, or --gateway-namespace", first.id());
+        report.diagnostics.push(Diagnostic::warning("gateway_not_served", message, remedy));
+    } else if gateways.is_empty() {
+        let message =
+            format!("no {} has an accepted class of controller {}", options.wanted(), options.controller);
         let remedy = "apply a GatewayClass with that `controllerName`, and a Gateway of that class";
         report.diagnostics.push(Diagnostic::warning("no_gateway", message, remedy));
     }

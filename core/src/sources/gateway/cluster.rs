@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use zeroize::Zeroizing;
 
 use super::Options;
-use super::manifests::{Kind, Manifests, Object, Pair};
+use super::manifests::{Kind, Manifests, Object, Pair, Scope};
 use super::reference::{Grant, Reference};
 use super::selector::Namespaces;
 use super::status::{Fault, NOT_PERMITTED};
@@ -33,15 +33,6 @@ pub(super) struct Cluster<'a> {
     pub(super) looked_up: RefCell<HashMap<(Kind, String), Uses>>,
     /// Those of the options' Service ports that a route has asked for.
     pub(super) resolved: RefCell<HashSet<(String, u16)>>,
-}
-
-/// What the manifests stand for.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Scope {
-    /// Some objects that someone chose for one Gateway.
-    Files,
-    /// All that a cluster has.
-    Cluster,
 }
 
 /// What a translation wanted of one object.

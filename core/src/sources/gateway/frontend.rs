@@ -19,7 +19,7 @@ pub(super) struct Frontend {
     pub(super) general: Vec<Fault>,
 }
 
-/// What the HTTPS listeners of a port get.
+/// What the listeners of a port get.
 #[derive(Default)]
 pub(super) struct PortPolicy {
     pub(super) validation: ClientValidation,
@@ -66,6 +66,12 @@ impl Frontend {
     pub(super) fn exempts(&self, port: u16) -> bool {
         let own = self.per_port.get(&port).filter(|_| self.general.is_empty());
         own.is_some_and(|own| own.validation.mode == ClientMode::None && own.refusals.is_empty())
+    }
+
+    /// Whether a `perPort` entry asks, or may be trying to ask, for validation on this port.
+    pub(super) fn singles_out(&self, port: u16) -> bool {
+        let own = self.per_port.get(&port);
+        own.is_some_and(|own| own.validation.mode != ClientMode::None || !own.refusals.is_empty())
     }
 
     /// The first policy that admits invalid clients.

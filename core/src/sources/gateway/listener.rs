@@ -34,8 +34,10 @@ pub(super) struct Listener<'a> {
     /// It lost to a listener of another object, which therefore has its names.
     pub(super) displaced: bool,
     pub(super) overlap: Option<Fault>,
-    /// The Gateway asks for client validation on its port, which does not apply to its protocol.
+    /// The Gateway's `default` asks for client validation, which does not apply to its protocol.
     pub(super) escapes_validation: bool,
+    /// The Gateway's addresses cannot be used.
+    pub(super) has_no_address: bool,
 
     pub(super) attached_routes: usize,
     /// What its TLSRoutes claim, in order of precedence.
@@ -82,6 +84,7 @@ impl<'a> Listener<'a> {
             displaced: false,
             overlap: None,
             escapes_validation: false,
+            has_no_address: false,
             attached_routes: 0,
             claims: Vec::new(),
             delegations: Vec::new(),
@@ -221,12 +224,17 @@ impl<'a> Listener<'a> {
     }
 
     pub(super) fn serves(&self) -> bool {
-        self.is_valid() && self.uses_tls()
+        self.is_valid() && self.uses_tls() && !self.has_no_address
+    }
+
+    /// Why it does not serve, if it is valid.
+    pub(super) fn pending(&self) -> &'static str {
+        if self.has_no_address { "the Gateway's addresses cannot be used" } else { LEFT_TO_THE_PROXY }
     }
 
     /// Whether it has a place on a port, be it only to keep its names closed.
     pub(super) fn is_opened(&self) -> bool {
-        self.uses_tls() && !self.displaced && !self.nameless
+        self.uses_tls() && !self.displaced && !self.nameless && !self.has_no_address
     }
 
     pub(super) fn uses_tls(&self) -> bool {
@@ -273,7 +281,7 @@ impl<'a> Listener<'a> {
         match conflict {
             [_, ..] => conditions.repeat(programmed, false, conflict),
             _ if self.serves() => conditions.unless(programmed, &[]),
-            _ if self.is_valid() => conditions.set(programmed, false, "Pending", LEFT_TO_THE_PROXY),
+            _ if self.is_valid() => conditions.set(programmed, false, "Pending", self.pending()),
             _ => conditions.set(programmed, false, "Invalid", "it does not serve; see its other conditions"),
         }
         conditions.raise("OverlappingTLSConfig", true, self.overlap.as_slice());
@@ -347,4 +355,4 @@ impl Protocol {
 pub(super) const LEFT_TO_THE_PROXY: &str =
     "HTTP, TCP and UDP listeners are the embedding proxy's job, and are not opened";
 pub(super) const NOT_VALIDATED: &str =
-    "clients are not validated: `spec.tls.frontend` applies to HTTPS listeners only";
+    "clients are not validated: `spec.tls.frontend.default` applies to HTTPS listeners only";

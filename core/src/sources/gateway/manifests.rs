@@ -46,8 +46,8 @@ impl Manifests {
 
     /// Adds the objects in YAML or JSON: one, several documents, or a `List`. Messages name `label`.
     ///
-    /// It is an error if the text does not parse, or gives an object again with other content. Some of its
-    /// objects may have been added by then.
+    /// It is an error if the text does not parse, gives an object again with other content, or has a BackendTLSPolicy
+    /// with a slip in its `apiVersion` or `kind`. Some of its objects may have been added by then.
     pub fn add(&mut self, bytes: impl AsRef<[u8]>, label: impl AsRef<Path>) -> Result<(), Diagnostics> {
         let (file, faults) = (Origin::new(label), Faults::default());
         for document in yaml::documents(bytes.as_ref(), &file, &faults)? {
@@ -87,6 +87,12 @@ impl Manifests {
     /// `implied` is the type of the items of a list such as `SecretList`, which the API server leaves out.
     fn insert(&mut self, field: Field<'_>, implied: Option<(&str, &str)>) {
         let stated = field.text_at("apiVersion").zip(field.text_at("kind"));
+        if is_mistyped_backend_policy(field, stated.or(implied)) {
+            let message =
+                "this looks like a BackendTLSPolicy, and ignoring it would send its backend plaintext";
+            let remedy = format!("write `apiVersion: {GROUP}/v1` and `kind: BackendTLSPolicy`");
+            return field.report(Diagnostic::error("misspelt_kind", message, remedy));
+        }
         let Some((api_version, kind_name)) = stated.or(implied) else {
             let message = "a document without `apiVersion` and `kind` is ignored";
             return field.report(Diagnostic::warning("not_an_object", message, "add them, or remove it"));
@@ -148,6 +154,15 @@ impl fmt::Debug for Manifests {
             .entries(self.objects.values().flat_map(BTreeMap::values).map(Object::to_string))
             .finish()
     }
+}
+
+/// What the manifests stand for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Scope {
+    /// Some objects that someone chose for one Gateway.
+    Files,
+    /// All that a cluster has.
+    Cluster,
 }
 
 #[derive(Clone)]
@@ -288,6 +303,15 @@ impl Kind {
     pub(super) fn name(self) -> &'static str {
         Self::ALL[self as usize].2
     }
+}
+
+/// Whether an object of no known type has the name or the shape of a BackendTLSPolicy.
+fn is_mistyped_backend_policy(object: Field<'_>, stated: Option<(&str, &str)>) -> bool {
+    let (api_version, kind) = stated.unwrap_or_default();
+    let has = |path| object.at(path).is_some();
+    Kind::of(group_of(api_version), kind).is_none()
+        && (kind.eq_ignore_ascii_case(Kind::BackendTlsPolicy.name())
+            || has("spec.targetRefs") && has("spec.validation.hostname"))
 }
 
 fn group_of(api_version: &str) -> &str {

@@ -19,6 +19,7 @@
 //! # Ok::<(), handclasp::Diagnostics>(())
 //! ```
 
+mod addresses;
 mod backend;
 mod class;
 mod cluster;

@@ -1,14 +1,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr};
 
-use super::manifests::Object;
+use super::manifests::{Object, Scope};
 use crate::config::{self, BackendAddress, Builtin};
 
 /// What the manifests do not say: which Gateway, where to listen, and where backends are.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Options {
-    pub(super) gateway: Option<String>,
+    pub(super) selection: Selection,
+    home: String,
     pub(super) controller: String,
     pub(super) bind: IpAddr,
     pub(super) port_map: BTreeMap<u16, u16>,
@@ -25,7 +26,8 @@ impl Options {
     /// The only Gateway, on every IPv4 address and its own port numbers.
     pub fn new() -> Self {
         Self {
-            gateway: None,
+            selection: Selection::Home,
+            home: "default".into(),
             controller: "handclasp.invalid/gateway".into(),
             bind: Ipv4Addr::UNSPECIFIED.into(),
             port_map: BTreeMap::new(),
@@ -37,9 +39,25 @@ impl Options {
         }
     }
 
-    /// Picks one of several Gateways, as `namespace/name` or just `name`.
+    /// Picks one Gateway, as `namespace/name` or just `name`. In a cluster, a bare name is in the
+    /// [controller's namespace](Options::controller_namespace).
     pub fn gateway(mut self, name: impl Into<String>) -> Self {
-        self.gateway = Some(name.into());
+        self.selection = Selection::Gateway(name.into());
+        self
+    }
+
+    /// Picks the Gateways of these namespaces instead. `*` stands for all.
+    ///
+    /// Whoever can create a Gateway there can open a port that leads to the [backend](Options::backend).
+    pub fn gateway_namespaces(mut self, namespaces: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.selection = Selection::Namespaces(namespaces.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// Says where the controller runs. In a cluster, only the Gateways there are served until you pick others. By
+    /// default it is `default`.
+    pub fn controller_namespace(mut self, namespace: impl Into<String>) -> Self {
+        self.home = namespace.into();
         self
     }
 
@@ -51,13 +69,15 @@ impl Options {
         self
     }
 
-    /// Sets the address that every port listens on.
+    /// Sets the address that every port listens on. A Gateway whose `spec.addresses` name another is not served.
     pub fn bind(mut self, address: IpAddr) -> Self {
         self.bind = address;
         self
     }
 
     /// Listens on `actual` for the listeners of port `declared`. The port's name and policy stay `declared`'s.
+    ///
+    /// A listener that asks for `actual` itself is refused, unless that is mapped too.
     pub fn map_port(mut self, declared: u16, actual: u16) -> Self {
         self.port_map.insert(declared, actual);
         self
@@ -93,14 +113,46 @@ impl Options {
         self
     }
 
-    pub(super) fn selects(&self, gateway: &Object) -> bool {
-        self.gateway.as_ref().is_none_or(|name| *name == gateway.id() || *name == gateway.name)
+    pub(super) fn selects(&self, gateway: &Object, scope: Scope) -> bool {
+        let is_at_home = scope == Scope::Files || gateway.namespace == self.home;
+        match &self.selection {
+            Selection::Home => is_at_home,
+            Selection::Gateway(name) => *name == gateway.id() || is_at_home && *name == gateway.name,
+            Selection::Namespaces(all) => all.contains("*") || all.contains(&gateway.namespace),
+        }
+    }
+
+    /// The Gateways that a cluster is searched for, as a message has them.
+    pub(super) fn wanted(&self) -> String {
+        match &self.selection {
+            Selection::Home => format!("Gateway in namespace {}", self.home),
+            Selection::Gateway(name) if name.contains('/') => format!("Gateway {name}"),
+            Selection::Gateway(name) => format!("Gateway {}/{name}", self.home),
+            Selection::Namespaces(all) => {
+                format!("Gateway in namespace {}", Vec::from_iter(all.iter().cloned()).join(" or "))
+            }
+        }
+    }
+
+    /// The port whose clients arrive on the socket that `declared` would take without a mapping of its own.
+    pub(super) fn reserved_for(&self, declared: u16) -> Option<u16> {
+        let mapped = self.port_map.iter().find(|(_, actual)| **actual == declared);
+        mapped.filter(|_| !self.port_map.contains_key(&declared)).map(|(owner, _)| *owner)
     }
 
     /// The number on which the listeners of port `declared` are reached.
     pub(super) fn actual_port(&self, declared: u16) -> u16 {
         self.port_map.get(&declared).copied().unwrap_or(declared)
     }
+}
+
+/// The Gateways that the operator has asked for.
+#[derive(Clone, Debug)]
+pub(super) enum Selection {
+    /// In a cluster, those of the controller's namespace. In files, any.
+    Home,
+    Gateway(String),
+    Namespaces(BTreeSet<String>),
 }
 
 impl Default for Options {

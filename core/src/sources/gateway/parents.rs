@@ -1,16 +1,19 @@
 //! The Gateway and its ListenerSets: their merged listeners, and their status.
 
+use std::net::IpAddr;
+
 use serde_json::Value;
 
+use super::addresses::{self, UNSUPPORTED_ADDRESS};
 use super::cluster::Cluster;
 use super::frontend::{Frontend, misplaced};
 use super::json::Json;
 use super::listener::{LEFT_TO_THE_PROXY, Listener, Protocol};
 use super::manifests::{Kind, Object};
-use super::overlap;
 use super::reference::Reference;
 use super::selector::Namespaces;
 use super::status::{Conditions, Fault, Report, UNSUPPORTED};
+use super::{Options, overlap};
 use crate::base::diagnostic::Diagnostic;
 use crate::config::ClientMode;
 use crate::sources::yaml::Field;
@@ -18,6 +21,8 @@ use crate::sources::yaml::Field;
 pub(super) struct Parents<'a> {
     pub(super) gateway: &'a Object,
     pub(super) frontend: Frontend,
+    /// Where its ports listen.
+    pub(super) addresses: Result<Vec<IpAddr>, Fault>,
     /// The Gateway's, then those of each set from the oldest.
     pub(super) listeners: Vec<Listener<'a>>,
     /// The sets that name this Gateway and are turned away whole.
@@ -28,28 +33,35 @@ impl<'a> Parents<'a> {
     pub(super) fn read(
         cluster: &Cluster<'a>,
         gateway: &'a Object,
+        options: &Options,
         report: &mut Report,
     ) -> Result<Self, Vec<Diagnostic>> {
         let listeners = listeners(cluster, gateway)?;
         let spec = cluster.field(gateway).at("spec").expect("it has listeners").tolerating(SPEC_KEYS);
-        if let Some(addresses) = spec.at("addresses") {
-            addresses.report(Diagnostic::note(
-                "addresses_ignored",
-                "`addresses` is not used: --bind sets the address",
-            ));
-        }
-        let frontend = Frontend::read(cluster, gateway, spec);
-        let mut this = Self { gateway, frontend, listeners, refused_sets: Vec::new() };
+        let (frontend, addresses) =
+            (Frontend::read(cluster, gateway, spec), addresses::read(cluster, spec, options));
+        let mut this = Self { gateway, frontend, addresses, listeners, refused_sets: Vec::new() };
         overlap::mark(&mut this.listeners);
         this.add_sets(cluster, spec, report);
         overlap::mark(&mut this.listeners);
         for listener in this.listeners.iter_mut().filter(|each| each.uses_tls()) {
-            let Some(policy) = listener.port.map(|port| this.frontend.on(port)) else { continue };
-            if listener.protocol == Some(Protocol::Https) {
-                listener.refusals.extend(policy.refusals.iter().chain(&this.frontend.general).cloned());
+            listener.has_no_address = this.addresses.is_err();
+            let Some(port) = listener.port else { continue };
+            let (policy, is_singled_out) = (this.frontend.on(port), this.frontend.singles_out(port));
+            if listener.passthrough && is_singled_out {
+                let message =
+                    format!("`perPort` validates the clients of port {port}, which passthrough cannot do");
+                let remedy = "use mode Terminate, or give that entry `tls: {}`";
+                let cause = Diagnostic::error("passthrough_with_validation", message, remedy);
+                listener.refusals.push(Fault { reason: UNSUPPORTED, cause: cause.at(&policy.origin) });
+            } else if listener.protocol == Some(Protocol::Https) || is_singled_out {
+                listener.refusals.extend_from_slice(&policy.refusals);
                 listener.unresolved.splice(..0, policy.unresolved.iter().cloned());
             } else {
                 listener.escapes_validation = policy.validation.mode != ClientMode::None;
+            }
+            if !listener.passthrough {
+                listener.refusals.extend_from_slice(&this.frontend.general);
             }
         }
         Ok(this)
@@ -115,9 +127,18 @@ impl<'a> Parents<'a> {
         let alpha = self.gateway.kind == Kind::AlphaGateway;
         let mut conditions = report.conditions(self.gateway, None);
         let accepted = self.listeners.iter().any(Listener::is_accepted);
-        summarise(&mut conditions, if alpha { "Scheduled" } else { "Accepted" }, accepted, own);
-        let programmed = if alpha { "Ready" } else { "Programmed" };
-        if self.listeners.iter().any(Listener::serves) {
+        let (scheduled, programmed) = if alpha { ("Scheduled", "Ready") } else { ("Accepted", "Programmed") };
+        let of_address = self.addresses.as_ref().err().map(std::slice::from_ref);
+        let unsupported = of_address.filter(|fault| fault[0].reason == UNSUPPORTED_ADDRESS);
+        match unsupported {
+            Some(fault) => conditions.raise(scheduled, false, fault),
+            None => summarise(&mut conditions, scheduled, accepted, own),
+        }
+        if unsupported.is_some() {
+            conditions.set(programmed, false, "Invalid", "the Gateway is not accepted");
+        } else if let Some(fault) = of_address {
+            conditions.raise(programmed, false, fault);
+        } else if self.listeners.iter().any(Listener::serves) {
             conditions.unless(programmed, &[]);
         } else if self.listeners.iter().any(Listener::is_valid) {
             conditions.set(programmed, false, "Pending", LEFT_TO_THE_PROXY);
@@ -153,7 +174,7 @@ impl<'a> Parents<'a> {
             ("addresses", &addresses),
         ]);
         report.status(self.gateway, status);
-        if own.iter().all(|listener| listener.protocol != Some(Protocol::Https)) {
+        if own.iter().all(|listener| listener.passthrough || !listener.uses_tls()) {
             // No listener has reported them.
             report.diagnostics.extend(self.frontend.general.iter().map(|fault| fault.cause.clone()));
         }
@@ -212,7 +233,7 @@ fn report_set(own: &[Listener<'_>], report: &mut Report) -> bool {
     summarise(&mut conditions, "Accepted", accepted, own);
     match own.iter().any(Listener::serves) {
         true => conditions.unless("Programmed", &[]),
-        false if accepted => conditions.set("Programmed", false, "Pending", LEFT_TO_THE_PROXY),
+        false if accepted => conditions.set("Programmed", false, "Pending", own[0].pending()),
         false => conditions.set("Programmed", false, NOT_VALID, "no listener serves"),
     }
     let conditions = conditions.finish();

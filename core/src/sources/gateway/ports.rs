@@ -32,8 +32,9 @@ fn port(
     options: &Options,
     report: &mut Report,
 ) -> PortConfig {
-    let address = SocketAddr::new(options.bind, options.actual_port(number));
-    let mut port = PortConfig::new(address).name(number.to_string()).at(&listeners[0].origin);
+    let mut port = PortConfig::named(number.to_string()).at(&listeners[0].origin);
+    let addresses = parents.addresses.iter().flatten();
+    port.addresses = addresses.map(|ip| SocketAddr::new(*ip, options.actual_port(number))).collect();
     // Every listener holds on to its names, so that those of a broken one never fall to a broader one.
     let mut by_name = BTreeMap::new();
     for listener in listeners {
@@ -55,9 +56,9 @@ fn port(
     } else {
         port.alpn = Some(Vec::new());
         // A port whose listeners are all at fault must not look as if it had stopped validating.
-        let still_validates =
-            serving.is_empty() && listeners.iter().any(is_https) && !validation.cas.is_empty();
-        if still_validates || parents.frontend.exempts(number) {
+        let validates =
+            parents.frontend.singles_out(number) || serving.is_empty() && listeners.iter().any(is_https);
+        if validates && !validation.cas.is_empty() || parents.frontend.exempts(number) {
             port = port.client_validation(validation.clone());
         }
         // The API has a name that no route takes refused by closing, not with an alert.
@@ -69,7 +70,7 @@ fn port(
             by_name.extend(winners.map(|claim| (claim.hostname.clone(), routed(listener, claim))));
         }
         if serving.iter().any(|each| each.escapes_validation) {
-            let remedy = "use protocol HTTPS, or confirm it with a `perPort` entry that has `tls: {}`";
+            let remedy = "give the port a `perPort` entry: with a `validation`, or else with `tls: {}`";
             let warning = Diagnostic::warning("validation_without_effect", NOT_VALIDATED, remedy);
             report.diagnostics.push(warning.at(&port.origin).on_port(&number.to_string()));
         }
@@ -152,9 +153,10 @@ fn remarks(parents: &Parents<'_>, options: &Options) -> Vec<Diagnostic> {
     }
     for (&number, policy) in &parents.frontend.per_port {
         let validates = policy.validation.mode != ClientMode::None;
-        if !any(&|each| each.port == Some(number) && (each.protocol == Some(Protocol::Https) || !validates)) {
-            let message =
-                format!("the `perPort` entry for {number} has no effect: no HTTPS listener has that port");
+        if !any(&|each| each.port == Some(number) && (each.uses_tls() || !validates)) {
+            let message = format!(
+                "the `perPort` entry for {number} has no effect: no HTTPS or TLS listener has that port"
+            );
             found.push(
                 Diagnostic::warning("validation_without_effect", message, "check the number")
                     .at(&policy.origin),

@@ -53,6 +53,11 @@ impl<'a> Reference<'a> {
         Kind::of(self.group, self.kind_name)
     }
 
+    /// Whether it names a Service, or would but for a slip. The group of any other API has a dot.
+    pub(super) fn may_mean_a_service(&self) -> bool {
+        !self.group.contains('.') || self.kind_name.eq_ignore_ascii_case(Kind::Service.name())
+    }
+
     pub(super) fn id(&self) -> String {
         format!("{}/{}", self.namespace, self.name)
     }

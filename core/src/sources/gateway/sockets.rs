@@ -1,17 +1,16 @@
 //! Which listeners get a socket, when several Gateways or mapped ports ask for the same.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::Options;
-use super::cluster::Scope;
 use super::listener::Listener;
-use super::manifests::Kind;
+use super::manifests::{Kind, Scope};
 use super::parents::Parents;
 use super::status::Fault;
 use crate::base::diagnostic::Diagnostic;
 
 /// Gives each socket to one port of one Gateway, since a port has one client validation. The oldest claim wins, and a
-/// set's is no older than its Gateway's.
+/// set's is no older than its Gateway's. The target of a mapping is kept for the mapped port, whose clients arrive there.
 ///
 /// Left in, a listener that lost would fail the whole configuration, and so let one tenant keep every other change
 /// from taking effect. In files that is right for the Gateway's own, whose writer also chose the port numbers.
@@ -23,21 +22,35 @@ pub(super) fn assign(all: &mut [Parents<'_>], scope: Scope, options: &Options) {
     listeners.sort_by_key(|(at, Listener { owner, .. })| {
         (owner.created.max(created[*at]), owner.kind == Kind::ListenerSet)
     });
+    let in_own = |each: &Listener<'_>| each.is_opened() && each.owner.kind != Kind::ListenerSet;
+    let own_ports = HashSet::<u16>::from_iter(
+        listeners
+            .iter()
+            .filter(|(_, each)| scope == Scope::Files && in_own(each))
+            .filter_map(|(_, each)| each.port),
+    );
     let mut holders = HashMap::new();
     for (gateway, listener) in listeners.into_iter().filter(|(_, each)| each.is_opened()) {
         let Some(declared) = listener.port else { continue };
+        let may_lose = scope == Scope::Cluster || listener.owner.kind == Kind::ListenerSet;
         let actual = options.actual_port(declared);
         // Port 0 is a new socket for each number that is mapped to it.
         let socket = (actual, if actual == 0 { declared } else { 0 });
-        let (holder, number) = *holders.entry(socket).or_insert((gateway, declared));
-        listener.displaced = (holder, number) != (gateway, declared)
-            && (scope == Scope::Cluster || listener.owner.kind == Kind::ListenerSet);
-        let fault = match listener.displaced {
-            true if holder != gateway => "belongs to another Gateway".into(),
-            true => format!("would share a socket with port {number}"),
-            false if options.unavailable.contains(&declared) => "cannot be bound".into(),
-            false => continue,
+        let lost = match options.reserved_for(declared) {
+            Some(owner) if may_lose || !own_ports.contains(&owner) => {
+                Some(format!("is where --port-map sends the clients of port {owner}"))
+            }
+            _ => match *holders.entry(socket).or_insert((gateway, declared)) {
+                (holder, _) if holder != gateway => Some("belongs to another Gateway".into()),
+                (_, number) if number != declared && may_lose => {
+                    Some(format!("would share a socket with port {number}"))
+                }
+                _ => None,
+            },
         };
+        listener.displaced = lost.is_some();
+        let unbound = || options.unavailable.contains(&declared).then(|| "cannot be bound".into());
+        let Some(fault) = lost.or_else(unbound) else { continue };
         let cause =
             Diagnostic::error("listener_conflict", format!("port {declared} {fault}"), "choose another port");
         listener.refusals.push(Fault { reason: "PortUnavailable", cause: cause.at(&listener.origin) });

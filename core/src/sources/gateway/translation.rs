@@ -3,8 +3,9 @@
 use std::collections::{HashMap, HashSet};
 
 use super::backend::Backends;
-use super::cluster::{Cluster, Scope, Uses};
-use super::manifests::{GROUP, Kind, Manifests, Object};
+use super::cluster::{Cluster, Uses};
+use super::manifests::{GROUP, Kind, Manifests, Object, Scope};
+use super::options::Selection;
 use super::parents::{self, Parents};
 use super::reference::Reference;
 use super::status::{Fault, ObjectStatus, Report};
@@ -18,7 +19,7 @@ use crate::sources::yaml::Faults;
 #[non_exhaustive]
 pub struct Translation {
     /// The ports. Add limits, tickets or a cluster profile, and build it. A client validation that you add applies
-    /// where `spec.tls.frontend` says nothing. To a port of protocol TLS, only an empty `perPort` entry says anything.
+    /// where `spec.tls.frontend` says nothing. To a port of protocol TLS, only a `perPort` entry says anything.
     pub config: ConfigBuilder,
     /// The status of each object that concerns it.
     pub statuses: Vec<ObjectStatus>,
@@ -72,12 +73,13 @@ impl Manifests {
         let (faults, mut report) = (Faults::default(), Report::new(options));
         let cluster = Cluster::new(self, Scope::Files, &faults);
         // A half-written Gateway must not close every port.
-        let parents =
-            Parents::read(&cluster, self.pick(options)?, &mut report).map_err(Diagnostics::from_iter)?;
+        let parents = Parents::read(&cluster, self.pick(options)?, options, &mut report)
+            .map_err(Diagnostics::from_iter)?;
         Ok(finish(&cluster, vec![parents], options, report))
     }
 
-    /// The configuration for every Gateway whose class has the [controller's name](Options::controller_name).
+    /// The configuration for the Gateways whose class has the [controller's name](Options::controller_name), in the
+    /// [controller's namespace](Options::controller_namespace) unless the options pick others.
     ///
     /// The rules are those of [`Manifests::translate`], for objects that are all that a cluster has. So a port belongs
     /// to the Gateway with the oldest claim on it, a Service without EndpointSlices has no endpoints, and a
@@ -86,7 +88,7 @@ impl Manifests {
         let (faults, mut report) = (Faults::default(), Report::new(options));
         let (cluster, mut all) = (Cluster::new(self, Scope::Cluster, &faults), Vec::new());
         for gateway in class::gateways(&cluster, options, &mut report) {
-            match Parents::read(&cluster, gateway, &mut report) {
+            match Parents::read(&cluster, gateway, options, &mut report) {
                 Ok(parents) => all.push(parents),
                 Err(errors) => parents::refuse(gateway, &Fault::all("Invalid", errors), &mut report),
             }
@@ -96,11 +98,11 @@ impl Manifests {
 
     fn pick(&self, options: &Options) -> Result<&Object, Diagnostic> {
         let all = Vec::from_iter(self.all(Kind::Gateway).chain(self.all(Kind::AlphaGateway)));
-        let is_wanted = |each: &&Object| options.selects(each);
+        let is_wanted = |each: &&Object| options.selects(each, Scope::Files);
         let ids = Vec::from_iter(all.iter().map(|each| each.id()));
-        match (&Vec::from_iter(all.iter().copied().filter(is_wanted))[..], options.gateway.as_deref()) {
+        match (&Vec::from_iter(all.iter().copied().filter(is_wanted))[..], &options.selection) {
             ([one], _) => Ok(one),
-            ([], Some(name)) if !all.is_empty() => {
+            ([], Selection::Gateway(name)) if !all.is_empty() => {
                 Err(unknown_name("no_gateway", "Gateway", name, ids.iter().map(String::as_str)))
             }
             ([], _) => Err(Diagnostic::error(

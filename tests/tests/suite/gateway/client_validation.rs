@@ -75,7 +75,7 @@ fn the_good_references_keep_serving_beside_a_bad_one() {
 }
 
 #[test]
-fn only_https_listeners_are_targeted() {
+fn the_default_targets_only_https_listeners() {
     let leaf = leaf(&["a.test"]);
     let listeners =
         [https("web", 443, "", "a"), listener("plain", "HTTP", 80, "", ""), terminate("tls", 853, "", "a")];

@@ -220,14 +220,6 @@ fn a_renewal_is_taken_in_only_where_a_translation_would_differ_in_nothing_else()
     }
 }
 
-fn in_cluster(documents: &[String], options: Options) -> Applied {
-    let mut manifests = Manifests::new();
-    manifests
-        .add(documents.concat() + &api("GatewayClass", "any", "controllerName: test/ours"), "cluster")
-        .unwrap();
-    load(manifests.translate_cluster(&options.controller_name("test/ours")))
-}
-
 fn routed(objects: &[String], backends: &str) -> Vec<String> {
     vec![
         gateway(&[passthrough("db", 443, "")], ""),

@@ -6,13 +6,14 @@ mod command;
 mod listeners;
 mod manifests;
 mod routes;
+mod slips;
 mod tenants;
 mod wire;
 
 use handclasp::gateway::{Manifests, Options, Translation};
 use handclasp::{Diagnostics, Engine, FailureKind, Port};
 use handclasp_tests::client::Client;
-use handclasp_tests::manifest::secret;
+use handclasp_tests::manifest::{api, secret};
 use handclasp_tests::pair::connect;
 use handclasp_tests::pki::{Ca, Leaf};
 use serde_json::Value;
@@ -28,6 +29,14 @@ fn apply(documents: &[String]) -> Applied {
     let mut manifests = Manifests::new();
     manifests.add(documents.concat(), "test.yaml").unwrap();
     load(manifests.translate(&Options::new()).unwrap())
+}
+
+fn in_cluster(documents: &[String], options: Options) -> Applied {
+    let mut manifests = Manifests::new();
+    manifests
+        .add(documents.concat() + &api("GatewayClass", "any", "controllerName: test/ours"), "cluster")
+        .unwrap();
+    load(manifests.translate_cluster(&options.controller_name("test/ours")))
 }
 
 fn load(Translation { config, statuses, .. }: Translation) -> Applied {

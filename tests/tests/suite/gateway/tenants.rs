@@ -221,8 +221,8 @@ fn only_a_route_that_the_listener_selects_supplies_a_certificate() {
 }
 
 #[test]
-fn a_set_on_a_mapped_port_fails_alone() {
-    for (own, tenant) in [(443, 8443), (8443, 443)] {
+fn the_listener_on_a_mappings_target_fails_alone_be_it_a_sets_or_the_gateways() {
+    for (own, tenant, loser) in [(443, 8443, "set"), (8443, 443, "edge")] {
         let objects = gateway(&[passthrough("a", own, "")], OPEN)
             + &listener_set("team/set", &[passthrough("b", tenant, "")]);
         let mut manifests = Manifests::new();
@@ -230,9 +230,9 @@ fn a_set_on_a_mapped_port_fails_alone() {
         let Translation { config, statuses, .. } =
             manifests.translate(&Options::new().map_port(443, 8443)).unwrap();
         let engine = Engine::new_despite_errors(config.build().unwrap());
-        assert_eq!(Vec::from_iter(engine.ports().iter().map(Port::name)), [own.to_string()]);
-        let set = statuses.iter().find(|status| status.name() == "set").unwrap();
-        assert!(set.to_json().contains("PortUnavailable"));
+        assert_eq!(Vec::from_iter(engine.ports().iter().map(Port::name)), ["443"]);
+        let loser = statuses.iter().find(|status| status.name() == loser).unwrap();
+        assert!(loser.to_json().contains("PortUnavailable"));
     }
 }
 

@@ -262,6 +262,17 @@ fn kinds_whose_crds_appear_later_are_picked_up() {
 }
 
 #[test]
+fn a_bare_name_means_the_gateway_in_the_namespace_of_the_credentials() {
+    let Some(cluster) = Cluster::new() else { return };
+    let edge = |namespace: &str, port| ours(&format!("{namespace}/edge"), &[passthrough("a", port, "")], "");
+    cluster.apply(&[namespace("tenant"), edge("tenant", 443), edge("default", 444), edge("handclasp", 445)]);
+    let replica = cluster.replica(&["--gateway-name=edge"]);
+    address(&replica, 445);
+    let status: Value = replica.admin_get("/status").1.parse().unwrap();
+    assert_eq!(status["ports"].as_array().unwrap().len(), 1);
+}
+
+#[test]
 fn bad_flags_and_credentials_are_refused_with_the_remedy() {
     let site = Site::new();
     site.write("broken", "users: [{name: a, user: {token: hunter2\n  x: [");
@@ -270,6 +281,11 @@ fn bad_flags_and_credentials_are_refused_with_the_remedy() {
         ("--kubernetes --kubeconfig=broken", 1, "a kubeconfig that `kubectl` accepts"),
         ("--kubernetes --kubeconfig=absent --controller-name=plain", 1, "a domain and a path"),
         ("--kubernetes --kubeconfig=absent --drain-timeout=400d", 1, "at most 365d"),
+        (
+            "--kubernetes --kubeconfig=absent --gateway-name=a/b --gateway-namespace=a",
+            2,
+            "cannot be used with",
+        ),
         ("--kubeconfig=absent", 2, "--kubernetes"),
         ("--kubernetes --gateway=absent", 2, "cannot be used with"),
         ("--gateway=absent --controller-name=a/b", 2, "cannot be used with"),

@@ -145,6 +145,9 @@ fn replicas_resume_each_others_tickets_and_one_takes_over_from_a_killed_leader()
     let deployment = cluster.get("/apis/apps/v1/namespaces/handclasp/deployments/handclasp");
     let shipped = deployment["spec"]["template"]["spec"]["containers"][0]["args"].as_array().unwrap().iter();
     let shipped = Vec::from_iter(shipped.map(|each| each.as_str().unwrap().replace("/tickets/", "")));
+    assert!(
+        shipped.contains(&"--backend=builtin:refuse".into()) && !shipped.contains(&"--public-status".into())
+    );
     let is_ours_to_set = |each: &&str| {
         ["serve", "--kubernetes", "--port-map", "--admin", "--backend"]
             .iter()
