@@ -1,7 +1,8 @@
 //! One direction of a relay. Bytes pass through a borrowed buffer, and are held only when the sink is full.
 
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind};
 
+use super::backlog::{Backlog, Remainder};
 use super::endpoint::Endpoint;
 use super::relayed::{Peer, Relayed};
 
@@ -9,6 +10,8 @@ use super::relayed::{Peer, Relayed};
 pub(super) enum Direction {
     /// The source is read once the sink has taken these bytes.
     Open(Backlog),
+    /// The source has gone, and is read without waiting for the sink, to learn how it ended.
+    Ahead(Box<Remainder>, Option<End>),
     /// The sink has gone. The source is still read, since it may not listen until it has finished talking.
     Discarding {
         dropped: usize,
@@ -29,6 +32,12 @@ pub(super) enum End {
     Lost,
 }
 
+impl End {
+    fn towards(self, sink: &impl Endpoint) -> Self {
+        if self == Self::Truncated && !sink.can_truncate() { Self::Cut } else { self }
+    }
+}
+
 impl Direction {
     /// Reads at most once, and says whether another step could do more at once.
     pub(super) fn step(
@@ -44,6 +53,10 @@ impl Direction {
             Err(error) if error.kind() == ErrorKind::WouldBlock => false,
             Err(error) => {
                 relayed.cannot_write(from.other(), error);
+                // Once the source has ended, it may be only our mark of that end which did not get through.
+                if !matches!(self, Self::Draining(_)) {
+                    relayed.lose(from);
+                }
                 self.lose_sink();
                 true
             }
@@ -52,10 +65,34 @@ impl Direction {
 
     pub(super) fn lose_sink(&mut self) {
         match self {
-            Self::Open(_) => *self = Self::Discarding { dropped: 0 },
+            Self::Open(_) | Self::Ahead(_, None) => *self = Self::Discarding { dropped: 0 },
             Self::Discarding { .. } => {}
-            Self::Draining(_) | Self::Closed(_) => *self = Self::Closed(End::Lost),
+            Self::Ahead(..) | Self::Draining(_) | Self::Closed(_) => *self = Self::Closed(End::Lost),
         }
+    }
+
+    /// Says whether that changes anything.
+    pub(super) fn read_ahead(&mut self) -> bool {
+        match self {
+            Self::Open(backlog) if !backlog.is_empty() => {
+                *self = Self::Ahead(Box::new(Remainder::new(std::mem::take(backlog))), None);
+                true
+            }
+            _ => false,
+        }
+    }
+
+    /// How the source ended, if that has been read.
+    pub(super) fn end(&self) -> Option<End> {
+        match self {
+            Self::Open(_) | Self::Discarding { .. } => None,
+            Self::Ahead(_, end) => *end,
+            Self::Draining(end) | Self::Closed(end) => Some(*end),
+        }
+    }
+
+    pub(super) fn holds_bytes(&self) -> bool {
+        matches!(self, Self::Open(backlog) if !backlog.is_empty()) || matches!(self, Self::Ahead(..))
     }
 
     pub(super) fn has_lost_its_sink(&self) -> bool {
@@ -86,12 +123,29 @@ impl Direction {
                 match read(from, source, buffer, relayed) {
                     Input::Bytes(count) => backlog.send(&buffer[..count], sink, relayed.count(from))?,
                     Input::Nothing => return sink.flush().map(|()| false),
-                    Input::End(End::Truncated) if !sink.can_truncate() => *self = Self::Draining(End::Cut),
-                    Input::End(end) => *self = Self::Draining(end),
+                    Input::End(end) => *self = Self::Draining(end.towards(sink)),
                 }
             }
+            Self::Ahead(remainder, end) => {
+                if end.is_none() && remainder.may_grow() {
+                    match read(from, source, buffer, relayed) {
+                        Input::Bytes(count) => {
+                            remainder.push(&buffer[..count]);
+                            return Ok(true);
+                        }
+                        Input::End(found) => *end = Some(found.towards(sink)),
+                        Input::Nothing => {}
+                    }
+                }
+                remainder.backlog.flush(sink, relayed.count(from))?;
+                *self = end.map_or_else(Self::default, Self::Draining);
+            }
             Self::Discarding { dropped } => match read(from, source, buffer, relayed) {
-                Input::Bytes(count) => *dropped = dropped.saturating_add(count),
+                Input::Bytes(0) => {}
+                Input::Bytes(count) => {
+                    *dropped = dropped.saturating_add(count);
+                    relayed.lose(from);
+                }
                 Input::Nothing => return Ok(false),
                 Input::End(_) => *self = Self::Closed(End::Lost),
             },
@@ -132,40 +186,4 @@ fn read(from: Peer, source: &mut impl Endpoint, buffer: &mut [u8], relayed: &mut
     };
     relayed.ended(from, error);
     Input::End(end)
-}
-
-/// What a sink had no room for. It holds no memory once that is out.
-#[derive(Debug, Default)]
-pub(super) struct Backlog {
-    bytes: Vec<u8>,
-    sent: usize,
-}
-
-impl Backlog {
-    pub(super) fn is_empty(&self) -> bool {
-        self.bytes.is_empty()
-    }
-
-    fn send(&mut self, data: &[u8], sink: &mut impl Write, total: &mut u64) -> io::Result<()> {
-        let mut sent = 0;
-        write_from(data, &mut sent, sink, total).inspect_err(|_| self.bytes = data[sent..].to_vec())
-    }
-
-    fn flush(&mut self, sink: &mut impl Write, total: &mut u64) -> io::Result<()> {
-        write_from(&self.bytes, &mut self.sent, sink, total)?;
-        *self = Self::default();
-        Ok(())
-    }
-}
-
-fn write_from(data: &[u8], sent: &mut usize, sink: &mut impl Write, total: &mut u64) -> io::Result<()> {
-    while *sent < data.len() {
-        match sink.write(&data[*sent..]) {
-            Ok(0) => return Err(ErrorKind::WriteZero.into()),
-            Ok(count) => (*sent, *total) = (*sent + count, *total + count as u64),
-            Err(error) if error.kind() == ErrorKind::Interrupted => {}
-            Err(error) => return Err(error),
-        }
-    }
-    Ok(())
 }

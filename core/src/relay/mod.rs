@@ -2,6 +2,7 @@
 //!
 //! It opens nothing and reads no clock. A driver gives it two endpoints and the time, and does what it says.
 
+mod backlog;
 mod direction;
 mod endpoint;
 mod relayed;
@@ -50,6 +51,14 @@ struct Abort {
     upstream: Instant,
 }
 
+/// How far the upload has got, in an abort.
+enum Upload {
+    Over,
+    UnderWay,
+    /// The client has gone, and the upstream takes nothing of what it left.
+    Stalled,
+}
+
 impl Relay {
     /// `buffer` is only borrowed. What an endpoint has no room for is copied out of it.
     pub(crate) fn advance(
@@ -61,6 +70,9 @@ impl Relay {
     ) -> Next {
         // Reading would show it too, but not after the client's end or while the upstream takes nothing.
         if !self.download.has_lost_its_sink() && client.has_failed() {
+            if self.download.holds_bytes() {
+                self.relayed.lose(Peer::Upstream);
+            }
             self.download.lose_sink();
             self.relayed.cannot_write(Peer::Client, io::ErrorKind::ConnectionReset.into());
         }
@@ -69,6 +81,11 @@ impl Relay {
             self.upload.step(Peer::Client, client, upstream, buffer, &mut self.relayed)
                 | self.download.step(Peer::Upstream, upstream, client, buffer, &mut self.relayed)
         });
+        if let Direction::Discarding { dropped } = &mut self.download
+            && self.relayed.uploaded() > before.0
+        {
+            *dropped = 0;
+        }
         if let Some(abort) = &mut self.abort {
             abort.upstream = if self.relayed.uploaded() > before.0 { now } else { abort.upstream };
             abort.client = if self.relayed.downloaded() > before.1 { now } else { abort.client };
@@ -77,6 +94,12 @@ impl Relay {
             Next::Wait(_) if is_busy => Next::Yield,
             next => next,
         }
+    }
+
+    /// Whether some of the bytes that were taken `from` a peer will never arrive, if it ends now.
+    pub(crate) fn loses(&self, from: Peer) -> bool {
+        let direction = if from == Peer::Client { &self.upload } else { &self.download };
+        self.relayed.has_lost(from) || direction.holds_bytes()
     }
 
     /// Whether a read of the client is under way, which its reset would end.
@@ -91,6 +114,8 @@ impl Relay {
         match self.download {
             // Many servers end so after a whole reply, which a reset would take from a slow reader.
             Closed(End::Truncated) => Next::End(Ending::Truncate),
+            // The client must not think that its upload has arrived.
+            Closed(End::Clean) if self.relayed.has_lost(Peer::Client) => self.abort(client, upstream, now),
             Closed(End::Clean) if upload_is_over => Next::End(Ending::Close),
             Closed(End::Lost) if upload_is_over => Next::End(Ending::Reset),
             Discarding { dropped } if dropped > MOST_DROPPED => Next::End(Ending::Reset),
@@ -109,20 +134,32 @@ impl Relay {
         if now < earliest {
             return Next::Wait(Some(earliest));
         }
-        let is_over = self.client_is_served(client, now)
-            && (!upload_matters || self.upstream_is_served(upstream, given.upstream, now));
-        match self.download {
-            // No event says that a peer has acknowledged everything.
-            _ if !is_over => Next::Wait(Some(now + GRACE)),
-            Direction::Closed(End::Clean) => Next::End(Ending::Close),
-            _ => Next::End(Ending::Reset),
+        let upload =
+            if upload_matters { self.upload_stage(upstream, given.upstream, now) } else { Upload::Over };
+        let is_over = match upload {
+            Upload::Over => true,
+            Upload::UnderWay => false,
+            // Without TLS of our own, we cannot see whether a close_notify came before the reset.
+            Upload::Stalled if !client.can_truncate() => false,
+            Upload::Stalled if self.upload.read_ahead() => return Next::Yield,
+            Upload::Stalled => self.upload.end() == Some(End::Cut),
+        };
+        if is_over && self.client_is_served(client, now) {
+            return Next::End(if self.closes_cleanly() { Ending::Close } else { Ending::Reset });
         }
+        // No event says that a peer has acknowledged everything.
+        Next::Wait(Some(now + GRACE))
+    }
+
+    fn closes_cleanly(&self) -> bool {
+        matches!(self.download, Direction::Closed(End::Clean)) && !self.relayed.has_lost(Peer::Client)
     }
 
     fn client_is_served(&self, client: &mut impl Endpoint, now: Instant) -> bool {
         match self.download {
             // Closing cleanly delivers the rest by itself.
-            Direction::Discarding { .. } | Direction::Closed(End::Clean | End::Lost) => true,
+            _ if self.closes_cleanly() => true,
+            Direction::Discarding { .. } | Direction::Closed(End::Lost) => true,
             Direction::Open(ref backlog) if !backlog.is_empty() => false,
             Direction::Open(_) | Direction::Closed(_) => {
                 let is_unflushed =
@@ -130,20 +167,21 @@ impl Relay {
                 let delivery = client.delivery();
                 !is_unflushed && !delivery.pending && delivery.progress.is_none_or(|last| now >= last + GRACE)
             }
-            Direction::Draining(_) => false,
+            Direction::Ahead(..) | Direction::Draining(_) => false,
         }
     }
 
-    fn upstream_is_served(&self, upstream: &mut impl Endpoint, given: Instant, now: Instant) -> bool {
+    fn upload_stage(&self, upstream: &mut impl Endpoint, given: Instant, now: Instant) -> Upload {
         if self.upload.has_lost_its_sink() {
-            return true;
+            return Upload::Over;
         }
         let delivery = upstream.delivery();
         let last = delivery.progress.map_or(given, |last| last.max(given));
         match matches!(self.upload, Direction::Closed(_)) && !delivery.pending {
-            true => now >= last + GRACE,
+            true if now >= last + GRACE => Upload::Over,
             // A client that is still there may wait for as long as it likes.
-            false => self.download.has_lost_its_sink() && now >= last + STALL,
+            false if self.download.has_lost_its_sink() && now >= last + STALL => Upload::Stalled,
+            _ => Upload::UnderWay,
         }
     }
 }
@@ -152,7 +190,7 @@ impl Relay {
 const ROUNDS_PER_TURN: usize = 4;
 /// Time for a peer to read what has arrived, which some systems throw away at a reset, and for a reply to begin.
 const GRACE: Duration = Duration::from_millis(500);
-/// How long an upstream may take nothing of what a client left behind.
+/// How long an upstream may take nothing of an upload that its client broke off.
 const STALL: Duration = Duration::from_secs(2);
 /// How much of a reply is read for no one, in the hope that the upstream will then take its client's last bytes.
 const MOST_DROPPED: usize = 16 << 20;

@@ -26,6 +26,8 @@ pub struct Relayed {
     bytes: [u64; 2],
     errors: [Option<io::Error>; 2],
     ended_first: Option<Peer>,
+    /// By the peer that sent them: whether bytes were thrown away.
+    lost: [bool; 2],
 }
 
 impl Relayed {
@@ -47,6 +49,14 @@ impl Relayed {
     /// Why reading from `peer` failed or, if it did not, writing to it. `UnexpectedEof` means no close_notify.
     pub fn error(&self, peer: Peer) -> Option<&io::Error> {
         self.errors[peer as usize].as_ref()
+    }
+
+    pub(super) fn lose(&mut self, from: Peer) {
+        self.lost[from as usize] = true;
+    }
+
+    pub(super) fn has_lost(&self, from: Peer) -> bool {
+        self.lost[from as usize]
     }
 
     pub(super) fn count(&mut self, from: Peer) -> &mut u64 {

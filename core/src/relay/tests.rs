@@ -198,6 +198,10 @@ proptest! {
         if !client.has_reset && !upstream.has_reset && upstream.end.is_none_or(|end| end.is_ok()) {
             prop_assert_eq!(&upstream.received, &client.sent, "a client's bytes arrive before its abort");
         }
+        if !upstream.has_reset && upstream.end == Some(Ok(())) && (!has_tls || client.end == Some(Ok(()))) {
+            prop_assert_eq!(&upstream.received, &client.sent, "an upload that may be whole outlives its client");
+        }
+        prop_assert!(ending != Ending::Close || !world.relay.loses(Peer::Client), "a loss ends in a reset");
         if [client, upstream].iter().all(|peer| !peer.has_reset && peer.end == Some(Ok(()))) {
             prop_assert!(ending == Ending::Close && upstream.told_clean_end);
         }
@@ -206,7 +210,7 @@ proptest! {
 
 #[test]
 fn a_reset_frees_a_client_whose_upstream_takes_nothing_and_a_half_close_does_not() {
-    for (upload, end) in [(5, Act::Close), (200, Act::Close), (200, Act::Send(1)), (200, Act::Truncate)] {
+    for (upload, end) in [(0, Act::Close), (200, Act::Send(1)), (200, Act::Truncate)] {
         let mut world = World::new(true);
         [Act::Send(upload), end, Act::Stall(100_000)]
             .into_iter()
@@ -214,6 +218,23 @@ fn a_reset_frees_a_client_whose_upstream_takes_nothing_and_a_half_close_does_not
         assert!(matches!(world.next, Next::Wait(_)), "{upload} {end:?}");
         [Act::Reset, Act::Stall(2600)].into_iter().for_each(|act| world.act(Peer::Client, act));
         assert_eq!(world.next, Next::End(Ending::Reset), "{upload} {end:?}");
+        assert_eq!(world.relay.loses(Peer::Client), upload > 0);
+    }
+}
+
+#[test]
+fn an_upload_that_may_be_whole_waits_for_its_upstream_after_a_reset() {
+    for (has_tls, upload, end) in [(true, 5, Act::Close), (true, 200, Act::Close), (false, 200, Act::Send(0))]
+    {
+        let mut world = World::new(has_tls);
+        [Act::Send(upload), end, Act::Reset, Act::Stall(100_000)]
+            .into_iter()
+            .for_each(|act| world.act(Peer::Client, act));
+        assert!(matches!(world.next, Next::Wait(_)), "{has_tls} {upload}");
+        world.finish();
+        let upstream = &world.peers[1];
+        assert_eq!((upstream.received.len(), upstream.told_clean_end), (upload.into(), has_tls));
+        assert!(!world.relay.loses(Peer::Client));
     }
 }
 

@@ -4,7 +4,8 @@ use std::io::{self, Read, Write};
 
 use super::{Conn, Upstream};
 use crate::base::sys::Delivery;
-use crate::drivers::transport::with_relay_buffer;
+use crate::drivers::transport::{log_losses, with_relay_buffer};
+use crate::handshake::Arrival;
 use crate::relay::{self, Ending, Endpoint, Next, Relayed};
 
 /// Forwards a connection to an upstream, with half-close and back-pressure. An abort is never passed on as a clean end.
@@ -36,9 +37,11 @@ use crate::relay::{self, Ending, Endpoint, Next, Relayed};
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Debug)]
-pub struct Relay<U = Upstream> {
+pub struct Relay<U: UpstreamLayer = Upstream> {
     upstream: Far<U>,
     relay: relay::Relay,
+    /// Known from the first call on.
+    arrival: Option<Arrival>,
 }
 
 /// A byte stream over an [`Upstream`], such as a TLS client.
@@ -65,13 +68,14 @@ impl UpstreamLayer for Upstream {
 impl<U: UpstreamLayer> Relay<U> {
     /// `upstream` may still be connecting. Only `idle_timeout` then limits how long that takes.
     pub fn new(upstream: U) -> Self {
-        Self { upstream: Far(upstream), relay: relay::Relay::default() }
+        Self { upstream: Far(upstream), relay: relay::Relay::default(), arrival: None }
     }
 
     /// Call it from [`Handler::ready`](super::Handler::ready), and return its result. It uses the connection's timer,
     /// and ends the connection when it is over.
     pub fn advance(&mut self, conn: &mut Conn<'_>) -> io::Result<()> {
         self.upstream.0.socket().ready(conn)?;
+        self.arrival.get_or_insert_with(|| conn.arrival().clone());
         let (now, uploaded) = (conn.now(), self.relayed().uploaded());
         let next = with_relay_buffer(|buffer| self.relay.advance(conn, &mut self.upstream, buffer, now));
         conn.note_upstream(|is_idle| match self.relay.relayed.uploaded() > uploaded {
@@ -94,6 +98,15 @@ impl<U: UpstreamLayer> Relay<U> {
     /// What has passed so far.
     pub fn relayed(&self) -> &Relayed {
         &self.relay.relayed
+    }
+}
+
+impl<U: UpstreamLayer> Drop for Relay<U> {
+    fn drop(&mut self) {
+        if let Some(arrival) = &self.arrival {
+            let socket = self.upstream.0.socket();
+            log_losses(&self.relay, arrival, !socket.is_finished() && socket.delivery().pending);
+        }
     }
 }
 

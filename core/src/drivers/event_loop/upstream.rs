@@ -84,6 +84,10 @@ impl Upstream {
         }
     }
 
+    pub(super) fn is_finished(&self) -> bool {
+        self.state == State::Finished
+    }
+
     pub(super) fn half_close(&mut self) {
         self.state = State::HalfClosed;
         // It fails only if the upstream has gone, which reading shows.

@@ -16,7 +16,8 @@ use super::service::runtime_now;
 use super::timer::Timer;
 use super::transport::{has_failed, read_socket};
 use crate::base::sys::{self, Delivery};
-use crate::drivers::transport::{taken_by_write, with_relay_buffer};
+use crate::drivers::transport::{log_losses, taken_by_write, with_relay_buffer};
+use crate::handshake::Arrival;
 use crate::relay::{Ending, Endpoint, Next, Peer, Relay, Relayed};
 
 impl Accepted {
@@ -80,14 +81,16 @@ fn run<U: AsyncRead + AsyncWrite + Unpin>(
     }
 }
 
-async fn forward<C: Client, U: AsyncRead + AsyncWrite + Unpin>(client: C, mut upstream: Held<U>) -> Relayed {
+async fn forward<C: Client, U: AsyncRead + AsyncWrite + Unpin>(client: C, upstream: Held<U>) -> Relayed {
+    let mut forwarding = Forwarding { relay: Relay::default(), arrival: client.arrival().clone(), upstream };
     let mut client = Held::new(client, |client| Some(client.socket()), false);
-    let (mut relay, mut timer, mut uploaded_at) = (Relay::default(), Timer::default(), None);
+    let (Forwarding { relay, upstream, .. }, mut timer, mut uploaded_at) =
+        (&mut forwarding, Timer::default(), None);
     let ending = poll_fn(|cx| {
         let (waker, now, uploaded) = (cx.waker(), runtime_now(), relay.relayed.uploaded());
         client.stream().watch(waker, || uploaded_at.max(upstream.delivery().progress))?;
         let mut near = Polled { held: &mut client, waker, can_truncate: C::HAS_TLS };
-        let mut far = Polled { held: &mut upstream, waker, can_truncate: false };
+        let mut far = Polled { held: upstream, waker, can_truncate: false };
         let next = with_relay_buffer(|buffer| relay.advance(&mut near, &mut far, buffer, now));
         if relay.relayed.uploaded() > uploaded {
             uploaded_at = Some(now);
@@ -106,16 +109,37 @@ async fn forward<C: Client, U: AsyncRead + AsyncWrite + Unpin>(client: C, mut up
         Poll::Pending
     });
     let ending = ending.await;
-    match ending.is_ok() && upstream.is_finished {
-        true => drop(upstream.release()),
-        false => drop(upstream),
-    }
+    let mut relayed = forwarding.finish(ending.is_ok());
     let outcome = match ending {
         Ok(Ending::Close | Ending::Truncate) => client.release().wind_down().await,
         abort => abort.map(drop),
     };
-    outcome.unwrap_or_else(|error| relay.relayed.cut_off(Peer::Client, error));
-    relay.relayed
+    outcome.unwrap_or_else(|error| relayed.cut_off(Peer::Client, error));
+    relayed
+}
+
+/// A relay with its upstream. However it ends, even with its future dropped, what it loses is logged.
+struct Forwarding<U> {
+    relay: Relay,
+    arrival: Arrival,
+    upstream: Held<U>,
+}
+
+impl<U> Forwarding<U> {
+    fn finish(mut self, is_over: bool) -> Relayed {
+        if is_over && self.upstream.is_finished {
+            self.upstream.stream = None;
+        }
+        log_losses(&self.relay, &self.arrival, self.upstream.delivery().pending);
+        self.upstream.reset();
+        std::mem::take(&mut self.relay).relayed
+    }
+}
+
+impl<U> Drop for Forwarding<U> {
+    fn drop(&mut self) {
+        log_losses(&self.relay, &self.arrival, self.upstream.delivery().pending);
+    }
 }
 
 /// A stream that is reset when it is dropped, unless it is released first.
@@ -147,6 +171,11 @@ impl<S> Held<S> {
         self.stream.as_ref().and_then(self.socket)
     }
 
+    fn reset(&mut self) {
+        self.socket().into_iter().for_each(|socket| sys::reset_on_close(socket.into()));
+        self.stream = None;
+    }
+
     fn delivery(&self) -> Delivery {
         self.socket().map(|socket| sys::delivery(socket.into())).unwrap_or_default()
     }
@@ -154,7 +183,7 @@ impl<S> Held<S> {
 
 impl<S> Drop for Held<S> {
     fn drop(&mut self) {
-        self.socket().into_iter().for_each(|socket| sys::reset_on_close(socket.into()));
+        self.reset();
     }
 }
 

@@ -83,6 +83,10 @@ impl Client for Replay<TcpStream> {
         self.get_ref()
     }
 
+    fn arrival(&self) -> &Arrival {
+        &self.arrival
+    }
+
     fn watch(&mut self, waker: &Waker, upstream: impl FnOnce() -> Option<Instant>) -> io::Result<()> {
         self.check()?;
         self.lease

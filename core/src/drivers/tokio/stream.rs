@@ -18,7 +18,7 @@ use super::lease::Open;
 use super::transport::Transport;
 use crate::admission::Linger;
 use crate::drivers::transport::{Channel, unless_blocked};
-use crate::handshake::Session;
+use crate::handshake::{Arrival, Session};
 
 /// An established TLS connection over `T`.
 ///
@@ -173,6 +173,10 @@ impl Client for TlsStream<TcpStream> {
 
     fn socket(&self) -> &TcpStream {
         self.get_ref()
+    }
+
+    fn arrival(&self) -> &Arrival {
+        self.session().arrival()
     }
 
     fn watch(&mut self, waker: &Waker, upstream: impl FnOnce() -> Option<Instant>) -> io::Result<()> {

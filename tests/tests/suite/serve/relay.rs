@@ -108,6 +108,7 @@ fn it_stops_too_if_the_backend_never_reads_what_the_client_left() {
     while tls.write_all(&[0; 1 << 16]).and_then(|()| tls.flush()).is_ok() {}
     reset(tls.sock);
     assert!((0..100).any(|_| upstream.write_all(&[0; 1 << 20]).is_err()), "100 MB went to no one");
+    server.wait_for_log("part of an upload was lost");
     server.await_metric("connections", 0);
 }
 
@@ -117,6 +118,17 @@ fn an_idle_connection_is_reset_on_both_sides() {
     let (mut tls, mut upstream) = (open(&server), backend.accept());
     assert_eq!((rest(&mut tls).1, rest(&mut upstream).1), (RESET, RESET));
     server.await_metric(r#"connections_cut_total{reason="idle"}"#, 1);
+}
+
+#[test]
+fn an_upload_that_only_the_kernel_still_holds_is_logged_as_lost_at_a_cut() {
+    let (server, backend) = proxy("limits: {idle_timeout: 1s}");
+    SockRef::from(&backend.0).set_recv_buffer_size(16 << 10).unwrap();
+    let (mut tls, mut upstream) = (open(&server), backend.accept());
+    tls.write_all(&pattern(200_000)).unwrap();
+    close(&mut tls);
+    server.wait_for_log("part of an upload was lost");
+    assert_eq!((rest(&mut tls).1, rest(&mut upstream).1), (RESET, RESET));
 }
 
 #[test]

@@ -33,6 +33,8 @@ on_each_driver!(
     a_slow_reader_on_either_side_is_not_idle,
     a_client_that_resets_is_freed_from_a_backend_that_hangs,
     a_slow_client_gets_all_that_was_read_before_a_reset,
+    a_finished_upload_outlives_its_client_s_reset,
+    an_upload_to_a_backend_that_has_closed_ends_in_a_reset,
     a_revoked_client_is_cut_off_even_while_nothing_waits_on_it,
     a_passthrough_connection_is_relayed_from_its_hello,
 );
@@ -103,6 +105,60 @@ fn a_client_that_resets_is_freed_from_a_backend_that_hangs(driver: Driver) {
 
     answering.write_all(b"at last").unwrap();
     expect(&mut patient, "at last");
+}
+
+fn a_finished_upload_outlives_its_client_s_reset(driver: Driver) {
+    let rig = Rig::new(driver, PATIENCE);
+    let (mut tls, mut upstream) = rig.open();
+    let mut sent = 0;
+    // The client's kernel takes little, so that all else is full once a write waits.
+    SockRef::from(&tls.sock).set_tcp_notsent_lowat(1).unwrap();
+    let data = pattern(64 << 20);
+    while is_writable(&tls.sock, Duration::from_millis(300)) {
+        tls.write_all(&data[sent..][..16_000]).and_then(|()| tls.flush()).unwrap();
+        sent += 16_000;
+    }
+    // The backend makes just enough room for the proxy's kernel to take the last of it, and the close_notify.
+    let (mut received, mut piece) = (Vec::new(), [0; 64 << 10]);
+    let mut make_room = |socket: &TcpStream| {
+        while !is_writable(socket, Duration::from_millis(20)) {
+            let count = upstream.read(&mut piece).unwrap();
+            received.extend_from_slice(&piece[..count]);
+        }
+    };
+    make_room(&tls.sock);
+    close(&mut tls);
+    make_room(&tls.sock);
+    reset(tls.sock);
+
+    // Uploads that are broken off later have been given up, so this one has had its time.
+    for _ in 0..2 {
+        let (mut later, _hanging) = rig.open();
+        later.sock.set_write_timeout(Some(Duration::from_millis(200))).unwrap();
+        while later.write_all(&[0; 1 << 16]).and_then(|()| later.flush()).is_ok() {}
+        reset(later.sock);
+        rig.ended();
+    }
+    let end = upstream.read_to_end(&mut received).map(drop).map_err(|error| error.kind());
+    assert_eq!((received.len(), end), (sent, Ok(())));
+    assert!(received == data[..sent]);
+}
+
+fn an_upload_to_a_backend_that_has_closed_ends_in_a_reset(driver: Driver) {
+    let rig = Rig::new(driver, PATIENCE);
+    let (mut tls, mut upstream) = rig.open();
+    upstream.write_all(b"goodbye").unwrap();
+    drop(upstream);
+    assert_eq!(rest(&mut tls), (b"goodbye".into(), Ok(())));
+    let began = std::time::Instant::now();
+    wait_until("a write fails", || tls.write_all(b"more").and_then(|()| tls.flush()).is_err());
+    // Waiting for a client's close ends in a reset too, after half a minute.
+    assert!(began.elapsed() < Duration::from_secs(25));
+}
+
+fn is_writable(socket: &TcpStream, within: Duration) -> bool {
+    let mut socket = [rustix::event::PollFd::new(socket, rustix::event::PollFlags::OUT)];
+    rustix::event::poll(&mut socket, Some(&within.try_into().unwrap())).unwrap() > 0
 }
 
 fn a_slow_client_gets_all_that_was_read_before_a_reset(driver: Driver) {
