@@ -22,7 +22,7 @@ on_every_driver!(
     data_and_a_close_may_come_with_the_last_flight,
     truncation_is_an_error_behind_the_data,
     a_damaged_record_gets_an_alert,
-    a_revoked_client_is_served_no_more_if_the_port_says_so,
+    a_revoked_client_is_served_no_more_unless_the_port_says_so,
     a_damaged_record_after_our_half_close_is_an_error,
 );
 
@@ -142,15 +142,19 @@ fn read_all(tls: &mut Tls) -> Vec<u8> {
     data
 }
 
-fn a_revoked_client_is_served_no_more_if_the_port_says_so(driver: Driver) {
+fn a_revoked_client_is_served_no_more_unless_the_port_says_so(driver: Driver) {
     let ca = Ca::new("clients");
     let (good, bad, require) = (ca.client("good"), ca.client("bad"), ClientValidation::require(ca.source()));
     let rig = driver.serve(port().client_validation(require.clone()));
     let [mut stays, mut goes] = [&good, &bad].map(|leaf| rig.open(&client(Version::Tls13, leaf), "a.test"));
     let revoking = require.crl(crl(&ca, &[&bad]));
-    assert!(!rig.engine.reload(config([port().client_validation(revoking.clone())])).has_errors());
+    assert!(
+        !rig.engine
+            .reload(config([port().client_validation(revoking.clone().close_untrusted(false))]))
+            .has_errors()
+    );
     ping(&mut goes).unwrap();
-    assert!(!rig.engine.reload(config([port().client_validation(revoking.close_lapsed(true))])).has_errors());
+    assert!(!rig.engine.reload(config([port().client_validation(revoking)])).has_errors());
     wait_until("it is cut off", || ping(&mut goes).is_err());
     ping(&mut stays).unwrap();
 }
