@@ -53,6 +53,8 @@ pub(crate) struct FileCache {
     /// What each certificate, with each OCSP file or with a fetched response, was last handed out as.
     stapled: Table<(Fingerprint, Option<Source>), Stapled>,
     folders: Table<PathBuf, Folder>,
+    /// The certificate sets that this compile has looked at, by address.
+    sets: HashSet<usize>,
     pub(crate) key_store: KeyStore,
     pub(crate) supplied: Supplied,
     scope: Scope,
@@ -71,6 +73,7 @@ impl FileCache {
     pub(crate) fn begin(&mut self, scope: Scope, now: SystemTime) {
         (self.scope, self.now, self.due, self.patience) = (scope, now, None, PATIENCE);
         self.supplied.to_staple.clear();
+        self.sets.clear();
         self.files.begin();
         self.pairs.begin();
         self.stapled.begin();
@@ -140,7 +143,13 @@ impl FileCache {
                 }
                 return Pairs::Folder(folder.pairs(&mut report));
             }
-            CertificateFiles::Set(set) => return Pairs::Set(set.clone()),
+            CertificateFiles::Set(set) => {
+                // Once a compile, though many listeners may share it.
+                if self.sets.insert(set.address()) {
+                    report.found.extend(set.clashes());
+                }
+                return Pairs::Set(set.clone());
+            }
         };
         let to_staple = pair.as_ref().filter(|_| certificate.ocsp_fetch);
         self.supplied.to_staple.extend(to_staple.cloned());
@@ -255,6 +264,7 @@ impl Default for FileCache {
             supplied,
             folders,
             loading,
+            sets: HashSet::new(),
             scope: Scope::All,
             now: SystemTime::UNIX_EPOCH,
             due: None,

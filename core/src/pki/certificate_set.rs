@@ -1,6 +1,6 @@
 //! Certificates that change while they are served.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::sync::Arc;
 
@@ -8,13 +8,17 @@ use arc_swap::{ArcSwap, Guard};
 
 use super::key_files::KeyPair;
 use super::name_index::NameIndex;
-use crate::base::diagnostic::Diagnostic;
+use crate::base::diagnostic::{Diagnostic, Diagnostics};
+use crate::base::name::HostPattern;
 use crate::base::sync::Mutex;
 
 /// Key pairs under keys of your own, which any thread may change while listeners serve them. Clones share them.
 ///
 /// Give it to a listener with [`CertificateConfig::set`](crate::config::CertificateConfig::set). Each pair is served
 /// for its own names, from the moment that the call which adds it returns. No handshake waits for a change.
+///
+/// Hold a pair that a tenant supplies to that tenant's names, with [`KeyPair::limited_to`]. Otherwise it can take
+/// another's name, which is [reported](CertificateSet::clashes).
 ///
 /// ```
 /// # let pki = handclasp::testing::Pki::new();
@@ -26,7 +30,7 @@ use crate::base::sync::Mutex;
 /// let listener = ListenerConfig::new().certificate(CertificateConfig::set(&tenants)).strict_sni(true);
 /// let engine = Engine::new(Config::builder().port(PortConfig::named("https").listener(listener)).build()?)?;
 ///
-/// tenants.insert("shop", pair)?;
+/// tenants.insert("shop", pair.limited_to(&["shop.example.org".parse()?]))?;
 /// pki.connect(&engine.ports()[0], "shop.example.org", None)?;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
@@ -73,11 +77,37 @@ impl CertificateSet {
         if let Some((key, _)) =
             changes.iter().find(|(_, pair)| pair.as_ref().is_some_and(KeyPair::is_nameless))
         {
-            let message = format!("the certificate for `{}` names no host", key.escape_debug());
+            let message = format!(
+                "the certificate for `{}` names no host, or none that it is limited to",
+                key.escape_debug()
+            );
             return Err(Diagnostic::error("no_hostname", message, "have it issued with a DNS name"));
         }
-        self.change(changes);
+        self.change(changes.clone());
+        let index = self.0.by_name.load_full();
+        for (key, pair) in &changes {
+            if let Some((name, other)) = pair.as_ref().and_then(|pair| index.clash(pair)) {
+                let warning = clash(key, name, other.subject());
+                tracing::warn!(code = warning.code(), "{warning}");
+            }
+        }
         Ok(())
+    }
+
+    /// A `name_clash` warning for each pair that competes for a name with another, up to 100. It looks at every pair.
+    ///
+    /// They are also among the [findings](crate::Engine::diagnostics) of each load, and a pair that clashes as it is
+    /// added is logged. Pairs that were [limited](KeyPair::limited_to) are not reported.
+    pub fn clashes(&self) -> Diagnostics {
+        let (by_key, index) = (self.0.by_key.lock(), self.index());
+        let all = by_key.iter().filter_map(|(key, pair)| Some((key, index.clash(pair)?)));
+        let found = Vec::from_iter(all.take(MAX_CLASHES));
+        let mut keys =
+            HashMap::<_, &str>::from_iter(found.iter().map(|(_, (_, other))| (other.address(), "")));
+        for (key, pair) in by_key.iter().filter(|_| !found.is_empty()) {
+            keys.entry(pair.address()).and_modify(|slot| *slot = key);
+        }
+        found.iter().map(|(key, (name, other))| clash(key, name, keys[&other.address()])).collect()
     }
 
     /// The pair that `key` has.
@@ -126,3 +156,16 @@ impl fmt::Debug for CertificateSet {
         f.debug_struct("CertificateSet").field("len", &self.len()).finish()
     }
 }
+
+fn clash(key: &str, name: &HostPattern, other: &str) -> Diagnostic {
+    let message = format!(
+        "the certificate for `{key}` names {name}, and may be served in the place of that for `{other}`"
+    );
+    Diagnostic::warning(
+        "name_clash",
+        message,
+        "hold each pair to its owner's names with `KeyPair::limited_to`",
+    )
+}
+
+const MAX_CLASHES: usize = 100;

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use rpds::HashTrieMapSync;
 
 use super::key_files::KeyPair;
-use crate::base::name::Hostname;
+use crate::base::name::{HostPattern, Hostname};
 
 /// A clone shares all of it, and a change copies only the few nodes on the way to each name.
 #[derive(Clone, Debug, Default)]
@@ -50,6 +50,22 @@ impl NameIndex {
 
     pub(crate) fn at(&self, address: IpAddr) -> &[KeyPair] {
         self.find(Form::Address, &address.to_string())
+    }
+
+    /// A name of `pair` that another pair would serve without it, and that pair.
+    ///
+    /// A pair whose names the program has limited has a right to them. So has the twin with another type of key.
+    pub(crate) fn clash<'a>(&'a self, pair: &'a KeyPair) -> Option<(&'a HostPattern, &'a KeyPair)> {
+        let is_twin =
+            |other: &KeyPair| other.key_type() != pair.key_type() && other.hostnames() == pair.hostnames();
+        let is_rival = |other: &&KeyPair| other.fingerprint() != pair.fingerprint() && !is_twin(other);
+        pair.hostnames().iter().filter(|_| !pair.is_limited()).find_map(|name| {
+            let (same, wider) = match name.is_wildcard() {
+                true => (self.find(Form::Wildcard, name.base().as_str()), &[][..]),
+                false => (self.exact(name.base()), self.wildcard(name.base())),
+            };
+            Some((name, same.iter().chain(wider).find(is_rival)?))
+        })
     }
 
     /// Every pair, in no order.

@@ -53,6 +53,36 @@ fn a_set_serves_what_a_port_built_afresh_from_its_content_would() {
 }
 
 #[test]
+fn a_pair_that_takes_another_s_name_is_reported_and_a_limited_one_takes_none() {
+    let (ca, set) = (Ca::new("ca"), CertificateSet::new());
+    let (own, greedy) =
+        (ca.server(&["*.saas.test"]).key_pair(), ca.server(&["z.test", "a.saas.test"]).key_pair());
+    let twin = ca.server_with(&["*.saas.test"], &rcgen::PKCS_ED25519).key_pair();
+    set.apply([("z", Some(greedy.clone())), ("a", Some(own.clone()))]).unwrap();
+    let engine =
+        Engine::new(config([PortConfig::named("p").certificate(CertificateConfig::set(&set))])).unwrap();
+    let found = set.clashes().to_string();
+    assert!(found.contains("`z` names a.saas.test") && found.contains("that for `a`"), "{found}");
+    assert_eq!(engine.diagnostics(), set.clashes());
+
+    set.insert("z", greedy.limited_to(&["z.test".parse().unwrap()])).unwrap();
+    let gets =
+        |name| connect(&engine.ports()[0], &Client::default(), name).unwrap().session().server_certificate();
+    assert_eq!([gets("a.saas.test"), gets("z.test")], [Some(own.fingerprint()), Some(greedy.fingerprint())]);
+    set.insert("a, Ed25519", twin).unwrap();
+    assert!(set.clashes().is_empty());
+
+    let names = |owned: &str| {
+        Vec::from_iter(own.limited_to(&[owned.parse().unwrap()]).hostnames().iter().map(ToString::to_string))
+    };
+    assert_eq!([names("a.saas.test"), names("*.test")], [["a.saas.test"], ["*.saas.test"]]);
+    assert_eq!(
+        set.insert("y", own.limited_to(&["y.test".parse().unwrap()])).unwrap_err().code(),
+        "no_hostname"
+    );
+}
+
+#[test]
 fn no_handshake_sees_half_a_batch() {
     let (set, pair, done) =
         (CertificateSet::new(), Ca::new("ca").server(&["a.test"]).key_pair(), AtomicBool::new(false));

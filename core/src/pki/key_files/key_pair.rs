@@ -48,6 +48,8 @@ struct Inner {
     subject: Box<str>,
     origin: Origin,
     named_by_common_name: bool,
+    /// The program has said which names it is for.
+    is_limited: bool,
     warnings: Box<[Diagnostic]>,
 }
 
@@ -59,7 +61,27 @@ struct Stapled {
 }
 
 impl KeyPair {
-    /// Its DNS subject alternative names or, if it has none, its common name.
+    /// The same pair, to be served only for those of its names that `owned` covers, and for no IP address.
+    ///
+    /// Use it for a certificate that a tenant supplies, which may name another tenant's hosts too. A wildcard in `owned`
+    /// covers any number of labels.
+    ///
+    /// ```
+    /// # let pki = handclasp::testing::Pki::new();
+    /// let uploaded = pki.issue("shop", &["shop.example.org", "bank.example.org"]).key_pair();
+    /// let pair = uploaded.limited_to(&["shop.example.org".parse()?]);
+    /// assert_eq!(pair.hostnames(), ["shop.example.org".parse()?]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    #[must_use]
+    pub fn limited_to(&self, owned: &[HostPattern]) -> Self {
+        let within = self.hostnames().iter().filter(|name| owned.iter().any(|each| each.covers(name)));
+        let under_its_wildcards = owned.iter().filter(|name| !name.is_wildcard() && self.covers(name.base()));
+        let hostnames = BTreeSet::from_iter(within.chain(under_its_wildcards)).into_iter().cloned().collect();
+        Self(Arc::new(Inner { hostnames, addresses: Box::default(), is_limited: true, ..(*self.0).clone() }))
+    }
+
+    /// Its DNS subject alternative names or, if it has none, its common name. [`KeyPair::limited_to`] narrows them.
     pub fn hostnames(&self) -> &[HostPattern] {
         &self.0.hostnames
     }
@@ -107,6 +129,10 @@ impl KeyPair {
     /// Its IP subject alternative names.
     pub(crate) fn addresses(&self) -> &[IpAddr] {
         &self.0.addresses
+    }
+
+    pub(crate) fn is_limited(&self) -> bool {
+        self.0.is_limited
     }
 
     pub(crate) fn is_nameless(&self) -> bool {
@@ -216,6 +242,7 @@ impl KeyPair {
             pool,
             addresses: addresses.into_iter().collect(),
             named_by_common_name: dns_names == 0 && !hostnames.is_empty(),
+            is_limited: false,
             hostnames: hostnames.into(),
             key_type,
             not_before: leaf.not_before,
