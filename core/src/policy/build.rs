@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use super::listener::{Backend, BackendTls, Listener, ListenerFacts};
 use super::tables::Tables;
-use super::{PortState, Resumption, Route, coverage};
+use super::{PortState, Resumption, Route, coverage, loops};
 use crate::base::diagnostic::Diagnostics;
 use crate::base::profile::Profile;
 use crate::config::{
@@ -89,6 +89,7 @@ impl Compiler {
             found.extend(
                 coverage::uncovered(listener, &certificates, now).map(|warning| warning.on_port(name)),
             );
+            found.extend(loops::to_own_port(port, listener));
             Route {
                 listener: self.listener(port, listener, &profile, found),
                 certificates,

@@ -4,6 +4,7 @@ mod build;
 mod certificates;
 mod coverage;
 mod listener;
+mod loops;
 mod offer;
 mod tables;
 pub(crate) mod ticket;

@@ -30,7 +30,7 @@ impl Endpoint {
         Ok(Self { poll, listener, exchanges: BTreeMap::new(), arrivals: 0 })
     }
 
-    pub(super) fn address(&self) -> io::Result<SocketAddr> {
+    pub(crate) fn address(&self) -> io::Result<SocketAddr> {
         self.listener.local_addr()
     }
 

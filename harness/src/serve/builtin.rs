@@ -1,4 +1,4 @@
-//! `builtin:inspect` and `builtin:ok`, which answer one HTTP/1 request and close.
+//! `builtin:inspect` and `builtin:ok`, which answer one HTTP/1 `GET` or `HEAD` and close.
 
 use std::io::{self, Read, Write};
 
@@ -41,6 +41,8 @@ pub(super) fn serve(
         false => conn.close_without_linger(),
     }
     match (answer, conn.session()) {
+        // Success would tell the client that what it sent has been taken.
+        _ if !head.only_reads => traffic.of(conn).write_all(NOT_ALLOWED),
         (Answer::Inspect, Some(session)) => {
             let body = format!("{:#}\n", inspect(session));
             let mut response = response_head("200 OK", "application/json", body.len());
@@ -95,6 +97,7 @@ pub(super) struct Head {
     line: [u8; LONGEST_NAME],
     line_length: u8,
     past_request_line: bool,
+    only_reads: bool,
     wants_no_body: bool,
     announces_body: bool,
     is_whole: bool,
@@ -140,6 +143,7 @@ impl Head {
             return self.past_request_line;
         }
         self.wants_no_body |= !self.past_request_line && line.starts_with(b"HEAD ");
+        self.only_reads |= self.wants_no_body || !self.past_request_line && line.starts_with(b"GET ");
         self.announces_body |= starts(b"content-length:") || starts(b"transfer-encoding:");
         self.past_request_line = true;
         false
@@ -149,6 +153,8 @@ impl Head {
 const LONGEST_NAME: usize = "transfer-encoding:".len();
 const LARGEST_HEAD: u32 = 64 << 10;
 const OK: &[u8] = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\nConnection: close\r\n\r\nok";
+const NOT_ALLOWED: &[u8] =
+    b"HTTP/1.1 405 Method Not Allowed\r\nAllow: GET, HEAD\r\nContent-Length: 0\r\nConnection: close\r\n\r\n";
 const TOO_LARGE: &[u8] =
     b"HTTP/1.1 431 Request Header Fields Too Large\r\nContent-Length: 0\r\nConnection: close\r\n\r\n";
 

@@ -14,6 +14,7 @@ use rustls::{ClientConfig, ClientConnection};
 use super::backend_tls::Settings;
 use super::flow::{Backlog, blocked};
 use super::lookup::Lookups;
+use super::own_sockets::OwnSockets;
 use super::proxy_header;
 use super::upstream::BackendStream;
 
@@ -21,11 +22,12 @@ use super::upstream::BackendStream;
 pub(super) struct Directory {
     names: Lookups<(Hostname, u16)>,
     clients: Lookups<Settings>,
+    pub(super) own: OwnSockets,
 }
 
 impl Directory {
-    pub(super) fn new() -> Self {
-        Self { names: Lookups::new(), clients: Lookups::new() }
+    pub(super) fn new(own: OwnSockets) -> Self {
+        Self { names: Lookups::new(), clients: Lookups::new(), own }
     }
 }
 
@@ -111,7 +113,7 @@ impl Dial {
                 self.tls = self.backend.tls().map(client).transpose()?;
                 Stage::NextAddress
             }
-            Stage::NextAddress => self.connect(conn, now, deadline)?,
+            Stage::NextAddress => self.connect(conn, directory, now, deadline)?,
             Stage::Connecting(socket, until) => match socket.ready(conn) {
                 Ok(()) => return self.greet(conn).map(|()| None),
                 Err(error) if self.untried.is_empty() => return Err(error),
@@ -164,11 +166,18 @@ impl Dial {
         Ok(order.into_iter().map(Address::Tcp).collect())
     }
 
-    fn connect(&mut self, conn: &mut Conn<'_>, now: Instant, deadline: Instant) -> io::Result<Stage> {
+    fn connect(
+        &mut self,
+        conn: &mut Conn<'_>,
+        directory: &Directory,
+        now: Instant,
+        deadline: Instant,
+    ) -> io::Result<Stage> {
         let left = u32::try_from(self.untried.len()).unwrap_or(u32::MAX);
         let address = self.untried.pop().ok_or_else(|| io::Error::other("it has no address"))?;
         let socket = match &address {
-            Address::Tcp(address) => Upstream::connect(*address, conn, KEY),
+            Address::Tcp(address) => (directory.own.check(conn.arrival().port(), *address, now))
+                .and_then(|()| Upstream::connect(*address, conn, KEY)),
             Address::Unix(path) => Upstream::connect_unix(path, conn, KEY),
         };
         match socket {

@@ -9,6 +9,7 @@ mod events;
 mod flow;
 mod kubernetes;
 mod lookup;
+mod own_sockets;
 mod proxy;
 mod proxy_header;
 mod reloads;
@@ -39,6 +40,7 @@ pub(crate) use self::builtin::response_head;
 use self::dial::Directory;
 pub(crate) use self::events::{Record, Tally};
 pub(crate) use self::flow::{Backlog, blocked};
+use self::own_sockets::OwnSockets;
 use self::proxy::Proxy;
 use self::throwaway::Throwaway;
 use crate::admin::{self, Admin, Readers};
@@ -125,8 +127,11 @@ fn serve(args: Args, mut inherited: Vec<TcpListener>, signals: Signals, console:
     if let Some(workers) = args.workers {
         builder = builder.workers(workers.into());
     }
-    let (directory, shared) = (Arc::new(Directory::new()), record.clone());
-    let server = Arc::new(builder.start(move |_| Proxy::new(directory.clone(), shared.clone()))?);
+    let own = OwnSockets::new(&engine, endpoint.as_ref().map(|endpoint| endpoint.address()).transpose()?);
+    let directory = Arc::new(Directory::new(own));
+    let shared = (directory.clone(), record.clone());
+    let server = Arc::new(builder.start(move |_| Proxy::new(shared.0.clone(), shared.1.clone()))?);
+    directory.own.follow(&server);
     let fetcher = fetch(&engine, &record)?;
     let follow = || args.cluster.start(&input, (&engine, &server, &record), console.output.clone());
     let _controller = in_cluster.then(follow).transpose()?;

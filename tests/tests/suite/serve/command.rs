@@ -78,7 +78,11 @@ fn a_built_in_answer_survives_a_body_and_the_head_is_bounded() {
     for (request, start, end) in [
         ("GET / HTTP/1.1\r\n\r\n".to_owned(), "HTTP/1.1 200", "\r\n\r\nok"),
         ("HEAD / HTTP/1.1\r\n\r\n".to_owned(), "HTTP/1.1 200", "\r\n\r\n"),
-        (format!("PUT / HTTP/1.1\r\nContent-Length: {}\r\n\r\n{body}", body.len()), "HTTP/1.1 200", "ok"),
+        (
+            format!("PUT / HTTP/1.1\r\nContent-Length: {}\r\n\r\n{body}", body.len()),
+            "HTTP/1.1 405",
+            "\r\n\r\n",
+        ),
         (format!("GET / HTTP/1.1\r\nCookie: {body}"), "HTTP/1.1 431", "\r\n\r\n"),
     ] {
         let mut tls = open(&server);

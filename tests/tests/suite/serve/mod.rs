@@ -5,6 +5,7 @@ mod admin;
 mod backend_tls;
 mod command;
 mod failover;
+mod guards;
 mod haproxy;
 mod hardship;
 mod monitoring;
