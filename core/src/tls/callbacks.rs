@@ -4,6 +4,7 @@ use std::fmt::Debug;
 use std::sync::Arc;
 use std::time::Duration;
 
+use handclasp_crypto::aside;
 use rustls::client::danger::HandshakeSignatureValid;
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::server::{ClientHello, ProducesTickets, ResolvesServerCert, StoresServerSessions};
@@ -60,6 +61,12 @@ impl<C> Shared<C> {
     }
 }
 
+impl<C> Clone for Shared<C> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
 impl<C> std::ops::Deref for Shared<C> {
     type Target = C;
 
@@ -68,6 +75,7 @@ impl<C> std::ops::Deref for Shared<C> {
     }
 }
 
+/// Whatever judges a client runs [`aside`]: it takes locks that other steps of a batch want, and may need a deep stack.
 #[derive(Debug)]
 pub(super) struct Adapter<C>(C);
 
@@ -77,8 +85,7 @@ impl<C: Callbacks> Adapter<C> {
         leaf: &CertificateDer<'_>,
         proof: &Proof<'_>,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        self.0
-            .verify_possession(leaf, proof)
+        aside(|| self.0.verify_possession(leaf, proof))
             .map(|()| HandshakeSignatureValid::assertion())
             .map_err(|error| error.0)
     }
@@ -109,9 +116,8 @@ impl<C: Callbacks> ClientCertVerifier for Adapter<C> {
         intermediates: &[CertificateDer<'_>],
         _: UnixTime,
     ) -> Result<ClientCertVerified, rustls::Error> {
-        self.0.verify_chain(
-            [leaf].into_iter().chain(intermediates).map(|each| each.clone().into_owned()).collect(),
-        )?;
+        let chain = [leaf].into_iter().chain(intermediates).map(|each| each.clone().into_owned()).collect();
+        aside(|| self.0.verify_chain(chain))?;
         Ok(ClientCertVerified::assertion())
     }
 
@@ -152,7 +158,7 @@ impl<C: Callbacks> ProducesTickets for Adapter<C> {
     }
 
     fn decrypt(&self, ticket: &[u8]) -> Option<Vec<u8>> {
-        self.0.open_ticket(ticket)
+        aside(|| self.0.open_ticket(ticket))
     }
 }
 

@@ -4,6 +4,7 @@
 use std::sync::{Arc, OnceLock};
 
 use brotli::enc::BrotliEncoderParams;
+use handclasp_crypto::aside;
 use rustls::compress::{CertCompressor, CompressionCache, CompressionFailed, CompressionLevel};
 use rustls::{CertificateCompressionAlgorithm, ServerConfig};
 
@@ -26,7 +27,8 @@ impl CertCompressor for Brotli {
     fn compress(&self, input: Vec<u8>, _: CompressionLevel) -> Result<Vec<u8>, CompressionFailed> {
         let (settings, mut output) =
             (BrotliEncoderParams { quality: 5, lgwin: 16, ..Default::default() }, Vec::new());
-        brotli::BrotliCompress(&mut &input[..], &mut output, &settings).map_err(|_| CompressionFailed)?;
+        aside(|| brotli::BrotliCompress(&mut &input[..], &mut output, &settings))
+            .map_err(|_| CompressionFailed)?;
         Ok(output)
     }
 
@@ -40,7 +42,7 @@ struct Zlib;
 
 impl CertCompressor for Zlib {
     fn compress(&self, input: Vec<u8>, _: CompressionLevel) -> Result<Vec<u8>, CompressionFailed> {
-        Ok(miniz_oxide::deflate::compress_to_vec_zlib(&input, 9))
+        Ok(aside(|| miniz_oxide::deflate::compress_to_vec_zlib(&input, 9)))
     }
 
     fn algorithm(&self) -> CertificateCompressionAlgorithm {

@@ -1,4 +1,4 @@
-//! The primitives that we use outside a handshake: hashing and randomness.
+//! The hashes that we use outside a handshake.
 
 use aws_lc_rs::digest::{self, SHA256};
 
@@ -43,13 +43,4 @@ impl Sha256 {
     pub(crate) fn finish(self) -> [u8; 32] {
         self.0.finish().as_ref().try_into().expect("SHA-256 has 32 bytes")
     }
-}
-
-pub(crate) fn fill_random(bytes: &mut [u8]) {
-    aws_lc_rs::rand::fill(bytes).expect("aws-lc aborts rather than fail to give random bytes");
-}
-
-/// The version of the AWS-LC FIPS module that does all the cryptography, or `None` without the `fips` feature.
-pub fn fips_module() -> Option<&'static str> {
-    (cfg!(feature = "fips") && aws_lc_rs::try_fips_mode().is_ok()).then(aws_lc_rs::awslc_version)
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use rustls::crypto::aws_lc_rs::sign::any_ecdsa_type;
+use handclasp_crypto::ecdsa_key;
 use rustls::sign::{Signer, SigningKey};
 use rustls::{SignatureAlgorithm, SignatureScheme};
 use rustls_pki_types::PrivateKeyDer;
@@ -24,12 +24,12 @@ impl DeferredKey {
 
     /// Whether it loads. It is not kept loaded for that, since it then takes more memory.
     pub(crate) fn is_sound(&self) -> bool {
-        let unused = self.der.lock().as_ref().map(|der| any_ecdsa_type(der).is_ok());
+        let unused = self.der.lock().as_ref().map(|der| ecdsa_key(der).is_ok());
         unused.unwrap_or_else(|| self.load().is_some())
     }
 
     fn load(&self) -> Option<&dyn SigningKey> {
-        self.loaded.get_or_init(|| any_ecdsa_type(&*self.der.lock().take()?).ok()).as_deref()
+        self.loaded.get_or_init(|| ecdsa_key(&*self.der.lock().take()?).ok()).as_deref()
     }
 }
 

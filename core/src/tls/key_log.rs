@@ -24,10 +24,13 @@ impl rustls::KeyLog for KeyLog {
             field.iter().for_each(|byte| write!(line, "{byte:02x}").expect("writing to a string"));
         }
         line.push('\n');
-        let mut log = self.0.lock();
-        if let Err(error) = log.write_all(line.as_bytes()).and_then(|()| log.flush()) {
-            tracing::warn!(%error, "cannot write the key log");
-        }
+        // The writer is the embedder's.
+        handclasp_crypto::aside(|| {
+            let mut log = self.0.lock();
+            if let Err(error) = log.write_all(line.as_bytes()).and_then(|()| log.flush()) {
+                tracing::warn!(%error, "cannot write the key log");
+            }
+        });
     }
 }
 

@@ -3,12 +3,9 @@
 use std::sync::{Arc, OnceLock};
 
 use rustls::ServerConfig;
-use rustls::crypto::{CryptoProvider, aws_lc_rs};
+use rustls::crypto::CryptoProvider;
 
-use super::random;
-#[cfg(not(feature = "fips"))]
-use super::suites::suite;
-use crate::base::algorithm::Group;
+use crate::base::algorithm::{Cipher, Group};
 use crate::base::profile::Profile;
 
 /// One provider for each group of a profile, all with the profile's suites.
@@ -25,16 +22,8 @@ pub(super) struct Narrowed {
 
 impl Providers {
     pub(crate) fn new(profile: &Profile) -> Self {
-        let cipher_suites = Vec::from_iter(profile.ciphers().filter_map(|cipher| suite(cipher.code())));
         let narrowed = |group: &Group| {
-            let all = aws_lc_rs::ALL_KX_GROUPS.iter().copied();
-            let kx_groups = all.filter(|each| u16::from(each.name()) == group.code()).collect();
-            let provider = CryptoProvider {
-                cipher_suites: cipher_suites.clone(),
-                kx_groups,
-                secure_random: &random::Source,
-                ..aws_lc_rs::default_provider()
-            };
+            let provider = handclasp_crypto::provider(profile.ciphers().map(Cipher::code), group.code());
             // rustls insists on the extended master secret only for a provider that it finds approved.
             assert!(!cfg!(feature = "fips") || provider.fips(), "a profile holds only what is approved");
             Narrowed { group: *group, provider: Arc::new(provider), blank: OnceLock::new() }
@@ -47,16 +36,9 @@ impl Providers {
     }
 }
 
-/// As rustls has it: our lighter parts work outside the module.
-#[cfg(feature = "fips")]
-fn suite(code: u16) -> Option<rustls::SupportedCipherSuite> {
-    aws_lc_rs::ALL_CIPHER_SUITES.iter().copied().find(|suite| u16::from(suite.suite()) == code)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::base::algorithm::Cipher;
 
     #[test]
     fn rustls_has_every_group_and_suite_that_we_name() {

@@ -9,7 +9,7 @@ use rustls::unbuffered::{ConnectionState, EncodeError, EncodeTlsData, EncryptErr
 use rustls::{InvalidMessage, PeerMisbehaved, ServerConfig};
 use rustls_pki_types::CertificateDer;
 
-use super::{Error, early_data};
+use super::Error;
 
 pub(crate) struct Records {
     tls: UnbufferedServerConnection,
@@ -145,7 +145,7 @@ impl Records {
             let Some(&[.., high, low]) = bytes[start..].first_chunk::<HEADER>() else { return Ok(used) };
             let end = start + HEADER + usize::from(u16::from_be_bytes([high, low]));
             let Some(window) = bytes.get_mut(used..end) else { return Ok(used) };
-            let (done, decrypted) = early_data::watch(|| self.process(window, out, sink));
+            let (done, decrypted) = handclasp_crypto::watch_decryption(|| self.process(window, out, sink));
             used += done?;
             match decrypted {
                 None => {

@@ -3,13 +3,14 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use handclasp_crypto::with_watched_decryption;
 use rustls::server::ResolvesServerCertUsingSni;
 use rustls::time_provider::DefaultTimeProvider;
 use rustls::{ServerConfig, SupportedProtocolVersion, version};
 
 use super::providers::Narrowed;
 use super::records::MAX_EXPANSION;
-use super::{Callbacks, Credential, Error, Exporter, KeyLog, Providers, Records, Shared, early_data};
+use super::{Callbacks, Credential, Error, Exporter, KeyLog, Providers, Records, Shared};
 use crate::base::algorithm::{Group, Version};
 
 /// What we chose for one hello.
@@ -43,7 +44,7 @@ impl Settings<'_> {
         };
         // Building makes a session cache of 30 KB only to drop it, but is the one way to set a verifier or a provider.
         let mut config = if self.skips_early_data || callbacks.asks_for_certificate() {
-            builder(if self.skips_early_data { early_data::watched(provider) } else { provider.clone() })?
+            builder(if self.skips_early_data { with_watched_decryption(provider) } else { provider.clone() })?
                 .with_client_cert_verifier(shared.clone())
                 .with_cert_resolver(shared.clone())
         } else if let Some(blank) = blank.get() {
@@ -70,7 +71,7 @@ impl Settings<'_> {
         if self.skips_early_data {
             // rustls accepts early data only for a session from its cache, and there is none. So this only sets
             // how much it skips.
-            config.max_early_data_size = early_data::LIMIT;
+            config.max_early_data_size = EARLY_DATA_LIMIT;
         }
         match (self.exporter, self.key_log) {
             (Some(exporter), _) => config.key_log = exporter,
@@ -90,3 +91,6 @@ fn versions(allowed: &RangeInclusive<Version>) -> &'static [&'static SupportedPr
         (Version::Tls12, Version::Tls13) => &NEWEST_FIRST,
     }
 }
+
+/// As ciphertext. Four times the 16 KiB that servers commonly allow, for clients that send small records.
+const EARLY_DATA_LIMIT: u32 = 64 << 10;

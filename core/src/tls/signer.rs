@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use handclasp_crypto::{any_key, ecdsa_key};
 use rustls::SignatureScheme;
-use rustls::crypto::aws_lc_rs::sign::{any_ecdsa_type, any_supported_type};
 pub(crate) use rustls::sign::public_key_to_spki;
 use rustls::sign::{CertifiedKey, SigningKey};
 use rustls_pki_types::{CertificateDer, PrivateKeyDer, SubjectPublicKeyInfoDer};
@@ -15,8 +15,8 @@ pub(crate) struct PrivateKey(Arc<dyn SigningKey>);
 
 impl PrivateKey {
     pub(crate) fn load(key: &PrivateKeyDer<'_>, is_ecdsa: bool) -> Option<Self> {
-        // `any_supported_type` parses and checks an EC key in full before it finds that it is not RSA.
-        if is_ecdsa { any_ecdsa_type(key) } else { any_supported_type(key) }.ok().map(Self)
+        // `any_key` parses and checks an EC key in full before it finds that it is not RSA.
+        if is_ecdsa { ecdsa_key(key) } else { any_key(key) }.ok().map(Self)
     }
 
     pub(crate) fn deferred(key: Arc<DeferredKey>) -> Self {

@@ -27,7 +27,7 @@ impl TicketCipher {
         data: &mut [u8],
     ) -> Option<([u8; NONCE_LENGTH], [u8; TAG_LENGTH])> {
         let mut nonce = [0; NONCE_LENGTH];
-        super::random::fill_public(&mut nonce);
+        handclasp_crypto::fill_public(&mut nonce);
         let tag =
             self.0.seal_in_place_separate_tag(Nonce::assume_unique_for_key(nonce), Aad::from(context), data);
         Some((nonce, tag.ok()?.as_ref().try_into().ok()?))

@@ -25,7 +25,7 @@ impl TicketCipher {
     ) -> Option<([u8; NONCE_LENGTH], [u8; TAG_LENGTH])> {
         let mut nonce = [0; NONCE_LENGTH];
         let (salt, iv) = nonce.split_at_mut(SALT_LENGTH);
-        super::random::fill_public(salt);
+        handclasp_crypto::fill_public(salt);
         // The approved service is the one in which the module makes the IV.
         let (made, tag) = self.key(salt)?.seal_in_place_separate_tag(Aad::from(context), data).ok()?;
         iv.copy_from_slice(made.as_ref());

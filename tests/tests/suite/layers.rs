@@ -40,7 +40,7 @@ fn a_circle_is_found_behind_a_re_export_and_in_a_function() {
 
 #[test]
 fn only_one_folder_names_rustls_or_its_provider() {
-    let naming = files_with(&["rustls::", "aws_lc_", "hmac::", "hkdf::"]);
+    let naming = files_with(&["rustls::", "aws_lc_", "handclasp_crypto::"]);
     assert!(!naming.is_empty() && naming.iter().all(|path| path.starts_with("tls/")), "{naming:?}");
 }
 
@@ -55,10 +55,10 @@ fn the_handshake_and_the_admission_policy_read_no_clock() {
 }
 
 #[test]
-fn unsafe_is_allowed_only_to_call_the_system_and_one_hash() {
+fn unsafe_is_allowed_only_to_call_the_system() {
     let mut files = files_with(&["unsafe_code"]);
     files.sort();
-    assert_eq!(files, ["base/sys.rs", "tls/sha256.rs"]);
+    assert_eq!(files, ["base/sys.rs"]);
 }
 
 /// The files whose code, comments aside, has any of `words`.

@@ -14,8 +14,8 @@ use rustls::crypto::cipher::{
 };
 use rustls::{CipherSuiteCommon, ConnectionTrafficSecrets, SupportedCipherSuite, Tls13CipherSuite};
 
-/// `provider`, with suites whose decrypters report to [`watch`].
-pub(super) fn watched(provider: &CryptoProvider) -> Arc<CryptoProvider> {
+/// `provider`, with suites whose decrypters report to [`watch_decryption`].
+pub fn with_watched_decryption(provider: &CryptoProvider) -> Arc<CryptoProvider> {
     static SUITES: LazyLock<Vec<Tls13CipherSuite>> = LazyLock::new(|| {
         let watched = |stock: &Tls13CipherSuite| Tls13CipherSuite {
             common: CipherSuiteCommon { ..stock.common },
@@ -38,12 +38,12 @@ pub(super) fn watched(provider: &CryptoProvider) -> Arc<CryptoProvider> {
 }
 
 /// Runs `step`, and says whether the last record that rustls tried to decrypt in it did decrypt.
-pub(super) fn watch<T>(step: impl FnOnce() -> T) -> (T, Option<bool>) {
+pub fn watch_decryption<T>(step: impl FnOnce() -> T) -> (T, Option<bool>) {
     DECRYPTED.set(None);
     (step(), DECRYPTED.get())
 }
 
-thread_local!(static DECRYPTED: Cell<Option<bool>> = const { Cell::new(None) });
+thread_local!(pub(crate) static DECRYPTED: Cell<Option<bool>> = const { Cell::new(None) });
 
 struct Watched<T>(T);
 
@@ -84,6 +84,3 @@ impl MessageDecrypter for Watched<Box<dyn MessageDecrypter>> {
         result
     }
 }
-
-/// As ciphertext. Four times the 16 KiB that servers commonly allow, for clients that send small records.
-pub(super) const LIMIT: u32 = 64 << 10;

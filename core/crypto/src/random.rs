@@ -1,6 +1,6 @@
 //! One draw of random bytes for a handshake's lesser values: its random, and its ticket's two nonces and age mask.
 //!
-//! A draw costs the same whatever its size. Keys and signatures never come from here: aws-lc draws for those itself.
+//! A draw costs the same whatever its size. Keys and signatures never come from here: those have draws of their own.
 
 use std::cell::Cell;
 use std::fmt;
@@ -9,16 +9,16 @@ use rustls::crypto::{GetRandomFailed, SecureRandom};
 
 /// What one handshake has left. No other gets any of it, so a fork or a snapshot repeats nothing in a later one.
 #[derive(Clone, Copy)]
-pub(crate) struct RandomBytes {
+pub struct RandomBytes {
     bytes: [u8; SIZE],
     left: u8,
 }
 
 impl RandomBytes {
-    pub(crate) const EMPTY: Self = Self { bytes: [0; SIZE], left: 0 };
+    pub const EMPTY: Self = Self { bytes: [0; SIZE], left: 0 };
 
     /// Has [`fill_public`] take from these for as long as `step` runs. rustls gives its source no connection.
-    pub(crate) fn lend<T>(&mut self, step: impl FnOnce() -> T) -> T {
+    pub fn lend<T>(&mut self, step: impl FnOnce() -> T) -> T {
         LENT.set(Some(std::mem::replace(self, Self::EMPTY)));
         let _loan = Loan(self);
         step()
@@ -26,7 +26,7 @@ impl RandomBytes {
 
     fn take(&mut self, wanted: &mut [u8]) {
         if usize::from(self.left) < wanted.len() {
-            super::fill_random(&mut self.bytes);
+            fill_random(&mut self.bytes);
             self.left = SIZE as u8;
         }
         self.left -= wanted.len() as u8;
@@ -42,14 +42,19 @@ impl fmt::Debug for RandomBytes {
 }
 
 /// Random bytes for a value that is no key.
-pub(super) fn fill_public(bytes: &mut [u8]) {
+pub fn fill_public(bytes: &mut [u8]) {
     match LENT.get().filter(|_| bytes.len() <= SIZE) {
         Some(mut lent) => {
             lent.take(bytes);
             LENT.set(Some(lent));
         }
-        None => super::fill_random(bytes),
+        None => fill_random(bytes),
     }
+}
+
+/// Fresh from aws-lc's generator.
+pub fn fill_random(bytes: &mut [u8]) {
+    aws_lc_rs::rand::fill(bytes).expect("aws-lc aborts rather than fail to give random bytes");
 }
 
 /// It ends on a panic too.
@@ -62,7 +67,7 @@ impl Drop for Loan<'_> {
 }
 
 #[derive(Debug)]
-pub(super) struct Source;
+pub(crate) struct Source;
 
 impl SecureRandom for Source {
     fn fill(&self, bytes: &mut [u8]) -> Result<(), GetRandomFailed> {
@@ -71,11 +76,11 @@ impl SecureRandom for Source {
     }
 
     fn fips(&self) -> bool {
-        super::fips_module().is_some()
+        cfg!(feature = "fips") && aws_lc_rs::try_fips_mode().is_ok()
     }
 }
 
-thread_local!(static LENT: Cell<Option<RandomBytes>> = const { Cell::new(None) });
+thread_local!(pub(crate) static LENT: Cell<Option<RandomBytes>> = const { Cell::new(None) });
 
 const SIZE: usize = 32 + 32 + 4 + 12;
 

@@ -20,7 +20,9 @@ impl hash::Hash for Provider {
     }
 
     fn hash(&self, data: &[u8]) -> hash::Output {
-        hash::Output::new(&super::sha256(data))
+        let mut context = Context::default();
+        context.update(data);
+        hash::Output::new(&context.finish())
     }
 
     fn output_len(&self) -> usize {
@@ -105,14 +107,14 @@ const LENGTH: usize = 32;
 
 #[cfg(test)]
 mod tests {
+    use rustls::CipherSuite::{TLS13_AES_128_GCM_SHA256, TLS13_CHACHA20_POLY1305_SHA256};
     use rustls::crypto::aws_lc_rs::ALL_CIPHER_SUITES;
 
-    use crate::base::algorithm::Cipher;
-    use crate::tls::suites::suite;
+    use crate::provider::suites::suite;
 
     #[test]
     fn it_derives_what_the_stock_suites_derive() {
-        for code in [Cipher::Aes128Gcm, Cipher::ChaCha20Poly1305].map(Cipher::code) {
+        for code in [TLS13_AES_128_GCM_SHA256, TLS13_CHACHA20_POLY1305_SHA256].map(u16::from) {
             let stock = ALL_CIPHER_SUITES.iter().find(|suite| u16::from(suite.suite()) == code);
             let suites = [suite(code), stock.copied()].map(|suite| suite.unwrap().tls13().unwrap());
             assert!(!std::ptr::eq(suites[0], suites[1]));

@@ -1,0 +1,93 @@
+//! Looks for time that depends on secrets, by the method of dudect (Reparaz, Balasch and Verbauwhede, 2017).
+//!
+//! Runs with one fixed secret and runs with random ones are mixed, and Welch's t-test compares their times. It exits 1
+//! if a kernel seems to leak, or if a leak that is put in on purpose is not found.
+
+use std::hint::black_box;
+use std::process::ExitCode;
+use std::time::Instant;
+
+use handclasp_crypto::internals::{Exchange, Signing, vector_kernels};
+
+fn main() -> ExitCode {
+    let mut passed = true;
+    for kernel in vector_kernels() {
+        let exchange = |secret, peer| Box::new(Exchange::new(secret, peer));
+        let signing = |key, nonce| Box::new(Signing::new(key, [1; 32], [[0; 32], nonce]));
+        let mut one = [0; 32];
+        one[31] = 1;
+        let (lanes, exchanges, sign) =
+            (kernel.lanes, |jobs: &mut _| kernel.exchange(jobs), |jobs: &mut _| kernel.sign(jobs));
+        let leaky = |jobs: &mut [Box<Exchange>]| {
+            kernel.exchange(jobs);
+            (0..jobs[0].private[0].count_ones() * 100).for_each(|turn| _ = black_box(turn));
+        };
+        for (what, t, leaks) in [
+            (
+                "X25519, a key of zeros",
+                t_value(lanes, [0; 32], |key| exchange(key, [9; 32]), exchanges),
+                false,
+            ),
+            (
+                "X25519, a key of ones",
+                t_value(lanes, [0xff; 32], |key| exchange(key, [9; 32]), exchanges),
+                false,
+            ),
+            (
+                "X25519, a peer of low order",
+                t_value(lanes, [0; 32], |peer| exchange([7; 32], peer), exchanges),
+                false,
+            ),
+            ("P-256, a nonce of 1", t_value(lanes, one, |nonce| signing([7; 32], nonce), sign), false),
+            (
+                "P-256, an even nonce",
+                t_value(lanes, [0xaa; 32], |nonce| signing([7; 32], nonce), sign),
+                false,
+            ),
+            ("P-256, a key of 1", t_value(lanes, one, |key| signing(key, [7; 32]), sign), false),
+            (
+                "a leak of about 400 cycles, on purpose",
+                t_value(lanes, [0; 32], |key| exchange(key, [9; 32]), leaky),
+                true,
+            ),
+        ] {
+            let is_right = (t > LIMIT) == leaks;
+            println!("{kernel:?}, {what}: |t| = {t:.1}{}", if is_right { "" } else { ", WRONG" });
+            passed &= is_right;
+        }
+    }
+    ExitCode::from(u8::from(!passed))
+}
+
+/// The largest of several, each with another share of the slowest runs left out, since those are mostly interrupts.
+fn t_value<J>(lanes: usize, fixed: [u8; 32], job: impl Fn([u8; 32]) -> J, work: impl Fn(&mut [J])) -> f64 {
+    let mut runs = Vec::new();
+    while runs.len() < RUNS {
+        // Made beforehand, so that making them leaves no trace in the time.
+        let inputs = Vec::from_iter((0..100).map(|_| {
+            let is_fixed = fastrand::bool();
+            let secret = |_| [std::array::from_fn(|_| fastrand::u8(..)), fixed][usize::from(is_fixed)];
+            (is_fixed, Vec::from_iter((0..lanes).map(secret).map(&job)))
+        }));
+        for (is_fixed, mut jobs) in inputs {
+            let began = Instant::now();
+            work(black_box(&mut jobs));
+            runs.push((began.elapsed(), is_fixed));
+        }
+    }
+    runs.sort_by_key(|(time, _)| *time);
+    let welch = |percent: usize| {
+        let [(mean_a, error_a), (mean_b, error_b)] = [true, false].map(|class| {
+            let kept = runs[..RUNS * percent / 100].iter().filter(|(_, is_fixed)| *is_fixed == class);
+            let times = Vec::from_iter(kept.map(|(time, _)| time.as_nanos() as f64));
+            let (count, mean) = (times.len() as f64, times.iter().sum::<f64>() / times.len() as f64);
+            (mean, times.iter().map(|time| (time - mean).powi(2)).sum::<f64>() / (count - 1.0) / count)
+        });
+        (mean_a - mean_b).abs() / (error_a + error_b).sqrt()
+    };
+    [10, 25, 50, 75, 90, 99].map(welch).into_iter().fold(0.0, f64::max)
+}
+
+const RUNS: usize = 100_000;
+/// dudect's own.
+const LIMIT: f64 = 10.0;

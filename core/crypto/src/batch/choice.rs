@@ -1,0 +1,51 @@
+//! Which kernel serves, if any.
+
+use std::sync::LazyLock;
+
+use crate::kernel::Kernel;
+
+/// The instructions that batches use here. With `None`, a batch gains nothing.
+///
+/// The first call makes the kernel's tables and tests it, which takes a few milliseconds.
+pub fn instructions() -> Option<&'static str> {
+    Choice::get().map(|choice| choice.kernel.name)
+}
+
+pub(super) struct Choice {
+    pub(super) kernel: Kernel,
+    /// With fewer than these in a vector, aws-lc is quicker.
+    pub(super) fewest_exchanges: usize,
+    /// The same for a whole batch, since most of the cost of one vector is the inversions, which all share.
+    pub(super) fewest_signatures: usize,
+}
+
+impl Choice {
+    pub(super) fn get() -> Option<&'static Self> {
+        static CHOICE: LazyLock<Option<Choice>> = LazyLock::new(|| Choice::best()?.tested());
+        CHOICE.as_ref()
+    }
+
+    fn best() -> Option<Self> {
+        // Unoptimised, the kernels are many times slower than aws-lc.
+        if cfg!(debug_assertions) {
+            return None;
+        }
+        let ifma = || Some(Self { kernel: Kernel::ifma()?, fewest_exchanges: 2, fewest_signatures: 4 });
+        let avx2 = || Some(Self { kernel: Kernel::avx2()?, fewest_exchanges: 3, fewest_signatures: 3 });
+        IFMA_HAS_BEEN_COMPARED.then(ifma).flatten().or_else(avx2)
+    }
+
+    pub(super) fn tested(self) -> Option<Self> {
+        if self.kernel.passes_known_answers() {
+            return Some(self);
+        }
+        tracing::error!(
+            instructions = self.kernel.name,
+            "the vector arithmetic failed its self-test, so aws-lc does all key work; suspect the CPU or the compiler"
+        );
+        None
+    }
+}
+
+/// A kernel serves only once this crate's tests and its `timing` benchmark have passed on the real instructions.
+const IFMA_HAS_BEEN_COMPARED: bool = false;

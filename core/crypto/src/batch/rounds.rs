@@ -1,0 +1,52 @@
+//! One kind of operation, for all who wait for it. The secrets are made here, when all else is known.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use aws_lc_rs::digest::{SHA512, digest};
+use zeroize::Zeroizing;
+
+use super::choice::Choice;
+use super::stack::Stack;
+use crate::arithmetic::p256::Signing;
+use crate::arithmetic::x25519::Exchange;
+use crate::fill_random;
+
+/// Does the first of the jobs, and drops those that are left to aws-lc.
+pub(super) fn exchange(choice: Option<&Choice>, jobs: &mut Vec<Box<Exchange>>) {
+    let Some(Choice { kernel, fewest_exchanges, .. }) = choice else { return jobs.clear() };
+    let in_last_vector = jobs.len() % kernel.lanes;
+    if in_last_vector < *fewest_exchanges {
+        jobs.truncate(jobs.len() - in_last_vector);
+    }
+    run(jobs, |job, fresh| job.private = *fresh, |jobs| kernel.exchange(jobs));
+}
+
+/// The same for signatures.
+pub(super) fn sign(choice: Option<&Choice>, jobs: &mut Vec<Box<Signing>>) {
+    match choice.filter(|choice| jobs.len() >= choice.fewest_signatures) {
+        Some(choice) => run(jobs, make_nonce, |jobs| choice.kernel.sign(jobs)),
+        None => jobs.clear(),
+    }
+}
+
+/// Even if `fresh` were to repeat, as after a VM's snapshot, no two digests would get one nonce.
+pub(super) fn make_nonce(job: &mut Signing, fresh: &[u8; 32]) {
+    let hash = digest(&SHA512, [job.key, job.digest, *fresh].as_flattened());
+    job.nonce.as_flattened_mut().copy_from_slice(hash.as_ref());
+}
+
+fn run<J>(jobs: &mut Vec<Box<J>>, prepare: impl Fn(&mut J, &[u8; 32]), compute: impl FnOnce(&mut [Box<J>])) {
+    if jobs.is_empty() {
+        return;
+    }
+    let work = AssertUnwindSafe(|| {
+        let mut fresh = Zeroizing::new(vec![0; 32 * jobs.len()]);
+        fill_random(&mut fresh);
+        jobs.iter_mut().zip(fresh.as_chunks().0).for_each(|(job, fresh)| prepare(job, fresh));
+        compute(jobs);
+    });
+    // A fault of ours must not cost the whole batch, nor the worker.
+    if !matches!(Stack::run_and_wipe(|| catch_unwind(work)), Some(Ok(()))) {
+        jobs.clear();
+    }
+}

@@ -1,0 +1,251 @@
+use std::cell::RefCell;
+use std::collections::HashSet;
+use std::panic::catch_unwind;
+use std::rc::Rc;
+use std::sync::{Arc, LazyLock};
+
+use rcgen::{PKCS_ECDSA_P256_SHA256, PKCS_ECDSA_P384_SHA384};
+use rustls::crypto::aws_lc_rs::{ALL_CIPHER_SUITES, default_provider, kx_group};
+use rustls::sign::{CertifiedKey, SigningKey, SingleCertAndKey};
+use rustls::version::{TLS12, TLS13};
+use rustls::{ClientConfig, ClientConnection, NamedGroup, RootCertStore, ServerConfig, ServerConnection};
+
+use super::step::suspend;
+use super::*;
+use crate::internals::{Kernel, plain_kernels, vector_kernels};
+use crate::kernel::Arithmetic;
+use crate::{RandomBytes, early_data, fill_public, provider, random};
+
+#[test]
+fn handshakes_complete_in_batches_of_any_size_and_leave_nothing_on_the_stacks() {
+    let hellos = [(NamedGroup::X25519MLKEM768, &TLS13), (NamedGroup::X25519, &TLS13), (NamedGroup::X25519, &TLS12)];
+    let mut kinds = Vec::new();
+    for algorithm in [&PKCS_ECDSA_P256_SHA256, &PKCS_ECDSA_P384_SHA384] {
+        let (certified, roots) = (certified(algorithm), &mut RootCertStore::empty());
+        roots.add(certified.cert[0].clone()).unwrap();
+        for (group, version) in hellos {
+            let ours = provider(ALL_CIPHER_SUITES.iter().map(|suite| suite.suite().into()), group.into());
+            let server = ServerConfig::builder_with_provider(ours.into()).with_protocol_versions(&[version]);
+            let resolver = Arc::new(SingleCertAndKey::from(certified.clone()));
+            let mut stock = default_provider();
+            stock.kx_groups.sort_by_key(|each| each.name() != group);
+            let client = ClientConfig::builder_with_provider(stock.into()).with_protocol_versions(&[version]);
+            let mut client = client.unwrap().with_root_certificates(roots.clone()).with_no_client_auth();
+            client.resumption = rustls::client::Resumption::disabled();
+            kinds.push((Arc::new(server.unwrap().with_no_client_auth().with_cert_resolver(resolver)), Arc::new(client)));
+        }
+    }
+    for (size, choice) in (1..=20).flat_map(|size| [(size, real as fn() -> _), (size, || None), (size, panicking)]) {
+        let mut batch = batch(choice);
+        for (server, client) in kinds.iter().cycle().take(size) {
+            let mut client = ClientConnection::new(client.clone(), "a.test".try_into().unwrap()).unwrap();
+            let (mut server, mut hello) = (ServerConnection::new(server.clone()).unwrap(), Vec::new());
+            client.write_tls(&mut hello).and_then(|_| server.read_tls(&mut &hello[..])).unwrap();
+            let server = Rc::new(RefCell::new(server));
+            batch.start((client, server.clone()), move || drop(server.borrow_mut().process_new_packets().unwrap()));
+        }
+        let finished = Vec::from_iter(std::iter::from_fn(|| batch.finish_one()));
+        assert_eq!(finished.len(), size);
+        for (mut client, server) in finished {
+            let (mut server, mut flight) = (server.borrow_mut(), Vec::new());
+            while server.wants_write() {
+                server.write_tls(&mut flight).unwrap();
+            }
+            client.read_tls(&mut &flight[..]).unwrap();
+            // It has checked the signature, and in TLS 1.3 the secret too.
+            client.process_new_packets().unwrap();
+            assert!(client.wants_write() && client.is_handshaking() == (client.protocol_version() == Some(TLS12.version)));
+        }
+    }
+    let mut stacks = Vec::from_iter((0..21).map(|_| Stack::take().unwrap()));
+    assert!(stacks.iter_mut().all(|stack| stack.words().iter().all(|word| *word == 0)));
+}
+
+#[test]
+fn too_few_are_left_to_aws_lc_and_no_secret_comes_twice() {
+    let (lanes, mut seen) = (real().unwrap().kernel.lanes, HashSet::new());
+    for (size, exchanged, signed) in [(1, 0, 0), (2, 0, 0), (3, 3, 3), (lanes + 2, lanes, lanes + 2), (lanes + 3, lanes + 3, lanes + 3)] {
+        let results = run(real, vec![(); size], |()| {
+            let exchange = suspend(|| Some(Operation::Exchange(Box::new(Exchange::new([0; 32], [9; 32])))));
+            [exchange, suspend(|| Some(Operation::Sign(Box::new(Signing::new([1; 32], [2; 32], [[0; 32]; 2])))))]
+        });
+        assert_eq!([0, 1].map(|kind| results.iter().filter(|each| each[kind].is_some()).count()), [exchanged, signed]);
+        for result in results.into_iter().flatten().flatten() {
+            assert!(seen.insert(match result {
+                Operation::Exchange(job) => job.public,
+                Operation::Sign(job) => job.r,
+                Operation::Slow => unreachable!(),
+            }));
+        }
+    }
+}
+
+#[test]
+fn the_groups_and_a_p256_key_take_their_results_from_the_kernel() {
+    static MARKING: LazyLock<Choice> = LazyLock::new(|| with_arithmetic(Marking));
+    let share = kx_group::X25519MLKEM768.start().unwrap().pub_key().to_vec();
+    let key = certified(&PKCS_ECDSA_P256_SHA256).key;
+    let results = run(|| Some(&MARKING), vec![(share, key); 3], |(share, key)| {
+        let [alone, hybrid] = [GROUPS[0].start_and_complete(&[9; 32]), GROUPS[1].start_and_complete(&share)].map(Result::unwrap);
+        alone.secret.secret_bytes() == [1; 32] && hybrid.secret.secret_bytes()[32..] == [1; 32] && sign(&*key).ends_with(&[1; 32])
+    });
+    assert_eq!(results, [true; 3]);
+    assert!(with_arithmetic(Marking).tested().is_none());
+    assert!(choice(plain_kernels().into_iter().next().unwrap()).tested().is_some());
+}
+
+#[test]
+fn a_bad_share_gets_the_stock_error_and_the_others_their_secret() {
+    let mut answers: Vec<(fn(&[u8]) -> _, _)> =
+        vec![(|share| GROUPS[0].start_and_complete(share), kx_group::X25519), (groups::with_aws_lc, kx_group::X25519MLKEM768)];
+    if graviola::util::is_cpu_supported() {
+        answers.push((groups::with_graviola, kx_group::X25519MLKEM768));
+    }
+    for (ours, stock) in answers {
+        let clients = Vec::from_iter((0..8).map(|_| stock.start().unwrap()));
+        let good = clients[0].pub_key();
+        let (head, one) = (&good[..good.len() - 32], [&[1][..], &[0; 31]].concat());
+        let mut bad = vec![[head, &[0; 32]].concat(), [head, &one].concat(), good[1..].to_vec(), [good, &[0]].concat(), Vec::new()];
+        // A coefficient of ML-KEM's that is not below its modulus.
+        bad.extend((!head.is_empty()).then(|| [&[0xff; 2], &good[2..]].concat()));
+        let shares = Vec::from_iter(bad.iter().cloned().chain(clients.iter().map(|client| client.pub_key().to_vec())));
+        let mut results = run(real, shares, move |share| ours(&share)).into_iter();
+        for (share, result) in bad.iter().zip(&mut results) {
+            assert_eq!(result.err(), Some(stock.start_and_complete(share).err().unwrap()));
+        }
+        for (client, result) in clients.into_iter().zip(results.map(Result::unwrap)) {
+            assert_eq!(client.complete(&result.pub_key).unwrap().secret_bytes(), result.secret.secret_bytes());
+        }
+    }
+}
+
+#[test]
+fn a_nonce_depends_on_the_key_the_digest_and_the_fresh_bytes() {
+    let nonces = [(0, 0, 0), (1, 0, 0), (0, 1, 0), (0, 0, 1)].map(|(key, digest, fresh)| {
+        let mut job = Signing::new([key; 32], [digest; 32], [[0; 32]; 2]);
+        rounds::make_nonce(&mut job, &[fresh; 32]);
+        job.nonce
+    });
+    assert_eq!(HashSet::<_>::from_iter(nonces.as_flattened()).len(), 8);
+}
+
+#[test]
+fn a_step_keeps_its_own_random_bytes_and_its_own_word_on_decryption() {
+    let results = run(real, vec![Some(true), None, Some(false)], |decrypted| {
+        let started_clean = random::LENT.get().is_none() && early_data::DECRYPTED.get().is_none();
+        let (mut bytes, mut random) = ([0; 8], RandomBytes::EMPTY);
+        random.lend(|| {
+            fill_public(&mut bytes);
+            early_data::DECRYPTED.set(decrypted);
+            let mut copy = random::LENT.get().unwrap();
+            suspend(|| Some(Operation::Slow));
+            let mut expected = [0; 8];
+            fill_public(&mut bytes);
+            copy.lend(|| fill_public(&mut expected));
+            started_clean && bytes == expected && early_data::DECRYPTED.take() == decrypted
+        })
+    });
+    assert_eq!(results, [true; 3]);
+}
+
+#[test]
+fn a_finished_step_is_given_at_once_a_slow_one_last_and_none_is_left_behind() {
+    let (mut batch, log) = (batch(real), Rc::new(RefCell::new(Vec::new())));
+    let keys = [Some(&PKCS_ECDSA_P384_SHA384), Some(&PKCS_ECDSA_P256_SHA256), None];
+    for (number, key) in keys.map(|algorithm| algorithm.map(|each| certified(each).key)).into_iter().enumerate() {
+        let log = log.clone();
+        batch.start(number, move || {
+            GROUPS[0].start_and_complete(&[9; 32]).unwrap();
+            key.map(|key| sign(&*key));
+            log.borrow_mut().push(number);
+        });
+    }
+    assert_eq!((batch.finish_one(), log.take()), (Some(2), vec![2]));
+    drop(batch);
+    assert_eq!(log.take(), [1, 0]);
+}
+
+#[test]
+fn nothing_suspends_aside_and_a_panic_there_stays_in_its_step() {
+    let (mut batch, caught) = (batch(real), Rc::new(RefCell::new(false)));
+    let noted = caught.clone();
+    batch.start("waits", || drop(suspend(|| Some(Operation::Slow))));
+    batch.start("aside", || drop(aside(|| suspend(|| Some(Operation::Slow)))));
+    batch.start("panics", move || *noted.borrow_mut() = catch_unwind(|| aside(|| panic!())).is_err());
+    assert!(suspend(|| unreachable!("this is no step")).is_none() && caught.take());
+    assert_eq!(Vec::from_iter(std::iter::from_fn(|| batch.finish_one())), ["aside", "panics", "waits"]);
+}
+
+/// Gives the results in the order of the inputs.
+fn run<I: 'static, R: 'static>(
+    choice: fn() -> Option<&'static Choice>,
+    inputs: Vec<I>,
+    step: impl Fn(I) -> R + Copy + 'static,
+) -> Vec<R> {
+    let (mut batch, results) = (batch(choice), Vec::from_iter(inputs.iter().map(|_| Rc::new(RefCell::new(None)))));
+    for (input, result) in inputs.into_iter().zip(results.clone()) {
+        batch.start((), move || drop(result.replace(Some(step(input)))));
+    }
+    drop(batch);
+    results.into_iter().map(|result| result.take().unwrap()).collect()
+}
+
+fn batch<T>(choice: fn() -> Option<&'static Choice>) -> Batch<T> {
+    let mut batch = Batch::default();
+    batch.choice = choice;
+    batch
+}
+
+fn choice(kernel: Kernel) -> Choice {
+    Choice { kernel, fewest_exchanges: 3, fewest_signatures: 3 }
+}
+
+fn real() -> Option<&'static Choice> {
+    static BEST: LazyLock<Choice> =
+        LazyLock::new(|| choice(vector_kernels().into_iter().next().unwrap_or_else(|| plain_kernels().into_iter().next().unwrap())));
+    Some(&BEST)
+}
+
+fn panicking() -> Option<&'static Choice> {
+    static PANICKING: LazyLock<Choice> = LazyLock::new(|| with_arithmetic(Panicking));
+    Some(&PANICKING)
+}
+
+fn with_arithmetic(arithmetic: impl Arithmetic + 'static) -> Choice {
+    choice(Kernel { name: "wrong", lanes: 4, arithmetic: Box::new(arithmetic) })
+}
+
+struct Marking;
+
+impl Arithmetic for Marking {
+    fn exchange(&self, jobs: &mut [Box<Exchange>]) {
+        jobs.iter_mut().for_each(|job| job.secret = [1; 32]);
+    }
+
+    fn sign(&self, jobs: &mut [Box<Signing>]) {
+        jobs.iter_mut().for_each(|job| (job.r, job.s) = ([1; 32], [1; 32]));
+    }
+}
+
+struct Panicking;
+
+impl Arithmetic for Panicking {
+    fn exchange(&self, _: &mut [Box<Exchange>]) {
+        std::panic::resume_unwind(Box::new(()))
+    }
+
+    fn sign(&self, _: &mut [Box<Signing>]) {
+        std::panic::resume_unwind(Box::new(()))
+    }
+}
+
+fn certified(algorithm: &'static rcgen::SignatureAlgorithm) -> CertifiedKey {
+    let key = rcgen::KeyPair::generate_for(algorithm).unwrap();
+    let certificate = rcgen::CertificateParams::new(["a.test".into()]).unwrap().self_signed(&key).unwrap();
+    CertifiedKey::new(vec![certificate.into()], ecdsa_key(&key.serialize_der().try_into().unwrap()).unwrap())
+}
+
+fn sign(key: &dyn SigningKey) -> Vec<u8> {
+    let schemes = default_provider().signature_verification_algorithms.supported_schemes();
+    key.choose_scheme(&schemes).unwrap().sign(b"message").unwrap()
+}

@@ -1,0 +1,36 @@
+//! In place of `batch`, for a FIPS build and for platforms with no kernel: all the work is aws-lc's, and is done at once.
+
+use std::collections::VecDeque;
+
+use rustls::crypto::SupportedKxGroup;
+pub use rustls::crypto::aws_lc_rs::sign::{any_ecdsa_type as ecdsa_key, any_supported_type as any_key};
+
+#[derive(Debug)]
+pub struct Batch<T>(VecDeque<T>);
+
+impl<T> Batch<T> {
+    pub fn start(&mut self, tag: T, step: impl FnOnce() + 'static) {
+        step();
+        self.0.push_back(tag);
+    }
+
+    pub fn finish_one(&mut self) -> Option<T> {
+        self.0.pop_front()
+    }
+}
+
+impl<T> Default for Batch<T> {
+    fn default() -> Self {
+        Self(VecDeque::new())
+    }
+}
+
+pub fn aside<R>(work: impl FnOnce() -> R + Send) -> R {
+    work()
+}
+
+pub fn instructions() -> Option<&'static str> {
+    None
+}
+
+pub(crate) static GROUPS: [&dyn SupportedKxGroup; 0] = [];

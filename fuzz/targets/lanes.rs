@@ -1,0 +1,31 @@
+//! The vector arithmetic against aws-lc, in each kernel that can run here.
+//!
+//! The input is jobs of four 32-byte numbers. Each makes a key exchange and a signature, and all go in one batch.
+
+#![no_main]
+
+use std::sync::LazyLock;
+
+use handclasp_crypto::internals::*;
+
+static KERNELS: LazyLock<Vec<Kernel>> =
+    LazyLock::new(|| vector_kernels().into_iter().chain(plain_kernels()).collect());
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    let jobs = &input.as_chunks::<32>().0.as_chunks::<4>().0;
+    let jobs = &jobs[..jobs.len().min(33)];
+    let mut first = None;
+    for kernel in KERNELS.iter() {
+        let mut exchanges = Vec::from_iter(jobs.iter().map(|&[key, peer, ..]| Box::new(Exchange::new(key, peer))));
+        kernel.exchange(&mut exchanges);
+        assert!(exchanges.iter().all(|job| exchange_agrees(job)), "{kernel:?}");
+
+        let signing = |&[key, digest, upper, lower]: &[_; 4]| Box::new(Signing::new(key, digest, [upper, lower]));
+        let mut signings = Vec::from_iter(jobs.iter().map(signing));
+        kernel.sign(&mut signings);
+        assert!(signings.iter().all(|job| signature_verifies(job) != Some(false)), "{kernel:?}");
+        // The kernels cut a batch into other vectors, so this also shows that no job depends on its neighbours.
+        let signatures = Vec::from_iter(signings.iter().map(|job| job.to_der()));
+        assert_eq!(first.get_or_insert_with(|| signatures.clone()), &signatures, "{kernel:?}");
+    }
+});
