@@ -10,7 +10,8 @@ use anyhow::{Context, Result};
 use handclasp::Engine;
 use handclasp::config::{CertificateConfig, ClientValidation, PortConfig};
 use handclasp::tokio::{Accepted, TlsListener};
-use rustls::crypto::aws_lc_rs::{Ticketer, default_provider};
+use rustls::crypto::CryptoProvider;
+use rustls::crypto::aws_lc_rs::Ticketer;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
@@ -97,8 +98,13 @@ pub fn listen(address: SocketAddr) -> Result<TcpListener> {
 }
 
 /// Serves with tokio-rustls, configured by [`rustls_config`] and then by `tune`.
-pub fn serve_tokio_rustls(args: &Args, tune: impl FnOnce(&mut ServerConfig)) -> Result<()> {
-    let mut config = rustls_config(&args.cert_file, &args.key_file, args.client_ca_file.as_deref())?;
+pub fn serve_tokio_rustls(
+    args: &Args,
+    provider: CryptoProvider,
+    tune: impl FnOnce(&mut ServerConfig),
+) -> Result<()> {
+    let mut config =
+        rustls_config(provider, &args.cert_file, &args.key_file, args.client_ca_file.as_deref())?;
     tune(&mut config);
     let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(config));
     serve(args, |stream| acceptor.accept(stream))
@@ -106,6 +112,7 @@ pub fn serve_tokio_rustls(args: &Args, tune: impl FnOnce(&mut ServerConfig)) -> 
 
 /// rustls's defaults, with a ticketer.
 pub fn rustls_config(
+    provider: CryptoProvider,
     cert_file: &Path,
     key_file: &Path,
     client_ca_file: Option<&Path>,
@@ -113,7 +120,7 @@ pub fn rustls_config(
     let read = |path: &Path| {
         CertificateDer::from_pem_file(path).with_context(|| format!("cannot read {}", path.display()))
     };
-    let provider = Arc::new(default_provider());
+    let provider = Arc::new(provider);
     let verifier = match client_ca_file {
         Some(path) => {
             let mut roots = RootCertStore::empty();

@@ -27,6 +27,22 @@ fn the_tokio_adapter_yields_figures() {
 }
 
 #[test]
+fn each_runtime_is_saturated_and_set_against_tokio_rustls_on_the_same() {
+    let servers = "handclasp-tokio-multi,tokio-rustls-multi";
+    let Some(output) =
+        compare(&format!("--servers {servers} --rows saturated-resumed,saturated-intermediate"))
+    else {
+        return;
+    };
+    let table = String::from_utf8_lossy(&output.stdout);
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    assert!(
+        table.contains("| Work | Handclasp on tokio, multi-thread |\n") && !table.contains("n/a"),
+        "{table}"
+    );
+}
+
+#[test]
 fn a_server_that_does_not_start_fails_the_run() {
     let Some(output) = compare("--servers handclasp --handclasp /bin/true --rows full") else { return };
     assert!(!output.status.success());

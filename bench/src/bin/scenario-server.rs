@@ -53,7 +53,12 @@ async fn handclasp(address: SocketAddr) -> Result<()> {
 }
 
 async fn tokio_rustls(address: SocketAddr) -> Result<()> {
-    let config = rustls_config(Path::new("server.crt"), Path::new("server.key"), None)?;
+    let config = rustls_config(
+        rustls::crypto::aws_lc_rs::default_provider(),
+        Path::new("server.crt"),
+        Path::new("server.key"),
+        None,
+    )?;
     let (acceptor, listener) =
         (tokio_rustls::TlsAcceptor::from(std::sync::Arc::new(config)), listen(address)?);
     loop {

@@ -19,6 +19,8 @@ mod system;
 #[cfg(test)]
 mod tests;
 mod thresholds;
+#[cfg(feature = "unstable-internals")]
+mod waves;
 mod worker;
 
 pub use args::Args;

@@ -56,6 +56,26 @@ impl Process {
         })
     }
 
+    /// Stops it until what this gives is dropped.
+    #[cfg(feature = "unstable-internals")]
+    pub(super) fn stop(&self) -> Result<impl Sized> {
+        use rustix::process::{Pid, Signal, kill_process};
+
+        struct Stopped(Vec<Pid>);
+        impl Drop for Stopped {
+            fn drop(&mut self) {
+                self.0.iter().for_each(|pid| _ = kill_process(*pid, Signal::CONT));
+            }
+        }
+        let stopped = Stopped(self.pids.iter().filter_map(|pid| Pid::from_raw(pid.cast_signed())).collect());
+        stopped
+            .0
+            .iter()
+            .try_for_each(|pid| kill_process(*pid, Signal::STOP))
+            .context("cannot stop the server")?;
+        Ok(stopped)
+    }
+
     /// The process itself must be readable; a descendant may have ended.
     fn sum(&self, what: &str, read: impl Fn(u32) -> Option<u64>) -> Result<u64> {
         let root = self.pids[0];

@@ -66,8 +66,8 @@ const TITLE: &str = "What a TLS connection costs the server (shorter is better)"
 const FAINT: &str = r##"font-size="11" fill="#57606a""##;
 const MARGIN: usize = 20;
 const TOP: usize = 76;
-const PANEL: usize = 500;
+const PANEL: usize = 570;
 const HEADING: usize = 38;
 const PITCH: usize = 19;
-const LABEL: usize = 120;
+const LABEL: usize = 190;
 const LONGEST_BAR: f64 = 220.0;

@@ -18,7 +18,6 @@ pub(crate) struct Setup {
     validates_clients: bool,
     backend: Backend,
     connections: usize,
-    multi_thread: bool,
 }
 
 impl Setup {
@@ -28,7 +27,6 @@ impl Setup {
         client_ca: Option<&Identity>,
         backend: Backend,
         connections: usize,
-        multi_thread: bool,
     ) -> Result<Self> {
         fs::write(dir.join("server.crt"), &server.cert_pem)?;
         // HAProxy looks for the key under this name.
@@ -36,13 +34,7 @@ impl Setup {
         if let Some(ca) = client_ca {
             fs::write(dir.join("clients.crt"), &ca.cert_pem)?;
         }
-        Ok(Self {
-            dir: dir.to_owned(),
-            validates_clients: client_ca.is_some(),
-            backend,
-            connections,
-            multi_thread,
-        })
+        Ok(Self { dir: dir.to_owned(), validates_clients: client_ca.is_some(), backend, connections })
     }
 
     fn if_validating(&self, text: &'static str) -> &'static str {
@@ -69,7 +61,7 @@ pub(crate) fn command(program: &Program, setup: &Setup, address: SocketAddr) -> 
             command.args(["--listen", &address.to_string(), "--backend", &setup.backend.to_string()]);
             command.args(["--cert-file", "server.crt", "--key-file", "server.crt.key"]);
             command.args(setup.if_validating("--client-ca-file clients.crt").split_whitespace());
-            command.args((setup.multi_thread && program.server.kind != Kind::Go).then_some("--multi-thread"));
+            command.args(program.server.is_multi_thread().then_some("--multi-thread"));
         }
         Kind::Nginx => {
             fs::write(setup.dir.join("nginx.conf"), nginx(setup, address)?)?;

@@ -24,7 +24,7 @@ use crate::results::Results;
 use crate::rows::ROWS;
 use crate::servers::SERVERS;
 
-/// Measure Handclasp and its peers side by side (Linux, two cores, about eight minutes)
+/// Measure Handclasp and its peers side by side (Linux, two cores, about fifteen minutes)
 #[derive(Debug, Parser)]
 #[command(after_help = EXAMPLES)]
 struct Args {
@@ -40,15 +40,12 @@ struct Args {
     /// The length of a turn
     #[arg(long, value_name = "TIME", default_value = "200ms", value_parser = humantime::parse_duration)]
     slice: Duration,
-    /// Connections under way at once
+    /// Connections under way at once, in the rows that do not say
     #[arg(long, value_name = "N", default_value_t = 8, value_parser = clap::value_parser!(u16).range(1..=1000))]
     concurrency: u16,
     /// Connections to hold for the memory row
     #[arg(long, value_name = "N", default_value_t = 5000, value_parser = clap::value_parser!(u16).range(1..))]
     idle: u16,
-    /// Put every server on tokio on the runtime of `#[tokio::main]`, and not on the current-thread one
-    #[arg(long)]
-    multi_thread: bool,
     /// Measure this `handclasp` binary instead of building one
     #[arg(long, value_name = "PATH")]
     handclasp: Option<PathBuf>,
@@ -94,13 +91,12 @@ fn compare(args: Args) -> Result<()> {
         servers: programs.iter().map(|program| (program.server, program.version.clone())).collect(),
         missing,
         setting: format!(
-            "{}. {} rounds of {:?} for each server, {} connections at once; memory with {} held; tokio's {} runtime.",
+            "{}. {} rounds of {:?} for each server, {} connections at once; memory with {} held.",
             machine.description(),
             args.rounds,
             args.slice,
             args.concurrency,
             args.idle,
-            if args.multi_thread { "multi-thread" } else { "current-thread" }
         ),
         rows: Vec::new(),
     };

@@ -18,7 +18,7 @@ use handclasp_cli::pki::{Authority, Identity};
 use crate::backend::{self, UPGRADE};
 use crate::configs::Setup;
 use crate::results::{Cell, Cells, Unable};
-use crate::rows::{Clients, Metric, Row};
+use crate::rows::{CROWD, Clients, Load, Metric, Row};
 use crate::servers::{FLOOR, Program, TOKIO_RUSTLS};
 use crate::{Args, floor};
 
@@ -36,18 +36,12 @@ pub(crate) fn row(row: &Row, programs: &[Program], machine: &Machine, args: &Arg
         .have_certificates()
         .then(|| trial.client_root.as_ref().unwrap_or(trial.client_ca.identity()));
     let held = if row.metric == Metric::IdleMemory { usize::from(args.idle) } else { 0 };
-    let setup = Setup::write(
-        dir.path(),
-        &trial.server,
-        client_ca,
-        backend,
-        held + MAX_IN_FLIGHT + 64,
-        args.multi_thread,
-    )?;
+    let setup = Setup::write(dir.path(), &trial.server, client_ca, backend, held + MAX_IN_FLIGHT + 64)?;
 
     let mut cells = Cells::new();
     let mut runners = Vec::new();
-    for program in programs.iter().filter(|program| program.server.id != FLOOR || row.metric == Metric::Cpu) {
+    let has_floor = row.metric == Metric::Cpu && row.load != Load::Saturated;
+    for program in programs.iter().filter(|program| program.server.id != FLOOR || has_floor) {
         machine.check_interrupt()?;
         match program.start(&setup, machine).and_then(|running| trial.warm_up(program, running)) {
             Ok(runner) => runners.push(runner),
@@ -132,8 +126,8 @@ impl<'a> Trial<'a> {
         let count = match self.row.clients {
             Clients::Anonymous | Clients::Resuming => 0,
             // The first connections of the warm-up show each of these to the server.
-            Clients::Returning => u128::from(self.args.concurrency),
-            Clients::NeverSeen => self.args.slice.as_micros() / FASTEST_CLIENT_US + 1,
+            Clients::Returning => self.concurrency() as u128,
+            Clients::NeverSeen => (self.args.slice.as_micros() / FASTEST_CLIENT_US).max(CROWD as u128),
         };
         let sent = self.client_root.as_ref().map(|_| self.client_ca.identity());
         let issue =
@@ -164,7 +158,7 @@ impl<'a> Trial<'a> {
     fn turn(&self, runner: &Runner) -> Result<f64> {
         let Runner { running: Running { address, .. }, process, .. } = runner;
         if runner.id == FLOOR {
-            let (concurrency, half) = (self.args.concurrency.into(), self.args.slice / 2);
+            let (concurrency, half) = (self.concurrency(), self.args.slice / 2);
             let (count, micros) = cpu_of(process, || floor::exchanges(*address, concurrency, half))?;
             let keys =
                 self.machine.on_server_core(|| floor::public_key_cost(self.row, &self.server, half))??;
@@ -180,7 +174,10 @@ impl<'a> Trial<'a> {
             }
             _ => {}
         }
-        let (report, micros) = cpu_of(process, || plan.run())?;
+        let (report, micros) = cpu_of(process, || match self.row.load {
+            Load::Saturated => plan.run_in_waves(process),
+            Load::Light | Load::Crowd => plan.run(),
+        })?;
         let choice = self.check(&report, Some(self.row.clients == Clients::Resuming))?;
         ensure!(choice == runner.cell.choice, "its choice of group changed during the run");
         Ok(match self.row.metric {
@@ -203,6 +200,10 @@ impl<'a> Trial<'a> {
         Ok(growth as f64 / held as f64)
     }
 
+    fn concurrency(&self) -> usize {
+        if self.row.load == Load::Light { self.args.concurrency.into() } else { CROWD }
+    }
+
     fn client(&self) -> Result<Arc<Client>> {
         let offer = Offer {
             groups: self.row.groups.iter().map(|group| (*group).to_owned()).collect(),
@@ -217,9 +218,7 @@ impl<'a> Trial<'a> {
     fn plan(&self, address: SocketAddr, client: Arc<Client>) -> Plan {
         let bulk = matches!(self.request, Request::Raw { .. });
         Plan {
-            pace: Pace::Closed {
-                concurrency: if bulk { BULK_STREAMS } else { self.args.concurrency.into() },
-            },
+            pace: Pace::Closed { concurrency: if bulk { BULK_STREAMS } else { self.concurrency() } },
             duration: Some(self.args.slice),
             // Ending the turn with the batch is what keeps a certificate from being used twice.
             count: (self.row.clients == Clients::NeverSeen).then_some(self.credentials.len() as u64),

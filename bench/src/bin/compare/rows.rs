@@ -14,7 +14,20 @@ pub(crate) struct Row {
     pub(crate) clients: Clients,
     /// Whether they are issued by an intermediate, which they send.
     pub(crate) intermediate: bool,
+    pub(crate) load: Load,
 }
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Load {
+    /// As many at once as `--concurrency` says.
+    Light,
+    /// [`CROWD`] at once, which the server keeps up with.
+    Crowd,
+    /// [`CROWD`] at once, whose flights are all waiting whenever the server runs.
+    Saturated,
+}
+
+pub(crate) const CROWD: usize = 32;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Metric {
@@ -53,27 +66,26 @@ impl Clients {
 }
 
 pub(crate) static ROWS: &[Row] = &[
+    saturated("saturated-full", "Saturated: full, X25519MLKEM768, P-256", FULL),
+    saturated("saturated-resumed", "Saturated: resumed", RESUMED),
+    saturated("saturated-returning", "Saturated: client certificate, returning client", RETURNING),
+    saturated(
+        "saturated-intermediate",
+        "Saturated: client certificate, never seen, behind an intermediate",
+        INTERMEDIATE,
+    ),
+    saturated("saturated-rsa", "Saturated: full, RSA-2048", RSA),
+    Row { id: "crowd", title: "Keeping up with 32 clients: full", load: Load::Crowd, ..FULL },
     FULL,
-    Row { id: "resumed", title: "Resumed, with key exchange", clients: Clients::Resuming, ..FULL },
-    Row {
-        id: "returning",
-        title: "Client certificate, returning client",
-        clients: Clients::Returning,
-        ..FULL
-    },
+    RESUMED,
+    RETURNING,
     Row {
         id: "never-seen",
         title: "Client certificate, never seen before",
-        clients: Clients::NeverSeen,
-        ..FULL
+        intermediate: false,
+        ..INTERMEDIATE
     },
-    Row {
-        id: "intermediate",
-        title: "Client certificate, never seen, behind an intermediate",
-        clients: Clients::NeverSeen,
-        intermediate: true,
-        ..FULL
-    },
+    INTERMEDIATE,
     Row {
         id: "classical",
         title: "Classical client that also lists P-384, each server's default choice",
@@ -82,7 +94,7 @@ pub(crate) static ROWS: &[Row] = &[
         ..FULL
     },
     Row { id: "x25519", title: "Full, X25519, P-256", groups: &["X25519"], ..FULL },
-    Row { id: "rsa", title: "Full, X25519MLKEM768, RSA-2048", key: KeyType::Rsa2048, ..FULL },
+    RSA,
     Row { id: "latency", title: "Median latency at a tenth of capacity", metric: Metric::Latency, ..FULL },
     Row { id: "idle", title: "Idle memory", metric: Metric::IdleMemory, ..FULL },
     Row { id: "echo", title: "Bulk data, echoed", metric: Metric::BulkEcho, groups: &["X25519"], ..FULL },
@@ -104,4 +116,25 @@ const FULL: Row = Row {
     any_group: false,
     clients: Clients::Anonymous,
     intermediate: false,
+    load: Load::Light,
 };
+const RESUMED: Row =
+    Row { id: "resumed", title: "Resumed, with key exchange", clients: Clients::Resuming, ..FULL };
+const RETURNING: Row = Row {
+    id: "returning",
+    title: "Client certificate, returning client",
+    clients: Clients::Returning,
+    ..FULL
+};
+const INTERMEDIATE: Row = Row {
+    id: "intermediate",
+    title: "Client certificate, never seen, behind an intermediate",
+    clients: Clients::NeverSeen,
+    intermediate: true,
+    ..FULL
+};
+const RSA: Row = Row { id: "rsa", title: "Full, X25519MLKEM768, RSA-2048", key: KeyType::Rsa2048, ..FULL };
+
+const fn saturated(id: &'static str, title: &'static str, row: Row) -> Row {
+    Row { id, title, load: Load::Saturated, ..row }
+}

@@ -16,7 +16,18 @@ pub(crate) static SERVERS: &[Server] = &[
     Server { id: LOGGING, label: "Handclasp with an access log", kind: Kind::Handclasp },
     Server { id: "handclasp-tokio", label: "Handclasp on tokio", kind: Kind::Peer("peer-handclasp-tokio") },
     Server { id: TOKIO_RUSTLS, label: "tokio-rustls", kind: Kind::Peer("peer-tokio-rustls") },
+    Server {
+        id: "handclasp-tokio-multi",
+        label: "Handclasp on tokio, multi-thread",
+        kind: Kind::Peer("peer-handclasp-tokio"),
+    },
+    Server {
+        id: TOKIO_RUSTLS_MULTI,
+        label: "tokio-rustls, multi-thread",
+        kind: Kind::Peer("peer-tokio-rustls"),
+    },
     Server { id: TUNED, label: "tokio-rustls, tuned", kind: Kind::Peer("peer-tokio-rustls-tuned") },
+    Server { id: GRAVIOLA, label: "tokio-rustls, graviola", kind: Kind::Peer("peer-tokio-rustls-graviola") },
     Server { id: S2N, label: "s2n-tls", kind: Kind::Peer("peer-s2n") },
     Server { id: BORING, label: "BoringSSL", kind: Kind::Peer("peer-boring") },
     Server { id: "nginx", label: "nginx", kind: Kind::Nginx },
@@ -32,6 +43,20 @@ pub(crate) struct Server {
 }
 
 impl Server {
+    /// Whether it has the runtime of `#[tokio::main]`.
+    pub(crate) fn is_multi_thread(&self) -> bool {
+        self.id.ends_with("-multi")
+    }
+
+    /// The server that it is measured against: tokio-rustls, on the same runtime if it is on tokio.
+    pub(crate) fn baseline(&self) -> &'static str {
+        if self.is_multi_thread() && self.id != TOKIO_RUSTLS_MULTI {
+            TOKIO_RUSTLS_MULTI
+        } else {
+            TOKIO_RUSTLS
+        }
+    }
+
     /// Finds or builds the program. `None` means that it is not installed.
     pub(crate) fn prepare(
         &'static self,
@@ -49,7 +74,7 @@ impl Server {
             }
             Kind::Peer(_) if self.id == BORING && find_tool("cmake").is_none() => return Ok(None),
             Kind::Peer(binary) => {
-                let feature = if [S2N, BORING].contains(&self.id) { self.id } else { "" };
+                let feature = if [S2N, BORING, GRAVIOLA].contains(&self.id) { self.id } else { "" };
                 (workspace_binary("handclasp-bench", binary, feature)?, self.peer_version())
             }
             Kind::Nginx | Kind::Haproxy | Kind::Go => {
@@ -89,8 +114,11 @@ impl Server {
         };
         let rustls = format!("rustls {}", locked("rustls"));
         match self.id {
-            TOKIO_RUSTLS => format!("{}, {rustls}, system allocator, two tickets", locked("tokio-rustls")),
+            TOKIO_RUSTLS | TOKIO_RUSTLS_MULTI => {
+                format!("{}, {rustls}, system allocator, two tickets", locked("tokio-rustls"))
+            }
             TUNED => format!("{}, {rustls}, mimalloc, one ticket", locked("tokio-rustls")),
+            GRAVIOLA => format!("{rustls}, graviola {}, mimalloc, one ticket", locked("graviola")),
             S2N => format!("s2n-tls-tokio {}, mimalloc", locked("s2n-tls-tokio")),
             BORING => {
                 format!("boring {}, tokio-boring {}, mimalloc", locked("boring"), locked("tokio-boring"))
@@ -136,8 +164,10 @@ fn find_tool(name: &str) -> Option<PathBuf> {
 pub(crate) const HANDCLASP: &str = "handclasp";
 pub(crate) const LOGGING: &str = "handclasp-access-log";
 pub(crate) const TOKIO_RUSTLS: &str = "tokio-rustls";
+const TOKIO_RUSTLS_MULTI: &str = "tokio-rustls-multi";
 const TUNED: &str = "tokio-rustls-tuned";
-/// These two are also the features that build them.
+/// These are also the features that build them.
+const GRAVIOLA: &str = "graviola";
 const S2N: &str = "s2n";
 const BORING: &str = "boring";
 pub(crate) const FLOOR: &str = "floor";

@@ -35,13 +35,19 @@ impl Markdown<'_> {
     }
 
     fn ratios(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let others = || self.servers().filter(|server| server.id != TOKIO_RUSTLS);
-        if self.server(TOKIO_RUSTLS).is_none() || others().next().is_none() {
+        let has_baseline =
+            |server: &&Server| server.id != TOKIO_RUSTLS && self.server(server.baseline()).is_some();
+        let others = || self.servers().filter(has_baseline);
+        if others().next().is_none() {
             return Ok(());
         }
-        header(f, "As a ratio to tokio-rustls", others().map(|server| server.label))?;
+        header(
+            f,
+            "As a ratio to tokio-rustls, which is multi-thread for Handclasp on that runtime",
+            others().map(|server| server.label),
+        )?;
         self.0.rows.iter().try_for_each(|(row, cells)| {
-            let ratios = others().map(|server| ratio(cells, server.id, TOKIO_RUSTLS));
+            let ratios = others().map(|server| ratio(cells, server.id, server.baseline()));
             line(
                 f,
                 row.title,

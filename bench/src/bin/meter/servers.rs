@@ -36,7 +36,7 @@ macro_rules! benchmarks {
 }
 
 benchmarks! {
-    tokio_rustls: |args| peer::serve_tokio_rustls(args, |_| {}),
+    tokio_rustls: |args| peer::serve_tokio_rustls(args, rustls::crypto::aws_lc_rs::default_provider(), |_| {}),
     event_loop: |args| Ok(Server::builder(&engine(args)?).workers(1).start(|_| Answer)?.join()?),
     tokio: |args| peer::serve_handclasp(args, &engine(args)?),
     stream: serve_blocking,
