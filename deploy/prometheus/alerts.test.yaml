@@ -9,6 +9,8 @@ tests:
         values: 2595600+0x200
       - series: 'handclasp_crl_next_update_timestamp_seconds{port="443",file="ca.crl"}'
         values: 3600+0x200
+      - series: 'handclasp_crl_expiring{port="443",file="ca.crl"}'
+        values: 0+0x60 1+0x140
       - series: 'handclasp_reload_waiting_seconds'
         values: 0+0x60 60+60x140
       - series: 'handclasp_diagnostics{severity="error"}'
@@ -35,6 +37,8 @@ tests:
           - labels: 'ALERTS{alertname="HandclaspCertificateExpiring",alertstate="firing",severity="warning",port="443",file="a.crt"}'
             value: 1
           - labels: 'ALERTS{alertname="HandclaspClientCaExpiring",alertstate="firing",severity="warning",port="443",file="ca.crt"}'
+            value: 1
+          - labels: 'ALERTS{alertname="HandclaspCrlExpiring",alertstate="firing",severity="warning",port="443",file="ca.crl"}'
             value: 1
           - labels: 'ALERTS{alertname="HandclaspCrlStale",alertstate="firing",severity="critical",port="443",file="ca.crl"}'
             value: 1

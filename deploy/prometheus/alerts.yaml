@@ -13,12 +13,18 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "A client CA in {{ $labels.file }} has less than 30 days left"
+      - alert: HandclaspCrlExpiring
+        expr: max by (instance, port, file) (handclasp_crl_expiring) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.file }} nears its nextUpdate; publish a new one before port {{ $labels.port }} refuses that CA's clients"
       - alert: HandclaspCrlStale
         expr: min by (instance, port, file) (handclasp_crl_next_update_timestamp_seconds) < time()
-        for: 5m
+        for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.file }} is past its nextUpdate, so port {{ $labels.port }} may not know of revocations"
+          summary: "{{ $labels.file }} is past its nextUpdate, so port {{ $labels.port }} refuses that CA's clients, unless it has stale_crl: admit"
       - alert: HandclaspReloadWaiting
         expr: handclasp_reload_waiting_seconds > 120
         labels: {severity: critical}

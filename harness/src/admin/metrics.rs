@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
 
 use handclasp::config::{Adherence, ListenerMode};
-use handclasp::report::{HandshakeCount, LatencyBucket, PortStats};
+use handclasp::report::{CrlSummary, HandshakeCount, LatencyBucket, PortStats};
 use handclasp::server::ServerStats;
 use handclasp::{FailureKind, Origin, Port, Severity};
 use handclasp_acme::{Count, Stats};
@@ -175,7 +175,7 @@ impl Page<'_> {
 
     fn certificates(&mut self, ports: &[Port]) -> fmt::Result {
         let (now, mut counts, mut expiries) = (SystemTime::now(), Vec::new(), Vec::new());
-        let (mut cas, mut crls) = (Vec::new(), Vec::new());
+        let (mut cas, mut crls, mut expiring) = (Vec::new(), Vec::new(), Vec::new());
         for port in ports {
             let (name, listeners, trust) = (port.name(), port.certificates(), port.trust());
             let all = listeners
@@ -192,10 +192,14 @@ impl Page<'_> {
             cas.extend(soonest(trusted.map(|ca| (ca.not_after(), ca)), |ca| {
                 labels!(port = name, subject = ca.subject(), file = file(ca.origin()))
             }));
-            crls.extend(soonest(
-                trust.crls().iter().filter_map(|crl| Some((crl.next_update()?, crl))),
-                |crl| labels!(port = name, issuer = crl.issuer(), file = file(crl.origin())),
-            ));
+            let dates = |date: fn(&CrlSummary) -> Option<SystemTime>| {
+                soonest(trust.crls().iter().filter_map(|crl| Some((date(crl)?, crl))), |crl| {
+                    labels!(port = name, issuer = crl.issuer(), file = file(crl.origin()))
+                })
+            };
+            crls.extend(dates(CrlSummary::next_update));
+            let is_expiring = |(labels, from)| (labels, u64::from(from <= unix_time(now)));
+            expiring.extend(dates(CrlSummary::expiring_from).into_iter().map(is_expiring));
         }
         self.gauge("certificates", "Server certificates that are loaded.", counts)?;
         self.gauge(
@@ -204,6 +208,7 @@ impl Page<'_> {
             expiries,
         )?;
         self.gauge("ca_expiry_timestamp_seconds", "When a port's soonest client CAs expire.", cas)?;
+        self.gauge("crl_expiring", "Whether a CRL is near its nextUpdate, or past it.", expiring)?;
         self.gauge("crl_next_update_timestamp_seconds", "When a port's soonest CRLs go stale.", crls)
     }
 

@@ -68,3 +68,16 @@ fn a_built_in_backend_acknowledges_no_upload() {
         }
     }
 }
+
+#[test]
+fn an_expiring_crl_shows_in_the_log_and_the_metrics() {
+    let ((site, ca), soon) = (site(), std::time::SystemTime::now() + Duration::from_secs(3600));
+    site.write("ca.crl", ca.crl_until(&[], soon));
+    let server = site
+        .serve_yaml(&yaml("client_validation: {ca_files: ca.crt, crl_files: ca.crl}", "", ""), &WITH_ADMIN);
+    server.wait_for_log("crl_expiring");
+    let series = r#"crl_expiring{port="p",issuer="CN=CA",file="ca.crl"}"#;
+    server.await_metric(series, 1);
+    site.write("ca.crl", ca.crl(&[]));
+    server.await_metric(series, 0);
+}
