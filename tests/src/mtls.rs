@@ -35,8 +35,9 @@ impl Gate {
         self.reload(crate::config([port_config("gate", &self.server, validation)]));
     }
 
+    /// What `config` leaves out is meant to go.
     pub fn reload(&self, config: Config) {
-        let found = self.engine.reload(config);
+        let found = self.engine.reload(config.known_whole());
         assert!(!found.has_errors(), "{found}");
     }
 

@@ -14,12 +14,13 @@ pub struct BackendConfig {
     pub(crate) address: BackendAddress,
     pub(crate) weight: u32,
     pub(crate) tls: Option<BackendTlsConfig>,
+    pub(crate) waives_tls: bool,
 }
 
 impl BackendConfig {
     /// A backend of weight 1, spoken to in plaintext.
     pub fn new(address: BackendAddress) -> Self {
-        Self { address, weight: 1, tls: None }
+        Self { address, weight: 1, tls: None, waives_tls: false }
     }
 
     /// Sets its share of the listener's connections, relative to the other backends.
@@ -31,6 +32,12 @@ impl BackendConfig {
     /// Speaks TLS to it.
     pub fn tls(mut self, tls: BackendTlsConfig) -> Self {
         self.tls = Some(tls);
+        self
+    }
+
+    /// Says that plaintext is meant, so that a reload may give up TLS to it.
+    pub fn plaintext(mut self) -> Self {
+        (self.tls, self.waives_tls) = (None, true);
         self
     }
 }

@@ -3,7 +3,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::listener;
-use super::{AcmeConfig, ClientValidation, ClusterProfile, KeyStore, Limits, PortConfig, ReadFiles, Tickets};
+use super::{
+    AcmeConfig, ClientValidation, ClusterProfile, Dialect, KeyStore, Limits, PortConfig, ReadFiles, Tickets,
+};
 use crate::base::diagnostic::{Diagnostic, Diagnostics, Origin};
 use crate::base::profile::Profile;
 use crate::pki::key_files::KeyPair;
@@ -22,7 +24,7 @@ use crate::pki::key_files::KeyPair;
 #[must_use]
 pub struct ConfigBuilder {
     pub(crate) profile: Profile,
-    pub(crate) client_validation: ClientValidation,
+    pub(crate) client_validation: Option<ClientValidation>,
     pub(crate) alpn: Option<Vec<Vec<u8>>>,
     pub(crate) tickets: Tickets,
     pub(crate) limits: Limits,
@@ -36,6 +38,8 @@ pub struct ConfigBuilder {
     pub(crate) state_dir: Option<PathBuf>,
     pub(crate) reported: Diagnostics,
     pub(crate) read: ReadFiles,
+    pub(crate) is_whole: bool,
+    pub(crate) dialect: Dialect,
 }
 
 impl ConfigBuilder {
@@ -52,9 +56,9 @@ impl ConfigBuilder {
     }
 
     /// Sets the client validation of every port that has none of its own. It replaces an earlier one whole, such as
-    /// that of a file, with its CRLs.
+    /// that of a file, with its CRLs. A port with its own [inherits](PortConfig::client_validation) the restrictions.
     pub fn client_validation(mut self, validation: ClientValidation) -> Self {
-        self.client_validation = validation;
+        self.client_validation = Some(validation);
         self
     }
 

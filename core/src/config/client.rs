@@ -2,6 +2,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
+use super::stated::Keys;
 use super::{Allow, Source};
 use crate::base::diagnostic::{Diagnostic, Origin, unknown_name};
 
@@ -43,6 +44,10 @@ pub struct ClientValidation {
     pub(crate) stale_crl: CrlPolicy,
     pub(crate) close_lapsed: bool,
     pub(crate) close_untrusted: Option<bool>,
+    /// The restrictions that it says it does not have.
+    pub(crate) waived: Keys,
+    /// The trust domains that it says are bound to no CA.
+    pub(crate) unbound_domains: Vec<String>,
     pub(crate) origin: Origin,
 }
 

@@ -13,7 +13,9 @@ mod cluster;
 mod limits;
 mod listener;
 mod port;
+mod restrictions;
 mod source;
+mod stated;
 mod validate;
 
 use std::path::PathBuf;
@@ -36,6 +38,8 @@ pub(crate) use self::listener::protocols;
 #[cfg(any(feature = "watch", feature = "yaml"))]
 pub(crate) use self::source::SharedBytes;
 pub(crate) use self::source::{Content, ReadFiles};
+pub(crate) use self::stated::{Dialect, Key, Stated};
+pub(crate) use self::validate::overlap;
 use crate::base::diagnostic::Diagnostics;
 
 /// A checked configuration, ready for an [`Engine`](crate::Engine).
@@ -60,8 +64,10 @@ pub struct Config {
     pub(crate) acme: Option<AcmeConfig>,
     pub(crate) state_dir: Option<PathBuf>,
     pub(crate) defers_keys: bool,
-    diagnostics: Diagnostics,
-    #[cfg_attr(not(feature = "watch"), allow(dead_code))]
+    pub(crate) is_whole: bool,
+    pub(crate) dialect: Dialect,
+    pub(crate) diagnostics: Diagnostics,
+    #[cfg_attr(not(any(feature = "watch", feature = "yaml")), allow(dead_code))]
     pub(crate) read: ReadFiles,
 }
 
@@ -79,6 +85,14 @@ impl Config {
     #[must_use]
     pub fn defer_key_checks(mut self) -> Self {
         self.defers_keys = true;
+        self
+    }
+
+    /// Vouches that nothing is missing from it by accident, so that a [reload](crate::Engine::reload) may weaken a
+    /// port by what it leaves out. It is for a source that cannot be cut short, such as an API server.
+    #[must_use]
+    pub fn known_whole(mut self) -> Self {
+        self.is_whole = true;
         self
     }
 
@@ -105,6 +119,8 @@ impl ConfigBuilder {
                 acme: self.acme,
                 state_dir: self.state_dir,
                 defers_keys: false,
+                is_whole: self.is_whole,
+                dialect: self.dialect,
                 diagnostics,
                 read: self.read,
             }),

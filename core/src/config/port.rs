@@ -4,6 +4,7 @@ use ipnet::IpNet;
 
 use super::certificate::CertificateConfig;
 use super::listener::{self, ListenerConfig};
+use super::stated::{Key, Stated};
 use super::{Adherence, ClientValidation};
 use crate::base::diagnostic::{Diagnostic, Origin};
 use crate::base::profile::Profile;
@@ -30,8 +31,10 @@ pub struct PortConfig {
     /// Filled in by the build, if there is a cluster profile.
     pub(crate) adherence: Option<Adherence>,
     pub(crate) client_validation: Option<ClientValidation>,
+    pub(crate) stated: Stated,
     pub(crate) alpn: Option<Vec<Vec<u8>>>,
     pub(crate) proxy_protocol: Option<ProxyProtocol>,
+    pub(crate) waives_proxy_protocol: bool,
     pub(crate) listeners: Vec<ListenerConfig>,
     pub(crate) origin: Origin,
 }
@@ -50,8 +53,10 @@ impl PortConfig {
             profile: None,
             adherence: None,
             client_validation: None,
+            stated: Stated::default(),
             alpn: None,
             proxy_protocol: None,
+            waives_proxy_protocol: false,
             listeners: Vec::new(),
             origin: Origin::default(),
         }
@@ -75,9 +80,18 @@ impl PortConfig {
         self
     }
 
-    /// Replaces the configuration's client validation, whole.
+    /// Replaces the configuration's client validation, but inherits its CRLs, `allow` and `max_lifetime` unless it has
+    /// its own or [says that it has none](ClientValidation::no_crls).
     pub fn client_validation(mut self, validation: ClientValidation) -> Self {
+        self.stated.own = validation.keys();
         self.client_validation = Some(validation);
+        self
+    }
+
+    /// Says that it follows the configuration's client validation, so that a reload may give up one of its own.
+    pub fn default_client_validation(mut self) -> Self {
+        self.stated.own = [Key::Block].into_iter().collect();
+        self.client_validation = None;
         self
     }
 
@@ -90,6 +104,12 @@ impl PortConfig {
     /// Expects a PROXY protocol header ahead of TLS.
     pub fn accept_proxy_protocol(mut self, proxies: ProxyProtocol) -> Self {
         self.proxy_protocol = Some(proxies);
+        self
+    }
+
+    /// Says that it expects no PROXY protocol header, so that a reload may open it to peers other than its balancers.
+    pub fn no_proxy_protocol(mut self) -> Self {
+        (self.proxy_protocol, self.waives_proxy_protocol) = (None, true);
         self
     }
 
@@ -112,6 +132,25 @@ impl PortConfig {
     pub fn at(mut self, origin: &Origin) -> Self {
         self.origin = origin.clone();
         self
+    }
+
+    /// Fills in its client validation from the configuration's `default`, and says what stands in the way.
+    pub(super) fn inherit_validation(&mut self, default: Option<&ClientValidation>) -> Option<Diagnostic> {
+        let asks_for_it = self.client_validation.is_none() && self.stated.own.has(Key::Block);
+        let keys = default.map(ClientValidation::keys).unwrap_or_default();
+        self.stated.default.extend(Key::ALL.into_iter().filter(|key| keys.has(*key)));
+        match &mut self.client_validation {
+            Some(own) => default.into_iter().for_each(|default| own.inherit(default)),
+            None => self.client_validation = Some(default.cloned().unwrap_or_default()),
+        }
+        if asks_for_it {
+            self.stated.own = keys;
+        }
+        let message = "it asks for the default client validation, and there is none";
+        let remedy =
+            "add `client_validation` at the top level, or write `client_validation: {mode: none}` here";
+        (asks_for_it && default.is_none())
+            .then(|| Diagnostic::error("no_trust", message, remedy).at(&self.origin))
     }
 
     /// Every port of a built `Config` has a name.

@@ -50,11 +50,11 @@ impl Source {
     }
 }
 
-/// The manifests that a configuration was made from: the path that was given, the file and its content.
+/// The files that a configuration was made from: the path that was given, the file and its content.
 ///
-/// A watcher starts from them where a file does not come to rest.
+/// A watcher starts from them where a file does not come to rest, and a reload knows by them a file that is cut short.
 #[derive(Clone, Default)]
-#[cfg_attr(not(feature = "watch"), allow(dead_code))]
+#[cfg_attr(not(any(feature = "watch", feature = "yaml")), allow(dead_code))]
 pub(crate) struct ReadFiles(pub(crate) Vec<(PathBuf, PathBuf, SharedBytes)>);
 
 pub(crate) type SharedBytes = Arc<Zeroizing<Vec<u8>>>;

@@ -5,8 +5,8 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use super::{
-    CertificateFiles, ClientMode, ClientValidation, ConfigBuilder, Delegation, ListenerConfig, ListenerMode,
-    PortConfig, acme,
+    CertificateFiles, ClientMode, ClientValidation, ConfigBuilder, Delegation, Key, ListenerConfig,
+    ListenerMode, PortConfig, acme,
 };
 use crate::base::diagnostic::{Diagnostic, Diagnostics};
 use crate::base::name::HostPattern;
@@ -16,7 +16,7 @@ use crate::pki::validation::spiffe;
 pub(super) fn resolve(config: &mut ConfigBuilder) -> Diagnostics {
     let mut found = Diagnostics::default();
     config.profile.validate(&mut found);
-    client_validation(&config.client_validation, &mut found);
+    config.client_validation.iter().for_each(|default| client_validation(default, &mut found));
     limits(config, &mut found);
     config.cluster.iter().for_each(|cluster| cluster.validate(&mut found));
     if !(Duration::from_secs(1)..=MAX_TICKET_LIFETIME).contains(&config.tickets.lifetime) {
@@ -24,13 +24,13 @@ pub(super) fn resolve(config: &mut ConfigBuilder) -> Diagnostics {
         let error = Diagnostic::error("invalid_limit", "`tickets.lifetime` must be from 1s to 7d", remedy);
         found.push(error.at(&config.tickets.origin));
     }
-    let default = &config.client_validation;
-    if default.mode != ClientMode::None
+    // It has a mode and trust, and no restriction that a port could inherit.
+    if let Some(default) = &config.client_validation
+        && Key::ALL.into_iter().all(|key| default.restricts(key) == (key == Key::Block))
         && !config.ports.is_empty()
         && config.ports.iter().all(|port| port.client_validation.is_some())
     {
-        let message =
-            "the default `client_validation` applies to no port: each has its own, which replaces it whole";
+        let message = "the default `client_validation` applies to no port: each has its own";
         found.push(
             Diagnostic::warning("validation_without_effect", message, "remove it, or a port's own")
                 .at(&default.origin),
@@ -46,14 +46,14 @@ pub(super) fn resolve(config: &mut ConfigBuilder) -> Diagnostics {
         }
         if let Some(own) = &port.client_validation {
             client_validation(own, &mut on_port);
-            on_port.extend(dropped_crls(own, &config.client_validation));
         }
+        on_port.extend(port.inherit_validation(config.client_validation.as_ref()));
         if let Some(cluster) = &config.cluster {
             cluster.govern(port, &config.profile, &mut on_port);
         }
         port.profile.get_or_insert_with(|| config.profile.clone());
         port.alpn = port.alpn.take().or_else(|| config.alpn.clone());
-        let mode = port.client_validation.get_or_insert_with(|| config.client_validation.clone()).mode;
+        let mode = port.client_validation.as_ref().map_or(ClientMode::None, |each| each.mode);
         listeners(port, mode, &mut on_port);
         let name = port.name.as_deref().unwrap_or_default();
         found.extend(on_port.into_iter().map(|diagnostic| diagnostic.on_port(name)));
@@ -66,7 +66,7 @@ fn fetched(config: &ConfigBuilder, found: &mut Diagnostics) {
     let listeners = config.ports.iter().flat_map(|port| &port.listeners);
     acme::validate_entries(listeners.flat_map(ListenerConfig::entries), config.acme.is_some(), found);
     let mut validations =
-        config.ports.iter().flat_map(|port| &port.client_validation).chain([&config.client_validation]);
+        config.ports.iter().flat_map(|port| &port.client_validation).chain(&config.client_validation);
     if config.state_dir.is_none()
         && (config.acme.is_some() || validations.any(|each| !each.crl_urls.is_empty()))
     {
@@ -110,7 +110,7 @@ fn addresses(ports: &[PortConfig], found: &mut Diagnostics) {
 }
 
 /// IPv6 sockets are bound dual-stack, so `[::]` takes IPv4 too.
-fn overlap(a: SocketAddr, b: SocketAddr) -> bool {
+pub(crate) fn overlap(a: SocketAddr, b: SocketAddr) -> bool {
     let (a, b) = (a.ip().to_canonical(), b.ip().to_canonical());
     let takes = |wide: std::net::IpAddr, other: std::net::IpAddr| {
         wide.is_unspecified() && (wide.is_ipv6() || other.is_ipv4())
@@ -122,7 +122,7 @@ fn client_validation(validation: &ClientValidation, found: &mut Diagnostics) {
     let mut report = |diagnostic: Diagnostic| found.push(diagnostic.at(&validation.origin));
     let ClientValidation { mode, allow, .. } = validation;
     if *mode == ClientMode::None {
-        if *validation != ClientValidation::default().at(&validation.origin) {
+        if validation.asks_for_anything() {
             report(Diagnostic::error(
                 "validation_without_effect",
                 "the mode is `none`, so `ca_files` and the other client validation settings would do nothing",
@@ -156,7 +156,7 @@ fn client_validation(validation: &ClientValidation, found: &mut Diagnostics) {
         report(Diagnostic::error(
             "invalid_limit",
             "a `max_lifetime` of 0 admits no one",
-            "raise or remove it",
+            "raise it, or write `max_lifetime: none`",
         ));
     }
     if validation.allow_repeated {
@@ -167,7 +167,7 @@ fn client_validation(validation: &ClientValidation, found: &mut Diagnostics) {
         Some(allow) if allow.is_empty() => report(Diagnostic::error(
             "empty_allow",
             "`allow` has no entries",
-            "list someone, or remove `allow` to admit everyone whom the CAs vouch for",
+            "list someone, or write `allow: any` to admit everyone whom the CAs vouch for",
         )),
         Some(_) if *mode != ClientMode::Require => report(Diagnostic::warning(
             "allow_without_require",
@@ -176,24 +176,6 @@ fn client_validation(validation: &ClientValidation, found: &mut Diagnostics) {
         )),
         _ => {}
     }
-}
-
-fn dropped_crls(own: &ClientValidation, default: &ClientValidation) -> Option<Diagnostic> {
-    let kept = own.all_crls();
-    let dropped =
-        default.all_crls().into_iter().find(|crl| own.mode != ClientMode::None && !kept.contains(crl))?;
-    let message = format!(
-        "its `client_validation` replaces the default whole, and so drops the CRL {}",
-        dropped.origin()
-    );
-    Some(
-        Diagnostic::warning(
-            "dropped_crls",
-            message,
-            "repeat `crl_files` and `crl_urls` here if they should apply",
-        )
-        .at(&own.origin),
-    )
 }
 
 fn limits(ConfigBuilder { limits, limit_origins, .. }: &ConfigBuilder, found: &mut Diagnostics) {

@@ -1,6 +1,7 @@
 //! The engine: the live state of every port, and its replacement on reload.
 
 mod explain;
+mod guard;
 mod needs;
 mod reload;
 pub mod supply;
@@ -87,6 +88,10 @@ impl Engine {
     ///
     /// It blocks the caller but no handshake, and ends only the connections whose client it
     /// [shuts out](crate::Session::lapsed). A file that has gone bad keeps its last good content.
+    ///
+    /// It refuses a `config` that would weaken a port by leaving something out: its client validation, CRLs, `allow` or
+    /// `max_lifetime`, its balancers, or TLS to a backend. The last configuration then stays, its files are read again,
+    /// and an error says how to give the thing up on purpose, as by [`no_crls`](crate::config::ClientValidation::no_crls).
     #[must_use = "a file that cannot be read may have closed a port"]
     pub fn reload(&self, config: Config) -> Diagnostics {
         self.0.reloader.lock().run(&self.0.published, Some(config), Scope::All)

@@ -6,10 +6,11 @@ use std::time::{Instant, SystemTime};
 
 use arc_swap::ArcSwap;
 
+use super::guard::Guard;
 use super::needs::Subscriber;
 use super::timer::Timer;
 use crate::admission::{Admission, Needs};
-use crate::base::diagnostic::{Diagnostic, Diagnostics};
+use crate::base::diagnostic::Diagnostics;
 use crate::base::sys;
 use crate::config::{Config, ListenerMode};
 use crate::file_cache::Scope;
@@ -45,6 +46,7 @@ impl Live {
 
 pub(super) struct Reloader {
     pub(super) config: Config,
+    pub(super) guard: Guard,
     pub(super) compiler: Compiler,
     pub(super) subscriber: Subscriber,
     pub(super) timer: Timer,
@@ -60,28 +62,42 @@ impl Reloader {
         let mut compiler = Compiler::default();
         compiler.files.loading = if config.defers_keys { Loading::Deferred } else { Loading::Now };
         let (subscriber, removed, old_states, old_policies) = Default::default();
-        Self { config, compiler, subscriber, timer, removed, old_states, old_policies }
+        Self {
+            guard: Guard::new(&config),
+            config,
+            compiler,
+            subscriber,
+            timer,
+            removed,
+            old_states,
+            old_policies,
+        }
     }
 
     pub(super) fn run(&mut self, engine: &Published, config: Option<Config>, scope: Scope) -> Diagnostics {
-        if let Some(config) = config {
-            self.config = config;
+        let mut found = Diagnostics::default();
+        match config.map(|config| self.guard.vet(config, &engine.hooks)) {
+            Some(Ok(vetted)) => self.config = self.guard.accept(vetted, &engine.hooks),
+            // The files are read all the same, since they may withdraw trust.
+            Some(Err(objections)) => found = objections,
+            None => {}
         }
-        let mut found = self.config.diagnostics().clone();
+        found.extend(self.config.diagnostics().clone());
         let states = self.compiler.compile(&self.config, scope, SystemTime::now(), &mut found);
         self.publish(engine, states, found)
     }
 
     /// Compiles on a copy, so that a configuration which is refused leaves nothing behind, not even in a cache.
     pub(super) fn try_run(&mut self, engine: &Published, config: Config) -> Result<Diagnostics, Diagnostics> {
-        let (mut compiler, mut found) = (self.compiler.clone(), config.diagnostics().clone());
-        let states = compiler.compile(&config, Scope::All, SystemTime::now(), &mut found);
-        engine.hooks.proposed(&config, &mut found);
+        let vetted = self.guard.vet(config, &engine.hooks)?;
+        let (mut compiler, mut found) = (self.compiler.clone(), vetted.config.diagnostics().clone());
+        let states = compiler.compile(&vetted.config, Scope::All, SystemTime::now(), &mut found);
+        engine.hooks.proposed(&vetted.config, &mut found);
         if found.has_errors() {
             found.dedup();
             return Err(found);
         }
-        (self.compiler, self.config) = (compiler, config);
+        (self.compiler, self.config) = (compiler, self.guard.accept(vetted, &engine.hooks));
         Ok(self.publish(engine, states, found))
     }
 
@@ -95,16 +111,6 @@ impl Reloader {
                 Some(port) => self.replace(port, state),
                 None => Port::new(name, state, [engine.hooks.clone(), engine.admission.clone()]),
             });
-        }
-        if let Some(gone) = before.values().filter(|port| port.has_authorizers()).map(Port::name).min() {
-            let known = &engine.live.load().by_name;
-            for new in ports.iter().filter(|port| !known.contains_key(port.name()) && !port.has_authorizers())
-            {
-                let message =
-                    format!("it is new and has no `authorize` hook, while `{gone}`, which had one, is gone");
-                let remedy = "hooks follow a port's name: give the port a name, and keep it";
-                found.push(Diagnostic::warning("port_without_hooks", message, remedy).on_port(new.name()));
-            }
         }
         for (name, port) in before {
             if let Some(successor) = successor(&port, &ports, &engine.live.load()) {

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 
 use super::Engine;
 use super::reload::Live;
-use crate::base::diagnostic::Severity;
+use crate::base::diagnostic::{Diagnostics, Severity};
 use crate::config::{ClientValidation, Config, ReadFiles};
 use crate::file_cache::{FileCache, Hints, Scope};
 
@@ -15,6 +15,11 @@ impl Engine {
     /// Whether a reload would change anything.
     pub(crate) fn poll_files(&self, hints: &Hints) -> bool {
         self.with_file_cache(|cache| cache.poll(hints, SystemTime::now()))
+    }
+
+    /// `config`, unless a reload would refuse it.
+    pub(crate) fn vet(&self, config: Config) -> Result<Config, Diagnostics> {
+        self.0.reloader.lock().guard.objections(&config, self.hooks()).map_or(Ok(config), Err)
     }
 
     /// Reloads, taking folders as [`Engine::poll_files`] left them.

@@ -12,7 +12,7 @@ use crate::base::sync::Mutex;
 
 /// By port name and not in the port, so that one which a reload removes and a later one brings back has them still.
 #[derive(Default)]
-pub(super) struct Authorizers(ArcSwapOption<HashMap<String, Vec<Authorizer>>>);
+pub(crate) struct Authorizers(ArcSwapOption<HashMap<String, Vec<Authorizer>>>);
 
 pub(super) type Authorizer = Arc<dyn Fn(Session) -> Answer + Send + Sync>;
 type Answer = Pin<Box<dyn Future<Output = bool> + Send>>;
@@ -29,7 +29,16 @@ impl Authorizers {
         });
     }
 
-    pub(super) fn has(&self, port: &str) -> bool {
+    /// Gives the port `to` those hooks of `from` that it lacks.
+    pub(crate) fn share(&self, from: &str, to: &str) {
+        let of = |port| self.0.load().as_ref().and_then(|all| all.get(port).cloned()).unwrap_or_default();
+        let own = of(to);
+        for hook in of(from).into_iter().filter(|hook| !own.iter().any(|each| Arc::ptr_eq(each, hook))) {
+            self.add(to, hook);
+        }
+    }
+
+    pub(crate) fn has(&self, port: &str) -> bool {
         self.0.load().as_ref().is_some_and(|all| all.contains_key(port))
     }
 

@@ -55,7 +55,7 @@ pub(crate) struct Hooks {
     key_log: ArcSwapOption<KeyLog>,
     on_reload: Arc<Mutex<Slab<OnReload>>>,
     vetters: Mutex<Vec<Weak<dyn Vet>>>,
-    pub(super) authorizers: Authorizers,
+    pub(crate) authorizers: Authorizers,
     pub(crate) challenges: Challenges,
 }
 
@@ -69,7 +69,7 @@ impl Port {
     ///
     /// It can only refuse: the handshake then fails as `not_authorized`, with a close and no alert. It runs on the
     /// thread that drives the handshake, so keep it quick. Every hook that is added must agree, and each stays with the
-    /// port's name through all reloads. Add it before you accept.
+    /// port through all reloads, even one that changes its name or its number. Add it before you accept.
     pub fn authorize(&self, admit: impl Fn(&Session) -> bool + Send + Sync + 'static) {
         self.authorize_async(move |session| std::future::ready(admit(&session)));
     }

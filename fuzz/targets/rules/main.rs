@@ -78,7 +78,7 @@ impl World {
         if port.listeners == [Serves::Absent; 4] {
             port.listeners[0] = Serves::Closed;
         }
-        let _ = self.engine.reload(PKI.config(&self.ports, dice));
+        let _ = self.engine.reload(PKI.config(&self.ports, dice).known_whole());
         self.check_diagnostics();
     }
 

@@ -249,7 +249,7 @@ impl<'a> World<'a> {
     }
 
     fn reload(&self) {
-        assert!(!self.engine.reload(self.pki.config(self.policies, &self.server)).has_errors());
+        assert!(!self.engine.reload(self.pki.config(self.policies, &self.server).known_whole()).has_errors());
     }
 
     fn connect(&mut self, who: usize, seen: &Cell<Seen>) -> Result<(), TestCaseError> {

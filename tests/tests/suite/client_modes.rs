@@ -173,7 +173,7 @@ fn the_identity_is_the_same_full_and_resumed_for_every_key_type() {
 }
 
 #[test]
-fn a_port_replaces_the_default_whole() {
+fn a_port_replaces_the_defaults_trust_and_inherits_its_crls() {
     let (ca, other) = (Ca::new("ca"), Ca::new("other"));
     let (server, revoked) = (ca.server(&[NAME]), ca.client("deck"));
     let config = Config::builder()
@@ -185,6 +185,7 @@ fn a_port_replaces_the_default_whole() {
         )
         .port(PortConfig::named("default").certificate(server.certificate()))
         .port(port_config("own", &server, ClientValidation::require(ca.source())))
+        .port(port_config("lenient", &server, ClientValidation::require(ca.source()).no_crls()))
         .port(port_config("open", &server, ClientValidation::default()));
     let engine = Engine::new(config.build().unwrap()).unwrap();
     let says = |leaf: &Leaf| {
@@ -192,13 +193,10 @@ fn a_port_replaces_the_default_whole() {
             engine.ports().iter().map(|port| outcome(&connect(port, &client(Version::Tls13, leaf), NAME))),
         )
     };
-    assert_eq!(says(&revoked), ["refused revoked", "verified", "none"]);
-    assert_eq!(says(&other.client("deck")), ["verified", "refused unknown_issuer", "none"]);
-    assert!(
-        engine
-            .diagnostics()
-            .iter()
-            .any(|found| (found.code(), found.port()) == ("dropped_crls", Some("own")))
+    assert_eq!(says(&revoked), ["refused revoked", "refused revoked", "verified", "none"]);
+    assert_eq!(
+        says(&other.client("deck")),
+        ["verified", "refused unknown_issuer", "refused unknown_issuer", "none"]
     );
 }
 

@@ -31,6 +31,8 @@ mod key_files;
 mod kubernetes;
 mod layers;
 mod manual;
+#[cfg(unix)]
+mod omissions;
 mod operator_commands;
 mod overload;
 mod profiles;

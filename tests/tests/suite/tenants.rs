@@ -203,13 +203,12 @@ fn a_client_that_is_revoked_while_a_hook_blocks_is_refused() {
 }
 
 #[test]
-fn a_port_that_loses_its_hooks_by_a_new_name_draws_a_warning() {
+fn a_port_that_comes_back_has_its_hooks() {
     let certificate = Ca::new("ca").server(&["a.test"]).certificate();
     let named = |name| config([PortConfig::named(name).certificate(certificate.clone())]);
     let engine = Engine::new(named("old")).unwrap();
     engine.ports()[0].authorize(|_| false);
-    assert!(!engine.reload(named("new")).has_errors());
-    assert_eq!(codes(&engine), ["port_without_hooks"]);
+    assert!(!engine.reload(config([])).has_errors());
     assert!(!engine.reload(named("old")).has_errors());
     assert_eq!((codes(&engine), served(&engine.ports()[0], "a.test")), (vec![], None));
 }

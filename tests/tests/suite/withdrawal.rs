@@ -76,7 +76,7 @@ fn a_broken_manifest_holds_up_no_other() {
 }
 
 #[test]
-fn a_signal_loads_no_file_that_is_still_being_written_and_a_weakened_port_is_named() {
+fn a_signal_loads_no_file_that_is_still_being_written_nor_one_that_has_lost_its_validation() {
     let (site, ca) = (Site::new(), Ca::new("clients"));
     let half = "ports: [{name: door, listen: '127.0.0.1:0', listeners: [{certificates: [{cert_file: s.pem}], backend: 'builtin:inspect'}]}]\n";
     let rest = "client_validation: {ca_files: [ca.crt]}\n";
@@ -100,12 +100,15 @@ fn a_signal_loads_no_file_that_is_still_being_written_and_a_weakened_port_is_nam
         },
     );
     wait_until("it lands with no second signal", || waiting_seconds(&server) == 0);
-    assert!(!admits_strangers() && !server.stderr().contains("has gone from"));
+    assert!(!admits_strangers() && !server.stderr().contains("would be lost"));
 
     site.write("c.yaml", half);
     server.signal(Signal::HUP);
-    let line = server.wait_for_log("has gone from `require` to `none`");
-    assert!(line.contains(" warn ") && line.contains("door") && admits_strangers(), "{line}");
+    let line = server.wait_for_log("client_validation: {mode: none}");
+    assert!(line.contains(" error ") && line.contains("door") && !admits_strangers(), "{line}");
+    site.write("c.yaml", format!("{half}client_validation: {{mode: none}}\n"));
+    server.signal(Signal::HUP);
+    wait_until("the words count", admits_strangers);
 }
 
 #[test]

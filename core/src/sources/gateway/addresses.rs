@@ -17,7 +17,9 @@ pub(super) fn read<'a>(
     options: &Options,
 ) -> Result<Vec<IpAddr>, Fault> {
     let mut own = Vec::new();
-    for entry in spec.each("addresses") {
+    // A misspelt key has been reported, and must not put the Gateway on every address meanwhile.
+    let misspelt = || spec.entries().find(|field| field.misspells("addresses"));
+    for entry in spec.at("addresses").or_else(misspelt).into_iter().flat_map(Field::items) {
         let fault = |reason, message: String, remedy: &str| Fault {
             reason,
             cause: Diagnostic::error("address_not_usable", message, remedy).at(&entry.origin()),

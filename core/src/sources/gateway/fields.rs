@@ -24,13 +24,25 @@ impl<'a> Field<'a> {
         self
     }
 
-    /// Warns of keys that are not `known`, for a block to which later versions of the API add fields.
+    /// Warns of keys that are not `known`, for a block to which later versions of the API add fields. A misspelling is
+    /// an error, since the key that it stands for may narrow what is served.
     pub(super) fn tolerating(self, known: &[&str]) -> Self {
         for field in self.unknown(known) {
             let message = format!("the unknown field `{}` is ignored", field.key().escape_debug());
-            field.report(Diagnostic::warning("unknown_field", message, field.not_among(known).remedy()));
+            field.report(match known.iter().any(|key| self.get(key).is_none() && field.misspells(key)) {
+                true => field.not_among(known),
+                false => Diagnostic::warning("unknown_field", message, field.not_among(known).remedy()),
+            });
         }
         self
+    }
+
+    /// Whether its key is `key` but for letter case, or one letter that is wrong, missing, added or swapped.
+    pub(super) fn misspells(self, key: &str) -> bool {
+        let own = self.key();
+        own != key
+            && own.len().abs_diff(key.len()) <= 1
+            && strsim::osa_distance(&own.to_ascii_lowercase(), &key.to_ascii_lowercase()) <= 1
     }
 
     pub(super) fn port(self) -> Option<u16> {

@@ -11,7 +11,9 @@ use super::manifests::{Kind, Pair};
 use super::parents::Parents;
 use super::status::Report;
 use crate::base::diagnostic::Diagnostic;
-use crate::config::{BackendAddress, BackendConfig, ClientMode, ListenerConfig, ListenerMode, PortConfig};
+use crate::config::{
+    BackendAddress, BackendConfig, ClientMode, Key, ListenerConfig, ListenerMode, PortConfig, Source,
+};
 
 pub(super) fn configure(parents: &Parents<'_>, options: &Options, report: &mut Report) -> Vec<PortConfig> {
     let mut by_number: BTreeMap<u16, Vec<&Listener<'_>>> = BTreeMap::new();
@@ -42,11 +44,20 @@ fn port(
     }
     let serving = Vec::from_iter(listeners.iter().filter(|each| each.serves()));
     let PortPolicy { validation, is_stated, .. } = parents.frontend.on(number);
+    let with_validation = |mut port: PortConfig| {
+        port.stated.default.extend([Key::Block]);
+        match parents.frontend.per_port.contains_key(&number) {
+            true => port.client_validation(validation.clone()),
+            false => PortConfig { client_validation: Some(validation.clone()), ..port },
+        }
+    };
     let is_https = |each: &&Listener<'_>| each.protocol == Some(Protocol::Https);
     if serving.iter().copied().any(is_https) {
         port = port.alpn(&options.alpn);
         // Otherwise a default that the embedder sets applies.
-        port.client_validation = is_stated.then(|| validation.clone());
+        if *is_stated {
+            port = with_validation(port);
+        }
         for listener in serving {
             let mut config = terminating(listener).backend(BackendConfig::new(options.backend.clone()));
             (config.allow_delegation, config.delegations) =
@@ -58,8 +69,14 @@ fn port(
         // A port whose listeners are all at fault must not look as if it had stopped validating.
         let validates =
             parents.frontend.singles_out(number) || serving.is_empty() && listeners.iter().any(is_https);
-        if validates && !validation.cas.is_empty() || parents.frontend.exempts(number) {
-            port = port.client_validation(validation.clone());
+        if validates && validation.mode != ClientMode::None || parents.frontend.exempts(number) {
+            port = with_validation(port);
+        }
+        // With its last CA gone it trusts no one, which ends the connections of that CA's clients too.
+        if let Some(own) =
+            port.client_validation.as_mut().filter(|own| own.restricts(Key::Block) && own.cas.is_empty())
+        {
+            own.cas.push(Source::bytes("no usable CA", "none"));
         }
         // The API has a name that no route takes refused by closing, not with an alert.
         by_name

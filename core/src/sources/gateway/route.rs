@@ -180,6 +180,9 @@ impl<'a> Route<'a> {
             "can take it, since its hostnames times its endpoints come to more than 20,000",
             "list fewer hostnames or backends",
         )?;
+        let annotation =
+            cluster.field(self.object).at("metadata.annotations").and_then(|all| all.get(BACKEND_TLS));
+        let waives_tls = annotation.is_some_and(|value| value.is_word("none"));
         for listener in listeners {
             // Two of its parentRefs may name one listener.
             if listener.claims.last().is_some_and(|claim| claim.route.is(self.object)) {
@@ -187,7 +190,7 @@ impl<'a> Route<'a> {
             }
             let backends = Vec::from_iter(self.shares.iter().map(|(share, target)| match target {
                 Some((service, port)) if !listener.passthrough => {
-                    backends.secure(share.clone(), service, *port)
+                    backends.secure(BackendConfig { waives_tls, ..share.clone() }, service, *port)
                 }
                 _ => share.clone(),
             }));
@@ -244,5 +247,7 @@ impl<'a> ParentRef<'a> {
     }
 }
 
+/// `none` here lets a reload of files give up a BackendTLSPolicy. It overrides none that is there.
+const BACKEND_TLS: &str = "handclasp.rs/backend-tls";
 /// Each hostname gets its own list, so one small route could otherwise slow every reload.
 const MAX_BACKENDS: usize = 20_000;

@@ -11,7 +11,7 @@ use super::reference::Reference;
 use super::status::{Fault, ObjectStatus, Report};
 use super::{Options, class, ports, route, route_override, sockets};
 use crate::base::diagnostic::{Diagnostic, Diagnostics, unknown_name};
-use crate::config::{CertificateFiles, ConfigBuilder};
+use crate::config::{CertificateFiles, ConfigBuilder, Dialect};
 use crate::sources::yaml::Faults;
 
 /// What [`Manifests::translate`] or [`Manifests::translate_cluster`] makes of the objects.
@@ -20,6 +20,7 @@ use crate::sources::yaml::Faults;
 pub struct Translation {
     /// The ports. Add limits, tickets or a cluster profile, and build it. A client validation that you add applies
     /// where `spec.tls.frontend` says nothing. To a port of protocol TLS, only a `perPort` entry says anything.
+    /// The other ports [inherit](crate::config::PortConfig::client_validation) its restrictions.
     pub config: ConfigBuilder,
     /// The status of each object that concerns it.
     pub statuses: Vec<ObjectStatus>,
@@ -83,7 +84,8 @@ impl Manifests {
     ///
     /// The rules are those of [`Manifests::translate`], for objects that are all that a cluster has. So a port belongs
     /// to the Gateway with the oldest claim on it, a Service without EndpointSlices has no endpoints, and a
-    /// BackendTLSPolicy counts only for a Gateway that has a route to its Service.
+    /// BackendTLSPolicy counts only for a Gateway that has a route to its Service. The objects are
+    /// [known to be whole](crate::config::Config::known_whole).
     pub fn translate_cluster(&self, options: &Options) -> Translation {
         let (faults, mut report) = (Faults::default(), Report::new(options));
         let (cluster, mut all) = (Cluster::new(self, Scope::Cluster, &faults), Vec::new());
@@ -143,7 +145,14 @@ fn finish<'a>(
     report.diagnostics.extend(unused(options, &all, &cluster.resolved.borrow()));
     let (statuses, found) = report.finish();
     let reported = found.into_iter().chain(cluster.faults.take()).chain(manifests.remarks()).collect();
-    let config = ConfigBuilder { ports, reported, read: manifests.read.clone(), ..ConfigBuilder::default() };
+    let config = ConfigBuilder {
+        ports,
+        reported,
+        read: manifests.read.clone(),
+        is_whole: cluster.scope == Scope::Cluster,
+        dialect: Dialect::Gateway,
+        ..ConfigBuilder::default()
+    };
     Translation { config, statuses, looked_up }
 }
 

@@ -22,8 +22,8 @@ impl WatcherBuilder {
     /// Follows the configuration too. `load` is called at the start and whenever one of `paths` changes: a file,
     /// or a `.yaml`, `.yml` or `.json` file in a folder.
     ///
-    /// While `load` fails, the last good configuration stays in force and its files are still followed. `load` owns
-    /// the configuration: its next result replaces any that you gave to [`Engine::reload`].
+    /// While `load` fails, or gives what [`Engine::reload`] would refuse, the last good configuration stays in force and
+    /// its files are still followed. `load` owns the configuration: its next result replaces any that you gave the engine.
     ///
     /// Have it pass each of `paths` to this library's readers: `from_yaml_file`, `from_openshift_file` or
     /// `Manifests::add_path`. They then see a broken or half-written file as it last was, so that it holds up no other,
@@ -31,8 +31,10 @@ impl WatcherBuilder {
     pub fn config(
         mut self,
         paths: impl IntoIterator<Item = impl Into<PathBuf>>,
-        load: impl FnMut() -> Result<Config, Diagnostics> + Send + 'static,
+        mut load: impl FnMut() -> Result<Config, Diagnostics> + Send + 'static,
     ) -> Self {
+        let engine = self.engine.clone();
+        let load = move || engine.vet(load()?);
         self.inputs =
             Some(Inputs::new(paths.into_iter().map(Into::into).collect(), self.engine.files_read(), load));
         self
@@ -93,7 +95,6 @@ impl Reload {
     }
 
     /// Every finding that stands, old or new: why the configuration was rejected, if it was, then the engine's.
-    /// Last comes a warning for each port whose client validation this reload has weakened.
     pub fn diagnostics(&self) -> &Diagnostics {
         &self.diagnostics
     }

@@ -5,7 +5,6 @@ mod events;
 mod inbox;
 mod inputs;
 mod settling;
-mod weakened;
 mod worker;
 
 use std::sync::Arc;

@@ -1,6 +1,6 @@
 //! The latest content that each file of the configuration has had at rest.
 //!
-//! The first half of a configuration may be valid and lack its client validation, so a file counts only once it has
+//! The first half of a configuration may be valid and lack some ports, so a file counts only once it has
 //! stayed as it is for a moment.
 
 use std::collections::{BTreeMap, BTreeSet};

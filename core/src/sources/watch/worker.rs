@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use super::events::Events;
 use super::inbox::{Inbox, Mail};
 use super::inputs::Inputs;
-use super::weakened::Modes;
 use super::{Detection, Reload, WatcherBuilder};
 use crate::base::diagnostic::Diagnostics;
 use crate::file_cache::Hints;
@@ -79,7 +78,7 @@ impl Worker {
         // The first look only makes sure that nothing changed since the engine was made.
         let changed = config_changed && !first && (config.is_some() || self.rejected().is_some());
         let news = requested || files_changed || changed;
-        let (live, modes) = (self.setup.engine.live(), Modes::of(&self.setup.engine));
+        let live = self.setup.engine.live();
         if requested || files_changed || review || config.is_some() {
             self.setup.engine.reload_polled(config);
             self.review_at = started + REVIEW;
@@ -87,9 +86,7 @@ impl Worker {
         {
             return;
         }
-        let (mut diagnostics, duration) = (self.diagnostics(), started.elapsed());
-        let weakened = Vec::from_iter(Modes::of(&self.setup.engine).weaker_than(&modes));
-        diagnostics.extend(weakened.iter().cloned());
+        let (diagnostics, duration) = (self.diagnostics(), started.elapsed());
 
         let mut unwatched = Hints::default();
         self.follow(&mut unwatched);
@@ -101,7 +98,7 @@ impl Worker {
             let mut waiting = self.setup.engine.faulty_trust_files();
             waiting.extend(self.setup.inputs.iter().flat_map(Inputs::waiting));
             let waiting = waiting.into_iter().collect();
-            let own = self.setup.inputs.iter().flat_map(Inputs::diagnostics).chain(weakened).collect();
+            let own = self.setup.inputs.iter().flat_map(Inputs::diagnostics).collect();
             (self.setup.on_reload)(&Reload {
                 requested,
                 config_rejected,

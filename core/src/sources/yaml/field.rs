@@ -167,6 +167,11 @@ impl<'a> Field<'a> {
         self.node
     }
 
+    /// Whether it is this one word, where something else may stand too.
+    pub(crate) fn is_word(self, word: &str) -> bool {
+        matches!(&self.node.value, Value::Text(text) if text.eq_ignore_ascii_case(word))
+    }
+
     pub(crate) fn is_null(self) -> bool {
         matches!(self.node.value, Value::Null)
     }

@@ -12,6 +12,7 @@ mod tests;
 mod tree;
 
 use std::path::Path;
+use std::sync::Arc;
 
 pub(crate) use self::faults::Faults;
 pub(crate) use self::field::Field;
@@ -21,7 +22,7 @@ use self::reader::Reader;
 pub(crate) use self::tree::Node;
 pub(crate) use self::tree::documents;
 use crate::base::diagnostic::{Diagnostic, Diagnostics, Origin};
-use crate::config::ConfigBuilder;
+use crate::config::{ConfigBuilder, Dialect};
 
 impl ConfigBuilder {
     /// Reads a configuration file, in YAML or JSON. See [`ConfigBuilder::from_yaml`].
@@ -49,7 +50,8 @@ impl ConfigBuilder {
             );
         }
         let reader = Reader { folder: path.parent().unwrap_or(Path::new("")) };
-        let builder = reader.config(root);
+        let mut builder = ConfigBuilder { dialect: Dialect::Yaml, ..reader.config(root) };
+        builder.read.0.push((path.into(), path.into(), Arc::new(bytes.as_ref().to_vec().into())));
         let mut found = faults.take();
         if found.is_empty() {
             return Ok(builder);

@@ -6,7 +6,9 @@ use super::reader::Reader;
 use crate::base::algorithm::{Cipher, Group};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::profile::Profile;
-use crate::config::{AcmeConfig, Allow, ClientMode, ClientValidation, CrlPolicy, Limits, Source, Tickets};
+use crate::config::{
+    AcmeConfig, Allow, ClientMode, ClientValidation, CrlPolicy, Key, Limits, Source, Tickets,
+};
 
 pub(super) fn profile(field: Field<'_>) -> Profile {
     let tls = block(field, TLS_KEYS);
@@ -38,6 +40,15 @@ impl Reader<'_> {
         let flag = |key| block.get(key).and_then(Field::boolean).unwrap_or(false);
         let policies = [("admit", CrlPolicy::Admit), ("refuse", CrlPolicy::Refuse)];
         let policy = |key| block.get(key).and_then(|field| field.choice(&policies));
+        let unless = |key, word| block.get(key).filter(|field| !field.is_word(word));
+        let is_empty = |key| block.get(key).is_some() && block.list(key).next().is_none();
+        let says = |key, word| block.get(key).is_some_and(|field| field.is_word(word));
+        let waived = [
+            is_empty("crl_files").then_some(Key::CrlFiles),
+            is_empty("crl_urls").then_some(Key::CrlUrls),
+            says("allow", "any").then_some(Key::Allow),
+            says("max_lifetime", "none").then_some(Key::MaxLifetime),
+        ];
         let validation = ClientValidation {
             allow_repeated: false,
             mode: block.get("mode").and_then(Field::parse).unwrap_or(ClientMode::Require),
@@ -48,18 +59,24 @@ impl Reader<'_> {
             crls: sources("crl_files"),
             crl_urls: block.list("crl_urls").filter_map(Field::text).map(str::to_owned).collect(),
             pinned: sources("pinned_files"),
-            allow: block.get("allow").and_then(|field| field.faultless(allow)),
-            max_lifetime: block.get("max_lifetime").and_then(Field::duration),
+            allow: unless("allow", "any").and_then(|field| field.faultless(allow)),
+            max_lifetime: unless("max_lifetime", "none").and_then(Field::duration),
             any_key_usage: flag("ignore_extended_key_usage"),
             missing_crl: policy("missing_crl"),
             stale_crl: policy("stale_crl").unwrap_or_default(),
             close_lapsed: flag("close_lapsed"),
             close_untrusted: block.get("close_untrusted").and_then(Field::boolean),
+            waived: waived.into_iter().flatten().collect(),
+            unbound_domains: Vec::new(),
             origin: block.origin(),
         };
         let domains = block.get("spiffe").into_iter().flat_map(|domains| domains.expect_map().entries());
-        let bundles = domains.filter_map(|domain| Some((domain.key(), self.path(domain)?)));
-        bundles.fold(validation, |validation, (domain, bundle)| validation.spiffe(domain, bundle))
+        domains.fold(validation, |validation, domain| match domain.is_word("any") {
+            true => validation.spiffe_from_any_ca(domain.key()),
+            false => {
+                self.path(domain).into_iter().fold(validation, |own, bundle| own.spiffe(domain.key(), bundle))
+            }
+        })
     }
 
     pub(super) fn acme(self, field: Field<'_>) -> AcmeConfig {

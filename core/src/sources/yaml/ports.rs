@@ -23,9 +23,16 @@ impl Reader<'_> {
         port.name = name.or_else(|| addresses.is_empty().then(|| format!("on line {line}")));
         port.addresses = addresses;
         port.profile = block.get("tls").map(profile);
-        port.client_validation = block.get("client_validation").map(|field| self.client_validation(field));
+        port = match block.get("client_validation") {
+            Some(field) if field.is_word("default") => port.default_client_validation(),
+            Some(field) => port.client_validation(self.client_validation(field)),
+            None => port,
+        };
         port.alpn = block.get("alpn").map(alpn);
-        port.proxy_protocol = block.get("accept_proxy_protocol").and_then(|field| field.faultless(proxies));
+        match block.get("accept_proxy_protocol") {
+            Some(field) if field.is_word("none") => port = port.no_proxy_protocol(),
+            field => port.proxy_protocol = field.and_then(|field| field.faultless(proxies)),
+        }
         port.listeners = block.list("listeners").map(|field| self.listener(field)).collect();
         port
     }
@@ -99,7 +106,8 @@ impl Reader<'_> {
     }
 
     fn backends(self, listener: Field<'_>, mode: ListenerMode) -> Vec<BackendConfig> {
-        let tls = listener.get("backend_tls").map(|field| self.backend_tls(field));
+        let waives_tls = listener.get("backend_tls").is_some_and(|field| field.is_word("none"));
+        let tls = listener.get("backend_tls").filter(|_| !waives_tls).map(|field| self.backend_tls(field));
         let fault = |field: Field<'_>, message, remedy| {
             field.report(Diagnostic::error("invalid_backend", message, remedy))
         };
@@ -131,7 +139,10 @@ impl Reader<'_> {
                 "set `backend` to HOST:PORT or unix:PATH",
             );
         }
-        backends.into_iter().map(|backend| BackendConfig { tls: tls.clone(), ..backend }).collect()
+        backends
+            .into_iter()
+            .map(|backend| BackendConfig { tls: tls.clone(), waives_tls, ..backend })
+            .collect()
     }
 
     fn backend(self, item: Field<'_>) -> Option<BackendConfig> {

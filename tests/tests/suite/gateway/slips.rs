@@ -1,7 +1,9 @@
 //! Objects that cannot be served as they ask, or not by this process: none is served more leniently instead.
 
 use std::net::IpAddr;
+use std::time::SystemTime;
 
+use handclasp::config::ClusterProfile;
 use handclasp_tests::manifest::*;
 
 use super::*;
@@ -112,6 +114,41 @@ fn a_gateway_is_served_at_the_addresses_that_it_asks_for_or_not_at_all() {
         assert_conditions(applied.status("edge"), condition);
         assert_eq!(applied.diagnostics.has_errors(), listens.is_empty(), "{addresses}");
     }
+}
+
+#[test]
+fn a_misspelt_key_does_not_widen_what_is_served() {
+    let web = https("web", 443, "a.test", "cert");
+    for slip in ["hostName", "hostnames", "hostnmae"] {
+        let applied = apply(&[gateway(&[web.replace("hostname", slip)], ""), cert()]);
+        applied.assert_closes(443, "b.test");
+        assert!(applied.diagnostics.to_string().contains("did you mean `hostname`"));
+    }
+    let applied = apply(&[gateway(&[web], "adresses: [{value: 127.0.0.2}]"), cert()]);
+    assert!(applied.diagnostics.has_errors() && applied.port(443).addresses()[0].ip().is_loopback());
+    let lenient = api_server("type: Modern", "StrictAllComponents").replace("Adherence", "Adherance");
+    assert!(ClusterProfile::from_openshift(lenient, "cluster.yaml").is_err());
+}
+
+#[test]
+fn deleting_a_gateways_last_ca_shuts_out_its_connected_clients() {
+    let ca = Ca::new("clients");
+    let edge = gateway(&[https("web", 443, "", "cert")], &frontend(&validation(&["ca"], ""), &[])) + &cert();
+    let applied = apply(&[edge.clone(), config_map("ca", &ca)]);
+    let open =
+        connect(&applied.port(443), &Client::default().presenting(&ca.client("deck")), "a.test").unwrap();
+    let mut manifests = Manifests::new();
+    manifests.add(edge, "test.yaml").unwrap();
+    assert!(
+        applied
+            .engine
+            .reload(manifests.translate(&Options::new()).unwrap().config.build().unwrap())
+            .has_errors()
+    );
+    assert_eq!(
+        open.session().lapsed(SystemTime::now()).map(|why| why.reason().name()),
+        Some("unknown_issuer")
+    );
 }
 
 #[test]

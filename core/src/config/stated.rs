@@ -1,0 +1,65 @@
+//! Which keys of client validation were written, and where. That tells "none" from "left out".
+
+/// A restriction that a configuration can leave out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Key {
+    /// The block as a whole: its mode, and whom it trusts.
+    Block,
+    CrlFiles,
+    CrlUrls,
+    Allow,
+    MaxLifetime,
+}
+
+impl Key {
+    pub(crate) const ALL: [Self; 5] =
+        [Self::Block, Self::CrlFiles, Self::CrlUrls, Self::Allow, Self::MaxLifetime];
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Keys(u8);
+
+impl Keys {
+    pub(crate) fn has(self, key: Key) -> bool {
+        self.0 & 1 << key as u8 != 0
+    }
+}
+
+impl Extend<Key> for Keys {
+    fn extend<I: IntoIterator<Item = Key>>(&mut self, keys: I) {
+        keys.into_iter().for_each(|key| self.0 |= 1 << key as u8);
+    }
+}
+
+impl FromIterator<Key> for Keys {
+    fn from_iter<I: IntoIterator<Item = Key>>(keys: I) -> Self {
+        let mut this = Self::default();
+        this.extend(keys);
+        this
+    }
+}
+
+/// The keys that speak for one port.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Stated {
+    pub(crate) own: Keys,
+    pub(crate) default: Keys,
+}
+
+impl Stated {
+    /// Whether the port's value for `key` was chosen for it, and is not just what remains of `earlier`.
+    pub(crate) fn decides(self, key: Key, earlier: Self) -> bool {
+        // A default that the port used to override was never meant for it. A new one is the port's key, moved up.
+        self.own.has(key) || self.default.has(key) && !(earlier.own.has(key) && earlier.default.has(key))
+    }
+}
+
+/// What a configuration was written in, so that a remedy can give the words to write.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(not(feature = "gateway"), allow(dead_code, reason = "each front end has its own"))]
+pub(crate) enum Dialect {
+    #[default]
+    Code,
+    Yaml,
+    Gateway,
+}

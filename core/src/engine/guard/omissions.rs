@@ -1,0 +1,117 @@
+//! What a port no longer demands, though nothing says so.
+
+use super::lineage::{Demands, serves};
+use crate::base::diagnostic::Diagnostic;
+use crate::config::{ClientMode, Dialect, Key, ListenerMode, PortConfig, Source};
+
+/// An error for each demand of the `earlier` port of that `name` that `port` leaves out.
+pub(super) fn find(port: &PortConfig, name: &str, earlier: &Demands, dialect: Dialect) -> Vec<Diagnostic> {
+    let Some(now) = port.client_validation.as_ref().filter(|_| serves(port)) else { return Vec::new() };
+    let whose = if name == port.resolved_name() { "its".into() } else { format!("port {name}'s") };
+    let error = |what: &str, words: &str| {
+        let message = format!("{whose} {what} would be lost by being left out, so the reload is refused");
+        Diagnostic::error(
+            "weakened_by_omission",
+            message,
+            format!("restore it, or if that is meant, {words}"),
+        )
+        .on_port(port.resolved_name())
+    };
+    let decides = |key| port.stated.decides(key, earlier.stated);
+    let gives_up_crls = decides(Key::CrlFiles) && now.waives_crls() && !earlier.validation.waives_crls();
+    let is_meant = |key| decides(key) || key == Key::CrlUrls && gives_up_crls;
+    let lost = Key::ALL.into_iter().filter(|key| !is_meant(*key) && now.is_weaker(*key, &earlier.validation));
+    let mut found = Vec::from_iter(lost.map(|key| {
+        let (what, words) = spelling(key, port.stated.default.has(key), dialect);
+        error(what, words).at(if port.stated.own.has(Key::Block) { &now.origin } else { &port.origin })
+    }));
+
+    if earlier.needs_proxy && port.proxy_protocol.is_none() && !port.waives_proxy_protocol {
+        let words = match dialect {
+            Dialect::Yaml => "write `accept_proxy_protocol: none`",
+            _ => "call `no_proxy_protocol()` on the port",
+        };
+        found.push(error("list of balancers", words).at(&port.origin));
+    }
+    for listener in port.listeners.iter().filter(|listener| listener.mode == ListenerMode::Terminate) {
+        let mut bare = listener.backends.iter().filter(|each| each.tls.is_none() && !each.waives_tls);
+        if let Some(backend) = bare.find(|each| earlier.secured.contains(&each.address)) {
+            let words = match dialect {
+                Dialect::Code => "call `plaintext()` on the backend",
+                Dialect::Yaml => "write `backend_tls: none`",
+                Dialect::Gateway => "give the TLSRoute the annotation `handclasp.rs/backend-tls: none`",
+            };
+            found.push(error(&format!("TLS to the backend {}", backend.address), words).at(&listener.origin));
+        }
+    }
+    found
+}
+
+/// What `key` is called, and how to say that it is meant to go.
+fn spelling(key: Key, has_default: bool, dialect: Dialect) -> (&'static str, &'static str) {
+    let either = |yaml, code| if dialect == Dialect::Yaml { yaml } else { code };
+    match key {
+        Key::Block if dialect == Dialect::Gateway && has_default => {
+            ("`perPort` entry", "keep the entry, and give its `tls` the content of `default`")
+        }
+        Key::Block if dialect == Dialect::Gateway => (
+            "client validation",
+            "write `tls: {frontend: {default: {}}}` in the Gateway's `spec`, or for protocol TLS a `perPort` entry with \
+             `tls: {}`",
+        ),
+        Key::Block if has_default => (
+            "own client validation",
+            either(
+                "write `client_validation: default` on the port",
+                "call `default_client_validation()` on the port",
+            ),
+        ),
+        Key::Block => (
+            "client validation",
+            either(
+                "write `client_validation: {mode: none}`",
+                "give it `ClientValidation::new(ClientMode::None)`",
+            ),
+        ),
+        Key::CrlFiles => {
+            ("CRLs", either("write `crl_files: []`, or list those that apply", "call `no_crls()`"))
+        }
+        Key::CrlUrls => {
+            ("CRL URLs", either("write `crl_urls: []`, or list those that apply", "call `no_crls()`"))
+        }
+        Key::Allow => {
+            ("`allow`", either("write `allow: any`, or list who may connect", "call `allow_any()`"))
+        }
+        Key::MaxLifetime => (
+            "`max_lifetime`",
+            either("write `max_lifetime: none`, or the new one", "call `no_max_lifetime()`"),
+        ),
+    }
+}
+
+/// Keeps each trust domain that `port` leaves out, with no CA, and warns of it.
+///
+/// Taking a bundle away withdraws trust, which must not wait. But it would also let the other CAs issue that domain's IDs.
+pub(super) fn keep_domains(port: &mut PortConfig, earlier: &Demands, dialect: Dialect) -> Vec<Diagnostic> {
+    let name = port.resolved_name().to_owned();
+    let Some(now) = port.client_validation.as_mut().filter(|now| now.mode != ClientMode::None) else {
+        return Vec::new();
+    };
+    let has_other_issuers = !(now.cas.is_empty() && now.anchors.is_empty() && now.pinned.is_empty());
+    let mut found = Vec::new();
+    for (domain, _) in earlier.validation.bundles.iter().filter(|_| has_other_issuers) {
+        if now.unbound_domains.contains(domain) || now.bundles.iter().any(|(own, _)| own == domain) {
+            continue;
+        }
+        now.bundles.push((domain.clone(), Source::bytes(format!("spiffe {domain}"), "none")));
+        let message = format!(
+            "the bundle of `{domain}` has gone, so its IDs are refused from every CA until a restart"
+        );
+        let remedy = match dialect {
+            Dialect::Yaml => format!("to let the other CAs issue them, write `spiffe: {{{domain}: any}}`"),
+            _ => format!("to let the other CAs issue them, call `spiffe_from_any_ca(\"{domain}\")`"),
+        };
+        found.push(Diagnostic::warning("trust_domain_kept", message, remedy).at(&now.origin).on_port(&name));
+    }
+    found
+}
