@@ -1,10 +1,11 @@
 //! The README's program, at an address of your choice. Run it in a folder that `handclasp pki` made.
 //!
-//! `cargo run -p handclasp --features tokio --example greeter -- 127.0.0.1:8443`
+//! `cargo run -p handclasp --features tokio,watch --example greeter -- 127.0.0.1:8443`
 
 use handclasp::Engine;
 use handclasp::config::{CertificateConfig, ClientValidation, Config, PortConfig};
 use handclasp::tokio::{Accepted, TlsListener};
+use handclasp::watch::Watcher;
 use tokio::io::AsyncWriteExt;
 
 #[tokio::main]
@@ -13,6 +14,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         .certificate(CertificateConfig::pair("server.crt", "server.key"))
         .client_validation(ClientValidation::require("ca.crt").crl("ca.crl"));
     let engine = Engine::new(Config::builder().port(port).build()?)?;
+    let _watcher = Watcher::builder(&engine).start()?;
 
     let socket = tokio::net::TcpListener::bind(std::env::args().nth(1).ok_or("give an address")?).await?;
     println!("listening on {}", socket.local_addr()?);
@@ -22,7 +24,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         tokio::spawn(async move {
             let name = stream.session().client().verified().map_or("stranger", |client| client.subject());
             stream.write_all(format!("hello, {name}\n").as_bytes()).await?;
-            stream.shutdown().await
+            stream.close().await
         });
     }
 }

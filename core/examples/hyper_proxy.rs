@@ -12,10 +12,10 @@ use std::net::SocketAddr;
 use handclasp::config::{
     CertificateConfig, ClientMode, ClientValidation, Config, ListenerConfig, PortConfig,
 };
-use handclasp::tokio::{Accepted, TlsListener, TlsStream, lapsed};
+use handclasp::tokio::{Accepted, OpenRequest, TlsListener, TlsStream, lapsed};
 use handclasp::{Engine, HeaderEdits, Session};
 use http_body_util::{Either, Empty};
-use hyper::body::{Bytes, Incoming};
+use hyper::body::{Body, Bytes, Incoming};
 use hyper::header::{CONNECTION, COOKIE, HeaderMap, HeaderName, HeaderValue};
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
@@ -67,6 +67,9 @@ async fn serve(stream: TlsStream<TcpStream>) -> Result<(), Fault> {
 }
 
 async fn answer(session: Session, mut request: Request<Incoming>) -> Result<Answer, Infallible> {
+    // However long the backend takes to answer, the connection is not idle.
+    let open = OpenRequest::new(&session);
+    open.wait_for_client(!request.body().is_end_stream());
     // First, or `Connection: client-cert` would remove the header that we set.
     remove_hop_by_hop(request.headers_mut());
     let headers = request.headers().iter().map(|(name, value)| (name.as_str(), value.as_bytes()));

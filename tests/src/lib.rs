@@ -2,7 +2,9 @@
 
 pub mod client;
 pub mod cluster;
+pub mod companion;
 pub mod crds;
+pub mod h2;
 pub mod manifest;
 pub mod mtls;
 pub mod pair;

@@ -19,11 +19,11 @@ pub(super) struct Caps {
     pub(super) limits: Limits,
     pub(super) connections: usize,
     pub(super) bytes: usize,
-    /// The connections that can be shed, or have been. An established one has no place.
+    /// The connections that can be shed, or have been. An established one that is in use has no place.
     pub(super) places: Slab<Place>,
     /// Unfinished and refused handshakes, longest stalled first.
     pub(super) stalled: BTreeSet<(Instant, usize)>,
-    /// Finished connections that only wait for their client's close.
+    /// Finished connections that only wait for their client's close, and open ones that have long been silent.
     pub(super) lingering: BTreeSet<(Instant, usize)>,
     pub(super) sources: HashMap<Source, usize>,
     /// How many of those that were shed have been told, and have yet to close.

@@ -6,6 +6,8 @@ mod accepting;
 mod caps;
 mod drain;
 mod handshaking;
+#[cfg(feature = "tokio")]
+mod idle;
 mod key_work;
 mod linger;
 mod permit;
@@ -16,6 +18,8 @@ mod tests;
 
 pub(crate) use accepting::{ACCEPT_BURST, Backoff, Retry};
 pub(crate) use drain::{Drain, LAST_ACCEPTS, Stage};
+#[cfg(feature = "tokio")]
+pub(crate) use idle::{Activity, Silence, Wait};
 pub(crate) use key_work::{Budget, Queue, Work};
 #[cfg(feature = "tokio")]
 pub(crate) use key_work::{Burst, Costs};

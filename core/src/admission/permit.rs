@@ -26,9 +26,6 @@ pub(crate) struct Admission {
 struct Settings {
     configured: Limits,
     needs: Needs,
-    /// Whether anything has asked for the derived cap. A program that only calls `accept` on transports of its
-    /// own has not, and may rightly hold more.
-    listens: bool,
     /// The descriptors that workers take.
     for_workers: usize,
 }
@@ -53,11 +50,9 @@ impl Admission {
         self.apply(|settings| (settings.configured, settings.needs) = (configured, needs), descriptors, now);
     }
 
-    /// Puts the derived cap on connections in force, for a server, a listener or an acceptor.
-    pub(crate) fn listen(&self, for_workers: usize, descriptors: Option<usize>, now: Instant) {
-        let update = |settings: &mut Settings| {
-            (settings.listens, settings.for_workers) = (true, settings.for_workers.max(for_workers));
-        };
+    /// Leaves the descriptors that an event loop's workers take out of the derived cap.
+    pub(crate) fn reserve(&self, for_workers: usize, descriptors: Option<usize>, now: Instant) {
+        let update = |settings: &mut Settings| settings.for_workers = settings.for_workers.max(for_workers);
         self.apply(update, descriptors, now);
     }
 
@@ -103,7 +98,7 @@ impl Admission {
             let max_connections = settings.configured.max_connections.or(derived);
             let limits = Limits { max_connections, ..settings.configured.clone() };
             self.limits.store(Arc::new(limits.clone()));
-            caps.limits = if settings.listens { limits } else { settings.configured.clone() };
+            caps.limits = limits;
             caps.shed_excess(now);
         });
     }
@@ -158,12 +153,24 @@ impl Permit {
         });
     }
 
-    /// Records that an established connection only waits for its client's close, and so may make way for another.
+    /// Records that an established connection only waits for its client's close, or has long been silent, and so may
+    /// make way for another.
     pub(crate) fn linger(&mut self, waker: impl FnOnce() -> Waker, now: Instant) {
         if self.place.is_none() {
             let waker = waker();
             self.place = Some(narrow(self.admission.caps.lock().linger(waker, now)));
         }
+    }
+
+    /// Takes that back, unless it has been shed meanwhile.
+    #[cfg(feature = "tokio")]
+    pub(crate) fn stop_lingering(&mut self) {
+        let Some(key) = self.key() else { return };
+        let _place = self.admission.change(|caps| {
+            caps.check(key).ok()?;
+            self.place = None;
+            Some(caps.vacate(key))
+        });
     }
 
     #[cfg(feature = "tokio")]

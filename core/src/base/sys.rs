@@ -7,6 +7,9 @@ pub(crate) use imp::*;
 pub(crate) struct Delivery {
     /// Whether some of it is still unacknowledged.
     pub(crate) pending: bool,
+    /// Whether some of it has not even been sent.
+    #[cfg_attr(not(feature = "tokio"), expect(dead_code))]
+    pub(crate) queued: bool,
     /// When the peer last took some. A slow reader can take megabytes before the socket is writable again.
     pub(crate) progress: Option<std::time::Instant>,
 }
@@ -150,6 +153,7 @@ mod imp {
         let ago = Duration::from_millis(info.tcpi_last_data_sent.max(info.tcpi_last_ack_recv).into());
         super::Delivery {
             pending: info.tcpi_state != TCP_CLOSE && (info.tcpi_unacked > 0 || info.tcpi_notsent_bytes > 0),
+            queued: info.tcpi_notsent_bytes > 0,
             progress: Instant::now().checked_sub(ago).filter(|_| !failed),
         }
     }

@@ -23,13 +23,13 @@ use crate::base::diagnostic::Origin;
 pub struct Limits {
     /// From accept to a finished handshake, however steadily the peer sends. Default 10 s.
     pub handshake_timeout: Duration,
-    /// How long an established connection may pass no data either way. Default 5 min. On tokio it applies
-    /// only where `close_idle` asks for it.
+    /// How long an established connection may pass no data either way. Default 5 min. On tokio, one that
+    /// waits for your answer is not idle: see `TlsAcceptor::close_idle`.
     pub idle_timeout: Duration,
     /// How long a proxy should wait for a backend. The engine only carries it. Default 5 s.
     pub connect_timeout: Duration,
     /// Open connections, handshakes included. By default half the descriptor limit, less a reserve, which
-    /// leaves each an upstream socket. That default applies once the engine has a server, a listener or an acceptor.
+    /// leaves each an upstream socket.
     pub max_connections: Option<usize>,
     /// Open connections from one IPv4 address or IPv6 /64. By default no cap.
     pub max_connections_per_source: Option<usize>,

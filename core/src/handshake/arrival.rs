@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::AtomicU32;
 
 use super::Port;
 use crate::base::name::Hostname;
@@ -21,7 +21,10 @@ pub(super) struct ArrivalFacts {
     /// Boxed, since few connections have one.
     pub(super) destination: Option<Box<SocketAddr>>,
     /// The last revision of the port that is known to admit the connection.
-    pub(super) admitted_at: AtomicU64,
+    pub(super) admitted_at: AtomicU32,
+    /// How many requests its owner says that it is working on.
+    #[cfg(feature = "tokio")]
+    pub(super) busy: AtomicU32,
 }
 
 impl Arrival {
@@ -48,6 +51,11 @@ impl Arrival {
     /// The address that the client dialled, if a PROXY header gave it.
     pub fn proxied_destination(&self) -> Option<SocketAddr> {
         self.0.destination.as_deref().copied()
+    }
+
+    #[cfg(feature = "tokio")]
+    pub(crate) fn busy(&self) -> &AtomicU32 {
+        &self.0.busy
     }
 }
 

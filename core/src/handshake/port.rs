@@ -1,7 +1,7 @@
 use std::any::Any;
 use std::fmt;
 use std::net::SocketAddr;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, Weak};
 
@@ -36,8 +36,8 @@ pub struct Port(Arc<PortCell>);
 struct PortCell {
     name: String,
     state: ArcSwap<PortState>,
-    /// How often the state has been replaced.
-    revision: AtomicU64,
+    /// How often the state has been replaced. Every connection keeps one, so it is small, and may wrap.
+    revision: AtomicU32,
     /// While it is removed: the port that took over its address, and with that its open connections.
     successor: ArcSwapOption<Port>,
     counters: Counters,
@@ -52,7 +52,7 @@ impl Port {
         Self(Arc::new(PortCell {
             name,
             state: ArcSwap::from_pointee(state),
-            revision: AtomicU64::new(0),
+            revision: AtomicU32::new(0),
             successor: ArcSwapOption::empty(),
             counters: Counters::default(),
             attached,
@@ -138,7 +138,7 @@ impl Port {
     }
 
     /// Whatever state is read after this is at least as new.
-    pub(super) fn revision(&self) -> u64 {
+    pub(super) fn revision(&self) -> u32 {
         self.0.revision.load(Acquire)
     }
 

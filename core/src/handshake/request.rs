@@ -18,6 +18,35 @@ impl Session {
         authority: Option<&str>,
         headers: impl IntoIterator<Item = (&'a str, &'a [u8])>,
     ) -> Result<HeaderEdits, u16> {
+        self.edit(headers, |host| {
+            // The target's authority wins (RFC 9112 section 3.2.2), and the backend must see the host that was checked.
+            let host = authority.or_else(|| str::from_utf8(host?).ok()).ok_or(400_u16)?;
+            match self.check_host(host) {
+                HostCheck::Serve => Ok(Some(host.to_owned())),
+                HostCheck::Misdirected => Err(421),
+                HostCheck::Unknown => Err(404),
+            }
+        })
+    }
+
+    /// [`Session::vouch`] without the check of the host, for a forward proxy, whose requests name other servers.
+    ///
+    /// # Errors
+    ///
+    /// 400 if it has several hosts, or for its `Connection` header.
+    pub fn vouch_for_any_host<'a>(
+        &self,
+        headers: impl IntoIterator<Item = (&'a str, &'a [u8])>,
+    ) -> Result<HeaderEdits, u16> {
+        self.edit(headers, |_| Ok(None))
+    }
+
+    /// `check` is given the Host header, and gives the one to set.
+    fn edit<'a>(
+        &self,
+        headers: impl IntoIterator<Item = (&'a str, &'a [u8])>,
+        check: impl FnOnce(Option<&[u8]>) -> Result<Option<String>, u16>,
+    ) -> Result<HeaderEdits, u16> {
         let is_ours = |name: &[u8]| Identity::is_identity_header(name) || name.eq_ignore_ascii_case(b"host");
         let (mut host, mut remove) = (None, Vec::new());
         for (name, value) in headers {
@@ -30,13 +59,7 @@ impl Session {
                 remove.push(name.to_owned());
             }
         }
-        // The target's authority wins (RFC 9112 section 3.2.2), and the backend must see the host that was checked.
-        let host = authority.or_else(|| str::from_utf8(host?).ok()).ok_or(400_u16)?;
-        let mut set = match self.check_host(host) {
-            HostCheck::Serve => vec![("host", host.to_owned())],
-            HostCheck::Misdirected => return Err(421),
-            HostCheck::Unknown => return Err(404),
-        };
+        let mut set = Vec::from_iter(check(host)?.map(|host| ("host", host)));
         if let Some(client) = self.client().verified() {
             set.push(("client-cert", client.client_cert_header()));
             set.extend(client.client_cert_chain_header().map(|chain| ("client-cert-chain", chain)));

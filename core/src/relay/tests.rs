@@ -61,7 +61,7 @@ impl Endpoint for Model {
 
     fn delivery(&mut self) -> Delivery {
         let pending = !self.has_reset && !self.in_flight.is_empty();
-        Delivery { pending, progress: self.progress }
+        Delivery { pending, queued: pending, progress: self.progress }
     }
 
     fn can_truncate(&self) -> bool {

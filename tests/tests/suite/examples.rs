@@ -81,6 +81,36 @@ fn the_readme_s_program_greets_curl_and_openssl_over_ml_kem() {
 }
 
 #[test]
+fn the_readme_s_program_follows_its_crl_and_so_does_every_other_that_is_shown() {
+    let (ca, folder) = (Ca::new("ca"), tempdir().unwrap());
+    let (server, leaf) = (ca.server(&["a.test"]), ca.client("deck"));
+    let write = |name: &str, content: &str| fs::write(folder.path().join(name), content).unwrap();
+    [
+        ("server.crt", &*server.chain_pem),
+        ("server.key", &server.key_pem),
+        ("ca.crt", ca.pem()),
+        ("ca.crl", &ca.crl(&[])),
+    ]
+    .into_iter()
+    .for_each(|(name, content)| write(name, content));
+    let example = Example::start("greeter", folder.path(), &[]);
+    let greeting =
+        || std::io::read_to_string(dial(example.address, &Client::default().presenting(&leaf), "a.test"));
+    assert_eq!(greeting().unwrap(), "hello, CN=deck\n");
+    write("ca.crl", &ca.crl(&[&leaf]));
+    handclasp_tests::wire::wait_until("it is refused", || greeting().is_err());
+
+    for page in [
+        include_str!("../../../core/companions/axum/README.md"),
+        include_str!("../../../core/companions/pingora/README.md"),
+        include_str!("../../../core/companions/tonic/README.md"),
+    ] {
+        let program = page.split("```rust,no_run").nth(1).unwrap().split("```").next().unwrap();
+        assert!(program.contains("let _watcher = Watcher::builder(&engine).start()?;"), "{program}");
+    }
+}
+
+#[test]
 fn a_certificate_is_served_from_the_moment_that_it_exists() {
     let (folder, leaf) = (tempdir().unwrap(), Ca::new("ca").server(&["new.test"]));
     let example = Example::start("on_demand", folder.path(), &["."]);

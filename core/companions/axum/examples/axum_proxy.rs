@@ -16,7 +16,7 @@ use axum::{BoxError, Router};
 use handclasp::Engine;
 use handclasp::config::{CertificateConfig, ClientValidation, Config, ListenerConfig, PortConfig};
 use handclasp::tokio::TlsListener;
-use handclasp_axum::{Tls, VouchLayer};
+use handclasp_axum::Tls;
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
@@ -29,7 +29,7 @@ async fn main() -> Result<(), BoxError> {
     let [_, address, chain, key, client_ca, routes @ ..] = &Vec::from_iter(std::env::args())[..] else {
         return Err("usage: axum_proxy ADDRESS CERT_FILE KEY_FILE CLIENT_CA_FILE HOST=IP:PORT...".into());
     };
-    let clients = ClientValidation::require(client_ca).close_untrusted(true);
+    let clients = ClientValidation::require(client_ca).close_lapsed(true);
     let mut port = PortConfig::named("https").alpn(["h2", "http/1.1"]).client_validation(clients);
     for route in routes {
         let (host, backend) = route.split_once('=').ok_or("a route is HOST=IP:PORT")?;
@@ -43,7 +43,7 @@ async fn main() -> Result<(), BoxError> {
     let acceptor = listener.acceptor().clone();
     tokio::spawn(async move { tokio::signal::ctrl_c().await.map(|()| acceptor.shutdown()) });
     let backends = Client::builder(TokioExecutor::new()).build_http();
-    let app = Router::new().fallback(answer).with_state(backends).layer(VouchLayer::new());
+    let app = Router::new().fallback(answer).with_state(backends);
     handclasp_axum::serve(listener, app).await;
     Ok(())
 }
@@ -76,7 +76,7 @@ async fn forward(backends: &Backends, tls: &Tls, mut request: Request) -> Result
     Ok(response.map(Body::new))
 }
 
-/// RFC 9110 section 7.6.1. The layer has refused any request whose `Connection` names a header that it sets.
+/// RFC 9110 section 7.6.1. `serve` has refused any request whose `Connection` names a header that it sets.
 fn remove_hop_by_hop(headers: &mut HeaderMap) {
     let fixed = "connection,keep-alive,proxy-authenticate,proxy-authorization,proxy-connection,te,\
                  transfer-encoding,upgrade";

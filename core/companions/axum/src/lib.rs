@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 #![warn(missing_docs)]
 
+mod body;
 mod extract;
 mod listener;
 mod serve;
@@ -8,5 +9,5 @@ mod vouch;
 
 pub use extract::{Client, Tls};
 pub use listener::Listener;
-pub use serve::serve;
+pub use serve::{serve, serve_with};
 pub use vouch::{Vouch, VouchLayer};

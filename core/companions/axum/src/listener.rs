@@ -12,7 +12,8 @@ use crate::Tls;
 
 /// A listener for `axum::serve`. Give that `app.into_make_service_with_connect_info::<Tls>()`.
 ///
-/// It closes passthrough connections.
+/// A listener sees no requests, so add a [`VouchLayer`](crate::VouchLayer) after every route and fallback. Without it,
+/// a client can forge identity headers, or ask for another listener's host. It closes passthrough connections.
 #[derive(Debug)]
 pub struct Listener(TlsListener);
 

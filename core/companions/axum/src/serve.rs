@@ -13,16 +13,30 @@ use hyper::service::{Service as _, service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpStream;
+use tower_layer::Layer;
 use tower_service::Service;
+
+use crate::VouchLayer;
 
 /// Serves `app`, over HTTP/2 where ALPN chose it and otherwise over HTTP/1.1. It closes passthrough connections.
 ///
-/// Each request has the [`Session`](handclasp::Session) and `ConnectInfo<SocketAddr>` among its extensions. After
-/// [`TlsAcceptor::shutdown`] it finishes the requests under way, and returns.
-pub async fn serve<S>(mut listener: TlsListener, app: S)
+/// Each request goes through a [`VouchLayer`] first, which checks its host and replaces its identity headers. It has
+/// the [`Session`](handclasp::Session) and `ConnectInfo<SocketAddr>` among its extensions.
+///
+/// After [`TlsAcceptor::shutdown`] it finishes the requests under way, and returns.
+pub async fn serve<S>(listener: TlsListener, app: S)
 where
     S: Service<Request, Response = Response, Error = Infallible, Future: Send> + Clone + Send + 'static,
 {
+    serve_with(listener, app, VouchLayer::new()).await;
+}
+
+/// [`serve`], with a layer of your choice, such as [`VouchLayer::for_any_host`].
+pub async fn serve_with<S>(mut listener: TlsListener, app: S, vouch: VouchLayer)
+where
+    S: Service<Request, Response = Response, Error = Infallible, Future: Send> + Clone + Send + 'static,
+{
+    let app = vouch.layer(app);
     while let Some(accepted) = listener.next().await {
         if let Accepted::Tls(stream) = accepted {
             tokio::spawn(connection(stream, listener.acceptor().clone(), app.clone()));

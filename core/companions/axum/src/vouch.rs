@@ -6,27 +6,36 @@ use std::task::{Context, Poll};
 use axum::BoxError;
 use axum::body::{Body, Bytes, HttpBody};
 use axum::http::request::Parts;
-use axum::http::{Request, Response, StatusCode};
-use futures_util::future::{Either, MapOk, TryFutureExt};
-use handclasp::Identity;
-use http_body_util::BodyExt;
-use hyper::body::Frame;
+use axum::http::{Request, Response, StatusCode, Version};
+use futures_util::future::{Either, FutureExt, Join, Map, join};
+use handclasp::tokio::OpenRequest;
 use tower_layer::Layer;
 use tower_service::Service;
 
+use crate::body::{RequestBody, ResponseBody};
 use crate::extract::session;
 
 /// Checks each request's host, removes the identity headers that came with it, and sets the true ones.
 ///
 /// It answers 421 for a host that needs another connection, 404 for one that the port does not serve, and 400 for a
-/// request with no host or several.
+/// request with no host or several. It also keeps the connection from idling while a request is being answered.
+///
+/// [`serve`](crate::serve()) applies it for you. Add it yourself only if you use a [`Listener`](crate::Listener).
 #[derive(Clone, Debug, Default)]
-pub struct VouchLayer(());
+pub struct VouchLayer {
+    any_host: bool,
+}
 
 impl VouchLayer {
-    /// It has no settings.
+    /// With the check of the host.
     pub fn new() -> Self {
-        Self(())
+        Self::default()
+    }
+
+    /// Without it, for a forward proxy, whose requests name other servers. Remove the identity headers before you
+    /// pass a request on to a server that should not see them.
+    pub fn for_any_host() -> Self {
+        Self { any_host: true }
     }
 }
 
@@ -34,13 +43,16 @@ impl<S> Layer<S> for VouchLayer {
     type Service = Vouch<S>;
 
     fn layer(&self, inner: S) -> Vouch<S> {
-        Vouch(inner)
+        Vouch { inner, any_host: self.any_host }
     }
 }
 
 /// The service of a [`VouchLayer`].
 #[derive(Clone, Debug)]
-pub struct Vouch<S>(S);
+pub struct Vouch<S> {
+    inner: S,
+    any_host: bool,
+}
 
 impl<S, In, Out> Service<Request<In>> for Vouch<S>
 where
@@ -50,46 +62,59 @@ where
 {
     type Response = Response<Body>;
     type Error = S::Error;
-    type Future = Either<MapOk<S::Future, Boxing<Out>>, Ready<Result<Response<Body>, S::Error>>>;
+    type Future = Either<
+        Map<Join<S::Future, Ready<Option<OpenRequest>>>, Finish<Out, S::Error>>,
+        Ready<Result<Response<Body>, S::Error>>,
+    >;
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
-        self.0.poll_ready(cx)
+        self.inner.poll_ready(cx)
     }
 
     fn call(&mut self, request: Request<In>) -> Self::Future {
         let (mut parts, body) = request.into_parts();
-        if let Err(status) = vouch(&mut parts) {
+        if let Err(status) = vouch(&mut parts, self.any_host) {
             let mut response = Response::default();
             *response.status_mut() = status;
             return Either::Right(ready(Ok(response)));
         }
-        // A mapped body has no known length, and a request with neither would go on as a chunked one.
-        let body =
-            if body.is_end_stream() { Body::empty() } else { Body::new(body.map_frame(sift_trailers)) };
-        Either::Left(self.0.call(Request::from_parts(parts, body)).map_ok(|response| response.map(Body::new)))
+        // The engine follows HTTP/2's requests by itself.
+        let open = session(&parts.extensions)
+            .ok()
+            .filter(|_| parts.version != Version::HTTP_2)
+            .map(OpenRequest::new);
+        let body = match body.is_end_stream() {
+            true => Body::empty(),
+            false => Body::new(RequestBody(Body::new(body), open.clone())),
+        };
+        Either::Left(join(self.inner.call(Request::from_parts(parts, body)), ready(open)).map(finish))
     }
 }
 
-type Boxing<B> = fn(Response<B>) -> Response<Body>;
+type Finish<B, E> = fn((Result<Response<B>, E>, Option<OpenRequest>)) -> Result<Response<Body>, E>;
 
-fn vouch(request: &mut Parts) -> Result<(), StatusCode> {
+fn finish<B, E>((response, open): (Result<Response<B>, E>, Option<OpenRequest>)) -> Result<Response<Body>, E>
+where
+    B: HttpBody<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+{
+    Ok(response?.map(Body::new).map(|body| match open {
+        Some(_open) => Body::new(ResponseBody { body, _open }),
+        None => body,
+    }))
+}
+
+fn vouch(request: &mut Parts, any_host: bool) -> Result<(), StatusCode> {
     let headers = request.headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
-    let edits = session(&request.extensions)?
-        .vouch(request.uri.authority().map(|authority| authority.as_str()), headers)
-        .map_err(|status| StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_REQUEST))?;
+    let session = session(&request.extensions)?;
+    let edits = match any_host {
+        true => session.vouch_for_any_host(headers),
+        false => session.vouch(request.uri.authority().map(|authority| authority.as_str()), headers),
+    };
+    let edits = edits.map_err(|status| StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_REQUEST))?;
     edits.remove().for_each(|name| drop(request.headers.remove(name)));
     for (name, value) in edits.set() {
         let value = value.try_into().map_err(|_| StatusCode::BAD_REQUEST)?;
         request.headers.try_insert(name, value).map_err(|_| StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE)?;
     }
     Ok(())
-}
-
-fn sift_trailers(mut frame: Frame<Bytes>) -> Frame<Bytes> {
-    if let Some(trailers) = frame.trailers_mut() {
-        let forged =
-            Vec::from_iter(trailers.keys().filter(|name| Identity::is_identity_header(name)).cloned());
-        forged.iter().for_each(|name| drop(trailers.remove(name)));
-    }
-    frame
 }

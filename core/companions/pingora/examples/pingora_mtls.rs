@@ -19,7 +19,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let [_, address, chain, key, client_ca, routes @ ..] = &Vec::from_iter(std::env::args())[..] else {
         return Err("usage: pingora_mtls ADDRESS CERT_FILE KEY_FILE CLIENT_CA_FILE HOST=IP:PORT...".into());
     };
-    let clients = ClientValidation::require(client_ca).close_untrusted(true);
+    let clients = ClientValidation::require(client_ca).close_lapsed(true);
     let mut port = PortConfig::named("https").alpn(["h2", "http/1.1"]).client_validation(clients);
     for route in routes {
         let (host, backend) = route.split_once('=').ok_or("a route is HOST=IP:PORT")?;
@@ -43,10 +43,6 @@ impl ProxyHttp for Proxy {
     type CTX = ();
 
     fn new_ctx(&self) {}
-
-    async fn early_request_filter(&self, session: &mut Session, _: &mut ()) -> pingora_core::Result<()> {
-        session.vouch()
-    }
 
     async fn upstream_peer(&self, session: &mut Session, _: &mut ()) -> pingora_core::Result<Box<HttpPeer>> {
         let backend = session.tls()?.listener().tag::<SocketAddr>().expect("every listener is tagged");

@@ -3,8 +3,10 @@
 #![cfg(unix)]
 
 mod connection;
+mod proxy;
 mod service;
 mod session;
 
+pub use proxy::Vouched;
 pub use service::TlsService;
 pub use session::SessionExt;

@@ -7,12 +7,15 @@ use async_trait::async_trait;
 use handclasp::Engine;
 use handclasp::tokio::{Accepted, TlsAcceptor, TlsListener};
 use pingora_core::apps::ServerApp;
+use pingora_core::connectors::http::custom::Connector;
 use pingora_core::protocols::Stream;
 use pingora_core::server::{ListenFds, ShutdownWatch};
 use pingora_core::services::Service;
+use pingora_proxy::HttpProxy;
 use tokio::net::TcpListener;
 
 use crate::connection::Connection;
+use crate::proxy::{VouchModule, Vouched};
 
 /// Gives an application, such as `http_proxy(..)`, the connections of one port. It closes passthrough connections.
 pub struct TlsService<A> {
@@ -20,24 +23,68 @@ pub struct TlsService<A> {
     port: String,
     socket: Option<net::TcpListener>,
     app: Arc<A>,
+    close_idle: Option<bool>,
 }
 
-impl<A> TlsService<A> {
+impl<SV, C: Connector> TlsService<Vouched<HttpProxy<SV, C>>> {
     /// Serves the port of that name on a socket that you bound.
+    ///
+    /// Each request's host is checked, the identity headers that came with it are removed, and the true ones are set.
     ///
     /// # Errors
     ///
     /// If `engine` has no such port, or the socket cannot be made non-blocking.
-    pub fn new(engine: &Engine, port: &str, socket: net::TcpListener, app: A) -> io::Result<Self> {
+    pub fn new(
+        engine: &Engine,
+        port: &str,
+        socket: net::TcpListener,
+        mut proxy: HttpProxy<SV, C>,
+    ) -> io::Result<Self> {
+        proxy.downstream_modules.add_module(Box::new(VouchModule { any_host: false }));
+        Self::unchecked(engine, port, socket, Vouched(Arc::new(proxy)))
+    }
+
+    /// [`TlsService::new`] without the check of the host, for a forward proxy, whose requests name other servers.
+    pub fn for_any_host(
+        engine: &Engine,
+        port: &str,
+        socket: net::TcpListener,
+        mut proxy: HttpProxy<SV, C>,
+    ) -> io::Result<Self> {
+        proxy.downstream_modules.add_module(Box::new(VouchModule { any_host: true }));
+        Self::unchecked(engine, port, socket, Vouched(Arc::new(proxy)))
+    }
+}
+
+impl<A> TlsService<A> {
+    /// [`TlsService::new`] for any `ServerApp`, whose requests we do not see.
+    ///
+    /// If it speaks HTTP, it must call [`SessionExt::vouch`](crate::SessionExt::vouch) for each of them.
+    pub fn unchecked(engine: &Engine, port: &str, socket: net::TcpListener, app: A) -> io::Result<Self> {
         // Pingora has no way to report a service that fails to start.
         TlsAcceptor::new(engine, port).map_err(io::Error::other)?;
         socket.set_nonblocking(true)?;
-        Ok(Self { engine: engine.clone(), port: port.to_owned(), socket: Some(socket), app: Arc::new(app) })
+        Ok(Self {
+            engine: engine.clone(),
+            port: port.to_owned(),
+            socket: Some(socket),
+            app: Arc::new(app),
+            close_idle: None,
+        })
+    }
+
+    /// See [`TlsAcceptor::close_idle`].
+    #[must_use]
+    pub fn close_idle(mut self, close: bool) -> Self {
+        self.close_idle = Some(close);
+        self
     }
 
     fn listen(&mut self) -> io::Result<TlsListener> {
         let socket = self.socket.take().ok_or_else(|| io::Error::other("it has run already"))?;
-        TlsListener::new(&self.engine, &self.port, TcpListener::from_std(socket)?).map_err(io::Error::other)
+        let listener = TlsListener::new(&self.engine, &self.port, TcpListener::from_std(socket)?)
+            .map_err(io::Error::other)?;
+        Ok(self.close_idle.into_iter().fold(listener, TlsListener::close_idle))
     }
 }
 

@@ -9,11 +9,9 @@ use std::error::Error;
 use handclasp::Engine;
 use handclasp::config::{CertificateConfig, ClientValidation, Config, PortConfig};
 use handclasp::tokio::TlsListener;
-use handclasp_axum::VouchLayer;
-use handclasp_tonic::{Incoming, RequestExt};
+use handclasp_tonic::RequestExt;
 use tokio::net::TcpListener;
 use tonic::service::InterceptorLayer;
-use tonic::transport::Server;
 use tonic::{Request, Status};
 
 #[tokio::main]
@@ -37,11 +35,10 @@ async fn main() -> Result<(), Box<dyn Error>> {
         other if other != subject => Err(Status::permission_denied(format!("not for {other}"))),
         _ => Ok(request),
     };
-    Server::builder()
-        .layer(VouchLayer::new())
-        .layer(InterceptorLayer::new(only_for_subject))
-        .add_service(tonic_health::server::health_reporter().1)
-        .serve_with_incoming_shutdown(Incoming::new(listener), std::future::pending())
-        .await?;
+    let health = tonic_health::server::health_reporter().1;
+    handclasp_tonic::serve(listener, |server| {
+        server.layer(InterceptorLayer::new(only_for_subject)).add_service(health)
+    })
+    .await?;
     Ok(())
 }

@@ -1,6 +1,8 @@
 #![doc = include_str!("../README.md")]
 #![warn(missing_docs)]
 
+mod serve;
+
 use std::convert::Infallible;
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -14,7 +16,12 @@ use tokio::net::TcpStream;
 use tonic::transport::server::Connected;
 use tonic::{Request, Status};
 
+pub use crate::serve::serve;
+
 /// Connections for `serve_with_incoming`. It ends after a shutdown, and closes passthrough connections.
+///
+/// It sees no requests, so prefer [`serve()`]. If you use it yourself, make `handclasp_axum::VouchLayer` your server's first
+/// layer. Without that, a client can forge identity metadata, or ask for another listener's host.
 #[derive(Debug)]
 pub struct Incoming(TlsListener);
 

@@ -316,7 +316,7 @@ fn a_source_is_an_ipv4_address_or_an_ipv6_network() {
 }
 
 #[test]
-fn the_derived_cap_can_be_read_at_once_and_applies_once_something_listens() {
+fn the_derived_cap_applies_however_connections_come() {
     let (admission, now) = (Arc::<Admission>::default(), Instant::now());
     for (proxies, descriptors, cap) in [(false, 1024, 896), (true, 1024, 448), (true, 8, 2)] {
         admission.configure(
@@ -328,7 +328,5 @@ fn the_derived_cap_can_be_read_at_once_and_applies_once_something_listens() {
         assert_eq!(admission.limits().max_connections, Some(cap));
     }
     let held = [1, 2, 3].map(|time| admission.clone().enter(None, None, now + ms(time)));
-    assert_eq!(admission.connections(), 3);
-    admission.listen(0, Some(8), now);
     assert_eq!(held.each_ref().map(Permit::check), [Err(FailureKind::TooManyConnections), Ok(()), Ok(())]);
 }

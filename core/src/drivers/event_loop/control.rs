@@ -35,7 +35,7 @@ enum Retry {
 
 impl Control {
     pub(super) fn new(engine: Engine, listeners: Listeners, mailboxes: Vec<Arc<Mailbox>>) -> Self {
-        engine.admission().listen(
+        engine.admission().reserve(
             mailboxes.len() * DESCRIPTORS_PER_WORKER,
             sys::descriptor_limit(),
             Instant::now(),

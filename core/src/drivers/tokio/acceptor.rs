@@ -3,7 +3,6 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
 
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
@@ -16,7 +15,6 @@ use super::wire::Wire;
 use super::{Paused, Refusal, TlsStream};
 use crate::admission::{ServerStats, Stage};
 use crate::base::diagnostic::{Diagnostic, unknown_name};
-use crate::base::sys;
 use crate::engine::Engine;
 use crate::handshake::{Failure, FailureKind, Handshake, Port};
 
@@ -30,7 +28,7 @@ use crate::handshake::{Failure, FailureKind, Handshake, Port};
 /// use handclasp::tokio::TlsAcceptor;
 /// use tokio::io::AsyncWriteExt;
 ///
-/// let acceptor = TlsAcceptor::new(&engine, "https")?.close_idle(true);
+/// let acceptor = TlsAcceptor::new(&engine, "https")?;
 /// let socket = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
 /// # let client = handclasp_tests::wire::visit(socket.local_addr()?);
 ///
@@ -49,11 +47,11 @@ use crate::handshake::{Failure, FailureKind, Handshake, Port};
 pub struct TlsAcceptor {
     pub(super) port: Port,
     pub(super) service: Arc<Service>,
-    pub(super) close_idle: bool,
+    pub(super) close_idle: Option<bool>,
 }
 
 impl TlsAcceptor {
-    /// Serves the port of that name. From now on the engine caps its connections even if `max_connections` is not set.
+    /// Serves the port of that name.
     ///
     /// # Errors
     ///
@@ -61,15 +59,20 @@ impl TlsAcceptor {
     pub fn new(engine: &Engine, port: &str) -> Result<Self, Diagnostic> {
         let unknown = || unknown_name("unknown_port", "port", port, engine.ports().iter().map(Port::name));
         let port = engine.port(port).ok_or_else(unknown)?;
-        engine.admission().listen(0, sys::descriptor_limit(), Instant::now());
-        Ok(Self { service: Service::new(&port), port, close_idle: false })
+        Ok(Self { service: Service::new(&port), port, close_idle: None })
     }
 
-    /// Has a read or write fail with `TimedOut` once its stream has passed no data for
-    /// [`idle_timeout`](crate::config::Limits::idle_timeout). Off by default.
+    /// Changes which streams fail with `TimedOut` after [`idle_timeout`](crate::config::Limits::idle_timeout).
+    ///
+    /// Unless you call it, those do that wait for their client. If the client spoke last, you may be working on its
+    /// answer, so the stream fails only once a newcomer needs its slot. With `true` it fails in any case, and with
+    /// `false` no stream ever idles.
+    ///
+    /// A stream with an [`OpenRequest`](super::OpenRequest) is not idle. Nor is one on which an HTTP/2 request waits for
+    /// its answer. HTTP/2's PINGs count for nothing, and its first request must come within 30 seconds.
     #[must_use]
     pub fn close_idle(mut self, close: bool) -> Self {
-        self.close_idle = close;
+        self.close_idle = Some(close);
         self
     }
 

@@ -13,7 +13,7 @@ use super::lease::Open;
 use super::service::runtime_now;
 use super::timer::Timer;
 use super::transport::Transport;
-use crate::admission::{Cutoff, Linger};
+use crate::admission::{Activity, Cutoff, Linger};
 use crate::drivers::transport::{Outbox, wind_down};
 use crate::handshake::{Arrival, Session};
 
@@ -26,6 +26,7 @@ pub(super) async fn close<T: AsyncRead + AsyncWrite + Unpin>(
     linger: Linger,
 ) -> io::Result<()> {
     let (mut since, mut timer, mut finished) = (runtime_now(), Timer::default(), false);
+    lease.activity().into_iter().for_each(Activity::count_bytes);
     let result = poll_fn(|cx| {
         lease.check(arrival, session)?;
         let unsent = outbox.unsent();
@@ -50,7 +51,7 @@ pub(super) async fn close<T: AsyncRead + AsyncWrite + Unpin>(
             return Poll::Ready(Err(lease.cut_off(Cutoff::Idle)));
         }
         now.more_input.then(|| cx.waker().wake_by_ref());
-        lease.wait(arrival, session, Side::Reader, cx.waker(), || transport.progress())?;
+        lease.wait(arrival, session, (Side::Reader, !now.all_sent), cx.waker(), || transport.progress())?;
         Poll::Pending
     })
     .await;

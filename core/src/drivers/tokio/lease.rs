@@ -12,7 +12,7 @@ use tokio::runtime::Handle;
 use super::bell::{Bell, Side};
 use super::service::{Member, Service, on_change, runtime_now};
 use super::timer::Timer;
-use crate::admission::{Cutoff, Permit, Stage, Standing};
+use crate::admission::{Activity, Cutoff, Permit, Silence, Stage, Standing, Wait};
 use crate::base::time::Moment;
 use crate::handshake::{Arrival, FailureKind, Handshake, Port, Session, Subscription};
 
@@ -21,6 +21,7 @@ use crate::handshake::{Arrival, FailureKind, Handshake, Port, Session, Subscript
 pub(super) struct Pending {
     pub(super) permit: Permit,
     watch: Box<Watch>,
+    close_idle: Option<bool>,
 }
 
 /// The lease of an open connection.
@@ -38,7 +39,7 @@ struct Watch {
     member: Option<Member>,
     timer: Timer,
     /// Kept only under an idle timeout.
-    last_active: Option<Instant>,
+    activity: Option<Activity>,
     reloads: Option<Subscription>,
     /// Whether all is sent, and it only waits for the client's close.
     lingering: bool,
@@ -50,16 +51,15 @@ impl Pending {
         port: &Port,
         peer: Option<SocketAddr>,
         service: Option<&Arc<Service>>,
-        close_idle: bool,
+        close_idle: Option<bool>,
     ) -> (Handshake, Self) {
         let (now, mut watch) = (Moment::now(), Box::<Watch>::default());
         let (handshake, permit) = port.admit(peer, Some(watch.waker()), now);
-        watch.last_active = close_idle.then(|| now.instant());
         watch.member = service.map(|service| service.join(watch.waker()));
         if let Some(service) = service {
             service.accepted.fetch_add(1, Relaxed);
         }
-        (handshake, Self { permit, watch })
+        (handshake, Self { permit, watch, close_idle })
     }
 
     /// Call at the start of each poll. It says if the connection has been shed, or a shutdown has ended.
@@ -97,10 +97,12 @@ impl Pending {
     }
 
     /// Call once the permit has been established.
-    pub(super) fn into_open(self) -> Open {
-        let Self { permit, mut watch } = self;
+    pub(super) fn into_open(self, session: Option<&Session>) -> Open {
+        let Self { permit, mut watch, close_idle } = self;
         watch.bell.forget();
-        (watch.timer, watch.last_active) = (Timer::default(), watch.last_active.map(|_| runtime_now()));
+        watch.timer = Timer::default();
+        watch.activity =
+            (close_idle != Some(false)).then(|| Activity::new(session, close_idle.is_some(), runtime_now()));
         Open { permit: Some(permit), watch: Some(watch) }
     }
 }
@@ -118,6 +120,7 @@ impl Open {
         if let Some(cutoff) = self.watch.as_ref().and_then(|watch| watch.cutoff.as_ref()) {
             return Err(cutoff.into());
         }
+        self.check_slot()?;
         let drain = self.service().map(|service| &service.drain);
         let standing = Standing { drain, ..Standing::of(arrival, session) };
         match standing.is_timed().then(|| standing.cutoff(now())).flatten() {
@@ -127,46 +130,62 @@ impl Open {
     }
 
     pub(super) fn note_activity(&mut self) {
-        if let Some(last_active) = self.watch.as_mut().and_then(|watch| watch.last_active.as_mut()) {
-            *last_active = runtime_now();
+        if let Some(activity) = self.activity() {
+            activity.note(runtime_now());
+            self.permit.iter_mut().for_each(Permit::stop_lingering);
         }
+    }
+
+    /// None if it cannot idle.
+    pub(super) fn activity(&mut self) -> Option<&mut Activity> {
+        self.watch.as_mut()?.activity.as_mut()
     }
 
     /// Call when an operation has to wait. It has `task` woken when the connection may have to end.
     ///
-    /// `progress` gives when data last passed where we do not see it, and is asked only as idling comes near.
+    /// `is_blocked` says whether bytes wait for the client to take them. `progress` gives when data last passed where we do not see it, and is asked only as idling comes near.
     pub(super) fn wait(
         &mut self,
         arrival: &Arrival,
         session: Option<&Session>,
-        side: Side,
+        (side, is_blocked): (Side, bool),
         task: &Waker,
         progress: impl FnOnce() -> Option<Instant>,
     ) -> io::Result<()> {
         // Listening comes before looking, so that no change can fall between the two.
+        self.watch.get_or_insert_default().bell.listen(side, task);
+        self.check_slot()?;
         let watch = self.watch.get_or_insert_default();
-        watch.bell.listen(side, task);
         // For a client with no identity, its service does this.
         let is_verified = session.is_some_and(|session| session.client().verified().is_some());
         if watch.reloads.is_none() && (is_verified || watch.member.is_none()) {
             watch.reloads = Some(follow_reloads(arrival, session, watch.waker()));
         }
-        let idle = watch.last_active.as_mut().map(|since| {
-            let timeout = arrival.port().admission().limits().idle_timeout;
-            if runtime_now() >= *since + timeout / 2 {
-                *since = progress().map_or(*since, |last| last.max(*since));
+        let wait = match is_blocked {
+            true => Wait::ToSend,
+            false if arrival.busy().load(Relaxed) > 0 => Wait::DuringRequest,
+            false => Wait::ToReceive,
+        };
+        let (now, timeout) = (now(), arrival.port().admission().limits().idle_timeout);
+        let silence =
+            watch.activity.as_mut().map(|activity| activity.judge(wait, timeout, now.instant(), progress));
+        let idle = match (silence, &mut self.permit) {
+            (Some(Silence::Timed(since, timeout)), Some(permit)) => {
+                permit.stop_lingering();
+                Some((since, timeout))
             }
-            (*since, timeout)
-        });
+            (Some(Silence::MakesWay), Some(permit)) => {
+                let now = Instant::now();
+                permit.linger(|| watch.waker(), now.checked_sub(timeout).unwrap_or(now));
+                None
+            }
+            _ => None,
+        };
         let standing = Standing {
             idle,
             drain: watch.member.as_ref().map(|member| &member.service.drain),
             ..Standing::of(arrival, session)
         };
-        if !standing.is_timed() {
-            return Ok(());
-        }
-        let now = now();
         if let Some(cutoff) = standing.cutoff(now) {
             return Err(self.cut_off(cutoff));
         }
@@ -185,7 +204,7 @@ impl Open {
     /// Lets a connection that only waits for its client's close make way for others, and says whether it has.
     pub(super) fn makes_way(&mut self, since: Instant, task: &Waker) -> bool {
         let watch = self.watch.get_or_insert_default();
-        (watch.lingering, watch.last_active) = (true, None);
+        (watch.lingering, watch.activity) = (true, None);
         let Some(permit) = &mut self.permit else { return false };
         watch.bell.listen(Side::Reader, task);
         permit.linger(|| watch.waker(), since);
@@ -214,6 +233,15 @@ impl Open {
         (&*watch.cutoff.insert(cutoff)).into()
     }
 
+    /// Fails if it was silent for so long that a newcomer has been given its slot.
+    fn check_slot(&mut self) -> io::Result<()> {
+        match self.activity().is_some() && self.permit.as_ref().is_some_and(|permit| permit.check().is_err())
+        {
+            true => Err(self.cut_off(Cutoff::Idle)),
+            false => Ok(()),
+        }
+    }
+
     fn service(&self) -> Option<&Arc<Service>> {
         self.watch.as_ref()?.service()
     }
@@ -235,7 +263,8 @@ fn follow_reloads(arrival: &Arrival, session: Option<&Session>, waker: Waker) ->
     let terms = move || {
         let standing = Standing::of(&own, session.as_ref());
         let must_end = standing.is_timed() && standing.cutoff(Moment::now()).is_some();
-        (must_end, session.as_ref().is_some_and(Session::closes_at_expiry))
+        let idle_timeout = own.port().admission().limits().idle_timeout;
+        (must_end, session.as_ref().is_some_and(Session::closes_at_expiry), idle_timeout)
     };
     on_change(arrival.port(), terms, move || waker.wake_by_ref())
 }

@@ -83,7 +83,7 @@ impl TlsListener {
     /// See [`TlsAcceptor::close_idle`].
     #[must_use]
     pub fn close_idle(mut self, close: bool) -> Self {
-        self.acceptor.close_idle = close;
+        self.acceptor.close_idle = Some(close);
         self
     }
 

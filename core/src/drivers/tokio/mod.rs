@@ -16,7 +16,7 @@
 //!     tokio::spawn(async move {
 //!         let greeting = format!("your certificate: {}\n", stream.session().client().status());
 //!         stream.write_all(greeting.as_bytes()).await?;
-//!         stream.shutdown().await
+//!         stream.close().await
 //!     });
 //! }
 //! # }
@@ -38,6 +38,7 @@ mod paused;
 mod refusal;
 mod relay;
 mod replay;
+mod request;
 mod service;
 mod stream;
 mod timer;
@@ -51,4 +52,5 @@ pub use listener::TlsListener;
 pub use paused::{Paused, accept, pause};
 pub use refusal::Refusal;
 pub use replay::Replay;
+pub use request::OpenRequest;
 pub use stream::TlsStream;

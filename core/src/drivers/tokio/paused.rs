@@ -17,9 +17,9 @@ use crate::base::time::Moment;
 use crate::drivers::transport::Channel;
 use crate::handshake::{Failure, FailureKind, Handshake, Hello, Port};
 
-/// Runs a whole handshake with a peer that has just connected, under the engine's deadline and caps.
+/// Runs a whole handshake with a peer that has just connected, under the engine's limits.
 ///
-/// For an idle timeout or a drain, use a [`TlsAcceptor`](super::TlsAcceptor).
+/// To drain at a shutdown, or to change how streams idle, use a [`TlsAcceptor`](super::TlsAcceptor).
 ///
 /// Spawn it, so that one slow client holds up no other. A refused client is sent its alert and given up to two
 /// seconds to close before the error is returned, since a reset could overtake the alert.
@@ -66,7 +66,7 @@ where
     T: AsyncRead + AsyncWrite + Unpin,
     P: Into<Option<SocketAddr>>,
 {
-    let (handshake, lease) = Pending::begin(port, peer.into(), None, false);
+    let (handshake, lease) = Pending::begin(port, peer.into(), None, None);
     let pausing = Paused::reach(Ok((Wire::new(Transport::new(transport), lease), handshake)));
     async { Ok(pausing.await?) }
 }
@@ -127,7 +127,8 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Paused<T> {
         if channel.owes_bare_ack() {
             wire.transport.acknowledge();
         }
-        let mut stream = TlsStream::new(wire.transport, channel, wire.lease.into_open());
+        let lease = wire.lease.into_open(Some(channel.session()));
+        let mut stream = TlsStream::new(wire.transport, channel, lease);
         // A TLS 1.2 client waits for our last flight. In TLS 1.3 that is only a ticket, which it need not read.
         let awaited = stream.session().version() == Version::Tls12;
         let settled = poll_fn(|cx| match stream.poll_settle(cx) {
@@ -148,7 +149,7 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Paused<T> {
     /// Gives the connection with its TLS intact. See [`Hello::passthrough`].
     pub fn passthrough(mut self) -> Result<Replay<T>, Failure> {
         let passthrough = self.wire.lease.permit.passthrough(self.hello, Moment::now())?;
-        Ok(Replay::new(self.wire.transport, passthrough, self.wire.lease.into_open()))
+        Ok(Replay::new(self.wire.transport, passthrough, self.wire.lease.into_open(None)))
     }
 
     /// Waits for `work`, such as the search for a certificate, but not beyond the handshake's deadline or the caps.

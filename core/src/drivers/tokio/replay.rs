@@ -65,7 +65,9 @@ impl<T> Replay<T> {
             (Poll::Ready(_), _) => {}
             (Poll::Pending, _) => self
                 .lease
-                .wait(&self.arrival, None, side, cx.waker(), || self.transport.progress())
+                .wait(&self.arrival, None, (side, matches!(side, Side::Writer)), cx.waker(), || {
+                    self.transport.progress()
+                })
                 .inspect_err(|_| self.transport.reset_on_close())?,
         }
         result
@@ -89,8 +91,9 @@ impl Client for Replay<TcpStream> {
 
     fn watch(&mut self, waker: &Waker, upstream: impl FnOnce() -> Option<Instant>) -> io::Result<()> {
         self.check()?;
-        self.lease
-            .wait(&self.arrival, None, Side::Reader, waker, || self.transport.progress().max(upstream()))
+        self.lease.wait(&self.arrival, None, (Side::Reader, false), waker, || {
+            self.transport.progress().max(upstream())
+        })
     }
 
     async fn wind_down(self) -> io::Result<()> {

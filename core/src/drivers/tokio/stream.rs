@@ -16,7 +16,7 @@ use super::client::Client;
 use super::closing;
 use super::lease::Open;
 use super::transport::Transport;
-use crate::admission::Linger;
+use crate::admission::{Activity, Linger};
 use crate::drivers::transport::{Channel, unless_blocked};
 use crate::handshake::{Arrival, Session};
 
@@ -34,7 +34,7 @@ use crate::handshake::{Arrival, Session};
 /// | Error | When |
 /// |---|---|
 /// | `PermissionDenied` | a reload has [shut its client out](Session::lapsed), or it has expired under [`close_lapsed`](crate::config::ClientValidation::close_lapsed) |
-/// | `TimedOut` | it has been idle, under [`close_idle`](super::TlsAcceptor::close_idle) |
+/// | `TimedOut` | it has been [idle](super::TlsAcceptor::close_idle) |
 /// | `ConnectionAborted` | a [shutdown](super::TlsAcceptor::shutdown) has run out of time |
 ///
 /// ```
@@ -87,11 +87,18 @@ impl<T> TlsStream<T> {
         self.lease.check(session.arrival(), Some(session)).inspect_err(|_| self.transport.reset_on_close())
     }
 
+    fn has_chatter(&mut self) -> bool {
+        self.lease.activity().is_some_and(|activity| activity.has_chatter())
+    }
+
     /// `Pending`, unless it is to be cut off instead.
     fn wait<R>(&mut self, side: Side, cx: &Context<'_>) -> Poll<io::Result<R>> {
+        let progress = if self.has_chatter() { Transport::queue_progress } else { Transport::progress };
         let session = self.channel.session();
         self.lease
-            .wait(session.arrival(), Some(session), side, cx.waker(), || self.transport.progress())
+            .wait(session.arrival(), Some(session), (side, self.backlog), cx.waker(), || {
+                progress(&self.transport)
+            })
             .inspect_err(|_| self.transport.reset_on_close())?;
         Poll::Pending
     }
@@ -117,7 +124,9 @@ impl<T> TlsStream<T> {
         bridge.on_writable = both.as_ref().unwrap_or(cx.waker());
         let result = into_poll(step(&mut self.channel, &mut bridge));
 
-        if bridge.moved {
+        if bridge.moved
+            && (self.backlog || self.lease.activity().is_none_or(|activity| !activity.has_chatter()))
+        {
             self.lease.note_activity();
         }
         if bridge.send_blocked.is_some_and(|blocked| blocked != self.backlog) {
@@ -181,8 +190,9 @@ impl Client for TlsStream<TcpStream> {
 
     fn watch(&mut self, waker: &Waker, upstream: impl FnOnce() -> Option<Instant>) -> io::Result<()> {
         self.check()?;
+        self.lease.activity().into_iter().for_each(Activity::count_bytes);
         let (session, progress) = (self.channel.session(), || self.transport.progress().max(upstream()));
-        self.lease.wait(session.arrival(), Some(session), Side::Reader, waker, progress)
+        self.lease.wait(session.arrival(), Some(session), (Side::Reader, self.backlog), waker, progress)
     }
 
     async fn wind_down(self) -> io::Result<()> {
@@ -197,13 +207,17 @@ impl<T: AsyncRead + AsyncWrite + Unpin> AsyncRead for TlsStream<T> {
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         self.check()?;
-        let backlog = self.backlog;
-        self.get_mut().drive(Side::Reader, cx, |channel, bridge| {
+        let (backlog, before) = (self.backlog, buffer.filled().len());
+        ready!(self.drive(Side::Reader, cx, |channel, bridge| {
             if backlog || !channel.outbox().is_empty() {
                 channel.settle(bridge);
             }
-            channel.read_with(bridge, buffer.remaining(), |data| buffer.put_slice(data)).map(drop)
-        })
+            channel.read_with(bridge, buffer.remaining(), |data| buffer.put_slice(data))
+        }))?;
+        if self.lease.activity().is_some_and(|activity| activity.receive(&buffer.filled()[before..])) {
+            self.lease.note_activity();
+        }
+        Poll::Ready(Ok(()))
     }
 }
 
@@ -223,11 +237,20 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for TlsStream<T> {
         }
         // A task that has used up its turn must yield before we take the data, or they would stay here unsent.
         drop(ready!(coop::poll_proceed(cx)));
-        self.get_mut().drive(Side::Writer, cx, |channel, bridge| {
+        let count = ready!(self.drive(Side::Writer, cx, |channel, bridge| {
             let count = channel.write_vectored(bridge, slices)?;
             unless_blocked(channel.flush(bridge))?;
             Ok(count)
-        })
+        }))?;
+        let mut left = count;
+        for slice in slices {
+            let taken = &slice[..slice.len().min(left)];
+            left -= taken.len();
+            if self.lease.activity().is_some_and(|activity| activity.send(taken)) {
+                self.lease.note_activity();
+            }
+        }
+        Poll::Ready(Ok(count))
     }
 
     fn is_write_vectored(&self) -> bool {

@@ -53,6 +53,11 @@ impl<T> Transport<T> {
         sys::delivery(self.socket()?.into()).progress
     }
 
+    /// The same, but only while there is a queue: a PING that leaves at once shows no slow reader.
+    pub(super) fn queue_progress(&self) -> Option<Instant> {
+        Some(sys::delivery(self.socket()?.into())).filter(|delivery| delivery.queued)?.progress
+    }
+
     /// Sends bytes that our FIN follows at once, in one segment with it. Gives `None` to leave them to a plain write.
     pub(super) fn send_last(&self, bytes: &[u8]) -> Option<io::Result<usize>> {
         unless_blocked(sys::send_last(self.socket()?.into(), bytes)).transpose()

@@ -27,6 +27,7 @@ mod data;
 mod deadlines;
 mod endings;
 mod handshakes;
+mod idling;
 mod key_work;
 mod odd_input;
 mod on_event_loop;

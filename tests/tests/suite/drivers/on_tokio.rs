@@ -41,10 +41,7 @@ pub(super) fn start(driver: Driver, job: Job, socket: std::net::TcpListener) -> 
         }
         _ => {
             let (planner, listener) = (job.clone(), TlsListener::new(&job.engine, "test", socket).unwrap());
-            let listener = listener
-                .close_idle(true)
-                .on_hello(move |hello| decide(&planner, hello))
-                .on_plain_http(answer);
+            let listener = listener.on_hello(move |hello| decide(&planner, hello)).on_plain_http(answer);
             (Some(listener.acceptor().clone()), Box::pin(listen(listener, job)))
         }
     };

@@ -136,11 +136,11 @@ fn an_answer_to_plain_http_is_under_the_deadline_and_the_caps() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn idling_is_opt_in_and_wakes_both_halves() {
+async fn idling_can_be_turned_off_and_otherwise_wakes_both_halves() {
     let engine = engine(|_| {});
     let (acceptor, idle_timeout) = (TlsAcceptor::new(&engine, "test").unwrap(), engine.limits().idle_timeout);
     let ((mut kept, _client), (closed, _other)) =
-        (pair(&acceptor).await, pair(&acceptor.clone().close_idle(true)).await);
+        (pair(&acceptor.clone().close_idle(false)).await, pair(&acceptor).await);
     let ((mut reader, mut writer), began) = (split(closed), Instant::now());
     let reading = tokio::spawn(async move { reader.read_u8().await.map(drop) });
     let writing = tokio::spawn(async move { writer.write_all(&pattern(1 << 20)).await });

@@ -33,11 +33,13 @@ on_each_driver!(
     a_slow_reader_on_either_side_is_not_idle,
     a_client_that_resets_is_freed_from_a_backend_that_hangs,
     a_slow_client_gets_all_that_was_read_before_a_reset,
-    a_finished_upload_outlives_its_client_s_reset,
     an_upload_to_a_backend_that_has_closed_ends_in_a_reset,
     a_revoked_client_is_cut_off_even_while_nothing_waits_on_it,
     a_passthrough_connection_is_relayed_from_its_hello,
 );
+
+#[cfg(target_os = "linux")]
+on_each_driver!(a_finished_upload_outlives_its_client_s_reset);
 
 fn each_direction_ends_on_its_own(driver: Driver) {
     let rig = Rig::new(driver, PATIENCE);
@@ -107,28 +109,23 @@ fn a_client_that_resets_is_freed_from_a_backend_that_hangs(driver: Driver) {
     expect(&mut patient, "at last");
 }
 
+#[cfg(target_os = "linux")]
 fn a_finished_upload_outlives_its_client_s_reset(driver: Driver) {
     let rig = Rig::new(driver, PATIENCE);
     let (mut tls, mut upstream) = rig.open();
-    let mut sent = 0;
-    // The client's kernel takes little, so that all else is full once a write waits.
-    SockRef::from(&tls.sock).set_tcp_notsent_lowat(1).unwrap();
-    let data = pattern(64 << 20);
-    while is_writable(&tls.sock, Duration::from_millis(300)) {
-        tls.write_all(&data[sent..][..16_000]).and_then(|()| tls.flush()).unwrap();
-        sent += 16_000;
-    }
-    // The backend makes just enough room for the proxy's kernel to take the last of it, and the close_notify.
-    let (mut received, mut piece) = (Vec::new(), [0; 64 << 10]);
-    let mut make_room = |socket: &TcpStream| {
-        while !is_writable(socket, Duration::from_millis(20)) {
-            let count = upstream.read(&mut piece).unwrap();
-            received.extend_from_slice(&piece[..count]);
-        }
+    // Once the proxy has stopped reading, its kernel still takes the close_notify.
+    let (data, mut sent) = (pattern(64 << 20), 0);
+    let (near, far) = (tls.sock.local_addr().unwrap(), rig.address);
+    let is_read = |_| {
+        thread::sleep(Duration::from_millis(2));
+        queues(far, near).1 == 0
     };
-    make_room(&tls.sock);
+    while (0..200).any(is_read) {
+        tls.write_all(&data[sent..][..32_000]).and_then(|()| tls.flush()).unwrap();
+        sent += 32_000;
+    }
     close(&mut tls);
-    make_room(&tls.sock);
+    wait_until("all is acknowledged", || queues(near, far).0 == 0);
     reset(tls.sock);
 
     // Uploads that are broken off later have been given up, so this one has had its time.
@@ -139,7 +136,7 @@ fn a_finished_upload_outlives_its_client_s_reset(driver: Driver) {
         reset(later.sock);
         rig.ended();
     }
-    let end = upstream.read_to_end(&mut received).map(drop).map_err(|error| error.kind());
+    let (received, end) = rest(&mut upstream);
     assert_eq!((received.len(), end), (sent, Ok(())));
     assert!(received == data[..sent]);
 }
@@ -156,9 +153,14 @@ fn an_upload_to_a_backend_that_has_closed_ends_in_a_reset(driver: Driver) {
     assert!(began.elapsed() < Duration::from_secs(25));
 }
 
-fn is_writable(socket: &TcpStream, within: Duration) -> bool {
-    let mut socket = [rustix::event::PollFd::new(socket, rustix::event::PollFlags::OUT)];
-    rustix::event::poll(&mut socket, Some(&within.try_into().unwrap())).unwrap() > 0
+/// How many bytes the kernel holds for a socket on loopback: unacknowledged, and unread.
+#[cfg(target_os = "linux")]
+fn queues(local: SocketAddr, remote: SocketAddr) -> (u32, u32) {
+    let ends = format!("0100007F:{:04X} 0100007F:{:04X} 01 ", local.port(), remote.port());
+    // The table is read in pieces, and may change between them.
+    let read = || Some(std::fs::read_to_string("/proc/net/tcp").ok()?.split_once(&ends)?.1[..17].to_owned());
+    let both = (0..10).find_map(|_| read()).unwrap();
+    [&both[..8], &both[9..]].map(|hex| u32::from_str_radix(hex, 16).unwrap()).into()
 }
 
 fn a_slow_client_gets_all_that_was_read_before_a_reset(driver: Driver) {
@@ -324,8 +326,7 @@ impl Rig {
             let runtime = tokio::runtime::Runtime::new().unwrap();
             let _inside = runtime.enter();
             socket.set_nonblocking(true).unwrap();
-            let listener =
-                TlsListener::new(&engine, "p", socket.try_into().unwrap()).unwrap().close_idle(true);
+            let listener = TlsListener::new(&engine, "p", socket.try_into().unwrap()).unwrap();
             runtime.spawn(forward(listener, upstream, driver, report));
             (None, Some(runtime))
         };
@@ -350,8 +351,7 @@ impl Rig {
 }
 
 fn config(ca: &Ca, revoked: &[&Leaf], idle_timeout: Duration) -> Config {
-    let clients =
-        ClientValidation::new(ClientMode::Optional).ca(ca.source()).crl(crl(ca, revoked)).close_lapsed(true);
+    let clients = ClientValidation::new(ClientMode::Optional).ca(ca.source()).crl(crl(ca, revoked));
     let port =
         PortConfig::named("p").certificate(ca.server(&[NAME]).certificate()).client_validation(clients);
     let mut limits = Limits::default();

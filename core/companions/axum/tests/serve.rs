@@ -1,0 +1,117 @@
+//! What `serve` does unasked.
+
+use std::io::{Read, Write};
+use std::net::SocketAddr;
+
+use axum::Router;
+use axum::body::{Body, Bytes};
+use axum::http::HeaderMap;
+use axum::routing::{get, post};
+use handclasp::tokio::TlsListener;
+use handclasp_axum::VouchLayer;
+use handclasp_tests::companion::{IDLE, dial, engine};
+use handclasp_tests::wire::{self, wait_until};
+use handclasp_tests::{h2, serve};
+use tokio::runtime::Runtime;
+use tokio::time::sleep;
+
+#[test]
+fn it_checks_the_host_and_removes_forged_identities() {
+    let (_runtime, address) = start(100, |listener| handclasp_axum::serve(listener, identities()));
+    let answers = ["a.test", "b.test", "c.test"].map(|host| ask_with_a_forgery(address, host));
+    assert!(answers[0].starts_with("HTTP/1.1 200") && answers[0].ends_with("None"), "{answers:?}");
+    assert!(answers[1].starts_with("HTTP/1.1 421") && answers[2].starts_with("HTTP/1.1 404"), "{answers:?}");
+}
+
+#[test]
+fn a_forward_proxy_takes_any_host_but_no_forged_identity() {
+    let (_runtime, address) =
+        start(100, |listener| handclasp_axum::serve_with(listener, identities(), VouchLayer::for_any_host()));
+    let answer = ask_with_a_forgery(address, "c.test");
+    assert!(answer.starts_with("HTTP/1.1 200") && answer.ends_with("None"), "{answer}");
+}
+
+#[test]
+fn a_slow_handler_keeps_its_connection_and_its_slot_until_it_has_answered() {
+    let pause = || async {
+        sleep(IDLE * 3).await;
+        "slow"
+    };
+    let app = Router::new().route("/", get(pause));
+    for close_idle in [true, false] {
+        let with = |listener: TlsListener| if close_idle { listener.close_idle(true) } else { listener };
+        let (_runtime, address) = start(2, |listener| handclasp_axum::serve(with(listener), app.clone()));
+        let (mut one, mut two) = (dial(address, "http/1.1"), dial(address, "h2"));
+        two.write_all(&[h2::preface(), h2::get(1, "a.test")].concat()).unwrap();
+        one.write_all(b"GET / HTTP/1.1\r\nHost: a.test\r\n\r\n").unwrap();
+        std::thread::scope(|scope| {
+            let reading = scope.spawn(|| {
+                assert_eq!(h2::next(&mut two, h2::DATA).unwrap(), b"slow");
+                let mut answer = Vec::new();
+                one.read_to_end(&mut answer).unwrap_err();
+                assert!(answer.ends_with(b"slow"));
+                h2::next(&mut two, h2::DATA).unwrap_err();
+            });
+            // Newcomers would take the place of either, if it counted as idle.
+            wait_until("both have been answered, and have idled", || {
+                let _ = dial(address, "http/1.1").write_all(b"G");
+                reading.is_finished()
+            });
+        });
+    }
+}
+
+#[test]
+fn a_reply_may_pause() {
+    let pieces = |count: u8| async move {
+        sleep(IDLE * 2 * count.into()).await;
+        Some((Ok::<_, std::io::Error>("piece"), count + 1))
+    };
+    let reply = move || async move {
+        Body::from_stream(futures_util::StreamExt::take(futures_util::stream::unfold(0, pieces), 2))
+    };
+    let app = Router::new().route("/", get(reply));
+    let (_runtime, address) = start(1, |listener| handclasp_axum::serve(listener, app));
+    assert_eq!(ask_with_a_forgery(address, "a.test").matches("piece").count(), 2);
+}
+
+#[test]
+fn a_client_that_stalls_anywhere_locks_no_one_out() {
+    let app = identities().route("/", post(|_: Bytes| async {}));
+    let (_runtime, address) = start(1, |listener| handclasp_axum::serve(listener, app));
+    for (protocol, sent) in [
+        ("h2", Vec::new()),
+        ("h2", h2::preface()),
+        ("http/1.1", b"POST / HTTP/1.1\r\nHost: a.test\r\nContent-Length: 9\r\n\r\nhalf".into()),
+    ] {
+        let mut stalled = None;
+        wait_until("it gets in", || {
+            let tls = stalled.insert(dial(address, protocol));
+            tls.write_all(&sent).and_then(|()| tls.flush()).is_ok()
+        });
+        wait_until("another gets in", || serve::get(&mut dial(address, "http/1.1"), "/").is_ok());
+    }
+}
+
+fn identities() -> Router {
+    Router::new()
+        .route("/", get(|headers: HeaderMap| async move { format!("{:?}", headers.get("client-cert")) }))
+}
+
+fn ask_with_a_forgery(address: SocketAddr, host: &str) -> String {
+    let mut tls = dial(address, "http/1.1");
+    write!(tls, "GET / HTTP/1.1\r\nHost: {host}\r\nClient-Cert: forged\r\nConnection: close\r\n\r\n")
+        .unwrap();
+    std::io::read_to_string(tls).unwrap()
+}
+
+fn start<F>(max_connections: usize, serve: impl FnOnce(TlsListener) -> F) -> (Runtime, SocketAddr)
+where
+    F: Future<Output = ()> + Send + 'static,
+{
+    let (engine, runtime) = (engine(max_connections), Runtime::new().unwrap());
+    let socket = runtime.block_on(tokio::net::TcpListener::bind(wire::loopback())).unwrap();
+    let address = socket.local_addr().unwrap();
+    runtime.spawn(serve(TlsListener::new(&engine, "https", socket).unwrap()));
+    (runtime, address)
+}

@@ -1,0 +1,47 @@
+//! HTTP/2 frames made by hand, for clients that do less than a real one would.
+
+use std::io::{self, Read};
+
+pub const DATA: u8 = 0;
+pub const HEADERS: u8 = 1;
+pub const RST_STREAM: u8 = 3;
+pub const END_STREAM: u8 = 1;
+
+pub fn frame(kind: u8, flags: u8, stream: u32, payload: &[u8]) -> Vec<u8> {
+    let flags = if kind == HEADERS { flags | END_HEADERS } else { flags };
+    [&(payload.len() as u32).to_be_bytes()[1..], &[kind, flags], &stream.to_be_bytes(), payload].concat()
+}
+
+/// With its empty SETTINGS.
+pub fn preface() -> Vec<u8> {
+    [&b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"[..], &frame(4, 0, 0, &[])].concat()
+}
+
+pub fn ping() -> Vec<u8> {
+    frame(6, 0, 0, &[0; 8])
+}
+
+/// A whole request for `https://HOST/`.
+pub fn get(stream: u32, host: &str) -> Vec<u8> {
+    frame(
+        HEADERS,
+        END_STREAM,
+        stream,
+        &[&[0x82, 0x87, 0x84, 0x01, host.len() as u8], host.as_bytes()].concat(),
+    )
+}
+
+/// The payload of the next frame of this kind.
+pub fn next(stream: &mut impl Read, kind: u8) -> io::Result<Vec<u8>> {
+    loop {
+        let mut header = [0; 9];
+        stream.read_exact(&mut header)?;
+        let mut payload = vec![0; u32::from_be_bytes([0, header[0], header[1], header[2]]) as usize];
+        stream.read_exact(&mut payload)?;
+        if header[3] == kind {
+            return Ok(payload);
+        }
+    }
+}
+
+const END_HEADERS: u8 = 4;
