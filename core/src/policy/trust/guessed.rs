@@ -38,7 +38,8 @@ pub(super) fn bars(
             certificate.subject_text(),
             certificate.issuer_text()
         );
-        let remedy = "list each CA up to its root in `ca_files`; or, if it is meant as an anchor, move it to `anchor_files`";
+        let remedy = "list each CA up to its root in `ca_files`; or, if it is meant as an anchor, move it to `anchor_files`, \
+                      or for a Gateway to a ConfigMap with `anchors: \"true\"`";
         let finding = match above.filter(|_| !authorities.same_as(certificate).any(is_meant)) {
             Some(above) => {
                 bars.push((certificate.fingerprint(), Bar::Guessed));

@@ -183,6 +183,13 @@ impl<'a> Cluster<'a> {
         Ok(object.cas[of as usize].get_or_init(|| to.source("ca.crt", &bytes)).clone())
     }
 
+    /// Whether the object says that its CAs are anchors whoever signed them, as `anchor_files` does.
+    pub(super) fn holds_anchors(&self, to: &Reference<'_>) -> bool {
+        let object = to.kind().and_then(|kind| self.look_up(kind, to.id()));
+        let value = object.and_then(|object| self.data(object, to, "anchors", "").ok());
+        value.is_some_and(|value| value.trim_ascii().eq_ignore_ascii_case(b"true"))
+    }
+
     fn data(
         &self,
         object: &'a Object,

@@ -112,6 +112,7 @@ impl PortPolicy {
     fn trust(&mut self, cluster: &Cluster<'_>, gateway: &Object, references: &[Reference<'_>]) {
         for reference in references {
             match cluster.ca(gateway, reference, CasOf::Clients) {
+                Ok(ca) if cluster.holds_anchors(reference) => self.validation.anchors.push(ca),
                 Ok(ca) => self.validation.cas.push(ca),
                 Err(fault) => self.unresolved.push(fault),
             }
@@ -122,7 +123,7 @@ impl PortPolicy {
                 "one of the port's CAs is marked as distrusted, so it does not serve",
                 "mend `caCertificateRefs`",
             )
-        } else if self.validation.cas.is_empty() {
+        } else if self.validation.cas.is_empty() && self.validation.anchors.is_empty() {
             (
                 "clients must be validated, but there is no usable CA, so it does not serve",
                 "list a ConfigMap with `ca.crt` in `caCertificateRefs`",

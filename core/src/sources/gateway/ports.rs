@@ -73,8 +73,10 @@ fn port(
             port = with_validation(port);
         }
         // With its last CA gone it trusts no one, which ends the connections of that CA's clients too.
-        if let Some(own) =
-            port.client_validation.as_mut().filter(|own| own.restricts(Key::Block) && own.cas.is_empty())
+        if let Some(own) = port
+            .client_validation
+            .as_mut()
+            .filter(|own| own.restricts(Key::Block) && own.cas.is_empty() && own.anchors.is_empty())
         {
             own.cas.push(Source::bytes("no usable CA", "none"));
         }

@@ -31,6 +31,23 @@ fn a_per_port_entry_replaces_the_default_even_when_it_is_empty() {
 }
 
 #[test]
+fn an_intermediate_beside_a_root_is_an_anchor_only_if_its_config_map_says_so() {
+    let (root, partner) = (Ca::new("root"), Ca::new("unlisted").intermediate("partner"));
+    for (names, value, expected) in [
+        (&["root", "partner"][..], "false", false),
+        (&["root", "partner"], "True\n", true),
+        (&["partner"], "true", true),
+    ] {
+        let data = serde_json::json!({"ca.crt": partner.pem(), "anchors": value});
+        let objects =
+            config_map("root", &root) + &object("v1", "ConfigMap", "partner", &format!("data: {data}"));
+        let applied = two_ports(&frontend(&validation(names, ""), &[]), objects);
+        let is_guessed = applied.engine.diagnostics().iter().any(|found| found.code() == "guessed_anchor");
+        assert_eq!((admits(&applied, 443, Some(&partner.client("a"))), is_guessed), (expected, !expected));
+    }
+}
+
+#[test]
 fn with_no_usable_ca_a_port_serves_nothing_in_either_mode() {
     let ca = Ca::new("clients");
     let objects = [
