@@ -17,6 +17,14 @@ pub type Tls = StreamOwned<ClientConnection, TcpStream>;
 /// Far longer than anything should take, even on a busy machine.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
+/// Whether this machine has a kernel that batches of key work can use.
+pub fn can_batch() -> bool {
+    cfg_select! {
+        all(target_arch = "x86_64", unix) => is_x86_feature_detected!("avx2"),
+        _ => false,
+    }
+}
+
 /// Any free port.
 pub fn loopback() -> SocketAddr {
     ([127, 0, 0, 1], 0).into()

@@ -10,8 +10,9 @@ use std::time::Instant;
 use handclasp_crypto::internals::{Exchange, Signing, vector_kernels};
 
 fn main() -> ExitCode {
-    let mut passed = true;
-    for kernel in vector_kernels() {
+    let (kernels, mut passed) = (vector_kernels(), true);
+    assert!(!kernels.is_empty(), "this CPU has no kernel to test");
+    for kernel in kernels {
         let exchange = |secret, peer| Box::new(Exchange::new(secret, peer));
         let signing = |key, nonce| Box::new(Signing::new(key, [1; 32], [[0; 32], nonce]));
         let mut one = [0; 32];

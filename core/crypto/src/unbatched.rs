@@ -2,7 +2,9 @@
 
 use std::collections::VecDeque;
 
+use rustls::NamedGroup;
 use rustls::crypto::SupportedKxGroup;
+use rustls::crypto::aws_lc_rs::ALL_KX_GROUPS;
 pub use rustls::crypto::aws_lc_rs::sign::{any_ecdsa_type as ecdsa_key, any_supported_type as any_key};
 
 #[derive(Debug)]
@@ -33,4 +35,6 @@ pub fn instructions() -> Option<&'static str> {
     None
 }
 
-pub(crate) static GROUPS: [&dyn SupportedKxGroup; 0] = [];
+pub(crate) fn group(name: NamedGroup) -> Option<&'static dyn SupportedKxGroup> {
+    ALL_KX_GROUPS.iter().copied().find(|group| group.name() == name)
+}

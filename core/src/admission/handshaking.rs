@@ -44,10 +44,12 @@ impl Permit {
             bytes,
             client: client.map(|client| client.ip()),
         };
+        let was_unanswered = handshake.awaits_first_answer();
         match step(handshake).inspect_err(|failure| self.refused(failure, now))? {
             Step::Pending(handshake) => {
+                let is_answered = was_unanswered && !handshake.awaits_first_answer();
                 match self.end_step(
-                    progress(false, handshake.buffered(), handshake.proxied_client()),
+                    progress(is_answered, handshake.buffered(), handshake.proxied_client()),
                     now.instant(),
                 ) {
                     Ok(()) => Ok(Step::Pending(handshake)),
@@ -83,6 +85,14 @@ impl Permit {
         {
             Ok(()) => Ok(handshake),
             Err(kind) => Err(handshake.shed(kind)),
+        }
+    }
+
+    /// [`Hello::accept_in_batch`]. It can still be shed meanwhile, since an answer admits no one.
+    pub(crate) fn accept_in_batch(&self, hello: Hello) -> Result<Handshake, Failure> {
+        match self.check() {
+            Ok(()) => Ok(hello.accept_in_batch()),
+            Err(kind) => Err(hello.shed(kind)),
         }
     }
 

@@ -59,6 +59,10 @@ impl<T> Queue<T> {
         }
     }
 
+    pub(crate) fn hellos(&self) -> usize {
+        self.hellos.len()
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.flights.len() + self.hellos.len()
     }
@@ -86,6 +90,7 @@ pub(crate) struct Budget {
     /// How long the last turn took, key work aside.
     last_turn: Duration,
     left: Duration,
+    least_for_batch: Duration,
 }
 
 impl Budget {
@@ -95,12 +100,23 @@ impl Budget {
         // Nor are the few in which a crowd leaves: as much key work again would stall everyone a second time.
         let share = std::mem::replace(&mut self.last_turn, rest).min(rest);
         self.left = share.clamp(handshake_budget, handshake_budget.saturating_mul(MOST_BUDGETS));
+        self.least_for_batch = handshake_budget / 2;
+    }
+
+    /// How long a batch that begins now may take. It is never very short, or hellos behind flights would get small ones.
+    pub(crate) fn for_batch(&self) -> Duration {
+        self.left.max(self.least_for_batch)
     }
 
     /// Takes the cost of a step, and says whether another may follow. So a turn always has one.
     pub(crate) fn spend(&mut self, cost: Duration) -> bool {
         self.left = self.left.saturating_sub(cost);
         !self.left.is_zero()
+    }
+
+    /// The same for a batch of that size. Another follows only if its like would fit: the next turn has room for a full one.
+    pub(crate) fn spend_on_batch(&mut self, size: usize, cost: Duration) -> bool {
+        self.spend(cost) && (size < 2 || self.left >= cost)
     }
 }
 
@@ -118,6 +134,11 @@ impl Burst {
 
     pub(crate) fn allows(self, now: Instant, handshake_budget: Duration) -> bool {
         self.owed(now) < handshake_budget
+    }
+
+    /// Whether key work has lately taken most of the time, so that more of it is likely to be waiting.
+    pub(crate) fn is_busy(self, now: Instant) -> bool {
+        !self.owed(now).is_zero()
     }
 
     /// What is owed stops at twice the budget, or one step, so that a storm does not outlast itself.

@@ -3,6 +3,8 @@
 //! It does no IO and reads no clock. The time is an argument, and a connection that must go is told by its waker.
 
 mod accepting;
+mod batch;
+mod batch_sizes;
 mod caps;
 mod drain;
 mod handshaking;
@@ -17,6 +19,7 @@ mod stats;
 mod tests;
 
 pub(crate) use accepting::{ACCEPT_BURST, Backoff, Retry};
+pub(crate) use batch::{Batch, is_worth_batching};
 pub(crate) use drain::{Drain, LAST_ACCEPTS, Stage};
 #[cfg(feature = "tokio")]
 pub(crate) use idle::{Activity, Silence, Wait};

@@ -8,6 +8,7 @@ use std::time::Instant;
 
 use arc_swap::{ArcSwap, Guard};
 
+use super::batch_sizes::BatchSizes;
 use super::caps::{Caps, Room, Source, State};
 use crate::base::sync::Mutex;
 use crate::config::Limits;
@@ -20,6 +21,7 @@ pub(crate) struct Admission {
     /// With `max_connections` derived if it was not set.
     limits: ArcSwap<Limits>,
     settings: Mutex<Settings>,
+    pub(super) batches: BatchSizes,
 }
 
 #[derive(Default)]

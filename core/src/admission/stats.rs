@@ -29,6 +29,8 @@ pub struct ServerStats {
     pub panics: u64,
     /// Turns of a worker that ended with handshakes still waiting.
     pub budget_spent: u64,
+    /// At each index from 2 on, how many batches of key work have had so many steps, on all of the engine's drivers.
+    pub key_work_batches: Vec<u64>,
 }
 
 #[derive(Debug, Default)]
@@ -64,6 +66,7 @@ impl Counters {
             closed_at_shutdown: self.closed_at_shutdown.load(Relaxed),
             panics: self.panics.load(Relaxed),
             budget_spent: self.budget_spent.load(Relaxed),
+            key_work_batches: admission.batches.read(),
         }
     }
 }

@@ -39,10 +39,17 @@ pub struct Limits {
     pub max_pending_bytes: usize,
     /// Time that a worker gives to handshakes before it serves established connections again. Default 1 ms.
     pub handshake_budget: Duration,
+    /// At most so many waiting handshakes have their public-key work done together, in vector lanes. From 1, which
+    /// leaves all the arithmetic to libraries, to 64. Default 16.
+    pub key_work_batch: usize,
     /// How long accepting goes on after a shutdown begins, for balancers that learn of it late. Default 0.
     pub shutdown_delay: Duration,
     /// How long open connections then get to finish. Default 25 s, inside Kubernetes' 30 s of grace.
     pub drain_timeout: Duration,
+}
+
+impl Limits {
+    pub(crate) const LARGEST_BATCH: usize = 64;
 }
 
 impl Default for Limits {
@@ -56,6 +63,7 @@ impl Default for Limits {
             max_pending_handshakes: 4096,
             max_pending_bytes: 64 << 20,
             handshake_budget: Duration::from_millis(1),
+            key_work_batch: 16,
             shutdown_delay: Duration::ZERO,
             drain_timeout: Duration::from_secs(25),
         }

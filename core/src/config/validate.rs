@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use super::{
-    CertificateFiles, ClientMode, ClientValidation, ConfigBuilder, Delegation, Key, ListenerConfig,
+    CertificateFiles, ClientMode, ClientValidation, ConfigBuilder, Delegation, Key, Limits, ListenerConfig,
     ListenerMode, PortConfig, acme,
 };
 use crate::base::diagnostic::{Diagnostic, Diagnostics};
@@ -199,6 +199,12 @@ fn limits(ConfigBuilder { limits, limit_origins, .. }: &ConfigBuilder, found: &m
         } else if value > MAX_TIMEOUT {
             refuse(name, "must be at most 365d");
         }
+    }
+    if !(1..=Limits::LARGEST_BATCH).contains(&limits.key_work_batch) {
+        refuse(
+            "key_work_batch",
+            &format!("must be from 1, which turns batching off, to {}", Limits::LARGEST_BATCH),
+        );
     }
     let counts = [
         ("max_connections", limits.max_connections),

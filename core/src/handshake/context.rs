@@ -137,6 +137,10 @@ impl Context {
         &self.certificate
     }
 
+    pub(super) fn has_opened_a_ticket(&self) -> bool {
+        self.notes.lock().ticket.is_some()
+    }
+
     pub(super) fn retried(&self) -> bool {
         self.notes.lock().hellos > 1
     }

@@ -28,13 +28,23 @@ pub(super) struct Negotiation {
     exporter: Option<Arc<Exporter>>,
     /// How many bytes have passed, both ways.
     exchanged: usize,
+    /// Whether its hello was answered in a batch, so that its driver can do the same for a second.
+    pub(super) is_batched: bool,
 }
 
 /// What rustls made of some bytes.
+#[derive(Default)]
 pub(super) struct Fed {
     /// Data that came behind the client's last flight.
     plaintext: Vec<u8>,
     error: Option<tls::Error>,
+}
+
+/// A negotiation after one step, whose answer the peer has yet to be sent.
+pub(super) struct Withheld {
+    pub(super) negotiation: Box<Negotiation>,
+    pub(super) fed: Fed,
+    pub(super) answer: Vec<u8>,
 }
 
 /// What the embedder chose at the pause.
@@ -103,6 +113,7 @@ impl Negotiation {
             group,
             exporter,
             exchanged: 0,
+            is_batched: false,
         }))
     }
 
@@ -110,6 +121,20 @@ impl Negotiation {
     pub(super) fn pool(&self) -> Option<&SignerPool> {
         let unanswered = || self.records.handshake_kind().is_none() || self.awaits_second_hello();
         self.context.certificate().pool().filter(|_| unanswered())
+    }
+
+    /// Its context, if its key signs on this thread and takes as long as many other steps.
+    pub(super) fn slow_signer(&self) -> Option<Shared<Context>> {
+        let is_quick = matches!(self.context.certificate().key_type(), KeyType::EcdsaP256 | KeyType::Ed25519);
+        (!is_quick).then(|| self.context.clone())
+    }
+
+    pub(super) fn version(&self) -> Version {
+        self.version
+    }
+
+    pub(super) fn arrival(&self) -> &Arrival {
+        self.context.arrival()
     }
 
     pub(super) fn feed(&mut self, bytes: &mut [u8], now: Moment, out: &mut Vec<u8>) -> Fed {

@@ -6,11 +6,12 @@ use std::time::Instant;
 
 use super::fault::Fault;
 use super::first_flight::{Caller, FirstFlight};
-use super::negotiation::{Fed, Negotiation};
+use super::key_step::{Input, KeyStep, Outcome};
+use super::negotiation::{Fed, Negotiation, Withheld};
 use super::pause::Held;
 use super::tracker::Tracker;
 use super::validation::Validation;
-use super::waiting::{Awaited, Waiting, Withheld};
+use super::waiting::{Awaited, Waiting};
 use super::{Connection, Failure, FailureKind, Hello, Port, Session};
 use crate::base::time::Moment;
 
@@ -129,15 +130,14 @@ impl Handshake {
                 Poll::Ready(Err(_)) => {
                     Err(tracker.fail(Fault::from(FailureKind::SignerFailed).because("it panicked"), out))
                 }
-                Poll::Ready(Ok(Withheld { negotiation, fed, answer })) => {
-                    let answer_at = out.len();
-                    out.extend(answer);
-                    match conclude(tracker, negotiation, fed, now, out, answer_at)? {
-                        Step::Pending(next) if !waiting.received.is_empty() => {
-                            next.receive(&mut waiting.received, now, out)
-                        }
-                        step => Ok(step),
-                    }
+                Poll::Ready(Ok(withheld)) => release(tracker, withheld, waiting.received, waker, now, out),
+            },
+            Awaited::FirstHello(ref step) | Awaited::SecondHello(ref step) => match step.take() {
+                None => still(tracker, waiting),
+                Some(Err(fault)) => Err(tracker.fail(fault, out)),
+                Some(Ok(Outcome { withheld, mut unread })) => {
+                    unread.append(&mut waiting.received);
+                    release(tracker, withheld, unread, waker, now, out)
                 }
             },
             Awaited::Hooks(ref hooks, ..) => match hooks.poll(waker) {
@@ -190,6 +190,20 @@ impl Handshake {
         !matches!(self.stage, Stage::FirstFlight(_))
     }
 
+    /// Whether it waits for a [`KeyStep`]. No waker is woken for that: its driver knows when the step is done.
+    pub(crate) fn is_batched(&self) -> bool {
+        self.key_step().is_some()
+    }
+
+    /// The step that its driver has yet to put in a batch.
+    pub(crate) fn unstarted_step(&self) -> Option<&KeyStep> {
+        self.key_step().filter(|step| step.is_unstarted())
+    }
+
+    pub(crate) fn awaits_first_answer(&self) -> bool {
+        matches!(&self.stage, Stage::Waiting(waiting) if matches!(waiting.on, Awaited::FirstHello(_)))
+    }
+
     pub(crate) fn is_signing(&self) -> bool {
         matches!(&self.stage, Stage::Waiting(waiting) if matches!(waiting.on, Awaited::Signer(_)))
     }
@@ -216,6 +230,12 @@ impl Handshake {
             kind => kind,
         };
         self.abort(kind.into())
+    }
+
+    fn key_step(&self) -> Option<&KeyStep> {
+        let Stage::Waiting(waiting) = &self.stage else { return None };
+        let (Awaited::FirstHello(step) | Awaited::SecondHello(step)) = &waiting.on else { return None };
+        Some(step)
     }
 
     fn waiting(tracker: Box<Tracker>, on: Awaited, held: usize) -> Self {
@@ -246,9 +266,16 @@ impl Hello {
             }
         }
     }
+
+    /// [`Hello::accept`], with the key work left for the driver to put in a batch.
+    pub(crate) fn accept_in_batch(self) -> Handshake {
+        let Held { tracker, arrival, reader, overrides } = *self.0;
+        let (held, input) = (reader.buffered(), Input::FirstHello(arrival, reader, overrides));
+        Handshake::waiting(tracker, Awaited::FirstHello(KeyStep::new(input)), held)
+    }
 }
 
-/// Gives rustls the bytes: here, or on a pool if it may come to a signature that blocks.
+/// Gives rustls the bytes: here, in a batch, or on a pool if it may come to a signature that blocks.
 fn negotiate(
     tracker: Box<Tracker>,
     mut negotiation: Box<Negotiation>,
@@ -257,6 +284,11 @@ fn negotiate(
     out: &mut Vec<u8>,
 ) -> Result<Step, Failure> {
     let Some(pool) = negotiation.pool().cloned() else {
+        if negotiation.is_batched && negotiation.awaits_second_hello() {
+            let held = negotiation.buffered() + bytes.len();
+            let step = KeyStep::new(Input::SecondHello(negotiation, bytes.to_vec()));
+            return Ok(Step::Pending(Handshake::waiting(tracker, Awaited::SecondHello(step), held)));
+        }
         let answer_at = out.len();
         let fed = negotiation.feed(bytes, now, out);
         return conclude(tracker, negotiation, fed, now, out, answer_at);
@@ -270,6 +302,32 @@ fn negotiate(
     match job {
         Some(job) => Ok(Step::Pending(Handshake::waiting(tracker, Awaited::Signer(job), held))),
         None => Err(tracker.fail(FailureKind::SignerBusy.into(), out)),
+    }
+}
+
+/// Takes back a step that was done elsewhere, and then what has been `received` since.
+fn release(
+    tracker: Box<Tracker>,
+    Withheld { negotiation, fed, answer }: Withheld,
+    mut received: Vec<u8>,
+    waker: &Waker,
+    now: Moment,
+    out: &mut Vec<u8>,
+) -> Result<Step, Failure> {
+    let answer_at = out.len();
+    if out.capacity() == 0 {
+        *out = answer;
+    } else {
+        out.extend(answer);
+    }
+    let step = match conclude(tracker, negotiation, fed, now, out, answer_at)? {
+        Step::Pending(next) if !received.is_empty() => next.receive(&mut received, now, out)?,
+        step => step,
+    };
+    match step {
+        // If that has begun another wait, `waker` is for its end.
+        Step::Pending(next) => next.resume(waker, now, out),
+        step => Ok(step),
     }
 }
 

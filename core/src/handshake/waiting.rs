@@ -1,10 +1,11 @@
-//! The stage in which a handshake waits for the embedder, and not for its peer.
+//! The stage in which a handshake waits for the embedder or for its batch, and not for its peer.
 
 use std::fmt;
 
 use super::Session;
 use super::authorize::Authorization;
-use super::negotiation::{Fed, Negotiation};
+use super::key_step::KeyStep;
+use super::negotiation::Withheld;
 use crate::base::pool::Job;
 
 pub(super) struct Waiting {
@@ -16,16 +17,11 @@ pub(super) struct Waiting {
 }
 
 pub(super) enum Awaited {
+    FirstHello(KeyStep),
+    SecondHello(KeyStep),
     Signer(Job<Withheld>),
     /// With the session that the hooks were shown.
     Hooks(Authorization, Withheld, Session),
-}
-
-/// A negotiation after one step, whose answer the peer has yet to be sent.
-pub(super) struct Withheld {
-    pub(super) negotiation: Box<Negotiation>,
-    pub(super) fed: Fed,
-    pub(super) answer: Vec<u8>,
 }
 
 impl fmt::Debug for Waiting {

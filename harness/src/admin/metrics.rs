@@ -170,6 +170,20 @@ impl Page<'_> {
             "handshake_budget_spent",
             "Turns of a worker that left handshakes waiting.",
             only(stats.budget_spent),
+        )?;
+        let (help, batches) = ("Handshakes whose key work was done together.", &stats.key_work_batches);
+        self.family(
+            "key_work_batch_size",
+            help,
+            MetricType::Histogram,
+            [(labels!(), batches)],
+            |metric, counts| {
+                let steps: u64 = counts.iter().zip(0..).map(|(count, size)| count * size).sum();
+                let doublings =
+                    [2, 4, 8, 16, 32, 64].map(|most| (most as f64, counts[most / 2 + 1..=most].iter().sum()));
+                let buckets = [&doublings[..], &[(f64::INFINITY, 0)]].concat();
+                metric.encode_histogram::<NoLabelSet>(steps as f64, counts.iter().sum(), &buckets, None)
+            },
         )
     }
 

@@ -17,6 +17,8 @@ pub(super) struct Choice {
     pub(super) fewest_exchanges: usize,
     /// The same for a whole batch, since most of the cost of one vector is the inversions, which all share.
     pub(super) fewest_signatures: usize,
+    /// Where keys and the fresh part of nonces come from.
+    pub(super) draw: fn(&mut [u8]),
 }
 
 impl Choice {
@@ -30,8 +32,9 @@ impl Choice {
         if cfg!(debug_assertions) {
             return None;
         }
-        let ifma = || Some(Self { kernel: Kernel::ifma()?, fewest_exchanges: 2, fewest_signatures: 4 });
-        let avx2 = || Some(Self { kernel: Kernel::avx2()?, fewest_exchanges: 3, fewest_signatures: 3 });
+        let draw = crate::fill_random;
+        let ifma = || Some(Self { kernel: Kernel::ifma()?, fewest_exchanges: 2, fewest_signatures: 4, draw });
+        let avx2 = || Some(Self { kernel: Kernel::avx2()?, fewest_exchanges: 3, fewest_signatures: 3, draw });
         IFMA_HAS_BEEN_COMPARED.then(ifma).flatten().or_else(avx2)
     }
 

@@ -1,7 +1,11 @@
-//! The server's side of X25519, alone and with ML-KEM-768. A bad share gets the error that rustls's own groups give.
+//! The server's side of each group. X25519 waits for its batch, alone and with ML-KEM-768, and the rest is done aside.
+//!
+//! A bad share gets the error that rustls's own groups give.
+
+use std::sync::LazyLock;
 
 use graviola::key_agreement::mlkem768::EncapKey;
-use rustls::crypto::aws_lc_rs::kx_group;
+use rustls::crypto::aws_lc_rs::{ALL_KX_GROUPS, kx_group};
 use rustls::crypto::{ActiveKeyExchange, CompletedKeyExchange, SupportedKxGroup};
 use rustls::ffdhe_groups::FfdheGroup;
 use rustls::{Error, NamedGroup, PeerMisbehaved, ProtocolVersion};
@@ -9,23 +13,27 @@ use rustls::{Error, NamedGroup, PeerMisbehaved, ProtocolVersion};
 use super::step::{Operation, aside, suspend};
 use crate::arithmetic::x25519::Exchange;
 
-pub(crate) static GROUPS: [&dyn SupportedKxGroup; 2] =
-    [&Group { stock: &kx_group::X25519, answer: x25519 }, &Group { stock: &kx_group::X25519MLKEM768, answer: hybrid }];
+pub(crate) fn group(name: NamedGroup) -> Option<&'static dyn SupportedKxGroup> {
+    static GROUPS: LazyLock<Vec<Group>> = LazyLock::new(|| ALL_KX_GROUPS.iter().copied().map(Group).collect());
+    GROUPS.iter().find(|group| group.name() == name).map(|group| group as _)
+}
 
 #[derive(Debug)]
-struct Group {
-    stock: &'static &'static dyn SupportedKxGroup,
-    answer: fn(&[u8]) -> Result<CompletedKeyExchange, Error>,
-}
+struct Group(&'static dyn SupportedKxGroup);
 
 impl SupportedKxGroup for Group {
     /// For TLS 1.2, where the server's share comes first.
     fn start(&self) -> Result<Box<dyn ActiveKeyExchange>, Error> {
-        aside(|| self.stock.start())
+        aside(|| self.0.start())
     }
 
     fn start_and_complete(&self, share: &[u8]) -> Result<CompletedKeyExchange, Error> {
-        (self.answer)(share)
+        match self.name() {
+            NamedGroup::X25519 => x25519(share),
+            NamedGroup::X25519MLKEM768 if aside(|| *USES_GRAVIOLA) => with_graviola(share),
+            NamedGroup::X25519MLKEM768 => with_aws_lc(share),
+            _ => aside(|| self.0.start_and_complete(share)),
+        }
     }
 
     fn ffdhe_group(&self) -> Option<FfdheGroup<'static>> {
@@ -33,11 +41,11 @@ impl SupportedKxGroup for Group {
     }
 
     fn name(&self) -> NamedGroup {
-        self.stock.name()
+        self.0.name()
     }
 
     fn usable_for_version(&self, version: ProtocolVersion) -> bool {
-        self.stock.usable_for_version(version)
+        self.0.usable_for_version(version)
     }
 }
 
@@ -54,11 +62,21 @@ fn x25519(share: &[u8]) -> Result<CompletedKeyExchange, Error> {
     Ok(CompletedKeyExchange { group: NamedGroup::X25519, pub_key: job.public.into(), secret: job.secret[..].into() })
 }
 
-/// ML-KEM's part comes first, in the shares and in the secret.
-fn hybrid(share: &[u8]) -> Result<CompletedKeyExchange, Error> {
-    // Only its AVX-512 code gains on aws-lc's.
+/// Only its AVX-512 code gains on aws-lc's.
+static USES_GRAVIOLA: LazyLock<bool> = LazyLock::new(|| {
     let is_faster = is_x86_feature_detected!("avx512vbmi2") && is_x86_feature_detected!("avx512vl");
-    if is_faster && graviola::util::is_cpu_supported() { with_graviola(share) } else { with_aws_lc(share) }
+    is_faster && graviola::util::is_cpu_supported() && agrees_with_aws_lc(with_graviola)
+});
+
+pub(super) fn agrees_with_aws_lc(answer: fn(&[u8]) -> Result<CompletedKeyExchange, Error>) -> bool {
+    let agrees = kx_group::X25519MLKEM768.start().and_then(|client| {
+        let server = answer(client.pub_key())?;
+        Ok(client.complete(&server.pub_key)?.secret_bytes() == server.secret.secret_bytes())
+    });
+    if agrees != Ok(true) {
+        tracing::error!("graviola's ML-KEM failed its self-test, so aws-lc's is used; suspect the CPU or the compiler");
+    }
+    agrees == Ok(true)
 }
 
 pub(super) fn with_aws_lc(share: &[u8]) -> Result<CompletedKeyExchange, Error> {
@@ -75,6 +93,7 @@ pub(super) fn with_graviola(share: &[u8]) -> Result<CompletedKeyExchange, Error>
     Ok(join(ciphertext.as_ref(), secret.as_ref(), &x25519(point)?))
 }
 
+/// ML-KEM's part comes first, in the shares and in the secret.
 fn split(share: &[u8]) -> Result<(&[u8; 1184], &[u8]), Error> {
     share.split_first_chunk().filter(|(_, point)| point.len() == 32).ok_or(INVALID)
 }

@@ -19,7 +19,7 @@ use corosensei::CoroutineResult;
 
 use self::choice::Choice;
 pub use self::choice::instructions;
-pub(crate) use self::groups::GROUPS;
+pub(crate) use self::groups::group;
 pub use self::keys::{any_key, ecdsa_key};
 use self::stack::Stack;
 pub use self::step::aside;

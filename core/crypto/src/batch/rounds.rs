@@ -9,39 +9,38 @@ use super::choice::Choice;
 use super::stack::Stack;
 use crate::arithmetic::p256::Signing;
 use crate::arithmetic::x25519::Exchange;
-use crate::fill_random;
 
 /// Does the first of the jobs, and drops those that are left to aws-lc.
 pub(super) fn exchange(choice: Option<&Choice>, jobs: &mut Vec<Box<Exchange>>) {
-    let Some(Choice { kernel, fewest_exchanges, .. }) = choice else { return jobs.clear() };
+    let Some(Choice { kernel, fewest_exchanges, draw, .. }) = choice else { return jobs.clear() };
     let in_last_vector = jobs.len() % kernel.lanes;
     if in_last_vector < *fewest_exchanges {
         jobs.truncate(jobs.len() - in_last_vector);
     }
-    run(jobs, |job, fresh| job.private = *fresh, |jobs| kernel.exchange(jobs));
+    run(jobs, *draw, |job, fresh| job.private = *fresh, |jobs| kernel.exchange(jobs));
 }
 
 /// The same for signatures.
 pub(super) fn sign(choice: Option<&Choice>, jobs: &mut Vec<Box<Signing>>) {
     match choice.filter(|choice| jobs.len() >= choice.fewest_signatures) {
-        Some(choice) => run(jobs, make_nonce, |jobs| choice.kernel.sign(jobs)),
+        Some(choice) => run(jobs, choice.draw, make_nonce, |jobs| choice.kernel.sign(jobs)),
         None => jobs.clear(),
     }
 }
 
 /// Even if `fresh` were to repeat, as after a VM's snapshot, no two digests would get one nonce.
-pub(super) fn make_nonce(job: &mut Signing, fresh: &[u8; 32]) {
+fn make_nonce(job: &mut Signing, fresh: &[u8; 32]) {
     let hash = digest(&SHA512, [job.key, job.digest, *fresh].as_flattened());
     job.nonce.as_flattened_mut().copy_from_slice(hash.as_ref());
 }
 
-fn run<J>(jobs: &mut Vec<Box<J>>, prepare: impl Fn(&mut J, &[u8; 32]), compute: impl FnOnce(&mut [Box<J>])) {
+fn run<J>(jobs: &mut Vec<Box<J>>, draw: fn(&mut [u8]), prepare: impl Fn(&mut J, &[u8; 32]), compute: impl FnOnce(&mut [Box<J>])) {
     if jobs.is_empty() {
         return;
     }
     let work = AssertUnwindSafe(|| {
         let mut fresh = Zeroizing::new(vec![0; 32 * jobs.len()]);
-        fill_random(&mut fresh);
+        draw(&mut fresh);
         jobs.iter_mut().zip(fresh.as_chunks().0).for_each(|(job, fresh)| prepare(job, fresh));
         compute(jobs);
     });

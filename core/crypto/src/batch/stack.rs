@@ -17,14 +17,19 @@ impl Stack {
         spare.or_else(|| DefaultStack::new(SIZE).ok().map(Self))
     }
 
-    /// Wiping it all would cost more than a signature, so that stops at a stretch that nothing has written to.
-    pub(super) fn give_back(mut self) {
+    /// For the stack of a step.
+    pub(super) fn give_back(self) {
+        self.wipe_and_keep(LONGEST_GAP_IN_STEP);
+    }
+
+    /// Wiping it all would cost as much as a signature, so that stops at a `gap` in which all is zero.
+    fn wipe_and_keep(mut self, gap: usize) {
         let mut clean = 0;
         for block in self.words().rchunks_exact_mut(BLOCK / size_of::<u64>()) {
             if block.iter().fold(0, |bits, word| bits | word) != 0 {
                 block.fill(0);
                 clean = 0;
-            } else if clean + BLOCK < LONGEST_GAP {
+            } else if clean + BLOCK < gap {
                 clean += BLOCK;
             } else {
                 break;
@@ -39,7 +44,7 @@ impl Stack {
     pub(super) fn run_and_wipe<R>(work: impl FnOnce() -> R) -> Option<R> {
         let mut stack = Self::take()?;
         let result = corosensei::on_stack(&mut stack.0, work);
-        stack.give_back();
+        stack.wipe_and_keep(KERNEL_DEPTH);
         Some(result)
     }
 
@@ -67,5 +72,7 @@ unsafe impl corosensei::stack::Stack for Stack {
 /// It is a multiple of every size of page.
 const SIZE: usize = 512 << 10;
 const BLOCK: usize = 1024;
-/// No frame that runs here leaves so much unwritten: work with large frames is done [`aside`](super::aside).
-const LONGEST_GAP: usize = 16 << 10;
+/// A step's frames are far smaller. Those of key exchanges, signatures and verifications are [`aside`](super::aside).
+const LONGEST_GAP_IN_STEP: usize = 16 << 10;
+/// More than all of a kernel's frames together.
+const KERNEL_DEPTH: usize = 64 << 10;

@@ -1,11 +1,14 @@
 use std::cell::RefCell;
 use std::collections::HashSet;
+use std::mem::ManuallyDrop;
 use std::panic::catch_unwind;
 use std::rc::Rc;
 use std::sync::{Arc, LazyLock};
 
+use aws_lc_rs::signature::{ECDSA_P256_SHA256_ASN1, UnparsedPublicKey};
 use rcgen::{PKCS_ECDSA_P256_SHA256, PKCS_ECDSA_P384_SHA384};
-use rustls::crypto::aws_lc_rs::{ALL_CIPHER_SUITES, default_provider, kx_group};
+use rustls::crypto::{CompletedKeyExchange, CryptoProvider, SupportedKxGroup};
+use rustls::crypto::aws_lc_rs::{ALL_CIPHER_SUITES, ALL_KX_GROUPS, default_provider, kx_group};
 use rustls::sign::{CertifiedKey, SigningKey, SingleCertAndKey};
 use rustls::version::{TLS12, TLS13};
 use rustls::{ClientConfig, ClientConnection, NamedGroup, RootCertStore, ServerConfig, ServerConnection};
@@ -18,16 +21,18 @@ use crate::{RandomBytes, early_data, fill_public, provider, random};
 
 #[test]
 fn handshakes_complete_in_batches_of_any_size_and_leave_nothing_on_the_stacks() {
-    let hellos = [(NamedGroup::X25519MLKEM768, &TLS13), (NamedGroup::X25519, &TLS13), (NamedGroup::X25519, &TLS12)];
+    let groups = ALL_KX_GROUPS.iter().map(|group| (group.name(), &TLS13));
+    let often = [(NamedGroup::X25519MLKEM768, &TLS13), (NamedGroup::X25519, &TLS12)];
+    let hellos = Vec::from_iter(often.into_iter().chain(often).chain(groups));
     let mut kinds = Vec::new();
     for algorithm in [&PKCS_ECDSA_P256_SHA256, &PKCS_ECDSA_P384_SHA384] {
         let (certified, roots) = (certified(algorithm), &mut RootCertStore::empty());
         roots.add(certified.cert[0].clone()).unwrap();
-        for (group, version) in hellos {
+        for &(group, version) in &hellos {
             let ours = provider(ALL_CIPHER_SUITES.iter().map(|suite| suite.suite().into()), group.into());
             let server = ServerConfig::builder_with_provider(ours.into()).with_protocol_versions(&[version]);
             let resolver = Arc::new(SingleCertAndKey::from(certified.clone()));
-            let mut stock = default_provider();
+            let mut stock = CryptoProvider { kx_groups: ALL_KX_GROUPS.into(), ..default_provider() };
             stock.kx_groups.sort_by_key(|each| each.name() != group);
             let client = ClientConfig::builder_with_provider(stock.into()).with_protocol_versions(&[version]);
             let mut client = client.unwrap().with_root_certificates(roots.clone()).with_no_client_auth();
@@ -35,7 +40,8 @@ fn handshakes_complete_in_batches_of_any_size_and_leave_nothing_on_the_stacks() 
             kinds.push((Arc::new(server.unwrap().with_no_client_auth().with_cert_resolver(resolver)), Arc::new(client)));
         }
     }
-    for (size, choice) in (1..=20).flat_map(|size| [(size, real as fn() -> _), (size, || None), (size, panicking)]) {
+    let choices: [fn() -> _; 4] = [real, serving, || None, panicking];
+    for (size, choice) in (1..=kinds.len()).flat_map(|size| choices.map(|choice| (size, choice))) {
         let mut batch = batch(choice);
         for (server, client) in kinds.iter().cycle().take(size) {
             let mut client = ClientConnection::new(client.clone(), "a.test".try_into().unwrap()).unwrap();
@@ -57,7 +63,7 @@ fn handshakes_complete_in_batches_of_any_size_and_leave_nothing_on_the_stacks() 
             assert!(client.wants_write() && client.is_handshaking() == (client.protocol_version() == Some(TLS12.version)));
         }
     }
-    let mut stacks = Vec::from_iter((0..21).map(|_| Stack::take().unwrap()));
+    let mut stacks = Vec::from_iter((0..=kinds.len()).map(|_| Stack::take().unwrap()));
     assert!(stacks.iter_mut().all(|stack| stack.words().iter().all(|word| *word == 0)));
 }
 
@@ -86,7 +92,7 @@ fn the_groups_and_a_p256_key_take_their_results_from_the_kernel() {
     let share = kx_group::X25519MLKEM768.start().unwrap().pub_key().to_vec();
     let key = certified(&PKCS_ECDSA_P256_SHA256).key;
     let results = run(|| Some(&MARKING), vec![(share, key); 3], |(share, key)| {
-        let [alone, hybrid] = [GROUPS[0].start_and_complete(&[9; 32]), GROUPS[1].start_and_complete(&share)].map(Result::unwrap);
+        let [alone, hybrid] = [x25519().start_and_complete(&[9; 32]), group(NamedGroup::X25519MLKEM768).unwrap().start_and_complete(&share)].map(Result::unwrap);
         alone.secret.secret_bytes() == [1; 32] && hybrid.secret.secret_bytes()[32..] == [1; 32] && sign(&*key).ends_with(&[1; 32])
     });
     assert_eq!(results, [true; 3]);
@@ -97,7 +103,7 @@ fn the_groups_and_a_p256_key_take_their_results_from_the_kernel() {
 #[test]
 fn a_bad_share_gets_the_stock_error_and_the_others_their_secret() {
     let mut answers: Vec<(fn(&[u8]) -> _, _)> =
-        vec![(|share| GROUPS[0].start_and_complete(share), kx_group::X25519), (groups::with_aws_lc, kx_group::X25519MLKEM768)];
+        vec![(|share| x25519().start_and_complete(share), kx_group::X25519), (groups::with_aws_lc, kx_group::X25519MLKEM768)];
     if graviola::util::is_cpu_supported() {
         answers.push((groups::with_graviola, kx_group::X25519MLKEM768));
     }
@@ -121,12 +127,42 @@ fn a_bad_share_gets_the_stock_error_and_the_others_their_secret() {
 
 #[test]
 fn a_nonce_depends_on_the_key_the_digest_and_the_fresh_bytes() {
-    let nonces = [(0, 0, 0), (1, 0, 0), (0, 1, 0), (0, 0, 1)].map(|(key, digest, fresh)| {
-        let mut job = Signing::new([key; 32], [digest; 32], [[0; 32]; 2]);
-        rounds::make_nonce(&mut job, &[fresh; 32]);
-        job.nonce
-    });
-    assert_eq!(HashSet::<_>::from_iter(nonces.as_flattened()).len(), 8);
+    let nonces = |draw| {
+        let choice = Choice { draw, ..with_arithmetic(Marking) };
+        let job = |(key, digest)| Box::new(Signing::new([key; 32], [digest; 32], [[0; 32]; 2]));
+        let mut jobs = Vec::from([(0, 0), (1, 0), (0, 1)].map(job));
+        rounds::sign(Some(&choice), &mut jobs);
+        Vec::from_iter(jobs.iter().flat_map(|job| job.nonce))
+    };
+    let all = [nonces(|bytes| bytes.fill(0)), nonces(|bytes| bytes.fill(0)), nonces(|bytes| bytes.fill(1))];
+    assert_eq!((&all[0], HashSet::<_>::from_iter(all.concat()).len()), (&all[1], 12));
+}
+
+#[test]
+fn a_nonce_that_gives_no_signature_leaves_that_to_aws_lc() {
+    static IDLE: LazyLock<Choice> = LazyLock::new(|| with_arithmetic(Idle));
+    let key = certified(&PKCS_ECDSA_P256_SHA256).key;
+    let info = key.public_key().unwrap();
+    let public = UnparsedPublicKey::new(&ECDSA_P256_SHA256_ASN1, &info[info.len() - 65..]);
+    for signature in run(|| Some(&IDLE), vec![key.clone(); 3], |key| sign(&*key)) {
+        public.verify(b"message", &signature).unwrap();
+    }
+}
+
+#[test]
+fn an_ml_kem_that_disagrees_with_aws_lc_is_not_used() {
+    let wrong = |share: &[u8]| groups::with_aws_lc(share).map(|right| CompletedKeyExchange { secret: vec![0; 64].into(), ..right });
+    assert!(groups::agrees_with_aws_lc(groups::with_aws_lc) && !groups::agrees_with_aws_lc(wrong));
+}
+
+#[test]
+#[expect(unsafe_code, reason = "to look at what a drop leaves")]
+fn a_job_is_wiped_when_it_is_dropped() {
+    let mut jobs = ManuallyDrop::new((Exchange::new([1; 32], [2; 32]), Signing::new([3; 32], [4; 32], [[5; 32]; 2])));
+    jobs.0.secret = [6; 32];
+    // SAFETY: it is dropped once, and what is read afterwards is plain bytes.
+    unsafe { ManuallyDrop::drop(&mut jobs) };
+    assert_eq!([jobs.0.private, jobs.0.secret, jobs.1.key, jobs.1.nonce[0], jobs.1.nonce[1]], [[0; 32]; 5]);
 }
 
 #[test]
@@ -155,7 +191,7 @@ fn a_finished_step_is_given_at_once_a_slow_one_last_and_none_is_left_behind() {
     for (number, key) in keys.map(|algorithm| algorithm.map(|each| certified(each).key)).into_iter().enumerate() {
         let log = log.clone();
         batch.start(number, move || {
-            GROUPS[0].start_and_complete(&[9; 32]).unwrap();
+            x25519().start_and_complete(&[9; 32]).unwrap();
             key.map(|key| sign(&*key));
             log.borrow_mut().push(number);
         });
@@ -197,13 +233,22 @@ fn batch<T>(choice: fn() -> Option<&'static Choice>) -> Batch<T> {
 }
 
 fn choice(kernel: Kernel) -> Choice {
-    Choice { kernel, fewest_exchanges: 3, fewest_signatures: 3 }
+    Choice { kernel, fewest_exchanges: 3, fewest_signatures: 3, draw: crate::fill_random }
 }
 
 fn real() -> Option<&'static Choice> {
     static BEST: LazyLock<Choice> =
         LazyLock::new(|| choice(vector_kernels().into_iter().next().unwrap_or_else(|| plain_kernels().into_iter().next().unwrap())));
     Some(&BEST)
+}
+
+/// It differs from that where the best kernel is not yet on.
+fn serving() -> Option<&'static Choice> {
+    Choice::get()
+}
+
+fn x25519() -> &'static dyn SupportedKxGroup {
+    group(NamedGroup::X25519).unwrap()
 }
 
 fn panicking() -> Option<&'static Choice> {
@@ -225,6 +270,14 @@ impl Arithmetic for Marking {
     fn sign(&self, jobs: &mut [Box<Signing>]) {
         jobs.iter_mut().for_each(|job| (job.r, job.s) = ([1; 32], [1; 32]));
     }
+}
+
+struct Idle;
+
+impl Arithmetic for Idle {
+    fn exchange(&self, _: &mut [Box<Exchange>]) {}
+
+    fn sign(&self, _: &mut [Box<Signing>]) {}
 }
 
 struct Panicking;

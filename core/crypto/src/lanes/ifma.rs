@@ -105,7 +105,7 @@ impl Lanes for Vector {
 
     #[inline(always)]
     fn select(mask: __mmask8, yes: Self, no: Self) -> Self {
-        Self(ifma!(_mm512_mask_blend_epi64(mask, no.0, yes.0)))
+        Self(ifma!(_mm512_mask_blend_epi64(mask, opaque(no.0), opaque(yes.0))))
     }
 
     fn row(limbs: [u64; 16]) -> Self::Row {
@@ -128,4 +128,13 @@ impl Lanes for Vector {
         // SAFETY: code that names `Vector` was reached through an `Ifma`.
         unsafe { with_instructions(body) }
     }
+}
+
+/// Keeps a value in a register, or the optimiser would make a selection a load under a secret mask.
+#[inline]
+#[target_feature(enable = "avx512f")]
+fn opaque(mut value: __m512i) -> __m512i {
+    // SAFETY: it is no instruction.
+    unsafe { std::arch::asm!("/* {0} */", inout(zmm_reg) value, options(pure, nomem, nostack, preserves_flags)) };
+    value
 }

@@ -9,7 +9,7 @@ mod sha256;
 #[cfg(not(feature = "fips"))]
 mod suites;
 
-use rustls::crypto::aws_lc_rs::{ALL_KX_GROUPS, default_provider};
+use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::crypto::{CryptoProvider, SecureRandom};
 
 #[cfg(not(feature = "fips"))]
@@ -18,10 +18,9 @@ use crate::{batch, random};
 
 /// A server's provider of the cipher suites and the one group with these code points.
 pub fn provider(suites: impl Iterator<Item = u16>, group: u16) -> CryptoProvider {
-    let mut groups = batch::GROUPS.iter().chain(ALL_KX_GROUPS).copied();
     CryptoProvider {
         cipher_suites: suites.filter_map(suite).collect(),
-        kx_groups: groups.find(|each| u16::from(each.name()) == group).into_iter().collect(),
+        kx_groups: batch::group(group.into()).into_iter().collect(),
         secure_random: &random::Source,
         ..default_provider()
     }

@@ -44,7 +44,7 @@ impl Acceptor {
     }
 
     /// How many accepts this turn may try. A failed one costs as much as a real one, so that is one while
-    /// connections trickle in, and doubles for as long as each turn finds more.
+    /// connections trickle in. If the next turn finds more, it is enough for a batch of key work, and then the most.
     pub(super) fn allowance(&mut self) -> usize {
         if !self.ready {
             self.burst = 1;
@@ -52,7 +52,7 @@ impl Acceptor {
         }
         self.ready = !Watch::REPEATS;
         let allowance = self.burst;
-        self.burst = ACCEPT_BURST.min(allowance * 2);
+        self.burst = ACCEPT_BURST.min(allowance * 16);
         allowance
     }
 

@@ -1,10 +1,12 @@
 //! Turns at key work on a runtime, whose scheduler knows nothing of priorities.
 //!
-//! A step runs at once while its thread has budget left. Otherwise it joins the runtime's queue. For as long as that
-//! has anyone in it, up to one task of ours for each worker lets the runtime poll its sockets, wakes a budget's worth
-//! of steps, and repeats. A turn is no lock, so a future that is never polled again holds up no other.
+//! A step runs at once while its thread has budget left. Otherwise it joins the runtime's queue, as does a hello that is
+//! likely to find company for a batch. For as long as that has anyone in it, up to one task of ours for each worker lets
+//! the runtime poll its sockets, and then spends a budget: it answers hellos in batches, and wakes the other steps.
+//! A turn is no lock, so a future that is never polled again holds up no other.
 
 use std::cell::{Cell, RefCell};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, Weak};
@@ -16,8 +18,10 @@ use tokio::runtime::{self, Handle};
 
 use super::lease::Pending;
 use super::service::Service;
-use crate::admission::{Budget, Burst, Costs, Queue, Work};
+use crate::admission::{Batch, Budget, Burst, Costs, Queue, Work, is_worth_batching};
 use crate::base::sync::Mutex;
+use crate::base::time::Moment;
+use crate::handshake::{Hello, KeyStep};
 
 /// One handshake's wait for its next step.
 #[derive(Default)]
@@ -26,6 +30,8 @@ pub(super) struct Turn(Option<Arc<Ticket>>);
 struct Ticket {
     line: Arc<Line>,
     work: Work,
+    /// What is to be done for it before it is called, and the most that may be done together.
+    step: Option<(KeyStep, usize)>,
     since: Instant,
     called: AtomicBool,
     waker: Waker,
@@ -58,13 +64,48 @@ impl Turn {
         if !has_input() {
             return Poll::Pending;
         }
-        let (waker, service) = (lease.waker(), lease.service().cloned());
-        let ticket =
-            self.0.insert(Arc::new(Ticket { line, work, since: now, called: false.into(), waker, service }));
-        if ticket.line.join(ticket, budget) {
+        self.join(&runtime, line, work, None, lease, now);
+        Poll::Pending
+    }
+
+    /// Whether `hello` should wait a turn, since others are then likely to be waiting too. A lone one never does.
+    pub(super) fn expects_company(&self, hello: &Hello, lease: &Pending, now: Instant) -> bool {
+        let is_busy = |runtime| THREAD.get().burst.is_busy(now) || Line::of(&runtime).occupied.load(Relaxed);
+        self.0.is_none()
+            && Handle::try_current().is_ok_and(is_busy)
+            && is_worth_batching(hello.handshakes_on_port(), &lease.permit.limits())
+    }
+
+    /// Queues `step` for a batch. The turn comes, and `lease` is woken, when it is done.
+    pub(super) fn join_batch(&mut self, work: Work, step: &KeyStep, lease: &Pending) {
+        let (most, now) = (lease.permit.limits().key_work_batch, Moment::now());
+        let Ok(runtime) = Handle::try_current() else {
+            // A batch is finished when it is dropped.
+            Batch::default().add((), step, most, Duration::ZERO, now);
+            return lease.waker().wake();
+        };
+        self.join(&runtime, Line::of(&runtime), work, Some((step.clone(), most)), lease, now.instant());
+    }
+
+    fn join(
+        &mut self,
+        runtime: &Handle,
+        line: Arc<Line>,
+        work: Work,
+        step: Option<(KeyStep, usize)>,
+        lease: &Pending,
+        since: Instant,
+    ) {
+        let (called, waker, service) = (false.into(), lease.waker(), lease.service().cloned());
+        let ticket = self.0.insert(Arc::new(Ticket { line, work, step, since, called, waker, service }));
+        if ticket.line.join(ticket, lease.permit.limits().handshake_budget) {
             runtime.spawn(ticket.line.clone().pace());
         }
-        Poll::Pending
+    }
+
+    /// Whether it is in the queue, or in a batch.
+    pub(super) fn is_waiting(&self) -> bool {
+        self.0.as_ref().is_some_and(|ticket| !ticket.called.load(Acquire))
     }
 
     /// Its client has left, or was shed.
@@ -72,6 +113,13 @@ impl Turn {
         if let Some(ticket) = self.0.take().filter(|ticket| ticket.work == Work::Hello) {
             ticket.line.state.lock().queue.note_abandoned(ticket.since, Instant::now());
         }
+    }
+}
+
+impl Ticket {
+    fn call(&self) {
+        self.called.store(true, Release);
+        self.waker.wake_by_ref();
     }
 }
 
@@ -87,13 +135,9 @@ impl Granted {
     /// Runs the step, and charges it to this thread.
     pub(super) fn run<R>(self, step: impl FnOnce() -> R) -> R {
         let Self { ticket, began, budget } = self;
-        let (result, ended, thread) = (step(), Instant::now(), THREAD.get());
-        THREAD.set(Thread {
-            burst: thread.burst.after(began, ended, budget),
-            total: thread.total + (ended - began),
-        });
-        if let Some(ticket) = ticket {
-            ticket.line.state.lock().costs.record(ticket.work, ended - began);
+        let (result, cost) = (step(), Thread::charge(began, budget));
+        if let Some(ticket) = ticket.filter(|ticket| ticket.step.is_none()) {
+            ticket.line.state.lock().costs.record(ticket.work, cost);
         }
         result
     }
@@ -113,6 +157,8 @@ struct LineState {
     queue: Queue<Weak<Ticket>>,
     costs: Costs,
     pacers: usize,
+    /// Those of them that are finishing a batch, and so can take no one.
+    computing: usize,
     /// That of whoever joined last.
     handshake_budget: Duration,
 }
@@ -146,57 +192,126 @@ impl Line {
         state.queue.prune(|ticket| ticket.strong_count() > 0);
         state.handshake_budget = handshake_budget;
         self.occupied.store(true, Relaxed);
-        let short = state.pacers < self.workers.min(state.queue.len());
+        self.adds_pacer(&mut state, ticket.step.is_some())
+    }
+
+    /// Hellos are left to a pacer that is free, so that they meet in its batch, unless they are more than it can take.
+    fn adds_pacer(&self, state: &mut LineState, for_batch: bool) -> bool {
+        let each = if for_batch { SHARE_OF_ONE_PACER } else { 1 };
+        let short =
+            state.pacers < self.workers && (state.pacers - state.computing) * each < state.queue.len();
         state.pacers += usize::from(short);
         short
     }
 
     async fn pace(self: Arc<Self>) {
-        let (mut budget, mut rest, mut called) = (Budget::default(), Duration::ZERO, Vec::new());
+        let (mut budget, mut rest) = (Budget::default(), Duration::ZERO);
         loop {
             let before = Mark::now();
             // tokio resumes a task that yields only after it has polled its sockets and timers.
             tokio::task::yield_now().await;
             rest = before.other_work().unwrap_or(rest);
-            let more = self.call(&mut budget, rest, &mut called);
-            if let Some(service) = called.last().and_then(|ticket| ticket.service.as_ref()).filter(|_| more) {
-                service.counters.budget_spent.fetch_add(1, Relaxed);
-            }
-            for ticket in called.drain(..) {
-                ticket.called.store(true, Release);
-                ticket.waker.wake_by_ref();
-            }
-            if !more {
+            // A panic, as in a waker, must not leave the queue with no one to serve it.
+            let service =
+                catch_unwind(AssertUnwindSafe(|| self.take_turn(&mut budget, rest))).unwrap_or_default();
+            let mut state = self.state.lock();
+            if state.queue.is_empty() {
+                state.pacers -= 1;
                 return;
+            }
+            service.inspect(|service| _ = service.counters.budget_spent.fetch_add(1, Relaxed));
+        }
+    }
+
+    /// Spends one budget. If that does not empty the queue, it gives the service of the last that it took.
+    fn take_turn(self: &Arc<Self>, budget: &mut Budget, rest: Duration) -> Option<Arc<Service>> {
+        let handshake_budget = {
+            let mut state = self.state.lock();
+            state.costs.begin_turn();
+            state.handshake_budget
+        };
+        budget.renew(rest, handshake_budget);
+        let (mut batch, mut batch_began) = (Batch::default(), None);
+        loop {
+            let now = Moment::now();
+            let next = self.next(now.instant());
+            let mut goes_on = match &next {
+                Some((ticket, _)) if let Some((step, most)) = &ticket.step => {
+                    batch_began.get_or_insert(now.instant());
+                    batch.add(ticket.clone(), step, *most, budget.for_batch(), now);
+                    true
+                }
+                Some((ticket, cost)) => {
+                    ticket.call();
+                    budget.spend(*cost)
+                }
+                None => false,
+            };
+            if let Some(began) = batch_began.take_if(|_| !(goes_on && batch.is_filling(Instant::now()))) {
+                let size = self.finish(&mut batch);
+                goes_on &= budget.spend_on_batch(size, Thread::charge(began, handshake_budget));
+            }
+            if !goes_on {
+                return next?.0.service.clone();
             }
         }
     }
 
-    /// Takes one turn's steps out of the queue, and says whether any are left. If not, this pacer is to end.
-    fn call(&self, budget: &mut Budget, rest: Duration, called: &mut Vec<Arc<Ticket>>) -> bool {
-        let (mut state, now) = (self.state.lock(), Instant::now());
-        budget.renew(rest, state.handshake_budget);
-        state.costs.begin_turn();
-        while let Some(waiter) = state.queue.next(now) {
-            let Some(ticket) = waiter.upgrade() else { continue };
-            let cost = state.costs.of(ticket.work);
-            called.push(ticket);
-            if !budget.spend(cost) {
-                break;
-            }
+    /// With what its step may be expected to cost.
+    fn next(&self, now: Instant) -> Option<(Arc<Ticket>, Duration)> {
+        let mut state = self.state.lock();
+        let ticket = std::iter::from_fn(|| state.queue.next(now)).find_map(|waiter| waiter.upgrade());
+        self.occupied.store(!state.queue.is_empty(), Relaxed);
+        let cost = state.costs.of(ticket.as_ref()?.work);
+        Some((ticket?, cost))
+    }
+
+    /// Gives how many steps it had. Those still in the queue are meanwhile for another worker.
+    fn finish(self: &Arc<Self>, batch: &mut Batch<Arc<Ticket>>) -> usize {
+        let needs_help = {
+            let mut state = self.state.lock();
+            state.computing += 1;
+            self.adds_pacer(&mut state, true)
+        };
+        let _computing = Computing(self);
+        if needs_help {
+            tokio::spawn(self.clone().pace());
         }
-        let more = !state.queue.is_empty();
-        self.occupied.store(more, Relaxed);
-        state.pacers -= usize::from(!more);
-        more
+        let size = batch.close();
+        while let Some(ticket) = batch.finish_one() {
+            ticket.call();
+        }
+        size
     }
 }
+
+/// Counts a pacer as free again when it is dropped.
+struct Computing<'a>(&'a Line);
+
+impl Drop for Computing<'_> {
+    fn drop(&mut self) {
+        self.0.state.lock().computing -= 1;
+    }
+}
+
+/// A batch, by default.
+const SHARE_OF_ONE_PACER: usize = 16;
 
 /// The key work of one thread.
 #[derive(Clone, Copy)]
 struct Thread {
     burst: Burst,
     total: Duration,
+}
+
+impl Thread {
+    /// Charges this thread with the time since `began`, and gives that.
+    fn charge(began: Instant, handshake_budget: Duration) -> Duration {
+        let (ended, thread) = (Instant::now(), THREAD.get());
+        let burst = thread.burst.after(began, ended, handshake_budget);
+        THREAD.set(Self { burst, total: thread.total + (ended - began) });
+        ended - began
+    }
 }
 
 thread_local!(static THREAD: Cell<Thread> = const { Cell::new(Thread { burst: Burst::NONE, total: Duration::ZERO }) });

@@ -118,6 +118,9 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Wire<T> {
                 if now.instant() >= hello.deadline() {
                     return Err(hello.time_out());
                 }
+                if turn.expects_company(&hello, &self.lease, now.instant()) {
+                    return Ok(Err(self.wait(self.lease.permit.accept_in_batch(hello)?, turn)));
+                }
                 let Poll::Ready(step) = turn.poll(Work::Hello, &self.lease, now.instant(), || true) else {
                     return Ok(Err(Waiting::Hello(hello)));
                 };
@@ -125,6 +128,17 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Wire<T> {
                     let handshake = self.lease.permit.accept(hello, now, &mut self.outbox.bytes)?;
                     self.pump(handshake, cx)
                 })
+            }
+            Waiting::Flight(handshake) if handshake.is_batched() && turn.is_waiting() => {
+                return match self.transport.has_left(cx.waker()) {
+                    true => Err(handshake.peer_closed()),
+                    false => Ok(Err(Waiting::Flight(handshake))),
+                };
+            }
+            Waiting::Flight(handshake) if handshake.is_batched() => {
+                *turn = Turn::default();
+                self.transport.has_input(cx.waker()).then(|| cx.waker().wake_by_ref());
+                self.pump(handshake, cx)
             }
             Waiting::Flight(handshake) if handshake.is_waiting() => self.pump(handshake, cx),
             Waiting::Flight(handshake) => {
@@ -140,10 +154,19 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Wire<T> {
             }
         };
         match step? {
-            Step::Pending(handshake) => Ok(Err(Waiting::Flight(handshake))),
+            Step::Pending(handshake) => Ok(Err(self.wait(handshake, turn))),
             Step::Done(connection) => Ok(Ok(connection)),
             Step::Hello(_) => unreachable!("the pause comes once"),
         }
+    }
+
+    /// Queues its step for a batch, if it has left one.
+    fn wait(&self, handshake: Handshake, turn: &mut Turn) -> Waiting {
+        if let Some(step) = handshake.unstarted_step() {
+            let work = if handshake.awaits_first_answer() { Work::Hello } else { Work::Flight };
+            turn.join_batch(work, step, &self.lease);
+        }
+        Waiting::Flight(handshake)
     }
 
     fn pump(&mut self, handshake: Handshake, cx: &Context<'_>) -> Result<Step, Failure> {

@@ -13,6 +13,7 @@ use crate::handshake::{Failure, Handshake, Step};
 /// Moves bytes between a handshake and its transport until that would block or the handshake moves on.
 /// What a final step has to send is left in `outbox`. `hung_up` says whether the peer is known to have closed.
 /// If the handshake waits for a signer or a hook, nothing is read, and `waker` is woken when that may be over.
+/// An answer from a batch is only sent: what the peer has sent since is key work, and needs a turn of its own.
 pub(crate) fn pump(
     mut handshake: Handshake,
     permit: &mut Permit,
@@ -24,6 +25,7 @@ pub(crate) fn pump(
     if hung_up && (handshake.awaits_second_hello() || handshake.is_signing()) {
         return Err(handshake.peer_closed());
     }
+    let reads = !handshake.is_batched();
     with_scratch(|scratch| {
         loop {
             if handshake.is_waiting() {
@@ -33,8 +35,9 @@ pub(crate) fn pump(
                     step => return Ok(step),
                 }
             }
-            let exchange = unless_blocked(outbox.flush(transport))
-                .and_then(|_| unless_blocked(uninterrupted(|| transport.read(scratch))));
+            let exchange = unless_blocked(outbox.flush(transport)).and_then(|_| {
+                if reads { unless_blocked(uninterrupted(|| transport.read(scratch))) } else { Ok(None) }
+            });
             let count = match exchange {
                 Ok(None) => return wait(handshake, permit, outbox),
                 Ok(Some(0)) => return Err(handshake.peer_closed()),

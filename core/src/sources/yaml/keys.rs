@@ -58,6 +58,7 @@ pub(super) const LIMIT_KEYS: &[&str] = &[
     "max_pending_handshakes",
     "max_pending_bytes",
     "handshake_budget",
+    "key_work_batch",
     "shutdown_delay",
     "drain_timeout",
 ];

@@ -137,6 +137,7 @@ pub(super) fn limits(field: Field<'_>) -> Limits {
             .and_then(bytes)
             .unwrap_or(default.max_pending_bytes),
         handshake_budget: duration("handshake_budget", default.handshake_budget),
+        key_work_batch: count("key_work_batch").unwrap_or(default.key_work_batch),
         shutdown_delay: duration("shutdown_delay", default.shutdown_delay),
         drain_timeout: duration("drain_timeout", default.drain_timeout),
     }

@@ -35,6 +35,7 @@ limits:
   max_pending_handshakes: 6
   max_pending_bytes: 7MiB
   handshake_budget: 8ms
+  key_work_batch: 12
   shutdown_delay: 9s
   drain_timeout: 0
 ports:
@@ -113,6 +114,7 @@ fn every_key_reaches_the_model() {
         max_pending_handshakes: 6,
         max_pending_bytes: 7 << 20,
         handshake_budget: Duration::from_millis(8),
+        key_work_batch: 12,
         shutdown_delay: Duration::from_secs(9),
         drain_timeout: Duration::ZERO,
     };
@@ -223,6 +225,14 @@ ports:
     assert_eq!(faults(text), expected);
     let all = load(text).unwrap_err().to_string();
     assert!(all.contains("did you mean `backend`") && all.contains("did you mean `X25519MLKEM768`"), "{all}");
+}
+
+#[test]
+fn a_batch_is_from_1_to_64() {
+    let ports = "ports: [{listen: '127.0.0.1:1', listeners: [{certificates: [{cert_file: a.pem}]}]}]";
+    let text = |size| format!("{ports}\nlimits:\n  key_work_batch: {size}\n");
+    assert!([1, 64].iter().all(|size| load(&text(*size)).is_ok()));
+    assert!([0, 65].iter().all(|size| faults(&text(*size)) == [(3, "invalid_limit")]));
 }
 
 #[test]

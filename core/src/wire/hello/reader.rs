@@ -47,11 +47,13 @@ impl HelloReader {
 
     /// Parses the hello. An incomplete one is malformed.
     pub fn parse(&self) -> Result<ClientHello<'_>, HelloError> {
-        let payloads = match self.joined.is_empty() {
-            true => self.wire.get(RECORD_HEADER..self.next_record).unwrap_or_default(),
-            false => &self.joined,
-        };
-        ClientHello::parse(message_body(payloads)?.ok_or(HelloError::Malformed)?)
+        ClientHello::parse(message_body(self.payloads())?.ok_or(HelloError::Malformed)?)
+    }
+
+    /// Whether anything has come behind a whole hello, in its last record or after that.
+    pub(crate) fn has_more(&self) -> bool {
+        let body = message_body(self.payloads()).ok().flatten().unwrap_or_default();
+        self.wire.len() > self.next_record || self.payloads().len() > MESSAGE_HEADER + body.len()
     }
 
     /// Everything pushed, bytes after the hello included.
@@ -65,6 +67,13 @@ impl HelloReader {
 
     pub(crate) fn buffered(&self) -> usize {
         self.wire.capacity() + self.joined.capacity()
+    }
+
+    fn payloads(&self) -> &[u8] {
+        match self.joined.is_empty() {
+            true => self.wire.get(RECORD_HEADER..self.next_record).unwrap_or_default(),
+            false => &self.joined,
+        }
     }
 
     /// Waits for more only while the bytes could still be an HTTP method, so that cuts change no verdict.
@@ -92,6 +101,7 @@ fn message_body(payloads: &[u8]) -> Result<Option<&[u8]>, HelloError> {
 
 const HANDSHAKE_RECORD: u8 = 22;
 const CLIENT_HELLO: u8 = 1;
+const MESSAGE_HEADER: usize = 4;
 const RECORD_HEADER: usize = 5;
 /// RFC 8446 section 5.1.
 const MAX_RECORD: usize = 16_384;

@@ -102,7 +102,7 @@ fn storm(rig: &Rig) -> Vec<TcpStream> {
 }
 
 /// Has `act` called in the middle of the key work for each hello, and gives the randoms of those hellos.
-fn on_each_answer(rig: &Rig, act: impl FnMut() + Send + 'static) -> Arc<Mutex<Vec<String>>> {
+pub(super) fn on_each_answer(rig: &Rig, act: impl FnMut() + Send + 'static) -> Arc<Mutex<Vec<String>>> {
     struct KeyLog<F>(Arc<Mutex<Vec<String>>>, F);
     impl<F: FnMut()> Write for KeyLog<F> {
         fn write(&mut self, line: &[u8]) -> io::Result<usize> {

@@ -21,6 +21,7 @@ macro_rules! on_drivers {
 }
 
 mod app;
+mod batches;
 mod caps;
 mod challenges;
 mod data;

@@ -187,7 +187,7 @@ fn ask_about_slow(port: &handclasp::Port) -> mpsc::Receiver<tokio::sync::oneshot
 }
 
 /// The usual port, and `hsm.test` with a signer that asks the test what to do.
-fn with_signer(threads: usize) -> (PortConfig, mpsc::Receiver<mpsc::Sender<Answer>>) {
+pub(super) fn with_signer(threads: usize) -> (PortConfig, mpsc::Receiver<mpsc::Sender<Answer>>) {
     let (leaf, (requests, received)) = (Ca::new("ca").server(&["hsm.test"]), mpsc::channel());
     let signer = Remote { leaf: leaf.clone(), requests };
     let pair = KeyPair::from_signer(leaf.chain_pem.as_bytes(), signer, &SignerPool::new(threads).unwrap());
@@ -199,7 +199,7 @@ struct Remote {
     requests: mpsc::Sender<mpsc::Sender<Answer>>,
 }
 
-enum Answer {
+pub(super) enum Answer {
     Sign,
     Fail,
     Panic,

@@ -2,6 +2,7 @@
 
 mod browser;
 mod command_line;
+mod crowd;
 mod languages;
 mod records;
 
@@ -56,7 +57,8 @@ impl Stage {
         site.write("servers.crt", servers.pem()).write("clients.crt", clients.pem());
         site.write_leaf("server.pem", &servers.intermediate("issuing").server(&[NAME]));
         site.write_leaf("deck.pem", &clients.client("deck"));
-        let server = site.write("empty.cnf", "").serve_yaml(CONFIG, &["--workers", "1"]);
+        let server =
+            site.write("empty.cnf", "").serve_yaml(CONFIG, &["--workers", "1", "--admin", "127.0.0.1:0"]);
         Self { site, server }
     }
 
@@ -65,7 +67,7 @@ impl Stage {
         Visit { port, ca: "servers.crt", identity: None, newest: Version::Tls13 }
     }
 
-    /// Puts a client through both versions, with and without a certificate, and through both sides' refusals.
+    /// Puts a client through both versions, with and without a certificate, in a batch, and through both sides' refusals.
     /// `client` gives its output, which holds what `builtin:inspect` said of each connection.
     fn audition(&self, expected: Expected, client: impl Fn(Visit) -> String) {
         let (open, mutual) = (self.visit(Door::Open), self.visit(Door::Mutual));
@@ -73,6 +75,11 @@ impl Stage {
             for visit in [Visit { newest, ..open }, Visit { newest, identity: Some("deck.pem"), ..mutual }] {
                 expected.check(visit, &client(visit));
             }
+            let (visit, address) = (Visit { newest, ..open }, self.server.addresses()[Door::Open as usize]);
+            expected.check(
+                visit,
+                &crowd::among_others(&self.server, address, |port| client(Visit { port, ..visit })),
+            );
         }
         let output = client(mutual);
         assert!(reports(&output).is_empty(), "admitted with no certificate:\n{output}");
@@ -157,6 +164,8 @@ enum Door {
 }
 
 const CONFIG: &str = "
+# A test's build is too slow to fit a full batch in the default.
+limits: {handshake_budget: 10s}
 ports:
   - {name: open, listen: '127.0.0.1:0', listeners: [&served {certificates: [{cert_file: server.pem}]}]}
   - {name: mutual, listen: '127.0.0.1:0', listeners: [*served], client_validation: {ca_files: [clients.crt]}}

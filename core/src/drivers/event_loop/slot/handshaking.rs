@@ -11,6 +11,13 @@ use crate::drivers::event_loop::pause::Paused;
 use crate::drivers::transport::{Channel, Outbox, pump};
 use crate::handshake::{Action, Connection, Decision, FailureKind, Handshake, Hello, Step};
 
+/// How a hello is to be answered.
+#[derive(Clone, Copy)]
+pub(in crate::drivers::event_loop) enum Company {
+    Alone,
+    Batch,
+}
+
 impl<H: Handler> Run<'_, H> {
     pub(super) fn shake(&mut self, handshake: Handshake, mut outbox: Outbox) -> Next<H> {
         let hung_up = self.socket.hung_up();
@@ -68,9 +75,14 @@ impl<H: Handler> Run<'_, H> {
         over(hello.shed(kind))
     }
 
-    pub(super) fn answer(&mut self, hello: Hello) -> Next<H> {
+    pub(super) fn answer(&mut self, hello: Hello, company: Company) -> Next<H> {
         let mut outbox = Outbox::default();
-        match self.permit.accept(hello, Moment::now(), &mut outbox.bytes) {
+        let accepted = match company {
+            Company::Alone => self.permit.accept(hello, Moment::now(), &mut outbox.bytes),
+            Company::Batch => self.permit.accept_in_batch(hello),
+        };
+        match accepted {
+            Ok(handshake) if handshake.is_batched() => Some(Phase::Handshake(handshake, outbox)),
             Ok(handshake) => self.shake(handshake, outbox),
             Err(failure) => self.refuse(&failure, outbox),
         }

@@ -7,6 +7,7 @@ mod serving;
 
 use std::time::Instant;
 
+pub(super) use self::handshaking::Company;
 pub(super) use self::run::Phase;
 use self::run::{Next, Run, over};
 use super::id::Id;
@@ -14,7 +15,7 @@ use super::socket::Socket;
 use super::worker_state::WorkerState;
 use super::{Closed, Handler};
 use crate::admission::{Cutoff, Permit};
-use crate::handshake::{Decision, FailureKind};
+use crate::handshake::{Decision, FailureKind, KeyStep};
 
 pub(super) struct Slot<S> {
     pub(super) id: Id,
@@ -28,8 +29,8 @@ pub(super) struct Slot<S> {
 /// Why a connection is being run.
 pub(super) enum Cause {
     Event,
-    /// Its turn at key work has come.
-    KeyWork,
+    /// Its turn at key work has come, or its step in a batch is done.
+    KeyWork(Company),
     /// A deadline may have passed, or a policy changed.
     Review,
     Decided(Decision),
@@ -39,6 +40,12 @@ pub(super) enum Cause {
 }
 
 impl<S> Slot<S> {
+    /// The step that it has left for the worker to put in a batch.
+    pub(super) fn unstarted_step(&self) -> Option<&KeyStep> {
+        let Phase::Handshake(handshake, _) = &self.phase else { return None };
+        handshake.unstarted_step()
+    }
+
     /// Gives the slot back unless the connection is over.
     pub(super) fn run(
         self,
@@ -89,11 +96,11 @@ impl<H: Handler> Run<'_, H> {
     fn dispatch(&mut self, phase: Phase<H::State>, cause: Cause) -> Next<H> {
         let now = self.worker.now;
         match (phase, cause) {
-            (Phase::Open(open, state), Cause::Event | Cause::KeyWork) => self.serve(open, state),
+            (Phase::Open(open, state), Cause::Event | Cause::KeyWork(_)) => self.serve(open, state),
             (Phase::Open(open, state), Cause::Review) => self.review(open, state),
             (Phase::Open(open, state), Cause::Stop) => self.cut_off(open, state, Cutoff::Shutdown),
 
-            (Phase::Closing(closing), Cause::Event | Cause::KeyWork) => self.wind_down(closing),
+            (Phase::Closing(closing), Cause::Event | Cause::KeyWork(_)) => self.wind_down(closing),
             (Phase::Closing(closing), Cause::Review) => self.review_closing(closing),
             (Phase::Closing(closing), Cause::Shed) => self.make_way(&closing),
             (Phase::Closing(closing), Cause::Stop) => self.cut_short(&closing, &Cutoff::Shutdown),
@@ -104,7 +111,7 @@ impl<H: Handler> Run<'_, H> {
                 Ok(()) => Some(phase),
             },
 
-            (Phase::Handshake(handshake, outbox), Cause::Event | Cause::KeyWork) => {
+            (Phase::Handshake(handshake, outbox), Cause::Event | Cause::KeyWork(_)) => {
                 self.shake(handshake, outbox)
             }
             (Phase::Handshake(handshake, _), Cause::Review) if now >= handshake.deadline() => {
@@ -117,13 +124,13 @@ impl<H: Handler> Run<'_, H> {
             }
             (Phase::Deferred(hello), Cause::Review) if now >= hello.deadline() => over(hello.time_out()),
 
-            (Phase::Queued(hello), Cause::Review | Cause::KeyWork) if now >= hello.deadline() => {
+            (Phase::Queued(hello), Cause::Review | Cause::KeyWork(_)) if now >= hello.deadline() => {
                 self.leave_queue(hello, FailureKind::Timeout)
             }
-            (Phase::Queued(hello), Cause::KeyWork) if self.socket.peer_has_gone() => {
+            (Phase::Queued(hello), Cause::KeyWork(_)) if self.socket.peer_has_gone() => {
                 self.leave_queue(hello, FailureKind::PeerClosed)
             }
-            (Phase::Queued(hello), Cause::KeyWork) => self.answer(hello),
+            (Phase::Queued(hello), Cause::KeyWork(company)) => self.answer(hello, company),
             (Phase::Queued(hello), Cause::Event) if self.socket.hung_up() => {
                 self.leave_queue(hello, FailureKind::PeerClosed)
             }

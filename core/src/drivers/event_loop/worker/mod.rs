@@ -14,10 +14,10 @@ use self::table::Table;
 use super::Handler;
 use super::id::{Id, slot_and_source};
 use super::mailbox::{Mailbox, Message};
-use super::slot::{Cause, Phase, Slot};
+use super::slot::{Cause, Company, Phase, Slot};
 use super::socket::Socket;
 use super::worker_state::WorkerState;
-use crate::admission::{Budget, LAST_ACCEPTS, Stage, Sweep};
+use crate::admission::{Batch, Budget, LAST_ACCEPTS, Stage, Sweep, is_worth_batching};
 use crate::base::time::Moment;
 use crate::drivers::transport::Outbox;
 
@@ -30,13 +30,15 @@ pub(super) struct Worker<H: Handler> {
     /// Hellos queued in this turn, whose sockets need watching if their key work is left for a later one.
     unwatched: Vec<Id>,
     budget: Budget,
+    /// Empty between turns.
+    batch: Batch<Id>,
     sweep: Sweep,
 }
 
 impl<H: Handler> Worker<H> {
     pub(super) fn start(poll: Poll, state: WorkerState, handler: H) -> io::Result<()> {
-        let (table, intake, unwatched, budget, sweep) = Default::default();
-        let mut worker = Self { poll, handler, state, table, intake, unwatched, budget, sweep };
+        let (table, intake, unwatched, budget, batch, sweep) = Default::default();
+        let mut worker = Self { poll, handler, state, table, intake, unwatched, budget, batch, sweep };
         let result = worker.serve();
         worker.intake.follow(&[], &worker.state);
         worker.table.ids().into_iter().for_each(|id| worker.run(id, Cause::Stop));
@@ -179,10 +181,16 @@ impl<H: Handler> Worker<H> {
     fn do_key_work(&mut self, turn_began: Instant) {
         self.state.now = Instant::now();
         self.budget.renew(self.state.now - turn_began, self.state.limits.handshake_budget);
+        let mut began = self.state.now;
         while let Some(id) = self.state.key_work.next(self.state.now) {
-            self.run(id, Cause::KeyWork);
-            let began = std::mem::replace(&mut self.state.now, Instant::now());
-            if !self.budget.spend(self.state.now - began) && !self.state.key_work.is_empty() {
+            self.start_step(id);
+            self.state.now = Instant::now();
+            if self.batch.is_filling(self.state.now) && !self.state.key_work.is_empty() {
+                continue;
+            }
+            let size = self.finish_batch();
+            let cost = self.state.now - std::mem::replace(&mut began, self.state.now);
+            if !self.budget.spend_on_batch(size, cost) && !self.state.key_work.is_empty() {
                 self.state.control.counters.budget_spent.fetch_add(1, Relaxed);
                 break;
             }
@@ -192,6 +200,35 @@ impl<H: Handler> Worker<H> {
             let _ = self.table.get(id).map(|slot| slot.socket.watch(&self.state.registry, id.token(None)));
         }
         self.state.key_work.prune(|id| self.table.get(*id).is_some());
+    }
+
+    /// Does a connection's key work, or starts that in the batch.
+    fn start_step(&mut self, id: Id) {
+        let WorkerState { key_work, limits, now, .. } = &self.state;
+        let joins = self.batch.is_filling(*now) || is_worth_batching(1 + key_work.hellos(), limits);
+        self.run(id, Cause::KeyWork(if joins { Company::Batch } else { Company::Alone }));
+        if let Some(step) = self.table.get(id).and_then(|slot| slot.unstarted_step()) {
+            self.batch.add(
+                id,
+                step,
+                self.state.limits.key_work_batch,
+                self.budget.for_batch(),
+                Moment::now(),
+            );
+        }
+    }
+
+    /// Gives how many steps it had.
+    fn finish_batch(&mut self) -> usize {
+        let size = self.batch.close();
+        while let Some(id) = self.batch.finish_one() {
+            self.run(id, Cause::KeyWork(Company::Alone));
+            if self.table.get(id).is_some_and(|slot| slot.socket.may_have_input()) {
+                self.table.schedule(id, &mut self.state);
+            }
+            self.state.now = Instant::now();
+        }
+        size
     }
 
     /// Runs a connection if it is still there.

@@ -49,7 +49,7 @@ impl<S> Table<S> {
     ) -> Option<&mut Slot<S>> {
         let entry = self.entries.get_mut(id.slot)?;
         let slot = entry.slot.take_if(|slot| slot.id == id)?;
-        entry.scheduled &= !matches!(cause, Cause::Event | Cause::KeyWork);
+        entry.scheduled &= !matches!(cause, Cause::Event | Cause::KeyWork(_));
         entry.slot =
             catch_unwind(AssertUnwindSafe(|| slot.run(cause, handler, worker))).unwrap_or_else(|_| {
                 worker.control.counters.panics.fetch_add(1, Relaxed);

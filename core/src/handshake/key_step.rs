@@ -1,0 +1,133 @@
+//! The answer to a hello, as work that a driver can have done in a batch, away from its handshake.
+//!
+//! It admits no one and tells no one. What it comes to is counted, judged and sent when the handshake takes it back.
+
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::Arc;
+use std::thread;
+
+use super::fault::Fault;
+use super::negotiation::{Fed, Negotiation, Overrides, Withheld};
+use super::{Arrival, Port};
+use crate::base::algorithm::Version;
+use crate::base::sync::Mutex;
+use crate::base::time::Moment;
+use crate::tls;
+use crate::wire::hello::HelloReader;
+
+/// Shared by a handshake and whoever is to do the work.
+#[derive(Clone)]
+pub(crate) struct KeyStep(Arc<Mutex<State>>);
+
+enum State {
+    Waiting(Input),
+    /// It is under way, or its outcome has been taken.
+    Absent,
+    Done(thread::Result<Result<Outcome, Fault>>),
+}
+
+pub(super) enum Input {
+    FirstHello(Arrival, HelloReader, Overrides),
+    /// With bytes that may be all of it.
+    SecondHello(Box<Negotiation>, Vec<u8>),
+}
+
+pub(super) struct Outcome {
+    pub(super) withheld: Withheld,
+    /// The hello, if it is for a signer's pool to answer.
+    pub(super) unread: Vec<u8>,
+}
+
+/// Whether a step that has begun has work ahead that has no lanes and takes long, such as an RSA signature.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum SlowWork {
+    No,
+    /// Not if it resumes, as its ticket allows.
+    Unlikely,
+    Yes,
+}
+
+impl KeyStep {
+    pub(super) fn new(input: Input) -> Self {
+        Self(Arc::new(Mutex::new(State::Waiting(input))))
+    }
+
+    /// Runs it in `batch` up to its first public-key operation. The batch gives `tag` once it is done.
+    pub(crate) fn start<T>(&self, batch: &mut tls::Batch<T>, tag: T, now: Moment) -> SlowWork {
+        let State::Waiting(input) = std::mem::replace(&mut *self.0.lock(), State::Absent) else {
+            unreachable!("a step is started once")
+        };
+        let has_more = matches!(&input, Input::FirstHello(_, reader, _) if reader.has_more());
+        let (this, begun) = (self.clone(), catch_unwind(AssertUnwindSafe(|| input.begin(now))));
+        let (may_verify, slow_signer) = match &begun {
+            // In TLS 1.2 a client need not wait for our flight before it sends a chain.
+            Ok(Ok((negotiation, _))) => {
+                (has_more && negotiation.version() == Version::Tls12, negotiation.slow_signer())
+            }
+            _ => (false, None),
+        };
+        batch.start(tag, move || {
+            let answer =
+                |begun: Result<_, _>| begun.map(|(negotiation, bytes)| answer(negotiation, bytes, now));
+            let done = begun.and_then(|begun| catch_unwind(AssertUnwindSafe(|| answer(begun))));
+            *this.0.lock() = State::Done(done);
+        });
+        match slow_signer {
+            _ if matches!(*self.0.lock(), State::Done(_)) => SlowWork::No,
+            _ if may_verify => SlowWork::Yes,
+            None => SlowWork::No,
+            Some(context) if context.has_opened_a_ticket() => SlowWork::Unlikely,
+            Some(_) => SlowWork::Yes,
+        }
+    }
+
+    /// `None` once it has been started.
+    pub(crate) fn port(&self) -> Option<Port> {
+        match &*self.0.lock() {
+            State::Waiting(Input::FirstHello(arrival, ..)) => Some(arrival.port().clone()),
+            State::Waiting(Input::SecondHello(negotiation, _)) => Some(negotiation.arrival().port().clone()),
+            State::Absent | State::Done(_) => None,
+        }
+    }
+
+    pub(super) fn is_unstarted(&self) -> bool {
+        matches!(*self.0.lock(), State::Waiting(_))
+    }
+
+    /// What it came to, if it is done. If it panicked, so does this, where that costs its own connection alone.
+    pub(super) fn take(&self) -> Option<Result<Outcome, Fault>> {
+        let mut state = self.0.lock();
+        match std::mem::replace(&mut *state, State::Absent) {
+            State::Done(done) => {
+                drop(state);
+                Some(done.unwrap_or_else(|panic| resume_unwind(panic)))
+            }
+            other => {
+                *state = other;
+                None
+            }
+        }
+    }
+}
+
+impl Input {
+    fn begin(self, now: Moment) -> Result<(Box<Negotiation>, Vec<u8>), Fault> {
+        match self {
+            Self::FirstHello(arrival, reader, overrides) => {
+                let mut negotiation = Negotiation::start(arrival, &reader, overrides, now)?;
+                negotiation.is_batched = true;
+                Ok((negotiation, reader.into_wire()))
+            }
+            Self::SecondHello(negotiation, bytes) => Ok((negotiation, bytes)),
+        }
+    }
+}
+
+fn answer(mut negotiation: Box<Negotiation>, mut bytes: Vec<u8>, now: Moment) -> Outcome {
+    let mut answer = Vec::new();
+    let (fed, unread) = match negotiation.pool() {
+        Some(_) => (Fed::default(), bytes),
+        None => (negotiation.feed(&mut bytes, now, &mut answer), Vec::new()),
+    };
+    Outcome { withheld: Withheld { negotiation, fed, answer }, unread }
+}

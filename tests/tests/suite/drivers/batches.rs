@@ -1,0 +1,250 @@
+//! Hellos that wait together are answered together, and none is the worse for the others.
+
+use std::io::{self, Write};
+use std::net::{Shutdown, TcpStream};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use handclasp::config::{ClientValidation, Config, Limits, PortConfig, Source};
+use handclasp::tokio::TlsAcceptor;
+use handclasp::{FailureKind, Group, Version};
+use handclasp_tests::client::{Client, Offer};
+use handclasp_tests::pair::take_output;
+use handclasp_tests::pki::Ca;
+use handclasp_tests::wire::{PATIENCE, Tls, can_batch, ping, tcp, wait_until};
+use rustls::HandshakeKind;
+
+use super::key_work::on_each_answer;
+use super::waiting::{Answer, with_signer};
+use super::{Driver, Plan, Rig, limits, port};
+
+on_drivers!(
+    [event_loop: EventLoop, tokio_accept: TokioAccept, tokio_current_thread: TokioCurrentThread]
+    every_kind_of_hello_is_served_in_full_batches,
+    second_hellos_are_batched_too,
+    each_client_of_a_batch_is_judged_as_itself,
+    a_flight_sent_on_the_heels_of_a_hello_ends_the_batch,
+    no_batch_passes_the_limit_or_the_budget_and_a_lone_client_has_none,
+    slow_signatures_go_one_to_a_batch_and_resumptions_a_few,
+    a_bad_share_gets_the_alert_that_it_gets_alone_and_the_rest_are_served,
+    those_who_leave_or_panic_in_a_batch_cost_the_others_nothing,
+    those_who_are_shed_in_a_batch_cost_the_others_nothing,
+    a_signer_is_still_called_on_its_pool,
+);
+
+#[test]
+fn crowds_are_served_on_two_threads() {
+    for driver in [Driver::TokioAcceptor, Driver::TokioListener] {
+        let rig = serve(driver, port(), |_| {});
+        wait_until("a crowd has met in a batch", || {
+            let clients = (0..12).flat_map(|_| kinds(&rig, false));
+            let mut crowd = Vec::from_iter(clients.map(|client| rig.dial(&client, "a.test")));
+            crowd.iter_mut().for_each(|tls| tls.sock.write_all(&take_output(&mut tls.conn)).unwrap());
+            crowd.iter_mut().for_each(|tls| ping(tls).unwrap());
+            batches(&rig).is_empty() != can_batch()
+        });
+    }
+}
+
+fn every_kind_of_hello_is_served_in_full_batches(driver: Driver) {
+    let rig = serve(driver, port(), |_| {});
+    let mut crowd = crowd(&rig, (0..8).flat_map(|_| kinds(&rig, true)).collect(), "a.test");
+    crowd.iter_mut().for_each(|tls| ping(tls).unwrap());
+    let resumed = crowd.iter().filter(|tls| tls.conn.handshake_kind() == Some(HandshakeKind::Resumed));
+    assert_eq!((resumed.count(), batches(&rig).last().copied()), (16, can_batch().then_some(16)));
+}
+
+fn second_hellos_are_batched_too(driver: Driver) {
+    let rig = serve(driver, port(), |_| {});
+    let mut crowd = crowd(&rig, (0..16).map(|_| retrying()).collect(), "a.test");
+    for Tls { conn, sock } in &mut crowd {
+        while !conn.wants_write() {
+            conn.read_tls(sock).unwrap();
+            conn.process_new_packets().unwrap();
+        }
+    }
+    let blocked = rig.block();
+    let before: usize = batches(&rig).iter().sum();
+    crowd.iter_mut().for_each(|tls| tls.sock.write_all(&take_output(&mut tls.conn)).unwrap());
+    drop(blocked);
+    crowd.iter_mut().for_each(|tls| ping(tls).unwrap());
+    let batched = batches(&rig).iter().sum::<usize>() - before;
+    assert_eq!(batched >= 8, can_batch(), "{batched}");
+}
+
+fn each_client_of_a_batch_is_judged_as_itself(driver: Driver) {
+    let (ca, stranger) = (Ca::new("clients"), Ca::new("stranger"));
+    let leaves = [ca.client("good"), ca.client("revoked"), stranger.client("stranger")];
+    let trust = ClientValidation::require(ca.source()).crl(Source::bytes("crl", ca.crl(&[&leaves[1]])));
+    let rig = serve(driver, port().client_validation(trust), |_| {});
+    let clients = (0..18).map(|at| Offer::only(Version::ALL[at % 2]).client().presenting(&leaves[at % 3]));
+    let clients = Vec::from_iter(clients);
+    // The second time, those who got in resume.
+    for kind in [HandshakeKind::Full, HandshakeKind::Resumed] {
+        for (at, mut tls) in crowd(&rig, clients.clone(), "a.test").into_iter().enumerate() {
+            let admitted = ping(&mut tls).ok().and_then(|()| tls.conn.handshake_kind());
+            assert_eq!(admitted, (at % 3 == 0).then_some(kind), "client {at}");
+        }
+    }
+    assert_eq!(batches(&rig).is_empty(), !can_batch());
+}
+
+fn a_flight_sent_on_the_heels_of_a_hello_ends_the_batch(driver: Driver) {
+    let rig = serve(driver, port(), |_| {});
+    let blocked = rig.block();
+    let mut crowd = Vec::from_iter((0..8).map(|_| rig.dial(&Offer::only(Version::Tls12).client(), "a.test")));
+    for tls in &mut crowd {
+        tls.sock.write_all(&[take_output(&mut tls.conn), vec![22, 3, 3]].concat()).unwrap();
+    }
+    drop(blocked);
+    crowd.iter_mut().for_each(|tls| assert!(tls.conn.read_tls(&mut tls.sock).unwrap() > 7));
+    assert_eq!(batches(&rig), [0; 0]);
+}
+
+fn no_batch_passes_the_limit_or_the_budget_and_a_lone_client_has_none(driver: Driver) {
+    let largest = |most, budget, at_once| {
+        let rig =
+            serve(driver, port(), |limits| (limits.key_work_batch, limits.handshake_budget) = (most, budget));
+        for _ in 0..24 / at_once {
+            crowd(&rig, fresh(at_once), "a.test").iter_mut().for_each(|tls| ping(tls).unwrap());
+        }
+        batches(&rig).last().copied()
+    };
+    assert_eq!(largest(5, PATIENCE, 24), can_batch().then_some(5));
+    assert_eq!(
+        [largest(1, PATIENCE, 24), largest(16, Duration::from_nanos(1), 24), largest(16, PATIENCE, 1)],
+        [None; 3]
+    );
+}
+
+fn slow_signatures_go_one_to_a_batch_and_resumptions_a_few(driver: Driver) {
+    let slow = Ca::new("ca").server_with(&["a.test"], &rcgen::PKCS_ECDSA_P384_SHA384);
+    let (rig, clients) =
+        (serve(driver, PortConfig::named("test").certificate(slow.certificate()), |_| {}), fresh(16));
+    for largest in [None, can_batch().then_some(4)] {
+        crowd(&rig, clients.clone(), "a.test").iter_mut().for_each(|tls| ping(tls).unwrap());
+        assert_eq!(batches(&rig).last().copied(), largest);
+    }
+}
+
+fn a_bad_share_gets_the_alert_that_it_gets_alone_and_the_rest_are_served(driver: Driver) {
+    let rig = serve(driver, port(), |_| {});
+    // A point of low order, alone and in the hybrid, and a coefficient of ML-KEM's that is out of range.
+    let spoilt = [
+        (Group::X25519, 32, 0, 0),
+        (Group::X25519MlKem768, 1216, 1184, 0),
+        (Group::X25519MlKem768, 1216, 0, 0xff),
+    ];
+    let spoilt = spoilt.map(|(group, length, from, byte): (_, u16, usize, _)| {
+        let mut hello = take_output(&mut Offer::groups(&[group]).client().start("a.test"));
+        let head = [(length + 4).to_be_bytes(), group.code().to_be_bytes(), length.to_be_bytes()];
+        let at = hello.windows(6).position(|bytes| bytes == head.as_flattened()).unwrap();
+        hello[at + 6 + from..][..32].fill(byte);
+        hello
+    });
+    let send =
+        |hello: &Vec<u8>| Some(tcp(rig.address)).inspect(|socket| (&*socket).write_all(hello).unwrap());
+    let alert = |mut socket: TcpStream| {
+        Some([0; 7]).map(|mut alert| io::Read::read_exact(&mut socket, &mut alert).map(|()| alert).unwrap())
+    };
+    let alone = Vec::from_iter(spoilt.iter().filter_map(send).map(alert));
+
+    let blocked = rig.block();
+    let pairs = fresh(12).into_iter().zip(spoilt.iter().cycle());
+    let (mut good, bad): (Vec<_>, Vec<_>) =
+        pairs.map(|(client, hello)| (greet(&rig, &client, "a.test"), send(hello))).unzip();
+    drop(blocked);
+    good.iter_mut().for_each(|tls| ping(tls).unwrap());
+    assert_eq!(Vec::from_iter(bad.into_iter().flatten().map(alert)), alone.repeat(4));
+    assert_eq!((alone, batches(&rig).is_empty()), (vec![Some([21, 3, 3, 0, 2, 2, 47]); 3], !can_batch()));
+}
+
+fn those_who_leave_or_panic_in_a_batch_cost_the_others_nothing(driver: Driver) {
+    let (rig, leaving) = (serve(driver, port(), |_| {}), Arc::new(Mutex::new(Vec::<TcpStream>::new())));
+    let (sockets, mut answers) = (leaving.clone(), 0);
+    on_each_answer(&rig, move || {
+        answers += 1;
+        if answers == 3 {
+            sockets.lock().unwrap().iter().for_each(|socket| socket.shutdown(Shutdown::Both).unwrap());
+            panic!("on purpose");
+        }
+    });
+    let blocked = rig.block();
+    let mut crowd = Vec::from_iter(fresh(16).iter().map(|client| greet(&rig, client, "a.test")));
+    *leaving.lock().unwrap() = crowd.split_off(12).into_iter().map(|tls| tls.sock).collect();
+    drop(blocked);
+    assert!(crowd.iter_mut().filter_map(|tls| ping(tls).ok()).count() >= 11);
+    rig.await_failures(FailureKind::Abandoned, 1);
+    assert_eq!(batches(&rig).is_empty(), !can_batch());
+}
+
+fn those_who_are_shed_in_a_batch_cost_the_others_nothing(driver: Driver) {
+    let rig = serve(driver, port(), |_| {});
+    let (engine, mut answers) = (rig.engine.clone(), 0);
+    on_each_answer(&rig, move || {
+        answers += 1;
+        if answers == 3 {
+            let few = limits(|limits| limits.max_pending_handshakes = 8);
+            assert!(!engine.reload(Config::builder().port(port()).limits(few).build().unwrap()).has_errors());
+        }
+    });
+    let mut crowd = crowd(&rig, fresh(16), "a.test");
+    wait_until("some are shed", || rig.port().stats().failed(FailureKind::TooManyHandshakes) >= 8);
+    assert_eq!(crowd.iter_mut().filter_map(|tls| ping(tls).ok()).count(), 8);
+    assert_eq!(batches(&rig).is_empty(), !can_batch());
+}
+
+fn a_signer_is_still_called_on_its_pool(driver: Driver) {
+    let (port, requests) = with_signer(2);
+    let rig = serve(driver, port, |_| {});
+    let mut crowd = crowd(&rig, fresh(8), "hsm.test");
+    (0..8).for_each(|_| requests.recv_timeout(PATIENCE).unwrap().send(Answer::Sign).unwrap());
+    crowd.iter_mut().for_each(|tls| ping(tls).unwrap());
+}
+
+/// The budget is no limit, since a test's build is slow.
+fn serve(driver: Driver, port: PortConfig, change: impl FnOnce(&mut Limits)) -> Rig {
+    let mut limits = limits(|limits| limits.handshake_budget = PATIENCE);
+    change(&mut limits);
+    driver.serve_with(port, limits, |_| Plan::ByListener)
+}
+
+/// One client for each way through a hello.
+fn kinds(rig: &Rig, some_resume: bool) -> Vec<Client> {
+    let of = |version| Offer::only(version).client();
+    let returning = [Version::Tls13, Version::Tls12].map(of).into_iter().filter(|_| some_resume);
+    let returning = returning.inspect(|client| drop(rig.open(client, "a.test")));
+    let groups = [Group::X25519MlKem768, Group::X25519, Group::Secp256r1]
+        .map(|group| Offer::groups(&[group]).client());
+    returning.chain(groups).chain([of(Version::Tls12), retrying()]).collect()
+}
+
+fn retrying() -> Client {
+    Offer::groups(&[Group::X25519, Group::X25519MlKem768]).client()
+}
+
+fn fresh(count: usize) -> Vec<Client> {
+    (0..count).map(|_| Client::default()).collect()
+}
+
+/// Their hellos are all there when the driver next looks.
+fn crowd(rig: &Rig, clients: Vec<Client>, name: &str) -> Vec<Tls> {
+    let _blocked = rig.block();
+    clients.iter().map(|client| greet(rig, client, name)).collect()
+}
+
+fn greet(rig: &Rig, client: &Client, name: &str) -> Tls {
+    let mut tls = rig.dial(client, name);
+    tls.sock.write_all(&take_output(&mut tls.conn)).unwrap();
+    tls
+}
+
+/// The size of each so far, smallest first.
+fn batches(rig: &Rig) -> Vec<usize> {
+    let counts = TlsAcceptor::new(&rig.engine, "test").unwrap().stats().key_work_batches;
+    counts
+        .into_iter()
+        .enumerate()
+        .flat_map(|(size, count)| std::iter::repeat_n(size, count as usize))
+        .collect()
+}
