@@ -56,7 +56,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
         let Accepted::Tls(mut stream) = listener.accept().await else { continue };
         tokio::spawn(async move {
             stream.write_all(b"hello\n").await?;
-            stream.shutdown().await
+            stream.close().await
         });
     }
 }

@@ -13,8 +13,8 @@ use std::time::Duration;
 
 use handclasp::Engine;
 use handclasp::config::{CertificateConfig, ClientValidation, Config, PortConfig};
-use handclasp::tokio::TlsAcceptor;
-use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional};
+use handclasp::tokio::{Accepted, TlsAcceptor};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 
@@ -42,8 +42,9 @@ async fn main() -> Result<(), Box<dyn Error>> {
 async fn serve(acceptor: TlsAcceptor, mut socket: TcpStream, backend: SocketAddr) -> io::Result<()> {
     // The engine's deadline begins only with the handshake.
     timeout(Duration::from_secs(5), agree_on_tls(&mut socket)).await??;
-    let mut client = acceptor.accept_tcp(socket).await?;
-    copy_bidirectional(&mut client, &mut TcpStream::connect(backend).await?).await.map(drop)
+    let client = Accepted::Tls(acceptor.accept_tcp(socket).await?);
+    client.relay(TcpStream::connect(backend).await?).await;
+    Ok(())
 }
 
 /// It reads not a byte beyond the request: what a buffer held could later pass for having come through TLS.

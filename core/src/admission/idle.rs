@@ -47,13 +47,13 @@ impl Activity {
     pub(crate) fn new(session: Option<&Session>, is_strict: bool, now: Instant) -> Self {
         let protocol = match session {
             Some(session) if session.alpn() == Some(b"h2") => Protocol::Http2(Box::default()),
-            Some(_) if !is_strict => Protocol::Unknown { client_spoke_last: false },
-            _ => Protocol::Bytes,
+            _ if is_strict => Protocol::Bytes,
+            _ => Protocol::Unknown { client_spoke_last: false },
         };
         Self { since: now, protocol }
     }
 
-    /// For a connection that has no handler any more: it is relayed, or closing.
+    /// For a connection that is closing, and so has no handler to wait for.
     pub(crate) fn count_bytes(&mut self) {
         self.protocol = Protocol::Bytes;
     }
@@ -86,6 +86,13 @@ impl Activity {
             Protocol::Http2(requests) => return requests.send(bytes),
         }
         false
+    }
+
+    /// For bytes that we cannot read, since they are passed through.
+    pub(crate) fn note_speaker(&mut self, is_client: bool) {
+        if let Protocol::Unknown { client_spoke_last } = &mut self.protocol {
+            *client_spoke_last = is_client;
+        }
     }
 
     pub(crate) fn note(&mut self, time: Instant) {

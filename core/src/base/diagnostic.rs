@@ -1,5 +1,6 @@
 //! What loading a configuration has to say, and where it points.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
@@ -192,6 +193,18 @@ impl Diagnostics {
     /// The findings, in the order in which they were made.
     pub fn iter(&self) -> std::slice::Iter<'_, Diagnostic> {
         self.0.iter()
+    }
+
+    /// Logs the errors and warnings that were not among those `before`, for a reload that no caller hears of.
+    pub(crate) fn log_new(&self, before: &Self) {
+        let known = HashSet::<_>::from_iter(before);
+        for finding in self.iter().filter(|each| !known.contains(each)) {
+            match finding.severity() {
+                Severity::Error => tracing::error!(code = finding.code(), "{finding}"),
+                Severity::Warning => tracing::warn!(code = finding.code(), "{finding}"),
+                Severity::Note => {}
+            }
+        }
     }
 
     /// Whether there is nothing to say.

@@ -1,11 +1,9 @@
 //! What an engine does by itself as time passes, so that a program with no watcher locks no one out: it warns of
 //! expiring CRLs and reads their files again, and ends the grace of CAs that have gone.
 
-use std::collections::HashSet;
 use std::time::{Duration, SystemTime};
 
 use super::reload::{Published, Reloader};
-use crate::base::diagnostic::Severity;
 use crate::file_cache::Scope;
 
 /// Says whether there will be more to do.
@@ -20,14 +18,7 @@ pub(super) fn tick(reloader: &mut Reloader, engine: &Published, is_held: bool) -
     let is_watched = files.polled.is_some_and(|last| last.elapsed() < WATCHER_SILENCE);
     let is_due = schedule.due.is_some_and(|due| due <= SystemTime::now());
     if !is_watched && (is_due || schedule.rereads_crls && files.poll_crls()) {
-        let known = HashSet::<_>::from_iter(&before.diagnostics);
-        for finding in reloader.run(engine, None, Scope::Crls).iter().filter(|each| !known.contains(each)) {
-            match finding.severity() {
-                Severity::Error => tracing::error!(code = finding.code(), "{finding}"),
-                Severity::Warning => tracing::warn!(code = finding.code(), "{finding}"),
-                Severity::Note => {}
-            }
-        }
+        reloader.run(engine, None, Scope::Crls).log_new(&before.diagnostics);
     }
     true
 }

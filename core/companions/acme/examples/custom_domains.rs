@@ -49,5 +49,5 @@ async fn greet(
     paused.hello_mut().set_certificate(certificate);
     let mut stream = paused.accept().await?;
     stream.write_all(format!("hello, {name}\n").as_bytes()).await?;
-    Ok(stream.shutdown().await?)
+    Ok(stream.close().await?)
 }

@@ -37,7 +37,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         tokio::spawn(async move {
             let name = stream.session().client().verified().map_or("stranger", |client| client.subject());
             stream.write_all(format!("hello, {name}\n").as_bytes()).await?;
-            stream.shutdown().await
+            stream.close().await
         });
     }
 }

@@ -60,7 +60,7 @@ impl<T> Replay<T> {
         self.check()?;
         let result = operation(&mut self.transport, cx);
         match (&result, side) {
-            (Poll::Ready(Ok(1..)), _) => self.lease.note_activity(),
+            (Poll::Ready(Ok(1..)), _) => self.note_activity(side),
             (Poll::Ready(Err(error)), Side::Writer) => self.broken = self.broken.or(taken_by_write(error)),
             (Poll::Ready(_), _) => {}
             (Poll::Pending, _) => self
@@ -71,6 +71,14 @@ impl<T> Replay<T> {
                 .inspect_err(|_| self.transport.reset_on_close())?,
         }
         result
+    }
+
+    fn note_activity(&mut self, side: Side) {
+        self.lease
+            .activity()
+            .into_iter()
+            .for_each(|activity| activity.note_speaker(matches!(side, Side::Reader)));
+        self.lease.note_activity();
     }
 
     fn check(&mut self) -> io::Result<()> {

@@ -16,7 +16,7 @@ use super::client::Client;
 use super::closing;
 use super::lease::Open;
 use super::transport::Transport;
-use crate::admission::{Activity, Linger};
+use crate::admission::Linger;
 use crate::drivers::transport::{Channel, unless_blocked};
 use crate::handshake::{Arrival, Session};
 
@@ -91,9 +91,14 @@ impl<T> TlsStream<T> {
         self.lease.activity().is_some_and(|activity| activity.has_chatter())
     }
 
+    /// How to ask when the client last took data from the kernel.
+    fn progress(&mut self) -> fn(&Transport<T>) -> Option<Instant> {
+        if self.has_chatter() { Transport::queue_progress } else { Transport::progress }
+    }
+
     /// `Pending`, unless it is to be cut off instead.
     fn wait<R>(&mut self, side: Side, cx: &Context<'_>) -> Poll<io::Result<R>> {
-        let progress = if self.has_chatter() { Transport::queue_progress } else { Transport::progress };
+        let progress = self.progress();
         let session = self.channel.session();
         self.lease
             .wait(session.arrival(), Some(session), (side, self.backlog), cx.waker(), || {
@@ -190,8 +195,9 @@ impl Client for TlsStream<TcpStream> {
 
     fn watch(&mut self, waker: &Waker, upstream: impl FnOnce() -> Option<Instant>) -> io::Result<()> {
         self.check()?;
-        self.lease.activity().into_iter().for_each(Activity::count_bytes);
-        let (session, progress) = (self.channel.session(), || self.transport.progress().max(upstream()));
+        let own = self.progress();
+        let progress = || own(&self.transport).max(upstream());
+        let session = self.channel.session();
         self.lease.wait(session.arrival(), Some(session), (Side::Reader, self.backlog), waker, progress)
     }
 

@@ -40,7 +40,7 @@ impl WatcherBuilder {
         self
     }
 
-    /// Is called on the watcher's thread after each reload.
+    /// Is called on the watcher's thread after each reload. Without one, new errors and warnings go to `tracing`.
     pub fn on_reload(mut self, callback: impl FnMut(&Reload) + Send + 'static) -> Self {
         self.on_reload = Box::new(callback);
         self

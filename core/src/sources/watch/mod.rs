@@ -51,10 +51,13 @@ pub struct Watcher {
 impl Watcher {
     /// Starts with the certificates, keys, CAs, CRLs and other files that the engine's configuration names.
     pub fn builder(engine: &Engine) -> WatcherBuilder {
+        let mut known = engine.diagnostics();
         WatcherBuilder {
             engine: engine.clone(),
             inputs: None,
-            on_reload: Box::new(|_| {}),
+            on_reload: Box::new(move |reload| {
+                reload.diagnostics().log_new(&std::mem::replace(&mut known, reload.diagnostics().clone()))
+            }),
             detection: Detection::default(),
         }
     }

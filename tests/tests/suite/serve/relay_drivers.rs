@@ -197,7 +197,9 @@ fn a_revoked_client_is_cut_off_even_while_nothing_waits_on_it(driver: Driver) {
 
 fn a_passthrough_connection_is_relayed_from_its_hello(driver: Driver) {
     let rig = Rig::new(driver, PATIENCE);
-    let port = PortConfig::named("p").listener(ListenerConfig::new().mode(ListenerMode::Passthrough));
+    let port = PortConfig::named("p")
+        .client_validation(ClientValidation::new(ClientMode::None))
+        .listener(ListenerConfig::new().mode(ListenerMode::Passthrough));
     assert!(!rig.engine.reload(handclasp_tests::config([port])).has_errors());
     for is_clean in [true, false] {
         let (mut client, hello) = (tcp(rig.address), take_output(&mut Client::default().start(NAME)));
@@ -213,6 +215,19 @@ fn a_passthrough_connection_is_relayed_from_its_hello(driver: Driver) {
         }
         assert_eq!(rest(&mut client), (b"reply".into(), if is_clean { Ok(()) } else { RESET }));
     }
+}
+
+#[test]
+fn on_tokio_a_client_that_waits_for_a_slow_backend_is_not_idle() {
+    let rig = Rig::new(Driver::Tokio, Duration::from_millis(500));
+    let (mut waiting, mut slow) = rig.open();
+    transfer(&mut waiting, 1, &mut slow);
+    for _ in 0..2 {
+        let (mut silent, _upstream) = rig.open();
+        assert_eq!(rest(&mut silent).1, RESET);
+    }
+    slow.write_all(b"at last").unwrap();
+    assert_eq!(rest(&mut waiting), (b"at last".into(), RESET));
 }
 
 #[test]
