@@ -43,8 +43,7 @@ async fn handclasp(address: SocketAddr) -> Result<()> {
     let watcher = Watcher::builder(&engine).config(["handclasp.yaml"], load).start()?;
     std::thread::spawn(move || signals.forever().for_each(|_| watcher.reload()));
 
-    let mut listener =
-        TlsListener::new(&engine, engine.ports()[0].name(), listen(address)?)?.close_idle(true);
+    let mut listener = TlsListener::new(&engine, engine.ports()[0].name(), listen(address)?)?;
     loop {
         let Accepted::Tls(mut stream) = listener.accept().await else { continue };
         let backend = backend(stream.session().sni().map(|name| name.as_str()));
