@@ -5,6 +5,7 @@
 //! Nearly all of the cryptography is aws-lc's. But the steps of handshakes that run in one [`Batch`] are suspended at
 //! X25519 and at a P-256 signature, which are then computed together in the lanes of a vector unit.
 
+#![allow(clippy::vec_box, reason = "moving a boxed job leaves no copy of its secrets")]
 #![cfg_attr(not(feature = "unstable-internals"), allow(unreachable_pub, reason = "see `internals`"))]
 
 mod early_data;

@@ -48,7 +48,7 @@ fn handshakes_complete_in_batches_of_any_size_and_leave_nothing_on_the_stacks() 
             let (mut server, mut hello) = (ServerConnection::new(server.clone()).unwrap(), Vec::new());
             client.write_tls(&mut hello).and_then(|_| server.read_tls(&mut &hello[..])).unwrap();
             let server = Rc::new(RefCell::new(server));
-            batch.start((client, server.clone()), move || drop(server.borrow_mut().process_new_packets().unwrap()));
+            batch.start((client, server.clone()), move || _ = server.borrow_mut().process_new_packets().unwrap());
         }
         let finished = Vec::from_iter(std::iter::from_fn(|| batch.finish_one()));
         assert_eq!(finished.len(), size);
@@ -102,7 +102,8 @@ fn the_groups_and_a_p256_key_take_their_results_from_the_kernel() {
 
 #[test]
 fn a_bad_share_gets_the_stock_error_and_the_others_their_secret() {
-    let mut answers: Vec<(fn(&[u8]) -> _, _)> =
+    type Answer = fn(&[u8]) -> Result<CompletedKeyExchange, rustls::Error>;
+    let mut answers: Vec<(Answer, _)> =
         vec![(|share| x25519().start_and_complete(share), kx_group::X25519), (groups::with_aws_lc, kx_group::X25519MLKEM768)];
     if graviola::util::is_cpu_supported() {
         answers.push((groups::with_graviola, kx_group::X25519MLKEM768));

@@ -231,7 +231,7 @@ ports:
 fn a_batch_is_from_1_to_64() {
     let ports = "ports: [{listen: '127.0.0.1:1', listeners: [{certificates: [{cert_file: a.pem}]}]}]";
     let text = |size| format!("{ports}\nlimits:\n  key_work_batch: {size}\n");
-    assert!([1, 64].iter().all(|size| load(&text(*size)).is_ok()));
+    assert!([1, 64].iter().all(|size| load(text(*size)).is_ok()));
     assert!([0, 65].iter().all(|size| faults(&text(*size)) == [(3, "invalid_limit")]));
 }
 
