@@ -30,6 +30,8 @@ mod client;
 mod closing;
 mod hooks;
 mod intake;
+mod key_queue;
+mod key_time;
 mod key_work;
 mod lapse;
 mod lease;
