@@ -31,7 +31,7 @@ cfg_select! {
     }
 }
 
-pub use batch::{Batch, any_key, aside, ecdsa_key, instructions};
+pub use batch::{Batch, any_key, aside, ecdsa_key, smallest_batch};
 pub use early_data::{watch_decryption, with_watched_decryption};
 pub use provider::{fips_module, provider};
 pub use random::{RandomBytes, fill_public, fill_random};

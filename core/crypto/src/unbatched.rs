@@ -31,7 +31,7 @@ pub fn aside<R>(work: impl FnOnce() -> R + Send) -> R {
     work()
 }
 
-pub fn instructions() -> Option<&'static str> {
+pub fn smallest_batch() -> Option<usize> {
     None
 }
 

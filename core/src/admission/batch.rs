@@ -76,10 +76,13 @@ impl<T> Default for Batch<T> {
 
 /// Whether a hello should go in a batch, if so many may be waiting, itself among them.
 pub(crate) fn is_worth_batching(hellos: usize, limits: &Limits) -> bool {
-    hellos.min(limits.key_work_batch) >= FEWEST && tls::vector_instructions().is_some()
+    gains(hellos.min(limits.key_work_batch))
 }
 
-/// No kernel gains on a step alone.
-const FEWEST: usize = 2;
+/// A server that never has two waiting never makes the kernel's tables.
+pub(super) fn gains(size: usize) -> bool {
+    size > 1 && tls::smallest_batch().is_some_and(|smallest| size >= smallest)
+}
+
 /// X25519 and a P-256 signature in lanes, and the rest of the flight, on a CPU of middling speed.
 const USUAL_REST: Duration = Duration::from_micros(30);

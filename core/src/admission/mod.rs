@@ -12,6 +12,8 @@ mod handshaking;
 mod idle;
 mod key_work;
 mod linger;
+#[cfg(feature = "tokio")]
+mod patience;
 mod permit;
 mod review;
 mod stats;
@@ -27,6 +29,8 @@ pub(crate) use key_work::{Budget, Queue, Work};
 #[cfg(feature = "tokio")]
 pub(crate) use key_work::{Burst, Costs};
 pub(crate) use linger::Linger;
+#[cfg(feature = "tokio")]
+pub(crate) use patience::Patience;
 pub(crate) use permit::{Admission, Needs, Permit};
 pub(crate) use review::{Cutoff, Standing, Sweep};
 pub(crate) use stats::Counters;

@@ -4,11 +4,11 @@ use std::sync::LazyLock;
 
 use crate::kernel::Kernel;
 
-/// The instructions that batches use here. With `None`, a batch gains nothing.
+/// The size from which a batch gains on aws-lc. With `None`, there is no kernel here and none does.
 ///
 /// The first call makes the kernel's tables and tests it, which takes a few milliseconds.
-pub fn instructions() -> Option<&'static str> {
-    Choice::get().map(|choice| choice.kernel.name)
+pub fn smallest_batch() -> Option<usize> {
+    Choice::get().map(|choice| choice.fewest_exchanges)
 }
 
 pub(super) struct Choice {

@@ -18,7 +18,7 @@ use std::fmt;
 use corosensei::CoroutineResult;
 
 use self::choice::Choice;
-pub use self::choice::instructions;
+pub use self::choice::smallest_batch;
 pub(crate) use self::groups::group;
 pub use self::keys::{any_key, ecdsa_key};
 use self::stack::Stack;

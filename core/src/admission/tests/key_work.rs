@@ -105,3 +105,27 @@ fn cheap_steps_do_not_earn_a_turn_of_dear_ones() {
     assert_eq!((0..100).map(|_| after_turn(&[Duration::ZERO]).0).min(), Some(ms(1) / 10));
     assert_eq!(after_turn(&[ms(5), Duration::ZERO]).0, ms(5));
 }
+
+#[cfg(feature = "tokio")]
+#[test]
+fn waits_that_find_no_company_grow_rarer_until_one_does() {
+    let patience = crate::admission::Patience::default();
+    let pause_after = |size| {
+        patience.note_batch(size);
+        std::iter::repeat_with(|| patience.waits()).take_while(|waits| !waits).count()
+    };
+    assert_eq!([1; 7].map(pause_after), [1, 2, 4, 8, 16, 32, 32]);
+    assert_eq!(
+        [16, 1].map(pause_after),
+        if crate::tls::smallest_batch().is_some() { [0, 1] } else { [32; 2] }
+    );
+}
+
+#[test]
+fn a_batch_follows_another_only_if_its_like_would_fit() {
+    let mut budget = Budget::default();
+    budget.renew(ms(0), ms(10));
+    assert_eq!((budget.for_batch(), budget.spend_on_batch(16, ms(4))), (ms(10), true));
+    assert_eq!((budget.for_batch(), budget.spend_on_batch(16, ms(4))), (ms(6), false));
+    assert_eq!((budget.for_batch(), budget.spend_on_batch(1, ms(1) * 3 / 2)), (ms(5), true));
+}

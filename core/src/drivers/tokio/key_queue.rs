@@ -16,7 +16,7 @@ use tokio::runtime::{self, Handle};
 use super::key_time::{self, Mark};
 use super::lease::Pending;
 use super::service::Service;
-use crate::admission::{Batch, Budget, Costs, Queue, Work};
+use crate::admission::{Batch, Budget, Costs, Patience, Queue, Work};
 use crate::base::sync::Mutex;
 use crate::base::time::Moment;
 use crate::handshake::KeyStep;
@@ -27,6 +27,7 @@ pub(super) struct Line {
     workers: usize,
     /// Whether the queue has anyone in it, to be read without the lock.
     occupied: AtomicBool,
+    pub(super) patience: Patience,
     state: Mutex<LineState>,
 }
 
@@ -55,7 +56,8 @@ impl Line {
             all.iter().filter_map(Weak::upgrade).find(|line| line.runtime == id).unwrap_or_else(|| {
                 let (workers, occupied, state) =
                     (runtime.metrics().num_workers(), false.into(), Mutex::default());
-                let line = Arc::new(Self { runtime: id, workers, occupied, state });
+                let line =
+                    Arc::new(Self { runtime: id, workers, occupied, patience: Patience::default(), state });
                 all.push(Arc::downgrade(&line));
                 line
             });
@@ -175,6 +177,7 @@ impl Line {
             tokio::spawn(self.clone().pace());
         }
         let size = batch.close();
+        self.patience.note_batch(size);
         while let Some(ticket) = batch.finish_one() {
             ticket.call();
         }

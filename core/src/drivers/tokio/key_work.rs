@@ -53,10 +53,12 @@ impl Turn {
 
     /// Whether `hello` should wait a turn, since others are then likely to be waiting too. A lone one never does.
     pub(super) fn expects_company(&self, hello: &Hello, lease: &Pending, now: Instant) -> bool {
-        let is_busy = |runtime| key_time::burst().is_busy(now) || Line::of(&runtime).is_occupied();
-        self.0.is_none()
-            && Handle::try_current().is_ok_and(is_busy)
-            && is_worth_batching(hello.handshakes_on_port(), &lease.permit.limits())
+        let (Ok(runtime), None) = (Handle::try_current(), &self.0) else { return false };
+        let (line, burst, limits) = (Line::of(&runtime), key_time::burst(), lease.permit.limits());
+        let must_wait = line.is_occupied() || !burst.allows(now, limits.handshake_budget);
+        (must_wait || burst.is_busy(now))
+            && is_worth_batching(hello.handshakes_on_port(), &limits)
+            && (must_wait || line.patience.waits())
     }
 
     /// Queues `step` for a batch. The turn comes, and `lease` is woken, when it is done.
