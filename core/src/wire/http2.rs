@@ -9,6 +9,8 @@ pub(crate) struct Requests {
     preface: usize,
     received: Frames,
     sent: Frames,
+    /// A HEADERS frame of the client's whose block goes on in others.
+    unfinished: Option<Frame>,
     /// A client numbers its streams upwards, from 1.
     last_id: u32,
     open: Vec<(u32, Stage)>,
@@ -29,7 +31,7 @@ enum Stage {
 pub(crate) struct NotHttp2;
 
 impl Requests {
-    /// Follows bytes from the client, and says whether any belong to a request.
+    /// Follows bytes from the client, and says whether any belong to a request. None do until the first one's head is whole.
     pub(crate) fn receive(&mut self, bytes: &[u8]) -> Result<bool, NotHttp2> {
         let due = &PREFACE[self.preface..];
         let (start, mut rest) = bytes.split_at(due.len().min(bytes.len()));
@@ -39,6 +41,7 @@ impl Requests {
         self.preface += start.len();
         let mut is_content = false;
         while let Some(frame) = self.received.next(&mut rest, &mut is_content) {
+            let Some(frame) = self.whole(frame) else { continue };
             if frame.kind == HEADERS && frame.stream > self.last_id {
                 self.last_id = frame.stream;
                 match self.open.len() < MOST_OPEN {
@@ -51,7 +54,7 @@ impl Requests {
                 _ => Some(stage),
             });
         }
-        Ok(is_content)
+        Ok(is_content && self.have_begun())
     }
 
     /// Follows bytes to the client, and says whether any belong to a reply.
@@ -76,6 +79,16 @@ impl Requests {
         self.open.iter().any(|(_, stage)| *stage == Stage::Handling)
     }
 
+    /// A server can do nothing with a block of headers until it has all of it: RFC 9113 section 4.3.
+    fn whole(&mut self, frame: Frame) -> Option<Frame> {
+        match frame.kind {
+            HEADERS => self.unfinished = Some(frame),
+            CONTINUATION => {}
+            _ => return Some(frame),
+        }
+        self.unfinished.take_if(|_| frame.flags & END_HEADERS != 0)
+    }
+
     fn advance(&mut self, frame: Frame, next: impl FnOnce(Stage) -> Option<Stage>) {
         if !matches!(frame.kind, DATA | HEADERS | RST_STREAM) {
             return;
@@ -98,23 +111,25 @@ struct Frames {
 }
 
 impl Frames {
-    /// Takes `bytes` up to the end of the next header. Sets `is_content` if they include part of a message.
+    /// Takes `bytes` up to the end of the next frame. Sets `is_content` if they include part of a message.
     fn next(&mut self, bytes: &mut &[u8], is_content: &mut bool) -> Option<Frame> {
-        let skipped = bytes.len().min(self.payload as usize);
-        *is_content |= skipped > 0 && self.frame().is_content();
-        self.payload -= skipped as u32;
-
-        let (room, rest) = (&mut self.header[self.filled.into()..], &bytes[skipped..]);
-        let taken = room.len().min(rest.len());
-        room[..taken].copy_from_slice(&rest[..taken]);
-        *bytes = &rest[taken..];
-        if taken < room.len() {
-            self.filled += taken as u8;
+        let (before, room) = (bytes.len(), &mut self.header[self.filled.into()..]);
+        if !room.is_empty() {
+            let taken = bytes.split_off(..room.len().min(bytes.len()))?;
+            room[..taken.len()].copy_from_slice(taken);
+            self.filled += taken.len() as u8;
+            if taken.len() < room.len() {
+                return None;
+            }
+            let [high, middle, low, ..] = self.header;
+            self.payload = u32::from_be_bytes([0, high, middle, low]);
+        }
+        self.payload -= bytes.split_off(..bytes.len().min(self.payload as usize))?.len() as u32;
+        *is_content |= bytes.len() < before && self.frame().is_content();
+        if self.payload > 0 {
             return None;
         }
-        let [high, middle, low, ..] = self.header;
-        (self.filled, self.payload) = (0, u32::from_be_bytes([0, high, middle, low]));
-        *is_content |= self.frame().is_content();
+        self.filled = 0;
         Some(self.frame())
     }
 
@@ -124,7 +139,7 @@ impl Frames {
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 struct Frame {
     kind: u8,
     flags: u8,
@@ -148,6 +163,7 @@ const HEADERS: u8 = 1;
 const RST_STREAM: u8 = 3;
 const CONTINUATION: u8 = 9;
 const END_STREAM: u8 = 1;
+const END_HEADERS: u8 = 4;
 const RESERVED_BIT: u32 = 1 << 31;
 /// Five times what hyper allows by default.
 const MOST_OPEN: usize = 1024;
@@ -172,7 +188,7 @@ mod tests {
 
         #[test]
         fn where_the_bytes_are_cut_changes_nothing(
-            frames in prop::collection::vec((0..10u8, 0..2u8, 0..9u32, 0..20u8), 0..30),
+            frames in prop::collection::vec((0..10u8, 0..6u8, 0..9u32, 0..20u8), 0..30),
             cut in 1..40usize,
         ) {
             let frames = frames.into_iter().flat_map(|(kind, flags, stream, length)| frame(kind, flags, stream, length));
@@ -187,10 +203,39 @@ mod tests {
     }
 
     #[test]
+    fn a_request_waits_for_the_server_only_once_its_last_byte_has_come() {
+        let head = frame(HEADERS, END_HEADERS, 1, 9);
+        for (frames, head_length) in [
+            (vec![frame(HEADERS, END_HEADERS | END_STREAM, 1, 9)], 18),
+            (
+                vec![
+                    frame(HEADERS, END_STREAM, 1, 9),
+                    frame(CONTINUATION, 0, 1, 0),
+                    frame(CONTINUATION, END_HEADERS, 1, 2),
+                ],
+                38,
+            ),
+            (vec![head.clone(), frame(DATA, END_STREAM, 1, 5)], 18),
+            (vec![head, frame(HEADERS, END_STREAM, 1, 3), frame(CONTINUATION, END_HEADERS, 1, 0)], 18),
+        ] {
+            let (mut requests, bytes) = (Requests::default(), frames.concat());
+            requests.receive(PREFACE).unwrap();
+            for (count, byte) in (1..).zip(&bytes) {
+                let is_activity = requests.receive(&[*byte]).unwrap();
+                assert_eq!(
+                    (requests.have_begun(), requests.any_unanswered()),
+                    (count >= head_length, count == bytes.len())
+                );
+                assert!(!is_activity || requests.have_begun());
+            }
+        }
+    }
+
+    #[test]
     fn it_follows_a_bounded_number_and_never_takes_the_rest_for_ended() {
         let (mut requests, streams) = (Requests::default(), || (1..10_000).step_by(2));
         requests.receive(PREFACE).unwrap();
-        streams().for_each(|id| assert!(requests.receive(&frame(HEADERS, 0, id, 1)).unwrap()));
+        streams().for_each(|id| assert!(requests.receive(&frame(HEADERS, END_HEADERS, id, 1)).unwrap()));
         assert_eq!(requests.open.len(), MOST_OPEN);
         streams().take(MOST_OPEN).for_each(|id| assert!(requests.send(&frame(HEADERS, END_STREAM, id, 1))));
         assert!(requests.open.is_empty() && requests.any_open());
