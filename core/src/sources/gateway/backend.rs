@@ -23,7 +23,8 @@ pub(super) struct Backends<'a> {
     client: Result<Option<Pair>, Vec<Fault>>,
     /// The winning policy by Service and then by port name. `None` is a policy that cannot be honoured.
     policies: BTreeMap<String, BTreeMap<Option<&'a str>, Option<BackendTlsConfig>>>,
-    /// The Services that a policy may have meant and did not reach. `namespace/` stands for all of a namespace.
+    /// The Services that a policy may have meant and did not reach. `namespace/` stands for all of a namespace, and
+    /// `/name` for that name in any.
     doubted: HashSet<String>,
 }
 
@@ -53,7 +54,7 @@ impl<'a> Backends<'a> {
             let name = |target: Field<'a>| target.at("name")?.checked(Field::text).ok()?;
             let mut ids = targets(cluster.field(policy))
                 .filter_map(name)
-                .map(|name| format!("{}/{name}", policy.namespace));
+                .map(|name| format!("{}/{}", policy.namespace, name.to_ascii_lowercase()));
             services.is_none_or(|services| ids.any(|id| services.contains(&id)))
         };
         for policy in cluster.manifests.by_age(Kind::BackendTlsPolicy).into_iter().filter(concerns_it) {
@@ -90,15 +91,18 @@ impl<'a> Backends<'a> {
         if targets.is_empty() || targets.iter().any(|(target, _)| target.name.is_empty()) {
             self.doubted.insert(format!("{}/", policy.namespace));
         }
-        targets.retain(|(target, _)| target.namespace == policy.namespace);
         for (target, section) in targets {
+            if target.namespace != policy.namespace {
+                self.doubt(policy, &target);
+                continue;
+            }
             if !self.exists(&target, section) {
                 refusals.push(target.fault(
                     "TargetNotFound",
                     "is not a known Service with that port",
                     "correct `targetRefs`",
                 ));
-                self.doubted.extend(target.may_mean_a_service().then(|| target.id()));
+                self.doubt(policy, &target);
                 continue;
             }
             match self.policies.entry(target.id()).or_default().entry(section) {
@@ -120,6 +124,26 @@ impl<'a> Backends<'a> {
             ("conditions", &conditions),
         ]);
         report.entries(policy, "ancestors", vec![entry]);
+    }
+
+    /// Notes what a `target` that was not reached may have meant.
+    ///
+    /// In a cluster a policy often comes before its Service, and one tenant must not close another's. Files were chosen
+    /// for one Gateway, so there a target that is not among them is a slip.
+    fn doubt(&mut self, policy: &Object, target: &Reference<'_>) {
+        if !target.may_mean_a_service() {
+            return;
+        }
+        let (own, name) = (&policy.namespace, target.name.to_ascii_lowercase());
+        let id = format!("{own}/{name}");
+        if self.cluster.scope == Scope::Files && !self.is_known(&id) {
+            self.doubted.extend([format!("{own}/"), format!("/{name}")]);
+        }
+        self.doubted.insert(id);
+    }
+
+    fn is_known(&self, service: &str) -> bool {
+        self.service(service).is_some() || self.options.services.keys().any(|(id, _)| id == service)
     }
 
     fn validation(
@@ -163,7 +187,7 @@ impl<'a> Backends<'a> {
             Some(service) => {
                 section.is_none() || service.each("spec.ports").any(|port| port.text_at("name") == section)
             }
-            None => self.options.services.keys().any(|(service, _)| *service == id),
+            None => self.is_known(&id),
         };
         known && target.kind() == Some(Kind::Service)
     }
@@ -242,9 +266,11 @@ impl<'a> Backends<'a> {
                 None => policies.values().next(),
             }
         });
-        let namespace = service.split_inclusive('/').next().unwrap_or_default();
+        let slash = service.find('/').unwrap_or_default();
+        let is_doubted =
+            [service, &service[..=slash], &service[slash..]].iter().any(|id| self.doubted.contains(*id));
         match (policy, &self.client) {
-            (None, _) if !self.doubted.contains(service) && !self.doubted.contains(namespace) => share,
+            (None, _) if !is_doubted => share,
             (Some(Some(tls)), Ok(client)) if !share.address.is_builtin() => {
                 let certificate = client.clone().map(|Pair { chain, key, .. }| (chain, Some(key)));
                 share.tls(BackendTlsConfig { certificate, ..tls.clone() })

@@ -53,9 +53,11 @@ impl<'a> Reference<'a> {
         Kind::of(self.group, self.kind_name)
     }
 
-    /// Whether it names a Service, or would but for a slip. The group of any other API has a dot.
+    /// Whether it names a Service, or would but for a slip. The group of any other API has a dot, and is none that we read.
     pub(super) fn may_mean_a_service(&self) -> bool {
-        !self.group.contains('.') || self.kind_name.eq_ignore_ascii_case(Kind::Service.name())
+        !self.group.contains('.')
+            || self.kind().is_some()
+            || self.kind_name.eq_ignore_ascii_case(Kind::Service.name())
     }
 
     pub(super) fn id(&self) -> String {

@@ -165,6 +165,14 @@ fn a_policy_whose_target_has_a_slip_closes_the_service_that_it_could_mean() {
         ("group: ''", "group: v1"),
         ("targetRefs", "targetrefs"),
         ("name: app", "nmae: app"),
+        ("name: app", "name: ap"),
+        ("name: app", "name: App"),
+        ("name: app", "name: app, namespace: other"),
+        (
+            "group: '', kind: Service, name: app",
+            "group: gateway.networking.k8s.io, kind: TLSRoute, name: route",
+        ),
+        ("namespace: default", "namespace: defualt"),
     ] {
         apply(&with(good.replace(from, to))).assert_closes(443, "a.test");
     }
@@ -173,7 +181,8 @@ fn a_policy_whose_target_has_a_slip_closes_the_service_that_it_could_mean() {
         ("name: app", "name: other, sectionName: http"),
         ("namespace: default", "namespace: tenant"),
     ] {
-        let applied = apply(&with(good.replace(from, to)));
+        let others = service("other") + &service("app").replace("namespace: default", "namespace: tenant");
+        let applied = apply(&with(good.replace(from, to) + &others));
         assert!(connect(&applied.port(443), &Client::default(), "a.test").is_ok(), "{to}");
     }
 }
