@@ -48,6 +48,8 @@ fn a_connection_takes_nine_system_calls_and_its_polls() {
         |names: &[&str]| names.iter().filter_map(|name| counts.remove(*name)).sum::<usize>() / CONNECTIONS;
     let own = ["accept4", "recvfrom", "sendto", "epoll_ctl", "shutdown", "close"].map(|name| each(&[name]));
     let polls = each(&["epoll_wait", "epoll_pwait"]);
+    // graviola, which does ML-KEM on CPUs with AVX-512, asks the kernel for its random bytes.
+    assert!(each(&["getrandom"]) <= 1);
     assert_eq!(own, [1, 3, 2, 1, 1, 1]);
     assert!(polls <= 3 && counts.values().sum::<usize>() < CONNECTIONS, "{polls} polls, and {counts:?}");
 }

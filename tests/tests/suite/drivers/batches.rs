@@ -119,9 +119,10 @@ fn no_batch_passes_the_limit_or_the_budget_and_a_lone_client_has_none(driver: Dr
 
 fn slow_signatures_go_one_to_a_batch_and_resumptions_a_few(driver: Driver) {
     let slow = Ca::new("ca").server_with(&["a.test"], &rcgen::PKCS_ECDSA_P384_SHA384);
-    let (rig, clients) =
-        (serve(driver, PortConfig::named("test").certificate(slow.certificate()), |_| {}), fresh(16));
-    for largest in [None, can_batch().then_some(4)] {
+    let first = serve(driver, PortConfig::named("test").certificate(slow.certificate()), |_| {});
+    // A runtime of its own, since hellos stop waiting for company on one where they found none.
+    let (second, clients) = (driver.join(&first.engine, |_| Plan::ByListener), fresh(16));
+    for (rig, largest) in [(first, None), (second, can_batch().then_some(4))] {
         crowd(&rig, clients.clone(), "a.test").iter_mut().for_each(|tls| ping(tls).unwrap());
         assert_eq!(batches(&rig).last().copied(), largest);
     }
