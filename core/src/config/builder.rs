@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::listener;
 use super::{
     AcmeConfig, ClientValidation, ClusterProfile, Dialect, KeyStore, Limits, PortConfig, ReadFiles, Tickets,
+    TlsKeys,
 };
 use crate::base::diagnostic::{Diagnostic, Diagnostics, Origin};
 use crate::base::profile::Profile;
@@ -24,6 +25,7 @@ use crate::pki::key_files::KeyPair;
 #[must_use]
 pub struct ConfigBuilder {
     pub(crate) profile: Profile,
+    pub(crate) tls_keys: TlsKeys,
     pub(crate) client_validation: Option<ClientValidation>,
     pub(crate) alpn: Option<Vec<Vec<u8>>>,
     pub(crate) tickets: Tickets,
@@ -45,7 +47,7 @@ pub struct ConfigBuilder {
 impl ConfigBuilder {
     /// Sets the profile of every port that has none of its own.
     pub fn profile(mut self, profile: Profile) -> Self {
-        self.profile = profile;
+        (self.profile, self.tls_keys) = (profile, TlsKeys::ALL);
         self
     }
 

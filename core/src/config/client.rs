@@ -2,7 +2,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
-use super::stated::Keys;
+use super::stated::{Key, Keys};
 use super::{Allow, Source};
 use crate::base::diagnostic::{Diagnostic, Origin, unknown_name};
 
@@ -31,6 +31,8 @@ pub struct ClientValidation {
     pub(crate) cas: Vec<Source>,
     pub(crate) anchors: Vec<Source>,
     pub(crate) intermediates: Vec<Source>,
+    /// The bytes that a front end has left out, since they mark a CA as distrusted.
+    pub(crate) distrusted: Vec<Source>,
     /// By trust domain.
     pub(crate) bundles: Vec<(String, Source)>,
     pub(crate) crls: Vec<Source>,
@@ -146,6 +148,7 @@ impl ClientValidation {
     /// Also ends an open connection when its client's certificate expires. Off by default.
     pub fn close_lapsed(mut self, close: bool) -> Self {
         self.close_lapsed = close;
+        self.waived.extend((!close).then_some(Key::CloseLapsed));
         self
     }
 

@@ -83,7 +83,7 @@ impl Default for Limits {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Tickets {
-    pub(crate) enabled: bool,
+    pub(crate) enabled: Option<bool>,
     pub(crate) keys: Option<Source>,
     pub(crate) lifetime: Duration,
     pub(crate) origin: Origin,
@@ -92,12 +92,12 @@ pub struct Tickets {
 impl Tickets {
     /// The default.
     pub fn new() -> Self {
-        Self { enabled: true, keys: None, lifetime: Duration::from_secs(2 * 3600), origin: Origin::default() }
+        Self { enabled: None, keys: None, lifetime: Duration::from_secs(2 * 3600), origin: Origin::default() }
     }
 
     /// Turns resumption on or off.
     pub fn enabled(mut self, enabled: bool) -> Self {
-        self.enabled = enabled;
+        self.enabled = Some(enabled);
         self
     }
 
@@ -117,6 +117,10 @@ impl Tickets {
     pub fn at(mut self, origin: &Origin) -> Self {
         self.origin = origin.clone();
         self
+    }
+
+    pub(crate) fn are_enabled(&self) -> bool {
+        self.enabled != Some(false)
     }
 }
 

@@ -38,7 +38,7 @@ pub(crate) use self::listener::protocols;
 #[cfg(any(feature = "watch", feature = "yaml"))]
 pub(crate) use self::source::SharedBytes;
 pub(crate) use self::source::{Content, ReadFiles};
-pub(crate) use self::stated::{Dialect, Key, Stated};
+pub(crate) use self::stated::{Dialect, Key, Stated, StatedTls, TlsKeys};
 pub(crate) use self::validate::overlap;
 use crate::base::diagnostic::Diagnostics;
 

@@ -4,7 +4,7 @@ use ipnet::IpNet;
 
 use super::certificate::CertificateConfig;
 use super::listener::{self, ListenerConfig};
-use super::stated::{Key, Stated};
+use super::stated::{Key, Stated, StatedTls, TlsKeys};
 use super::{Adherence, ClientValidation};
 use crate::base::diagnostic::{Diagnostic, Origin};
 use crate::base::profile::Profile;
@@ -26,8 +26,11 @@ use crate::base::profile::Profile;
 #[must_use]
 pub struct PortConfig {
     pub(crate) addresses: Vec<SocketAddr>,
+    /// Its front end chose them, for want of any in the configuration.
+    pub(crate) has_default_address: bool,
     pub(crate) name: Option<String>,
     pub(crate) profile: Option<Profile>,
+    pub(crate) stated_tls: StatedTls,
     /// Filled in by the build, if there is a cluster profile.
     pub(crate) adherence: Option<Adherence>,
     pub(crate) client_validation: Option<ClientValidation>,
@@ -50,7 +53,9 @@ impl PortConfig {
         Self {
             addresses: Vec::new(),
             name: Some(name.into()),
+            has_default_address: false,
             profile: None,
+            stated_tls: StatedTls::default(),
             adherence: None,
             client_validation: None,
             stated: Stated::default(),
@@ -76,12 +81,12 @@ impl PortConfig {
 
     /// Replaces the configuration's profile, whole.
     pub fn profile(mut self, profile: Profile) -> Self {
-        self.profile = Some(profile);
+        (self.profile, self.stated_tls.own) = (Some(profile), Some(TlsKeys::ALL));
         self
     }
 
-    /// Replaces the configuration's client validation, but inherits its CRLs, `allow` and `max_lifetime` unless it has
-    /// its own or [says that it has none](ClientValidation::no_crls).
+    /// Replaces the configuration's client validation, but inherits its CRLs, `allow`, `max_lifetime` and closing
+    /// at an expiry, unless it has its own or [says that it has none](ClientValidation::no_crls).
     pub fn client_validation(mut self, validation: ClientValidation) -> Self {
         self.stated.own = validation.keys();
         self.client_validation = Some(validation);

@@ -34,7 +34,12 @@ impl ClientValidation {
 
     /// The keys that it has, be it only to say that there is no such restriction.
     pub(crate) fn keys(&self) -> Keys {
-        let is_written = |key: &Key| *key == Key::Block || self.restricts(*key) || self.waived.has(*key);
+        let is_written = |key: &Key| {
+            *key == Key::Block
+                || self.restricts(*key)
+                || self.waived.has(*key)
+                || *key == Key::CloseUntrusted && self.close_untrusted.is_some()
+        };
         Key::ALL.into_iter().filter(is_written).collect()
     }
 
@@ -45,6 +50,8 @@ impl ClientValidation {
             Key::CrlUrls => !self.crl_urls.is_empty(),
             Key::Allow => self.allow.is_some(),
             Key::MaxLifetime => self.max_lifetime.is_some(),
+            Key::CloseLapsed => self.close_lapsed,
+            Key::CloseUntrusted => self.close_untrusted == Some(true),
         }
     }
 
@@ -56,8 +63,6 @@ impl ClientValidation {
             || Key::ALL.into_iter().any(|key| key != Key::Block && self.restricts(key))
             || self.any_key_usage
             || self.missing_crl == Some(CrlPolicy::Refuse)
-            || self.close_lapsed
-            || self.close_untrusted == Some(true)
     }
 
     /// Whether it says `crl_files: []`, which by itself stands for no CRLs of either kind.
@@ -74,6 +79,8 @@ impl ClientValidation {
                 Key::CrlUrls if !self.waives_crls() => self.crl_urls.clone_from(&default.crl_urls),
                 Key::Allow => self.allow.clone_from(&default.allow),
                 Key::MaxLifetime => self.max_lifetime = default.max_lifetime,
+                Key::CloseLapsed => self.close_lapsed = default.close_lapsed,
+                Key::CloseUntrusted => self.close_untrusted = default.close_untrusted.filter(|close| *close),
                 Key::Block | Key::CrlUrls => {}
             }
         }
@@ -90,6 +97,9 @@ impl ClientValidation {
             Key::CrlUrls => !is_within(&other.crl_urls, &self.crl_urls),
             Key::Allow => self.allow != other.allow,
             Key::MaxLifetime => self.max_lifetime.is_none() || self.max_lifetime > other.max_lifetime,
+            Key::CloseLapsed | Key::CloseUntrusted => {
+                !(self.restricts(Key::CloseLapsed) || self.restricts(Key::CloseUntrusted))
+            }
         }
     }
 

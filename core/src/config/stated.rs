@@ -1,4 +1,4 @@
-//! Which keys of client validation were written, and where. That tells "none" from "left out".
+//! Which keys were written, and where. That tells "none" from "left out".
 
 /// A restriction that a configuration can leave out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -9,11 +9,20 @@ pub(crate) enum Key {
     CrlUrls,
     Allow,
     MaxLifetime,
+    CloseLapsed,
+    CloseUntrusted,
 }
 
 impl Key {
-    pub(crate) const ALL: [Self; 5] =
-        [Self::Block, Self::CrlFiles, Self::CrlUrls, Self::Allow, Self::MaxLifetime];
+    pub(crate) const ALL: [Self; 7] = [
+        Self::Block,
+        Self::CrlFiles,
+        Self::CrlUrls,
+        Self::Allow,
+        Self::MaxLifetime,
+        Self::CloseLapsed,
+        Self::CloseUntrusted,
+    ];
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -51,6 +60,33 @@ impl Stated {
     pub(crate) fn decides(self, key: Key, earlier: Self) -> bool {
         // A default that the port used to override was never meant for it. A new one is the port's key, moved up.
         self.own.has(key) || self.default.has(key) && !(earlier.own.has(key) && earlier.default.has(key))
+    }
+}
+
+/// Which keys of a `tls` block were written. A [`Profile`](crate::Profile) from code has them all.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct TlsKeys {
+    pub(crate) profile: bool,
+    pub(crate) min_version: bool,
+}
+
+impl TlsKeys {
+    pub(crate) const ALL: Self = Self { profile: true, min_version: true };
+}
+
+/// The `tls` blocks that speak for one port. Its own replaces the default whole.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct StatedTls {
+    pub(crate) own: Option<TlsKeys>,
+    pub(crate) default: TlsKeys,
+}
+
+impl StatedTls {
+    /// Whether the port had a `key` in `earlier`, and nothing has been chosen for it in its place.
+    pub(crate) fn leaves_out(self, key: fn(TlsKeys) -> bool, earlier: Self) -> bool {
+        let was_overridden = earlier.own.is_some() && key(earlier.default);
+        key(earlier.own.unwrap_or(earlier.default))
+            && !self.own.map_or(key(self.default) && !was_overridden, key)
     }
 }
 

@@ -51,6 +51,7 @@ pub(super) fn resolve(config: &mut ConfigBuilder) -> Diagnostics {
         if let Some(cluster) = &config.cluster {
             cluster.govern(port, &config.profile, &mut on_port);
         }
+        port.stated_tls.default = config.tls_keys;
         port.profile.get_or_insert_with(|| config.profile.clone());
         port.alpn = port.alpn.take().or_else(|| config.alpn.clone());
         let mode = port.client_validation.as_ref().map_or(ClientMode::None, |each| each.mode);

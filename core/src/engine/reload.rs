@@ -151,7 +151,7 @@ impl Reloader {
         let needs_none = self.config.acme.is_some()
             || listeners.any(|listener| listener.on_demand || listener.mode == ListenerMode::Passthrough);
         self.compiler.trust.is_fit_to_start()
-            && states.iter().all(|state| state.resumption.is_some() == self.config.tickets.enabled)
+            && states.iter().all(|state| state.resumption.is_some() == self.config.tickets.are_enabled())
             && (has_certificate || needs_none || !live.diagnostics.has_errors())
     }
 

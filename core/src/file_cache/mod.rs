@@ -42,6 +42,7 @@ use crate::base::diagnostic::{Diagnostic, Diagnostics, Origin};
 use crate::config::{CertificateConfig, CertificateFiles, Content, KeyStore, Source};
 use crate::pki::key_files::{KeyPair, Loading, Matched, SMALL_LIMIT, Staple};
 use crate::pki::validation::crl::CrlFile;
+use crate::pki::validation::trust_files::Trusted;
 use crate::pki::x509::Fingerprint;
 
 pub(crate) type ClientCertificate = (Vec<CertificateDer<'static>>, Zeroizing<PrivateKeyDer<'static>>);
@@ -317,13 +318,21 @@ struct File {
     cached: Cached<Arc<dyn Any + Send + Sync>>,
     limit: u64,
     /// Only for a [`TrustFile`] that has gone bad.
-    remains: Option<Arc<HashSet<Fingerprint>>>,
+    remains: Option<Arc<Remains>>,
 }
 
 impl File {
     fn new(limit: u64) -> Self {
         Self { cached: Cached::default(), limit, remains: None }
     }
+}
+
+/// What is left in a file of CAs that has gone bad.
+#[derive(Debug, Default)]
+pub(crate) struct Remains {
+    /// The certificates that are still whole in it.
+    pub(crate) whole: HashSet<Fingerprint>,
+    pub(crate) distrusted: Vec<Trusted>,
 }
 
 #[derive(Clone)]

@@ -1,24 +1,24 @@
-//! Files of client CAs and pins, of which it matters what is left when they go bad.
+//! Files of CAs and pins, of which it matters what is left when they go bad.
 
 use std::any::TypeId;
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{slice, thread};
 
 use super::cached::{Contents, annotate};
-use super::{File, FileCache, Scope, Visit};
+use super::{File, FileCache, Remains, Scope, Visit};
 use crate::base::diagnostic::{Diagnostic, Origin};
 use crate::config::{Content, Source};
 use crate::pki::key_files::{CA_LIMIT, DISTRUSTED, UNREADABLE, remaining_certificates};
+use crate::pki::validation::trust_files::Trusted;
 use crate::pki::x509::Fingerprint;
 
 #[derive(Debug)]
 pub(crate) struct TrustFile<T> {
     /// What it holds, or last held.
     pub(crate) good: Option<Arc<T>>,
-    /// The certificates that are still whole in it, if it has gone bad.
-    pub(crate) remains: Option<Arc<HashSet<Fingerprint>>>,
+    /// If it has gone bad.
+    pub(crate) remains: Option<Arc<Remains>>,
 }
 
 impl FileCache {
@@ -51,7 +51,7 @@ impl FileCache {
         let good = own.or_else(|| before.filter(|_| falls_back).cloned());
         let alarm = match fault {
             Some(fault) if good.is_some() && file.remains.is_some() => {
-                Some(annotate(fault, "an anchor or pin that is no longer whole in it admits no one"))
+                Some(annotate(fault, "an anchor or pin that is no longer whole in it is not trusted"))
             }
             _ => file.cached.alarm(),
         };
@@ -65,12 +65,15 @@ impl File {
         source: &Source,
         parse: fn(&[u8], &Origin) -> Result<T, Diagnostic>,
     ) {
-        let (origin, mut remains) = (source.origin(), HashSet::new());
+        let (origin, mut remains) = (source.origin(), Remains::default());
         let read = |contents: &Contents| match parse(&contents[0], &origin) {
             Ok(value) => Ok(Arc::new(value) as _),
             Err(fault) => {
-                remains
-                    .extend(remaining_certificates(&contents[0], &origin).map(|der| Fingerprint::of(&der)));
+                let whole = remaining_certificates(&contents[0], &origin).map(|der| Fingerprint::of(&der));
+                remains = Remains {
+                    whole: whole.collect(),
+                    distrusted: Trusted::distrusted(&contents[0], &origin),
+                };
                 Err(fault)
             }
         };

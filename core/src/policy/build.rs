@@ -11,8 +11,9 @@ use crate::base::profile::Profile;
 use crate::config::{
     BackendAddress, BackendConfig, BackendTlsConfig, Config, ListenerConfig, PortConfig, Tickets,
 };
-use crate::file_cache::{self, Access, FileCache, Scope};
+use crate::file_cache::{self, Access, FileCache, Scope, TrustFile};
 use crate::pki::key_files;
+use crate::pki::x509::Fingerprint;
 use crate::policy::ticket::{self, Binding, TicketKeyFile, TicketKeys};
 use crate::policy::trust::TrustLoader;
 use crate::tls::Providers;
@@ -55,7 +56,7 @@ impl Compiler {
         found: &mut Diagnostics,
     ) -> Option<Resumption> {
         let keys = match &tickets.keys {
-            _ if !tickets.enabled => return None,
+            _ if !tickets.are_enabled() => return None,
             Some(source) => {
                 let parse = |bytes: &[u8], origin: &_| {
                     Ok(TicketKeys::from_file(&TicketKeyFile::parse(bytes, origin)?))
@@ -172,7 +173,14 @@ impl Compiler {
         profile: &Arc<Profile>,
         found: &mut Diagnostics,
     ) -> Option<BackendTls> {
-        let load = |source| self.files.load(source, key_files::CA_LIMIT, key_files::server_cas, found);
+        let load = |source| {
+            let (TrustFile { good, remains }, fault) =
+                self.files.load_trusted(source, key_files::server_cas, None);
+            found.extend(fault);
+            let mut cas = good?.to_vec();
+            cas.retain(|ca| remains.as_ref().is_none_or(|left| left.whole.contains(&Fingerprint::of(ca))));
+            Some(cas)
+        };
         let cas = Vec::from_iter(tls.cas.iter().map(load));
         let certificate = match &tls.certificate {
             Some((chain, key)) => Some(self.files.client_certificate(chain, key.as_ref(), found)?),
@@ -181,12 +189,8 @@ impl Compiler {
         Some(BackendTls {
             profile: profile.clone(),
             server_name: tls.name_for(&backend.address)?,
-            cas: cas
-                .into_iter()
-                .collect::<Option<Vec<_>>>()?
-                .iter()
-                .flat_map(|file| file.iter().cloned())
-                .collect(),
+            cas: Some(cas.into_iter().collect::<Option<Vec<_>>>()?.concat())
+                .filter(|cas| tls.system_roots || !cas.is_empty())?,
             system_roots: tls.system_roots,
             dns_names: tls.dns_names.clone(),
             uris: tls.uris.clone(),

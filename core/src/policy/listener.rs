@@ -85,7 +85,7 @@ pub struct Backend {
 }
 
 impl Backend {
-    /// Where it is. It is [`BackendAddress::Refuse`] while the files for its TLS cannot be read.
+    /// Where it is. It is [`BackendAddress::Refuse`] while the files for its TLS cannot be read, or leave no CA to trust.
     pub fn address(&self) -> &BackendAddress {
         &self.address
     }

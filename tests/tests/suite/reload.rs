@@ -162,7 +162,10 @@ fn a_broken_configuration_leaves_the_last_good_one_whose_files_still_reload() {
     wait_until("the new pair", || serves(&port, &leaf));
     assert_eq!(port.profile().name(), "modern");
 
-    folder.write("config.yaml", &format!("{yaml}client_validation: {{ca_files: [ca.crt]}}\n"));
+    folder.write(
+        "config.yaml",
+        &format!("{yaml}tls: {{profile: modern}}\nclient_validation: {{ca_files: [ca.crt]}}\n"),
+    );
     next(|reload| !reload.config_rejected());
     assert_eq!(port.client_mode(), ClientMode::Require);
     let replacement = Ca::new("replacement");

@@ -3,7 +3,10 @@
 use std::collections::{HashMap, HashSet};
 use std::net::SocketAddr;
 
-use crate::config::{BackendAddress, ClientValidation, Config, ListenerMode, PortConfig, Stated, overlap};
+use crate::base::profile::Profile;
+use crate::config::{
+    Adherence, BackendAddress, ClientValidation, Config, ListenerMode, PortConfig, Stated, StatedTls, overlap,
+};
 
 /// By name. A port that has gone is kept too, since a file that is written slowly drops it and brings it back bare.
 #[derive(Default)]
@@ -16,6 +19,11 @@ pub(super) struct Memory {
 pub(super) struct Demands {
     pub(super) validation: ClientValidation,
     pub(super) stated: Stated,
+    /// None if it followed a cluster's, which is not the configuration's to keep.
+    pub(super) profile: Option<Profile>,
+    pub(super) stated_tls: StatedTls,
+    /// Whether it listened on some addresses only.
+    pub(super) is_confined: bool,
     /// Whether only its balancers may connect.
     pub(super) needs_proxy: bool,
     /// The backends to which it speaks TLS.
@@ -118,6 +126,9 @@ impl Memory {
         Demands {
             validation: port.client_validation.clone().unwrap_or_default(),
             stated: port.stated,
+            profile: own_profile(port).cloned(),
+            stated_tls: port.stated_tls,
+            is_confined: !listens_everywhere(port),
             needs_proxy: port.proxy_protocol.as_ref().is_some_and(|proxies| !proxies.allow_direct),
             secured,
             addresses,
@@ -128,6 +139,14 @@ impl Memory {
 
 pub(super) fn serves(port: &PortConfig) -> bool {
     port.listeners.iter().any(|listener| listener.mode != ListenerMode::Close)
+}
+
+pub(super) fn own_profile(port: &PortConfig) -> Option<&Profile> {
+    port.profile.as_ref().filter(|_| port.adherence != Some(Adherence::Follows))
+}
+
+pub(super) fn listens_everywhere(port: &PortConfig) -> bool {
+    port.addresses.iter().any(|address| address.ip().is_unspecified())
 }
 
 /// How many ports, and how many backends of a port, are remembered once they have gone.

@@ -16,6 +16,7 @@ use crate::handshake::Hooks;
 #[derive(Default)]
 pub(super) struct Guard {
     ports: Memory,
+    bans_tickets: bool,
     #[cfg(feature = "yaml")]
     texts: cut::Texts,
 }
@@ -66,6 +67,7 @@ impl Guard {
 
     fn remember(&mut self, config: &Config, lineages: &[Lineage]) {
         self.ports.remember(config, lineages);
+        self.bans_tickets = !config.tickets.are_enabled();
         #[cfg(feature = "yaml")]
         self.texts.remember(&config.read);
     }
@@ -78,6 +80,7 @@ impl Guard {
         let mut found = Diagnostics::default();
         #[cfg(feature = "yaml")]
         found.extend(self.texts.cut_short(&config.read));
+        found.extend(omissions::tickets(config).filter(|_| self.bans_tickets));
         for (port, lineage) in config.ports.iter().zip(&lineages) {
             let against = |name| omissions::find(port, name, self.ports.get(name), config.dialect);
             found.extend(lineage.names().map(against).find(|faults| !faults.is_empty()).unwrap_or_default());

@@ -1,31 +1,32 @@
 //! What a port no longer demands, though nothing says so.
 
-use super::lineage::{Demands, serves};
+use super::lineage::{Demands, listens_everywhere, own_profile, serves};
 use crate::base::diagnostic::Diagnostic;
-use crate::config::{ClientMode, Dialect, Key, ListenerMode, PortConfig, Source};
+use crate::config::{ClientMode, Config, Dialect, Key, ListenerMode, PortConfig, Source};
 
 /// An error for each demand of the `earlier` port of that `name` that `port` leaves out.
 pub(super) fn find(port: &PortConfig, name: &str, earlier: &Demands, dialect: Dialect) -> Vec<Diagnostic> {
     let Some(now) = port.client_validation.as_ref().filter(|_| serves(port)) else { return Vec::new() };
     let whose = if name == port.resolved_name() { "its".into() } else { format!("port {name}'s") };
-    let error = |what: &str, words: &str| {
-        let message = format!("{whose} {what} would be lost by being left out, so the reload is refused");
-        Diagnostic::error(
-            "weakened_by_omission",
-            message,
-            format!("restore it, or if that is meant, {words}"),
-        )
-        .on_port(port.resolved_name())
-    };
+    let error =
+        |what: &str, words: &str| weakened(&format!("{whose} {what}"), words).on_port(port.resolved_name());
     let decides = |key| port.stated.decides(key, earlier.stated);
     let gives_up_crls = decides(Key::CrlFiles) && now.waives_crls() && !earlier.validation.waives_crls();
-    let is_meant = |key| decides(key) || key == Key::CrlUrls && gives_up_crls;
+    // `close_untrusted: false` would give up more than the closing at an expiry.
+    let gives_up_expiry = decides(Key::CloseLapsed) && !earlier.validation.waived.has(Key::CloseLapsed);
+    let is_meant = |key| {
+        decides(key) || key == Key::CrlUrls && gives_up_crls || key == Key::CloseUntrusted && gives_up_expiry
+    };
     let lost = Key::ALL.into_iter().filter(|key| !is_meant(*key) && now.is_weaker(*key, &earlier.validation));
     let mut found = Vec::from_iter(lost.map(|key| {
         let (what, words) = spelling(key, port.stated.default.has(key), dialect);
         error(what, words).at(if port.stated.own.has(Key::Block) { &now.origin } else { &port.origin })
     }));
 
+    found.extend(lost_tls(port, earlier, dialect).map(|(what, words)| error(what, words).at(&port.origin)));
+    if earlier.is_confined && port.has_default_address && listens_everywhere(port) {
+        found.push(error("addresses", "write `addresses: []` in the Gateway's `spec`").at(&port.origin));
+    }
     if earlier.needs_proxy && port.proxy_protocol.is_none() && !port.waives_proxy_protocol {
         let words = match dialect {
             Dialect::Yaml => "write `accept_proxy_protocol: none`",
@@ -45,6 +46,50 @@ pub(super) fn find(port: &PortConfig, name: &str, earlier: &Demands, dialect: Di
         }
     }
     found
+}
+
+/// The error for a `config` that would turn tickets on again, if it does not say so.
+pub(super) fn tickets(config: &Config) -> Option<Diagnostic> {
+    let words = match config.dialect {
+        Dialect::Yaml => "write `tickets: {enabled: true}`",
+        _ => "give it `Tickets::new().enabled(true)`",
+    };
+    config
+        .tickets
+        .enabled
+        .is_none()
+        .then(|| weakened("the ban on session tickets", words).at(&config.tickets.origin))
+}
+
+fn weakened(what: &str, words: &str) -> Diagnostic {
+    let message = format!("{what} would be lost by being left out, so the reload is refused");
+    Diagnostic::error("weakened_by_omission", message, format!("restore it, or if that is meant, {words}"))
+}
+
+/// The key of `tls` by whose absence the port would negotiate more, and how to say that it is meant to.
+fn lost_tls(port: &PortConfig, earlier: &Demands, dialect: Dialect) -> Option<(&'static str, &'static str)> {
+    let (now, before) = (own_profile(port)?, earlier.profile.as_ref()?);
+    let leaves_out = |key| port.stated_tls.leaves_out(key, earlier.stated_tls);
+    let (what, yaml) = match () {
+        () if leaves_out(|keys| keys.profile)
+            && now.name() != before.name()
+            && !now.shortfalls(before).is_empty() =>
+        {
+            ("TLS profile", "write `profile: intermediate`, or the new one, in the port's `tls`")
+        }
+        () if leaves_out(|keys| keys.min_version) && now.min_version() < before.min_version() => {
+            ("minimum TLS version", "write `min_version: \"1.2\"` in the port's `tls`")
+        }
+        () => return None,
+    };
+    Some((
+        what,
+        if dialect == Dialect::Yaml {
+            yaml
+        } else {
+            "give the port `Profile::intermediate()`, or the new one"
+        },
+    ))
 }
 
 /// What `key` is called, and how to say that it is meant to go.
@@ -85,6 +130,13 @@ fn spelling(key: Key, has_default: bool, dialect: Dialect) -> (&'static str, &'s
         Key::MaxLifetime => (
             "`max_lifetime`",
             either("write `max_lifetime: none`, or the new one", "call `no_max_lifetime()`"),
+        ),
+        Key::CloseLapsed => {
+            ("`close_lapsed`", either("write `close_lapsed: false`", "call `close_lapsed(false)`"))
+        }
+        Key::CloseUntrusted => (
+            "`close_untrusted`",
+            either("write `close_lapsed: false` in its place", "call `close_lapsed(false)` in its place"),
         ),
     }
 }

@@ -120,6 +120,12 @@ pub(crate) fn remaining_certificates(bytes: &[u8], origin: &Origin) -> impl Iter
     items.into_iter().filter(|item| item.kind == Kind::Certificate).map(Item::into_der)
 }
 
+/// The certificates whose trust settings rule out clients, whatever else is wrong with their file.
+pub(crate) fn distrusted_for_clients(bytes: &[u8], origin: &Origin) -> impl Iterator<Item = Vec<u8>> + use<> {
+    let items = only(Kind::Certificate, bytes, origin).unwrap_or_else(|_| pem::intact_blocks(bytes, origin));
+    items.into_iter().filter(|item| item.distrusted.contains(&Purpose::Clients)).map(Item::into_der)
+}
+
 /// Every certificate in a file that must hold nothing but certificates to trust for servers.
 pub(crate) fn server_cas(bytes: &[u8], origin: &Origin) -> Result<Vec<CertificateDer<'static>>, Diagnostic> {
     trusted_for(Purpose::Servers, bytes, origin)

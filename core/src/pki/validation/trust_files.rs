@@ -18,6 +18,12 @@ pub(crate) struct Trusted {
 }
 
 impl Trusted {
+    /// Those in a file whose trust settings rule out clients.
+    pub(crate) fn distrusted(bytes: &[u8], origin: &Origin) -> Vec<Self> {
+        let all = key_files::distrusted_for_clients(bytes, origin).filter_map(|der| Certificate::parse(&der));
+        all.map(|each| Self { certificate: Arc::new(each), origin: origin.clone() }).collect()
+    }
+
     /// The longest-lived first, and otherwise in an order that owes nothing to the files.
     pub(crate) fn rank(&self) -> impl Ord {
         (Reverse(self.certificate.not_after), self.certificate.fingerprint(), self.origin.file())

@@ -90,6 +90,7 @@ impl Validator {
             let ends = covered.into_iter().chain(path.iter().map(|each| each.not_after));
             let ends = ends.chain(search.next_start().map(|start| start - Duration::from_secs(1)));
             let only_spiffe = spiffe::check(path, &self.authorities)?;
+            self.barred.check_path(path, only_spiffe)?;
             Ok(Verified { path: path.to_vec(), holds: now..=ends.min().unwrap_or(now), only_spiffe })
         })?;
         let on_path = |ca: &&Arc<_>| verified.path.iter().any(|each| Arc::ptr_eq(each, ca));

@@ -52,13 +52,17 @@ pub(super) fn awaiting(url: &String) -> Diagnostic {
         .at(&Origin::new(url))
 }
 
-/// A CA that a bundle holds to one trust domain, and that would be trusted without that limit once the bundle drops it.
-fn overlap(ca: &Authority, authorities: &Authorities) -> Option<Diagnostic> {
+/// The trust domain that a bundle holds `ca` to, if it would be trusted without that limit once the bundle drops it.
+pub(super) fn overlapping_domain<'a>(ca: &'a Authority, authorities: &'a Authorities) -> Option<&'a String> {
     let line = || ca.anchors.iter().flat_map(|anchor| authorities.same_as(anchor)).chain([ca]);
-    let domain = match ca.trust_domains.first() {
+    match ca.trust_domains.first() {
         Some(own) => line().any(|each| each.is_trusted_directly).then_some(own),
         None => line().find_map(|each| each.trust_domains.first()).filter(|_| ca.is_trusted_directly),
-    }?;
+    }
+}
+
+fn overlap(ca: &Authority, authorities: &Authorities) -> Option<Diagnostic> {
+    let domain = overlapping_domain(ca, authorities)?;
     let message = format!(
         "`{}` is trusted both by the bundle of `{domain}` and outside `spiffe`, itself or through a CA above it; \
          it could issue any name once that bundle drops it",

@@ -1,8 +1,10 @@
 //! CAs that became anchors only because their issuers are not listed.
 //!
 //! A bundle of intermediates alone is common, and means what it seems to. Beside a root or another CA's CRL, it may be
-//! a chain with a link missing, and the guess would put the CA out of reach of the revocation above it.
+//! a chain with a link missing, and the guess would put the CA out of reach of the revocation above it. So it is where that root
+//! or CRL was listed until a reload.
 
+use super::memory::Memory;
 use crate::base::diagnostic::Diagnostic;
 use crate::pki::validation::authority::{Authorities, Authority, Role};
 use crate::pki::validation::barred::Bar;
@@ -13,6 +15,7 @@ use crate::pki::x509::Fingerprint;
 pub(super) fn bars(
     authorities: &Authorities,
     listed_crls: &[InForce],
+    memory: &mut Memory,
     found: &mut Vec<Diagnostic>,
 ) -> Vec<(Fingerprint, Bar)> {
     let mut guessed = authorities.iter().filter(|ca| ca.is_guessed).peekable();
@@ -33,6 +36,8 @@ pub(super) fn bars(
         });
         let listed = issuer.or(root).map(|above| format!("`{}`", above.certificate.subject_text()));
         let above = listed.or_else(|| Some(format!("the CRL of `{}`", strange_crl?.crl.issuer_text)));
+        let was_below = memory.subordinates.contains(&certificate.subject);
+        let above = above.or_else(|| was_below.then(|| "what the port listed before".into()));
         let fact = format!(
             "`{}` is not self-signed, and its issuer `{}` is not a listed CA above it",
             certificate.subject_text(),
@@ -42,6 +47,7 @@ pub(super) fn bars(
                       or for a Gateway to a ConfigMap with `anchors: \"true\"`";
         let finding = match above.filter(|_| !authorities.same_as(certificate).any(is_meant)) {
             Some(above) => {
+                memory.subordinates.insert(certificate.subject.clone());
                 bars.push((certificate.fingerprint(), Bar::Guessed));
                 let message = format!(
                     "{fact}; {above} may belong above it and would not apply, so it is not taken for an anchor"

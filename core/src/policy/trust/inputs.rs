@@ -10,7 +10,7 @@ use crate::file_cache::{FileCache, TrustFile};
 use crate::pki::key_files::CRL_LIMIT;
 use crate::pki::validation::authority::{Authorities, Listed};
 use crate::pki::validation::crl::CrlFile;
-use crate::pki::validation::trust_files::{BundleFile, CaFile, IntermediateFile, PinnedFile};
+use crate::pki::validation::trust_files::{BundleFile, CaFile, IntermediateFile, PinnedFile, Trusted};
 
 #[derive(Debug, PartialEq)]
 pub(super) struct Inputs {
@@ -59,6 +59,23 @@ impl Inputs {
                 .chain(intermediates.usable().map(|file| (Listed::Intermediates, &file.0)));
         let mut findings = Vec::new();
         Cas::new(Authorities::new(&Vec::from_iter(listed), &mut findings), findings)
+    }
+
+    /// The CAs in the port's own files.
+    pub(super) fn listed(&self) -> impl Iterator<Item = &Trusted> {
+        let intermediates = self.intermediates.usable().map(|file| &file.0);
+        self.cas.usable().chain(self.anchors.usable()).chain(intermediates).flat_map(|file| &file.cas)
+    }
+
+    /// Those that its own files mark as distrusted.
+    pub(super) fn distrusted(&self) -> Vec<Trusted> {
+        let files = self.cas.iter().chain(self.anchors.iter()).map(|file| &file.remains);
+        let remains = files.chain(self.intermediates.iter().map(|file| &file.remains)).flatten();
+        let left_out = self.validation.distrusted.iter().flat_map(|source| match &source.0 {
+            Content::Bytes { bytes, .. } => Trusted::distrusted(bytes, &source.origin()),
+            Content::File(_) => Vec::new(),
+        });
+        remains.flat_map(|each| each.distrusted.iter().cloned()).chain(left_out).collect()
     }
 
     /// Whether everything that [`Inputs::cas`] reads is the same.

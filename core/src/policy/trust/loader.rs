@@ -6,6 +6,7 @@ use std::time::SystemTime;
 
 use super::crl_history::CrlHistory;
 use super::inputs::Inputs;
+use super::memory::Memories;
 use super::summary::{Cas, Trust};
 use super::withdrawal::Withdrawals;
 use super::{ClientPolicy, advice, guessed};
@@ -13,12 +14,14 @@ use crate::base::diagnostic::{Diagnostic, Diagnostics, Severity};
 use crate::config::ClientValidation;
 use crate::file_cache::FileCache;
 use crate::pki::validation::authority::Authorities;
+use crate::pki::validation::barred::Barred;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct TrustLoader {
     ports: HashMap<String, Loaded>,
     /// Those that a port may take over, as the last load left them.
     histories: Vec<CrlHistory>,
+    memories: Memories,
     pub(crate) schedule: Schedule,
 }
 
@@ -46,6 +49,7 @@ impl TrustLoader {
         };
         self.histories =
             self.ports.iter().filter(is_inherited).map(|(_, loaded)| loaded.history.clone()).collect();
+        self.memories.begin(ports, self.ports.keys().filter(|port| !ports.contains(port.as_str())));
         self.ports.retain(|port, _| ports.contains(port.as_str()));
         self.schedule = Schedule::default();
     }
@@ -65,7 +69,7 @@ impl TrustLoader {
             Some(loaded) if *loaded.inputs == inputs && loaded.until.is_none_or(|until| now < until) => {
                 loaded
             }
-            earlier => self.load(inputs, earlier, now),
+            earlier => self.load(port, inputs, earlier, now),
         };
         let policy = loaded.policy.clone();
         let findings = loaded.standing.iter().cloned().chain(advice::on_dates(&policy, now));
@@ -95,7 +99,7 @@ impl TrustLoader {
         self.ports.values().all(|loaded| loaded.is_fit_to_start)
     }
 
-    fn load(&self, inputs: Inputs, earlier: Option<Loaded>, now: SystemTime) -> Loaded {
+    fn load(&mut self, port: &str, inputs: Inputs, earlier: Option<Loaded>, now: SystemTime) -> Loaded {
         let (mut history, mut withdrawals) =
             earlier.map(|earlier| (earlier.history, earlier.withdrawals)).unwrap_or_default();
         let Inputs { validation, pinned, crls, .. } = &inputs;
@@ -108,13 +112,15 @@ impl TrustLoader {
         let crls_usable = history.update(crls, &cas.authorities, &self.histories, &mut standing);
         withdrawals.update(&inputs, now);
         let mut on_trust = Vec::new();
-        let guessed = guessed::bars(&cas.authorities, history.listed(), &mut on_trust);
+        let memory = self.memories.of(port);
+        standing.extend(memory.update(&inputs, &cas.authorities));
+        let guessed = guessed::bars(&cas.authorities, history.listed(), memory, &mut on_trust);
         let trust = Trust {
             cas: &cas,
             pinned: pins.into_iter().cloned().collect(),
             crls: history.in_force(),
             listed_crls: history.listed(),
-            barred: withdrawals.bars(now).chain(guessed).collect(),
+            barred: Barred::new(withdrawals.bars(now).chain(guessed), memory.restrained.clone()),
             closed: !(crls_usable && inputs.has_all_certificates()),
         };
         let policy = Arc::new(ClientPolicy::new(validation, trust, &mut standing));

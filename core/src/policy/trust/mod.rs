@@ -9,6 +9,7 @@ mod guessed;
 mod inputs;
 mod lapse;
 mod loader;
+mod memory;
 mod policy;
 mod summary;
 #[cfg(test)]

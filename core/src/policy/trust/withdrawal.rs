@@ -45,7 +45,7 @@ fn gone<'a, T: 'a>(
     let held = |file: &'a TrustFile<T>| {
         file.good.as_deref().into_iter().flat_map(certificates).map(move |each| {
             let fingerprint = each.certificate.fingerprint();
-            (fingerprint, file.remains.as_ref().is_none_or(|remains| remains.contains(&fingerprint)))
+            (fingerprint, file.remains.as_ref().is_none_or(|remains| remains.whole.contains(&fingerprint)))
         })
     };
     let (kept, lost): (HashSet<_>, HashSet<_>) = files.flat_map(held).partition(|(_, is_there)| *is_there);

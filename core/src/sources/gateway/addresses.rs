@@ -65,6 +65,13 @@ pub(super) fn read<'a>(
     Ok(if own.is_empty() { vec![options.bind] } else { own })
 }
 
+/// Whether the Gateway names an address, or says that it has none of its own.
+pub(super) fn are_stated(spec: Field<'_>) -> bool {
+    let has_value = |entry: Field<'_>| entry.text_at("value").is_some_and(|value| !value.is_empty());
+    let read = |list: Field<'_>| list.items().next().is_none() || list.items().any(has_value);
+    spec.at("addresses").is_some_and(|list| list.checked(read).unwrap_or(false))
+}
+
 /// The one reason that belongs to `Accepted`. Any other belongs to `Programmed`.
 pub(super) const UNSUPPORTED_ADDRESS: &str = "UnsupportedAddress";
 const IP: &str = "IPAddress";

@@ -183,6 +183,12 @@ impl<'a> Cluster<'a> {
         Ok(object.cas[of as usize].get_or_init(|| to.source("ca.crt", &bytes)).clone())
     }
 
+    /// The `ca.crt` that [`Cluster::ca`] has refused for its content.
+    pub(super) fn refused_ca(&self, to: &Reference<'_>) -> Option<Source> {
+        let object = self.look_up(to.kind()?, to.id())?;
+        Some(to.source("ca.crt", &self.data(object, to, "ca.crt", "").ok()?))
+    }
+
     /// Whether the object says that its CAs are anchors whoever signed them, as `anchor_files` does.
     pub(super) fn holds_anchors(&self, to: &Reference<'_>) -> bool {
         let object = to.kind().and_then(|kind| self.look_up(kind, to.id()));

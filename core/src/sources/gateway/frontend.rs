@@ -114,10 +114,15 @@ impl PortPolicy {
             match cluster.ca(gateway, reference, CasOf::Clients) {
                 Ok(ca) if cluster.holds_anchors(reference) => self.validation.anchors.push(ca),
                 Ok(ca) => self.validation.cas.push(ca),
-                Err(fault) => self.unresolved.push(fault),
+                Err(fault) => {
+                    if fault.cause.code() == DISTRUSTED {
+                        self.validation.distrusted.extend(cluster.refused_ca(reference));
+                    }
+                    self.unresolved.push(fault);
+                }
             }
         }
-        let (message, remedy) = if self.unresolved.iter().any(|fault| fault.cause.code() == DISTRUSTED) {
+        let (message, remedy) = if !self.validation.distrusted.is_empty() {
             // Leaving it out is not enough: its clients may chain to one of the others.
             (
                 "one of the port's CAs is marked as distrusted, so it does not serve",

@@ -23,6 +23,7 @@ pub(super) struct Parents<'a> {
     pub(super) frontend: Frontend,
     /// Where its ports listen.
     pub(super) addresses: Result<Vec<IpAddr>, Fault>,
+    pub(super) states_addresses: bool,
     /// The Gateway's, then those of each set from the oldest.
     pub(super) listeners: Vec<Listener<'a>>,
     /// The sets that name this Gateway and are turned away whole.
@@ -40,7 +41,14 @@ impl<'a> Parents<'a> {
         let spec = cluster.field(gateway).at("spec").expect("it has listeners").tolerating(SPEC_KEYS);
         let (frontend, addresses) =
             (Frontend::read(cluster, gateway, spec), addresses::read(cluster, spec, options));
-        let mut this = Self { gateway, frontend, addresses, listeners, refused_sets: Vec::new() };
+        let mut this = Self {
+            gateway,
+            frontend,
+            addresses,
+            states_addresses: addresses::are_stated(spec),
+            listeners,
+            refused_sets: Vec::new(),
+        };
         overlap::mark(&mut this.listeners);
         this.add_sets(cluster, spec, report);
         overlap::mark(&mut this.listeners);

@@ -37,6 +37,7 @@ fn port(
     let mut port = PortConfig::named(number.to_string()).at(&listeners[0].origin);
     let addresses = parents.addresses.iter().flatten();
     port.addresses = addresses.map(|ip| SocketAddr::new(*ip, options.actual_port(number))).collect();
+    port.has_default_address = !parents.states_addresses;
     // Every listener holds on to its names, so that those of a broken one never fall to a broader one.
     let mut by_name = BTreeMap::new();
     for listener in listeners {

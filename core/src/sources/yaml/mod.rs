@@ -73,6 +73,7 @@ impl Reader<'_> {
         });
         if let Some(tls) = file.get("tls") {
             builder = builder.profile(policy::profile(tls));
+            builder.tls_keys = policy::tls_keys(tls);
         }
         if let Some(validation) = file.get("client_validation") {
             builder = builder.client_validation(self.client_validation(validation));

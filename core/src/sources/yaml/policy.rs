@@ -7,7 +7,7 @@ use crate::base::algorithm::{Cipher, Group};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::profile::Profile;
 use crate::config::{
-    AcmeConfig, Allow, ClientMode, ClientValidation, CrlPolicy, Key, Limits, Source, Tickets,
+    AcmeConfig, Allow, ClientMode, ClientValidation, CrlPolicy, Key, Limits, Source, Tickets, TlsKeys,
 };
 
 pub(super) fn profile(field: Field<'_>) -> Profile {
@@ -29,6 +29,10 @@ pub(super) fn profile(field: Field<'_>) -> Profile {
     profile.at(&tls.origin())
 }
 
+pub(super) fn tls_keys(tls: Field<'_>) -> TlsKeys {
+    TlsKeys { profile: tls.get("profile").is_some(), min_version: tls.get("min_version").is_some() }
+}
+
 pub(super) fn parse_all<T: std::str::FromStr<Err = Diagnostic>>(list: Field<'_>) -> Vec<T> {
     list.items().filter_map(Field::parse).collect()
 }
@@ -43,11 +47,13 @@ impl Reader<'_> {
         let unless = |key, word| block.get(key).filter(|field| !field.is_word(word));
         let is_empty = |key| block.get(key).is_some() && block.list(key).next().is_none();
         let says = |key, word| block.get(key).is_some_and(|field| field.is_word(word));
+        let close_lapsed = flag("close_lapsed");
         let waived = [
             is_empty("crl_files").then_some(Key::CrlFiles),
             is_empty("crl_urls").then_some(Key::CrlUrls),
             says("allow", "any").then_some(Key::Allow),
             says("max_lifetime", "none").then_some(Key::MaxLifetime),
+            (block.get("close_lapsed").is_some() && !close_lapsed).then_some(Key::CloseLapsed),
         ];
         let validation = ClientValidation {
             allow_repeated: false,
@@ -55,6 +61,7 @@ impl Reader<'_> {
             cas: sources("ca_files"),
             anchors: sources("anchor_files"),
             intermediates: sources("intermediate_files"),
+            distrusted: Vec::new(),
             bundles: Vec::new(),
             crls: sources("crl_files"),
             crl_urls: block.list("crl_urls").filter_map(Field::text).map(str::to_owned).collect(),
@@ -64,7 +71,7 @@ impl Reader<'_> {
             any_key_usage: flag("ignore_extended_key_usage"),
             missing_crl: policy("missing_crl"),
             stale_crl: policy("stale_crl").unwrap_or_default(),
-            close_lapsed: flag("close_lapsed"),
+            close_lapsed,
             close_untrusted: block.get("close_untrusted").and_then(Field::boolean),
             waived: waived.into_iter().flatten().collect(),
             unbound_domains: Vec::new(),
@@ -99,7 +106,7 @@ impl Reader<'_> {
     pub(super) fn tickets(self, field: Field<'_>) -> Tickets {
         let (block, default) = (block(field, TICKET_KEYS), Tickets::new());
         Tickets {
-            enabled: block.get("enabled").and_then(Field::boolean).unwrap_or(default.enabled),
+            enabled: block.get("enabled").and_then(Field::boolean),
             keys: block.get("key_file").and_then(|field| self.path(field)).map(Source::file),
             lifetime: block.get("lifetime").and_then(Field::duration).unwrap_or(default.lifetime),
             origin: block.get("lifetime").unwrap_or(block).origin(),

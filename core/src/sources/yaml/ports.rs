@@ -4,7 +4,7 @@ use super::Field;
 use super::keys::{
     BACKEND_KEYS, BACKEND_TLS_KEYS, CERTIFICATE_KEYS, LISTENER_KEYS, PORT_KEYS, PROXY_KEYS, block,
 };
-use super::policy::{parse_all, profile};
+use super::policy::{parse_all, profile, tls_keys};
 use super::reader::Reader;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::name::{HostPattern, Hostname};
@@ -23,6 +23,7 @@ impl Reader<'_> {
         port.name = name.or_else(|| addresses.is_empty().then(|| format!("on line {line}")));
         port.addresses = addresses;
         port.profile = block.get("tls").map(profile);
+        port.stated_tls.own = block.get("tls").map(tls_keys);
         port = match block.get("client_validation") {
             Some(field) if field.is_word("default") => port.default_client_validation(),
             Some(field) => port.client_validation(self.client_validation(field)),

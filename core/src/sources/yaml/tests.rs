@@ -102,7 +102,7 @@ fn every_key_reaches_the_model() {
     assert_eq!(public.client_validation, Some(validation));
     let tickets = &config.tickets;
     assert_eq!(
-        (tickets.enabled, &tickets.keys, tickets.lifetime.as_secs()),
+        (tickets.are_enabled(), &tickets.keys, tickets.lifetime.as_secs()),
         (false, &Some("/etc/h/ticket.keys".into()), 3600)
     );
     let limits = Limits {

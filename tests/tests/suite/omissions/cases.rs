@@ -15,13 +15,6 @@ use handclasp_tests::serve::wait_until;
 
 use super::*;
 
-/// One port. Each block is in flow style, or empty for none.
-fn file(default: &str, own: &str) -> String {
-    let key =
-        |block: &str| if block.is_empty() { String::new() } else { format!("client_validation: {block}, ") };
-    format!("{{{}ports: [{{listen: '127.0.0.1:8443', {}{LISTENERS}}}]}}", key(default), key(own))
-}
-
 #[test]
 fn a_ports_own_block_inherits_the_restrictions_that_it_does_not_mention() {
     let world = World::new();

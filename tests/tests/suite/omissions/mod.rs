@@ -1,15 +1,19 @@
 //! A port gets weaker only when its configuration says so.
 
 mod cases;
+mod hierarchy;
+mod logged;
 mod property;
+mod settings;
 
 use std::time::SystemTime;
 
 use handclasp::config::{Config, ConfigBuilder, ListenerMode};
 use handclasp::gateway::{Manifests, Options};
 use handclasp::{Diagnostics, Engine, Port};
+use handclasp_tests::manifest::{object, secret};
 use handclasp_tests::mtls::NAME;
-use handclasp_tests::pki::{Ca, DAY, Leaf, client_params};
+use handclasp_tests::pki::{Ca, DAY, Leaf, ca_params, client_params};
 use handclasp_tests::serve::Site;
 use rcgen::{KeyPair, SanType};
 
@@ -45,6 +49,33 @@ impl World {
         Self { site, cas: [a, b], server, clients }
     }
 
+    /// With two clients only: `sub`, whose CA is under the root `expired`, and `marked`, whose CA is under `a` and is
+    /// distrusted in its file. Each CA is also a ConfigMap in `m`.
+    fn with_intermediates() -> Self {
+        let (mut this, mut params) = (Self::new(), ca_params("expired"));
+        (params.not_before, params.not_after) = (params.not_before - 20 * DAY, params.not_before - 10 * DAY);
+        let expired = Ca::make(params, None);
+        let (sub, marked) = (expired.intermediate("sub"), this.cas[0].intermediate("marked"));
+        for (name, pem) in [
+            ("a", this.cas[0].pem()),
+            ("expired", expired.pem()),
+            ("sub", sub.pem()),
+            ("marked", &marked.distrusted_pem()),
+            ("unmarked", marked.pem()),
+        ] {
+            let data = format!("data: {}", serde_json::json!({"ca.crt": pem}));
+            this.site.write(&format!("{name}.crt"), pem);
+            this.site.write(&format!("m/{name}.yaml"), object("v1", "ConfigMap", name, &data));
+        }
+        this.site.write("m/cert.yaml", secret("cert", &this.server));
+        this.clients = vec![("sub", sub.client("deck")), ("marked", marked.client("deck"))];
+        this
+    }
+
+    fn read(&self, name: &str) -> String {
+        std::fs::read_to_string(self.site.path(name)).unwrap()
+    }
+
     fn yaml(&self, text: &str) -> Result<Config, Diagnostics> {
         ConfigBuilder::from_yaml(text, self.site.path("c.yaml"))?.build()
     }
@@ -78,3 +109,10 @@ impl World {
 }
 
 const LISTENERS: &str = "listeners: [{certificates: [{cert_file: s.pem}], backend: 'builtin:ok'}]";
+
+/// One port. Each block is in flow style, or empty for none.
+fn file(default: &str, own: &str) -> String {
+    let key =
+        |block: &str| if block.is_empty() { String::new() } else { format!("client_validation: {block}, ") };
+    format!("{{{}ports: [{{listen: '127.0.0.1:8443', {}{LISTENERS}}}]}}", key(default), key(own))
+}

@@ -1,11 +1,12 @@
 //! Cut a configuration or a manifest at any byte, or drop any key or file: no one new gets in.
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::net::SocketAddr;
 
-use handclasp_tests::manifest::{config_map, secret};
+use handclasp::Severity;
+use handclasp_tests::manifest::config_map;
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
 use proptest::test_runner::{RngSeed, TestRunner};
@@ -34,16 +35,50 @@ fn no_part_of_the_manifests_admits_whom_the_whole_refuses() {
         world.site.write("m/edge.yaml", text);
         world.manifests()
     };
-    check(3, gateway(), |text, tally| {
+    check(3, gateway(subsequence(&["a", "ab"][..], 0..=2)), |text, tally| {
         let trial = Trial::new(&world, with_gateway(&text).unwrap(), tally);
         trial.damage(&text, with_gateway)?;
-        for (name, text) in others.iter().chain([&("m/edge.yaml", text)]) {
-            fs::remove_file(world.site.path(name)).unwrap();
-            world.manifests().into_iter().try_for_each(|config| trial.reload(config, name))?;
-            world.site.write(name, text);
-            trial.restore()?;
+        let mut names = others.iter().map(|(name, _)| *name).chain(["m/edge.yaml"]);
+        names.try_for_each(|name| trial.lose(name, || world.manifests()))
+    });
+}
+
+#[test]
+fn no_missing_file_frees_an_intermediate() {
+    let world = World::with_intermediates();
+    let places = prop::collection::vec(any::<bool>(), 4);
+    let texts = (hierarchy(), places).prop_map(|(cas, places)| {
+        let mut lists = BTreeMap::<_, String>::new();
+        for (ca, is_apart) in cas.into_iter().zip(places) {
+            let key = match ca {
+                "marked" if is_apart => "intermediate_files:",
+                "expired" if is_apart => "anchor_files:",
+                _ => "ca_files:",
+            };
+            *lists.entry(key).or_default() += &format!("- {ca}.crt\n");
         }
-        Ok(())
+        let block = String::from_iter(lists.iter().map(|(key, list)| under(key, list)));
+        format!("ports: [{{listen: '127.0.0.1:8443', {LISTENERS}}}]\n{}", under("client_validation:", &block))
+    });
+    check(5, texts, |text, tally| {
+        let trial = Trial::new(&world, world.yaml(&text).unwrap(), tally);
+        trial.damage(&text, |text| world.yaml(text))?;
+        ["expired.crt", "marked.crt"].into_iter().try_for_each(|name| trial.lose(name, || world.yaml(&text)))
+    });
+}
+
+#[test]
+fn no_missing_config_map_frees_an_intermediate() {
+    let world = World::with_intermediates();
+    let with_gateway = |text: &str| {
+        world.site.write("m/edge.yaml", text);
+        world.manifests()
+    };
+    check(2, gateway(hierarchy()), |text, tally| {
+        let trial = Trial::new(&world, with_gateway(&text).unwrap(), tally);
+        trial.damage(&text, with_gateway)?;
+        let mut names = ["a", "expired", "sub", "marked"].into_iter();
+        names.try_for_each(|name| trial.lose(&format!("m/{name}.yaml"), || world.manifests()))
     });
 }
 
@@ -75,16 +110,20 @@ struct Trial<'a> {
     world: &'a World,
     engine: Engine,
     whole: Config,
+    errors: BTreeSet<String>,
     admitted: BTreeMap<SocketAddr, Vec<&'static str>>,
     tally: &'a Tally,
 }
 
 impl<'a> Trial<'a> {
     fn new(world: &'a World, whole: Config, tally: &'a Tally) -> Self {
-        let engine = Engine::new(whole.clone()).unwrap();
+        let engine = Engine::new_despite_errors(whole.clone());
+        let errors = errors(&engine.diagnostics());
+        // Only a mark of distrust may keep the whole from starting.
+        assert!(errors.is_empty() || errors.contains("distrusted_certificate"), "{}", engine.diagnostics());
         let admitted =
             engine.ports().iter().map(|port| (port.addresses()[0], world.admitted(port))).collect();
-        Self { world, engine, whole, admitted, tally }
+        Self { world, engine, whole, errors, admitted, tally }
     }
 
     fn damage(
@@ -108,6 +147,19 @@ impl<'a> Trial<'a> {
         self.restore()
     }
 
+    /// Deletes a file, then empties it, and puts it back.
+    fn lose(&self, name: &str, load: impl Fn() -> Result<Config, Diagnostics>) -> Result<(), TestCaseError> {
+        let (site, content) = (&self.world.site, self.world.read(name));
+        let reload = || load().into_iter().try_for_each(|config| self.reload(config, name));
+        fs::remove_file(site.path(name)).unwrap();
+        let outcome = reload().and_then(|()| {
+            site.write(name, "");
+            reload()
+        });
+        site.write(name, content);
+        outcome.and_then(|()| self.restore())
+    }
+
     fn reload(&self, config: Config, what: &str) -> Result<(), TestCaseError> {
         let (Tally { applied, refused }, found) = (self.tally, self.engine.reload(config));
         let count = if is_refusal(&found) { refused } else { applied };
@@ -123,9 +175,13 @@ impl<'a> Trial<'a> {
     /// No damage may keep the whole text out.
     fn restore(&self) -> Result<(), TestCaseError> {
         let found = self.engine.reload(self.whole.clone());
-        prop_assert!(!found.has_errors(), "{found}");
+        prop_assert!(errors(&found) == self.errors, "{found}");
         Ok(())
     }
+}
+
+fn errors(found: &Diagnostics) -> BTreeSet<String> {
+    found.iter().filter(|each| each.severity() == Severity::Error).map(|each| each.code().into()).collect()
 }
 
 fn is_refusal(found: &Diagnostics) -> bool {
@@ -182,9 +238,15 @@ fn validation() -> impl Strategy<Value = String> {
     block.prop_map(|block| under("client_validation:", &block))
 }
 
-fn gateway() -> impl Strategy<Value = String> {
+/// CAs of [`World::with_intermediates`] that admit neither of its clients.
+fn hierarchy() -> impl Strategy<Value = Vec<&'static str>> + Clone {
+    select(vec![vec!["expired", "sub"], vec!["a", "marked"], vec!["a", "marked", "expired", "sub"]])
+        .prop_shuffle()
+}
+
+fn gateway(cas: impl Strategy<Value = Vec<&'static str>> + Clone) -> impl Strategy<Value = String> {
     let policy = |key: &'static str| {
-        subsequence(&["a", "ab"][..], 0..=2).prop_map(move |cas| {
+        cas.clone().prop_map(move |cas| {
             let each = cas.iter().map(|ca| under("-", &format!("group: ''\nkind: ConfigMap\nname: {ca}\n")));
             match &*String::from_iter(each) {
                 "" => format!("{key} {{}}\n"),
