@@ -10,9 +10,15 @@ pub(super) fn burst() -> Burst {
     BURST.get()
 }
 
+/// Whether its last step came hard on the heels of another, so that more are likely to be ready.
+pub(super) fn has_followed_another() -> bool {
+    FOLLOWED.get()
+}
+
 /// Charges this thread with the time since `began`, and gives that.
 pub(super) fn charge(began: Instant, handshake_budget: Duration) -> Duration {
     let ended = Instant::now();
+    FOLLOWED.set(BURST.get().is_busy(began));
     BURST.set(BURST.get().after(began, ended, handshake_budget));
     TOTAL.set(TOTAL.get() + (ended - began));
     ended - began
@@ -20,6 +26,7 @@ pub(super) fn charge(began: Instant, handshake_budget: Duration) -> Duration {
 
 thread_local! {
     static BURST: Cell<Burst> = const { Cell::new(Burst::NONE) };
+    static FOLLOWED: Cell<bool> = const { Cell::new(false) };
     static TOTAL: Cell<Duration> = const { Cell::new(Duration::ZERO) };
 }
 

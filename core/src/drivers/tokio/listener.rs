@@ -14,7 +14,7 @@ use tokio::task::JoinSet;
 use super::hooks::Hooks;
 use super::intake::Intake;
 use super::transport::Transport;
-use super::{Accepted, TlsAcceptor};
+use super::{Accepted, TlsAcceptor, handover};
 use crate::admission::ACCEPT_BURST;
 use crate::base::diagnostic::Diagnostic;
 use crate::engine::Engine;
@@ -142,7 +142,7 @@ impl TlsListener {
             intake.last_clients().for_each(|(socket, peer)| _ = self.admit(socket, peer));
         }
         for _ in 0..ACCEPT_BURST {
-            while let Poll::Ready(Some(outcome)) = self.handshakes.poll_join_next(cx) {
+            while let Poll::Ready(Some(outcome)) = handover::poll(&mut self.handshakes, cx) {
                 match outcome {
                     Ok(Some(accepted)) => return Poll::Ready(Some(accepted)),
                     Err(error) if error.is_panic() => {

@@ -28,6 +28,7 @@ mod bell;
 mod bridge;
 mod client;
 mod closing;
+mod handover;
 mod hooks;
 mod intake;
 mod key_queue;
