@@ -1,6 +1,7 @@
 //! One reload: compile, swap, tell the drivers, and free what nothing uses any more.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
@@ -105,6 +106,7 @@ impl Reloader {
         found.dedup();
         let mut before = engine.live.load().by_name.clone();
         let names = Vec::from_iter(self.config.ports.iter().map(|port| port.resolved_name().to_owned()));
+        self.note_moves(&before, &names, &states);
         let mut ports = Vec::new();
         for (name, state) in names.into_iter().zip(states) {
             ports.push(match before.remove(&name).or_else(|| self.removed.remove(&name)?.upgrade()) {
@@ -140,6 +142,23 @@ impl Reloader {
         }
         self.free_unused();
         found
+    }
+
+    /// Tells each port whose name goes to other addresses, while another port takes one that it had.
+    fn note_moves(&self, before: &HashMap<String, Port>, names: &[String], states: &[PortState]) {
+        let fixed = states.iter().flat_map(|state| &state.addresses).filter(|address| address.port() != 0);
+        let taken = HashSet::<&SocketAddr>::from_iter(fixed);
+        for (name, state) in names.iter().zip(states) {
+            let Some(port) = before.get(name).cloned().or_else(|| self.removed.get(name)?.upgrade()) else {
+                continue;
+            };
+            let had = &port.governing_state().addresses;
+            if had.iter().any(|each| taken.contains(each))
+                && !had.iter().any(|each| state.addresses.contains(each))
+            {
+                port.note_moved();
+            }
+        }
     }
 
     /// Trust and ticket keys must be whole, and there must be something to serve.

@@ -28,7 +28,8 @@ impl Session {
     /// revocation counts. A CRL that is missing or stale never does.
     ///
     /// A port that is removed learns of no more revocations, so all of its verified clients have lapsed. If another
-    /// port takes over its address, as when it is renamed, they are that port's clients instead.
+    /// port takes over its address, as when it is renamed, they are that port's clients instead. But if its
+    /// name then serves at another address, all its earlier clients have lapsed.
     pub fn lapsed(&self, now: SystemTime) -> Option<Rejection> {
         self.withdrawn(&self.port().governing_state(), now).or_else(|| self.expired(now))
     }
@@ -54,7 +55,7 @@ impl Session {
     }
 
     fn withdrawn(&self, state: &PortState, now: SystemTime) -> Option<Rejection> {
-        if !state.open && self.client().verified().is_some() {
+        if !state.open && self.client().verified().is_some() || self.arrival().is_left_behind() {
             return Some(self.port_removed());
         }
         state.clients.withdrawn(self.client(), &self.0.presented, now)
@@ -70,7 +71,16 @@ impl Arrival {
     ///
     /// The event loop and tokio's `Replay` end it themselves. Ask after a reload if you hold the bare transport.
     pub fn may_stay_passed_through(&self) -> bool {
-        self.port().governing_state().clients.withdrawn_from_passthrough().is_none()
+        self.withdrawn_from_passthrough(&self.port().governing_state()).is_none()
+    }
+
+    fn withdrawn_from_passthrough(&self, state: &PortState) -> Option<Rejection> {
+        let left_behind = || self.is_left_behind().then(|| Rejection::new(RejectionReason::PortRemoved, &[]));
+        state.clients.withdrawn_from_passthrough().or_else(left_behind)
+    }
+
+    fn is_left_behind(&self) -> bool {
+        self.port().has_moved_since(self.0.admitted_at.load(Relaxed))
     }
 
     /// Whether [`Arrival::withdrawn`] has anything to look at. It is asked at every read and write.
@@ -88,7 +98,7 @@ impl Arrival {
         let rejection = match session {
             _ if !state.clients.closes_untrusted() && !state.clients.closes_lapsed() => None,
             Some(session) => session.withdrawn(&state, now),
-            None => state.clients.withdrawn_from_passthrough(),
+            None => self.withdrawn_from_passthrough(&state),
         };
         // A removed port's revision does not move with its successor's.
         if rejection.is_none() && !is_removed {

@@ -38,6 +38,8 @@ struct PortCell {
     state: ArcSwap<PortState>,
     /// How often the state has been replaced. Every connection keeps one, so it is small, and may wrap.
     revision: AtomicU32,
+    /// The first revision after its addresses last went to another port, while its name did not.
+    moved_at: AtomicU32,
     /// While it is removed: the port that took over its address, and with that its open connections.
     successor: ArcSwapOption<Port>,
     counters: Counters,
@@ -53,6 +55,7 @@ impl Port {
             name,
             state: ArcSwap::from_pointee(state),
             revision: AtomicU32::new(0),
+            moved_at: AtomicU32::new(0),
             successor: ArcSwapOption::empty(),
             counters: Counters::default(),
             attached,
@@ -125,6 +128,16 @@ impl Port {
     /// Call before it is removed, so that its connections are never without a port.
     pub(crate) fn set_successor(&self, port: &Port) {
         self.0.successor.store(Some(Arc::new(port.clone())));
+    }
+
+    /// Call before the state is replaced. Its connections so far are at another port's address, which cannot judge them.
+    pub(crate) fn note_moved(&self) {
+        self.0.moved_at.store(self.revision().wrapping_add(1), Release);
+    }
+
+    pub(super) fn has_moved_since(&self, revision: u32) -> bool {
+        let now = self.revision();
+        now.wrapping_sub(revision) > now.wrapping_sub(self.0.moved_at.load(Acquire))
     }
 
     /// The state that its open connections answer to: its own, or after a renaming that of its successor.

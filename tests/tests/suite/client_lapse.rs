@@ -116,3 +116,28 @@ fn a_renamed_port_keeps_its_connections_and_still_ends_those_that_it_revokes() {
     assert_eq!(lapses.recv_timeout(PATIENCE), Ok(("CN=bad".into(), RejectionReason::Revoked)));
     assert_eq!(held.each_mut().map(answers), [true, false]);
 }
+
+#[test]
+fn a_name_that_leaves_its_address_to_another_port_takes_no_connection_along() {
+    let (ca, addresses) = (Ca::new("ca"), [(); 2].map(|()| handclasp_tests::wire::Reserved::new()));
+    let (leaf, strict) = (ca.client("deck"), ClientValidation::require(ca.source()));
+    for is_at_once in [true, false] {
+        let gate = Gate::new(strict.clone());
+        let port = |name, at: usize, validation: &ClientValidation| {
+            let port =
+                PortConfig::new(addresses[at].address).name(name).certificate(gate.server.certificate());
+            port.client_validation(validation.clone())
+        };
+        let connect = || gate.meet(&client(Version::Tls13, &leaf)).finish().unwrap().session().clone();
+        gate.reload(handclasp_tests::config([port("gate", 0, &strict)]));
+        let earlier = connect();
+        if !is_at_once {
+            gate.reload(handclasp_tests::config([port("internal", 0, &strict)]));
+            assert_eq!(earlier.lapsed(SystemTime::now()), None);
+        }
+        let lenient = ClientValidation::new(ClientMode::None);
+        gate.reload(handclasp_tests::config([port("internal", 0, &strict), port("gate", 1, &lenient)]));
+        let lapses = [earlier, connect()].map(|each| each.lapsed(SystemTime::now()).map(|why| why.reason()));
+        assert_eq!(lapses, [Some(RejectionReason::PortRemoved), None]);
+    }
+}

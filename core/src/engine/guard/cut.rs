@@ -23,18 +23,21 @@ impl Texts {
         self.0 = read.0.iter().map(|(_, file, now)| (file.clone(), longest(file, now))).collect();
     }
 
-    pub(super) fn cut_short(&self, read: &ReadFiles) -> impl Iterator<Item = Diagnostic> {
-        read.0.iter().filter_map(|(_, file, now)| {
+    /// `loses_crls` says whether any port would have a CRL less.
+    pub(super) fn cut_short(&self, read: &ReadFiles, loses_crls: bool) -> impl Iterator<Item = Diagnostic> {
+        read.0.iter().filter_map(move |(_, file, now)| {
             let (earlier, origin) = (self.0.get(file).filter(|earlier| *earlier != now)?, Origin::new(file));
             let (earlier, now) = (document_text(earlier, &origin).ok()?, document_text(now, &origin).ok()?);
             let (place, remedy) = match () {
-                _ if stops_in_a_line(&now, &earlier) => ("a line", "end the last line with a line break"),
-                _ if stops_among_crls(&now, &earlier) => {
-                    ("a list of CRLs", "write the list in brackets, as in [a.crl]")
+                _ if stops_in_a_line(&now, &earlier) => {
+                    ("a line that used to be longer", "end the last line with a line break")
+                }
+                _ if loses_crls && stops_among_crls(&now) => {
+                    ("a list of CRLs, and a CRL is gone", "write the list in brackets, as in [a.crl]")
                 }
                 _ => return None,
             };
-            let message = format!("it ends inside {place} that used to be longer, so the reload is refused");
+            let message = format!("it ends inside {place}, so the reload is refused");
             let remedy = format!("write the rest; or if the file is whole, {remedy}");
             Some(Diagnostic::error("cut_short", message, remedy).at(&origin.at_line(now.lines().count())))
         })
@@ -52,16 +55,11 @@ fn stops_in_a_line(now: &str, earlier: &str) -> bool {
 }
 
 /// Any other list that is cut short admits no one new.
-fn stops_among_crls(now: &str, earlier: &str) -> bool {
-    let Some(rest) = earlier.strip_prefix(now) else { return false };
-    let mut above = now.lines().rev().filter(|line| has_content(line));
-    let last = above.next().unwrap_or_default();
-    let indent = &last[..last.len() - last.trim_start().len()];
-    let is_item = |line: &str| line.strip_prefix(indent).is_some_and(|line| line.starts_with("- "));
-    let is_of_crls = |line: &str| line.contains("crl_files:") || line.contains("crl_urls:");
-    is_item(last)
-        && rest.lines().find(|line| has_content(line)).is_some_and(is_item)
-        && above.find(|line| !is_item(line)).is_some_and(is_of_crls)
+fn stops_among_crls(text: &str) -> bool {
+    let mut upwards = text.lines().rev().filter(|line| has_content(line)).map(str::trim_start).peekable();
+    let is_item = |line: &&str| line.starts_with('-');
+    let is_of_crls = |line: &str| line.contains("crl_files") || line.contains("crl_urls");
+    upwards.peek().is_some_and(is_item) && upwards.find(|line| !is_item(line)).is_some_and(is_of_crls)
 }
 
 fn has_content(text: &str) -> bool {

@@ -2,7 +2,9 @@
 
 use std::collections::{HashMap, HashSet};
 use std::net::SocketAddr;
+use std::rc::Rc;
 
+use crate::base::name::HostPattern;
 use crate::base::profile::Profile;
 use crate::config::{
     Adherence, BackendAddress, ClientValidation, Config, ListenerMode, PortConfig, Stated, StatedTls, overlap,
@@ -28,6 +30,8 @@ pub(super) struct Demands {
     pub(super) needs_proxy: bool,
     /// The backends to which it speaks TLS.
     pub(super) secured: HashSet<BackendAddress>,
+    /// The listeners that speak it to every backend, whichever those are by now.
+    pub(super) securing: HashSet<Option<HostPattern>>,
     addresses: Vec<SocketAddr>,
     /// The last load that had it.
     seen: u64,
@@ -40,14 +44,14 @@ pub(super) struct Lineage {
     /// Those that had its name, or else one of its addresses.
     pub(super) same: Vec<String>,
     /// If there are none, those that go as it comes.
-    pub(super) replaced: Vec<String>,
+    pub(super) replaced: Rc<[String]>,
     /// Whether no other port comes in that way.
     pub(super) is_only_newcomer: bool,
 }
 
 impl Lineage {
     pub(super) fn names(&self) -> impl Iterator<Item = &str> {
-        self.same.iter().chain(&self.replaced).map(String::as_str)
+        self.same.iter().chain(&*self.replaced).map(String::as_str)
     }
 }
 
@@ -97,10 +101,11 @@ impl Memory {
             self.ports.iter().filter(|(name, port)| port.seen == self.loads && !claimed.contains(name));
         let mut going = Vec::from_iter(going.map(|(name, _)| name.clone()));
         going.sort_unstable();
+        let going = Rc::<[String]>::from(going);
         let is_only_newcomer = all.iter().filter(|same| same.is_empty()).count() == 1;
         let lineage = |(port, same): (&PortConfig, Vec<String>)| Lineage {
             is_new: self.ports.get(port.resolved_name()).is_none_or(|port| port.seen < self.loads),
-            replaced: if same.is_empty() { going.clone() } else { Vec::new() },
+            replaced: if same.is_empty() { going.clone() } else { Rc::default() },
             same,
             is_only_newcomer,
         };
@@ -123,6 +128,16 @@ impl Memory {
                 None => secured.remove(&backend.address),
             };
         }
+        let kept = earlier.map(|port| &port.securing).filter(|securing| securing.len() < MAX_GONE);
+        let mut securing = kept.cloned().unwrap_or_default();
+        for listener in &port.listeners {
+            let mut real = listener.backends.iter().filter(|each| !each.address.is_builtin()).peekable();
+            match real.peek().is_some().then(|| real.all(|backend| backend.tls.is_some())) {
+                Some(true) => drop(securing.insert(listener.hostname.clone())),
+                Some(false) => drop(securing.remove(&listener.hostname)),
+                None => {}
+            }
+        }
         Demands {
             validation: port.client_validation.clone().unwrap_or_default(),
             stated: port.stated,
@@ -131,6 +146,7 @@ impl Memory {
             is_confined: !listens_everywhere(port),
             needs_proxy: port.proxy_protocol.as_ref().is_some_and(|proxies| !proxies.allow_direct),
             secured,
+            securing,
             addresses,
             seen,
         }

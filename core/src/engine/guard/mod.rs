@@ -72,6 +72,20 @@ impl Guard {
         self.texts.remember(&config.read);
     }
 
+    #[cfg(feature = "yaml")]
+    fn loses_crls(&self, config: &Config, lineages: &[Lineage]) -> bool {
+        use crate::config::Key;
+
+        config.ports.iter().zip(lineages).any(|(port, lineage)| {
+            let mut pairs = lineage
+                .names()
+                .filter_map(|name| port.client_validation.as_ref().zip(Some(self.ports.get(name))));
+            pairs.any(|(now, earlier)| {
+                [Key::CrlFiles, Key::CrlUrls].iter().any(|key| now.is_weaker(*key, &earlier.validation))
+            })
+        })
+    }
+
     fn check(&self, config: &Config, hooks: &Hooks) -> Result<Vec<Lineage>, Diagnostics> {
         let lineages = self.ports.lineages(config);
         if config.is_whole {
@@ -79,7 +93,7 @@ impl Guard {
         }
         let mut found = Diagnostics::default();
         #[cfg(feature = "yaml")]
-        found.extend(self.texts.cut_short(&config.read));
+        found.extend(self.texts.cut_short(&config.read, self.loses_crls(config, &lineages)));
         found.extend(omissions::tickets(config).filter(|_| self.bans_tickets));
         for (port, lineage) in config.ports.iter().zip(&lineages) {
             let against = |name| omissions::find(port, name, self.ports.get(name), config.dialect);

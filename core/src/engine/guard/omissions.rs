@@ -2,7 +2,7 @@
 
 use super::lineage::{Demands, listens_everywhere, own_profile, serves};
 use crate::base::diagnostic::Diagnostic;
-use crate::config::{ClientMode, Config, Dialect, Key, ListenerMode, PortConfig, Source};
+use crate::config::{BackendAddress, ClientMode, Config, Dialect, Key, ListenerMode, PortConfig, Source};
 
 /// An error for each demand of the `earlier` port of that `name` that `port` leaves out.
 pub(super) fn find(port: &PortConfig, name: &str, earlier: &Demands, dialect: Dialect) -> Vec<Diagnostic> {
@@ -36,7 +36,11 @@ pub(super) fn find(port: &PortConfig, name: &str, earlier: &Demands, dialect: Di
     }
     for listener in port.listeners.iter().filter(|listener| listener.mode == ListenerMode::Terminate) {
         let mut bare = listener.backends.iter().filter(|each| each.tls.is_none() && !each.waives_tls);
-        if let Some(backend) = bare.find(|each| earlier.secured.contains(&each.address)) {
+        let was_securing = earlier.securing.contains(&listener.hostname);
+        let was_secured = |address: &BackendAddress| {
+            earlier.secured.contains(address) || was_securing && !address.is_builtin()
+        };
+        if let Some(backend) = bare.find(|each| was_secured(&each.address)) {
             let words = match dialect {
                 Dialect::Code => "call `plaintext()` on the backend",
                 Dialect::Yaml => "write `backend_tls: none`",

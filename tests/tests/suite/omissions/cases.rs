@@ -186,6 +186,25 @@ fn tls_to_a_backend_and_the_list_of_balancers_go_only_in_so_many_words() {
 }
 
 #[test]
+fn tls_is_not_lost_with_a_backend_s_new_address() {
+    let world = World::new();
+    let load = |keys: &str| {
+        let listener = format!("{{certificates: [{{cert_file: s.pem}}], {keys}}}");
+        world.yaml(&format!("ports: [{{listen: '127.0.0.1:8443', listeners: [{listener}]}}]")).unwrap()
+    };
+    let engine = Engine::new(load("backend: '127.0.0.1:1', backend_tls: {ca_file: a.crt}")).unwrap();
+    engine.try_reload(load("backend: 'builtin:refuse'")).unwrap();
+    assert!(
+        engine
+            .try_reload(load("backend: '127.0.0.1:2'"))
+            .unwrap_err()
+            .to_string()
+            .contains("backend_tls: none")
+    );
+    engine.try_reload(load("backend: '127.0.0.1:2', backend_tls: none")).unwrap();
+}
+
+#[test]
 fn a_file_that_stops_inside_a_line_or_a_list_of_crls_is_taken_for_cut_short() {
     let world = World::new();
     let head = format!("ports: [{{listen: '127.0.0.1:8443', {LISTENERS}}}]\nclient_validation:\n");
@@ -197,6 +216,12 @@ fn a_file_that_stops_inside_a_line_or_a_list_of_crls_is_taken_for_cut_short() {
             "  allow:\n    subjects: CN=dec\n",
         ),
         ("  crl_files:\n  - a.crl\n  # b\n  - b.crl\n", "  crl_files:\n  - a.crl\n", "  crl_files: [a.crl]"),
+        ("  crl_files:\n    - a.crl\n    - b.crl\n", "  crl_files:\n    - a.crl\n  ", "  crl_files: [a.crl]"),
+        (
+            "  crl_files:\n  - a.crl\n  - b.crl\n",
+            "  # new\n  crl_files:\n  - a.crl\n",
+            "  crl_files: [a.crl]",
+        ),
     ] {
         for line_end in ["\n", "\r\n"] {
             let load = |tail: &str| world.yaml(&(head.clone() + tail).replace('\n', line_end)).unwrap();
