@@ -37,7 +37,7 @@ pub(crate) use self::pairs::Pairs;
 use self::report::Report;
 pub(crate) use self::supplied::FetchedCrls;
 use self::supplied::Supplied;
-pub(crate) use self::trusted::TrustFile;
+pub(crate) use self::trusted::{GRACE, TrustFile};
 use crate::base::diagnostic::{Diagnostic, Diagnostics, Origin};
 use crate::config::{CertificateConfig, CertificateFiles, Content, KeyStore, Source};
 use crate::pki::key_files::{KeyPair, Loading, Matched, SMALL_LIMIT, Staple};
@@ -319,12 +319,22 @@ struct File {
     limit: u64,
     /// Only for a [`TrustFile`] that has gone bad.
     remains: Option<Arc<Remains>>,
+    last_whole: LastWhole,
 }
 
 impl File {
     fn new(limit: u64) -> Self {
-        Self { cached: Cached::default(), limit, remains: None }
+        Self { cached: Cached::default(), limit, remains: None, last_whole: LastWhole::default() }
     }
+}
+
+/// What tells a copy that has paused between two certificates, and so has left a valid file.
+#[derive(Clone, Default)]
+struct LastWhole {
+    certificates: Vec<Fingerprint>,
+    inode: Option<(u64, u64)>,
+    /// When a file that holds only the first of them is taken as it is.
+    awaited_until: Option<SystemTime>,
 }
 
 /// What is left in a file of CAs that has gone bad.

@@ -2,10 +2,10 @@
 
 use std::any::TypeId;
 use std::sync::Arc;
-use std::time::Duration;
-use std::{slice, thread};
+use std::time::{Duration, SystemTime};
+use std::{fs, mem, slice, thread};
 
-use super::cached::{Contents, annotate};
+use super::cached::{Contents, annotate, inode};
 use super::{File, FileCache, Remains, Scope, Visit};
 use crate::base::diagnostic::{Diagnostic, Origin};
 use crate::config::{Content, Source};
@@ -35,14 +35,15 @@ impl FileCache {
         let is_awaited = self.scope == Scope::Crls && visit == Visit::First && file.remains.is_some();
         if self.scope.looks_at(visit) || is_awaited {
             let was_whole = file.cached.good.is_some() && file.remains.is_none();
-            file.refresh_trusted(source, parse);
+            file.refresh_trusted(source, parse, self.now);
             // A file that is written in place is empty for a moment, which must not refuse anyone.
             while was_whole && file.remains.is_some() && !self.patience.is_zero() {
                 thread::sleep(RETRY);
                 self.patience = self.patience.saturating_sub(RETRY);
-                file.refresh_trusted(source, parse);
+                file.refresh_trusted(source, parse, self.now);
             }
         }
+        self.due = self.due.into_iter().chain(file.last_whole.awaited_until).min();
         let fault = file.cached.fault.as_deref();
         let falls_back = matches!(source.0, Content::Bytes { .. })
             && fault.is_some_and(|fault| fault.code() != DISTRUSTED);
@@ -50,6 +51,7 @@ impl FileCache {
             file.cached.good.clone().map(|value| value.downcast().expect("the type is part of the key"));
         let good = own.or_else(|| before.filter(|_| falls_back).cloned());
         let alarm = match fault {
+            Some(fault) if fault.code() == SHORTENED => Some(fault.clone()),
             Some(fault) if good.is_some() && file.remains.is_some() => {
                 Some(annotate(fault, "an anchor or pin that is no longer whole in it is not trusted"))
             }
@@ -64,18 +66,44 @@ impl File {
         &mut self,
         source: &Source,
         parse: fn(&[u8], &Origin) -> Result<T, Diagnostic>,
+        now: SystemTime,
     ) {
-        let (origin, mut remains) = (source.origin(), Remains::default());
-        let read = |contents: &Contents| match parse(&contents[0], &origin) {
-            Ok(value) => Ok(Arc::new(value) as _),
-            Err(fault) => {
-                let whole = remaining_certificates(&contents[0], &origin).map(|der| Fingerprint::of(&der));
-                remains = Remains {
-                    whole: whole.collect(),
-                    distrusted: Trusted::distrusted(&contents[0], &origin),
-                };
-                Err(fault)
-            }
+        let (origin, mut remains, last) = (source.origin(), Remains::default(), &mut self.last_whole);
+        let is_overdue = last.awaited_until.take_if(|until| *until <= now).is_some();
+        if is_overdue {
+            self.cached.retry();
+        }
+        let inode = match &source.0 {
+            Content::File(path) => fs::metadata(path).ok().as_ref().map(inode),
+            Content::Bytes { .. } => None,
+        };
+        // Bytes are whole, and so is a file that was renamed over a good one.
+        let was_there = mem::replace(&mut last.inode, inode) == inode;
+        let may_grow = inode.is_some() && (was_there || self.remains.is_some()) && !is_overdue;
+        let read = |contents: &Contents| {
+            let whole = Vec::from_iter(
+                remaining_certificates(&contents[0], &origin).map(|der| Fingerprint::of(&der)),
+            );
+            let is_cut =
+                (1..last.certificates.len()).contains(&whole.len()) && last.certificates.starts_with(&whole);
+            let fault = match parse(&contents[0], &origin) {
+                Ok(_) if is_cut && may_grow => {
+                    last.awaited_until.get_or_insert(now + GRACE);
+                    let message = "its last certificates have gone, and admit no one new; \
+                                   open connections get a minute, in case it is still being copied";
+                    Diagnostic::note(SHORTENED, message).at(&origin)
+                }
+                Ok(value) => {
+                    (last.certificates, last.awaited_until) = (whole, None);
+                    return Ok(Arc::new(value) as _);
+                }
+                Err(fault) => fault,
+            };
+            remains = Remains {
+                whole: whole.into_iter().collect(),
+                distrusted: Trusted::distrusted(&contents[0], &origin),
+            };
+            Err(fault)
         };
         if self.cached.refresh(slice::from_ref(source), self.limit, read) {
             match self.cached.fault.as_deref().map(Diagnostic::code) {
@@ -87,4 +115,7 @@ impl File {
     }
 }
 
+/// How long open connections outlast a certificate that a slow copy may yet bring back.
+pub(crate) const GRACE: Duration = Duration::from_secs(60);
+const SHORTENED: &str = "file_shortened";
 const RETRY: Duration = Duration::from_millis(20);

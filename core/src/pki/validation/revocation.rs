@@ -221,6 +221,11 @@ impl Signer {
         Self { certificate: certificate.clone(), anchors: anchors().filter(|_| is_placed).cloned().collect() }
     }
 
+    /// Whether it led to anchors, and only to such as these.
+    pub(crate) fn leads_only_to(&self, is_such: impl Fn(&Certificate) -> bool) -> bool {
+        !self.anchors.is_empty() && self.anchors.iter().all(|anchor| is_such(anchor))
+    }
+
     pub(crate) fn is(&self, ca: &Certificate) -> bool {
         self.certificate.same_entity(ca)
     }

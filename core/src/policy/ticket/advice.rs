@@ -11,8 +11,7 @@ pub(crate) fn on_file(
     others: Access,
     now: SystemTime,
 ) -> impl Iterator<Item = Diagnostic> {
-    let remedy =
-        "make a new file with `handclasp ticket-keys create`, and keep its mode at 0600, or 0440 for a group";
+    let remedy = "remove it, make a new one with `handclasp ticket-keys create FILE`, and keep its mode at 0600, or 0440 for a group";
     let exposed = match others {
         Access::None => None,
         // Container platforms mount secrets so, where no other user exists.

@@ -47,7 +47,7 @@ impl TicketKeyFile {
             Diagnostic::error(
                 "invalid_ticket_keys",
                 message,
-                "make a new file with `handclasp ticket-keys create FILE`",
+                "remove it, and make a new one with `handclasp ticket-keys create FILE`",
             )
         };
         let text = key_files::text(bytes, origin)?;

@@ -155,7 +155,10 @@ fn missing_crls(
     let finding = match validation.missing_crl {
         Some(_) => Diagnostic::warning("missing_crl", message, remedy),
         None => {
-            let remedy = format!("{remedy}; or, to admit such clients unchecked, write `missing_crl: admit`");
+            let remedy = format!(
+                "{remedy}; or, to admit such clients unchecked, write `missing_crl: admit` on this port, \
+                 or `crl_files: []` if it inherits only the CRLs of other CAs"
+            );
             Diagnostic::error("missing_crl", message, remedy)
         }
     };

@@ -3,13 +3,15 @@
 //! A bundle of intermediates alone is common, and means what it seems to. Beside a root or another CA's CRL, it may be
 //! a chain with a link missing, and the guess would put the CA out of reach of the revocation above it. So it is where that root
 //! or CRL was listed until a reload.
+//!
+//! Every rotation passes through such a state. So a CA that is already serving goes on, until a CRL may have revoked it.
 
 use super::memory::Memory;
 use crate::base::diagnostic::Diagnostic;
 use crate::pki::validation::authority::{Authorities, Authority, Role};
 use crate::pki::validation::barred::Bar;
 use crate::pki::validation::revocation::InForce;
-use crate::pki::x509::Fingerprint;
+use crate::pki::x509::{Certificate, Fingerprint};
 
 /// Reports each, and gives those that must admit no one.
 pub(super) fn bars(
@@ -45,9 +47,25 @@ pub(super) fn bars(
         );
         let remedy = "list each CA up to its root in `ca_files`; or, if it is meant as an anchor, move it to `anchor_files`, \
                       or for a Gateway to a ConfigMap with `anchors: \"true\"`";
+        let is_serving = !was_below && memory.unlisted_issuers.contains(&certificate.issuer);
+        let revoking = Vec::from_iter(
+            listed_crls.iter().filter(|each| may_revoke(each, certificate, authorities, memory)),
+        );
         let finding = match above.filter(|_| !authorities.same_as(certificate).any(is_meant)) {
+            Some(above) if is_serving && revoking.is_empty() => {
+                let message = format!(
+                    "{fact}; {above} may belong above it, so it stays an anchor only until a restart, \
+                     or until a CRL may have revoked it"
+                );
+                Diagnostic::error("guessed_anchor", message, remedy)
+            }
             Some(above) => {
-                memory.subordinates.insert(certificate.subject.clone());
+                // An unknown CA's CRL may yet prove to be that of the next intermediate.
+                let is_placed =
+                    |each: &InForce| each.signer.is_some() || each.crl.issuer == certificate.issuer;
+                if !is_serving || revoking.into_iter().any(is_placed) {
+                    memory.subordinates.insert(certificate.subject.clone());
+                }
                 bars.push((certificate.fingerprint(), Bar::Guessed));
                 let message = format!(
                     "{fact}; {above} may belong above it and would not apply, so it is not taken for an anchor"
@@ -55,6 +73,7 @@ pub(super) fn bars(
                 Diagnostic::error("guessed_anchor", message, remedy)
             }
             None => {
+                memory.unlisted_issuers.insert(certificate.issuer.clone());
                 let message =
                     format!("{fact}, so it became an anchor; that issuer's dates and CRL do not apply to it");
                 Diagnostic::warning("guessed_anchor", message, remedy)
@@ -63,4 +82,24 @@ pub(super) fn bars(
         found.push(finding.at(&ca.origin));
     }
     bars
+}
+
+/// Whether a CRL lists `ca`, or something that may be the missing link above it.
+fn may_revoke(
+    InForce { crl, signer, .. }: &InForce,
+    ca: &Certificate,
+    authorities: &Authorities,
+    memory: &Memory,
+) -> bool {
+    if crl.issuer == ca.issuer {
+        return crl.listing(ca).is_some();
+    }
+    // Intermediates that have served side by side, even if one has since been retired.
+    let is_peer = |top: &Certificate| !top.is_self_issued() && memory.unlisted_issuers.contains(&top.issuer);
+    let is_apart = signer.as_ref().is_some_and(|signer| {
+        let mut listings = authorities.same_as(&signer.certificate).peekable();
+        signer.leads_only_to(is_peer)
+            || listings.peek().is_some() && listings.all(|each| each.is_only_bundled)
+    });
+    crl.len() > 0 && !is_apart
 }

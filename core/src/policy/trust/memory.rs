@@ -20,6 +20,7 @@ impl Memories {
         let mut left = Memory::default();
         for memory in going.filter_map(|port| self.0.get(port)) {
             left.subordinates.extend(memory.subordinates.iter().cloned());
+            left.unlisted_issuers.extend(memory.unlisted_issuers.iter().cloned());
             memory.restrained.iter().for_each(|(ca, why)| left.restrain(ca.clone(), why.clone()));
         }
         let is_full = self.0.len() > ports.len() + MAX_REMEMBERED;
@@ -36,6 +37,8 @@ impl Memories {
 pub(super) struct Memory {
     /// The CAs that are never guessed to be anchors, since something has been listed above them.
     pub(super) subordinates: HashSet<Name>,
+    /// The issuers of the CAs that have served as guessed anchors. What is above one such CA is above its successor.
+    pub(super) unlisted_issuers: HashSet<Name>,
     pub(super) restrained: Vec<(Trusted, Restraint)>,
 }
 
@@ -44,6 +47,9 @@ impl Memory {
     pub(super) fn update(&mut self, inputs: &Inputs, authorities: &Authorities) -> Vec<Diagnostic> {
         if self.subordinates.len() > authorities.iter().count() + MAX_REMEMBERED {
             self.subordinates.retain(|name| authorities.named(name).next().is_some());
+        }
+        if self.unlisted_issuers.len() > authorities.iter().count() + MAX_REMEMBERED {
+            self.unlisted_issuers.retain(|name| authorities.iter().any(|ca| ca.certificate.issuer == *name));
         }
         let is_below = |ca: &&Authority| ca.anchors.iter().any(|top| !top.same_entity(&ca.certificate));
         // Such as CAs that have cross-signed each other, with nothing above the two.
@@ -90,7 +96,7 @@ impl Memory {
     }
 
     fn is_empty(&self) -> bool {
-        self.subordinates.is_empty() && self.restrained.is_empty()
+        self.subordinates.is_empty() && self.unlisted_issuers.is_empty() && self.restrained.is_empty()
     }
 }
 

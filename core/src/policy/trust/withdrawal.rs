@@ -4,10 +4,10 @@
 //! looks the same, so open connections get a while.
 
 use std::collections::{HashMap, HashSet};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use super::inputs::Inputs;
-use crate::file_cache::TrustFile;
+use crate::file_cache::{GRACE, TrustFile};
 use crate::pki::validation::barred::Bar;
 use crate::pki::validation::trust_files::Trusted;
 use crate::pki::x509::Fingerprint;
@@ -51,5 +51,3 @@ fn gone<'a, T: 'a>(
     let (kept, lost): (HashSet<_>, HashSet<_>) = files.flat_map(held).partition(|(_, is_there)| *is_there);
     lost.into_iter().map(|(each, _)| each).filter(|each| !kept.contains(&(*each, true))).collect()
 }
-
-const GRACE: Duration = Duration::from_secs(60);

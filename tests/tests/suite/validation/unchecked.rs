@@ -21,7 +21,8 @@ fn once_a_crl_is_listed_every_issuer_needs_one() {
     let both = require(&[&root, &other]).crl(only_one.clone());
     let error = start(both.clone()).unwrap();
     assert!(
-        error.message().contains("`CN=offline`") && error.remedy().contains("`missing_crl: admit`"),
+        error.message().contains("`CN=offline`")
+            && error.remedy().contains("`missing_crl: admit` on this port, or `crl_files: []`"),
         "{error}"
     );
     let says = |validation| {
@@ -137,6 +138,12 @@ fn ticket_keys_that_others_can_get_at_or_that_are_old_are_named() {
         let (starts, found) =
             (engine.is_ok(), engine.map_or_else(|found| found, |engine| engine.diagnostics()));
         assert!(found.iter().all(|each| each.origin().file() == Some(&*path)), "{found}");
+        // `ticket-keys create` overwrites nothing.
+        assert!(
+            found
+                .iter()
+                .all(|each| !each.remedy().contains("create") || each.remedy().starts_with("remove it"))
+        );
         (starts, Vec::from_iter(found.iter().map(Diagnostic::code)))
     };
     assert_eq!([load(0o600, 0), load(0o440, 62)], [(true, vec![]), (true, vec![])]);

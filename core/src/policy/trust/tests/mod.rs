@@ -4,6 +4,7 @@ mod chains;
 mod identity;
 mod reload;
 mod revocation;
+mod rotation;
 mod withdrawal;
 
 use std::sync::Arc;

@@ -105,6 +105,8 @@ fn an_intermediate_that_leaves_the_files_takes_no_revocation_with_it() {
     bench.load(&validation);
     bench.write("ca", bundle(&[&root]));
     bench.write("crl", root.crl(1, &[]));
+    assert_eq!(bench.load(&validation).says(&[&bad, &middle]), "revoked");
+    bench.now += crate::file_cache::GRACE;
     let port = bench.load(&validation);
     assert_eq!((port.says(&[&bad, &middle]), port.codes), ("revoked", vec![]));
 }

@@ -81,3 +81,36 @@ fn a_vanished_root_frees_no_intermediate_from_its_crl() {
         assert_eq!(bench.load(&validation).says(&[&middle.leaf()]), "unknown_issuer");
     }
 }
+
+#[test]
+fn a_copy_that_pauses_between_two_certificates_gets_the_same_minute() {
+    let (mut bench, cas) = (Bench::new(), ["a", "b", "c"].map(|name| Cert::ca(name, None)));
+    let (all, leaf) = (cas.each_ref(), cas[2].leaf());
+    let validation = ClientValidation::require(bench.write("ca", bundle(&all)));
+    let verdict = Verdict::Verified(bench.load(&validation).identity(&[&leaf]));
+    let mut after = |name, cas: &[&Cert], seconds| {
+        bench.now += Duration::from_secs(seconds);
+        bench.write(name, bundle(cas));
+        std::fs::rename(bench.folder.path().join(name), bench.folder.path().join("ca")).unwrap();
+        let port = bench.load(&validation);
+        assert_eq!(port.says(&[&cas[0].leaf()]), "verified");
+        let ends = port.policy.withdrawn(&verdict, &chain(&[&leaf]), day(0).into()).is_some();
+        (port.says(&[&leaf]), ends, port.codes)
+    };
+    let (whole, gone) = (("verified", false, vec![]), ("unknown_issuer", true, vec![]));
+    let paused = ("unknown_issuer", false, vec!["file_shortened"]);
+    assert_eq!(after("ca", &all[..1], 0), paused);
+    assert_eq!(after("ca", &all[..2], 30), paused);
+    assert_eq!(after("ca", &all, 29), whole);
+    assert_eq!(after("ca", &all[..2], 0), paused);
+    assert_eq!(after("ca", &all[..2], 59), paused);
+    assert_eq!(after("ca", &all[..2], 1), gone);
+
+    // Neither an edit further up nor a rename is a copy under way.
+    assert_eq!(after("ca", &all, 0), whole);
+    assert_eq!(after("ca", &all[1..2], 0), gone);
+    if cfg!(unix) {
+        assert_eq!(after("ca", &all, 0), whole);
+        assert_eq!(after("new", &all[..2], 0), gone);
+    }
+}
