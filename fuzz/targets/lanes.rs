@@ -16,11 +16,13 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let jobs = &jobs[..jobs.len().min(33)];
     let mut first = None;
     for kernel in KERNELS.iter() {
-        let mut exchanges = Vec::from_iter(jobs.iter().map(|&[key, peer, ..]| Box::new(Exchange::new(key, peer))));
+        let mut exchanges =
+            Vec::from_iter(jobs.iter().map(|&[key, peer, ..]| Box::new(Exchange::new(key, peer))));
         kernel.exchange(&mut exchanges);
         assert!(exchanges.iter().all(|job| exchange_agrees(job)), "{kernel:?}");
 
-        let signing = |&[key, digest, upper, lower]: &[_; 4]| Box::new(Signing::new(key, digest, [upper, lower]));
+        let signing =
+            |&[key, digest, upper, lower]: &[_; 4]| Box::new(Signing::new(key, digest, [upper, lower]));
         let mut signings = Vec::from_iter(jobs.iter().map(signing));
         kernel.sign(&mut signings);
         assert!(signings.iter().all(|job| signature_verifies(job) != Some(false)), "{kernel:?}");

@@ -4,8 +4,8 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use handclasp::config::{
-    Allow, ClientMode, ClientValidation, Config, CrlPolicy, Limits, ListenerConfig, ListenerMode, PortConfig, Source,
-    Tickets,
+    Allow, ClientMode, ClientValidation, Config, CrlPolicy, Limits, ListenerConfig, ListenerMode, PortConfig,
+    Source, Tickets,
 };
 use handclasp::{Moment, Profile};
 use handclasp_fuzz::Dice;
@@ -137,7 +137,10 @@ impl Pki {
         }
         let validation =
             dice.shuffled(cas).into_iter().fold(ClientValidation::new(trust.mode), ClientValidation::ca);
-        let validation = dice.shuffled(crls).into_iter().fold(validation.missing_crl(CrlPolicy::Admit), ClientValidation::crl);
+        let validation = dice
+            .shuffled(crls)
+            .into_iter()
+            .fold(validation.missing_crl(CrlPolicy::Admit), ClientValidation::crl);
         let Some(barred) = trust.barred else { return validation };
         let subjects = Who::ISSUED.into_iter().filter(|who| *who != barred).map(|who| format!("CN={who:?}"));
         validation.allow(dice.shuffled(subjects).into_iter().fold(Allow::new(), Allow::subject))
