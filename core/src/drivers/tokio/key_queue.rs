@@ -4,14 +4,15 @@
 //! spends a budget: it answers hellos in batches, and wakes the other steps.
 
 use std::cell::RefCell;
+use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, Weak};
-use std::task::Waker;
+use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
-use tokio::runtime::{self, Handle};
+use tokio::runtime::{self, Handle, RuntimeFlavor};
 
 use super::key_time::{self, Mark};
 use super::lease::Pending;
@@ -109,6 +110,9 @@ impl Line {
             let before = Mark::now();
             // tokio resumes a task that yields only after it has polled its sockets and timers.
             tokio::task::yield_now().await;
+            if Handle::current().runtime_flavor() == RuntimeFlavor::MultiThread {
+                go_to_the_back().await;
+            }
             rest = before.other_work().unwrap_or(rest);
             // A panic, as in a waker, must not leave the queue with no one to serve it.
             let service =
@@ -183,6 +187,19 @@ impl Line {
         }
         size
     }
+}
+
+/// A multi-thread worker resumes a task that has yielded ahead of those that its sockets woke. One that wakes itself goes behind them.
+async fn go_to_the_back() {
+    let mut has_woken = false;
+    poll_fn(|cx| {
+        if std::mem::replace(&mut has_woken, true) {
+            return Poll::Ready(());
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
 }
 
 /// A place in the line, given up when it is dropped.
