@@ -66,9 +66,12 @@
 
 #![warn(missing_docs, clippy::exhaustive_enums, clippy::exhaustive_structs)]
 
+#[cfg_attr(not(feature = "tokio"), allow(dead_code, unused_imports, reason = "only tokio needs all of it"))]
 mod admission;
 mod base;
 pub mod config;
+#[cfg_attr(not(feature = "tokio"), allow(dead_code, reason = "only tokio needs all of it"))]
+mod connection;
 mod drivers;
 mod engine;
 mod file_cache;

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::caps::Room;
-use super::{Admission, Counters};
+use super::{Admission, Service};
 use crate::base::sys;
 
 /// The recent failures of one accepting thread or task.
@@ -37,8 +37,7 @@ impl Backoff {
         &mut self,
         error: &io::Error,
         address: SocketAddr,
-        admission: &Admission,
-        counters: &Counters,
+        service: &Service,
         now: Instant,
     ) -> Retry {
         // One client's trouble, unless it keeps coming: a firewall or a socket of the wrong type gives these too.
@@ -47,7 +46,7 @@ impl Backoff {
             return Retry::Now;
         }
         self.lost_in_a_row = 0;
-        counters.accept_errors.fetch_add(1, Relaxed);
+        service.counters.accept_errors.fetch_add(1, Relaxed);
         let exhausted = sys::is_exhaustion(error);
         if self.last_warning.is_none_or(|at| now >= at + WARNING_INTERVAL) {
             self.last_warning = Some(now);
@@ -58,7 +57,7 @@ impl Backoff {
             };
             tracing::warn!(%error, %address, "cannot accept; {remedy}");
         }
-        match if exhausted { admission.free_descriptor(now) } else { Room::None } {
+        match if exhausted { service.admission.free_descriptor(now) } else { Room::None } {
             Room::Made => Retry::NextTurn,
             Room::Coming => Retry::At(now + WAIT_FOR_ROOM),
             Room::None => Retry::At(now + REST),

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use slab::Slab;
 
+use crate::base::failure_kind::FailureKind;
 use crate::config::Limits;
-use crate::handshake::FailureKind;
 
 /// Every connection of one engine, whichever driver has it.
 ///
@@ -25,7 +25,7 @@ pub(super) struct Caps {
     pub(super) stalled: BTreeSet<(Instant, usize)>,
     /// Finished connections that only wait for their client's close, and open ones that have long been silent.
     pub(super) lingering: BTreeSet<(Instant, usize)>,
-    pub(super) sources: HashMap<Source, usize>,
+    pub(super) sources: HashMap<Network, usize>,
     /// How many of those that were shed have been told, and have yet to close.
     pub(super) unclosed: usize,
     /// The last that was shed for its descriptor and when, until it has closed.
@@ -41,7 +41,12 @@ pub(super) struct Place {
     pub(super) since: Instant,
     pub(super) bytes: usize,
     pub(super) waker: Option<Waker>,
+    pub(super) service: ServiceId,
 }
+
+/// Tells the connections of one server or acceptor from the engine's others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct ServiceId(pub(super) usize);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum State {
@@ -57,17 +62,22 @@ pub(super) enum State {
 
 impl Caps {
     /// Counts a newcomer whatever the caps: it is seldom the one to shed.
-    pub(super) fn enter(&mut self, waker: Option<Waker>, now: Instant) -> usize {
-        let key = self.places.insert(Place { state: State::Stalled, since: now, bytes: 0, waker });
+    pub(super) fn enter(&mut self, service: ServiceId, waker: Option<Waker>, now: Instant) -> usize {
+        let key = self.places.insert(Place { state: State::Stalled, since: now, bytes: 0, waker, service });
         self.stalled.insert((now, key));
         self.connections += 1;
         key
     }
 
     /// Gives an established connection a place again.
-    pub(super) fn linger(&mut self, waker: Waker, now: Instant) -> usize {
-        let key =
-            self.places.insert(Place { state: State::Lingering, since: now, bytes: 0, waker: Some(waker) });
+    pub(super) fn linger(&mut self, service: ServiceId, waker: Waker, now: Instant) -> usize {
+        let key = self.places.insert(Place {
+            state: State::Lingering,
+            since: now,
+            bytes: 0,
+            waker: Some(waker),
+            service,
+        });
         self.lingering.insert((now, key));
         key
     }
@@ -86,8 +96,8 @@ impl Caps {
     }
 
     /// Counts a connection against its client's address, if that has a cap. At the cap, the newcomer goes.
-    pub(super) fn claim_source(&mut self, key: usize, client: IpAddr) -> Option<Source> {
-        let (cap, source) = (self.limits.max_connections_per_source?, Source::from(client));
+    pub(super) fn claim_source(&mut self, key: usize, client: IpAddr) -> Option<Network> {
+        let (cap, source) = (self.limits.max_connections_per_source?, Network::from(client));
         if self.sources.get(&source).copied().unwrap_or(0) >= cap {
             self.shed(key, FailureKind::TooManyFromSource);
             return None;
@@ -96,7 +106,7 @@ impl Caps {
         Some(source)
     }
 
-    pub(super) fn release_source(&mut self, source: Source) {
+    pub(super) fn release_source(&mut self, source: Network) {
         match self.sources.get_mut(&source) {
             Some(count @ 2..) => *count -= 1,
             _ => drop(self.sources.remove(&source)),
@@ -185,12 +195,12 @@ pub(super) enum Room {
 
 /// An IPv4 address, or an IPv6 /64: one host commonly has a whole one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Source {
+pub(super) enum Network {
     V4(u32),
     V6(u64),
 }
 
-impl From<IpAddr> for Source {
+impl From<IpAddr> for Network {
     fn from(address: IpAddr) -> Self {
         match address.to_canonical() {
             IpAddr::V4(address) => Self::V4(address.to_bits()),

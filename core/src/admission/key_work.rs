@@ -121,14 +121,12 @@ impl Budget {
 }
 
 /// The key work that a thread has done without waiting for a turn, for a driver that cannot see its turns.
-#[cfg(feature = "tokio")]
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Burst {
     spent: Duration,
     ended: Option<Instant>,
 }
 
-#[cfg(feature = "tokio")]
 impl Burst {
     pub(crate) const NONE: Self = Self { spent: Duration::ZERO, ended: None };
 
@@ -156,7 +154,6 @@ impl Burst {
 }
 
 /// What each kind of work may be expected to cost, for a driver that must hand out a turn before it is used.
-#[cfg(feature = "tokio")]
 #[derive(Debug)]
 pub(crate) struct Costs {
     expected: [Duration; 2],
@@ -164,7 +161,6 @@ pub(crate) struct Costs {
     dearest: [Option<Duration>; 2],
 }
 
-#[cfg(feature = "tokio")]
 impl Costs {
     pub(crate) fn of(&self, work: Work) -> Duration {
         self.expected[work as usize]
@@ -186,7 +182,6 @@ impl Costs {
     }
 }
 
-#[cfg(feature = "tokio")]
 impl Default for Costs {
     /// About an RSA-2048 signature.
     fn default() -> Self {

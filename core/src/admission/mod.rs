@@ -1,37 +1,28 @@
-//! Who is let in, who waits and who goes: the one policy that every driver calls.
+//! Who is let in, who waits and who goes: what an engine's connections must share.
 //!
 //! It does no IO and reads no clock. The time is an argument, and a connection that must go is told by its waker.
 
 mod accepting;
-mod batch;
-mod batch_sizes;
+mod batching;
 mod caps;
 mod drain;
-mod handshaking;
-#[cfg(feature = "tokio")]
-mod idle;
 mod key_work;
-mod linger;
-#[cfg(feature = "tokio")]
-mod patience;
 mod permit;
-mod review;
+mod service;
+mod shared;
 mod stats;
+mod sweep;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 
 pub(crate) use accepting::{ACCEPT_BURST, Backoff, Retry};
-pub(crate) use batch::{Batch, is_worth_batching};
+pub(crate) use batching::{Patience, is_worth_batching};
+pub(crate) use caps::ServiceId;
 pub(crate) use drain::{Drain, LAST_ACCEPTS, Stage};
-#[cfg(feature = "tokio")]
-pub(crate) use idle::{Activity, Silence, Wait};
-pub(crate) use key_work::{Budget, Queue, Work};
-#[cfg(feature = "tokio")]
-pub(crate) use key_work::{Burst, Costs};
-pub(crate) use linger::Linger;
-#[cfg(feature = "tokio")]
-pub(crate) use patience::Patience;
-pub(crate) use permit::{Admission, Needs, Permit};
-pub(crate) use review::{Cutoff, Standing, Sweep};
+pub(crate) use key_work::{Budget, Burst, Costs, Queue, Work};
+pub(crate) use permit::{Permit, Progress};
+pub(crate) use service::{Member, Service};
+pub(crate) use shared::{Admission, Needs};
 pub(crate) use stats::Counters;
 pub use stats::ServerStats;
+pub(crate) use sweep::Sweep;

@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Admission, Cutoff};
+use super::Admission;
 
 /// A reading of the counters of a [`Server`](crate::server::Server), or of an acceptor on tokio.
 #[derive(Clone, Debug)]
@@ -45,15 +45,6 @@ pub(crate) struct Counters {
 }
 
 impl Counters {
-    pub(crate) fn count(&self, cutoff: &Cutoff) {
-        let counter = match cutoff {
-            Cutoff::Idle => &self.closed_idle,
-            Cutoff::Lapsed(_) => &self.closed_lapsed,
-            Cutoff::Shutdown => &self.closed_at_shutdown,
-        };
-        counter.fetch_add(1, Relaxed);
-    }
-
     pub(crate) fn read(&self, admission: &Admission, accepted: Vec<u64>) -> ServerStats {
         ServerStats {
             connections: admission.connections(),

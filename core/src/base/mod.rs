@@ -3,6 +3,7 @@
 pub(crate) mod algorithm;
 pub(crate) mod cursor;
 pub(crate) mod diagnostic;
+pub(crate) mod failure_kind;
 pub(crate) mod name;
 pub(crate) mod pool;
 pub(crate) mod profile;

@@ -8,7 +8,6 @@ pub(crate) struct Delivery {
     /// Whether some of it is still unacknowledged.
     pub(crate) pending: bool,
     /// Whether some of it has not even been sent.
-    #[cfg_attr(not(feature = "tokio"), expect(dead_code))]
     pub(crate) queued: bool,
     /// When the peer last took some. A slow reader can take megabytes before the socket is writable again.
     pub(crate) progress: Option<std::time::Instant>,

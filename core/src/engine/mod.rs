@@ -151,7 +151,7 @@ impl Engine {
         self.0.published.live.load().generation
     }
 
-    pub(crate) fn admission(&self) -> &Admission {
+    pub(crate) fn admission(&self) -> &Arc<Admission> {
         &self.0.published.admission
     }
 

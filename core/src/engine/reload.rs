@@ -111,7 +111,7 @@ impl Reloader {
         for (name, state) in names.into_iter().zip(states) {
             ports.push(match before.remove(&name).or_else(|| self.removed.remove(&name)?.upgrade()) {
                 Some(port) => self.replace(port, state),
-                None => Port::new(name, state, [engine.hooks.clone(), engine.admission.clone()]),
+                None => Port::new(name, state, engine.hooks.clone(), engine.admission.clone()),
             });
         }
         for (name, port) in before {
@@ -135,6 +135,7 @@ impl Reloader {
         let live = Live { generation, ports, by_name, diagnostics: found.clone() };
         engine.live.store(Arc::new(live.clone()));
         engine.hooks.reloaded(&mut found);
+        engine.hooks.waiters.review(self.config.limits.idle_timeout, SystemTime::now());
         engine.live.store(Arc::new(Live { diagnostics: found.clone(), ..live }));
         self.subscriber.review(&self.config, &mut self.compiler);
         if self.compiler.trust.schedule.is_needed() {

@@ -23,7 +23,6 @@ pub(super) struct ArrivalFacts {
     /// The last revision of the port that is known to admit the connection.
     pub(super) admitted_at: AtomicU32,
     /// How many requests its owner says that it is working on.
-    #[cfg(feature = "tokio")]
     pub(super) busy: AtomicU32,
 }
 
@@ -53,7 +52,6 @@ impl Arrival {
         self.0.destination.as_deref().copied()
     }
 
-    #[cfg(feature = "tokio")]
     pub(crate) fn busy(&self) -> &AtomicU32 {
         &self.0.busy
     }

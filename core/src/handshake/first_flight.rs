@@ -2,9 +2,9 @@
 
 use std::net::SocketAddr;
 
+use super::acme::AcmeValidation;
 use super::fault::{Fault, Request};
 use super::tracker::Tracker;
-use super::validation::Validation;
 use super::{FailureKind, routing};
 use crate::base::time::Moment;
 use crate::config::ProxyProtocol;
@@ -21,7 +21,7 @@ pub(super) struct FirstFlight {
 /// Whom a whole hello is from.
 pub(super) enum Caller {
     Client(Listener),
-    Ca(Box<Validation>),
+    Ca(Box<AcmeValidation>),
 }
 
 #[derive(Debug)]
@@ -70,8 +70,10 @@ impl FirstFlight {
         }
         let (hello, state) = (self.hello.parse()?, tracker.port.peek());
         tracker.sni = hello.sni()?;
-        Ok(Some(match Validation::recognise(&hello, tracker.sni.as_ref(), &tracker.port, &state)? {
-            Some(certificate) => Caller::Ca(Box::new(Validation::start(&hello, certificate, &state, now)?)),
+        Ok(Some(match AcmeValidation::recognise(&hello, tracker.sni.as_ref(), &tracker.port, &state)? {
+            Some(certificate) => {
+                Caller::Ca(Box::new(AcmeValidation::start(&hello, certificate, &state, now)?))
+            }
             None => Caller::Client(routing::route(&state, tracker.sni.as_ref())?.listener.clone()),
         }))
     }

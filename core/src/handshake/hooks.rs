@@ -8,6 +8,7 @@ use slab::Slab;
 
 use super::authorize::Authorizers;
 use super::challenges::Challenges;
+use super::waiters::Waiters;
 use super::{Arrival, Failure, Port, Session};
 use crate::base::diagnostic::Diagnostics;
 use crate::base::sync::Mutex;
@@ -47,21 +48,24 @@ pub enum Event<'a> {
 }
 
 type Observer = Box<dyn Fn(Event<'_>) + Send + Sync>;
-type OnReload = Arc<dyn Fn(&mut Diagnostics) + Send + Sync>;
+type OnReload = Arc<dyn Fn(Reload<'_>, &mut Diagnostics) + Send + Sync>;
 
 #[derive(Default)]
 pub(crate) struct Hooks {
     observer: ArcSwapOption<Observer>,
     key_log: ArcSwapOption<KeyLog>,
     on_reload: Arc<Mutex<Slab<OnReload>>>,
-    vetters: Mutex<Vec<Weak<dyn Vet>>>,
+    pub(crate) waiters: Waiters,
     pub(crate) authorizers: Authorizers,
     pub(crate) challenges: Challenges,
 }
 
-/// What would have to follow a reload, and can tell beforehand that it could not.
-pub(crate) trait Vet: Send + Sync {
-    fn vet(&self, config: &Config, found: &mut Diagnostics);
+/// How far a reload has got.
+#[derive(Clone, Copy)]
+pub(crate) enum Reload<'a> {
+    /// An error can still stop it.
+    Proposed(&'a Config),
+    Applied,
 }
 
 impl Port {
@@ -87,10 +91,6 @@ impl Port {
     pub(crate) fn has_authorizers(&self) -> bool {
         self.hooks().authorizers.has(self.name())
     }
-
-    pub(crate) fn hooks(&self) -> &Hooks {
-        self.attached()
-    }
 }
 
 impl Hooks {
@@ -102,10 +102,10 @@ impl Hooks {
         self.key_log.store(Some(Arc::new(KeyLog::new(log))));
     }
 
-    /// Calls `callback` after each reload, on the reloading thread, until the subscription is dropped.
+    /// Calls `callback` at each stage of each reload, on the reloading thread, until the subscription is dropped.
     pub(crate) fn on_reload(
         &self,
-        callback: impl Fn(&mut Diagnostics) + Send + Sync + 'static,
+        callback: impl Fn(Reload<'_>, &mut Diagnostics) + Send + Sync + 'static,
     ) -> Subscription {
         Subscription {
             callbacks: Arc::downgrade(&self.on_reload),
@@ -113,20 +113,12 @@ impl Hooks {
         }
     }
 
-    pub(crate) fn add_vetter(&self, vetter: Weak<dyn Vet>) {
-        let mut vetters = self.vetters.lock();
-        vetters.retain(|each| each.strong_count() > 0);
-        vetters.push(vetter);
-    }
-
     pub(crate) fn proposed(&self, config: &Config, found: &mut Diagnostics) {
-        let vetters = Vec::from_iter(self.vetters.lock().iter().filter_map(Weak::upgrade));
-        vetters.iter().for_each(|vetter| vetter.vet(config, found));
+        self.tell(Reload::Proposed(config), found);
     }
 
     pub(crate) fn reloaded(&self, found: &mut Diagnostics) {
-        let callbacks = Vec::from_iter(self.on_reload.lock().iter().map(|(_, callback)| callback.clone()));
-        callbacks.iter().for_each(|callback| callback(found));
+        self.tell(Reload::Applied, found);
     }
 
     pub(super) fn emit(&self, event: Event<'_>) {
@@ -137,6 +129,11 @@ impl Hooks {
 
     pub(super) fn key_log(&self) -> Option<Arc<KeyLog>> {
         self.key_log.load_full()
+    }
+
+    fn tell(&self, reload: Reload<'_>, found: &mut Diagnostics) {
+        let callbacks = Vec::from_iter(self.on_reload.lock().iter().map(|(_, callback)| callback.clone()));
+        callbacks.iter().for_each(|callback| callback(reload, found));
     }
 }
 

@@ -6,9 +6,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::thread;
 
+use super::Arrival;
 use super::fault::Fault;
 use super::negotiation::{Fed, Negotiation, Overrides, Withheld};
-use super::{Arrival, Port};
 use crate::base::algorithm::Version;
 use crate::base::sync::Mutex;
 use crate::base::time::Moment;
@@ -78,15 +78,6 @@ impl KeyStep {
             None => SlowWork::No,
             Some(context) if context.has_opened_a_ticket() => SlowWork::Unlikely,
             Some(_) => SlowWork::Yes,
-        }
-    }
-
-    /// `None` once it has been started.
-    pub(crate) fn port(&self) -> Option<Port> {
-        match &*self.0.lock() {
-            State::Waiting(Input::FirstHello(arrival, ..)) => Some(arrival.port().clone()),
-            State::Waiting(Input::SecondHello(negotiation, _)) => Some(negotiation.arrival().port().clone()),
-            State::Absent | State::Done(_) => None,
         }
     }
 

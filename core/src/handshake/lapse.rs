@@ -34,7 +34,7 @@ impl Session {
         self.withdrawn(&self.port().governing_state(), now).or_else(|| self.expired(now))
     }
 
-    pub(crate) fn expired(&self, now: SystemTime) -> Option<Rejection> {
+    fn expired(&self, now: SystemTime) -> Option<Rejection> {
         self.port().governing_state().clients.expired(self.client().verified()?, now)
     }
 
@@ -83,16 +83,22 @@ impl Arrival {
         self.port().has_moved_since(self.0.admitted_at.load(Relaxed))
     }
 
-    /// Whether [`Arrival::withdrawn`] has anything to look at. It is asked at every read and write.
-    pub(crate) fn needs_review(&self) -> bool {
+    /// Why its port ends this connection, which has no `session` if it was passed through. The clock is read only if
+    /// it matters, since this is asked at every read and write.
+    pub(crate) fn shut_out(
+        &self,
+        session: Option<&Session>,
+        now: impl Fn() -> SystemTime,
+    ) -> Option<Rejection> {
+        let withdrawn = self.needs_review().then(|| self.withdrawn(session, now())).flatten();
+        withdrawn.or_else(|| session.filter(|session| session.closes_at_expiry())?.expired(now()))
+    }
+
+    fn needs_review(&self) -> bool {
         self.0.admitted_at.load(Relaxed) != self.port().revision()
     }
 
-    /// Why a reload ends this connection, which has no `session` if it was passed through.
-    pub(crate) fn withdrawn(&self, session: Option<&Session>, now: SystemTime) -> Option<Rejection> {
-        if !self.needs_review() {
-            return None;
-        }
+    fn withdrawn(&self, session: Option<&Session>, now: SystemTime) -> Option<Rejection> {
         let (revision, is_removed) = (self.port().revision(), !self.port().peek().open);
         let state = self.port().governing_state();
         let rejection = match session {

@@ -3,6 +3,7 @@
 //! [`Port::handshake`] starts a [`Handshake`], which reads the hello and pauses as a [`Hello`]. Accepting that
 //! gives the [`Handshake`] back, and more bytes turn it into a [`Connection`].
 
+mod acme;
 mod arrival;
 mod authorize;
 mod challenges;
@@ -10,7 +11,6 @@ mod channel_binding;
 mod connection;
 mod context;
 mod failure;
-mod failure_kind;
 mod fault;
 mod first_flight;
 mod hooks;
@@ -26,16 +26,15 @@ mod session;
 mod stages;
 mod stats;
 mod tracker;
-mod validation;
+mod waiters;
 mod waiting;
 
 pub use arrival::Arrival;
 pub use challenges::Challenge;
 pub use connection::{Connection, ConnectionError};
 pub use failure::Failure;
-pub use failure_kind::FailureKind;
 pub use hooks::Event;
-pub(crate) use hooks::{Hooks, Subscription, Vet};
+pub(crate) use hooks::{Hooks, Reload, Subscription};
 pub use host_check::HostCheck;
 pub(crate) use key_step::{KeyStep, SlowWork};
 pub(crate) use pause::Action;
@@ -46,3 +45,6 @@ pub use request::HeaderEdits;
 pub use session::Session;
 pub use stages::{Handshake, Step};
 pub use stats::{HandshakeCount, LatencyBucket, PortStats};
+pub(crate) use waiters::Waiter;
+
+pub use crate::base::failure_kind::FailureKind;

@@ -133,10 +133,6 @@ impl Negotiation {
         self.version
     }
 
-    pub(super) fn arrival(&self) -> &Arrival {
-        self.context.arrival()
-    }
-
     pub(super) fn feed(&mut self, bytes: &mut [u8], now: Moment, out: &mut Vec<u8>) -> Fed {
         let (sent_before, mut plaintext) = (out.len(), Vec::new());
         self.context.prepare(now, self.records.handshake_kind());

@@ -1,6 +1,5 @@
 //! The pause between reading a hello and doing any key work for it.
 
-use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Instant;
 
@@ -99,13 +98,6 @@ impl Hello {
     /// A driver that knows its transport to be a TCP socket has done this. A PROXY header's destination prevails.
     pub fn set_local_address(&mut self, address: IpAddr) {
         self.0.overrides.local_address = Some(address);
-    }
-
-    /// Asks only where the answer can matter, since that takes a system call.
-    pub(crate) fn learn_local_address(&mut self, ask: impl FnOnce() -> io::Result<SocketAddr>) {
-        if self.sni().is_none() {
-            self.0.overrides.local_address = ask().ok().map(|address| address.ip());
-        }
     }
 
     /// Who arrived where.

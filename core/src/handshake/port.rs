@@ -1,4 +1,3 @@
-use std::any::Any;
 use std::fmt;
 use std::net::SocketAddr;
 use std::sync::atomic::AtomicU32;
@@ -7,7 +6,9 @@ use std::sync::{Arc, Weak};
 
 use arc_swap::{ArcSwap, ArcSwapOption, Guard};
 
+use super::hooks::Hooks;
 use super::stats::{Counters, PortStats};
+use crate::admission::{Admission, Service};
 use crate::base::name::Hostname;
 use crate::base::profile::Profile;
 use crate::config::{Adherence, ClientMode};
@@ -43,14 +44,13 @@ struct PortCell {
     /// While it is removed: the port that took over its address, and with that its open connections.
     successor: ArcSwapOption<Port>,
     counters: Counters,
-    attached: Attached,
+    hooks: Arc<Hooks>,
+    /// For the connections that belong to no server or acceptor.
+    service: Arc<Service>,
 }
 
-/// What higher layers keep for a whole engine. They name ports themselves, so it is held here without its types.
-pub(crate) type Attached = [Arc<dyn Any + Send + Sync>; 2];
-
 impl Port {
-    pub(crate) fn new(name: String, state: PortState, attached: Attached) -> Self {
+    pub(crate) fn new(name: String, state: PortState, hooks: Arc<Hooks>, admission: Arc<Admission>) -> Self {
         Self(Arc::new(PortCell {
             name,
             state: ArcSwap::from_pointee(state),
@@ -58,7 +58,8 @@ impl Port {
             moved_at: AtomicU32::new(0),
             successor: ArcSwapOption::empty(),
             counters: Counters::default(),
-            attached,
+            hooks,
+            service: Service::new(admission, None),
         }))
     }
 
@@ -164,13 +165,16 @@ impl Port {
         WeakPort(Arc::downgrade(&self.0))
     }
 
-    pub(crate) fn attached<T: Any>(&self) -> &T {
-        self.0.attached.iter().find_map(|each| each.downcast_ref()).expect("the engine attaches one of each")
+    pub(crate) fn hooks(&self) -> &Hooks {
+        &self.0.hooks
     }
 
-    pub(crate) fn share_attached<T: Any + Send + Sync>(&self) -> Arc<T> {
-        let found = self.0.attached.iter().find(|each| each.is::<T>());
-        found.and_then(|each| each.clone().downcast().ok()).expect("the engine attaches one of each")
+    pub(crate) fn service(&self) -> &Arc<Service> {
+        &self.0.service
+    }
+
+    pub(crate) fn admission(&self) -> &Arc<Admission> {
+        &self.0.service.admission
     }
 
     pub(super) fn counters(&self) -> &Counters {

@@ -4,13 +4,13 @@ use std::net::SocketAddr;
 use std::task::{Poll, Waker};
 use std::time::Instant;
 
+use super::acme::AcmeValidation;
 use super::fault::Fault;
 use super::first_flight::{Caller, FirstFlight};
 use super::key_step::{Input, KeyStep, Outcome};
 use super::negotiation::{Fed, Negotiation, Withheld};
 use super::pause::Held;
 use super::tracker::Tracker;
-use super::validation::Validation;
 use super::waiting::{Awaited, Waiting};
 use super::{Connection, Failure, FailureKind, Hello, Port, Session};
 use crate::base::time::Moment;
@@ -55,7 +55,7 @@ enum Stage {
     FirstFlight(Box<FirstFlight>),
     Negotiation(Box<Negotiation>),
     Waiting(Box<Waiting>),
-    Validation(Box<Validation>),
+    AcmeValidation(Box<AcmeValidation>),
 }
 
 /// Where a [`Handshake`] stands after more bytes. There will never be another kind of step.
@@ -85,7 +85,7 @@ impl Handshake {
                     Ok(Step::Pending(Self { tracker: self.tracker, stage: Stage::FirstFlight(first_flight) }))
                 }
                 Ok(Some(Caller::Ca(validation))) => {
-                    let this = Self { tracker: self.tracker, stage: Stage::Validation(validation) };
+                    let this = Self { tracker: self.tracker, stage: Stage::AcmeValidation(validation) };
                     this.receive(&mut first_flight.into_hello().into_wire(), now, out)
                 }
                 Ok(Some(Caller::Client(listener))) => {
@@ -94,7 +94,7 @@ impl Handshake {
                 Err(fault) => Err(self.tracker.fail(fault, out)),
             },
             Stage::Negotiation(negotiation) => negotiate(self.tracker, negotiation, bytes, now, out),
-            Stage::Validation(ref mut validation) => match validation.receive(bytes, out) {
+            Stage::AcmeValidation(ref mut validation) => match validation.receive(bytes, out) {
                 Ok(()) => Ok(Step::Pending(self)),
                 Err(fault) => Err(self.tracker.fail(fault, out)),
             },
@@ -180,7 +180,7 @@ impl Handshake {
         match &self.stage {
             Stage::FirstFlight(first_flight) => first_flight.buffered(),
             Stage::Negotiation(negotiation) => negotiation.buffered(),
-            Stage::Validation(validation) => validation.buffered(),
+            Stage::AcmeValidation(validation) => validation.buffered(),
             Stage::Waiting(waiting) => waiting.held + waiting.received.capacity(),
         }
     }
@@ -190,9 +190,9 @@ impl Handshake {
         !matches!(self.stage, Stage::FirstFlight(_))
     }
 
-    /// Whether it waits for a [`KeyStep`]. No waker is woken for that: its driver knows when the step is done.
-    pub(crate) fn is_batched(&self) -> bool {
-        self.key_step().is_some()
+    /// Whether it waits for a signer or a [`KeyStep`]. No waker is woken for a step: its driver knows when that is done.
+    pub(crate) fn awaits_key_work(&self) -> bool {
+        self.is_signing() || self.key_step().is_some()
     }
 
     /// The step that its driver has yet to put in a batch.
@@ -204,7 +204,7 @@ impl Handshake {
         matches!(&self.stage, Stage::Waiting(waiting) if matches!(waiting.on, Awaited::FirstHello(_)))
     }
 
-    pub(crate) fn is_signing(&self) -> bool {
+    fn is_signing(&self) -> bool {
         matches!(&self.stage, Stage::Waiting(waiting) if matches!(waiting.on, Awaited::Signer(_)))
     }
 

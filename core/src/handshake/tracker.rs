@@ -68,7 +68,6 @@ impl Tracker {
         let (port, sni) = (self.port.clone(), self.sni.clone());
         Arrival(Arc::new(ArrivalFacts {
             admitted_at: port.revision().into(),
-            #[cfg(feature = "tokio")]
             busy: 0.into(),
             port,
             listener,

@@ -6,7 +6,7 @@ use std::time::Instant;
 use proptest::prelude::*;
 use proptest::sample::Index;
 
-use super::{Wakes, ms, seeded};
+use super::{Wakes, enter, ms, seeded};
 use crate::admission::caps::STALLED;
 use crate::admission::permit::Progress;
 use crate::admission::{Admission, Permit};
@@ -109,11 +109,8 @@ impl World {
         match event {
             Event::Connect(host, proxied) => {
                 let (address, wakes) = (IpAddr::from([192, 0, 2, host]), Arc::<Wakes>::default());
-                let permit = self.admission.clone().enter(
-                    (!proxied).then_some(address),
-                    Some(wakes.clone().into()),
-                    now,
-                );
+                let permit =
+                    enter(&self.admission, (!proxied).then_some(address), Some(wakes.clone().into()), now);
                 claimant = (!proxied && capped).then_some(self.clients.len());
                 self.clients.push(Client {
                     permit,
@@ -288,7 +285,7 @@ fn threads_that_race_establish_no_more_than_the_cap() {
         now,
     );
     let visit = |_| {
-        let mut permit = admission.clone().enter(None, None, now);
+        let mut permit = enter(&admission, None, None, now);
         permit.begin_step().map(|()| permit.establish()).ok().map(|()| permit)
     };
     let admitted = std::thread::scope(|scope| {
@@ -308,10 +305,10 @@ fn a_source_is_an_ipv4_address_or_an_ipv6_network() {
         None,
         now,
     );
-    let enter = |address: &str| admission.clone().enter(address.parse().ok(), None, now);
-    let held = ["10.0.0.1", "10.0.0.2", "2001:db8::1", "2001:db8:0:1::1"].map(enter);
+    let from = |address: &str| enter(&admission, address.parse().ok(), None, now);
+    let held = ["10.0.0.1", "10.0.0.2", "2001:db8::1", "2001:db8:0:1::1"].map(from);
     assert_eq!(held.each_ref().map(Permit::check), [Ok(()); 4]);
-    let refused = ["10.0.0.1", "::ffff:10.0.0.1", "2001:db8::2"].map(|address| enter(address).check());
+    let refused = ["10.0.0.1", "::ffff:10.0.0.1", "2001:db8::2"].map(|address| from(address).check());
     assert_eq!(refused, [Err(FailureKind::TooManyFromSource); 3]);
 }
 
@@ -327,6 +324,6 @@ fn the_derived_cap_applies_however_connections_come() {
         );
         assert_eq!(admission.limits().max_connections, Some(cap));
     }
-    let held = [1, 2, 3].map(|time| admission.clone().enter(None, None, now + ms(time)));
+    let held = [1, 2, 3].map(|time| enter(&admission, None, None, now + ms(time)));
     assert_eq!(held.each_ref().map(Permit::check), [Err(FailureKind::TooManyConnections), Ok(()), Ok(())]);
 }

@@ -4,19 +4,26 @@ mod caps;
 mod key_work;
 mod timing;
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
-use std::task::Wake;
-use std::time::Duration;
+use std::task::{Wake, Waker};
+use std::time::{Duration, Instant};
 
 use proptest::test_runner::{Config, RngSeed};
 
-fn seeded() -> Config {
+use super::{Admission, Permit, Service};
+
+fn enter(admission: &Arc<Admission>, client: Option<IpAddr>, waker: Option<Waker>, now: Instant) -> Permit {
+    Permit::new(&Service::new(admission.clone(), None), client, waker, now)
+}
+
+pub(crate) fn seeded() -> Config {
     Config { cases: 400, rng_seed: RngSeed::Fixed(13), failure_persistence: None, ..Config::default() }
 }
 
-fn ms(count: u64) -> Duration {
+pub(crate) fn ms(count: u64) -> Duration {
     Duration::from_millis(count)
 }
 

@@ -10,7 +10,7 @@ use mio::{Registry, Token};
 use super::listeners::Bound;
 use crate::admission::ACCEPT_BURST;
 use crate::base::sys::{self, Watch};
-use crate::drivers::transport::unless_blocked;
+use crate::connection::unless_blocked;
 
 #[derive(Debug)]
 pub(super) struct Acceptor {

@@ -1,7 +1,7 @@
 //! A handler's hold on one connection, for the length of one call.
 
 use std::fmt;
-use std::io::{self, Read, Write};
+use std::io::{self, IoSlice, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::sync::Arc;
 use std::task::Waker;
@@ -11,14 +11,13 @@ use mio::Interest;
 use mio::event::Source;
 
 use super::Readiness;
-use super::id::{Id, MAX_SOURCES};
-use super::link::Link;
-use super::mailbox::Bell;
-use super::socket::Socket;
-use super::worker_state::WorkerState;
+use super::id::MAX_SOURCES;
+use super::mailbox::ConnectionWaker;
+use super::socket::{Io, Share};
 use crate::admission::Stage;
 use crate::base::sys::Delivery;
 use crate::config::Limits;
+use crate::connection::{Open, Transport};
 use crate::drivers::poll_stream::Stream;
 use crate::handshake::{Arrival, Passthrough, Session};
 use crate::relay::Endpoint;
@@ -29,22 +28,18 @@ use crate::relay::Endpoint;
 /// `WouldBlock` while the client is not keeping up. Both also do when this connection has had its share of the
 /// worker for now, and you are then called again unasked. What you write is flushed when you return.
 pub struct Conn<'a> {
-    socket: &'a mut Socket,
-    open: &'a mut Open,
-    worker: &'a WorkerState,
-    id: Id,
+    io: Io<'a>,
+    served: &'a mut Served,
     pub(super) ending: Option<Ending>,
-    /// When data last passed.
-    pub(super) last_active: Instant,
 }
 
 /// What the worker keeps for an open connection, besides the handler's state.
 #[derive(Debug)]
-pub(super) struct Open {
-    pub(super) link: Link,
+pub(super) struct Served {
+    pub(super) open: Open,
     pub(super) timer: Option<Instant>,
     pub(super) timer_fired: bool,
-    pub(super) bell: Option<Arc<Bell>>,
+    pub(super) waker: Option<Arc<ConnectionWaker>>,
     pub(super) sources: [Readiness; Conn::MAX_SOURCES],
     /// Set once sending has failed. Reading goes on, so that nothing that the client sent is lost.
     pub(super) send_failure: Option<io::ErrorKind>,
@@ -52,17 +47,10 @@ pub(super) struct Open {
     pub(super) is_relayed: bool,
 }
 
-impl Open {
-    pub(super) fn new(link: Link) -> Self {
-        Self {
-            link,
-            timer: None,
-            timer_fired: false,
-            bell: None,
-            sources: Default::default(),
-            send_failure: None,
-            is_relayed: false,
-        }
+impl Served {
+    pub(super) fn new(open: Open) -> Self {
+        let (timer, timer_fired, waker, sources, send_failure, is_relayed) = Default::default();
+        Self { open, timer, timer_fired, waker, sources, send_failure, is_relayed }
     }
 }
 
@@ -75,30 +63,24 @@ pub(super) enum Ending {
 pub(super) type Receiver = Box<dyn FnOnce(Detached)>;
 
 impl<'a> Conn<'a> {
-    pub(super) fn new(
-        socket: &'a mut Socket,
-        open: &'a mut Open,
-        worker: &'a WorkerState,
-        id: Id,
-        last_active: Instant,
-    ) -> Self {
-        Self { socket, open, worker, id, ending: None, last_active }
+    pub(super) fn new(io: Io<'a>, served: &'a mut Served) -> Self {
+        Self { io, served, ending: None }
     }
 
     pub(super) fn now(&self) -> Instant {
-        self.worker.now
+        self.io.worker.now
     }
 
     /// Has the handler called again once others have had a turn.
     pub(super) fn yield_turn(&mut self) {
-        self.socket.ask_for_another_run();
+        self.io.socket.share = Share::Spent;
     }
 
     /// Counts an upstream's progress against idling. `progress` is told whether the connection is idle otherwise.
     pub(super) fn note_upstream(&mut self, progress: impl FnOnce(bool) -> Option<Instant>) {
-        self.open.is_relayed = true;
-        let is_idle = self.now() >= self.last_active + self.limits().idle_timeout;
-        self.last_active = progress(is_idle).map_or(self.last_active, |last| last.max(self.last_active));
+        self.served.is_relayed = true;
+        let open = &mut self.served.open;
+        progress(open.seems_idle(self.io.now())).into_iter().for_each(|last| open.note_activity(last));
     }
 }
 
@@ -108,27 +90,27 @@ impl Conn<'_> {
 
     /// Who arrived where.
     pub fn arrival(&self) -> &Arrival {
-        self.open.link.arrival()
+        self.served.open.arrival()
     }
 
     /// What was negotiated, and who the client is. A connection that was passed through has none.
     pub fn session(&self) -> Option<&Session> {
-        self.open.link.session()
+        self.served.open.session()
     }
 
     /// The address that the client dialled, from the PROXY header if there was one.
     pub fn destination(&self) -> io::Result<SocketAddr> {
-        self.arrival().proxied_destination().map_or_else(|| self.socket.stream().local_addr(), Ok)
+        self.arrival().proxied_destination().map_or_else(|| self.io.socket.stream.local_addr(), Ok)
     }
 
     /// The limits now in force.
     pub fn limits(&self) -> &Limits {
-        &self.worker.limits
+        &self.io.worker.limits
     }
 
     /// Whether the server has stopped accepting. You are called once when that happens.
     pub fn is_draining(&self) -> bool {
-        self.worker.stage != Stage::Accepting
+        self.io.worker.stage != Stage::Accepting
     }
 
     /// Has events of `source`, such as an upstream socket, lead to [`Handler::ready`](super::Handler::ready)
@@ -141,43 +123,42 @@ impl Conn<'_> {
         key: usize,
         interest: Interest,
     ) -> io::Result<()> {
-        let readiness = self.open.sources.get_mut(key).ok_or_else(|| {
+        let readiness = self.served.sources.get_mut(key).ok_or_else(|| {
             io::Error::new(io::ErrorKind::InvalidInput, "the key must be below Conn::MAX_SOURCES")
         })?;
         *readiness = Readiness::default();
-        self.worker.registry.register(source, self.id.token(Some(key)), interest)
+        self.io.worker.registry.register(source, self.io.id.token(Some(key)), interest)
     }
 
     /// Undoes [`Conn::register`].
     pub fn deregister(&mut self, source: &mut (impl Source + ?Sized)) -> io::Result<()> {
-        self.worker.registry.deregister(source)
+        self.io.worker.registry.deregister(source)
     }
 
     /// What was reported for the source with `key` since the last call to the handler.
     pub fn readiness(&self, key: usize) -> Readiness {
-        self.open.sources.get(key).copied().unwrap_or_default()
+        self.served.sources.get(key).copied().unwrap_or_default()
     }
 
     /// Sets, moves or clears this connection's timer.
     pub fn set_timer(&mut self, at: Option<Instant>) {
-        self.open.timer = at;
+        self.served.timer = at;
     }
 
     /// Whether the timer is among the causes of this call. It is then no longer set.
     pub fn timer_fired(&self) -> bool {
-        self.open.timer_fired
+        self.served.timer_fired
     }
 
     /// A waker that has the handler called for this connection, from any thread. Once it is closed, waking does nothing.
     pub fn waker(&mut self) -> Waker {
-        self.open.bell.get_or_insert_with(|| Bell::new(self.worker.mailbox.clone(), self.id)).clone().into()
+        let new = || ConnectionWaker::new(self.io.worker.mailbox.clone(), self.io.id);
+        self.served.waker.get_or_insert_with(new).clone().into()
     }
 
     /// Ends our direction cleanly, behind all that was written. Reading goes on.
     pub fn close_write(&mut self) -> io::Result<()> {
-        self.open.link.close_write()?;
-        self.socket.finishing = true;
-        Ok(())
+        self.served.open.close_write(&self.io)
     }
 
     /// Ends the connection cleanly when you return.
@@ -210,28 +191,26 @@ impl Conn<'_> {
     }
 
     fn check_sendable(&self) -> io::Result<()> {
-        self.open.send_failure.map_or(Ok(()), |kind| Err(kind.into()))
+        self.served.send_failure.map_or(Ok(()), |kind| Err(kind.into()))
     }
 }
 
 impl Read for Conn<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.open.link.read(self.socket, buffer)
+        self.served.open.read(&mut self.io, buffer)
     }
 }
 
 impl Write for Conn<'_> {
     fn write(&mut self, data: &[u8]) -> io::Result<usize> {
         self.check_sendable()?;
-        if self.socket.finishing {
-            return Err(io::ErrorKind::BrokenPipe.into());
-        }
-        self.open.link.write(self.socket, data)
+        self.io.socket.share.check()?;
+        self.served.open.write(&mut self.io, &[IoSlice::new(data)])
     }
 
     fn flush(&mut self) -> io::Result<()> {
         self.check_sendable()?;
-        self.open.link.flush(self.socket)
+        self.served.open.flush(&mut self.io)
     }
 }
 
@@ -241,7 +220,7 @@ impl Endpoint for Conn<'_> {
     }
 
     fn delivery(&mut self) -> Delivery {
-        self.socket.delivery()
+        self.io.delivery()
     }
 
     fn can_truncate(&self) -> bool {
@@ -249,7 +228,7 @@ impl Endpoint for Conn<'_> {
     }
 
     fn has_failed(&self) -> bool {
-        self.socket.failed || self.open.send_failure.is_some()
+        self.io.socket.readiness.has_failed() || self.served.send_failure.is_some()
     }
 }
 
@@ -267,4 +246,14 @@ pub enum Detached {
     Tls(Stream<TcpStream>),
     /// It was passed through. Its bytes came from the socket and have not been read yet.
     Passthrough(TcpStream, Passthrough),
+}
+
+impl Detached {
+    pub(super) fn new(socket: TcpStream, mut open: Open) -> Self {
+        open.release();
+        match open.session() {
+            Some(_) => Self::Tls(Stream::new(socket, open)),
+            None => Self::Passthrough(socket, open.into_passthrough()),
+        }
+    }
 }

@@ -7,20 +7,17 @@ use std::time::{Duration, Instant};
 
 use super::listeners::Listeners;
 use super::mailbox::{Mailbox, Message};
-use crate::admission::{Counters, Drain, ServerStats};
+use crate::admission::{ServerStats, Service};
 use crate::base::diagnostic::Diagnostics;
 use crate::base::sync::Mutex;
 use crate::base::sys;
-use crate::config::Config;
 use crate::engine::Engine;
-use crate::handshake::Vet;
 
 pub(super) struct Control {
     pub(super) engine: Engine,
     pub(super) listeners: Listeners,
     pub(super) mailboxes: Vec<Arc<Mailbox>>,
-    pub(super) counters: Counters,
-    pub(super) drain: Drain,
+    pub(super) service: Arc<Service>,
     /// Keeps reloads, start-up and shutdown from changing the listeners at once. Workers never take it to serve.
     changing: Mutex<Retry>,
 }
@@ -40,13 +37,13 @@ impl Control {
             sys::descriptor_limit(),
             Instant::now(),
         );
-        let (counters, drain, changing) = Default::default();
-        Self { engine, listeners, mailboxes, counters, drain, changing }
+        let service = Service::new(engine.admission().clone(), None);
+        Self { engine, listeners, mailboxes, service, changing: Mutex::default() }
     }
 
     pub(super) fn follow_engine(self: &Arc<Self>, found: &mut Diagnostics) {
         let mut retry = self.changing.lock();
-        let is_whole = self.drain.has_begun() || self.listeners.follow(&self.engine.ports(), found);
+        let is_whole = self.service.drain.has_begun() || self.listeners.follow(&self.engine.ports(), found);
         self.tell_all();
         if !is_whole && *retry == Retry::Idle {
             let control = Arc::downgrade(self);
@@ -66,7 +63,7 @@ impl Control {
     /// Says whether there is nothing left to try.
     fn bind_again(&self) -> bool {
         let (mut retry, before) = (self.changing.lock(), self.listeners.current());
-        let is_whole = self.drain.has_begun()
+        let is_whole = self.service.drain.has_begun()
             || self.listeners.follow(&self.engine.ports(), &mut Diagnostics::default());
         let now = self.listeners.current();
         for bound in now.iter().filter(|bound| !before.iter().any(|known| Arc::ptr_eq(known, bound))) {
@@ -82,30 +79,24 @@ impl Control {
     pub(super) fn shut_down(&self) {
         let _changing = self.changing.lock();
         self.listeners.stop_deferring();
-        self.drain.begin(&self.engine.admission().limits(), Instant::now());
+        self.service.drain.begin(&self.engine.admission().limits(), Instant::now());
         self.tell_all();
     }
 
     pub(super) fn stop(&self) {
         let _changing = self.changing.lock();
-        self.drain.stop();
+        self.service.drain.stop();
         self.listeners.close();
         self.tell_all();
     }
 
     pub(super) fn stats(&self) -> ServerStats {
         let accepted = self.mailboxes.iter().map(|mailbox| mailbox.accepted.load(Relaxed)).collect();
-        self.counters.read(self.engine.admission(), accepted)
+        self.service.stats(accepted)
     }
 
     fn tell_all(&self) {
         self.mailboxes.iter().for_each(|mailbox| mailbox.send(Message::Changed));
-    }
-}
-
-impl Vet for Control {
-    fn vet(&self, config: &Config, found: &mut Diagnostics) {
-        self.listeners.try_out(config, found);
     }
 }
 

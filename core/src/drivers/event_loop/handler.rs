@@ -1,7 +1,7 @@
 use std::{fmt, io};
 
 use super::{Conn, Paused};
-use crate::admission::Cutoff;
+use crate::connection::Cutoff;
 use crate::handshake::{Decision, Failure};
 use crate::pki::validation::Rejection;
 

@@ -27,7 +27,7 @@ pub(super) struct Listeners {
 pub(super) struct Bound {
     pub(super) socket: TcpListener,
     pub(super) address: SocketAddr,
-    source: Source,
+    provenance: Provenance,
     /// A reload may move an address to another port, and with it to another policy.
     port: ArcSwap<Port>,
     closed: AtomicBool,
@@ -35,7 +35,7 @@ pub(super) struct Bound {
 
 /// Where a socket is from, with the address that the configuration asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Source {
+enum Provenance {
     Ours(SocketAddr),
     Inherited(SocketAddr),
     /// It belongs to a port's name, and lasts as long as the server.
@@ -50,7 +50,7 @@ impl Listeners {
     /// Binds what is new, closes what is gone, and leaves the rest alone. Says whether every address is bound.
     pub(super) fn follow(&self, ports: &[Port], found: &mut Diagnostics) -> bool {
         let (mut adopted, mut old): (Vec<_>, Vec<_>) =
-            self.current().iter().cloned().partition(|bound| bound.source == Source::Adopted);
+            self.current().iter().cloned().partition(|bound| bound.provenance == Provenance::Adopted);
         for (name, socket) in self.adopted.lock().drain(..) {
             match Bound::adopt(socket, &name, ports) {
                 Ok(bound) => adopted.push(Arc::new(bound)),
@@ -95,8 +95,9 @@ impl Listeners {
     /// Tries each address that following `config` would bind. One may be in use only because we hold its number.
     pub(super) fn try_out(&self, config: &Config, found: &mut Diagnostics) {
         let current = self.current();
-        let is_adopted =
-            |name| current.iter().any(|bound| bound.source == Source::Adopted && bound.port().name() == name);
+        let is_adopted = |name| {
+            current.iter().any(|bound| bound.provenance == Provenance::Adopted && bound.port().name() == name)
+        };
         let is_held = |number| current.iter().any(|bound| bound.is_ours() && bound.address.port() == number);
         for port in config.ports.iter().filter(|port| !is_adopted(port.resolved_name())) {
             for &address in port.addresses.iter().filter(|address| self.inherited_at(**address).is_none()) {
@@ -129,7 +130,7 @@ impl Listeners {
 
     fn open(&self, address: SocketAddr, port: &Port) -> io::Result<Bound> {
         match self.inherited_at(address) {
-            Some(socket) => Bound::new(socket?, Source::Inherited(address), port),
+            Some(socket) => Bound::new(socket?, Provenance::Inherited(address), port),
             None => Bound::bind(address, port),
         }
     }
@@ -187,7 +188,7 @@ impl Bound {
         socket.listen(BACKLOG)?;
         let socket = TcpListener::from(socket);
         sys::defer_accept(&socket, true)?;
-        Self::new(socket, Source::Ours(address), port)
+        Self::new(socket, Provenance::Ours(address), port)
     }
 
     fn adopt(socket: TcpListener, name: &str, ports: &[Port]) -> Result<Self, Diagnostic> {
@@ -197,15 +198,15 @@ impl Bound {
         };
         let port =
             ports.iter().find(|port| port.name() == name).ok_or_else(|| failed(&"there is no such port"))?;
-        Self::new(socket, Source::Adopted, port).map_err(|error| failed(&error))
+        Self::new(socket, Provenance::Adopted, port).map_err(|error| failed(&error))
     }
 
-    fn new(socket: TcpListener, source: Source, port: &Port) -> io::Result<Self> {
+    fn new(socket: TcpListener, provenance: Provenance, port: &Port) -> io::Result<Self> {
         socket.set_nonblocking(true)?;
         Ok(Self {
             address: socket.local_addr()?,
             socket,
-            source,
+            provenance,
             port: ArcSwap::from_pointee(port.clone()),
             closed: AtomicBool::new(false),
         })
@@ -217,7 +218,7 @@ impl Bound {
 
     /// Whether we bound it, and so set its options.
     pub(super) fn is_ours(&self) -> bool {
-        matches!(self.source, Source::Ours(_))
+        matches!(self.provenance, Provenance::Ours(_))
     }
 
     /// Whether we have shut it down.
@@ -233,7 +234,7 @@ impl Bound {
 
     /// Several ports may ask for port 0, so there only the name tells them apart.
     fn serves(&self, address: SocketAddr, port: &Port) -> bool {
-        [Source::Ours(address), Source::Inherited(address)].contains(&self.source)
+        [Provenance::Ours(address), Provenance::Inherited(address)].contains(&self.provenance)
             && (address.port() != 0 || self.port().name() == port.name())
     }
 }

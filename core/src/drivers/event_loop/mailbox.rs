@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::AcqRel;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::task::{Wake, Waker};
+use std::task::Wake;
 
 use mio::{Registry, Token};
 
@@ -16,8 +16,8 @@ use crate::handshake::Decision;
 pub(super) struct Mailbox {
     messages: Mutex<Vec<Message>>,
     waker: mio::Waker,
-    /// Apart from the messages, so that a worker can close these between any two accepts.
-    shed: Mutex<Vec<Id>>,
+    /// Apart from the messages, so that a worker can close those that were shed between any two accepts.
+    woken: Mutex<Vec<Id>>,
     pub(super) accepted: AtomicU64,
 }
 
@@ -25,7 +25,6 @@ pub(super) struct Mailbox {
 pub(super) enum Message {
     /// The listeners, the limits, a policy or the shutdown schedule.
     Changed,
-    Wake(Id),
     Decided(Id, Decision),
 }
 
@@ -38,7 +37,7 @@ impl Mailbox {
             messages: Mutex::default(),
             waker,
             accepted: AtomicU64::new(0),
-            shed: Mutex::default(),
+            woken: Mutex::default(),
         }))
     }
 
@@ -53,17 +52,12 @@ impl Mailbox {
         self.wake_if(first);
     }
 
-    /// The waker by which the caps say that they have shed a connection.
-    pub(super) fn shed_waker(self: &Arc<Self>, id: Id) -> Waker {
-        Arc::new(OnShed(self.clone(), id)).into()
-    }
-
     pub(super) fn take(&self) -> Vec<Message> {
         std::mem::take(&mut self.messages.lock())
     }
 
-    pub(super) fn take_shed(&self) -> Vec<Id> {
-        std::mem::take(&mut self.shed.lock())
+    pub(super) fn take_woken(&self) -> Vec<Id> {
+        std::mem::take(&mut self.woken.lock())
     }
 
     fn wake_if(&self, first: bool) {
@@ -73,41 +67,33 @@ impl Mailbox {
     }
 }
 
-struct OnShed(Arc<Mailbox>, Id);
-
-impl Wake for OnShed {
-    fn wake(self: Arc<Self>) {
-        let mut shed = self.0.shed.lock();
-        shed.push(self.1);
-        let first = shed.len() == 1;
-        drop(shed);
-        self.0.wake_if(first);
-    }
-}
-
-/// Wakes one connection. However often it is used, at most one message waits.
+/// Wakes one connection. However often it is used, the worker is told once.
 #[derive(Debug)]
-pub(super) struct Bell {
+pub(super) struct ConnectionWaker {
     mailbox: Arc<Mailbox>,
     id: Id,
-    rung: AtomicBool,
+    is_woken: AtomicBool,
 }
 
-impl Bell {
+impl ConnectionWaker {
     pub(super) fn new(mailbox: Arc<Mailbox>, id: Id) -> Arc<Self> {
-        Arc::new(Self { mailbox, id, rung: AtomicBool::new(false) })
+        Arc::new(Self { mailbox, id, is_woken: AtomicBool::new(false) })
     }
 
-    /// Call before running the connection, so that a ring during the run is not lost.
+    /// Call before running the connection, so that a wake during the run is not lost.
     pub(super) fn reset(&self) {
-        self.rung.swap(false, AcqRel);
+        self.is_woken.swap(false, AcqRel);
     }
 }
 
-impl Wake for Bell {
+impl Wake for ConnectionWaker {
     fn wake(self: Arc<Self>) {
-        if !self.rung.swap(true, AcqRel) {
-            self.mailbox.send(Message::Wake(self.id));
+        if !self.is_woken.swap(true, AcqRel) {
+            let mut woken = self.mailbox.woken.lock();
+            woken.push(self.id);
+            let first = woken.len() == 1;
+            drop(woken);
+            self.mailbox.wake_if(first);
         }
     }
 }

@@ -8,7 +8,6 @@ mod conn;
 mod control;
 mod handler;
 mod id;
-mod link;
 mod listeners;
 mod mailbox;
 mod pause;
@@ -42,7 +41,7 @@ pub use crate::admission::ServerStats;
 use crate::base::diagnostic::{Diagnostic, Diagnostics};
 use crate::base::sync::Mutex;
 use crate::engine::Engine;
-use crate::handshake::{Port, Subscription};
+use crate::handshake::{Port, Reload, Subscription};
 
 /// Running workers. Dropping it stops them at once, resetting their connections.
 ///
@@ -120,7 +119,7 @@ impl Server {
 
     /// Whether it should be sent new clients: false from the moment that a shutdown begins.
     pub fn is_ready(&self) -> bool {
-        !self.control.drain.has_begun()
+        !self.control.service.drain.has_begun()
     }
 
     /// Its counters. Those of handshakes are each [`Port`]'s.
@@ -245,10 +244,12 @@ impl ServerBuilder {
 
         // Subscribed first, so that no reload can fall between this and the first binding.
         let subscriber = Arc::downgrade(&control);
-        self.engine.hooks().add_vetter(subscriber.clone());
-        let reloads = self.engine.hooks().on_reload(move |found| {
-            subscriber.upgrade().into_iter().for_each(|control| control.follow_engine(found))
-        });
+        let reloads =
+            self.engine.hooks().on_reload(move |reload, found| match (subscriber.upgrade(), reload) {
+                (Some(control), Reload::Proposed(config)) => control.listeners.try_out(config, found),
+                (Some(control), Reload::Applied) => control.follow_engine(found),
+                (None, _) => {}
+            });
         let mut found = Diagnostics::default();
         control.follow_engine(&mut found);
         control.listeners.report_unused(&mut found);

@@ -4,7 +4,8 @@ use std::io::{self, Read, Write};
 
 use super::{Conn, Upstream};
 use crate::base::sys::Delivery;
-use crate::drivers::transport::{log_losses, with_relay_buffer};
+use crate::connection::with_relay_buffer;
+use crate::drivers::loss::log_losses;
 use crate::handshake::Arrival;
 use crate::relay::{self, Ending, Endpoint, Next, Relayed};
 

@@ -1,4 +1,4 @@
-//! A socket to an upstream, which remembers its readiness so that no system call is spent on learning "not yet".
+//! A socket to an upstream.
 
 use std::io::{self, ErrorKind, IoSlice, Read, Write};
 use std::net::{Shutdown, SocketAddr};
@@ -8,9 +8,9 @@ use mio::event::Source;
 use mio::net::TcpStream;
 use socket2::SockRef;
 
-use super::Conn;
+use super::{Conn, Readiness};
 use crate::base::sys::{self, Delivery};
-use crate::drivers::transport::taken_by_write;
+use crate::connection::taken_by_write;
 
 /// A non-blocking socket that one connection has opened, for a [`Relay`](super::Relay).
 ///
@@ -20,10 +20,7 @@ pub struct Upstream {
     stream: Stream,
     key: usize,
     state: State,
-    readable: bool,
-    writable: bool,
-    /// Whether a short read may have left the end or more data behind, with no event to come.
-    reads_to_the_end: bool,
+    readiness: Readiness,
     /// See [`taken_by_write`].
     broken: Option<ErrorKind>,
 }
@@ -33,6 +30,16 @@ enum Stream {
     Tcp(TcpStream),
     #[cfg(unix)]
     Unix(mio::net::UnixStream),
+}
+
+impl Stream {
+    fn io(&mut self) -> &mut dyn Io {
+        match self {
+            Self::Tcp(stream) => stream,
+            #[cfg(unix)]
+            Self::Unix(stream) => stream,
+        }
+    }
 }
 
 trait Io: Read + Write + Source {}
@@ -66,10 +73,7 @@ impl Upstream {
     ///
     /// Call it in each [`Handler::ready`](super::Handler::ready), until a relay has the socket and does so itself.
     pub fn ready(&mut self, conn: &Conn<'_>) -> io::Result<()> {
-        let reported = conn.readiness(self.key);
-        self.readable |= reported.is_readable();
-        self.writable |= reported.is_writable();
-        self.reads_to_the_end |= reported.is_hung_up() || reported.may_stop_short();
+        self.readiness.add(conn.readiness(self.key));
         if self.state == State::Connecting {
             self.check_connected()?;
             self.state = State::Open;
@@ -99,14 +103,14 @@ impl Upstream {
     }
 
     fn new(stream: Stream, conn: &mut Conn<'_>, key: usize) -> io::Result<Self> {
-        let (state, (readable, writable, reads_to_the_end, broken)) = (State::Connecting, Default::default());
-        let mut this = Self { stream, key, state, readable, writable, reads_to_the_end, broken };
-        conn.register(this.io(), key, sys::INPUT | Interest::WRITABLE)?;
+        let mut this =
+            Self { stream, key, state: State::Connecting, readiness: Readiness::default(), broken: None };
+        conn.register(this.stream.io(), key, sys::INPUT | Interest::WRITABLE)?;
         Ok(this)
     }
 
     fn check_connected(&mut self) -> io::Result<()> {
-        if !self.writable {
+        if !self.readiness.is_writable() {
             return Err(ErrorKind::WouldBlock.into());
         }
         if self.socket().peer_addr().is_ok() {
@@ -120,28 +124,15 @@ impl Upstream {
             }
             Some(error) => Err(error),
             None => {
-                (self.writable, self.reads_to_the_end) = (false, false);
+                self.readiness = Readiness::default();
                 Err(ErrorKind::WouldBlock.into())
             }
         }
     }
 
     fn write_with(&mut self, write: impl FnOnce(&mut dyn Io) -> io::Result<usize>) -> io::Result<usize> {
-        if !self.writable {
-            return Err(ErrorKind::WouldBlock.into());
-        }
-        write(self.io()).inspect_err(|error| {
-            self.writable = error.kind() != ErrorKind::WouldBlock;
-            self.broken = self.broken.or(taken_by_write(error));
-        })
-    }
-
-    fn io(&mut self) -> &mut dyn Io {
-        match &mut self.stream {
-            Stream::Tcp(stream) => stream,
-            #[cfg(unix)]
-            Stream::Unix(stream) => stream,
-        }
+        let result = self.readiness.write(|| write(self.stream.io()));
+        result.inspect_err(|error| self.broken = self.broken.or(taken_by_write(error)))
     }
 
     fn socket(&self) -> SockRef<'_> {
@@ -155,16 +146,7 @@ impl Upstream {
 
 impl Read for Upstream {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if !self.readable {
-            return Err(ErrorKind::WouldBlock.into());
-        }
-        let result = self.io().read(buffer);
-        // A short read empties the queue, and more data makes a new edge (epoll(7)).
-        self.readable = match &result {
-            Ok(count) => *count == 0 || *count == buffer.len() || self.reads_to_the_end,
-            Err(error) => error.kind() != ErrorKind::WouldBlock,
-        };
-        match (result, self.broken) {
+        match (self.readiness.read(self.stream.io(), buffer), self.broken) {
             (Ok(0), Some(kind)) if !buffer.is_empty() => Err(kind.into()),
             (result, _) => result,
         }

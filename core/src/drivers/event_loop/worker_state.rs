@@ -1,6 +1,6 @@
 use std::io;
 use std::sync::Arc;
-use std::time::{Instant, SystemTime};
+use std::time::Instant;
 
 use mio::{Poll, Registry};
 
@@ -8,7 +8,6 @@ use super::control::Control;
 use super::id::Id;
 use super::mailbox::Mailbox;
 use crate::admission::{Queue, Stage};
-use crate::base::time::Moment;
 use crate::config::Limits;
 
 /// What a connection's run may see and use of its worker.
@@ -38,9 +37,5 @@ impl WorkerState {
             key_work: Queue::default(),
             again: Vec::new(),
         })
-    }
-
-    pub(super) fn moment(&self) -> Moment {
-        Moment::new(self.now, SystemTime::now())
     }
 }

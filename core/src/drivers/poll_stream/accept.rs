@@ -8,12 +8,11 @@ use std::time::Instant;
 
 use mio::Interest;
 
+use super::transport::{Io, interest};
 use super::{Refusal, Stream};
-use crate::admission::Permit;
-use crate::base::sync::thread_waker;
 use crate::base::time::Moment;
-use crate::drivers::transport::{Channel, Outbox, pump};
-use crate::handshake::{Failure, FailureKind, Handshake, Hello, Passthrough, Port, Step};
+use crate::connection::{self, Idling, Next, Pending, Turn};
+use crate::handshake::{Failure, FailureKind, Hello, Passthrough, Port};
 
 /// Runs a whole handshake over a blocking transport, accepting whatever hello the port accepts.
 ///
@@ -27,7 +26,7 @@ pub fn accept<T: Read + Write>(
     let mut progress = Accept::new(port, transport, peer).advance()?;
     loop {
         match progress {
-            Progress::Pending(stalled) => return Err(stalled.handshake.time_out()),
+            Progress::Pending(stalled) => return Err(stalled.pending.abort(FailureKind::Timeout)),
             Progress::Hello(paused) => progress = paused.accept()?,
             Progress::Done(stream) => return Ok(stream),
         }
@@ -63,9 +62,7 @@ pub fn accept<T: Read + Write>(
 #[must_use]
 pub struct Accept<T> {
     transport: T,
-    handshake: Handshake,
-    permit: Permit,
-    outbox: Outbox,
+    pending: Pending,
     waker: Option<Waker>,
 }
 
@@ -85,8 +82,8 @@ pub enum Progress<T> {
 impl<T> Accept<T> {
     /// Starts with a peer that has just connected.
     pub fn new(port: &Port, transport: T, peer: impl Into<Option<SocketAddr>>) -> Self {
-        let (handshake, permit) = port.admit(peer.into(), None, Moment::now());
-        Self { transport, handshake, permit, outbox: Outbox::default(), waker: None }
+        let pending = Pending::new(port, port.service(), peer.into(), Idling::Never, None, Moment::now());
+        Self { transport, pending, waker: None }
     }
 
     /// Has `waker` woken if this connection is shed, now or at a later stage, so that you can close it at once.
@@ -97,28 +94,28 @@ impl<T> Accept<T> {
     /// It is also woken when a [`Signer`](crate::Signer) or an [async hook](Port::authorize_async) has answered.
     /// Without a waker, [`Accept::advance`] blocks until then.
     pub fn set_waker(&mut self, waker: Waker) {
-        self.permit.set_waker(waker.clone());
+        self.pending.set_waker(waker.clone());
         self.waker = Some(waker);
     }
 
     /// What to wait for before the next [`Accept::advance`].
     pub fn interest(&self) -> Interest {
-        self.outbox.interest()
+        interest(self.pending.has_unsent())
     }
 
     /// Whether it waits for its waker, and reads nothing meanwhile. A level-triggered loop must then not watch for input.
     pub fn is_waiting(&self) -> bool {
-        self.handshake.is_waiting()
+        self.pending.is_waiting()
     }
 
     /// When to call [`Accept::advance`] even if nothing is ready, for it to fail.
     pub fn deadline(&self) -> Instant {
-        self.handshake.deadline()
+        self.pending.deadline()
     }
 
     /// How many bytes it holds, for a cap of your own.
     pub fn buffered(&self) -> usize {
-        self.handshake.buffered() + self.outbox.bytes.capacity()
+        self.pending.buffered()
     }
 
     /// The transport, to register it.
@@ -130,26 +127,20 @@ impl<T> Accept<T> {
 impl<T: Read + Write> Accept<T> {
     /// Writes and reads until the transport would block or the next stage is reached.
     pub fn advance(self) -> Result<Progress<T>, Refusal<T>> {
-        let Self { mut transport, mut handshake, mut permit, mut outbox, waker } = self;
-        let wake = || waker.clone().unwrap_or_else(thread_waker);
-        let step = loop {
-            match pump(handshake, &mut permit, &mut transport, &mut outbox, false, &wake) {
-                Ok(Step::Pending(waiting)) if waiting.is_waiting() && waker.is_none() => handshake = waiting,
-                step => break step,
-            }
-            thread::park_timeout(handshake.deadline().saturating_duration_since(Instant::now()));
-        };
-        match step {
-            Ok(Step::Pending(handshake)) => {
-                Ok(Progress::Pending(Self { transport, handshake, permit, outbox, waker }))
-            }
-            Ok(Step::Hello(hello)) => Ok(Progress::Hello(Paused { transport, hello, permit, waker })),
-            Ok(Step::Done(connection)) => {
-                let mut channel = Channel::new(connection, outbox);
-                channel.settle(&mut transport);
-                Ok(Progress::Done(Stream::new(transport, channel, Some(permit))))
-            }
-            Err(failure) => Err(Refusal::new(failure, transport, permit, outbox)),
+        let Self { mut transport, mut pending, waker } = self;
+        loop {
+            let io = &mut Io(&mut transport, waker.as_ref());
+            pending = match pending.advance(io, Turn::Now) {
+                Next::Pending(pending) if pending.is_waiting() && waker.is_none() => pending,
+                Next::Pending(pending) => return Ok(Progress::Pending(Self { transport, pending, waker })),
+                Next::Paused(paused) => return Ok(Progress::Hello(Paused { transport, paused, waker })),
+                Next::Open(mut open) => {
+                    open.flush_unless_readable(io);
+                    return Ok(Progress::Done(Stream::new(transport, open)));
+                }
+                Next::Refused(refused) => return Err(Refusal::new(refused, transport)),
+            };
+            thread::park_timeout(pending.deadline().saturating_duration_since(Instant::now()));
         }
     }
 }
@@ -159,34 +150,28 @@ impl<T: Read + Write> Accept<T> {
 #[must_use]
 pub struct Paused<T> {
     transport: T,
-    hello: Hello,
-    permit: Permit,
+    paused: connection::Paused,
     waker: Option<Waker>,
 }
 
 impl<T: Read + Write> Paused<T> {
     /// Does the key work, and goes on as [`Accept::advance`] does.
     pub fn accept(self) -> Result<Progress<T>, Refusal<T>> {
-        let (Self { transport, hello, mut permit, waker }, mut outbox) = (self, Outbox::default());
-        match permit.accept(hello, Moment::now(), &mut outbox.bytes) {
-            Ok(handshake) => Accept { transport, handshake, permit, outbox, waker }.advance(),
-            Err(failure) => Err(Refusal::new(failure, transport, permit, outbox)),
-        }
+        let Self { transport, paused, waker } = self;
+        Accept { transport, pending: paused.accept(Instant::now()), waker }.advance()
     }
 
     /// Refuses the client with an `access_denied` alert.
-    pub fn refuse(mut self) -> Refusal<T> {
-        let mut outbox = Outbox::default();
-        let failure = self.permit.refuse(self.hello, Moment::now(), &mut outbox.bytes);
-        Refusal::new(failure, self.transport, self.permit, outbox)
+    pub fn refuse(self) -> Refusal<T> {
+        Refusal::new(self.paused.refuse(Instant::now()), self.transport)
     }
 
     /// Gives back the transport with the bytes read from it, which then counts against no cap. See
     /// [`Hello::passthrough`] and [`Arrival::may_stay_passed_through`](crate::Arrival::may_stay_passed_through).
-    pub fn passthrough(mut self) -> Result<(T, Passthrough), Refusal<T>> {
-        match self.permit.passthrough(self.hello, Moment::now()) {
-            Ok(passthrough) => Ok((self.transport, passthrough)),
-            Err(failure) => Err(Refusal::new(failure, self.transport, self.permit, Outbox::default())),
+    pub fn passthrough(self) -> Result<(T, Passthrough), Refusal<T>> {
+        match self.paused.pass_through(Instant::now()) {
+            Ok(open) => Ok((self.transport, open.into_passthrough())),
+            Err(refused) => Err(Refusal::new(refused, self.transport)),
         }
     }
 }
@@ -194,17 +179,17 @@ impl<T: Read + Write> Paused<T> {
 impl<T> Paused<T> {
     /// The hello.
     pub fn hello(&self) -> &Hello {
-        &self.hello
+        &self.paused.hello
     }
 
     /// The hello, to set its certificate or ALPN protocols.
     pub fn hello_mut(&mut self) -> &mut Hello {
-        &mut self.hello
+        &mut self.paused.hello
     }
 
     /// Ends it because its [deadline](Hello::deadline) has passed, or it was shed, while you were deciding.
     pub fn time_out(self) -> Failure {
-        self.hello.shed(self.permit.check().err().unwrap_or(FailureKind::Timeout))
+        self.paused.abort(FailureKind::Timeout)
     }
 
     /// The transport, to register it. Reading or writing it would break the connection.

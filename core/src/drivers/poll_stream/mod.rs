@@ -10,6 +10,7 @@
 mod accept;
 mod refusal;
 mod stream;
+mod transport;
 
 pub use accept::{Accept, Paused, Progress, accept};
 pub use refusal::Refusal;

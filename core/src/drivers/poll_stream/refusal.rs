@@ -2,8 +2,8 @@ use std::fmt;
 use std::io::{self, Read, Write};
 use std::time::Instant;
 
-use crate::admission::{Linger, Permit};
-use crate::drivers::transport::{Outbox, wind_down};
+use super::transport::Io;
+use crate::connection::{Lingering, Refused};
 use crate::handshake::Failure;
 
 /// A failed handshake and its transport, to which any alert has been written.
@@ -12,34 +12,18 @@ use crate::handshake::Failure;
 /// call [`Refusal::linger`] whenever the transport is ready or [`Refusal::deadline`] passes, until it gives false.
 pub struct Refusal<T>(Box<Refused>, T);
 
-struct Refused {
-    failure: Failure,
-    permit: Permit,
-    outbox: Outbox,
-    /// None if there is nothing to wait for.
-    linger: Option<Linger>,
-    since: Instant,
-}
-
 impl<T: Read + Write> Refusal<T> {
-    pub(super) fn new(failure: Failure, mut transport: T, permit: Permit, mut outbox: Outbox) -> Self {
-        let linger = Linger::after(&failure);
-        if linger.is_some() {
-            // The handshake has already failed, and `linger` tries again.
-            let _ = outbox.flush(&mut transport);
-        }
-        Self(Box::new(Refused { failure, permit, outbox, linger, since: Instant::now() }), transport)
+    pub(super) fn new(mut refused: Box<Refused>, mut transport: T) -> Self {
+        // The handshake has already failed, and `linger` tries again.
+        let _ = refused.closing.flush(&mut Io(&mut transport, None));
+        Self(refused, transport)
     }
 
     /// Sends what is left of the alert and discards about 256 KiB of input at most. Says whether to keep waiting.
     pub fn linger(&mut self) -> bool {
-        let Some(linger) =
-            self.0.linger.filter(|_| Instant::now() < self.deadline() && self.0.permit.check().is_ok())
-        else {
-            return false;
-        };
-        wind_down(&mut self.0.outbox, &mut self.1, |_| Ok(()))
-            .is_ok_and(|now| !linger.is_over(now.all_sent, now.client_closed))
+        // A read might block.
+        Instant::now() < self.deadline()
+            && !matches!(self.0.closing.advance(&mut Io(&mut self.1, None)), Lingering::Over(_))
     }
 }
 
@@ -51,10 +35,7 @@ impl<T> Refusal<T> {
 
     /// When to stop lingering.
     pub fn deadline(&self) -> Instant {
-        let Refused { failure, outbox, linger, since, .. } = &*self.0;
-        linger.map_or(*since, |linger| {
-            linger.deadline(*since, outbox.is_empty(), &failure.port().admission().limits())
-        })
+        self.0.closing.deadline()
     }
 
     /// The failure and the transport, which then counts against no cap: to answer [plain HTTP](Failure::plain_http).

@@ -2,9 +2,8 @@ use std::io::{self, IoSlice, Read, Write};
 
 use mio::Interest;
 
-use crate::admission::{Cutoff, Permit, Standing};
-use crate::base::time::Moment;
-use crate::drivers::transport::Channel;
+use super::transport::{Io, interest};
+use crate::connection::Open;
 use crate::handshake::Session;
 
 /// An established TLS connection over `T`. `WouldBlock` from the transport passes through.
@@ -34,25 +33,22 @@ use crate::handshake::Session;
 #[derive(Debug)]
 pub struct Stream<T> {
     transport: T,
-    channel: Channel,
-    /// None once it has left the event loop.
-    permit: Option<Permit>,
-    cutoff: Option<Cutoff>,
+    open: Open,
 }
 
 impl<T> Stream<T> {
-    pub(crate) fn new(transport: T, channel: Channel, permit: Option<Permit>) -> Self {
-        Self { transport, channel, permit, cutoff: None }
+    pub(crate) fn new(transport: T, open: Open) -> Self {
+        Self { transport, open }
     }
 
     /// What was negotiated, and who the client is.
     pub fn session(&self) -> &Session {
-        self.channel.session()
+        self.open.session().expect("it was terminated")
     }
 
     /// What to wait for: to read, and to write while there is something to flush.
     pub fn interest(&self) -> Interest {
-        self.channel.outbox().interest()
+        interest(self.open.has_unsent())
     }
 
     /// The transport.
@@ -67,59 +63,45 @@ impl<T> Stream<T> {
 
     /// Carries on over another form of the same transport, such as another runtime's socket type.
     pub fn try_map<U, E>(self, convert: impl FnOnce(T) -> Result<U, E>) -> Result<Stream<U>, E> {
-        let Self { transport, channel, permit, cutoff } = self;
-        Ok(Stream { transport: convert(transport)?, channel, permit, cutoff })
+        Ok(Stream { transport: convert(self.transport)?, open: self.open })
     }
 
     #[cfg(feature = "tokio")]
-    pub(crate) fn into_parts(self) -> (T, Channel, Option<Permit>, Option<Cutoff>) {
-        (self.transport, self.channel, self.permit, self.cutoff)
-    }
-
-    /// Fails for good once its port has ended the connection.
-    fn check(&mut self) -> io::Result<()> {
-        let standing = Standing::of(self.session().arrival(), Some(self.session()));
-        if self.cutoff.is_none() && standing.is_timed() {
-            self.cutoff = standing.cutoff(Moment::now());
-        }
-        self.cutoff.as_ref().map_or(Ok(()), |cutoff| Err(cutoff.into()))
+    pub(crate) fn into_parts(self) -> (T, Open) {
+        (self.transport, self.open)
     }
 }
 
-impl<T: Write> Stream<T> {
+impl<T: Read + Write> Stream<T> {
     /// Ends our direction with a close_notify and flushes. Call it again after `WouldBlock`. Reading goes on.
     pub fn close_write(&mut self) -> io::Result<()> {
-        self.check()?;
-        self.channel.close_write()?;
+        self.open.close_write(&Io(&mut self.transport, None))?;
         self.flush()
     }
 }
 
 impl<T: Read + Write> Read for Stream<T> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.check()?;
-        if !self.channel.outbox().is_empty() {
-            // The peer may be waiting for these bytes before it sends any.
-            self.channel.settle(&mut self.transport);
-        }
-        let read = self.channel.read(&mut self.transport, buffer);
+        let io = &mut Io(&mut self.transport, None);
+        // The peer may be waiting for these bytes before it sends any.
+        self.open.flush_unless_readable(io);
+        let read = self.open.read(io, buffer);
         // Again, since a blocking read may have waited through a revocation.
-        self.check().and(read)
+        self.open.check(io)?;
+        read
     }
 }
 
-impl<T: Write> Write for Stream<T> {
+impl<T: Read + Write> Write for Stream<T> {
     fn write(&mut self, data: &[u8]) -> io::Result<usize> {
         self.write_vectored(&[IoSlice::new(data)])
     }
 
     fn write_vectored(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
-        self.check()?;
-        self.channel.write_vectored(&mut self.transport, slices)
+        self.open.write(&mut Io(&mut self.transport, None), slices)
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.check()?;
-        self.channel.flush(&mut self.transport)
+        self.open.flush(&mut Io(&mut self.transport, None))
     }
 }

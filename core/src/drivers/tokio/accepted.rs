@@ -2,9 +2,10 @@ use std::io;
 
 use tokio::net::TcpStream;
 
-use super::lease::Open;
-use super::transport::Transport;
+use super::open::OpenStream;
+use super::transport::AsyncTransport;
 use super::{Replay, TlsStream};
+use crate::connection::Open;
 use crate::drivers::event_loop::Detached;
 
 /// A connection from a [`TlsListener`](super::TlsListener), or one that has left the event loop.
@@ -41,20 +42,17 @@ impl Accepted {
     ///
     /// Outside a runtime. Call it in the task that you spawn for the connection.
     pub fn from_detached(detached: Detached) -> io::Result<Self> {
+        let adopt = |socket, open| {
+            TcpStream::from_std(socket).map(|socket| OpenStream::new(AsyncTransport::from_tcp(socket), open))
+        };
         Ok(match detached {
             Detached::Tls(stream) => {
-                let (socket, channel, permit, cutoff) = stream.into_parts();
-                Self::Tls(TlsStream::new(
-                    Transport::tcp(TcpStream::from_std(socket)?),
-                    channel,
-                    Open::resume(permit, cutoff),
-                ))
+                let (socket, open) = stream.into_parts();
+                Self::Tls(TlsStream(adopt(socket, open)?))
             }
-            Detached::Passthrough(socket, passthrough) => Self::Passthrough(Replay::new(
-                Transport::tcp(TcpStream::from_std(socket)?),
-                passthrough,
-                Open::default(),
-            )),
+            Detached::Passthrough(socket, passthrough) => {
+                Self::Passthrough(Replay(adopt(socket, Open::from_passthrough(passthrough))?))
+            }
         })
     }
 }

@@ -2,21 +2,23 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::task::Wake;
 
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
+use tokio::sync::Notify;
 use tokio::time::timeout_at;
 
-use super::lease::Pending;
-use super::service::{Service, runtime_now};
-use super::transport::Transport;
-use super::wire::Wire;
+use super::timer::now;
+use super::transport::AsyncTransport;
 use super::{Paused, Refusal, TlsStream};
-use crate::admission::{ServerStats, Stage};
+use crate::admission::{ServerStats, Service, Stage};
 use crate::base::diagnostic::{Diagnostic, unknown_name};
+use crate::connection::{Idling, Pending};
 use crate::engine::Engine;
-use crate::handshake::{Failure, FailureKind, Handshake, Port};
+use crate::handshake::{FailureKind, Port};
 
 /// Runs handshakes for one port under the engine's [limits](crate::config::Limits), and drains them at a shutdown.
 ///
@@ -47,7 +49,21 @@ use crate::handshake::{Failure, FailureKind, Handshake, Port};
 pub struct TlsAcceptor {
     pub(super) port: Port,
     pub(super) service: Arc<Service>,
-    pub(super) close_idle: Option<bool>,
+    idling: Idling,
+    shared: Arc<Shared>,
+}
+
+#[derive(Debug, Default)]
+struct Shared {
+    accepted: AtomicU64,
+    /// Told when a shutdown begins or is cut short, and when its last connection ends.
+    changed: Notify,
+}
+
+impl Wake for Shared {
+    fn wake(self: Arc<Self>) {
+        self.changed.notify_waiters();
+    }
 }
 
 impl TlsAcceptor {
@@ -59,7 +75,9 @@ impl TlsAcceptor {
     pub fn new(engine: &Engine, port: &str) -> Result<Self, Diagnostic> {
         let unknown = || unknown_name("unknown_port", "port", port, engine.ports().iter().map(Port::name));
         let port = engine.port(port).ok_or_else(unknown)?;
-        Ok(Self { service: Service::new(&port), port, close_idle: None })
+        let shared = Arc::<Shared>::default();
+        let service = Service::new(port.admission().clone(), Some(shared.clone().into()));
+        Ok(Self { port, service, idling: Idling::ByTurn, shared })
     }
 
     /// Changes which streams fail with `TimedOut` after [`idle_timeout`](crate::config::Limits::idle_timeout).
@@ -72,7 +90,7 @@ impl TlsAcceptor {
     /// its answer. HTTP/2's PINGs count for nothing, and its first request must come within 30 seconds.
     #[must_use]
     pub fn close_idle(mut self, close: bool) -> Self {
-        self.close_idle = Some(close);
+        self.idling = if close { Idling::Strictly } else { Idling::Never };
         self
     }
 
@@ -113,7 +131,7 @@ impl TlsAcceptor {
         T: AsyncRead + AsyncWrite + Unpin,
         P: Into<Option<SocketAddr>>,
     {
-        Paused::reach(self.unless_draining(self.begin(Transport::new(transport), peer.into())))
+        self.pause_over(AsyncTransport::new(transport), peer.into())
     }
 
     /// [`TlsAcceptor::pause`], for a TCP socket as in [`TlsAcceptor::accept_tcp`].
@@ -124,20 +142,20 @@ impl TlsAcceptor {
         let peer = socket.peer_addr().ok();
         // It fails only for a socket that is already dead, which the first read reports.
         let _ = socket.set_nodelay(true);
-        Paused::reach(self.unless_draining(self.begin(Transport::tcp(socket), peer)))
+        self.pause_over(AsyncTransport::from_tcp(socket), peer)
     }
 
     /// Begins to stop, and returns. New handshakes are taken for `shutdown_delay`; open connections then get
     /// `drain_timeout` to finish, after which their reads and writes fail with `ConnectionAborted`.
     pub fn shutdown(&self) {
-        self.service.drain.begin(&self.port.admission().limits(), runtime_now());
-        self.service.tell_all();
+        self.service.drain.begin(&self.port.admission().limits(), now());
+        self.wake_all();
     }
 
     /// Ends every handshake and fails every stream at once. It cuts a shutdown short.
     pub fn stop(&self) {
         self.service.drain.stop();
-        self.service.tell_all();
+        self.wake_all();
     }
 
     /// Whether it should be sent new clients: false from the moment that a shutdown begins.
@@ -157,28 +175,43 @@ impl TlsAcceptor {
 
     /// Its counters. Those of handshakes are the [`Port`]'s.
     pub fn stats(&self) -> ServerStats {
-        self.service.counters.read(self.port.admission(), vec![self.service.accepted.load(Relaxed)])
+        self.service.stats(vec![self.shared.accepted.load(Relaxed)])
     }
 
-    pub(super) fn begin<T>(&self, transport: Transport<T>, peer: Option<SocketAddr>) -> (Wire<T>, Handshake) {
-        let (handshake, lease) = Pending::begin(&self.port, peer, Some(&self.service), self.close_idle);
-        (Wire::new(transport, lease), handshake)
+    pub(super) fn begin<T>(&self, transport: &AsyncTransport<T>, peer: Option<SocketAddr>) -> Pending {
+        self.shared.accepted.fetch_add(1, Relaxed);
+        transport.begin(&self.port, &self.service, peer, self.idling)
     }
 
-    /// Asked once it has joined, so that no drain can end without having seen it.
-    fn unless_draining<T>(
+    fn pause_over<T>(
         &self,
-        (wire, handshake): (Wire<T>, Handshake),
-    ) -> Result<(Wire<T>, Handshake), Failure> {
-        match self.service.drain.has_begun() && self.service.drain.stage(runtime_now()) != Stage::Accepting {
-            true => Err(handshake.shed(FailureKind::ShuttingDown)),
-            false => Ok((wire, handshake)),
+        transport: AsyncTransport<T>,
+        peer: Option<SocketAddr>,
+    ) -> impl Future<Output = Result<Paused<T>, Refusal<T>>> + use<T>
+    where
+        T: AsyncRead + AsyncWrite + Unpin,
+    {
+        // It joins first, so that no drain can end without having seen it.
+        let (pending, drain) = (self.begin(&transport, peer), &self.service.drain);
+        let begun = match drain.has_begun() && drain.stage(now()) != Stage::Accepting {
+            true => Err(pending.abort(FailureKind::ShuttingDown)),
+            false => Ok((transport, pending)),
+        };
+        async {
+            let (transport, pending) = begun?;
+            Paused::reach(transport, pending).await
         }
+    }
+
+    fn wake_all(&self) {
+        self.service.admission.wake_all(self.service.id());
+        self.port.hooks().waiters.wake_all(self.service.id());
+        self.shared.changed.notify_waiters();
     }
 
     async fn until(&self, reached: impl Fn(Stage) -> bool) {
         loop {
-            let (changed, stage) = (self.service.changed.notified(), self.service.drain.stage(runtime_now()));
+            let (changed, stage) = (self.shared.changed.notified(), self.service.drain.stage(now()));
             match self.service.drain.end_of(stage) {
                 _ if reached(stage) => return,
                 Some(time) => drop(timeout_at(time.into(), changed).await),

@@ -8,9 +8,12 @@ use std::time::Instant;
 
 use tokio::net::TcpStream;
 
-use super::wire::Wire;
+use super::timer::now;
+use super::transport::AsyncTransport;
+use super::wakers::Side;
 use super::{Accepted, Paused};
-use crate::handshake::{Action, Decision, Failure, Handshake, Hello};
+use crate::connection::{Next, Pending, Refused};
+use crate::handshake::{Action, Decision, Failure, Hello};
 
 #[derive(Clone, Default)]
 pub(super) struct Hooks {
@@ -25,17 +28,18 @@ impl Hooks {
     /// A failure has been counted and observed where it arose.
     pub(super) async fn run(
         self: Arc<Self>,
-        mut wire: Wire<TcpStream>,
-        handshake: Handshake,
+        mut transport: AsyncTransport<TcpStream>,
+        pending: Pending,
     ) -> Option<Accepted> {
-        let deadline = handshake.deadline();
-        let mut paused = match wire.read_hello(handshake).await {
-            Ok(hello) => Paused { wire, hello },
-            Err(failure) => {
+        let deadline = pending.deadline();
+        let mut paused = match transport.shake(pending).await {
+            Next::Paused(paused) => Paused { transport, paused },
+            Next::Refused(refused) => {
                 // Boxed, so that every other task need not have room for it.
-                Box::pin(self.turn_away(wire, failure, deadline)).await;
+                Box::pin(self.turn_away(transport, refused, deadline)).await;
                 return None;
             }
+            Next::Pending(_) | Next::Open(_) => unreachable!("no handshake finishes without the pause"),
         };
         let mut action = paused.hello_mut().follow(Decision::Accept);
         for decide in &self.on_hello {
@@ -55,15 +59,25 @@ impl Hooks {
         .ok()
     }
 
-    async fn turn_away(&self, mut wire: Wire<TcpStream>, failure: Failure, deadline: Instant) {
-        let Some(answer) = self.on_plain_http.as_ref().filter(|_| failure.plain_http().is_some()) else {
-            return wire.linger(&failure).await;
+    async fn turn_away(
+        &self,
+        mut transport: AsyncTransport<TcpStream>,
+        refused: Box<Refused>,
+        deadline: Instant,
+    ) {
+        let Some(answer) = self.on_plain_http.as_ref().filter(|_| refused.failure.plain_http().is_some())
+        else {
+            return drop(transport.turn_away(refused).await);
         };
-        let Wire { transport, mut lease, .. } = wire;
-        let mut answering = answer(failure, transport.io);
-        poll_fn(|cx| match lease.listen(cx.waker()).is_err() || answering.as_mut().poll(cx).is_ready() {
-            true => Poll::Ready(()),
-            false => lease.poll_deadline(deadline, cx.waker()).map(drop),
+        let Some(permit) = refused.closing.into_permit() else { return };
+        let mut answering = answer(refused.failure, transport.io);
+        poll_fn(|cx| {
+            transport.wakers.register(Side::Reader, cx.waker());
+            if permit.check_by(deadline, now()).is_err() || answering.as_mut().poll(cx).is_ready() {
+                return Poll::Ready(());
+            }
+            transport.timer.wake_at(permit.deadline(deadline), cx.waker());
+            Poll::Pending
         })
         .await;
     }

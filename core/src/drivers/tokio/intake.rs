@@ -2,7 +2,7 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::pin::Pin;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Instant;
 
@@ -10,13 +10,10 @@ use socket2::SockRef;
 use tokio::net::{TcpListener, TcpStream};
 
 use super::TlsAcceptor;
-use super::bell::{Bell, Side};
-use super::service::{Member, runtime_now};
-use super::timer::Timer;
-use crate::admission::{Backoff, LAST_ACCEPTS, Retry, Stage};
+use super::timer::{Timer, now};
+use crate::admission::{Backoff, LAST_ACCEPTS, Member, Retry};
 use crate::base::sys;
 
-#[derive(Debug)]
 pub(super) struct Intake {
     socket: TcpListener,
     address: SocketAddr,
@@ -24,32 +21,22 @@ pub(super) struct Intake {
     /// Set while it rests.
     retry_at: Option<Instant>,
     rest: Timer,
-    closing: Timer,
+    /// Ready once a shutdown says to stop accepting.
+    pub(super) closing: Pin<Box<dyn Future<Output = ()> + Send + Sync>>,
     /// Due before any newcomer's deadline. To set its earliest timer, tokio spends a system call and a turn.
     earliest: Timer,
     nodelay: Nodelay,
-    bell: Arc<Bell>,
-    member: Member,
+    _member: Member,
 }
 
 impl Intake {
     pub(super) fn new(socket: TcpListener, address: SocketAddr, acceptor: &TlsAcceptor) -> Self {
-        let (backoff, retry_at, rest, closing, earliest, bell) = Default::default();
+        let (backoff, retry_at, rest, earliest) = Default::default();
         let handed_down = sys::INHERITS_NODELAY && SockRef::from(&socket).set_tcp_nodelay(true).is_ok();
         let nodelay = if handed_down { Nodelay::NotYetAccepting } else { Nodelay::NeverInherited };
-        let member = acceptor.service.join(Arc::<Bell>::clone(&bell).into());
-        Self { socket, address, backoff, retry_at, rest, closing, earliest, nodelay, bell, member }
-    }
-
-    /// Ready once a shutdown says to stop accepting.
-    pub(super) fn poll_closing(&mut self, cx: &Context<'_>) -> Poll<()> {
-        self.bell.listen(Side::Reader, cx.waker());
-        let drain = &self.member.service.drain;
-        match drain.end_of(Stage::Accepting) {
-            _ if drain.has_begun() && drain.stage(runtime_now()) != Stage::Accepting => Poll::Ready(()),
-            Some(time) => self.closing.poll(time, cx.waker()),
-            None => Poll::Pending,
-        }
+        let (_member, acceptor) = (acceptor.service.join(), acceptor.clone());
+        let closing = Box::pin(async move { acceptor.draining().await });
+        Self { socket, address, backoff, retry_at, rest, closing, earliest, nodelay, _member }
     }
 
     pub(super) fn poll_accept(
@@ -73,11 +60,9 @@ impl Intake {
                     return Poll::Pending;
                 }
             };
-            let (admission, counters) = (acceptor.port.admission(), &acceptor.service.counters);
-            let (now, on_the_runtime) = (Instant::now(), runtime_now());
-            match self.backoff.failed(&error, self.address, admission, counters, now) {
+            match self.backoff.failed(&error, self.address, &acceptor.service, now()) {
                 Retry::Now => {}
-                Retry::At(time) => self.retry_at = Some(on_the_runtime + (time - now)),
+                Retry::At(time) => self.retry_at = Some(time),
                 Retry::NextTurn => {
                     cx.waker().wake_by_ref();
                     return Poll::Pending;
@@ -89,11 +74,14 @@ impl Intake {
     /// Call once a newcomer has been counted.
     pub(super) fn pace(&mut self, acceptor: &TlsAcceptor, deadline: Instant) {
         let _ = self.earliest.poll(deadline, Waker::noop());
-        self.retry_at = self.backoff.succeeded(acceptor.port.admission(), runtime_now());
+        self.retry_at = self.backoff.succeeded(acceptor.port.admission(), now());
     }
 
     /// What the kernel has already accepted, which the runtime may not have heard of yet.
-    pub(super) fn last_clients(&self) -> impl Iterator<Item = (TcpStream, Option<SocketAddr>)> {
+    pub(super) fn last_clients(
+        &self,
+        is_stopped: bool,
+    ) -> impl Iterator<Item = (TcpStream, Option<SocketAddr>)> {
         let accept = || -> io::Result<_> {
             let (socket, peer) = SockRef::from(&self.socket).accept()?;
             socket.set_nonblocking(true)?;
@@ -101,7 +89,7 @@ impl Intake {
             let _ = socket.set_tcp_nodelay(true);
             Ok((TcpStream::from_std(socket.into())?, peer.as_socket()))
         };
-        let count = if self.member.service.drain.is_stopped() { 0 } else { LAST_ACCEPTS };
+        let count = if is_stopped { 0 } else { LAST_ACCEPTS };
         let go_on = |result: &io::Result<_>| result.as_ref().err().is_none_or(sys::is_lost_connection);
         std::iter::repeat_with(accept).take(count).take_while(go_on).flatten()
     }

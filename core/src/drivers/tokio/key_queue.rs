@@ -15,91 +15,91 @@ use std::time::{Duration, Instant};
 use tokio::runtime::{self, Handle, RuntimeFlavor};
 
 use super::key_time::{self, Mark};
-use super::lease::Pending;
-use super::service::Service;
-use crate::admission::{Batch, Budget, Costs, Patience, Queue, Work};
+use crate::admission::{Budget, Costs, Patience, Queue, Service, Work};
 use crate::base::sync::Mutex;
 use crate::base::time::Moment;
+use crate::connection::Batch;
 use crate::handshake::KeyStep;
 
 /// The queue of one runtime, for all engines: what they share is its threads.
-pub(super) struct Line {
+pub(super) struct KeyQueue {
     runtime: runtime::Id,
     workers: usize,
     /// Whether the queue has anyone in it, to be read without the lock.
     occupied: AtomicBool,
     pub(super) patience: Patience,
-    state: Mutex<LineState>,
+    state: Mutex<State>,
 }
 
 #[derive(Default)]
-struct LineState {
-    queue: Queue<Weak<Ticket>>,
+struct State {
+    waiting: Queue<Weak<Place>>,
     costs: Costs,
     pacers: usize,
     /// Those of them that are finishing a batch, and so can take no one.
     computing: usize,
-    /// That of whoever joined last.
+    /// These two are the limits of whoever joined last.
     handshake_budget: Duration,
+    key_work_batch: usize,
 }
 
-impl Line {
-    pub(super) fn of(runtime: &Handle) -> Arc<Self> {
-        static ALL: Mutex<Vec<Weak<Line>>> = Mutex::new(Vec::new());
-        thread_local!(static LAST: RefCell<Option<Arc<Line>>> = const { RefCell::new(None) });
+impl KeyQueue {
+    pub(super) fn current() -> Arc<Self> {
+        static ALL: Mutex<Vec<Weak<KeyQueue>>> = Mutex::new(Vec::new());
+        thread_local!(static LAST: RefCell<Option<Arc<KeyQueue>>> = const { RefCell::new(None) });
+        let runtime = Handle::current();
         let id = runtime.id();
-        if let Some(line) = LAST.with_borrow(|last| last.clone().filter(|line| line.runtime == id)) {
-            return line;
+        if let Some(queue) = LAST.with_borrow(|last| last.clone().filter(|queue| queue.runtime == id)) {
+            return queue;
         }
         let mut all = ALL.lock();
-        all.retain(|line| line.strong_count() > 0);
-        let line =
-            all.iter().filter_map(Weak::upgrade).find(|line| line.runtime == id).unwrap_or_else(|| {
+        all.retain(|queue| queue.strong_count() > 0);
+        let queue =
+            all.iter().filter_map(Weak::upgrade).find(|queue| queue.runtime == id).unwrap_or_else(|| {
                 let (workers, occupied, state) =
                     (runtime.metrics().num_workers(), false.into(), Mutex::default());
-                let line =
+                let queue =
                     Arc::new(Self { runtime: id, workers, occupied, patience: Patience::default(), state });
-                all.push(Arc::downgrade(&line));
-                line
+                all.push(Arc::downgrade(&queue));
+                queue
             });
-        LAST.set(Some(line.clone()));
-        line
+        LAST.set(Some(queue.clone()));
+        queue
     }
 
     pub(super) fn is_occupied(&self) -> bool {
         self.occupied.load(Relaxed)
     }
 
-    /// `lease` is woken when the ticket is called, which is after its `step` if it has one. `runtime` is the line's own.
+    /// `waker` is woken when the place is called, which is after its `step` if it has one.
     pub(super) fn join(
         self: Arc<Self>,
-        runtime: &Handle,
         work: Work,
-        step: Option<KeyStep>,
-        lease: &Pending,
-        since: Instant,
-    ) -> Arc<Ticket> {
-        let (limits, waker, service) = (lease.permit.limits(), lease.waker(), lease.service().cloned());
-        let step = step.map(|step| (step, limits.key_work_batch));
-        let ticket = Arc::new(Ticket { line: self, work, step, since, called: false.into(), waker, service });
-        let (line, mut state) = (&ticket.line, ticket.line.state.lock());
-        state.queue.push(work, Arc::downgrade(&ticket));
-        state.queue.prune(|ticket| ticket.strong_count() > 0);
-        state.handshake_budget = limits.handshake_budget;
-        line.occupied.store(true, Relaxed);
-        let needs_pacer = line.adds_pacer(&mut state, ticket.step.is_some());
+        step: Option<&KeyStep>,
+        service: &Arc<Service>,
+        waker: Waker,
+    ) -> Arc<Place> {
+        let (limits, step, since, service) =
+            (service.admission.limits(), step.cloned(), Instant::now(), service.clone());
+        let place = Arc::new(Place { queue: self, work, step, since, called: false.into(), waker, service });
+        let (queue, mut state) = (&place.queue, place.queue.state.lock());
+        state.waiting.push(work, Arc::downgrade(&place));
+        state.waiting.prune(|place| place.strong_count() > 0);
+        (state.handshake_budget, state.key_work_batch) = (limits.handshake_budget, limits.key_work_batch);
+        queue.occupied.store(true, Relaxed);
+        let needs_pacer = queue.adds_pacer(&mut state, place.step.is_some());
         drop(state);
         if needs_pacer {
-            runtime.spawn(line.clone().pace());
+            tokio::spawn(queue.clone().pace());
         }
-        ticket
+        place
     }
 
     /// Hellos are left to a pacer that is free, so that they meet in its batch, unless they are more than it can take.
-    fn adds_pacer(&self, state: &mut LineState, for_batch: bool) -> bool {
-        let each = if for_batch { SHARE_OF_ONE_PACER } else { 1 };
+    fn adds_pacer(&self, state: &mut State, for_batch: bool) -> bool {
+        let each = if for_batch { state.key_work_batch } else { 1 };
         let short =
-            state.pacers < self.workers && (state.pacers - state.computing) * each < state.queue.len();
+            state.pacers < self.workers && (state.pacers - state.computing) * each < state.waiting.len();
         state.pacers += usize::from(short);
         short
     }
@@ -118,7 +118,7 @@ impl Line {
             let service =
                 catch_unwind(AssertUnwindSafe(|| self.take_turn(&mut budget, rest))).unwrap_or_default();
             let mut state = self.state.lock();
-            if state.queue.is_empty() {
+            if state.waiting.is_empty() {
                 state.pacers -= 1;
                 return;
             }
@@ -134,43 +134,42 @@ impl Line {
             state.handshake_budget
         };
         budget.renew(rest, handshake_budget);
-        let (mut batch, mut batch_began) = (Batch::default(), None);
+        let mut batch = Batch::default();
         loop {
             let now = Moment::now();
             let next = self.next(now.instant());
             let mut goes_on = match &next {
-                Some((ticket, _)) if let Some((step, most)) = &ticket.step => {
-                    batch_began.get_or_insert(now.instant());
-                    batch.add(ticket.clone(), step, *most, budget.for_batch(), now);
+                Some((place, _)) if let Some(step) = &place.step => {
+                    batch.add(place.clone(), step, &place.service.admission, budget.for_batch(), now);
                     true
                 }
-                Some((ticket, cost)) => {
-                    ticket.call();
+                Some((place, cost)) => {
+                    place.call();
                     budget.spend(*cost)
                 }
                 None => false,
             };
-            if let Some(began) = batch_began.take_if(|_| !(goes_on && batch.is_filling(Instant::now()))) {
+            if let Some(began) = batch.began().filter(|_| !(goes_on && batch.is_filling(Instant::now()))) {
                 let size = self.finish(&mut batch);
                 goes_on &= budget.spend_on_batch(size, key_time::charge(began, handshake_budget));
             }
             if !goes_on {
-                return next?.0.service.clone();
+                return Some(next?.0.service.clone());
             }
         }
     }
 
     /// With what its step may be expected to cost.
-    fn next(&self, now: Instant) -> Option<(Arc<Ticket>, Duration)> {
+    fn next(&self, now: Instant) -> Option<(Arc<Place>, Duration)> {
         let mut state = self.state.lock();
-        let ticket = std::iter::from_fn(|| state.queue.next(now)).find_map(|waiter| waiter.upgrade());
-        self.occupied.store(!state.queue.is_empty(), Relaxed);
-        let cost = state.costs.of(ticket.as_ref()?.work);
-        Some((ticket?, cost))
+        let place = std::iter::from_fn(|| state.waiting.next(now)).find_map(|waiter| waiter.upgrade());
+        self.occupied.store(!state.waiting.is_empty(), Relaxed);
+        let cost = state.costs.of(place.as_ref()?.work);
+        Some((place?, cost))
     }
 
     /// Gives how many steps it had. Those still in the queue are meanwhile for another worker.
-    fn finish(self: &Arc<Self>, batch: &mut Batch<Arc<Ticket>>) -> usize {
+    fn finish(self: &Arc<Self>, batch: &mut Batch<Arc<Place>>) -> usize {
         let needs_help = {
             let mut state = self.state.lock();
             state.computing += 1;
@@ -182,8 +181,8 @@ impl Line {
         }
         let size = batch.close();
         self.patience.note_batch(size);
-        while let Some(ticket) = batch.finish_one() {
-            ticket.call();
+        while let Some(place) = batch.finish_one() {
+            place.call();
         }
         size
     }
@@ -202,31 +201,35 @@ async fn go_to_the_back() {
     .await;
 }
 
-/// A place in the line, given up when it is dropped.
-pub(super) struct Ticket {
-    line: Arc<Line>,
+/// A place in the queue, given up when it is dropped.
+pub(super) struct Place {
+    queue: Arc<KeyQueue>,
     work: Work,
-    /// What is to be done for it before it is called, and the most that may be done together.
-    step: Option<(KeyStep, usize)>,
+    /// What is to be done for it before it is called.
+    step: Option<KeyStep>,
     since: Instant,
     called: AtomicBool,
     waker: Waker,
-    service: Option<Arc<Service>>,
+    service: Arc<Service>,
 }
 
-impl Ticket {
+impl Place {
+    pub(super) fn has_step(&self) -> bool {
+        self.step.is_some()
+    }
+
     pub(super) fn is_called(&self) -> bool {
         self.called.load(Acquire)
     }
 
     pub(super) fn record_cost(&self, cost: Duration) {
-        self.line.state.lock().costs.record(self.work, cost);
+        self.queue.state.lock().costs.record(self.work, cost);
     }
 
     /// Its client has left, or was shed.
     pub(super) fn abandon(&self) {
         if self.work == Work::Hello {
-            self.line.state.lock().queue.note_abandoned(self.since, Instant::now());
+            self.queue.state.lock().waiting.note_abandoned(self.since, Instant::now());
         }
     }
 
@@ -237,13 +240,10 @@ impl Ticket {
 }
 
 /// Counts a pacer as free again when it is dropped.
-struct Computing<'a>(&'a Line);
+struct Computing<'a>(&'a KeyQueue);
 
 impl Drop for Computing<'_> {
     fn drop(&mut self) {
         self.0.state.lock().computing -= 1;
     }
 }
-
-/// A batch, by default.
-const SHARE_OF_ONE_PACER: usize = 16;

@@ -1,101 +1,98 @@
 //! Turns at key work on a runtime, whose scheduler knows nothing of priorities.
 //!
 //! A step runs at once while its thread has budget left. Otherwise it joins the runtime's queue, as does a hello that is
-//! likely to find company for a batch.
-//! A turn is no lock, so a future that is never polled again holds up no other.
+//! likely to find company for a batch. A turn is no lock, so a future that is never polled again holds up no other.
 
 use std::sync::Arc;
-use std::task::Poll;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use tokio::runtime::Handle;
+use tokio::io::{AsyncRead, AsyncWrite};
 
-use super::key_queue::{Line, Ticket};
+use super::bridge::Bridge;
+use super::key_queue::{KeyQueue, Place};
 use super::key_time;
-use super::lease::Pending;
-use crate::admission::{Batch, Work, is_worth_batching};
-use crate::base::time::Moment;
-use crate::handshake::{Hello, KeyStep};
+use crate::admission::{Work, is_worth_batching};
+use crate::connection::{Next, Pending, Transport, Turn};
 
-/// One handshake's wait for its next step.
+/// One handshake's place in the queue, while it has one.
 #[derive(Default)]
-pub(super) struct Turn(Option<Arc<Ticket>>);
+pub(super) struct KeyWork(Option<Arc<Place>>);
 
-impl Turn {
-    /// Ready when the step may run, for which `lease` is woken. It queues only if it `has_input`: handshakes that
-    /// share a task would otherwise wake each other for ever.
-    pub(super) fn poll(
+impl KeyWork {
+    /// [`Pending::advance`], with a turn if one is to be had. The key work is charged to this thread.
+    pub(super) fn advance<T>(&mut self, pending: Pending, bridge: &mut Bridge<'_, T>) -> Next
+    where
+        T: AsyncRead + AsyncWrite + Unpin,
+    {
+        let (next, place) = match pending.work() {
+            Some(work) => self.take_turn(work, pending, bridge),
+            None => (pending.advance(bridge, Turn::NotYet), None),
+        };
+        match &next {
+            Next::Pending(pending) if self.0.is_none() => {
+                let join = |(work, step)| {
+                    KeyQueue::current().join(work, Some(step), pending.service(), bridge.waker())
+                };
+                self.0 = pending.unstarted_step().map(join);
+            }
+            Next::Refused(refused) if refused.was_abandoned() => {
+                place.iter().chain(&self.0).for_each(|place| place.abandon())
+            }
+            _ => {}
+        }
+        next
+    }
+
+    /// It also gives the place whose turn was used.
+    fn take_turn<T>(
         &mut self,
         work: Work,
-        lease: &Pending,
-        now: Instant,
-        has_input: impl FnOnce() -> bool,
-    ) -> Poll<Granted> {
-        let budget = lease.permit.limits().handshake_budget;
-        let granted = |ticket| Poll::Ready(Granted { ticket, began: now, budget });
-        if self.0.is_some() {
-            return self
-                .0
-                .take_if(|ticket| ticket.is_called())
-                .map_or(Poll::Pending, |ticket| granted(Some(ticket)));
-        }
-        let Ok(runtime) = Handle::try_current() else { return granted(None) };
-        let line = Line::of(&runtime);
-        if !line.is_occupied() && key_time::burst().allows(now, budget) {
-            return granted(None);
-        }
-        if !has_input() {
-            return Poll::Pending;
-        }
-        self.0 = Some(line.join(&runtime, work, None, lease, now));
-        Poll::Pending
-    }
-
-    /// Whether `hello` should wait a turn, since others are then likely to be waiting too. A lone one never does.
-    pub(super) fn expects_company(&self, hello: &Hello, lease: &Pending, now: Instant) -> bool {
-        let (Ok(runtime), None) = (Handle::try_current(), &self.0) else { return false };
-        let (line, burst, limits) = (Line::of(&runtime), key_time::burst(), lease.permit.limits());
-        let must_wait = line.is_occupied() || !burst.allows(now, limits.handshake_budget);
-        (must_wait || burst.is_busy(now))
-            && is_worth_batching(hello.handshakes_on_port(), &limits)
-            && (must_wait || line.patience.waits())
-    }
-
-    /// Queues `step` for a batch. The turn comes, and `lease` is woken, when it is done.
-    pub(super) fn join_batch(&mut self, work: Work, step: &KeyStep, lease: &Pending) {
-        let Ok(runtime) = Handle::try_current() else {
-            // A batch is finished when it is dropped.
-            Batch::default().add((), step, 1, Duration::ZERO, Moment::now());
-            return lease.waker().wake();
+        pending: Pending,
+        bridge: &mut Bridge<'_, T>,
+    ) -> (Next, Option<Arc<Place>>)
+    where
+        T: AsyncRead + AsyncWrite + Unpin,
+    {
+        // The batch that it was in is over.
+        self.0.take_if(|place| place.has_step());
+        let (began, called) = (Instant::now(), self.0.take_if(|place| place.is_called()));
+        let budget = pending.service().admission.limits().handshake_budget;
+        let turn = match (&called, &self.0) {
+            (Some(_), _) => Turn::Now,
+            (None, Some(_)) => Turn::NotYet,
+            (None, None) => self.ask(work, &pending, bridge, began),
         };
-        self.0 = Some(Line::of(&runtime).join(&runtime, work, Some(step.clone()), lease, Instant::now()));
+        let next = pending.advance(bridge, turn);
+        if turn == Turn::Now {
+            let cost = key_time::charge(began, budget);
+            called.iter().for_each(|place| place.record_cost(cost));
+        }
+        (next, called)
     }
 
-    /// Whether it is in the queue, or in a batch.
-    pub(super) fn is_waiting(&self) -> bool {
-        self.0.as_ref().is_some_and(|ticket| !ticket.is_called())
-    }
-
-    /// Its client has left, or was shed.
-    pub(super) fn abandon(&mut self) {
-        self.0.take().inspect(|ticket| ticket.abandon());
-    }
-}
-
-/// Leave to run one step, now.
-pub(super) struct Granted {
-    /// None if it did not have to wait.
-    ticket: Option<Arc<Ticket>>,
-    began: Instant,
-    budget: Duration,
-}
-
-impl Granted {
-    /// Runs the step, and charges it to this thread.
-    pub(super) fn run<R>(self, step: impl FnOnce() -> R) -> R {
-        let Self { ticket, began, budget } = self;
-        let (result, cost) = (step(), key_time::charge(began, budget));
-        ticket.inspect(|ticket| ticket.record_cost(cost));
-        result
+    fn ask<T>(&mut self, work: Work, pending: &Pending, bridge: &mut Bridge<'_, T>, now: Instant) -> Turn
+    where
+        T: AsyncRead + AsyncWrite + Unpin,
+    {
+        let (queue, burst, limits) =
+            (KeyQueue::current(), key_time::burst(), pending.service().admission.limits());
+        let must_wait = queue.is_occupied() || !burst.allows(now, limits.handshake_budget);
+        // A hello also waits if others are then likely to be waiting too. A lone one never does.
+        if (must_wait || burst.is_busy(now))
+            && pending
+                .queued()
+                .is_some_and(|(hello, _)| is_worth_batching(hello.handshakes_on_port(), &limits))
+            && (must_wait || queue.patience.waits())
+        {
+            return Turn::InBatch;
+        }
+        if !must_wait {
+            return Turn::Now;
+        }
+        // Not without input, or handshakes that share a task would wake each other for ever.
+        if work == Work::Hello || bridge.has_input() {
+            self.0 = Some(queue.join(work, None, pending.service(), bridge.waker()));
+        }
+        Turn::NotYet
     }
 }

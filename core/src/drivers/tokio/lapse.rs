@@ -14,11 +14,11 @@ pub fn lapsed(session: &Session) -> impl Future<Output = Rejection> + Send + use
     let session = session.clone();
     async move {
         let reloaded = Arc::new(Notify::new());
-        let (bell, watched) = (reloaded.clone(), session.clone());
+        let (notify, watched) = (reloaded.clone(), session.clone());
         // Subscribed first, so that no reload can fall between looking and waiting.
-        let _subscription = session.port().hooks().on_reload(move |_| {
+        let _subscription = session.port().hooks().on_reload(move |_, _| {
             if watched.lapsed(SystemTime::now()).is_some() {
-                bell.notify_one();
+                notify.notify_one();
             }
         });
         loop {

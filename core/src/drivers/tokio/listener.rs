@@ -13,7 +13,7 @@ use tokio::task::JoinSet;
 
 use super::hooks::Hooks;
 use super::intake::Intake;
-use super::transport::Transport;
+use super::transport::AsyncTransport;
 use super::{Accepted, TlsAcceptor, handover};
 use crate::admission::ACCEPT_BURST;
 use crate::base::diagnostic::Diagnostic;
@@ -83,7 +83,7 @@ impl TlsListener {
     /// See [`TlsAcceptor::close_idle`].
     #[must_use]
     pub fn close_idle(mut self, close: bool) -> Self {
-        self.acceptor.close_idle = Some(close);
+        self.acceptor = self.acceptor.close_idle(close);
         self
     }
 
@@ -138,8 +138,10 @@ impl TlsListener {
 
     /// [`TlsListener::next`], for those who implement `Stream`.
     pub fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Option<Accepted>> {
-        if let Some(intake) = self.intake.take_if(|intake| intake.poll_closing(cx).is_ready()) {
-            intake.last_clients().for_each(|(socket, peer)| _ = self.admit(socket, peer));
+        if let Some(intake) = self.intake.take_if(|intake| intake.closing.as_mut().poll(cx).is_ready()) {
+            intake
+                .last_clients(self.acceptor.service.drain.is_stopped())
+                .for_each(|(socket, peer)| _ = self.admit(socket, peer));
         }
         for _ in 0..ACCEPT_BURST {
             while let Poll::Ready(Some(outcome)) = handover::poll(&mut self.handshakes, cx) {
@@ -174,9 +176,10 @@ impl TlsListener {
 
     /// Gives the handshake's deadline.
     fn admit(&mut self, socket: TcpStream, peer: Option<SocketAddr>) -> Instant {
-        let (wire, handshake) = self.acceptor.begin(Transport::tcp(socket), peer);
-        let deadline = handshake.deadline();
-        self.handshakes.spawn(self.hooks.clone().run(wire, handshake));
+        let transport = AsyncTransport::from_tcp(socket);
+        let pending = self.acceptor.begin(&transport, peer);
+        let deadline = pending.deadline();
+        self.handshakes.spawn(self.hooks.clone().run(transport, pending));
         deadline
     }
 }

@@ -1,4 +1,4 @@
-//! The stages of a handshake, as futures.
+//! A handshake up to its pause, and on from there.
 
 use std::future::poll_fn;
 use std::net::SocketAddr;
@@ -6,16 +6,15 @@ use std::pin::pin;
 use std::task::Poll;
 
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::time::timeout_at;
 
-use super::lease::Pending;
-use super::transport::Transport;
-use super::wire::Wire;
+use super::bridge::Bridge;
+use super::open::OpenStream;
+use super::timer::now;
+use super::transport::AsyncTransport;
+use super::wakers::Side;
 use super::{Refusal, Replay, TlsStream};
-use crate::base::algorithm::Version;
-use crate::base::time::Moment;
-use crate::drivers::transport::Channel;
-use crate::handshake::{Failure, FailureKind, Handshake, Hello, Port};
+use crate::connection::{self, Idling, Next, Pending};
+use crate::handshake::{Failure, FailureKind, Hello, Port};
 
 /// Runs a whole handshake with a peer that has just connected, under the engine's limits.
 ///
@@ -66,8 +65,9 @@ where
     T: AsyncRead + AsyncWrite + Unpin,
     P: Into<Option<SocketAddr>>,
 {
-    let (handshake, lease) = Pending::begin(port, peer.into(), None, None);
-    let pausing = Paused::reach(Ok((Wire::new(Transport::new(transport), lease), handshake)));
+    let transport = AsyncTransport::new(transport);
+    let pending = transport.begin(port, port.service(), peer.into(), Idling::ByTurn);
+    let pausing = Paused::reach(transport, pending);
     async { Ok(pausing.await?) }
 }
 
@@ -93,71 +93,69 @@ where
 #[derive(Debug)]
 #[must_use]
 pub struct Paused<T> {
-    pub(super) wire: Wire<T>,
-    pub(super) hello: Hello,
+    pub(super) transport: AsyncTransport<T>,
+    pub(super) paused: connection::Paused,
 }
 
 impl<T: AsyncRead + AsyncWrite + Unpin> Paused<T> {
     /// Plain HTTP is given back untouched, for the embedder to answer.
-    pub(super) async fn reach(begun: Result<(Wire<T>, Handshake), Failure>) -> Result<Self, Refusal<T>> {
-        let (mut wire, handshake) = begun?;
-        match wire.read_hello(handshake).await {
-            Ok(hello) => Ok(Self { wire, hello }),
-            Err(failure) if failure.kind() == FailureKind::PlainHttp => {
-                Err(Refusal { failure, transport: Some(wire.transport.io) })
-            }
-            Err(failure) => {
-                wire.linger(&failure).await;
-                Err(failure.into())
-            }
-        }
+    pub(super) async fn reach(
+        mut transport: AsyncTransport<T>,
+        pending: Pending,
+    ) -> Result<Self, Refusal<T>> {
+        let refused = match transport.shake(pending).await {
+            Next::Paused(paused) => return Ok(Self { transport, paused }),
+            Next::Refused(refused) => refused,
+            Next::Pending(_) | Next::Open(_) => unreachable!("no handshake finishes without the pause"),
+        };
+        Err(match refused.failure.kind() {
+            FailureKind::PlainHttp => Refusal { failure: refused.failure, transport: Some(transport.io) },
+            _ => transport.turn_away(refused).await.into(),
+        })
     }
 
     /// Waits for its turn at key work, does that, and finishes the handshake.
     pub async fn accept(self) -> Result<TlsStream<T>, Failure> {
-        let Self { mut wire, hello } = self;
-        let deadline = hello.deadline();
-        let channel = match wire.negotiate(hello).await {
-            Ok(connection) => Channel::new(connection, wire.outbox),
-            Err(failure) => {
-                wire.linger(&failure).await;
-                return Err(failure);
+        let Self { mut transport, paused } = self;
+        let deadline = paused.hello.deadline();
+        let refused = match transport.shake(paused.accept(now())).await {
+            Next::Open(open) => {
+                let mut stream = OpenStream::new(transport, open);
+                poll_fn(|cx| stream.poll_last_flight(cx, deadline)).await;
+                return Ok(TlsStream(stream));
             }
+            Next::Refused(refused) => refused,
+            Next::Pending(_) | Next::Paused(_) => unreachable!("the pause comes once"),
         };
-        if channel.owes_bare_ack() {
-            wire.transport.acknowledge();
-        }
-        let lease = wire.lease.into_open(Some(channel.session()));
-        let mut stream = TlsStream::new(wire.transport, channel, lease);
-        // A TLS 1.2 client waits for our last flight. In TLS 1.3 that is only a ticket, which it need not read.
-        let awaited = stream.session().version() == Version::Tls12;
-        let settled = poll_fn(|cx| match stream.poll_settle(cx) {
-            Poll::Pending if awaited => Poll::Pending,
-            _ => Poll::Ready(()),
-        });
-        let _ = timeout_at(deadline.into(), settled).await;
-        Ok(stream)
+        Err(transport.turn_away(refused).await)
     }
 
     /// Refuses the client with an `access_denied` alert.
     pub async fn refuse(mut self) -> Failure {
-        let failure = self.wire.lease.permit.refuse(self.hello, Moment::now(), &mut self.wire.outbox.bytes);
-        self.wire.linger(&failure).await;
-        failure
+        self.transport.turn_away(self.paused.refuse(now())).await
     }
 
     /// Gives the connection with its TLS intact. See [`Hello::passthrough`].
-    pub fn passthrough(mut self) -> Result<Replay<T>, Failure> {
-        let passthrough = self.wire.lease.permit.passthrough(self.hello, Moment::now())?;
-        Ok(Replay::new(self.wire.transport, passthrough, self.wire.lease.into_open(None)))
+    pub fn passthrough(self) -> Result<Replay<T>, Failure> {
+        let open = self.paused.pass_through(now()).map_err(|refused| refused.failure)?;
+        Ok(Replay(OpenStream::new(self.transport, open)))
     }
 
     /// Waits for `work`, such as the search for a certificate, but not beyond the handshake's deadline or the caps.
     pub async fn wait<F: Future>(mut self, work: F) -> Result<(Self, F::Output), Failure> {
         let mut work = pin!(work);
-        match self.wire.within(self.hello.deadline(), |_, cx| work.as_mut().poll(cx)).await {
+        let waited = poll_fn(|cx| {
+            if let Poll::Ready(output) = work.as_mut().poll(cx) {
+                return Poll::Ready(Ok(output));
+            }
+            self.transport.wakers.register(Side::Reader, cx.waker());
+            let deadline = self.paused.review(&Bridge::new(&mut self.transport, cx.waker()))?;
+            self.transport.timer.wake_at(deadline, cx.waker());
+            Poll::Pending
+        });
+        match waited.await {
             Ok(output) => Ok((self, output)),
-            Err(kind) => Err(self.hello.shed(kind)),
+            Err(kind) => Err(self.paused.abort(kind)),
         }
     }
 }
@@ -165,16 +163,16 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Paused<T> {
 impl<T> Paused<T> {
     /// The hello.
     pub fn hello(&self) -> &Hello {
-        &self.hello
+        &self.paused.hello
     }
 
     /// The hello, to set its certificate or ALPN protocols.
     pub fn hello_mut(&mut self) -> &mut Hello {
-        &mut self.hello
+        &mut self.paused.hello
     }
 
     /// The transport.
     pub fn get_ref(&self) -> &T {
-        &self.wire.transport.io
+        &self.transport.io
     }
 }

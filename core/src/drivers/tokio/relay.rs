@@ -6,17 +6,18 @@ use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::TcpStream;
 
-use super::Accepted;
 use super::bridge::{from_poll, poll_shutdown};
-use super::client::Client;
-use super::service::runtime_now;
-use super::timer::Timer;
-use super::transport::{has_failed, read_socket};
+use super::open::OpenStream;
+use super::timer::{Timer, now};
+use super::transport::{known, read_socket};
+use super::wakers::Side;
+use super::{Accepted, Replay, TlsStream};
 use crate::base::sys::{self, Delivery};
-use crate::drivers::transport::{log_losses, taken_by_write, with_relay_buffer};
+use crate::connection::{taken_by_write, with_relay_buffer};
+use crate::drivers::loss::log_losses;
 use crate::handshake::Arrival;
 use crate::relay::{Ending, Endpoint, Next, Peer, Relay, Relayed};
 
@@ -63,33 +64,22 @@ fn run<U: AsyncRead + AsyncWrite + Unpin>(
     client: Accepted,
     upstream: Held<U>,
 ) -> impl Future<Output = Relayed> {
-    let client = Held::new(
-        client,
-        |client| {
-            Some(match client {
-                Accepted::Tls(stream) => stream.socket(),
-                Accepted::Passthrough(stream) => stream.socket(),
-            })
-        },
-        false,
-    );
-    async move {
-        match client.release() {
-            Accepted::Tls(stream) => forward(stream, upstream).await,
-            Accepted::Passthrough(stream) => forward(stream, upstream).await,
-        }
-    }
+    let (Accepted::Tls(TlsStream(client)) | Accepted::Passthrough(Replay(client))) = client;
+    let forwarding = Forwarding { relay: Relay::default(), arrival: client.open.arrival().clone(), upstream };
+    forward(Held::new(client, |client| Some(&client.transport.io), false), forwarding)
 }
 
-async fn forward<C: Client, U: AsyncRead + AsyncWrite + Unpin>(client: C, upstream: Held<U>) -> Relayed {
-    let mut forwarding = Forwarding { relay: Relay::default(), arrival: client.arrival().clone(), upstream };
-    let mut client = Held::new(client, |client| Some(client.socket()), false);
+async fn forward<U: AsyncRead + AsyncWrite + Unpin>(
+    mut client: Held<OpenStream<TcpStream>>,
+    mut forwarding: Forwarding<U>,
+) -> Relayed {
+    let has_tls = client.stream().open.session().is_some();
     let (Forwarding { relay, upstream, .. }, mut timer, mut uploaded_at) =
         (&mut forwarding, Timer::default(), None);
     let ending = poll_fn(|cx| {
-        let (waker, now, uploaded) = (cx.waker(), runtime_now(), relay.relayed.uploaded());
-        client.stream().watch(waker, || uploaded_at.max(upstream.delivery().progress))?;
-        let mut near = Polled { held: &mut client, waker, can_truncate: C::HAS_TLS };
+        let (waker, now, uploaded) = (cx.waker(), now(), relay.relayed.uploaded());
+        client.stream().wait(Side::Reader, waker, || uploaded_at.max(upstream.delivery().progress))?;
+        let mut near = Polled { held: &mut client, waker, can_truncate: has_tls };
         let mut far = Polled { held: upstream, waker, can_truncate: false };
         let next = with_relay_buffer(|buffer| relay.advance(&mut near, &mut far, buffer, now));
         if relay.relayed.uploaded() > uploaded {
@@ -101,9 +91,7 @@ async fn forward<C: Client, U: AsyncRead + AsyncWrite + Unpin>(client: C, upstre
             Next::Wait(until) => {
                 // tokio has no way to wait for a socket's error alone while the socket is also read and written.
                 let until = until.or_else(|| (!relay.hears_the_client()).then(|| now + LOOK_FOR_A_RESET));
-                if until.is_some_and(|until| timer.poll(until, waker).is_ready()) {
-                    waker.wake_by_ref();
-                }
+                until.into_iter().for_each(|until| timer.wake_at(until, waker));
             }
         }
         Poll::Pending
@@ -111,7 +99,7 @@ async fn forward<C: Client, U: AsyncRead + AsyncWrite + Unpin>(client: C, upstre
     let ending = ending.await;
     let mut relayed = forwarding.finish(ending.is_ok());
     let outcome = match ending {
-        Ok(Ending::Close | Ending::Truncate) => client.release().wind_down().await,
+        Ok(Ending::Close | Ending::Truncate) => client.release().close().await,
         abort => abort.map(drop),
     };
     outcome.unwrap_or_else(|error| relayed.cut_off(Peer::Client, error));
@@ -130,15 +118,19 @@ impl<U> Forwarding<U> {
         if is_over && self.upstream.is_finished {
             self.upstream.stream = None;
         }
-        log_losses(&self.relay, &self.arrival, self.upstream.delivery().pending);
+        self.log_losses();
         self.upstream.reset();
         std::mem::take(&mut self.relay).relayed
+    }
+
+    fn log_losses(&self) {
+        log_losses(&self.relay, &self.arrival, self.upstream.delivery().pending);
     }
 }
 
 impl<U> Drop for Forwarding<U> {
     fn drop(&mut self) {
-        log_losses(&self.relay, &self.arrival, self.upstream.delivery().pending);
+        self.log_losses();
     }
 }
 
@@ -249,7 +241,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Endpoint for Polled<'_, S> {
     }
 
     fn has_failed(&self) -> bool {
-        self.held.socket().is_some_and(has_failed)
+        self.held.socket().is_some_and(|socket| known(socket, Interest::ERROR).is_error())
     }
 }
 

@@ -9,6 +9,12 @@ use tokio::time::{Sleep, sleep_until};
 pub(super) struct Timer(Option<Pin<Box<Sleep>>>);
 
 impl Timer {
+    pub(super) fn wake_at(&mut self, time: Instant, waker: &Waker) {
+        if self.poll(time, waker).is_ready() {
+            waker.wake_by_ref();
+        }
+    }
+
     /// Ready at `time`. It may wake early: a time that only moves later leaves the runtime's wheel alone.
     pub(super) fn poll(&mut self, time: Instant, waker: &Waker) -> Poll<()> {
         let (time, mut cx) = (time.into(), Context::from_waker(waker));
@@ -24,4 +30,9 @@ impl Timer {
         }
         Poll::Pending
     }
+}
+
+/// The runtime's clock, which a test may pause.
+pub(super) fn now() -> Instant {
+    tokio::time::Instant::now().into_std()
 }

@@ -1,107 +1,59 @@
-//! A transport, with what we can do beyond reading and writing if it is known to be a TCP socket.
+//! An embedder's transport, with all that its connection needs of the runtime: one waker and one timer.
 
 use std::io;
 use std::net::SocketAddr;
-use std::pin::{Pin, pin};
+use std::pin::pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
-use std::time::Instant;
+use std::time::SystemTime;
 
-use tokio::io::{AsyncRead, Interest, ReadBuf, Ready};
+use tokio::io::{Interest, Ready};
 use tokio::net::TcpStream;
 
-use crate::base::sys;
-use crate::drivers::transport::unless_blocked;
+use super::timer::{Timer, now};
+use super::wakers::Wakers;
+use crate::admission::Service;
+use crate::base::time::Moment;
+use crate::connection::{Idling, Pending, unless_blocked};
+use crate::handshake::Port;
 
 #[derive(Debug)]
-pub(super) struct Transport<T> {
+pub(super) struct AsyncTransport<T> {
     pub(super) io: T,
     as_tcp: Option<fn(&T) -> &TcpStream>,
     /// Read only to learn that there is input.
-    peeked: Option<u8>,
+    pub(super) peeked: Option<u8>,
+    pub(super) wakers: Arc<Wakers>,
+    pub(super) timer: Timer,
 }
 
-impl Transport<TcpStream> {
-    pub(super) fn tcp(socket: TcpStream) -> Self {
-        Self { io: socket, as_tcp: Some(|socket| socket), peeked: None }
+impl AsyncTransport<TcpStream> {
+    pub(super) fn from_tcp(socket: TcpStream) -> Self {
+        Self { as_tcp: Some(|socket| socket), ..Self::new(socket) }
     }
 }
 
-impl<T> Transport<T> {
+impl<T> AsyncTransport<T> {
     pub(super) fn new(io: T) -> Self {
-        Self { io, as_tcp: None, peeked: None }
+        Self { io, as_tcp: None, peeked: None, wakers: Arc::default(), timer: Timer::default() }
     }
 
-    /// Whether the runtime has heard of the peer's close, which may lie behind unread bytes.
-    pub(super) fn hung_up(&self) -> bool {
-        self.socket().is_some_and(|socket| known(socket, Interest::READABLE).is_read_closed())
+    pub(super) fn begin(
+        &self,
+        port: &Port,
+        service: &Arc<Service>,
+        peer: Option<SocketAddr>,
+        idling: Idling,
+    ) -> Pending {
+        Pending::new(port, service, peer, idling, Some(self.waker()), Moment::new(now(), SystemTime::now()))
     }
 
-    pub(super) fn local_address(&self) -> io::Result<SocketAddr> {
-        self.socket().ok_or(io::ErrorKind::Unsupported)?.local_addr()
+    pub(super) fn waker(&self) -> Waker {
+        self.wakers.clone().into()
     }
 
-    pub(super) fn acknowledge(&self) {
-        let _ = self.socket().map(|socket| sys::acknowledge(socket.into()));
-    }
-
-    pub(super) fn reset_on_close(&self) {
-        self.socket().into_iter().for_each(|socket| sys::reset_on_close(socket.into()));
-    }
-
-    /// When the peer last took data from the kernel's queue.
-    pub(super) fn progress(&self) -> Option<Instant> {
-        sys::delivery(self.socket()?.into()).progress
-    }
-
-    /// The same, but only while there is a queue: a PING that leaves at once shows no slow reader.
-    pub(super) fn queue_progress(&self) -> Option<Instant> {
-        Some(sys::delivery(self.socket()?.into())).filter(|delivery| delivery.queued)?.progress
-    }
-
-    /// Sends bytes that our FIN follows at once, in one segment with it. Gives `None` to leave them to a plain write.
-    pub(super) fn send_last(&self, bytes: &[u8]) -> Option<io::Result<usize>> {
-        unless_blocked(sys::send_last(self.socket()?.into(), bytes)).transpose()
-    }
-
-    fn socket(&self) -> Option<&TcpStream> {
+    pub(super) fn tcp(&self) -> Option<&TcpStream> {
         self.as_tcp.map(|as_tcp| as_tcp(&self.io))
-    }
-}
-
-impl<T: AsyncRead + Unpin> Transport<T> {
-    /// Whether the peer has closed. It reads, since the runtime may not have heard of a new socket yet.
-    pub(super) fn has_left(&mut self, waker: &Waker) -> bool {
-        self.poll_peek(waker).map(|bytes| !bytes || self.hung_up()) == Poll::Ready(true)
-    }
-
-    /// Whether a read might not wait. If it would, `waker` is woken once that changes.
-    pub(super) fn has_input(&mut self, waker: &Waker) -> bool {
-        match self.socket().filter(|_| self.peeked.is_none()) {
-            Some(socket) => socket.poll_read_ready(&mut Context::from_waker(waker)).is_ready(),
-            None => self.poll_peek(waker).is_ready(),
-        }
-    }
-
-    /// Ready once a read would not wait. It says whether that would give bytes, rather than the end or an error.
-    fn poll_peek(&mut self, waker: &Waker) -> Poll<bool> {
-        let mut byte = [0];
-        let read = ready!(self.poll_read(&mut Context::from_waker(waker), &mut byte));
-        self.peeked = matches!(read, Ok(1)).then_some(byte[0]);
-        Poll::Ready(
-            self.peeked.is_some() || read.is_err_and(|error| error.kind() == io::ErrorKind::Interrupted),
-        )
-    }
-
-    pub(super) fn poll_read(&mut self, cx: &mut Context<'_>, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
-        if let Some(byte) = self.peeked.take_if(|_| !buffer.is_empty()) {
-            buffer[0] = byte;
-            return Poll::Ready(Ok(1));
-        }
-        let Some(socket) = self.socket() else {
-            let mut buffer = ReadBuf::new(buffer);
-            return Pin::new(&mut self.io).poll_read(cx, &mut buffer).map_ok(|()| buffer.filled().len());
-        };
-        read_socket(socket, cx, buffer)
     }
 }
 
@@ -119,12 +71,8 @@ pub(super) fn read_socket(
     }
 }
 
-/// Whether the runtime has heard of a reset.
-pub(super) fn has_failed(socket: &TcpStream) -> bool {
-    known(socket, Interest::ERROR).is_error()
-}
-
-fn known(socket: &TcpStream, interest: Interest) -> Ready {
+/// What the runtime has heard of a socket.
+pub(super) fn known(socket: &TcpStream, interest: Interest) -> Ready {
     match pin!(socket.ready(interest)).poll(&mut Context::from_waker(Waker::noop())) {
         Poll::Ready(Ok(ready)) => ready,
         _ => Ready::EMPTY,

@@ -1,99 +1,105 @@
 //! An open connection, which is its handler's.
 
-use std::time::Instant;
-
-use super::run::{Next, Phase, Run};
-use crate::admission::{Cutoff, Standing};
-use crate::drivers::event_loop::conn::Open;
-use crate::drivers::event_loop::link::Link;
-use crate::drivers::event_loop::worker_state::WorkerState;
+use super::run::{Outcome, Phase, Run};
+use crate::connection::{Cutoff, Open, unless_blocked};
+use crate::drivers::event_loop::conn::{Ending, Served};
+use crate::drivers::event_loop::socket::Io;
 use crate::drivers::event_loop::{Closed, Conn, Handler};
-use crate::drivers::transport::unless_blocked;
 
 impl<H: Handler> Run<'_, H> {
-    pub(super) fn open(&mut self, link: Link) -> Next<H> {
-        self.since = self.worker.now;
-        let mut open = Open::new(link);
-        let mut conn = Conn::new(&mut self.socket, &mut open, self.worker, self.id, self.since);
-        match (self.handler.open(&mut conn), conn.ending) {
-            (Ok(state), None) => self.serve(open, state),
-            (Ok(state), Some(ending)) => self.end(open, state, ending),
-            (Err(_), _) => self.reset(open.link),
+    pub(super) fn open(&mut self, open: Open) -> Outcome<H::State> {
+        let mut served = Served::new(open);
+        match self.call(&mut served, |handler, conn| handler.open(conn)) {
+            (Ok(state), None) => self.serve(served, state),
+            (Ok(state), Some(ending)) => self.end(served.open, state, ending),
+            (Err(_), _) => self.abort(served.open),
         }
     }
 
-    pub(super) fn serve(&mut self, mut open: Open, mut state: H::State) -> Next<H> {
-        // A review may be turns away, and a lapsed client must not be served meanwhile.
-        if let Some(cutoff) = self.cutoff(Standing::of(open.link.arrival(), open.link.session())) {
-            return self.cut_off(open, state, cutoff);
+    pub(super) fn serve(&mut self, mut served: Served, mut state: H::State) -> Outcome<H::State> {
+        if let Err(cutoff) = served.open.check(&self.io()) {
+            return self.cut_off(state, cutoff);
         }
-        open.bell.iter().for_each(|bell| bell.reset());
+        served.waker.iter().for_each(|waker| waker.reset());
         // First, so that the handler finds room if the client has made some.
-        self.send(&mut open, false);
-        let mut conn = Conn::new(&mut self.socket, &mut open, self.worker, self.id, self.since);
-        let result = unless_blocked(self.handler.ready(&mut state, &mut conn));
-        let ending = conn.ending;
-        self.since = conn.last_active;
-        (open.timer_fired, open.sources) = Default::default();
-        match (result, ending) {
+        if served.open.is_blocked() {
+            self.flush(&mut served);
+        }
+        let outcome = self.call(&mut served, |handler, conn| unless_blocked(handler.ready(&mut state, conn)));
+        (served.timer_fired, served.sources) = Default::default();
+        match outcome {
+            _ if let Err(cutoff) = served.open.check(&self.io()) => self.cut_off(state, cutoff),
             (Err(error), _) => {
                 self.handler.closed(state, &Closed::Failed(error));
-                return self.reset(open.link);
+                self.abort(served.open)
             }
-            (Ok(_), Some(ending)) => return self.end(open, state, ending),
-            (Ok(_), None) => self.send(&mut open, true),
+            (Ok(_), Some(ending)) => self.end(served.open, state, ending),
+            (Ok(_), None) => {
+                self.flush(&mut served);
+                self.wait(served, state)
+            }
         }
-        if self.socket.moved() {
-            self.since = self.worker.now;
-        }
-        Some(Phase::Open(open, state))
     }
 
-    /// Flushes, and sends the FIN if it is due. Before the handler's call, only a backlog is worth a system call.
-    fn send(&mut self, open: &mut Open, after_handler: bool) {
-        if open.send_failure.is_some() || !(after_handler || self.socket.has_blocked()) {
-            return;
+    pub(super) fn review(&mut self, mut served: Served, state: H::State) -> Outcome<H::State> {
+        let now = self.worker.now;
+        served.timer_fired = served.timer.take_if(|at| *at <= now).is_some();
+        // Only a relay can tell whether its upstream has been reading what the kernel holds.
+        match served.timer_fired || served.is_relayed && served.open.seems_idle(now) {
+            true => self.serve(served, state),
+            false => self.wait(served, state),
         }
-        let socket = &mut self.socket;
-        let result =
-            open.link.flush(socket).and_then(|()| if socket.finishing { socket.finish() } else { Ok(()) });
-        if let Err(error) = unless_blocked(result) {
-            open.send_failure = Some(error.kind());
+    }
+
+    pub(super) fn cut_off(&mut self, state: H::State, cutoff: Cutoff) -> Outcome<H::State> {
+        self.handler.closed(state, &Closed::by(cutoff));
+        Outcome::Over
+    }
+
+    fn call<R>(
+        &mut self,
+        served: &mut Served,
+        call: impl FnOnce(&mut H, &mut Conn<'_>) -> R,
+    ) -> (R, Option<Ending>) {
+        let mut conn = Conn::new(Io { socket: self.socket, worker: self.worker, id: self.id }, served);
+        (call(self.handler, &mut conn), conn.ending)
+    }
+
+    fn flush(&mut self, served: &mut Served) {
+        if served.send_failure.is_none()
+            && let Err(error) = unless_blocked(served.open.flush(&mut self.io()))
+        {
+            served.send_failure = Some(error.kind());
             // The handler may be waiting to write, and no event is sure to come.
             self.worker.again.push(self.id);
         }
     }
 
-    pub(super) fn review(&mut self, mut open: Open, state: H::State) -> Next<H> {
-        let now = self.worker.now;
-        match self.cutoff(standing(&open, self.since, self.worker)) {
-            Some(Cutoff::Idle) => return self.review_idle(open, state),
-            Some(cutoff) => return self.cut_off(open, state, cutoff),
-            None => {}
-        }
-        if open.timer.take_if(|at| *at <= now).is_none() {
-            return Some(Phase::Open(open, state));
-        }
-        open.timer_fired = true;
-        self.serve(open, state)
-    }
-
-    /// It has passed nothing that we saw, but either peer may have been reading what the kernel holds.
-    fn review_idle(&mut self, open: Open, state: H::State) -> Next<H> {
-        self.note_delivery();
-        let next = if open.is_relayed { self.serve(open, state)? } else { Phase::Open(open, state) };
-        let Phase::Open(open, state) = next else { return Some(next) };
-        match self.cutoff(standing(&open, self.since, self.worker)) {
-            Some(cutoff) => self.cut_off(open, state, cutoff),
-            None => Some(Phase::Open(open, state)),
+    fn wait(&mut self, mut served: Served, state: H::State) -> Outcome<H::State> {
+        match served.open.review(&self.io(), || None) {
+            Ok(review_at) => {
+                let first = review_at.into_iter().chain(served.timer).min();
+                Outcome::Waits(Phase::Open(served, state), first)
+            }
+            Err(cutoff) => self.cut_off(state, cutoff),
         }
     }
-}
 
-/// A shutdown is no part of it, since the worker ends all of its connections at once.
-pub(super) fn standing<'a>(open: &'a Open, last_active: Instant, worker: &WorkerState) -> Standing<'a> {
-    Standing {
-        idle: Some((last_active, worker.limits.idle_timeout)),
-        ..Standing::of(open.link.arrival(), open.link.session())
+    fn end(&mut self, mut open: Open, state: H::State, ending: Ending) -> Outcome<H::State> {
+        self.handler.closed(
+            state,
+            if let Ending::Detach(_) = ending { &Closed::Detached } else { &Closed::Finished },
+        );
+        let may_send_more = match ending {
+            Ending::Detach(receive) => return Outcome::Detached(open, receive),
+            Ending::Truncate => true,
+            Ending::Close { .. } if open.close_write(&self.io()).is_err() => return self.abort(open),
+            Ending::Close { linger } => linger || self.socket.readiness.is_readable(),
+        };
+        self.close(open.close(may_send_more, self.worker.now))
+    }
+
+    fn abort(&mut self, open: Open) -> Outcome<H::State> {
+        open.abort(&mut self.io()).map_or(Outcome::Over, |closing| self.close(closing))
     }
 }

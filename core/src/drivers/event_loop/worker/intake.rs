@@ -107,8 +107,7 @@ impl Intake {
     }
 
     fn judge(&mut self, index: usize, error: &io::Error, worker: &WorkerState) -> Retry {
-        let (address, control) = (self.acceptors[index].bound.address, &worker.control);
-        self.backoff.failed(error, address, control.engine.admission(), &control.counters, worker.now)
+        self.backoff.failed(error, self.acceptors[index].bound.address, &worker.control.service, worker.now)
     }
 
     /// Only that one, or a broken listener would stop those behind it.

@@ -13,13 +13,13 @@ use self::intake::Intake;
 use self::table::Table;
 use super::Handler;
 use super::id::{Id, slot_and_source};
-use super::mailbox::{Mailbox, Message};
-use super::slot::{Cause, Company, Phase, Slot};
-use super::socket::Socket;
+use super::mailbox::{ConnectionWaker, Mailbox, Message};
+use super::slot::{Cause, Phase, Slot};
+use super::socket::{Share, Socket};
 use super::worker_state::WorkerState;
-use crate::admission::{Batch, Budget, LAST_ACCEPTS, Stage, Sweep, is_worth_batching};
+use crate::admission::{Budget, LAST_ACCEPTS, Stage, Sweep, Work, is_worth_batching};
 use crate::base::time::Moment;
-use crate::drivers::transport::Outbox;
+use crate::connection::{Batch, Idling, Pending, Turn};
 
 pub(super) struct Worker<H: Handler> {
     poll: Poll,
@@ -62,7 +62,7 @@ impl<H: Handler> Worker<H> {
                 self.read_mail();
             }
             std::mem::swap(&mut due, &mut self.state.again);
-            due.drain(..).for_each(|id| self.run(id, Cause::Event));
+            due.drain(..).for_each(|id| self.run(id, Cause::Scheduled(Turn::NotYet)));
             self.review();
             self.follow_drain();
             for index in 0..self.intake.acceptors.len() {
@@ -76,7 +76,7 @@ impl<H: Handler> Worker<H> {
 
     fn is_done(&self) -> bool {
         let drained = self.state.stage == Stage::Draining && self.table.is_empty();
-        drained || self.state.stage == Stage::Over || self.state.control.drain.is_stopped()
+        drained || self.state.stage == Stage::Over || self.state.control.service.drain.is_stopped()
     }
 
     fn timeout(&self) -> Option<Duration> {
@@ -84,7 +84,7 @@ impl<H: Handler> Worker<H> {
         if self.intake.is_ready() || !again.is_empty() || !key_work.is_empty() || self.sweep.is_due() {
             return Some(Duration::ZERO);
         }
-        let times = [self.table.next_timer(), self.intake.retry_at(), control.drain.end_of(*stage)];
+        let times = [self.table.next_timer(), self.intake.retry_at(), control.service.drain.end_of(*stage)];
         Some(times.into_iter().flatten().min()?.saturating_duration_since(*now))
     }
 
@@ -98,8 +98,8 @@ impl<H: Handler> Worker<H> {
                 let (index, source) = slot_and_source(event.token());
                 let Some(slot) = self.table.at(index) else { continue };
                 match (source, &mut slot.phase) {
-                    (None, _) => slot.socket.note(event),
-                    (Some(key), Phase::Open(open, _)) => open.sources[key].note(event),
+                    (None, _) => slot.socket.readiness.note(event),
+                    (Some(key), Phase::Open(served, _)) => served.sources[key].note(event),
                     (Some(_), _) => continue,
                 }
                 let id = slot.id;
@@ -110,18 +110,23 @@ impl<H: Handler> Worker<H> {
     }
 
     fn read_mail(&mut self) {
-        self.close_shed();
+        self.run_woken();
         for message in self.state.mailbox.take() {
             match message {
                 Message::Changed => self.follow_control(),
-                Message::Wake(id) => self.table.schedule(id, &mut self.state),
                 Message::Decided(id, decision) => self.run(id, Cause::Decided(decision)),
             }
         }
     }
 
-    fn close_shed(&mut self) {
-        self.state.mailbox.take_shed().into_iter().for_each(|id| self.run(id, Cause::Shed));
+    /// One that was shed closes now. A handler waits for the next turn, since it may wake itself.
+    fn run_woken(&mut self) {
+        for id in self.state.mailbox.take_woken() {
+            match self.table.get(id).map(|slot| &slot.phase) {
+                Some(Phase::Open(..)) => self.table.schedule(id, &mut self.state),
+                _ => self.run(id, Cause::Review),
+            }
+        }
     }
 
     fn follow_control(&mut self) {
@@ -145,9 +150,9 @@ impl<H: Handler> Worker<H> {
     }
 
     fn follow_drain(&mut self) {
-        let stage = self.state.control.drain.stage(self.state.now);
+        let stage = self.state.control.service.drain.stage(self.state.now);
         let before = std::mem::replace(&mut self.state.stage, stage);
-        if before == Stage::Accepting && stage != before && !self.state.control.drain.is_stopped() {
+        if before == Stage::Accepting && stage != before && !self.state.control.service.drain.is_stopped() {
             self.intake.resume(&self.state);
             (0..self.intake.acceptors.len()).for_each(|index| self.accept(index, LAST_ACCEPTS));
             self.intake.follow(&[], &self.state);
@@ -163,15 +168,15 @@ impl<H: Handler> Worker<H> {
             let (now, bound) = (Moment::now(), &self.intake.acceptors[index].bound);
             self.state.now = now.instant();
             let id = self.table.insert(|id| {
-                let (handshake, permit) =
-                    bound.port().admit(peer, Some(self.state.mailbox.shed_waker(id)), now);
-                let phase = Phase::Handshake(handshake, Outbox::default());
-                Slot { id, socket: Socket::new(socket), permit, phase, since: now.instant() }
+                let waker = Some(ConnectionWaker::new(self.state.mailbox.clone(), id).into());
+                let pending =
+                    Pending::new(&bound.port(), &self.state.control.service, peer, Idling::Bytes, waker, now);
+                Slot { id, socket: Socket::new(socket), phase: Phase::Pending(pending) }
             });
-            self.close_shed();
+            self.run_woken();
             self.intake.pace(index, &self.state);
             // The hello is usually there already, so read without waiting to be told.
-            self.run(id, Cause::Event);
+            self.run(id, Cause::Scheduled(Turn::NotYet));
         }
         if self.state.control.mailboxes.len() > 1 {
             self.intake.go_to_the_back(index, &self.state);
@@ -191,7 +196,7 @@ impl<H: Handler> Worker<H> {
             let size = self.finish_batch();
             let cost = self.state.now - std::mem::replace(&mut began, self.state.now);
             if !self.budget.spend_on_batch(size, cost) && !self.state.key_work.is_empty() {
-                self.state.control.counters.budget_spent.fetch_add(1, Relaxed);
+                self.state.control.service.counters.budget_spent.fetch_add(1, Relaxed);
                 break;
             }
         }
@@ -206,12 +211,12 @@ impl<H: Handler> Worker<H> {
     fn start_step(&mut self, id: Id) {
         let WorkerState { key_work, limits, now, .. } = &self.state;
         let joins = self.batch.is_filling(*now) || is_worth_batching(1 + key_work.hellos(), limits);
-        self.run(id, Cause::KeyWork(if joins { Company::Batch } else { Company::Alone }));
-        if let Some(step) = self.table.get(id).and_then(|slot| slot.unstarted_step()) {
+        self.run(id, Cause::Scheduled(if joins { Turn::InBatch } else { Turn::Now }));
+        if let Some((_, step)) = self.table.get(id).and_then(|slot| slot.pending()?.unstarted_step()) {
             self.batch.add(
                 id,
                 step,
-                self.state.limits.key_work_batch,
+                &self.state.control.service.admission,
                 self.budget.for_batch(),
                 Moment::now(),
             );
@@ -222,10 +227,7 @@ impl<H: Handler> Worker<H> {
     fn finish_batch(&mut self) -> usize {
         let size = self.batch.close();
         while let Some(id) = self.batch.finish_one() {
-            self.run(id, Cause::KeyWork(Company::Alone));
-            if self.table.get(id).is_some_and(|slot| slot.socket.may_have_input()) {
-                self.table.schedule(id, &mut self.state);
-            }
+            self.run(id, Cause::Review);
             self.state.now = Instant::now();
         }
         size
@@ -233,10 +235,15 @@ impl<H: Handler> Worker<H> {
 
     /// Runs a connection if it is still there.
     fn run(&mut self, id: Id, cause: Cause) {
-        match self.table.run(id, cause, &mut self.handler, &mut self.state) {
-            Some(slot) if matches!(slot.phase, Phase::Queued(_)) => self.unwatched.push(id),
-            Some(slot) if slot.socket.starved() => self.table.schedule(id, &mut self.state),
-            _ => {}
+        let Some(slot) = self.table.run(id, cause, &mut self.handler, &mut self.state) else { return };
+        let goes_on = match slot.pending().and_then(Pending::work) {
+            Some(Work::Hello) => return self.unwatched.push(id),
+            // No event will come for what it left unread while it had no turn.
+            Some(Work::Flight) => slot.socket.readiness.is_readable(),
+            None => slot.socket.share == Share::Spent,
+        };
+        if goes_on {
+            self.table.schedule(id, &mut self.state);
         }
     }
 }

@@ -8,9 +8,10 @@ use std::time::Instant;
 use slab::Slab;
 
 use crate::admission::Work;
+use crate::connection::Pending;
 use crate::drivers::event_loop::Handler;
 use crate::drivers::event_loop::id::Id;
-use crate::drivers::event_loop::slot::{Cause, Phase, Slot};
+use crate::drivers::event_loop::slot::{Cause, Slot};
 use crate::drivers::event_loop::worker_state::WorkerState;
 
 pub(super) struct Table<S> {
@@ -49,21 +50,21 @@ impl<S> Table<S> {
     ) -> Option<&mut Slot<S>> {
         let entry = self.entries.get_mut(id.slot)?;
         let slot = entry.slot.take_if(|slot| slot.id == id)?;
-        entry.scheduled &= !matches!(cause, Cause::Event | Cause::KeyWork(_));
-        entry.slot =
+        entry.scheduled &= !matches!(cause, Cause::Scheduled(_));
+        let outcome =
             catch_unwind(AssertUnwindSafe(|| slot.run(cause, handler, worker))).unwrap_or_else(|_| {
-                worker.control.counters.panics.fetch_add(1, Relaxed);
+                worker.control.service.counters.panics.fetch_add(1, Relaxed);
                 None
             });
-
-        let slot = entry.slot.as_ref();
-        // A deadline that moves later is left to fire early, so that busy connections do not touch the timers.
-        let timer =
-            slot.map(|slot| slot.deadline(worker)).map(|at| entry.timer.map_or(at, |armed| armed.min(at)));
-        self.timers.refile(&mut entry.timer, timer, id.slot);
-        if slot.is_none() {
+        let Some((slot, review_at)) = outcome else {
+            self.timers.refile(&mut entry.timer, None, id.slot);
             self.entries.remove(id.slot);
-        }
+            return None;
+        };
+        // A deadline that moves later is left to fire early, so that busy connections do not touch the timers.
+        let timer = entry.timer.into_iter().chain(review_at).min();
+        self.timers.refile(&mut entry.timer, timer, id.slot);
+        entry.slot = Some(slot);
         self.at(id.slot)
     }
 
@@ -76,10 +77,8 @@ impl<S> Table<S> {
         if slot.id != id || std::mem::replace(scheduled, true) {
             return;
         }
-        match &slot.phase {
-            Phase::Handshake(handshake, _) if handshake.is_negotiating() => {
-                worker.key_work.push(Work::Flight, id)
-            }
+        match slot.pending().and_then(Pending::work) {
+            Some(Work::Flight) => worker.key_work.push(Work::Flight, id),
             _ => worker.again.push(id),
         }
     }

@@ -16,7 +16,7 @@ macro_rules! failure_kinds {
                 match self { $(Self::$kind => $name,)* }
             }
 
-            pub(super) fn description(self) -> &'static str {
+            pub(crate) fn description(self) -> &'static str {
                 match self { $(Self::$kind => $description,)* }
             }
         }

@@ -2,14 +2,26 @@
 //!
 //! Such a program reads all the while, so a read that waits says nothing. What counts is whose turn it is.
 
+use std::io::IoSlice;
 use std::time::{Duration, Instant};
 
 use crate::handshake::Session;
 use crate::wire::http2::Requests;
 
+/// Which silences end a connection. Unless it is by `Bytes`, HTTP/2 is judged by its requests.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Idling {
+    Never,
+    /// Those in which the client is waited for. In others it gives way to a newcomer.
+    ByTurn,
+    /// Any, in a protocol that we do not know.
+    Strictly,
+    Bytes,
+}
+
 /// What has passed on one connection.
 #[derive(Debug)]
-pub(crate) struct Activity {
+pub(super) struct Activity {
     since: Instant,
     protocol: Protocol,
 }
@@ -27,9 +39,9 @@ enum Protocol {
 
 /// What a connection's silence comes to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Silence {
-    /// It ends once it has lasted so long since then.
-    Timed(Instant, Duration),
+pub(super) enum Silence {
+    /// It may last until then.
+    Until(Instant),
     /// It has lasted too long, but may be our doing. So it ends only if its slot is needed.
     MakesWay,
 }
@@ -43,28 +55,28 @@ enum Turn {
 }
 
 impl Activity {
-    /// `is_strict` has a protocol that we do not know judged by its bytes alone.
-    pub(crate) fn new(session: Option<&Session>, is_strict: bool, now: Instant) -> Self {
-        let protocol = match session {
-            Some(session) if session.alpn() == Some(b"h2") => Protocol::Http2(Box::default()),
-            _ if is_strict => Protocol::Bytes,
-            _ => Protocol::Unknown { client_spoke_last: false },
+    pub(super) fn new(idling: Idling, session: Option<&Session>, now: Instant) -> Option<Self> {
+        let protocol = match idling {
+            Idling::Never => return None,
+            Idling::Bytes => Protocol::Bytes,
+            _ if session.and_then(Session::alpn) == Some(b"h2") => Protocol::Http2(Box::default()),
+            Idling::Strictly => Protocol::Bytes,
+            Idling::ByTurn => Protocol::Unknown { client_spoke_last: false },
         };
-        Self { since: now, protocol }
+        Some(Self { since: now, protocol })
     }
 
-    /// For a connection that is closing, and so has no handler to wait for.
-    pub(crate) fn count_bytes(&mut self) {
-        self.protocol = Protocol::Bytes;
+    pub(super) fn since(&self) -> Instant {
+        self.since
     }
 
     /// Whether what passes on the transport may be no activity, as a PING is not.
-    pub(crate) fn has_chatter(&self) -> bool {
+    pub(super) fn has_chatter(&self) -> bool {
         matches!(self.protocol, Protocol::Http2(_))
     }
 
     /// Follows the client's plaintext. Says whether it is activity that the transport's bytes do not stand for.
-    pub(crate) fn receive(&mut self, bytes: &[u8]) -> bool {
+    pub(super) fn receive(&mut self, bytes: &[u8]) -> bool {
         match &mut self.protocol {
             Protocol::Bytes => {}
             Protocol::Unknown { client_spoke_last } => *client_spoke_last |= !bytes.is_empty(),
@@ -78,29 +90,28 @@ impl Activity {
         false
     }
 
-    /// The same for our own.
-    pub(crate) fn send(&mut self, bytes: &[u8]) -> bool {
+    /// The same for our own, which is the first `count` bytes of `slices`.
+    pub(super) fn send(&mut self, slices: &[IoSlice<'_>], mut count: usize) -> bool {
         match &mut self.protocol {
             Protocol::Bytes => {}
-            Protocol::Unknown { client_spoke_last } => *client_spoke_last &= bytes.is_empty(),
-            Protocol::Http2(requests) => return requests.send(bytes),
+            Protocol::Unknown { client_spoke_last } => *client_spoke_last &= count == 0,
+            Protocol::Http2(requests) => {
+                return slices.iter().fold(false, |is_active, slice| {
+                    let taken = &slice[..slice.len().min(count)];
+                    count -= taken.len();
+                    requests.send(taken) | is_active
+                });
+            }
         }
         false
     }
 
-    /// For bytes that we cannot read, since they are passed through.
-    pub(crate) fn note_speaker(&mut self, is_client: bool) {
-        if let Protocol::Unknown { client_spoke_last } = &mut self.protocol {
-            *client_spoke_last = is_client;
-        }
-    }
-
-    pub(crate) fn note(&mut self, time: Instant) {
+    pub(super) fn note(&mut self, time: Instant) {
         self.since = self.since.max(time);
     }
 
     /// `progress` gives when data last passed where we do not see it, and is asked only as idling comes near.
-    pub(crate) fn judge(
+    pub(super) fn judge(
         &mut self,
         wait: Wait,
         idle_timeout: Duration,
@@ -112,13 +123,13 @@ impl Activity {
             _ => idle_timeout,
         };
         if now < self.since + timeout / 2 {
-            return Silence::Timed(self.since, timeout);
+            return Silence::Until(self.since + timeout);
         }
         let turn = self.turn(wait);
         self.note(if turn == Turn::Handler { now } else { progress().unwrap_or(self.since) });
         match turn {
             Turn::Unknown if now >= self.since + timeout => Silence::MakesWay,
-            _ => Silence::Timed(self.since, timeout),
+            _ => Silence::Until(self.since + timeout),
         }
     }
 
@@ -136,7 +147,7 @@ impl Activity {
 
 /// What a stream knows of why it waits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Wait {
+pub(super) enum Wait {
     /// The client takes nothing.
     ToSend,
     /// Its owner says that it is working on a request.

@@ -18,7 +18,7 @@ pub(crate) fn taken_by_write(error: &io::Error) -> Option<io::ErrorKind> {
 }
 
 /// Repeats a call that a signal interrupted.
-pub(crate) fn uninterrupted<T>(mut call: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+pub(super) fn uninterrupted<T>(mut call: impl FnMut() -> io::Result<T>) -> io::Result<T> {
     loop {
         match call() {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}

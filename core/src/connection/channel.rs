@@ -1,13 +1,14 @@
-//! A connection with the two small buffers that turn it into a byte stream. All three drivers use it.
+//! A connection with the two small buffers that turn it into a byte stream.
 
 use std::io::{self, IoSlice, Read, Write};
 
+use super::inbox::Inbox;
+use super::outbox::Outbox;
 use super::scratch::with_scratch;
-use super::{Inbox, Outbox};
 use crate::handshake::{Connection, Session};
 
 #[derive(Debug)]
-pub(crate) struct Channel {
+pub(super) struct Channel {
     connection: Connection,
     outbox: Outbox,
     /// Plaintext that the reader had no room for.
@@ -17,24 +18,12 @@ pub(crate) struct Channel {
 }
 
 impl Channel {
-    pub(crate) fn new(mut connection: Connection, outbox: Outbox) -> Self {
+    pub(super) fn new(mut connection: Connection, outbox: Outbox) -> Self {
         Self { inbox: connection.take_early().into(), tls_unsent: !outbox.is_empty(), connection, outbox }
     }
 
-    pub(crate) fn read(
-        &mut self,
-        transport: &mut (impl Read + Write),
-        buffer: &mut [u8],
-    ) -> io::Result<usize> {
-        let mut filled = 0;
-        self.read_with(transport, buffer.len(), |data| {
-            buffer[filled..][..data.len()].copy_from_slice(data);
-            filled += data.len();
-        })
-    }
-
     /// Gives `put` up to `room` bytes in all, which spares a caller initialising its buffer.
-    pub(crate) fn read_with(
+    pub(super) fn read(
         &mut self,
         transport: &mut (impl Read + Write),
         room: usize,
@@ -69,16 +58,8 @@ impl Channel {
         Ok(self.inbox.take(room, put))
     }
 
-    pub(crate) fn write(&mut self, transport: &mut impl Write, data: &[u8]) -> io::Result<usize> {
-        self.write_vectored(transport, &[IoSlice::new(data)])
-    }
-
     /// Joins short slices, so that a head and its body share a record.
-    pub(crate) fn write_vectored(
-        &mut self,
-        transport: &mut impl Write,
-        slices: &[IoSlice<'_>],
-    ) -> io::Result<usize> {
+    pub(super) fn write(&mut self, transport: &mut impl Write, slices: &[IoSlice<'_>]) -> io::Result<usize> {
         if self.outbox.bytes.len() >= BATCH {
             self.flush(transport)?;
         }
@@ -119,43 +100,39 @@ impl Channel {
         })
     }
 
-    pub(crate) fn flush(&mut self, transport: &mut impl Write) -> io::Result<()> {
+    pub(super) fn flush(&mut self, transport: &mut impl Write) -> io::Result<()> {
         self.outbox.flush(transport)?;
         self.tls_unsent = false;
         Ok(())
     }
 
-    /// Sends what is waiting, unless there is a request to read first: then it can leave with the reply.
-    pub(crate) fn settle(&mut self, transport: &mut impl Write) {
-        if self.inbox.is_empty() {
-            // As in `read`.
-            let _ = self.flush(transport);
-        }
-    }
-
-    pub(crate) fn close_write(&mut self) -> io::Result<()> {
+    pub(super) fn close_write(&mut self) -> io::Result<()> {
         Ok(self.connection.close_write(&mut self.outbox.bytes)?)
     }
 
-    pub(crate) fn session(&self) -> &Session {
+    pub(super) fn session(&self) -> &Session {
         self.connection.session()
     }
 
-    pub(crate) fn connection(&self) -> &Connection {
+    pub(super) fn connection(&self) -> &Connection {
         &self.connection
     }
 
-    pub(crate) fn outbox(&self) -> &Outbox {
-        &self.outbox
+    pub(super) fn has_unsent(&self) -> bool {
+        !self.outbox.is_empty()
+    }
+
+    pub(super) fn has_unread(&self) -> bool {
+        !self.inbox.is_empty()
     }
 
     /// Whether the handshake ended with nothing to carry our ACK. A client under Nagle's rule would then hold its
     /// request for 40 ms.
-    pub(crate) fn owes_bare_ack(&self) -> bool {
+    pub(super) fn owes_bare_ack(&self) -> bool {
         self.outbox.is_empty() && self.inbox.is_empty()
     }
 
-    pub(crate) fn into_outbox(self) -> Outbox {
+    pub(super) fn into_outbox(self) -> Outbox {
         self.outbox
     }
 

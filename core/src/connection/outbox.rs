@@ -1,19 +1,17 @@
 use std::io::{self, Write};
 
-use mio::Interest;
-
-use super::uninterrupted;
+use super::errors::uninterrupted;
 
 /// Bytes on their way to the transport. It holds no memory once they are out.
 #[derive(Debug, Default)]
-pub(crate) struct Outbox {
+pub(super) struct Outbox {
     /// Only ever appended to from outside.
-    pub(crate) bytes: Vec<u8>,
+    pub(super) bytes: Vec<u8>,
     sent: usize,
 }
 
 impl Outbox {
-    pub(crate) fn flush(&mut self, transport: &mut impl Write) -> io::Result<()> {
+    pub(super) fn flush(&mut self, transport: &mut impl Write) -> io::Result<()> {
         send(&self.bytes, &mut self.sent, transport)?;
         *self = Self::default();
         Ok(())
@@ -27,16 +25,8 @@ impl Outbox {
         }
     }
 
-    pub(crate) fn unsent(&self) -> usize {
-        self.bytes.len() - self.sent
-    }
-
-    pub(crate) fn is_empty(&self) -> bool {
+    pub(super) fn is_empty(&self) -> bool {
         self.bytes.is_empty()
-    }
-
-    pub(crate) fn interest(&self) -> Interest {
-        if self.is_empty() { Interest::READABLE } else { Interest::READABLE | Interest::WRITABLE }
     }
 }
 

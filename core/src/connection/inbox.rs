@@ -3,15 +3,15 @@ use std::fmt;
 
 /// Bytes that wait for their reader. It holds no memory once they are read.
 #[derive(Default)]
-pub(crate) struct Inbox(VecDeque<u8>);
+pub(super) struct Inbox(VecDeque<u8>);
 
 impl Inbox {
-    pub(crate) fn push(&mut self, bytes: &[u8]) {
+    pub(super) fn push(&mut self, bytes: &[u8]) {
         self.0.extend(bytes);
     }
 
     /// Gives `put` the first bytes, at most `room`, and says how many.
-    pub(crate) fn take(&mut self, room: usize, put: impl FnOnce(&[u8])) -> usize {
+    pub(super) fn take(&mut self, room: usize, put: impl FnOnce(&[u8])) -> usize {
         let first = self.0.as_slices().0;
         let count = first.len().min(room);
         put(&first[..count]);
@@ -22,11 +22,11 @@ impl Inbox {
         count
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
+    pub(super) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    pub(crate) fn into_vec(self) -> Vec<u8> {
+    pub(super) fn into_vec(self) -> Vec<u8> {
         self.0.into()
     }
 }

@@ -18,9 +18,9 @@ use crate::tls::{
 use crate::wire::hello::ClientHello;
 
 #[derive(Debug)]
-pub(super) struct Validation(Records);
+pub(super) struct AcmeValidation(Records);
 
-impl Validation {
+impl AcmeValidation {
     /// The challenge's certificate if `hello` is a validation that is pending, and none if it is an ordinary client's.
     pub(super) fn recognise(
         hello: &ClientHello<'_>,
