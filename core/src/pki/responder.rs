@@ -2,10 +2,8 @@
 
 use std::time::{Duration, SystemTime};
 
-use x509_parser::asn1_rs::{Any, Class, Header, Length, Tag, ToDer, oid};
-
 use super::key_files::{KeyPair, Staple};
-use super::x509::{Certificate, Element, Fields, Signed, tag};
+use super::x509::{Certificate, Element, Fields, Signed, oid, tag};
 use crate::base::diagnostic::{Diagnostic, Origin};
 use crate::tls::sha1;
 
@@ -38,16 +36,16 @@ impl Question {
 
     /// Section 4.1.1, with no nonce and with SHA-1, which only names the issuer here: RFC 5019 section 2.1.1.
     pub(crate) fn request(&self) -> Vec<u8> {
-        let hash = |data| encode(Tag::OctetString, &sha1(data));
-        let algorithm = [encode(Tag::Oid, &oid!(raw 1.3.14.3.2.26)), encode(Tag::Null, &[])].concat();
+        let hash = |data| encode(tag::OCTET_STRING, &sha1(data));
+        let algorithm = [encode(tag::OID, oid!("1.3.14.3.2.26")), encode(tag::NULL, &[])].concat();
         let id = [
-            encode(Tag::Sequence, &algorithm),
+            encode(tag::SEQUENCE, &algorithm),
             hash(self.leaf.encoded_issuer()),
             hash(self.issuer.bare_key().unwrap_or_default()),
             self.leaf.encoded_serial().to_vec(),
         ];
         // CertID, Request, requestList, TBSRequest and OCSPRequest.
-        (0..5).fold(id.concat(), |content, _| encode(Tag::Sequence, &content))
+        (0..5).fold(id.concat(), |content, _| encode(tag::SEQUENCE, &content))
     }
 
     /// Section 3.2, but for the status and the dates.
@@ -71,8 +69,8 @@ impl Question {
 
     /// Section 4.2.2.2.
     fn is_delegate(&self, responder: &Certificate, now: SystemTime) -> bool {
-        let mut purposes = items(responder.extension(&oid!(raw 2.5.29.37)));
-        purposes.any(|purpose| purpose.content == oid!(raw 1.3.6.1.5.5.7.3.9))
+        let mut purposes = items(responder.extension(oid!("2.5.29.37")));
+        purposes.any(|purpose| purpose.content == oid!("1.3.6.1.5.5.7.3.9"))
             && (responder.not_before..=responder.not_after).contains(&now)
             && responder.issuer == self.issuer.subject
             && responder.verify_by(&self.issuer).is_ok()
@@ -81,9 +79,9 @@ impl Question {
 
 /// The first `http` or `https` URL for OCSP in its Authority Information Access.
 fn responder(leaf: &Certificate) -> Option<String> {
-    items(leaf.extension(&oid!(raw 1.3.6.1.5.5.7.1.1))).find_map(|access| {
+    items(leaf.extension(oid!("1.3.6.1.5.5.7.1.1"))).find_map(|access| {
         let mut fields = access.sequence()?;
-        fields.take(tag::OID).filter(|method| method.content == oid!(raw 1.3.6.1.5.5.7.48.1))?;
+        fields.take(tag::OID).filter(|method| method.content == oid!("1.3.6.1.5.5.7.48.1"))?;
         let url = str::from_utf8(fields.take(tag::primitive(6))?.content).ok()?;
         url.get(..4)?.eq_ignore_ascii_case("http").then(|| url.to_owned())
     })
@@ -96,7 +94,7 @@ fn basic_response(der: &[u8]) -> Option<(Signed<'_>, Vec<Certificate>)> {
     let mut response = Element::only(der)?.sequence()?;
     response.take(tag::ENUMERATED)?;
     let mut typed = response.take(tag::constructed(0))?.inner()?.sequence()?;
-    typed.take(tag::OID).filter(|kind| kind.content == oid!(raw 1.3.6.1.5.5.7.48.1.1))?;
+    typed.take(tag::OID).filter(|kind| kind.content == oid!("1.3.6.1.5.5.7.48.1.1"))?;
     let mut basic = typed.take(tag::OCTET_STRING)?.inner()?.sequence()?;
     let signed = Signed::take(&mut basic)?;
     let read = |all: Element<'_>| all.inner()?.sequence()?.each(|each| Certificate::parse(each.whole));
@@ -110,9 +108,13 @@ fn items(list: Option<Element<'_>>) -> impl Iterator<Item = Element<'_>> {
     std::iter::from_fn(move || fields.any())
 }
 
-fn encode(tag: Tag, content: &[u8]) -> Vec<u8> {
-    let header = Header::new(Class::Universal, tag == Tag::Sequence, tag, Length::Definite(content.len()));
-    Any::new(header, content).to_der_vec().expect("a vector takes all that is written")
+fn encode(tag: u8, content: &[u8]) -> Vec<u8> {
+    let digits = content.len().to_be_bytes();
+    let digits = &digits[content.len().leading_zeros() as usize / 8..];
+    match content.len() {
+        short @ ..0x80 => [&[tag, short as u8], content].concat(),
+        _ => [&[tag, 0x80 | digits.len() as u8], digits, content].concat(),
+    }
 }
 
 /// A response with no `nextUpdate` says that newer information is always to be had.

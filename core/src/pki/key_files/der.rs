@@ -1,48 +1,45 @@
 //! Tells what a DER object is from its outline, so that neither a label nor a file name has to be believed.
 
-use x509_parser::asn1_rs::{Any, FromDer, Tag};
-
 use super::kind::Kind;
+use crate::pki::x509::Element;
+use crate::pki::x509::tag::{
+    self, BIT_STRING, GENERALIZED_TIME, INTEGER, OCTET_STRING, OID, SEQUENCE, UTC_TIME,
+};
 
 /// The kind and length of the object that `bytes` starts with, if it is whole and one that we know.
 pub(super) fn identify(bytes: &[u8]) -> Option<(Kind, usize)> {
-    const INTEGER: Tag = Tag::Integer;
-    const OCTETS: Tag = Tag::OctetString;
-    const SEQUENCE: Tag = Tag::Sequence;
+    const EXPLICIT: u8 = tag::constructed(0);
 
-    if bytes.first() != Some(&SEQUENCE_BYTE) {
-        return None;
-    }
-    let (rest, outer) = Any::from_der(bytes).ok()?;
-    let parts = fields(outer.data)?;
-    let kind = match (&tags(&parts)[..], parts.first()?.data) {
-        ([SEQUENCE, SEQUENCE, Tag::BitString], signed) => match tags(&fields(signed)?)[..] {
-            [INTEGER, SEQUENCE, SEQUENCE, Tag::UtcTime | Tag::GeneralizedTime, ..]
-            | [SEQUENCE, SEQUENCE, Tag::UtcTime | Tag::GeneralizedTime, ..] => Kind::Crl,
-            [Tag(0), INTEGER, SEQUENCE, SEQUENCE, SEQUENCE, SEQUENCE, SEQUENCE, ..]
+    let outer = Element::first(bytes)?.tagged(SEQUENCE)?;
+    let parts = fields(outer)?;
+    let kind = match (&tags(&parts)[..], parts.first()?.content) {
+        ([SEQUENCE, SEQUENCE, BIT_STRING], _) => match tags(&fields(parts[0])?)[..] {
+            [INTEGER, SEQUENCE, SEQUENCE, UTC_TIME | GENERALIZED_TIME, ..]
+            | [SEQUENCE, SEQUENCE, UTC_TIME | GENERALIZED_TIME, ..] => Kind::Crl,
+            [EXPLICIT, INTEGER, SEQUENCE, SEQUENCE, SEQUENCE, SEQUENCE, SEQUENCE, ..]
             | [INTEGER, SEQUENCE, SEQUENCE, SEQUENCE, SEQUENCE, SEQUENCE, ..] => Kind::Certificate,
             [INTEGER, SEQUENCE, SEQUENCE, ..] => Kind::Request,
             _ => return None,
         },
-        ([INTEGER, SEQUENCE, OCTETS, ..], [0 | 1])
-        | ([INTEGER, OCTETS, ..], [1])
+        ([INTEGER, SEQUENCE, OCTET_STRING, ..], [0 | 1])
+        | ([INTEGER, OCTET_STRING, ..], [1])
         | ([INTEGER, INTEGER, INTEGER, INTEGER, INTEGER, INTEGER, ..], [0 | 1]) => Kind::Key,
         ([INTEGER, SEQUENCE, ..], [3]) => Kind::Pkcs12,
-        ([SEQUENCE, OCTETS], _) => Kind::EncryptedKey,
-        ([SEQUENCE, Tag::BitString], _) => Kind::PublicKey,
-        ([Tag::Oid, Tag(0)], _) => Kind::Pkcs7,
+        ([SEQUENCE, OCTET_STRING], _) => Kind::EncryptedKey,
+        ([SEQUENCE, BIT_STRING], _) => Kind::PublicKey,
+        ([OID, EXPLICIT], _) => Kind::Pkcs7,
         _ => return None,
     };
-    Some((kind, bytes.len() - rest.len()))
+    Some((kind, outer.whole.len()))
 }
 
 /// Whether `bytes` starts as a certificate, CRL or key does, and as no text does.
 pub(super) fn starts_like_an_object(bytes: &[u8]) -> bool {
     match bytes {
-        [SEQUENCE_BYTE, long @ 0x81..=0x84, rest @ ..] => {
-            rest.get(usize::from(long & 0x7f)).is_none_or(|first| [SEQUENCE_BYTE, 0x02].contains(first))
+        [SEQUENCE, long @ 0x81..=0x84, rest @ ..] => {
+            rest.get(usize::from(long & 0x7f)).is_none_or(|first| [SEQUENCE, 0x02].contains(first))
         }
-        [SEQUENCE_BYTE, _, 0x02, 0x01, ..] => true,
+        [SEQUENCE, _, 0x02, 0x01, ..] => true,
         _ => false,
     }
 }
@@ -66,24 +63,20 @@ pub(super) fn is_binary(text: &[u8]) -> bool {
 }
 
 /// The values that exactly fill the content of a constructed one.
-pub(super) fn fields(mut content: &[u8]) -> Option<Vec<Any<'_>>> {
-    let mut found = Vec::new();
-    while !content.is_empty() {
-        let (rest, field) = Any::from_der(content).ok()?;
-        found.push(field);
-        content = rest;
-        if found.len() > MAX_FIELDS {
-            return None;
-        }
-    }
-    Some(found)
+pub(super) fn fields(outer: Element<'_>) -> Option<Vec<Element<'_>>> {
+    let mut rest = outer.fields();
+    let found = std::iter::from_fn(|| rest.any()).take(MAX_FIELDS).collect();
+    rest.end(found)
 }
 
-fn tags(fields: &[Any<'_>]) -> Vec<Tag> {
-    fields.iter().map(Any::tag).collect()
+/// Those of the value that `bytes` starts with.
+pub(super) fn first_fields(bytes: &[u8]) -> Option<Vec<Element<'_>>> {
+    fields(Element::first(bytes)?)
 }
 
-pub(super) const SEQUENCE_BYTE: u8 = 0x30;
+fn tags(fields: &[Element<'_>]) -> Vec<u8> {
+    fields.iter().map(|field| field.tag()).collect()
+}
 
 /// More than any structure that we walk has. It keeps the search through a binary file linear.
 const MAX_FIELDS: usize = 32;

@@ -1,8 +1,7 @@
 //! The trust settings that OpenSSL puts behind the certificate in a `TRUSTED CERTIFICATE` block.
 
-use x509_parser::asn1_rs::{Any, Tag};
-
 use super::der::fields;
+use crate::pki::x509::{Element, oid, tag};
 
 /// What a certificate in a trust file is to vouch for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,22 +18,22 @@ impl Purpose {
         }
     }
 
-    fn is_among(self, listed: &[Any<'_>]) -> bool {
-        // The encoded identifiers of RFC 5280 section 4.2.1.12.
-        const ANY: [u8; 4] = [0x55, 0x1d, 0x25, 0];
-        let own = [0x2b, 6, 1, 5, 5, 7, 3, if self == Self::Servers { 1 } else { 2 }];
-        listed.iter().any(|oid| oid.data == own || oid.data == ANY)
+    fn is_among(self, listed: &[Element<'_>]) -> bool {
+        // RFC 5280 section 4.2.1.12.
+        let own = if self == Self::Servers { oid!("1.3.6.1.5.5.7.3.1") } else { oid!("1.3.6.1.5.5.7.3.2") };
+        listed.iter().any(|each| each.content == own || each.content == oid!("2.5.29.37.0"))
     }
 }
 
 /// The purposes that `settings` reject, or leave out of a list of trusted ones. None if they are malformed.
 pub(super) fn distrusted(settings: &[u8]) -> Option<Vec<Purpose>> {
-    let [outer] = &fields(settings)?[..] else { return None };
-    let parts = fields(outer.data).filter(|_| outer.tag() == Tag::Sequence)?;
-    let list = |tag| {
-        parts.iter().find(|part| part.tag() == tag).map_or(Some(None), |part| fields(part.data).map(Some))
+    let parts = fields(Element::only(settings)?.tagged(tag::SEQUENCE)?)?;
+    // By its number alone, so that a list with a flaw in its tag is not passed over.
+    let list = |wanted: u8| {
+        let found = parts.iter().find(|part| part.tag() & tag::NUMBER == wanted & tag::NUMBER);
+        found.map_or(Some(None), |part| fields(*part).map(Some))
     };
-    let (trusted, rejected) = (list(Tag::Sequence)?, list(Tag(0))?.unwrap_or_default());
+    let (trusted, rejected) = (list(tag::SEQUENCE)?, list(tag::constructed(0))?.unwrap_or_default());
     let is_distrusted = |purpose: &Purpose| {
         purpose.is_among(&rejected) || trusted.as_ref().is_some_and(|trusted| !purpose.is_among(trusted))
     };

@@ -3,13 +3,12 @@
 use std::sync::Arc;
 
 use rustls_pki_types::{PrivateKeyDer, SubjectPublicKeyInfoDer, alg_id};
-use x509_parser::asn1_rs::{Any, FromDer, Tag};
 
-use super::der::fields;
+use super::der::{fields, first_fields};
 use super::item::{Item, shell_path};
 use super::key_type::{KeyType, SignatureScheme};
 use crate::base::diagnostic::Diagnostic;
-use crate::pki::x509::{bit_length, oid_text};
+use crate::pki::x509::{Element, bit_length, oid_text, tag};
 use crate::tls::{DeferredKey, PrivateKey, public_key_to_spki};
 
 /// When a private key is loaded, which shows whether its numbers are consistent.
@@ -64,22 +63,21 @@ impl Key {
 
 /// The optional last field of an EC private key (RFC 5915 section 3), if it is uncompressed.
 fn stated_point<'a>(der: &'a PrivateKeyDer<'_>) -> Option<&'a [u8]> {
-    let parts = |der: &'a [u8]| fields(Any::from_der(der).ok()?.1.data);
     let bare = match der {
-        PrivateKeyDer::Pkcs8(_) => parts(der.secret_der())?.get(2)?.data,
+        PrivateKeyDer::Pkcs8(_) => first_fields(der.secret_der())?.get(2)?.content,
         _ => der.secret_der(),
     };
-    let wrapped = parts(bare)?.pop().filter(|last| last.tag() == Tag(1))?.data;
-    Any::from_der(wrapped).ok()?.1.data.strip_prefix(&[0]).filter(|point| point.starts_with(&[4]))
+    let wrapped = first_fields(bare)?.pop()?.tagged(tag::constructed(1))?;
+    wrapped.inner()?.bytes().filter(|point| point.starts_with(&[4]))
 }
 
 /// The error for a certificate that writes its EC key in a form that TLS forbids (RFC 8422 section 5.1.2).
 pub(super) fn unusable_form(spki: &[u8]) -> Option<Diagnostic> {
-    let [identifier, point] = &fields(Any::from_der(spki).ok()?.1.data)?[..] else { return None };
-    let [algorithm, curve] = &fields(identifier.data)?[..] else { return None };
-    let what = match (curve.tag(), point.data) {
-        _ if oid_text(algorithm.as_oid().ok()?.as_bytes()) != EC => return None,
-        (Tag::Sequence, _) => "spells out its curve's parameters",
+    let [identifier, point] = &first_fields(spki)?[..] else { return None };
+    let [algorithm, curve] = &fields(*identifier)?[..] else { return None };
+    let what = match (curve.tag(), point.content) {
+        _ if oid_text(algorithm.tagged(tag::OID)?.content) != EC => return None,
+        (tag::SEQUENCE, _) => "spells out its curve's parameters",
         (_, [0, 2 | 3, ..]) => "has its public key in compressed form",
         _ => return None,
     };
@@ -141,19 +139,19 @@ enum Algorithm {
 }
 
 fn algorithm(der: &[u8]) -> Option<Algorithm> {
-    let by_oid = |value: &Any<'_>| match value.as_oid() {
-        Ok(oid) => Algorithm::Oid(oid_text(oid.as_bytes())),
-        Err(_) => Algorithm::ExplicitCurve,
+    let by_oid = |value: &Element<'_>| match value.tag() {
+        tag::OID => Algorithm::Oid(oid_text(value.content)),
+        _ => Algorithm::ExplicitCurve,
     };
-    let parts = fields(Any::from_der(der).ok()?.1.data)?;
+    let parts = first_fields(der)?;
     match (parts.get(1)?.tag(), &parts[1..]) {
-        (Tag::Integer, [_, _, _, _, _]) => Some(Algorithm::Oid(DSA.into())),
-        (Tag::Integer, _) => rsa(&parts),
-        (Tag::OctetString, [_, curve, ..]) => Some(by_oid(fields(curve.data)?.first()?)),
-        (Tag::Sequence, [identifier, key, ..]) => {
-            let identifier = fields(identifier.data)?;
+        (tag::INTEGER, [_, _, _, _, _]) => Some(Algorithm::Oid(DSA.into())),
+        (tag::INTEGER, _) => rsa(&parts),
+        (tag::OCTET_STRING, [_, curve, ..]) => Some(by_oid(fields(*curve)?.first()?)),
+        (tag::SEQUENCE, [identifier, key, ..]) => {
+            let identifier = fields(*identifier)?;
             match by_oid(identifier.first()?) {
-                Algorithm::Oid(oid) if oid == RSA => rsa(&fields(Any::from_der(key.data).ok()?.1.data)?),
+                Algorithm::Oid(oid) if oid == RSA => rsa(&first_fields(key.content)?),
                 Algorithm::Oid(oid) if oid == EC => Some(by_oid(identifier.get(1)?)),
                 other => Some(other),
             }
@@ -162,12 +160,12 @@ fn algorithm(der: &[u8]) -> Option<Algorithm> {
     }
 }
 
-fn rsa(key: &[Any<'_>]) -> Option<Algorithm> {
+fn rsa(key: &[Element<'_>]) -> Option<Algorithm> {
     let [version, modulus, ..] = key else { return None };
-    if version.data == [1] {
+    if version.content == [1] {
         return Some(Algorithm::MultiPrimeRsa);
     }
-    Some(Algorithm::Rsa { bits: bit_length(modulus.data) })
+    Some(Algorithm::Rsa { bits: bit_length(modulus.content) })
 }
 
 const RSA: &str = "1.2.840.113549.1.1.1";

@@ -2,13 +2,10 @@
 
 use std::time::{Duration, SystemTime};
 
-use x509_parser::asn1_rs::{Any, Class, FromDer, Tag, ToDer};
-use x509_parser::prelude::ASN1Time;
-
 use super::KeyPair;
-use super::der::fields;
+use super::der::{fields, first_fields};
 use crate::base::diagnostic::{Diagnostic, Origin};
-use crate::pki::x509::{Certificate, Serial, system_time};
+use crate::pki::x509::{Certificate, Element, Serial, tag};
 use crate::tls::{Sha2, sha1};
 
 /// A successful OCSP response. Of one from a file, the signature is for the client to check.
@@ -23,7 +20,7 @@ struct Answer {
     issuer_name_hash: Vec<u8>,
     issuer_key_hash: Vec<u8>,
     serial: Serial,
-    status: Tag,
+    status: u8,
     this_update: SystemTime,
     next_update: Option<SystemTime>,
 }
@@ -92,6 +89,21 @@ impl Staple {
 }
 
 impl Answer {
+    fn parse(single: Element<'_>) -> Option<Self> {
+        let mut single = single.fields();
+        let [_, name, key, serial] = fields(single.any()?)?[..] else { return None };
+        let this = Self {
+            issuer_name_hash: name.content.to_vec(),
+            issuer_key_hash: key.content.to_vec(),
+            serial: Serial::new(serial.content),
+            status: single.any()?.tag() & tag::NUMBER,
+            this_update: single.any()?.time()?,
+            next_update: single.optional(tag::constructed(0), |time| time.inner()?.time())?,
+        };
+        single.take(tag::constructed(1));
+        single.end(this)
+    }
+
     /// The issuer's key counts only if the chain has it.
     fn is_about(&self, chain: &[Certificate]) -> bool {
         let Some(leaf) = chain.first() else { return false };
@@ -109,43 +121,18 @@ fn is_hash_of(hash: &[u8], data: &[u8]) -> bool {
 
 /// The response without any line end that follows it, and what it says.
 fn answers(bytes: &[u8]) -> Option<(&[u8], Vec<Answer>)> {
-    let (rest, response) = Any::from_der(bytes).ok()?;
-    let [status, body] = &fields(response.data)?[..] else { return None };
-    if status.data != [0] || !rest.trim_ascii().is_empty() {
+    let response = Element::first(bytes)?;
+    let [status, body] = fields(response)?[..] else { return None };
+    if status.content != [0] || !bytes[response.whole.len()..].trim_ascii().is_empty() {
         return None;
     }
-    let typed = fields(first(body.data)?.data)?;
-    let data = fields(first(first(typed.get(1)?.data)?.data)?.data)?;
-    let responses =
-        data.iter().find(|field| field.class() == Class::Universal && field.tag() == Tag::Sequence)?;
-    let answer = |single: &Any<'_>| {
-        let single = fields(single.data)?;
-        let [_, name, key, serial] = &fields(single.first()?.data)?[..] else { return None };
-        let next_update = match single.get(3).filter(|field| field.tag() == Tag(0)) {
-            Some(field) => Some(system_time(ASN1Time::from_der(field.data).ok()?.1)),
-            None => None,
-        };
-        Some(Answer {
-            issuer_name_hash: name.data.to_vec(),
-            issuer_key_hash: key.data.to_vec(),
-            serial: Serial::new(serial.data),
-            status: single.get(1)?.tag(),
-            this_update: system_time(ASN1Time::from_der(&single.get(2)?.to_der_vec().ok()?).ok()?.1),
-            next_update,
-        })
-    };
-    Some((
-        &bytes[..bytes.len() - rest.len()],
-        fields(responses.data)?.iter().map(answer).collect::<Option<_>>()?,
-    ))
+    let basic = Element::first(first_fields(body.content)?.get(1)?.content)?;
+    let responses = first_fields(basic.content)?.into_iter().find_map(|field| field.tagged(tag::SEQUENCE))?;
+    Some((response.whole, fields(responses)?.into_iter().map(Answer::parse).collect::<Option<_>>()?))
 }
 
-fn first(content: &[u8]) -> Option<Any<'_>> {
-    Any::from_der(content).ok().map(|(_, value)| value)
-}
-
-const GOOD: Tag = Tag(0);
-const REVOKED: Tag = Tag(1);
+const GOOD: u8 = 0;
+const REVOKED: u8 = 1;
 
 const FETCH: &str =
     "fetch a response: openssl ocsp -issuer ISSUER -cert CERT -url URL -no_nonce -respout FILE";

@@ -4,6 +4,7 @@ use super::item::{Item, shell_path};
 use super::kind::Kind;
 use super::{der, pem};
 use crate::base::diagnostic::{Diagnostic, Origin};
+use crate::pki::x509::tag::SEQUENCE;
 
 /// Every object in `bytes`, and at least one. `wanted` only words the error for a file with none.
 pub(super) fn read(bytes: &[u8], origin: &Origin, wanted: Kind) -> Result<Vec<Item>, Diagnostic> {
@@ -25,8 +26,8 @@ fn outermost(bytes: &[u8], origin: &Origin, wanted: Kind) -> Result<Vec<Item>, D
             return Ok(vec![binary(Kind::JavaKeyStore, &[])]);
         }
         // Windows and Java write these with BER's indefinite lengths.
-        [der::SEQUENCE_BYTE, 0x80, 0x02, 0x01, 0x03, ..] => return Ok(vec![binary(Kind::Pkcs12, &[])]),
-        [der::SEQUENCE_BYTE, 0x80, 0x06, ..] => return Ok(vec![binary(Kind::Pkcs7, bytes)]),
+        [SEQUENCE, 0x80, 0x02, 0x01, 0x03, ..] => return Ok(vec![binary(Kind::Pkcs12, &[])]),
+        [SEQUENCE, 0x80, 0x06, ..] => return Ok(vec![binary(Kind::Pkcs7, bytes)]),
         _ => {}
     }
     // In UTF-16, a line of Japanese can start with the same bytes as a certificate.
@@ -41,12 +42,9 @@ fn outermost(bytes: &[u8], origin: &Origin, wanted: Kind) -> Result<Vec<Item>, D
         if der::holds_gap(text) { Err(zeroed(origin)) } else { Ok(()) }
     };
     // `cat` joins DER to DER and to PEM, so an object may start anywhere.
-    while let Some(skipped) = bytes[at..].iter().position(|byte| *byte == der::SEQUENCE_BYTE) {
+    while let Some(skipped) = bytes[at..].iter().position(|byte| *byte == SEQUENCE) {
         at += skipped;
-        if !matches!(
-            bytes[at..],
-            [_, 0x81..=0x84, ..] | [_, _, 0x02 | 0x06 | der::SEQUENCE_BYTE, 0..0x20, ..]
-        ) {
+        if !matches!(bytes[at..], [_, 0x81..=0x84, ..] | [_, _, 0x02 | 0x06 | SEQUENCE, 0..0x20, ..]) {
             at += 1;
         } else if let Some((kind, length)) = der::identify(&bytes[at..]) {
             read_text(&bytes[text_start..at], true, &mut items)?;
@@ -62,7 +60,7 @@ fn outermost(bytes: &[u8], origin: &Origin, wanted: Kind) -> Result<Vec<Item>, D
             at += 1;
         }
     }
-    if matches!(bytes[text_start..], [der::SEQUENCE_BYTE] | [.., b'\n', der::SEQUENCE_BYTE]) {
+    if matches!(bytes[text_start..], [SEQUENCE] | [.., b'\n', SEQUENCE]) {
         return Err(cut_short(origin));
     }
     read_text(&bytes[text_start..], text_start > 0, &mut items)?;

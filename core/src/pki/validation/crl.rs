@@ -6,13 +6,11 @@ use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
 use rustls_pki_types::{CertificateRevocationListDer, SubjectPublicKeyInfoDer};
-use x509_parser::asn1_rs::oid;
-use x509_parser::num_bigint::BigUint;
 
 use crate::base::diagnostic::{Diagnostic, Origin};
 use crate::pki::key_files;
 use crate::pki::x509::extensions::{AUTHORITY_KEY_ID, Extension, Point, authority_key_id, point_names};
-use crate::pki::x509::{Certificate, Element, Fields, Name, Serial, Signed, rfc4514, tag};
+use crate::pki::x509::{Certificate, Element, Fields, Name, Serial, Signed, bit_length, oid, rfc4514, tag};
 
 /// One of `crl_files`.
 #[derive(Debug)]
@@ -44,7 +42,7 @@ pub(crate) struct Crl {
     pub(crate) issuer: Name,
     pub(crate) issuer_text: String,
     pub(crate) issuer_key_id: Option<Box<[u8]>>,
-    pub(crate) number: Option<BigUint>,
+    pub(crate) number: Option<CrlNumber>,
     pub(crate) this_update: SystemTime,
     pub(crate) next_update: Option<SystemTime>,
     pub(crate) scope: Scope,
@@ -54,6 +52,17 @@ pub(crate) struct Crl {
     checked: [OnceLock<Checked>; 8],
     /// Apart from those, which a sub-CA could fill with namesakes of the issuer.
     signer: OnceLock<SubjectPublicKeyInfoDer<'static>>,
+}
+
+/// Its length in bits comes first, so that the order is that of the numbers.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct CrlNumber(usize, Box<[u8]>);
+
+impl CrlNumber {
+    fn new(big_endian: &[u8]) -> Self {
+        let bits = bit_length(big_endian);
+        Self(bits, big_endian[big_endian.len() - bits.div_ceil(8)..].into())
+    }
 }
 
 /// A key that a CRL's signature was checked against.
@@ -156,7 +165,7 @@ impl Crl {
         let fields = value.and_then(Element::sequence);
         match extension.id {
             AUTHORITY_KEY_ID => self.issuer_key_id = fields.and_then(authority_key_id),
-            CRL_NUMBER => self.number = value.map(|number| BigUint::from_bytes_be(number.content)),
+            CRL_NUMBER => self.number = value.map(|number| CrlNumber::new(number.content)),
             ISSUING_DISTRIBUTION_POINT => {
                 self.scope = fields
                     .and_then(|fields| Scope::parse(fields, &self.issuer))
@@ -282,9 +291,9 @@ impl Fault {
     }
 }
 
-const CRL_NUMBER: &[u8] = &oid!(raw 2.5.29.20);
-const REASON_CODE: &[u8] = &oid!(raw 2.5.29.21);
-const INVALIDITY_DATE: &[u8] = &oid!(raw 2.5.29.24);
-const DELTA_CRL_INDICATOR: &[u8] = &oid!(raw 2.5.29.27);
-const ISSUING_DISTRIBUTION_POINT: &[u8] = &oid!(raw 2.5.29.28);
-const CERTIFICATE_ISSUER: &[u8] = &oid!(raw 2.5.29.29);
+const CRL_NUMBER: &[u8] = oid!("2.5.29.20");
+const REASON_CODE: &[u8] = oid!("2.5.29.21");
+const INVALIDITY_DATE: &[u8] = oid!("2.5.29.24");
+const DELTA_CRL_INDICATOR: &[u8] = oid!("2.5.29.27");
+const ISSUING_DISTRIBUTION_POINT: &[u8] = oid!("2.5.29.28");
+const CERTIFICATE_ISSUER: &[u8] = oid!("2.5.29.29");

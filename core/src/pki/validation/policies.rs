@@ -5,12 +5,10 @@
 
 use std::collections::BTreeSet;
 
-use x509_parser::asn1_rs::oid;
-
 use super::budget::{Budget, Work};
 use super::reason::RejectionReason::ConstraintViolated;
 use super::refusal::Refusal;
-use crate::pki::x509::Certificate;
+use crate::pki::x509::{Certificate, oid};
 
 pub(super) struct Policies<'a> {
     /// The last level's policies; once they are mapped, those that it expects of the next.
@@ -88,4 +86,4 @@ impl<'a> Policies<'a> {
     }
 }
 
-const ANY: &[u8] = &oid!(raw 2.5.29.32.0);
+const ANY: &[u8] = oid!("2.5.29.32.0");

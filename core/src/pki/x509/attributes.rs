@@ -1,9 +1,9 @@
 //! The names of the attributes in a distinguished name, spelt as OpenSSL prints them.
 
-use x509_parser::asn1_rs::{Oid, oid};
+use super::oid::{from_text, oid};
 
-pub(super) const COMMON_NAME: &[u8] = &oid!(raw 2.5.4.3);
-pub(super) const EMAIL_ADDRESS: &[u8] = &oid!(raw 1.2.840.113549.1.9.1);
+pub(super) const COMMON_NAME: &[u8] = oid!("2.5.4.3");
+pub(super) const EMAIL_ADDRESS: &[u8] = oid!("1.2.840.113549.1.9.1");
 
 /// The name that we write for an encoded identifier.
 pub(super) fn name(identifier: &[u8]) -> Option<&'static str> {
@@ -18,7 +18,7 @@ pub(super) fn identifier(name: &str) -> Option<Vec<u8>> {
         let (last, _) = names.iter().find(|(_, known)| known.eq_ignore_ascii_case(name))?;
         Some([*arc, &[*last]].concat())
     });
-    named.or_else(|| Some(name.parse::<Oid<'_>>().ok()?.as_bytes().to_vec()))
+    named.or_else(|| from_text(name))
 }
 
 /// An arc, and the names of the numbers below it.
@@ -74,10 +74,10 @@ const ALSO_READ: &[Family] = &[
     ]),
 ];
 
-const X500: &[u8] = &oid!(raw 2.5.4);
-const PILOT: &[u8] = &oid!(raw 0.9.2342.19200300.100.1);
-const PKCS9: &[u8] = &oid!(raw 1.2.840.113549.1.9);
-const JURISDICTION: &[u8] = &oid!(raw 1.3.6.1.4.1.311.60.2.1);
-const PERSONAL: &[u8] = &oid!(raw 1.3.6.1.5.5.7.9);
-const RUSSIAN: &[u8] = &oid!(raw 1.2.643.100);
-const RUSSIAN_TAX: &[u8] = &oid!(raw 1.2.643.3.131.1);
+const X500: &[u8] = oid!("2.5.4");
+const PILOT: &[u8] = oid!("0.9.2342.19200300.100.1");
+const PKCS9: &[u8] = oid!("1.2.840.113549.1.9");
+const JURISDICTION: &[u8] = oid!("1.3.6.1.4.1.311.60.2.1");
+const PERSONAL: &[u8] = oid!("1.3.6.1.5.5.7.9");
+const RUSSIAN: &[u8] = oid!("1.2.643.100");
+const RUSSIAN_TAX: &[u8] = oid!("1.2.643.3.131.1");

@@ -10,8 +10,9 @@ use super::element::{Element, Fields, tag};
 use super::extensions::{Extension, Extensions, Flaw};
 use super::fingerprint::Fingerprint;
 use super::general_name::{Form, GeneralName};
+use super::hex::hex;
 use super::name::{self, Name};
-use super::name_text::{hex, rfc4514};
+use super::name_text::rfc4514;
 use super::signed::{BadSignature, Signed};
 
 /// What validation needs is read at once, and what only people need on first use.

@@ -1,10 +1,12 @@
-//! DER, one element at a time. x509-parser's own structures end a list quietly at an item that they cannot read,
-//! which would drop a constraint or a part of a name.
+//! DER, one element at a time.
+//!
+//! x509-parser's structures end a list quietly at an item that they cannot read, which would drop a constraint or a
+//! part of a name. RustCrypto's `der` refuses what company CAs have issued: UniversalString and padded lengths.
 
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
-use x509_parser::asn1_rs::{Any, FromDer};
-use x509_parser::prelude::ASN1Time;
+use super::time::{generalized_time, utc_time};
+use crate::base::cursor::Cursor;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Element<'a> {
@@ -13,10 +15,28 @@ pub(crate) struct Element<'a> {
 }
 
 impl<'a> Element<'a> {
+    /// The element that `input` starts with: X.690 section 8.1, with a definite length.
+    pub(crate) fn first(input: &'a [u8]) -> Option<Self> {
+        let mut rest = Cursor(input);
+        if rest.u8()? & tag::NUMBER == tag::NUMBER {
+            // The tag's number follows, in base 128.
+            rest.take(1 + rest.0.iter().take(5).position(|byte| *byte < 0x80)?)?;
+        }
+        let length = match rest.u8()? {
+            short @ ..0x80 => short.into(),
+            0x80 | 0xff => return None,
+            long => {
+                let add = |sum: usize, byte: &u8| Some(sum.checked_mul(256)? | usize::from(*byte));
+                rest.take(usize::from(long & 0x7f))?.iter().try_fold(0, add)?
+            }
+        };
+        let content = rest.take(length)?;
+        Some(Self { whole: &input[..input.len() - rest.0.len()], content })
+    }
+
     /// The element that `input` holds, with nothing after it.
     pub(crate) fn only(input: &'a [u8]) -> Option<Self> {
-        let mut fields = Fields(input);
-        fields.any().filter(|_| fields.is_empty())
+        Self::first(input).filter(|first| first.whole.len() == input.len())
     }
 
     pub(crate) fn tag(self) -> u8 {
@@ -57,7 +77,11 @@ impl<'a> Element<'a> {
     }
 
     pub(crate) fn time(self) -> Option<SystemTime> {
-        ASN1Time::from_der(self.whole).ok().map(|(_, time)| system_time(time))
+        match self.tag() {
+            tag::UTC_TIME => utc_time(self.content),
+            tag::GENERALIZED_TIME => generalized_time(self.content),
+            _ => None,
+        }
     }
 }
 
@@ -67,10 +91,7 @@ pub(crate) struct Fields<'a>(&'a [u8]);
 
 impl<'a> Fields<'a> {
     pub(crate) fn any(&mut self) -> Option<Element<'a>> {
-        let (rest, any) = Any::from_der(self.0).ok()?;
-        let whole = &self.0[..self.0.len() - rest.len()];
-        self.0 = rest;
-        Some(Element { whole, content: any.data })
+        Element::first(self.0).inspect(|field| self.0 = &self.0[field.whole.len()..])
     }
 
     /// The next field, if it has this tag. Otherwise nothing is taken.
@@ -116,24 +137,21 @@ pub(crate) fn bit_length(number: &[u8]) -> usize {
     first.map_or(0, |at| 8 * (number.len() - at) - number[at].leading_zeros() as usize)
 }
 
-/// Dates before 1970 read as 1970, which no judgement can tell apart and every formatter takes.
-pub(crate) fn system_time(time: ASN1Time) -> SystemTime {
-    const END_OF_9999: i64 = 253_402_300_799;
-    SystemTime::UNIX_EPOCH + Duration::from_secs(time.timestamp().clamp(0, END_OF_9999).unsigned_abs())
-}
-
 /// An element's first byte.
 pub(crate) mod tag {
     pub(crate) const BOOLEAN: u8 = 0x01;
     pub(crate) const INTEGER: u8 = 0x02;
     pub(crate) const BIT_STRING: u8 = 0x03;
     pub(crate) const OCTET_STRING: u8 = 0x04;
+    pub(crate) const NULL: u8 = 0x05;
     pub(crate) const OID: u8 = 0x06;
     pub(crate) const ENUMERATED: u8 = 0x0a;
     pub(crate) const UTC_TIME: u8 = 0x17;
     pub(crate) const GENERALIZED_TIME: u8 = 0x18;
     pub(crate) const SEQUENCE: u8 = 0x30;
     pub(crate) const SET: u8 = 0x31;
+    /// The bits that are left without the class and the form.
+    pub(crate) const NUMBER: u8 = 0x1f;
 
     pub(crate) const fn primitive(number: u8) -> u8 {
         0x80 | number

@@ -1,10 +1,9 @@
 //! The extensions of a certificate (RFC 5280 section 4.2), and the parts that CRLs share with them.
 
-use x509_parser::asn1_rs::oid;
-
 use super::element::{Element, Fields, tag};
 use super::general_name::{GeneralName, Value};
 use super::name::Name;
+use super::oid::{oid, oid_text};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Extensions {
@@ -220,7 +219,7 @@ impl<'a> Extension<'a> {
 
     /// Its identifier in dotted numbers, as much of it as a message needs.
     pub(crate) fn name(self) -> String {
-        super::oid_text(&self.id[..self.id.len().min(32)])
+        oid_text(&self.id[..self.id.len().min(32)])
     }
 }
 
@@ -259,16 +258,16 @@ fn mapping(pair: Element<'_>) -> Option<(Policy, Policy)> {
     fields.end(pair)
 }
 
-const SUBJECT_KEY_ID: &[u8] = &oid!(raw 2.5.29.14);
-const KEY_USAGE: &[u8] = &oid!(raw 2.5.29.15);
-const SUBJECT_ALT_NAME: &[u8] = &oid!(raw 2.5.29.17);
-const BASIC_CONSTRAINTS: &[u8] = &oid!(raw 2.5.29.19);
-const NAME_CONSTRAINTS: &[u8] = &oid!(raw 2.5.29.30);
-const CRL_DISTRIBUTION_POINTS: &[u8] = &oid!(raw 2.5.29.31);
-const CERTIFICATE_POLICIES: &[u8] = &oid!(raw 2.5.29.32);
-const POLICY_MAPPINGS: &[u8] = &oid!(raw 2.5.29.33);
-pub(crate) const AUTHORITY_KEY_ID: &[u8] = &oid!(raw 2.5.29.35);
-const POLICY_CONSTRAINTS: &[u8] = &oid!(raw 2.5.29.36);
-const EXTENDED_KEY_USAGE: &[u8] = &oid!(raw 2.5.29.37);
-const INHIBIT_ANY_POLICY: &[u8] = &oid!(raw 2.5.29.54);
-const CLIENT_AUTH: &[u8] = &oid!(raw 1.3.6.1.5.5.7.3.2);
+const SUBJECT_KEY_ID: &[u8] = oid!("2.5.29.14");
+const KEY_USAGE: &[u8] = oid!("2.5.29.15");
+const SUBJECT_ALT_NAME: &[u8] = oid!("2.5.29.17");
+const BASIC_CONSTRAINTS: &[u8] = oid!("2.5.29.19");
+const NAME_CONSTRAINTS: &[u8] = oid!("2.5.29.30");
+const CRL_DISTRIBUTION_POINTS: &[u8] = oid!("2.5.29.31");
+const CERTIFICATE_POLICIES: &[u8] = oid!("2.5.29.32");
+const POLICY_MAPPINGS: &[u8] = oid!("2.5.29.33");
+pub(crate) const AUTHORITY_KEY_ID: &[u8] = oid!("2.5.29.35");
+const POLICY_CONSTRAINTS: &[u8] = oid!("2.5.29.36");
+const EXTENDED_KEY_USAGE: &[u8] = oid!("2.5.29.37");
+const INHIBIT_ANY_POLICY: &[u8] = oid!("2.5.29.54");
+const CLIENT_AUTH: &[u8] = oid!("1.3.6.1.5.5.7.3.2");

@@ -1,6 +1,6 @@
 use std::fmt;
 
-use super::name_text::unhex;
+use super::hex::unhex;
 use crate::tls::sha256;
 
 /// The SHA-256 of a certificate's DER encoding. It displays as lower-case hex.

@@ -2,10 +2,9 @@
 
 use std::net::IpAddr;
 
-use x509_parser::asn1_rs::oid;
-
 use super::element::{Element, tag};
 use super::name::{self, Name};
+use super::oid::oid;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct GeneralName {
@@ -74,8 +73,8 @@ impl GeneralName {
     }
 
     fn other(name: Element<'_>) -> Option<Self> {
-        const UPN: &[u8] = &oid!(raw 1.3.6.1.4.1.311.20.2.3);
-        const SMTP_UTF8_MAILBOX: &[u8] = &oid!(raw 1.3.6.1.5.5.7.8.9);
+        const UPN: &[u8] = oid!("1.3.6.1.4.1.311.20.2.3");
+        const SMTP_UTF8_MAILBOX: &[u8] = oid!("1.3.6.1.5.5.7.8.9");
         let mut fields = name.fields();
         let kind = fields.take(tag::OID)?;
         let form = match kind.content {

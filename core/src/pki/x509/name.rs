@@ -64,7 +64,7 @@ impl Name {
 
     fn push_encoded(&mut self, part: Element<'_>) -> Option<()> {
         let attributes = attributes(part).filter(|attributes| !attributes.is_empty())?;
-        let is_string = |value: &Element<'_>| matches!(value.tag() & 0x1f, 12 | 18..=22 | 25..);
+        let is_string = |value: &Element<'_>| matches!(value.tag() & tag::NUMBER, 12 | 18..=22 | 25..);
         self.is_obscure |= attributes.iter().any(|(_, value)| is_string(value) && text(*value).is_none());
         self.push(attributes.into_iter().map(|(kind, value)| (kind, Value::of(value))));
         Some(())

@@ -2,11 +2,11 @@
 
 use std::fmt::Write;
 
-use x509_parser::asn1_rs::Oid;
-
 use super::attributes;
 use super::element::Element;
+use super::hex::{hex, hex_byte, unhex};
 use super::name::{self, Name, Value};
+use super::oid::oid_text;
 
 /// A name as RFC 4514 writes it: last part first, and escaped so that no value can pose as two.
 pub(crate) fn rfc4514(name: Element<'_>) -> String {
@@ -21,11 +21,6 @@ pub(crate) fn rfc4514(name: Element<'_>) -> String {
     let mut parts: Vec<_> = name.fields().each(part).unwrap_or_default();
     parts.reverse();
     parts.join(",")
-}
-
-/// An identifier in dotted numbers. One that is longer than any in use is left in hex: a huge arc takes quadratic time.
-pub(crate) fn oid_text(id: &[u8]) -> String {
-    if id.len() <= 128 { Oid::new(id.into()).to_id_string() } else { format!("0x{}", hex(id)) }
 }
 
 /// A name that someone has typed: its parts, in a certificate's order.
@@ -103,16 +98,6 @@ fn unescape(text: &str, separator: u8) -> Option<(String, usize)> {
     Some((String::from_utf8(value).ok()?, text.len() - rest.len()))
 }
 
-pub(super) fn unhex(text: &str) -> Option<Vec<u8>> {
-    let (pairs, []) = text.as_bytes().as_chunks() else { return None };
-    pairs.iter().copied().map(hex_byte).collect()
-}
-
-fn hex_byte(digits: [u8; 2]) -> Option<u8> {
-    let [high, low] = digits.map(|digit| char::from(digit).to_digit(16));
-    Some((high? << 4 | low?) as u8)
-}
-
 /// One attribute value as RFC 4514 writes it.
 fn escape(value: &str) -> String {
     let mut out = String::with_capacity(value.len());
@@ -131,11 +116,4 @@ fn escape(value: &str) -> String {
         out.push(c);
     }
     out
-}
-
-pub(super) fn hex(bytes: &[u8]) -> String {
-    bytes.iter().fold(String::with_capacity(bytes.len() * 2), |mut out, byte| {
-        let _ = write!(out, "{byte:02X}");
-        out
-    })
 }

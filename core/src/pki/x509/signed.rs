@@ -1,9 +1,9 @@
 //! The signatures on certificates and CRLs, and the keys that can check them.
 
 use rustls_pki_types::{SignatureVerificationAlgorithm, SubjectPublicKeyInfoDer, alg_id};
-use x509_parser::asn1_rs::oid;
 
 use super::element::{Element, Fields, bit_length, tag};
+use super::oid::oid;
 use crate::tls::{self, Pss, Sha2};
 
 /// The outside of a certificate or a CRL.
@@ -49,7 +49,7 @@ impl<'a> Signed<'a> {
     /// The hash for tls-server-end-point: that of its signature, but no weaker than SHA-256 (RFC 5929 section 4.1).
     pub(crate) fn binding_hash(self) -> Option<Sha2> {
         let id = self.algorithm.fields().take(tag::OID)?.content;
-        match (id.strip_prefix(&oid!(raw 1.2.840.113549.1.1)), id.strip_prefix(&oid!(raw 1.2.840.10045.4))) {
+        match (id.strip_prefix(oid!("1.2.840.113549.1.1")), id.strip_prefix(oid!("1.2.840.10045.4"))) {
             (Some([4 | 5 | 11]), _) | (_, Some([1] | [3, 2])) => Some(Sha2::Sha256),
             (Some([12]), _) | (_, Some([3, 3])) => Some(Sha2::Sha384),
             (Some([13]), _) | (_, Some([3, 4])) => Some(Sha2::Sha512),
@@ -113,7 +113,7 @@ fn parameters_of<'a>(algorithm: Element<'a>, expected: &[u8]) -> Option<Element<
 }
 
 fn pss_hash(algorithm: Element<'_>) -> Option<Sha2> {
-    match algorithm.sequence()?.take(tag::OID)?.content.strip_prefix(&oid!(raw 2.16.840.1.101.3.4.2))? {
+    match algorithm.sequence()?.take(tag::OID)?.content.strip_prefix(oid!("2.16.840.1.101.3.4.2"))? {
         [1] => Some(Sha2::Sha256),
         [2] => Some(Sha2::Sha384),
         [3] => Some(Sha2::Sha512),
@@ -121,5 +121,5 @@ fn pss_hash(algorithm: Element<'_>) -> Option<Sha2> {
     }
 }
 
-const MGF1: &[u8] = &oid!(raw 1.2.840.113549.1.1.8);
-const RSASSA_PSS: &[u8] = &oid!(raw 1.2.840.113549.1.1.10);
+const MGF1: &[u8] = oid!("1.2.840.113549.1.1.8");
+const RSASSA_PSS: &[u8] = oid!("1.2.840.113549.1.1.10");
