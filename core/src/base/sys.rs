@@ -14,10 +14,17 @@ pub(crate) struct Delivery {
 }
 
 /// How many descriptors the process may have open, if that is limited.
+#[cfg(unix)]
+#[expect(unsafe_code, reason = "std does not have this call")]
 pub(crate) fn descriptor_limit() -> Option<usize> {
-    #[cfg(unix)]
-    return rustix::process::getrlimit(rustix::process::Resource::Nofile).current?.try_into().ok();
-    #[cfg(not(unix))]
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: it only writes to `limit`.
+    let is_known = unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) } == 0;
+    limit.rlim_cur.try_into().ok().filter(|_| is_known && limit.rlim_cur != libc::RLIM_INFINITY)
+}
+
+#[cfg(not(unix))]
+pub(crate) fn descriptor_limit() -> Option<usize> {
     None
 }
 
@@ -37,13 +44,7 @@ pub(crate) fn reset_on_close(socket: socket2::SockRef<'_>) {
 /// Whether closing a socket could cure `error`.
 pub(crate) fn is_exhaustion(error: &std::io::Error) -> bool {
     #[cfg(unix)]
-    {
-        use rustix::io::Errno;
-        matches!(
-            Errno::from_io_error(error),
-            Some(Errno::MFILE | Errno::NFILE | Errno::NOBUFS | Errno::NOMEM)
-        )
-    }
+    return matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOBUFS | libc::ENOMEM));
     // WSAEMFILE and WSAENOBUFS.
     #[cfg(not(unix))]
     matches!(error.raw_os_error(), Some(10024 | 10055))
@@ -81,9 +82,8 @@ mod imp {
 
     use mio::event::Event;
     use mio::net::TcpStream;
+    use mio::unix::SourceFd;
     use mio::{Interest, Registry, Token};
-    use rustix::event::epoll;
-    use rustix::net::SendFlags;
     use socket2::SockRef;
 
     /// Accepted sockets take `TCP_NODELAY` from their listener.
@@ -107,14 +107,19 @@ mod imp {
     impl Watch {
         pub(crate) const REPEATS: bool = true;
 
+        #[expect(unsafe_code, reason = "mio registers only edge-triggered, and never exclusively")]
         pub(crate) fn start(registry: &Registry, listener: &TcpListener, token: Token) -> io::Result<Self> {
-            let flags = epoll::EventFlags::IN | epoll::EventFlags::EXCLUSIVE;
-            epoll::add(registry, listener, epoll::EventData::new_u64(token.0 as u64), flags)?;
+            let events = (libc::EPOLLIN | libc::EPOLLEXCLUSIVE).cast_unsigned();
+            let mut event = libc::epoll_event { events, u64: token.0 as u64 };
+            // SAFETY: both descriptors are open while they are borrowed, and the kernel copies `event`.
+            succeeded(unsafe {
+                libc::epoll_ctl(registry.as_raw_fd(), libc::EPOLL_CTL_ADD, listener.as_raw_fd(), &mut event)
+            })?;
             Ok(Self)
         }
 
         pub(crate) fn stop(self, registry: &Registry, listener: &TcpListener) -> io::Result<()> {
-            Ok(epoll::delete(registry, listener)?)
+            registry.deregister(&mut SourceFd(&listener.as_raw_fd()))
         }
 
         pub(crate) fn accept(&self, listener: &TcpListener) -> io::Result<(TcpStream, Option<SocketAddr>)> {
@@ -125,20 +130,17 @@ mod imp {
 
     /// Has the kernel hold a connection until its first bytes come, for one second at most: while it is held,
     /// no deadline or cap of ours sees it.
-    #[expect(unsafe_code, reason = "neither socket2 nor rustix has this option")]
+    #[expect(unsafe_code, reason = "socket2 does not have this option")]
     pub(crate) fn defer_accept(listener: &TcpListener, defer: bool) -> io::Result<()> {
         let seconds = libc::c_int::from(defer);
         let (value, size) = ((&raw const seconds).cast(), size_of_val(&seconds) as libc::socklen_t);
         // SAFETY: the descriptor is open while `listener` is borrowed, and `value` points at `size` live bytes.
-        match unsafe {
+        succeeded(unsafe {
             libc::setsockopt(listener.as_raw_fd(), libc::IPPROTO_TCP, libc::TCP_DEFER_ACCEPT, value, size)
-        } {
-            0 => Ok(()),
-            _ => Err(io::Error::last_os_error()),
-        }
+        })
     }
 
-    #[expect(unsafe_code, reason = "neither socket2 nor rustix has this option")]
+    #[expect(unsafe_code, reason = "socket2 does not have this option")]
     pub(crate) fn delivery(socket: SockRef<'_>) -> super::Delivery {
         // SAFETY: it holds only integers. An older kernel leaves the later ones at zero.
         let mut info: libc::tcp_info = unsafe { std::mem::zeroed() };
@@ -159,12 +161,16 @@ mod imp {
 
     /// Sends bytes that a FIN follows at once, so that the two leave in one segment.
     pub(crate) fn send_last(socket: SockRef<'_>, bytes: &[u8]) -> io::Result<usize> {
-        Ok(rustix::net::send(&*socket, bytes, SendFlags::MORE | SendFlags::NOSIGNAL)?)
+        socket.send_with_flags(bytes, libc::MSG_MORE | libc::MSG_NOSIGNAL)
     }
 
     /// Acknowledges what has come without waiting for data to carry the ACK.
     pub(crate) fn acknowledge(socket: SockRef<'_>) -> io::Result<()> {
         socket.set_tcp_quickack(true)
+    }
+
+    fn succeeded(status: libc::c_int) -> io::Result<()> {
+        if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
     }
 }
 
