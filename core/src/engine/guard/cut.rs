@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use crate::base::diagnostic::{Diagnostic, Origin};
 use crate::config::{ReadFiles, SharedBytes};
-use crate::pki::key_files::document_text;
+use crate::pki::key_files::text;
 
 /// Each file of the configuration as it last was, at its longest.
 #[derive(Default)]
@@ -27,7 +27,7 @@ impl Texts {
     pub(super) fn cut_short(&self, read: &ReadFiles, loses_crls: bool) -> impl Iterator<Item = Diagnostic> {
         read.0.iter().filter_map(move |(_, file, now)| {
             let (earlier, origin) = (self.0.get(file).filter(|earlier| *earlier != now)?, Origin::new(file));
-            let (earlier, now) = (document_text(earlier, &origin).ok()?, document_text(now, &origin).ok()?);
+            let (earlier, now) = (text(earlier, &origin).ok()?, text(now, &origin).ok()?);
             let (place, remedy) = match () {
                 _ if stops_in_a_line(&now, &earlier) => {
                     ("a line that used to be longer", "end the last line with a line break")

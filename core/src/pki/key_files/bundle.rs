@@ -5,7 +5,7 @@ use base64::engine::general_purpose::STANDARD;
 use rustls_pki_types::CertificateDer;
 use serde_json::Value;
 
-use super::text::text;
+use super::text::{ascii, text};
 use crate::base::diagnostic::{Diagnostic, Origin};
 
 /// The CAs in a bundle. One with no keys says that its trust domain has none.
@@ -13,8 +13,12 @@ pub(crate) fn spiffe_bundle(
     bytes: &[u8],
     origin: &Origin,
 ) -> Result<Vec<CertificateDer<'static>>, Diagnostic> {
-    let Some(json) = text(bytes, origin).ok().filter(|text| text.trim_start().starts_with('{')) else {
-        return super::client_cas(bytes, origin);
+    let json = match text(bytes, origin) {
+        Ok(json) if json.trim_start().starts_with('{') => json,
+        Err(fault) if ascii(bytes).trim_start().starts_with('{') => {
+            return super::client_cas(bytes, origin).or(Err(fault));
+        }
+        _ => return super::client_cas(bytes, origin),
     };
     let invalid = |fault: &str| {
         let remedy = "export it again, as with `spire-server bundle show -format spiffe`";

@@ -51,8 +51,6 @@ pub(crate) use self::read::{
     read_known_file, unreadable,
 };
 pub use self::signer::Signer;
-#[cfg(feature = "yaml")]
-pub(crate) use self::text::document_text;
 pub(crate) use self::text::text;
 use crate::base::diagnostic::{Diagnostic, Origin};
 
@@ -104,7 +102,7 @@ pub(crate) fn client_cas(bytes: &[u8], origin: &Origin) -> Result<Vec<Certificat
         lines.next().is_some_and(|line| line.eq_ignore_ascii_case("none")) && lines.next().is_none()
     };
     trusted_for(Purpose::Clients, bytes, origin).or_else(|fault| match fault.code() {
-        _ if text(bytes, origin).is_ok_and(|text| says_none(&text)) => Ok(Vec::new()),
+        _ if says_none(text::ascii(bytes).trim_end_matches('\u{1a}')) => Ok(Vec::new()),
         code @ "no_content" => {
             let remedy = format!("{}; to trust nothing from it, write the word `none` in it", fault.remedy());
             Err(Diagnostic::error(code, fault.message(), remedy).at(fault.origin()))

@@ -80,15 +80,29 @@ fn trust_settings_are_obeyed_for_their_purpose() {
 }
 
 #[test]
-fn text_is_the_same_in_every_encoding() {
-    let clean = "a: é𝄞\n\nb: 1\n";
+fn text_is_the_same_in_every_encoding_or_is_refused() {
+    let clean = "a: é𝄞\u{fffd}\n\nb\u{feff}: 1\n";
+    let reads_utf16 = cfg!(any(feature = "pkcs", feature = "yaml"));
     for (name, bytes) in encodings(clean) {
-        assert_eq!(*text(&bytes, &here()).unwrap(), clean, "{name}");
+        let is_read = !name.contains("UTF-") || (reads_utf16 && name.starts_with("UTF-16"));
+        let read = text(&bytes, &here()).map(|text| text.to_string()).map_err(|fault| fault.code());
+        assert_eq!(read, if is_read { Ok(clean.into()) } else { Err("not_text") }, "{name}");
     }
-    assert_eq!(*text(b"# M\xfcller\n", &here()).unwrap(), "# Müller\n");
-    for bad in [&b"ab\nc\0d"[..], b"\xff\xfea\0\n\0b"] {
+    assert_eq!(*text("\u{feff}a\n\u{feff}b".as_bytes(), &here()).unwrap(), "a\nb");
+    let cut = reads_utf16.then_some((&b"\xff\xfea\0\n\0b"[..], "damaged"));
+    for (bad, cause) in
+        [(&b"ab\nc\0d"[..], "NUL"), (b"\r\n# M\xfcller\n", "not UTF-8")].into_iter().chain(cut)
+    {
         let fault = text(bad, &here()).unwrap_err();
         assert_eq!((fault.code(), fault.origin().line()), ("not_text", Some(2)));
+        assert!(fault.message().contains(cause), "{fault}");
+    }
+}
+
+#[test]
+fn a_file_of_cas_says_none_in_every_encoding() {
+    for (name, bytes) in encodings("# Müller left\nnone\n") {
+        assert_eq!(client_cas(&bytes, &here()), Ok(Vec::new()), "{name}");
     }
 }
 

@@ -57,7 +57,7 @@ pub(crate) struct Entry {
 pub(crate) fn documents(bytes: &[u8], file: &Origin, faults: &Faults) -> Result<Vec<Node>, Diagnostics> {
     let read = || {
         key_files::check_size(bytes.len() as u64, key_files::CONFIG_LIMIT).map_err(|fault| fault.at(file))?;
-        let text = join_surrogates(key_files::document_text(bytes, file)?);
+        let text = join_surrogates(key_files::text(bytes, file)?);
         room::check(&text).map_err(|fault| fault.at(file))?;
         let parser = Parser::new_from_str(&text);
         TreeBuilder {
