@@ -17,7 +17,7 @@ pub struct RandomBytes {
 impl RandomBytes {
     pub const EMPTY: Self = Self { bytes: [0; SIZE], left: 0 };
 
-    /// Has [`fill_public`] take from these for as long as `step` runs. rustls gives its source no connection.
+    /// Has [`fill_public`] take from these for as long as `step` runs. rustls gives its generator no connection.
     pub fn lend<T>(&mut self, step: impl FnOnce() -> T) -> T {
         LENT.set(Some(std::mem::replace(self, Self::EMPTY)));
         let _loan = Loan(self);
@@ -67,9 +67,9 @@ impl Drop for Loan<'_> {
 }
 
 #[derive(Debug)]
-pub(crate) struct Source;
+pub(crate) struct Generator;
 
-impl SecureRandom for Source {
+impl SecureRandom for Generator {
     fn fill(&self, bytes: &mut [u8]) -> Result<(), GetRandomFailed> {
         fill_public(bytes);
         Ok(())

@@ -21,14 +21,14 @@ pub fn provider(suites: impl Iterator<Item = u16>, group: u16) -> CryptoProvider
     CryptoProvider {
         cipher_suites: suites.filter_map(suite).collect(),
         kx_groups: batch::group(group.into()).into_iter().collect(),
-        secure_random: &random::Source,
+        secure_random: &random::Generator,
         ..default_provider()
     }
 }
 
 /// The version of the AWS-LC FIPS module that does all the cryptography, or `None` without the `fips` feature.
 pub fn fips_module() -> Option<&'static str> {
-    random::Source.fips().then(aws_lc_rs::awslc_version)
+    random::Generator.fips().then(aws_lc_rs::awslc_version)
 }
 
 /// As rustls has it: our lighter parts work outside the module.

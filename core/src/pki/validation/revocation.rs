@@ -42,13 +42,13 @@ impl Revocations {
         let mut doubt = Ok(());
         for (certificate, above) in links(path) {
             for each in self.named(&certificate.issuer).filter(|each| each.lists(certificate)) {
-                match each.source(above, authorities) {
-                    Source::Foreign => {}
-                    Source::OnPath | Source::OffPath(_) => {
+                match each.relation(above, authorities) {
+                    Relation::Foreign => {}
+                    Relation::OnPath | Relation::OffPath(_) => {
                         let fault = format!("is listed in {}", each.crl.origin);
                         return Err(Refusal::new(Reason::Revoked, certificate, fault));
                     }
-                    Source::Unknown | Source::Broken => {
+                    Relation::Unknown | Relation::Broken => {
                         let fault = format!(
                             "is listed in {}, which may be its issuer's: list that CA's certificates to tell",
                             each.crl.origin
@@ -71,9 +71,9 @@ impl Revocations {
     }
 
     pub(crate) fn has_crl_of(&self, ca: &Arc<Certificate>, authorities: &Authorities) -> bool {
-        let mut sources =
-            self.named(&ca.subject).map(|each| each.source(std::slice::from_ref(ca), authorities));
-        sources.any(|source| matches!(source, Source::OnPath | Source::OffPath(_)))
+        let mut relations =
+            self.named(&ca.subject).map(|each| each.relation(std::slice::from_ref(ca), authorities));
+        relations.any(|relation| matches!(relation, Relation::OnPath | Relation::OffPath(_)))
     }
 
     /// `in_doubt` are the signers whose own paths are being judged, and who so cannot vouch for them.
@@ -87,20 +87,20 @@ impl Revocations {
         for (certificate, above) in links(path) {
             let (mut stale, mut fresh) = (None, None);
             for each in self.named(&certificate.issuer) {
-                let source = each.source(above, search.authorities);
-                if matches!(source, Source::Broken) {
+                let relation = each.relation(above, search.authorities);
+                if matches!(relation, Relation::Broken) {
                     let fault = format!("has an issuer whose CRL in {} does not verify", each.crl.origin);
                     return Err(Refusal::new(Reason::RevocationUnknown, certificate, fault));
                 }
                 let needed = fresh.is_none() && (self.refuse.missing || self.refuse.stale);
                 let due = each.crl.next_update.filter(|_| self.refuse.stale);
-                match source {
+                match relation {
                     _ if !needed || each.superseded || !each.crl.scope.covers(certificate) => {}
-                    Source::OnPath | Source::OffPath(_) if due.is_some_and(|due| search.now > due) => {
+                    Relation::OnPath | Relation::OffPath(_) if due.is_some_and(|due| search.now > due) => {
                         stale = Some(&each.crl.origin);
                     }
-                    Source::OnPath => fresh = Some(due),
-                    Source::OffPath(signer) => {
+                    Relation::OnPath => fresh = Some(due),
+                    Relation::OffPath(signer) => {
                         fresh = self
                             .check_signer(signer, above, search, in_doubt)?
                             .map(|until| earlier(until, due));
@@ -178,28 +178,28 @@ impl InForce {
     }
 
     /// `above` runs from the issuer whose name it has to the anchor.
-    fn source(&self, above: &[Arc<Certificate>], authorities: &Authorities) -> Source<'_> {
+    fn relation(&self, above: &[Arc<Certificate>], authorities: &Authorities) -> Relation<'_> {
         // After a key rollover, the same name stands on the path twice.
         let mut namesakes = above.iter().filter(|ca| ca.subject == self.crl.issuer);
         let Some(signer) = &self.signer else {
             return match namesakes.find(|ca| self.crl.is_signed_by(ca)) {
-                Some(ca) if ca.extensions.allows(KeyUsage::CrlSign) => Source::OnPath,
-                None if !self.crl.may_be_from(&above[0]) => Source::Unknown,
-                _ => Source::Broken,
+                Some(ca) if ca.extensions.allows(KeyUsage::CrlSign) => Relation::OnPath,
+                None if !self.crl.may_be_from(&above[0]) => Relation::Unknown,
+                _ => Relation::Broken,
             };
         };
         let mut anchors = above.iter().flat_map(|ca| authorities.anchors_of(ca));
         let own = || signer.anchors.iter().chain(authorities.anchors_of(&signer.certificate));
         let shared = |anchor: &Arc<Certificate>| own().any(|own| own.same_entity(anchor));
         if namesakes.any(|ca| signer.is(ca)) {
-            Source::OnPath
+            Relation::OnPath
         } else if signer.anchors.is_empty() || anchors.any(shared) {
-            Source::OffPath(signer)
+            Relation::OffPath(signer)
         } else if authorities.anchors_of(&above[0]).next().is_none() {
             // The issuer may be under the signer's anchor too, by a certificate that the client has kept back.
-            Source::Unknown
+            Relation::Unknown
         } else {
-            Source::Foreign
+            Relation::Foreign
         }
     }
 }
@@ -232,7 +232,7 @@ impl Signer {
 }
 
 /// How a CRL's signer stands to a path.
-enum Source<'a> {
+enum Relation<'a> {
     OnPath,
     /// Another key of the issuer's: an older one, a newer one, or one just for CRLs.
     OffPath(&'a Signer),
