@@ -42,6 +42,8 @@ struct Shared {
     /// Its lock puts changes in order. Not a hash table, whose growth would make one change in many slow.
     by_key: Mutex<BTreeMap<String, KeyPair>>,
     by_name: ArcSwap<NameIndex>,
+    /// Kept until the next change, since every load asks. It is locked only under `by_key`.
+    clashes: Mutex<Option<Diagnostics>>,
 }
 
 impl CertificateSet {
@@ -94,20 +96,14 @@ impl CertificateSet {
         Ok(())
     }
 
-    /// A `name_clash` warning for each pair that competes for a name with another, up to 100. It looks at every pair.
+    /// A `name_clash` warning for each pair that competes for a name with another, up to 100. The first call after
+    /// a change looks at every pair.
     ///
     /// They are also among the [findings](crate::Engine::diagnostics) of each load, and a pair that clashes as it is
     /// added is logged. Pairs that were [limited](KeyPair::limited_to) are not reported.
     pub fn clashes(&self) -> Diagnostics {
-        let (by_key, index) = (self.0.by_key.lock(), self.index());
-        let all = by_key.iter().filter_map(|(key, pair)| Some((key, index.clash(pair)?)));
-        let found = Vec::from_iter(all.take(MAX_CLASHES));
-        let mut keys =
-            HashMap::<_, &str>::from_iter(found.iter().map(|(_, (_, other))| (other.address(), "")));
-        for (key, pair) in by_key.iter().filter(|_| !found.is_empty()) {
-            keys.entry(pair.address()).and_modify(|slot| *slot = key);
-        }
-        found.iter().map(|(key, (name, other))| clash(key, name, keys[&other.address()])).collect()
+        let by_key = self.0.by_key.lock();
+        self.0.clashes.lock().get_or_insert_with(|| find_clashes(&by_key, &self.index())).clone()
     }
 
     /// The pair that `key` has.
@@ -147,6 +143,7 @@ impl CertificateSet {
             left.extend(old);
         }
         self.0.by_name.store(Arc::new(index));
+        *self.0.clashes.lock() = None;
         left
     }
 }
@@ -155,6 +152,16 @@ impl fmt::Debug for CertificateSet {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("CertificateSet").field("len", &self.len()).finish()
     }
+}
+
+fn find_clashes(by_key: &BTreeMap<String, KeyPair>, index: &NameIndex) -> Diagnostics {
+    let all = by_key.iter().filter_map(|(key, pair)| Some((key, index.clash(pair)?)));
+    let found = Vec::from_iter(all.take(MAX_CLASHES));
+    let mut keys = HashMap::<_, &str>::from_iter(found.iter().map(|(_, (_, other))| (other.address(), "")));
+    for (key, pair) in by_key.iter().filter(|_| !found.is_empty()) {
+        keys.entry(pair.address()).and_modify(|slot| *slot = key);
+    }
+    found.iter().map(|(key, (name, other))| clash(key, name, keys[&other.address()])).collect()
 }
 
 fn clash(key: &str, name: &HostPattern, other: &str) -> Diagnostic {
