@@ -121,3 +121,14 @@ fn encode(tag: u8, content: &[u8]) -> Vec<u8> {
 const UNDATED_LIFE: Duration = Duration::from_secs(3600);
 /// Each costs a signature check, and a responder needs one.
 const MAX_CERTIFICATES: usize = 8;
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_length_is_written_in_its_shortest_form() {
+        for (length, header) in [(127, &[4, 127][..]), (128, &[4, 0x81, 128]), (256, &[4, 0x82, 1, 0])] {
+            let content = vec![7; length];
+            assert_eq!(super::encode(4, &content), [header, &content].concat());
+        }
+    }
+}
