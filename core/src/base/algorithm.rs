@@ -89,7 +89,7 @@ impl Group {
     }
 
     /// Whether it resists a quantum computer. Hybrids need TLS 1.3.
-    pub fn is_hybrid(self) -> bool {
+    pub(crate) fn is_hybrid(self) -> bool {
         matches!(self, Self::X25519MlKem768 | Self::Secp256r1MlKem768 | Self::Secp384r1MlKem1024)
     }
 
@@ -172,7 +172,7 @@ impl Cipher {
     }
 
     /// The name in the IANA registry.
-    pub fn iana_name(self) -> &'static str {
+    pub(crate) fn iana_name(self) -> &'static str {
         self.facts().0
     }
 

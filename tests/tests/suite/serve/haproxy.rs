@@ -87,7 +87,7 @@ fn our_tls_values_are_those_that_it_sends() {
     for version in [Version::Tls13, Version::Tls12] {
         let [ours, theirs] = [server.address(), theirs].map(|address| {
             let mut offer = Offer { alpn: vec!["h2"], ..Offer::only(version) };
-            offer.ciphers.retain(|cipher| cipher.iana_name().contains("AES_128"));
+            offer.ciphers.retain(|cipher| cipher.name().contains("128"));
             let client = offer.client().presenting(&leaf);
             [(); 2].map(|()| {
                 let mut values = tlvs(&client, address, &backend);
