@@ -91,9 +91,7 @@ async fn an_http_2_request_that_is_never_finished_makes_way() {
 
 /// With room for one connection.
 fn acceptor() -> TlsAcceptor {
-    let mut limits = limits(|limits| (limits.max_connections, limits.idle_timeout) = (Some(1), IDLE));
-    // The deadline is by the real clock, which the paused one leaves behind.
-    limits.handshake_timeout = IDLE * 12;
+    let limits = limits(|limits| (limits.max_connections, limits.idle_timeout) = (Some(1), IDLE));
     let config = Config::builder().port(port().alpn(["h2", "http/1.1"])).limits(limits).build().unwrap();
     TlsAcceptor::new(&Engine::new(config).unwrap(), "test").unwrap()
 }

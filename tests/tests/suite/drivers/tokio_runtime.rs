@@ -5,10 +5,10 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
-use std::task::{Context, Waker};
+use std::task::{Context, Wake, Waker};
 use std::time::Duration;
 
-use handclasp::config::{ClientValidation, Config, Limits};
+use handclasp::config::{ClientValidation, Config, Limits, PortConfig};
 use handclasp::tokio::{Accepted, TlsAcceptor, TlsListener, TlsStream};
 use handclasp::{Engine, Event, FailureKind};
 use handclasp_tests::client::Client;
@@ -281,4 +281,39 @@ fn a_stream_that_could_lapse_is_still_read_outside_the_runtime() {
         )
     });
     assert!(pin!(server.unwrap().read_u8()).poll(&mut Context::from_waker(Waker::noop())).is_pending());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_silent_stream_ends_at_once_when_its_address_goes_to_another_port() {
+    let at = |name: &str, number| {
+        let certificate = Ca::new("ca").server(&["a.test"]).certificate();
+        PortConfig::new(([127, 0, 0, 1], number).into()).name(name).certificate(certificate)
+    };
+    let engine = Engine::new(handclasp_tests::config([at("test", 1)])).unwrap();
+    let (mut server, _client) = pair(&TlsAcceptor::new(&engine, "test").unwrap()).await;
+    let (reading, began) = (tokio::spawn(async move { server.read_u8().await }), Instant::now());
+    tokio::task::yield_now().await;
+    engine.try_reload(handclasp_tests::config([at("test", 2), at("other", 1)])).unwrap();
+    assert_eq!(
+        (reading.await.unwrap().unwrap_err().kind(), began.elapsed()),
+        (ErrorKind::PermissionDenied, Duration::ZERO)
+    );
+}
+
+#[test]
+fn stopping_an_acceptor_wakes_no_connection_of_another_driver() {
+    struct Count(AtomicUsize);
+    impl Wake for Count {
+        fn wake(self: Arc<Self>) {
+            self.0.fetch_add(1, SeqCst);
+        }
+    }
+    let (engine, wakes) = (engine(|limits| limits.max_pending_handshakes = 1), Arc::new(Count(0.into())));
+    let arrive = || handclasp::stream::Accept::new(&engine.ports()[0], std::io::empty(), None);
+    let mut waiting = arrive();
+    waiting.set_waker(wakes.clone().into());
+    TlsAcceptor::new(&engine, "test").unwrap().stop();
+    assert_eq!(wakes.0.load(SeqCst), 0);
+    let _newcomer = arrive();
+    assert_eq!(wakes.0.load(SeqCst), 1);
 }
