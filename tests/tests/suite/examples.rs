@@ -9,7 +9,7 @@ use handclasp::Version;
 use handclasp_tests::client::Client;
 use handclasp_tests::mtls::client;
 use handclasp_tests::pki::Ca;
-use handclasp_tests::tools::{curl_with_ml_kem, openssl_with_ml_kem, program};
+use handclasp_tests::tools::{curl_with_ml_kem, openssl_with_ml_kem, program_where};
 use handclasp_tests::wire::{dial, loopback, ping};
 use tempfile::tempdir;
 
@@ -153,8 +153,9 @@ fn postgres_starts_tls_and_only_a_verified_client_reaches_the_backend() {
 
 #[test]
 fn tonic_knows_a_python_client() {
-    // Debian's modules are for its own Python, which need not be the first on the path.
-    let Some(python) = program("/usr/bin/python3") else { return };
+    let has_grpc = |said: &str| said.trim() == "grpc";
+    let probe = "-cimport grpc; print(grpc.__name__)";
+    let Some(python) = program_where("python3", "Python with grpcio", probe, has_grpc) else { return };
     let ca = Ca::new("ca");
     let files = files(&ca);
     ["deck", "mast"].iter().for_each(|name| write_pem(&files.path().join(name), &ca.client(name)));
