@@ -111,9 +111,12 @@ fn it_is_asked_for_again_at_half_its_life_and_dropped_at_its_end() {
     supplier.staple(&pair, &altered).unwrap();
     assert!(is_stapled(0, &older));
 
-    wait_until("its second is over", || SystemTime::now() > made + Duration::from_secs(1));
-    let undated = answer("");
-    supplier.staple(&pair, &undated).unwrap();
+    // OpenSSL dates it by `time()`, which on Linux is up to a timer tick behind our clock.
+    let mut undated = Vec::new();
+    wait_until("an answer is dated later", || {
+        undated = answer("");
+        supplier.staple(&pair, &undated).unwrap().0 > made
+    });
     assert!(supplier.staple(&pair, &older).unwrap_err().message().contains("older than the last"));
     assert_eq!([3500, 3700].map(|after| is_stapled(after, &undated)), [true, false]);
 
