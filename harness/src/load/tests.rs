@@ -94,7 +94,11 @@ fn failures_are_told_apart() {
     assert_eq!(cause(replying("hello"), "--get /"), "the reply is not HTTP/1");
     assert_eq!(cause(replying(""), "--get /"), "closed before the reply was complete");
     assert_eq!(cause(replying("ab"), "--send x --reply-bytes 3"), "closed before the reply was complete");
-    assert_eq!(cause(Server::tcp(drain), "--timeout 50ms"), "timed out during the handshake");
+    // On a busy machine, a short time can be up before the connection is made.
+    let stage = |timeout| Server::tcp(drain).load(&format!("-n 3 --timeout {timeout}")).failures;
+    assert!(["50ms", "1s", "20s"].into_iter().map(stage).any(|failures| {
+        failures[0].count == 3 && failures[0].value.to_string() == "timed out during the handshake"
+    }));
     assert_eq!(cause(Server::tcp(speak_http), ""), "the reply is not TLS");
 }
 

@@ -1,5 +1,6 @@
 //! CRLs from a URL.
 
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use handclasp::Engine;
@@ -22,7 +23,12 @@ fn a_client_revoked_at_the_url_is_refused_at_the_next_refresh_and_after_a_restar
     );
     let server = rig.serve();
     assert!(server.wait_for_log("crl_not_fetched").contains("503") && !admits(&server, &alice));
-    rig.web.answer("200 OK", "", rig.ca.crl_until(&[], SystemTime::now() + Duration::from_secs(4)));
+    // Made when it is asked for, so that it is fresh however late that is. The next is fetched at half its life.
+    let ca = rig.ca.clone();
+    rig.web.handle(move |_, _, out| {
+        let crl = ca.crl_until(&[], SystemTime::now() + Duration::from_secs(20));
+        out.write_all(&response("200 OK", "", crl.as_bytes()))
+    });
     wait_until("the port opens", || admits(&server, &alice));
 
     let returning = Client::default().presenting(&alice);
@@ -253,7 +259,7 @@ fn a_reload_may_add_a_url_and_none_is_taken_from_a_client() {
 
 struct Rig {
     site: Site,
-    ca: Ca,
+    ca: Arc<Ca>,
     web: Web,
     config: String,
 }
@@ -267,7 +273,7 @@ impl Rig {
              ports: [{{listen: '127.0.0.1:0', listeners: [{{certificates: [{{cert_file: server.pem}}]}}]}}]",
             web.address
         );
-        Self { site, ca, web, config }
+        Self { site, ca: ca.into(), web, config }
     }
 
     fn serve(&self) -> Process {
