@@ -58,7 +58,7 @@ impl Crowd {
             keeper.turn()?;
         }
         keeper.report.at_start =
-            keeper.members.iter().filter(|member| member.stage == Standing::Open).count() as u64;
+            keeper.members.iter().filter(|member| member.phase == Phase::Open).count() as u64;
         let leave = Arc::new(AtomicBool::new(false));
         let left = leave.clone();
         let thread = thread::Builder::new().spawn(move || {
@@ -126,7 +126,7 @@ impl Keeper {
         let members: Vec<_> = [(Kind::Idle, idle), (Kind::Silent, silent), (Kind::Dripping, dripping)]
             .into_iter()
             .flat_map(|(kind, count)| std::iter::repeat_n(kind, count))
-            .map(|kind| Member { kind, link: None, stage: Standing::Opening, tried: false, timer: None })
+            .map(|kind| Member { kind, link: None, phase: Phase::Opening, tried: false, timer: None })
             .collect();
         Ok(Self {
             plan,
@@ -185,13 +185,13 @@ impl Keeper {
     }
 
     fn advance(&mut self, key: usize) {
-        let Some(Member { link: Some(link), stage, .. }) = self.members.get_mut(key) else { return };
+        let Some(Member { link: Some(link), phase, .. }) = self.members.get_mut(key) else { return };
         match link.advance() {
             Err(failure) => self.lose(key, failure),
-            Ok(reached) if reached <= *stage => {}
-            Ok(Standing::Open) => self.open(key),
+            Ok(reached) if reached <= *phase => {}
+            Ok(Phase::Open) => self.open(key),
             Ok(reached) => {
-                *stage = reached;
+                *phase = reached;
                 self.opening -= 1;
                 self.set_timer(key, Some(TIME_FOR_A_VERDICT));
             }
@@ -199,7 +199,7 @@ impl Keeper {
     }
 
     fn open(&mut self, key: usize) {
-        self.settle(key, Standing::Open);
+        self.settle(key, Phase::Open);
         self.held(self.members[key].kind).opened += 1;
         self.set_timer(key, None);
         self.ring(key);
@@ -208,9 +208,9 @@ impl Keeper {
     /// A member's timer means, by its state: come back, give up opening, count as open, or send the next byte.
     fn ring(&mut self, key: usize) {
         let member = &mut self.members[key];
-        match (&mut member.link, member.stage == Standing::Open) {
+        match (&mut member.link, member.phase == Phase::Open) {
             (None, _) => self.queue.push_back(key),
-            (Some(_), false) if member.stage == Standing::AwaitingVerdict => self.open(key),
+            (Some(_), false) if member.phase == Phase::AwaitingVerdict => self.open(key),
             (Some(Link::Tls(exchange)), false) => {
                 let stage = exchange.stage();
                 self.lose(key, Failure::TimedOut(stage));
@@ -231,11 +231,11 @@ impl Keeper {
         let member = &mut self.members[key];
         let kind = member.kind;
         member.link = None;
-        if member.stage == Standing::Open {
-            member.stage = Standing::Opening;
+        if member.phase == Phase::Open {
+            member.phase = Phase::Opening;
             self.held(kind).dropped += 1;
         } else {
-            self.settle(key, Standing::Opening);
+            self.settle(key, Phase::Opening);
             self.held(kind).failed_to_open += 1;
             self.report.first_failure.get_or_insert(failure);
         }
@@ -243,9 +243,8 @@ impl Keeper {
     }
 
     /// Notes that an attempt to open has ended, either way.
-    fn settle(&mut self, key: usize, next: Standing) {
-        self.opening -=
-            usize::from(std::mem::replace(&mut self.members[key].stage, next) == Standing::Opening);
+    fn settle(&mut self, key: usize, next: Phase) {
+        self.opening -= usize::from(std::mem::replace(&mut self.members[key].phase, next) == Phase::Opening);
         if !std::mem::replace(&mut self.members[key].tried, true) {
             self.untried -= 1;
         }
@@ -271,13 +270,13 @@ impl Keeper {
 struct Member {
     kind: Kind,
     link: Option<Link>,
-    stage: Standing,
+    phase: Phase,
     tried: bool,
     timer: Option<Instant>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Standing {
+enum Phase {
     Opening,
     /// See [`Exchange::awaits_verdict`].
     AwaitingVerdict,
@@ -298,14 +297,14 @@ enum Link {
 }
 
 impl Link {
-    fn advance(&mut self) -> Result<Standing, Failure> {
+    fn advance(&mut self) -> Result<Phase, Failure> {
         match self {
             Self::Tls(exchange) => match exchange.advance()? {
                 Step::Finished => Err(Failure::Closed(exchange.stage())),
                 // A held connection has no use for a flood, so what is left stays unread.
-                Step::Waiting | Step::Busy if exchange.handshake_done.is_none() => Ok(Standing::Opening),
-                _ if exchange.awaits_verdict() => Ok(Standing::AwaitingVerdict),
-                _ => Ok(Standing::Open),
+                Step::Waiting | Step::Busy if exchange.handshake_done.is_none() => Ok(Phase::Opening),
+                _ if exchange.awaits_verdict() => Ok(Phase::AwaitingVerdict),
+                _ => Ok(Phase::Open),
             },
             Self::Tcp(socket, _) => {
                 for _ in 0..READS_PER_EVENT {
@@ -316,7 +315,7 @@ impl Link {
                         Err(error) => return Err(Failure::from_io(&error, Stage::Connect)),
                     }
                 }
-                Ok(if socket.stream.peer_addr().is_ok() { Standing::Open } else { Standing::Opening })
+                Ok(if socket.stream.peer_addr().is_ok() { Phase::Open } else { Phase::Opening })
             }
         }
     }

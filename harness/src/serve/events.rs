@@ -21,11 +21,11 @@ pub(crate) struct Record {
     pub(super) access_log: Option<AccessLog>,
     pub(crate) fetches: OnceLock<handclasp_acme::Stats>,
     /// Only with `--kubernetes`.
-    pub(super) cluster: OnceLock<Box<dyn Fn() -> Standing + Send + Sync>>,
+    pub(super) cluster: OnceLock<Box<dyn Fn() -> ClusterHealth + Send + Sync>>,
 }
 
 /// How the Kubernetes controller is doing.
-pub(crate) struct Standing {
+pub(crate) struct ClusterHealth {
     pub(crate) ready: bool,
     pub(crate) connected: bool,
     pub(crate) leader: bool,
@@ -54,7 +54,7 @@ impl Record {
         log_handshake(event);
     }
 
-    pub(crate) fn cluster(&self) -> Option<Standing> {
+    pub(crate) fn cluster(&self) -> Option<ClusterHealth> {
         self.cluster.get().map(|read| read())
     }
 

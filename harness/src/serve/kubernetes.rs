@@ -14,7 +14,7 @@ use handclasp::Engine;
 use handclasp::server::{Binding, Server};
 use sd_notify::NotifyState;
 
-use super::events::{Record, Standing};
+use super::events::{ClusterHealth, Record};
 use super::reloads::Load;
 use super::systemd;
 use crate::input::{self, Input};
@@ -98,7 +98,7 @@ impl Flags {
         let controller = builder.on_update(on_update).start()?;
         let health = controller.health();
         record.cluster.get_or_init(|| {
-            Box::new(move || Standing {
+            Box::new(move || ClusterHealth {
                 ready: health.is_ready(),
                 connected: health.is_connected(),
                 leader: health.is_leader(),

@@ -159,9 +159,9 @@ mod tests {
         }
     }
 
-    struct Bell(Sender<()>);
+    struct ChannelWaker(Sender<()>);
 
-    impl Wake for Bell {
+    impl Wake for ChannelWaker {
         fn wake(self: Arc<Self>) {
             self.0.send(()).unwrap();
         }
@@ -169,16 +169,16 @@ mod tests {
 
     #[test]
     fn answers_are_refreshed_and_outlive_failures() {
-        let ((script, answers), (bell, rung)) = (mpsc::channel(), mpsc::channel());
+        let ((script, answers), (wake, woken)) = (mpsc::channel(), mpsc::channel());
         *SCRIPT.lock() = Some(answers);
-        let (lookups, waker) = (Lookups::new(), Waker::from(Arc::new(Bell(bell))));
+        let (lookups, waker) = (Lookups::new(), Waker::from(Arc::new(ChannelWaker(wake))));
         let get = |later| {
             let now = Instant::now() + Duration::from_secs(later);
             lookups.get(&Scripted, now, || waker.clone()).map_err(|error| error.kind())
         };
         let answer = |outcome: Result<u8, &str>| {
             script.send(outcome.map_err(String::from)).unwrap();
-            rung.recv().unwrap();
+            woken.recv().unwrap();
         };
 
         assert_eq!([get(0), get(0)], [Err(ErrorKind::WouldBlock); 2]);
@@ -196,6 +196,6 @@ mod tests {
         assert_eq!(get(250), Err(ErrorKind::WouldBlock));
         answer(Err("the resolver is down"));
         assert_eq!(lookups.last_known(&Scripted), Some(2));
-        assert!(rung.try_recv().is_err(), "a connection is woken once, however often it asked");
+        assert!(woken.try_recv().is_err(), "a connection is woken once, however often it asked");
     }
 }

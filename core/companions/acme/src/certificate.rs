@@ -10,9 +10,9 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use crate::account;
-use crate::board::{Board, Job};
 use crate::ca::{Ca, Fault, Line, other};
 use crate::order::{self, Ordering};
+use crate::reporter::{Job, Reporter};
 use crate::schedule::{self, Backoff, HOUR, MINUTE, SECOND, between, until};
 use crate::state::Folder;
 
@@ -24,9 +24,9 @@ pub(crate) fn stored(folder: &Folder) -> Result<Option<KeyPair>, Diagnostic> {
 
 /// Keeps a configured certificate fresh. Never ends.
 pub(crate) async fn keep(mut certificate: Certificate, mut nudges: watch::Receiver<()>) {
-    let (board, name) = (certificate.board.clone(), certificate.names[0].clone());
+    let (reporter, name) = (certificate.reporter.clone(), certificate.names[0].clone());
     let serve = |certificate: &Certificate| {
-        certificate.pair.iter().for_each(|pair| board.supplier.certificate(&name, pair))
+        certificate.pair.iter().for_each(|pair| reporter.supplier.certificate(&name, pair))
     };
     loop {
         nudges.mark_unchanged();
@@ -36,11 +36,11 @@ pub(crate) async fn keep(mut certificate: Certificate, mut nudges: watch::Receiv
             Duration::ZERO => {
                 let outcome = certificate.renew().await;
                 serve(&certificate);
-                board.attempted(&certificate.job, outcome.as_ref().err().map(|setback| &setback.finding));
+                reporter.attempted(&certificate.job, outcome.as_ref().err().map(|setback| &setback.finding));
                 outcome.map_or_else(|setback| setback.pause, |()| Pause::default())
             }
             left => {
-                board.set(&certificate.job, None);
+                reporter.set(&certificate.job, None);
                 Pause { asked: Duration::ZERO, own: left }
             }
         };
@@ -50,7 +50,7 @@ pub(crate) async fn keep(mut certificate: Certificate, mut nudges: watch::Receiv
 }
 
 pub(crate) struct Certificate {
-    board: Arc<Board>,
+    reporter: Arc<Reporter>,
     ca: Arc<Ca>,
     folder: Folder,
     pub(crate) job: Job,
@@ -78,11 +78,11 @@ pub(crate) struct Pause {
 }
 
 impl Certificate {
-    pub(crate) fn new(board: Arc<Board>, ca: Arc<Ca>, job: Job, names: Vec<Hostname>) -> Self {
+    pub(crate) fn new(reporter: Arc<Reporter>, ca: Arc<Ca>, job: Job, names: Vec<Hostname>) -> Self {
         let (folder, lot, backoff, past) =
             (ca.folder.of_name(&names[0]), fastrand::f64(), Backoff::default(), SystemTime::UNIX_EPOCH);
         Self {
-            board,
+            reporter,
             ca,
             folder,
             job,
@@ -150,8 +150,8 @@ impl Certificate {
             return Ok(());
         }
         let replaces = self.pair.as_ref().and_then(identifier);
-        let (board, folder, names) = (self.board.clone(), self.folder.clone(), self.names.clone());
-        let pem = contain(place(board, ca.clone(), line.clone(), (folder, names), replaces)).await?;
+        let (reporter, folder, names) = (self.reporter.clone(), self.folder.clone(), self.names.clone());
+        let pem = contain(place(reporter, ca.clone(), line.clone(), (folder, names), replaces)).await?;
         let pair =
             KeyPair::from_bytes(pem.as_bytes(), pem.as_bytes()).map_err(|fault| fault.message().to_owned());
         let pair = pair.and_then(|pair| match self.can_serve(&pair) {
@@ -216,14 +216,14 @@ impl Certificate {
 }
 
 async fn place(
-    board: Arc<Board>,
+    reporter: Arc<Reporter>,
     ca: Arc<Ca>,
     line: Line,
     (folder, names): (Folder, Vec<Hostname>),
     replaces: Option<CertificateIdentifier<'static>>,
 ) -> Result<String, Fault> {
     let mut ordering = Ordering {
-        supplier: &board.supplier,
+        supplier: &reporter.supplier,
         folder: &folder,
         names: &names,
         replaces,

@@ -12,8 +12,8 @@ use iri_string::types::{UriReferenceStr, UriStr};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use crate::board::{Board, Job};
 use crate::http::{Body, Http, Limits, retry_after};
+use crate::reporter::{Job, Reporter};
 use crate::schedule::{Backoff, HOUR, MINUTE, SECOND, jitter, until};
 use crate::state::Folder;
 
@@ -25,18 +25,18 @@ pub(crate) fn restore(supplier: &Supplier, folder: &Folder, url: &str) -> Result
 
 /// Never ends. `started` is dropped once there is a copy in force, or the first attempt is over.
 pub(crate) async fn keep(
-    board: Arc<Board>,
+    reporter: Arc<Reporter>,
     folder: Folder,
     url: String,
     mut nudges: watch::Receiver<()>,
     started: impl Send,
 ) {
     // A damaged copy is no fault of the URL's, and the first answer replaces it.
-    let restored = restore(&board.supplier, &folder, &url).inspect_err(|fault| tracing::warn!("{fault}"));
+    let restored = restore(&reporter.supplier, &folder, &url).inspect_err(|fault| tracing::warn!("{fault}"));
     let mut started = (restored != Ok(true)).then_some(started);
     let job = Job::Crl(url.clone());
     let mut keeper = Keeper {
-        board,
+        reporter,
         folder,
         url,
         condition: None,
@@ -48,7 +48,7 @@ pub(crate) async fn keep(
     loop {
         nudges.mark_unchanged();
         let outcome = keeper.refresh().await;
-        keeper.board.attempted(&job, outcome.as_ref().err());
+        keeper.reporter.attempted(&job, outcome.as_ref().err());
         drop(started.take());
         let usual = keeper.due.map_or(HOUR, |due| until(due) / 2).min(HOUR);
         let wait = match outcome {
@@ -66,7 +66,7 @@ pub(crate) async fn keep(
 }
 
 struct Keeper {
-    board: Arc<Board>,
+    reporter: Arc<Reporter>,
     folder: Folder,
     url: String,
     /// What makes a request conditional on the answer that is in force and on disk.
@@ -92,7 +92,7 @@ impl Keeper {
             return Ok(());
         };
         // A revocation waits for no disk and no lock.
-        let outcome = self.board.supplier.crl(&self.url, answer.body());
+        let outcome = self.reporter.supplier.crl(&self.url, answer.body());
         self.condition = None;
         // Also after a fault, since the rest of that answer may have been taken.
         let saved = self.save().await;
@@ -104,7 +104,7 @@ impl Keeper {
     }
 
     async fn save(&self) -> Result<(), Diagnostic> {
-        let supplier = &self.board.supplier;
+        let supplier = &self.reporter.supplier;
         if supplier.saved_crls(&self.url).is_empty() {
             return Ok(());
         }

@@ -9,8 +9,8 @@ use handclasp::{Diagnostic, Diagnostics, Engine, Hostname, KeyPair};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
-use crate::board::{Board, Stats};
 use crate::on_demand::{Allow, OnDemand};
+use crate::reporter::{Reporter, Stats};
 use crate::schedule::HOUR;
 use crate::state::Folder;
 use crate::supervisor::{Started, Supervisor};
@@ -156,10 +156,11 @@ impl FetcherBuilder {
             let _ = sender.send(Command::Follow(needs.clone().into(), started.lock().take()));
         });
         let stats = Stats::default();
-        let board = Arc::new(Board { supplier, stats: stats.clone(), on_update: self.on_update.into() });
+        let reporter =
+            Arc::new(Reporter { supplier, stats: stats.clone(), on_update: self.on_update.into() });
         let (on_demand, asked) = self.on_demand.map(|(allow, limit)| OnDemand::new(allow, limit)).unzip();
         let on_demand = on_demand.map(Arc::new);
-        let supervisor = Supervisor::new(board, on_demand.clone());
+        let supervisor = Supervisor::new(reporter, on_demand.clone());
         let thread = thread::Builder::new()
             .name("handclasp-fetch".into())
             .spawn(move || run(supervisor, inbox, asked))?;

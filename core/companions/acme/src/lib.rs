@@ -2,7 +2,6 @@
 #![warn(missing_docs, clippy::exhaustive_enums, clippy::exhaustive_structs)]
 
 mod account;
-mod board;
 mod ca;
 mod certificate;
 mod crl;
@@ -11,9 +10,10 @@ mod http;
 mod ocsp;
 mod on_demand;
 mod order;
+mod reporter;
 mod schedule;
 mod state;
 mod supervisor;
 
-pub use board::{Count, Stats};
 pub use fetcher::{Fetcher, FetcherBuilder, restore};
+pub use reporter::{Count, Stats};

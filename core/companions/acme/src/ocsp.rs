@@ -10,29 +10,29 @@ use handclasp::{Diagnostic, KeyPair};
 use tokio::sync::{Semaphore, watch};
 use tokio::time::timeout;
 
-use crate::board::{Board, Job};
 use crate::http::{Body, Http, Limits};
+use crate::reporter::{Job, Reporter};
 use crate::schedule::{Backoff, HOUR, MINUTE, SECOND, between, jitter, until};
 
 /// Never ends, unless there is nothing to ask.
 pub(crate) async fn keep(
-    board: Arc<Board>,
+    reporter: Arc<Reporter>,
     job: Job,
     pair: KeyPair,
     turns: Arc<Semaphore>,
     mut nudges: watch::Receiver<()>,
 ) {
-    let (url, request) = match board.supplier.ocsp_request(&pair) {
+    let (url, request) = match reporter.supplier.ocsp_request(&pair) {
         Ok(question) => question,
-        Err(fault) => return board.set(&job, Some(&fault)),
+        Err(fault) => return reporter.set(&job, Some(&fault)),
     };
     let (mut backoff, mut expiry) = (Backoff::default(), SystemTime::UNIX_EPOCH);
     loop {
         let turn = turns.acquire().await;
         nudges.mark_unchanged();
-        let outcome = refresh(&board.supplier, &pair, &url, request.clone()).await;
+        let outcome = refresh(&reporter.supplier, &pair, &url, request.clone()).await;
         drop(turn);
-        board.attempted(&job, outcome.as_ref().err());
+        reporter.attempted(&job, outcome.as_ref().err());
         let halfway = outcome.map_or(Duration::ZERO, |(made, end)| {
             expiry = end;
             until(between(made, end, 0.5))

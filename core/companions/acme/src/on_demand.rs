@@ -9,9 +9,9 @@ use handclasp::{Diagnostic, Hostname, KeyPair};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 
-use crate::board::{Board, Job};
 use crate::ca::Ca;
 use crate::certificate::Certificate;
+use crate::reporter::{Job, Reporter};
 use crate::schedule::{HOUR, MINUTE, until};
 
 pub(crate) type Allow = dyn Fn(Hostname) -> Pin<Box<dyn Future<Output = bool> + Send>> + Send + Sync;
@@ -82,7 +82,7 @@ impl OnDemand {
     }
 
     /// Reads the certificate of `name`, and orders one if it is due.
-    pub(crate) async fn look(self: Arc<Self>, board: Arc<Board>, ca: Option<Arc<Ca>>, name: Hostname) {
+    pub(crate) async fn look(self: Arc<Self>, reporter: Arc<Reporter>, ca: Option<Arc<Ca>>, name: Hostname) {
         let Some(entry) = self.names.lock().get(&name).cloned() else { return };
         let Some(ca) = ca else {
             let fault =
@@ -91,7 +91,7 @@ impl OnDemand {
         };
         let mut earlier = None;
         entry.send_modify(|entry| earlier = entry.certificate.take());
-        let new = || Certificate::new(board.clone(), ca, Job::OnDemand(name.clone()), vec![name.clone()]);
+        let new = || Certificate::new(reporter.clone(), ca, Job::OnDemand(name.clone()), vec![name.clone()]);
         let mut certificate = earlier.unwrap_or_else(new);
         certificate.reread();
         entry.send_modify(|entry| entry.pair.clone_from(&certificate.pair));
@@ -111,7 +111,7 @@ impl OnDemand {
                 Ok(()) => (certificate.time_left().await, None),
                 Err(setback) => (setback.pause.own.max(setback.pause.asked), Some(setback.finding)),
             };
-            board.attempted(&certificate.job, fault.as_ref());
+            reporter.attempted(&certificate.job, fault.as_ref());
         }
         let (pair, rest_until) = (certificate.pair.clone(), Some(Instant::now() + rest));
         entry.send_replace(Entry { pair, fault, rest_until, certificate: Some(certificate) });

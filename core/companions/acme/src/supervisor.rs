@@ -10,10 +10,10 @@ use handclasp::supply::Needs;
 use tokio::sync::{Semaphore, watch};
 use tokio::task::{AbortHandle, JoinSet};
 
-use crate::board::{Board, Job};
 use crate::ca::Ca;
 use crate::certificate::{self, Certificate};
 use crate::on_demand::OnDemand;
+use crate::reporter::{Job, Reporter};
 use crate::state::Folder;
 use crate::{crl, ocsp};
 
@@ -21,7 +21,7 @@ use crate::{crl, ocsp};
 pub(crate) type Started = mpsc::Sender<()>;
 
 pub(crate) struct Supervisor {
-    board: Arc<Board>,
+    reporter: Arc<Reporter>,
     on_demand: Option<Arc<OnDemand>>,
     settings: (Option<AcmeConfig>, Option<PathBuf>),
     ca: Option<Arc<Ca>>,
@@ -34,9 +34,18 @@ pub(crate) struct Supervisor {
 }
 
 impl Supervisor {
-    pub(crate) fn new(board: Arc<Board>, on_demand: Option<Arc<OnDemand>>) -> Self {
+    pub(crate) fn new(reporter: Arc<Reporter>, on_demand: Option<Arc<OnDemand>>) -> Self {
         let (settings, ca, running, looks, nudges) = Default::default();
-        Self { board, on_demand, settings, ca, running, looks, ocsp_turns: Semaphore::new(8).into(), nudges }
+        Self {
+            reporter,
+            on_demand,
+            settings,
+            ca,
+            running,
+            looks,
+            ocsp_turns: Semaphore::new(8).into(),
+            nudges,
+        }
     }
 
     pub(crate) fn follow(&mut self, needs: &Needs, started: Option<&Started>) {
@@ -52,7 +61,7 @@ impl Supervisor {
         }
         // Their CAs may have changed.
         self.nudges[0].send_replace(());
-        let (board, mut earlier) = (&self.board, std::mem::take(&mut self.running));
+        let (reporter, mut earlier) = (&self.reporter, std::mem::take(&mut self.running));
         let mut run = |job: Job, length: usize, spawn: &dyn Fn(Job) -> AbortHandle| {
             let kept = earlier.extract_if(&job..=&job, |_, (_, known)| *known == length).next();
             self.running.insert(job.clone(), kept.map_or_else(|| (spawn(job), length), |(_, task)| task));
@@ -60,7 +69,7 @@ impl Supervisor {
         let [for_crls, for_others] = &self.nudges;
         for (ca, names) in self.ca.iter().flat_map(|ca| needs.certificates().map(move |names| (ca, names))) {
             run(Job::Certificate(names.into()), 0, &|job| {
-                let certificate = Certificate::new(board.clone(), ca.clone(), job, names.into());
+                let certificate = Certificate::new(reporter.clone(), ca.clone(), job, names.into());
                 tokio::spawn(certificate::keep(certificate, for_others.subscribe())).abort_handle()
             });
         }
@@ -70,7 +79,7 @@ impl Supervisor {
             run(Job::Crl(url.into()), 0, &|_| {
                 let folder = Folder::of_crl(root, url);
                 tokio::spawn(crl::keep(
-                    board.clone(),
+                    reporter.clone(),
                     folder,
                     url.into(),
                     for_crls.subscribe(),
@@ -82,7 +91,7 @@ impl Supervisor {
         for pair in needs.staples() {
             run(Job::Staple(pair.fingerprint().to_string()), pair.chain().len(), &|job| {
                 let turns = self.ocsp_turns.clone();
-                tokio::spawn(ocsp::keep(board.clone(), job, pair.clone(), turns, for_others.subscribe()))
+                tokio::spawn(ocsp::keep(reporter.clone(), job, pair.clone(), turns, for_others.subscribe()))
                     .abort_handle()
             });
         }
@@ -97,14 +106,14 @@ impl Supervisor {
     pub(crate) fn look(&mut self, name: Hostname) {
         while self.looks.try_join_next().is_some() {}
         if let Some(on_demand) = &self.on_demand {
-            self.looks.spawn(on_demand.clone().look(self.board.clone(), self.ca.clone(), name));
+            self.looks.spawn(on_demand.clone().look(self.reporter.clone(), self.ca.clone(), name));
         }
     }
 
     /// Withdraws the findings of what is no longer kept.
     pub(crate) fn tidy(&self) {
         let names = HashSet::<_>::from_iter(self.on_demand.iter().flat_map(|on_demand| on_demand.prune()));
-        self.board.retain(|job| match job {
+        self.reporter.retain(|job| match job {
             Job::OnDemand(name) => names.contains(name),
             job => self.running.contains_key(job),
         });
@@ -114,6 +123,6 @@ impl Supervisor {
 impl Drop for Supervisor {
     fn drop(&mut self) {
         self.on_demand.iter().for_each(|on_demand| on_demand.clear());
-        self.board.retain(|_| false);
+        self.reporter.retain(|_| false);
     }
 }

@@ -1,4 +1,4 @@
-//! How each job stands: its finding for the engine's diagnostics, and the counts for metrics.
+//! Reporting each job's outcome: its finding for the engine's diagnostics, and the counts for metrics.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -66,13 +66,13 @@ impl Stats {
 }
 
 /// What every job reports to.
-pub(crate) struct Board {
+pub(crate) struct Reporter {
     pub(crate) supplier: Supplier,
     pub(crate) stats: Stats,
     pub(crate) on_update: Mutex<Box<dyn FnMut() + Send>>,
 }
 
-impl Board {
+impl Reporter {
     /// Counts an attempt, and has its fault stand until the next.
     pub(crate) fn attempted(&self, job: &Job, fault: Option<&Diagnostic>) {
         self.stats.0.lock().attempts[job.kind()][usize::from(fault.is_some())] += 1;
