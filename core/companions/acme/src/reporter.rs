@@ -38,6 +38,15 @@ struct Tally {
     faults: BTreeMap<Job, Diagnostic>,
 }
 
+impl Tally {
+    fn set(&mut self, job: &Job, fault: Option<&Diagnostic>) {
+        match fault {
+            Some(fault) => self.faults.insert(job.clone(), fault.clone()),
+            None => self.faults.remove(job),
+        };
+    }
+}
+
 /// The counters of one kind of fetch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -75,24 +84,24 @@ pub(crate) struct Reporter {
 impl Reporter {
     /// Counts an attempt, and has its fault stand until the next.
     pub(crate) fn attempted(&self, job: &Job, fault: Option<&Diagnostic>) {
-        self.stats.0.lock().attempts[job.kind()][usize::from(fault.is_some())] += 1;
-        self.set(job, fault);
-    }
-
-    pub(crate) fn set(&self, job: &Job, fault: Option<&Diagnostic>) {
-        self.change(|faults| match fault {
-            Some(fault) => drop(faults.insert(job.clone(), fault.clone())),
-            None => drop(faults.remove(job)),
+        // In one change, so that no scrape sees a failure counted and nothing failing.
+        self.change(|tally| {
+            tally.attempts[job.kind()][usize::from(fault.is_some())] += 1;
+            tally.set(job, fault);
         });
     }
 
-    pub(crate) fn retain(&self, is_kept: impl Fn(&Job) -> bool) {
-        self.change(|faults| faults.retain(|job, _| is_kept(job)));
+    pub(crate) fn set(&self, job: &Job, fault: Option<&Diagnostic>) {
+        self.change(|tally| tally.set(job, fault));
     }
 
-    fn change(&self, edit: impl FnOnce(&mut BTreeMap<Job, Diagnostic>)) {
+    pub(crate) fn retain(&self, is_kept: impl Fn(&Job) -> bool) {
+        self.change(|tally| tally.faults.retain(|job, _| is_kept(job)));
+    }
+
+    fn change(&self, edit: impl FnOnce(&mut Tally)) {
         let mut tally = self.stats.0.lock();
-        edit(&mut tally.faults);
+        edit(&mut tally);
         let findings = tally.faults.values().cloned().collect();
         // Reporting may wait for a reload, and a scrape must not.
         drop(tally);
