@@ -35,15 +35,8 @@ pub(crate) async fn keep(
     let restored = restore(&reporter.supplier, &folder, &url).inspect_err(|fault| tracing::warn!("{fault}"));
     let mut started = (restored != Ok(true)).then_some(started);
     let job = Job::Crl(url.clone());
-    let mut keeper = Keeper {
-        reporter,
-        folder,
-        url,
-        condition: None,
-        believed_until: SystemTime::UNIX_EPOCH,
-        due: None,
-        asked_to_wait: Duration::ZERO,
-    };
+    let mut keeper =
+        Keeper { reporter, folder, url, condition: None, due: None, asked_to_wait: Duration::ZERO };
     let mut backoff = Backoff::default();
     loop {
         nudges.mark_unchanged();
@@ -69,17 +62,21 @@ struct Keeper {
     reporter: Arc<Reporter>,
     folder: Folder,
     url: String,
-    /// What makes a request conditional on the answer that is in force and on disk.
-    condition: Option<(HeaderName, HeaderValue)>,
-    /// A server may wrongly say that nothing has changed, and over plain HTTP the condition may be forged.
-    believed_until: SystemTime,
+    condition: Option<Condition>,
     due: Option<SystemTime>,
     asked_to_wait: Duration,
 }
 
+/// What makes a request conditional on the answer that is in force and on disk.
+struct Condition {
+    header: (HeaderName, HeaderValue),
+    /// A server may wrongly say that nothing has changed, and over plain HTTP the condition may be forged.
+    believed_until: SystemTime,
+}
+
 impl Keeper {
     async fn refresh(&mut self) -> Result<(), Diagnostic> {
-        self.condition.take_if(|_| until(self.believed_until).is_zero());
+        self.condition.take_if(|condition| until(condition.believed_until).is_zero());
         let fetched = timeout(LIMITS.time, self.fetch(Http::new(None)?)).await;
         let answer =
             fetched.unwrap_or_else(|_| Err(format!("it took more than {} seconds", LIMITS.time.as_secs())));
@@ -95,22 +92,27 @@ impl Keeper {
         let outcome = self.reporter.supplier.crl(&self.url, answer.body());
         self.condition = None;
         // Also after a fault, since the rest of that answer may have been taken.
-        let saved = self.save().await;
+        let saved = self.save(outcome.is_ok()).await;
         self.due = outcome?;
         saved?;
-        self.condition = condition(answer.headers());
-        self.believed_until = self.due.into_iter().fold(SystemTime::now() + CONDITION_LIFE, SystemTime::min);
+        let believed_until = self.due.into_iter().fold(SystemTime::now() + CONDITION_LIFE, SystemTime::min);
+        self.condition = condition(answer.headers()).map(|header| Condition { header, believed_until });
         Ok(())
     }
 
-    async fn save(&self) -> Result<(), Diagnostic> {
+    async fn save(&self, was_good: bool) -> Result<(), Diagnostic> {
         let supplier = &self.reporter.supplier;
-        if supplier.saved_crls(&self.url).is_empty() {
+        let held = supplier.saved_crls(&self.url);
+        if held.is_empty() {
             return Ok(());
         }
         let _lock = self.folder.lock().await?;
-        // Another process may have left something newer. A damaged copy is simply replaced.
         let on_disk = self.folder.read(FILE)?.unwrap_or_default();
+        // After a bad answer even an equal copy counts, since it may have the CRL of a CA that is listed again.
+        if was_good && on_disk == held {
+            return Ok(());
+        }
+        // Another process may have left something newer. A damaged copy is simply replaced.
         let _ = supplier.restore_crls(&self.url, &on_disk);
         match supplier.saved_crls(&self.url) {
             // It is empty if a reload has just dropped the URL.
@@ -125,7 +127,7 @@ impl Keeper {
         for _ in 0..=MAX_REDIRECTS {
             let mut request = Request::new(Body::default());
             *request.uri_mut() = uri.clone();
-            request.headers_mut().extend(self.condition.clone());
+            request.headers_mut().extend(self.condition.as_ref().map(|condition| condition.header.clone()));
             let answer = http.send(request, LIMITS).await?;
             match (answer.status(), answer.headers().get(LOCATION)) {
                 (StatusCode::OK, _) => return Ok(Some(answer)),
