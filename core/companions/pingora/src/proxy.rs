@@ -10,17 +10,26 @@ use bytes::Bytes;
 use handclasp::tokio::OpenRequest;
 use pingora_core::Result;
 use pingora_core::apps::{HttpServerApp, HttpServerOptions, ReusedHttpStream};
+use pingora_core::connectors::http::custom::Connector;
 use pingora_core::modules::http::{HttpModule, HttpModuleBuilder, Module};
 use pingora_core::protocols::Stream;
 use pingora_core::protocols::http::ServerSession;
 use pingora_core::protocols::http::v2::server::H2Options;
 use pingora_core::server::ShutdownWatch;
 use pingora_http::RequestHeader;
+use pingora_proxy::HttpProxy;
 
 use crate::session::{SessionExt, UNVOUCHED, vouch};
 
 /// A proxy as [`TlsService::new`](crate::TlsService::new) serves it.
-pub struct Vouched<A>(pub(crate) Arc<A>);
+pub struct Vouched<A>(Arc<A>);
+
+impl<SV, C: Connector> Vouched<HttpProxy<SV, C>> {
+    pub(crate) fn new(mut proxy: HttpProxy<SV, C>, module: VouchModule) -> Self {
+        proxy.downstream_modules.add_module(Box::new(module));
+        Self(Arc::new(proxy))
+    }
+}
 
 #[async_trait]
 impl<A: HttpServerApp + Send + Sync + 'static> HttpServerApp for Vouched<A> {

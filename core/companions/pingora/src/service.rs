@@ -38,10 +38,9 @@ impl<SV, C: Connector> TlsService<Vouched<HttpProxy<SV, C>>> {
         engine: &Engine,
         port: &str,
         socket: net::TcpListener,
-        mut proxy: HttpProxy<SV, C>,
+        proxy: HttpProxy<SV, C>,
     ) -> io::Result<Self> {
-        proxy.downstream_modules.add_module(Box::new(VouchModule { any_host: false }));
-        Self::unchecked(engine, port, socket, Vouched(Arc::new(proxy)))
+        Self::unchecked(engine, port, socket, Vouched::new(proxy, VouchModule { any_host: false }))
     }
 
     /// [`TlsService::new`] without the check of the host, for a forward proxy, whose requests name other servers.
@@ -49,10 +48,9 @@ impl<SV, C: Connector> TlsService<Vouched<HttpProxy<SV, C>>> {
         engine: &Engine,
         port: &str,
         socket: net::TcpListener,
-        mut proxy: HttpProxy<SV, C>,
+        proxy: HttpProxy<SV, C>,
     ) -> io::Result<Self> {
-        proxy.downstream_modules.add_module(Box::new(VouchModule { any_host: true }));
-        Self::unchecked(engine, port, socket, Vouched(Arc::new(proxy)))
+        Self::unchecked(engine, port, socket, Vouched::new(proxy, VouchModule { any_host: true }))
     }
 }
 
