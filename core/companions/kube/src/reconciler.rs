@@ -30,41 +30,37 @@ pub(crate) struct Reconciler {
     /// The faults and notes that the engine's diagnostics have.
     reported: Vec<Diagnostic>,
     phase: Phase,
-    /// The translation that the engine has, without its statuses. None once anything but a renewal has come.
-    applied: Option<Translation>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
 enum Phase {
     /// The engine and the wanted statuses stem from the objects as they are.
-    Applied,
-    /// The same, but some port could not be bound. It may have been by then.
+    Applied {
+        /// Without its statuses.
+        translation: Box<Translation>,
+        /// Whether it has certificates that the engine lacks. That changes no status, and needs no translation.
+        has_renewals: bool,
+    },
+    /// The objects as they are make no valid configuration, and the engine has the last one.
+    Rejected,
+    /// They are applied, but some port could not be bound. It may have been by then.
     Unbound(Instant),
-    /// Only certificates have been renewed since. That changes no status, and needs no translation.
-    Renewed,
     /// Objects have changed, the first at that time.
     Changed(Instant),
     /// The same, and the translation waits for Secrets or ConfigMaps that it now refers to.
     Fetching(Instant),
 }
 
+impl Phase {
+    fn has_changes(&self) -> bool {
+        matches!(self, Self::Changed(_) | Self::Fetching(_))
+    }
+}
+
 impl Reconciler {
     pub(crate) fn new(settings: Settings, health: Health, link: Link) -> Self {
         let (store, statuses, listed, faults, reported) = Default::default();
         let (referenced, phase) = (Referenced::new(link.clone()), Phase::Changed(Instant::now()));
-        Self {
-            settings,
-            health,
-            link,
-            store,
-            referenced,
-            statuses,
-            listed,
-            faults,
-            reported,
-            phase,
-            applied: None,
-        }
+        Self { settings, health, link, store, referenced, statuses, listed, faults, reported, phase }
     }
 
     pub(crate) fn run(mut self, inbox: &Receiver<Message>) {
@@ -148,16 +144,14 @@ impl Reconciler {
     }
 
     fn renew(&mut self, key: &Key) -> bool {
-        let is_renewed = self.applied.as_mut().is_some_and(|applied| self.store.renew(applied, key));
-        if is_renewed {
-            self.phase = Phase::Renewed;
-        }
+        let Phase::Applied { translation, has_renewals } = &mut self.phase else { return false };
+        let is_renewed = self.store.renew(translation, key);
+        *has_renewals |= is_renewed;
         is_renewed
     }
 
     fn changed(&mut self) {
-        self.applied = None;
-        if matches!(self.phase, Phase::Applied | Phase::Renewed | Phase::Unbound(_)) {
+        if !self.phase.has_changes() {
             self.phase = Phase::Changed(Instant::now());
         }
     }
@@ -189,14 +183,13 @@ impl Reconciler {
                 let translation = self.translate();
                 self.apply(translation, started);
             }
-            Phase::Renewed => {
-                if let Some(applied) = &self.applied {
-                    let outcome = self.reload(applied.config.clone());
-                    self.announce(outcome, started);
-                }
-                self.phase = Phase::Applied;
+            Phase::Applied { ref translation, ref mut has_renewals } if *has_renewals => {
+                *has_renewals = false;
+                let config = translation.config.clone();
+                let outcome = self.reload(config);
+                self.announce(outcome, started);
             }
-            Phase::Applied | Phase::Unbound(_) => {}
+            Phase::Applied { .. } | Phase::Rejected | Phase::Unbound(_) => {}
         }
         if has_news && !self.health.is_ready() {
             let outcome = self.reload(Config::builder());
@@ -206,8 +199,7 @@ impl Reconciler {
             matches!(task, Task::Watch(_)) || fault.code() == UNREACHABLE
         };
         self.health.0.connected.store(is_listed && !self.faults.iter().any(is_cut_off), Relaxed);
-        let is_settled =
-            matches!(self.phase, Phase::Applied | Phase::Unbound(_)) && !self.referenced.is_incomplete();
+        let is_settled = !self.phase.has_changes() && !self.referenced.is_incomplete();
         if is_settled && self.health.is_leader() {
             self.statuses.write(&self.settings.controller, &self.link);
         }
@@ -250,7 +242,7 @@ impl Reconciler {
         let before = matches!(self.phase, Phase::Unbound(_)).then(|| self.settings.engine.diagnostics());
         let outcome = self.reload(translation.config.clone());
         let Ok(found) = &outcome else {
-            self.phase = Phase::Applied;
+            self.phase = Phase::Rejected;
             // No status may claim what is not served.
             self.statuses.want(Vec::new());
             return self.announce(outcome, started);
@@ -261,9 +253,8 @@ impl Reconciler {
         if before.as_ref() != Some(found) {
             self.announce(outcome, started);
         }
-        self.phase = Phase::Applied;
         if unbound.is_empty() {
-            self.applied = Some(translation);
+            self.phase = Phase::Applied { translation: translation.into(), has_renewals: false };
         } else {
             // For the statuses only. The engine keeps those ports, so that they are tried again.
             let options = unbound.into_iter().fold(self.settings.options.clone(), Options::unavailable_port);
