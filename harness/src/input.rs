@@ -1,5 +1,6 @@
 //! The flags that say what to serve, which `serve`, `check` and `explain` share.
 
+pub(crate) mod flags;
 mod key_store;
 mod platform;
 
@@ -14,6 +15,7 @@ use handclasp::config::{
 use handclasp::gateway::{ObjectStatus, Options};
 use handclasp::{Diagnostic, Diagnostics, Engine, Listener, Port};
 
+use self::flags::{HEADING, ONE_PORT, SOURCE, parsed};
 use self::platform::{ClusterFlags, GatewayFlags};
 
 /// Where the configuration comes from. One flag of the group `source` is required, unless a command lifts that.
@@ -166,16 +168,3 @@ pub(crate) fn restore(engine: &Engine) -> Diagnostics {
 pub(crate) fn socket_address(text: &str) -> Result<SocketAddr, &'static str> {
     text.parse().map_err(|_| "write an IP address and a port, as in 127.0.0.1:8443, 0.0.0.0:443 or [::]:443")
 }
-
-/// Parses a flag's value as the configuration file would.
-fn parsed<T: std::str::FromStr<Err = Diagnostic>>(text: &str) -> Result<T, String> {
-    text.parse().map_err(|fault: T::Err| format!("{}; {}", fault.message(), fault.remedy()))
-}
-
-pub(crate) const SOURCE: &str = "source";
-/// The sources of Gateway API objects.
-pub(crate) const OBJECTS: &str = "objects";
-/// The flags that describe a port, which any other source does itself.
-pub(crate) const ONE_PORT: [&str; 5] =
-    ["listen", "cert_file", "key_file", "client_ca_file", "client_crl_file"];
-const HEADING: &str = "What to serve";

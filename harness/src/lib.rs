@@ -3,6 +3,7 @@
 mod admin;
 mod check;
 mod cli;
+mod descriptors;
 mod explain;
 mod input;
 #[cfg(feature = "unstable-internals")]
@@ -19,6 +20,7 @@ mod pki;
 mod replace;
 mod report;
 mod serve;
+mod state;
 mod ticket_keys;
 mod usage;
 

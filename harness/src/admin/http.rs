@@ -1,164 +1,161 @@
-//! Just enough HTTP/1 for probes and scrapers: one request a connection, bounded in number, size and time.
+//! HTTP/1 for probes and scrapers: one request a connection, bounded in number, size and time.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
-use std::io::{self, ErrorKind, Read};
-use std::net::{IpAddr, Shutdown, SocketAddr};
-use std::time::{Duration, Instant};
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
 
-use mio::net::{TcpListener, TcpStream};
-use mio::{Events, Interest, Poll, Token};
-
-use crate::serve::{Backlog, blocked, response_head};
+use hyper::body::Incoming;
+use hyper::header::{CONTENT_TYPE, HeaderValue};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Method, Request, StatusCode};
+use hyper_util::rt::TokioIo;
+use tokio::io::AsyncReadExt;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::runtime::{self, Runtime};
+use tokio::sync::Mutex;
+use tokio::task::{JoinHandle, yield_now};
+use tokio::time::{sleep, timeout};
 
 pub(crate) struct Endpoint {
-    poll: Poll,
     listener: TcpListener,
-    /// By the order of arrival, which is also the token.
-    exchanges: BTreeMap<usize, Exchange>,
-    arrivals: usize,
+    runtime: Runtime,
 }
 
 impl Endpoint {
     pub(super) fn bind(address: SocketAddr, inherited: Option<std::net::TcpListener>) -> io::Result<Self> {
-        let mut listener = match inherited {
-            Some(socket) => socket.set_nonblocking(true).map(|()| TcpListener::from_std(socket))?,
-            None => TcpListener::bind(address)?,
-        };
-        let poll = Poll::new()?;
-        poll.registry().register(&mut listener, LISTENER, Interest::READABLE)?;
-        Ok(Self { poll, listener, exchanges: BTreeMap::new(), arrivals: 0 })
+        let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
+        let listener = runtime.block_on(async {
+            match inherited {
+                Some(socket) => socket.set_nonblocking(true).and_then(|()| TcpListener::from_std(socket)),
+                None => TcpListener::bind(address).await,
+            }
+        })?;
+        Ok(Self { listener, runtime })
     }
 
     pub(crate) fn address(&self) -> io::Result<SocketAddr> {
         self.listener.local_addr()
     }
 
-    /// Answers `GET` and `HEAD` with what `answer` makes of the path and the peer.
-    pub(super) fn serve(mut self, answer: impl Fn(&str, IpAddr) -> Response) -> io::Result<Infallible> {
-        let (mut events, mut retry) = (Events::with_capacity(MOST_EXCHANGES + 1), None);
-        loop {
-            let oldest = self.exchanges.values().next();
-            let wait = oldest.map(|oldest| oldest.deadline.saturating_duration_since(Instant::now()));
-            match self.poll.poll(&mut events, retry.or(wait)) {
-                Err(error) if error.kind() != ErrorKind::Interrupted => return Err(error),
-                _ => {}
+    /// Answers `GET` and `HEAD` with what `answer` makes of the path and the peer. It never returns.
+    pub(super) fn serve(self, answer: impl Fn(&str, IpAddr) -> Response + Send + Sync + 'static) {
+        let shared = Arc::new(Shared { answer, open: Mutex::default() });
+        self.runtime.block_on(async {
+            for number in 0.. {
+                let Ok((socket, peer)) = self.listener.accept().await else {
+                    sleep(ACCEPT_RETRY).await;
+                    continue;
+                };
+                let (mut open, own) = (shared.open.lock().await, shared.clone());
+                let task = tokio::spawn(async move {
+                    let _ = timeout(DEADLINE, own.exchange(number, socket, peer.ip())).await;
+                });
+                open.0.insert(number, Connection { task, response_size: 0 });
+                open.trim().await;
+                drop(open);
+                // So that a newcomer is heard before more of them push it out.
+                yield_now().await;
             }
-            for Token(key) in events.iter().map(|event| event.token()) {
-                let outcome = self.exchanges.get_mut(&key).map(|exchange| exchange.advance(&answer));
-                if outcome.is_some_and(|outcome| !outcome.as_ref().is_err_and(blocked)) {
-                    self.exchanges.remove(&key);
-                }
-                self.trim();
-            }
-            retry = self.accept();
-            self.trim();
-        }
+        });
     }
+}
 
-    /// Gives when to try again, if connections may be waiting and no event is sure to come.
-    fn accept(&mut self) -> Option<Duration> {
-        // Few enough that newcomers are heard before more of them push them out.
-        for _ in 0..MOST_EXCHANGES / 4 {
-            let (mut socket, peer) = match self.listener.accept() {
-                Ok((socket, peer)) => (socket, peer.ip()),
-                Err(error) => return (!blocked(&error)).then_some(ACCEPT_RETRY),
+struct Shared<F> {
+    answer: F,
+    /// Held until those that must go have gone, so that nothing is added meanwhile.
+    open: Mutex<Connections>,
+}
+
+impl<F: Fn(&str, IpAddr) -> Response> Shared<F> {
+    async fn exchange(&self, number: u64, mut socket: TcpStream, peer: IpAddr) {
+        let service = service_fn(|request: Request<Incoming>| async move {
+            let mut open = self.open.lock().await;
+            let Response(response) = match *request.method() {
+                Method::GET | Method::HEAD => (self.answer)(request.uri().path(), peer),
+                _ => Response::text(StatusCode::NOT_IMPLEMENTED, "use GET"),
             };
-            self.arrivals += 1;
-            let interest = Interest::READABLE | Interest::WRITABLE;
-            if self.poll.registry().register(&mut socket, Token(self.arrivals), interest).is_ok() {
-                let deadline = Instant::now() + DEADLINE;
-                self.exchanges.insert(
-                    self.arrivals,
-                    Exchange { socket, peer, deadline, request: Vec::new(), response: None },
-                );
-            }
-        }
-        Some(Duration::ZERO)
+            open.0.entry(number).and_modify(|own| own.response_size = response.body().len());
+            open.trim().await;
+            Ok::<_, Infallible>(response)
+        });
+        let mut http = http1::Builder::new();
+        http.keep_alive(false).half_close(true).title_case_headers(true).max_buf_size(LARGEST_REQUEST);
+        // hyper has answered a bad request by the time that it reports it.
+        let _ = http.serve_connection(TokioIo::new(&mut socket), service).await;
+        // Closing with input unread would reset the response away.
+        let _ = tokio::io::copy(&mut socket.take(4 * LARGEST_REQUEST as u64), &mut tokio::io::sink()).await;
     }
+}
 
+/// By the order of arrival.
+#[derive(Default)]
+struct Connections(BTreeMap<u64, Connection>);
+
+struct Connection {
+    task: JoinHandle<()>,
+    response_size: usize,
+}
+
+impl Connections {
     /// The oldest go first, so that silent sockets cannot keep a probe out.
-    fn trim(&mut self) {
-        while let Some(oldest) = self.exchanges.values().next() {
-            let held: usize =
-                self.exchanges.values().flat_map(|each| &each.response).map(Backlog::size).sum();
-            let crowded = self.exchanges.len() > if held > MOST_BYTES_HELD { 1 } else { MOST_EXCHANGES };
-            if !crowded && oldest.deadline > Instant::now() {
-                return;
-            }
-            self.exchanges.pop_first();
+    async fn trim(&mut self) {
+        self.0.retain(|_, each| !each.task.is_finished());
+        while self.is_crowded()
+            && let Some((_, oldest)) = self.0.pop_first()
+        {
+            // If it is the caller's own, the caller ends here.
+            oldest.task.abort();
+            let _ = oldest.task.await;
         }
+    }
+
+    fn is_crowded(&self) -> bool {
+        let held: usize = self.0.values().map(|each| each.response_size).sum();
+        self.0.len() > if held > MOST_BYTES_HELD { 1 } else { MOST_CONNECTIONS }
     }
 }
 
-struct Exchange {
-    socket: TcpStream,
-    peer: IpAddr,
-    deadline: Instant,
-    request: Vec<u8>,
-    response: Option<Backlog>,
-}
-
-impl Exchange {
-    /// Anything but `WouldBlock` ends it.
-    fn advance(&mut self, answer: &impl Fn(&str, IpAddr) -> Response) -> io::Result<()> {
-        let mut buffer = [0; LARGEST_REQUEST];
-        loop {
-            if let Some(response) = &mut self.response {
-                response.flush(&mut self.socket)?;
-                self.socket.shutdown(Shutdown::Write)?;
-            }
-            // After the response too: closing with input unread would reset it away.
-            let count = self.socket.read(&mut buffer)?;
-            if count == 0 || self.request.len() > 4 * LARGEST_REQUEST {
-                return Ok(());
-            }
-            self.request.extend_from_slice(&buffer[..count]);
-            if self.response.is_none() {
-                self.response = respond(&self.request, &|path| answer(path, self.peer))
-                    .map(|text| text.into_bytes().into());
-            }
-        }
-    }
-}
-
-/// The whole response, once `request` is enough to give one.
-fn respond(request: &[u8], answer: &impl Fn(&str) -> Response) -> Option<String> {
-    let mut headers = [httparse::EMPTY_HEADER; 64];
-    let mut head = httparse::Request::new(&mut headers);
-    let response = match (head.parse(request), head.method, head.path) {
-        (Ok(httparse::Status::Complete(_)), Some("GET" | "HEAD"), Some(target)) => {
-            answer(target.split_once('?').map_or(target, |(path, _)| path))
-        }
-        (Ok(httparse::Status::Complete(_)), ..) => Response::text("501 Not Implemented", "use GET"),
-        (Ok(_), ..) if request.len() <= LARGEST_REQUEST => return None,
-        (Ok(_), ..) => Response::text("431 Request Header Fields Too Large", "the request is too large"),
-        (Err(_), ..) => Response::text("400 Bad Request", "this port speaks plain HTTP/1"),
-    };
-    let body = if head.method == Some("HEAD") { "" } else { &response.body };
-    Some(response_head(response.status, response.content_type, response.body.len()) + body)
-}
-
-pub(super) struct Response {
-    status: &'static str,
-    content_type: &'static str,
-    body: String,
-}
+pub(super) struct Response(hyper::Response<String>);
 
 impl Response {
     pub(super) fn ok(content_type: &'static str, body: String) -> Self {
-        Self { status: "200 OK", content_type, body }
+        let mut response = hyper::Response::new(body);
+        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+        Self(response)
     }
 
-    pub(super) fn text(status: &'static str, line: &str) -> Self {
-        Self { status, content_type: "text/plain", body: format!("{line}\n") }
+    pub(super) fn text(status: StatusCode, line: &str) -> Self {
+        let mut this = Self::ok("text/plain", format!("{line}\n"));
+        *this.0.status_mut() = status;
+        this
     }
 }
 
-const LISTENER: Token = Token(0);
 /// Within the descriptors that the engine leaves free.
-const MOST_EXCHANGES: usize = 32;
+const MOST_CONNECTIONS: usize = 32;
 const MOST_BYTES_HELD: usize = 64 << 20;
 const LARGEST_REQUEST: usize = 8 << 10;
 const DEADLINE: Duration = Duration::from_secs(10);
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+
+#[test]
+fn an_unread_response_gives_way_when_two_are_too_large_to_hold() {
+    use std::io::{Read, Write};
+
+    let (endpoint, size) =
+        (Endpoint::bind(([127, 0, 0, 1], 0).into(), None).unwrap(), MOST_BYTES_HELD / 2 + 1);
+    let address = endpoint.address().unwrap();
+    std::thread::spawn(move || endpoint.serve(move |_, _| Response::ok("text/plain", "a".repeat(size))));
+    let [older, newer] = [(); 2].map(|()| {
+        let mut socket = std::net::TcpStream::connect(address).unwrap();
+        socket.write_all(b"GET / HTTP/1.1\r\n\r\n").unwrap();
+        socket.read_exact(&mut [0]).unwrap();
+        socket
+    });
+    let is_whole = |mut socket| io::copy(&mut socket, &mut io::sink()).is_ok_and(|count| count > size as u64);
+    assert_eq!([newer, older].map(is_whole), [true, false]);
+}

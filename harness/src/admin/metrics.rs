@@ -15,8 +15,9 @@ use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType;
 
-use super::Admin;
-use crate::serve::{BackendStatus, Tally};
+use super::view::View;
+use crate::state::Tally;
+use crate::state::backends::Status as BackendStatus;
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -24,7 +25,7 @@ macro_rules! labels {
     ($($name:ident = $value:expr),*) => { vec![$((stringify!($name), $value.to_string())),*] };
 }
 
-impl Collector for Admin {
+impl Collector for View {
     fn encode(&self, encoder: DescriptorEncoder<'_>) -> fmt::Result {
         let (mut page, ports) = (Page(encoder), self.engine.ports());
         page.handshakes(&Vec::from_iter(ports.iter().map(|port| (port.name(), port.stats()))))?;
@@ -32,16 +33,16 @@ impl Collector for Admin {
             "client_rejections",
             "Clients refused for their certificate.",
             "reason",
-            &self.record.rejections,
+            &self.state.rejections,
         )?;
         page.tally(
             "backend_failures",
             "Attempts and connections that a backend failed.",
             "kind",
-            &self.record.backend_failures,
+            &self.state.backend_failures,
         )?;
-        page.backends(&self.record.backends.read())?;
-        page.fetches(&self.record.fetches.get().map(Stats::counts).unwrap_or_default())?;
+        page.backends(&self.state.backends.read())?;
+        page.fetches(&self.state.fetches.get().map(Stats::counts).unwrap_or_default())?;
         page.server(&self.server.stats())?;
         page.certificates(&ports)?;
         page.policy(&ports)?;
@@ -248,8 +249,8 @@ impl Page<'_> {
         self.gauge("port_closed", "Whether the port refuses everyone because its trust is unusable.", closed)
     }
 
-    fn process(&mut self, admin: &Admin) -> fmt::Result {
-        let history = admin.record.reloads.read(&admin.server);
+    fn process(&mut self, view: &View) -> fmt::Result {
+        let history = view.state.reloads.read(&view.server);
         let reloads = [("ok", history.clean), ("errors", history.faulty), ("rejected", history.rejected)];
         self.counter(
             "reloads",
@@ -277,14 +278,14 @@ impl Page<'_> {
             (labels!(severity = severity.name()), count as u64)
         });
         self.gauge("diagnostics", "Findings that stand.", findings)?;
-        self.gauge("ready", "Whether it should be sent new clients.", only(admin.is_ready().into()))?;
-        let cluster = admin.record.cluster();
+        self.gauge("ready", "Whether it should be sent new clients.", only(view.is_ready().into()))?;
+        let cluster = view.state.cluster_health();
         let connected = cluster.iter().map(|cluster| (labels!(), cluster.connected.into()));
         self.gauge("kubernetes_connected", "Whether changes in the cluster are being seen.", connected)?;
         let leader = cluster.iter().map(|cluster| (labels!(), cluster.leader.into()));
         self.gauge("kubernetes_leader", "Whether this replica writes status.", leader)?;
         self.counter("log_lines_skipped", "Log lines left out.", only(crate::logging::skipped()))?;
-        let lost = admin.record.access_lines_lost().map(|count| (labels!(), count));
+        let lost = view.access_lines_lost.map(|count| (labels!(), count()));
         self.counter("access_log_lines_lost", "Lines of the access log that could not be written.", lost)?;
         self.gauge("build_info", "The version.", [(labels!(version = env!("CARGO_PKG_VERSION")), 1)])
     }

@@ -2,29 +2,22 @@
 
 mod http;
 mod metrics;
+mod view;
 
 use std::net::{IpAddr, SocketAddr, TcpListener};
 use std::sync::Arc;
-use std::{fmt, thread};
+use std::thread;
 
 use anyhow::{Context, Result};
-use handclasp::server::Server;
-use handclasp::{Diagnostics, Engine};
+use handclasp::Diagnostics;
+use hyper::StatusCode;
 use prometheus_client::encoding::prometheus_text;
 use prometheus_client::registry::Registry;
 use serde_json::{Value, json};
 
 use self::http::{Endpoint, Response};
+pub(crate) use self::view::View;
 use crate::report;
-use crate::serve::Record;
-
-/// What the admin port reports on.
-pub(crate) struct Admin {
-    pub(crate) engine: Engine,
-    pub(crate) server: Arc<Server>,
-    pub(crate) record: Arc<Record>,
-    pub(crate) status_readers: Readers,
-}
 
 /// Who may read `/status`, which names tenants, clients and files. Probes and scrapers need none of that.
 #[derive(Clone, Copy)]
@@ -40,28 +33,27 @@ impl Readers {
 }
 
 /// Serves on a thread of its own until the process ends, and gives the address that it bound.
-pub(crate) fn start(endpoint: Endpoint, admin: Admin) -> Result<SocketAddr> {
-    let (bound, admin) = (endpoint.address()?, Arc::new(admin));
+pub(crate) fn start(endpoint: Endpoint, view: View, status_readers: Readers) -> Result<SocketAddr> {
+    let (bound, view) = (endpoint.address()?, Arc::new(view));
     let mut registry = Registry::with_prefix("handclasp");
-    registry.register_collector(Box::new(admin.clone()));
+    registry.register_collector(Box::new(view.clone()));
     thread::Builder::new().name("handclasp-admin".into()).spawn(move || {
-        let Err(error) = endpoint.serve(|path, peer| admin.answer(path, peer, &registry));
-        tracing::error!(%error, "the admin port has failed");
+        endpoint.serve(move |path, peer| view.answer(path, status_readers.include(peer), &registry))
     })?;
     Ok(bound)
 }
 
-impl Admin {
-    fn answer(&self, path: &str, peer: IpAddr, registry: &Registry) -> Response {
+impl View {
+    fn answer(&self, path: &str, may_read_status: bool, registry: &Registry) -> Response {
         match path {
-            "/healthz" => Response::text("200 OK", "ok"),
-            "/readyz" if self.is_ready() => Response::text("200 OK", "ready"),
+            "/healthz" => Response::text(StatusCode::OK, "ok"),
+            "/readyz" if self.is_ready() => Response::text(StatusCode::OK, "ready"),
             "/readyz" if self.server.is_ready() => {
-                Response::text("503 Service Unavailable", "the cluster's objects have not been applied")
+                Response::text(StatusCode::SERVICE_UNAVAILABLE, "the cluster's objects have not been applied")
             }
-            "/readyz" => Response::text("503 Service Unavailable", "shutting down"),
-            "/status" if !self.status_readers.include(peer) => Response::text(
-                "403 Forbidden",
+            "/readyz" => Response::text(StatusCode::SERVICE_UNAVAILABLE, "shutting down"),
+            "/status" if !may_read_status => Response::text(
+                StatusCode::FORBIDDEN,
                 "/status answers on loopback only, unless --public-status is given",
             ),
             "/status" => Response::ok("application/json", format!("{:#}\n", self.status())),
@@ -69,19 +61,15 @@ impl Admin {
                 let mut body = String::new();
                 match prometheus_text::encode(&mut body, registry) {
                     Ok(()) => Response::ok("text/plain; version=0.0.4; charset=utf-8", body),
-                    Err(_) => Response::text("500 Internal Server Error", "cannot encode the metrics"),
+                    Err(_) => Response::text(StatusCode::INTERNAL_SERVER_ERROR, "cannot encode the metrics"),
                 }
             }
-            _ => Response::text("404 Not Found", "try /metrics, /healthz, /readyz or /status"),
+            _ => Response::text(StatusCode::NOT_FOUND, "try /metrics, /healthz, /readyz or /status"),
         }
     }
 
-    fn is_ready(&self) -> bool {
-        self.server.is_ready() && self.record.cluster().is_none_or(|cluster| cluster.ready)
-    }
-
     fn status(&self) -> Value {
-        let (history, bound) = (self.record.reloads.read(&self.server), self.server.bindings());
+        let (history, bound) = (self.state.reloads.read(&self.server), self.server.bindings());
         let mut findings = Vec::from_iter(&*history.diagnostics);
         findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity()));
         let listed = Diagnostics::from_iter(findings.iter().copied().take(LISTED_DIAGNOSTICS).cloned());
@@ -103,12 +91,6 @@ impl Admin {
             "ports": Value::from_iter(room.ports(&ports).iter().map(port)),
             "truncated": room.is_exceeded(),
         })
-    }
-}
-
-impl fmt::Debug for Admin {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Admin").finish_non_exhaustive()
     }
 }
 

@@ -8,7 +8,7 @@ use handclasp::Diagnostics;
 use handclasp::config::{BackendAddress, ClusterProfile, Limits, Tickets};
 use handclasp::gateway::{Manifests, Options, Translation};
 
-use super::{HEADING, OBJECTS, ONE_PORT, SOURCE, parsed};
+use super::flags::{HEADING, OBJECTS, ONE_PORT, SOURCE, parsed};
 
 #[derive(Clone, Debug, clap::Args)]
 pub(crate) struct GatewayFlags {

@@ -11,10 +11,9 @@ use clap::builder::RangedU64ValueParser;
 use humantime::parse_duration;
 
 use super::client::{Client, Credential, Offer, Trust, Version};
-use super::crowd::CrowdPlan;
-use super::plan::{Pace, Plan, Request};
+use super::plan::{CrowdPlan, Pace, Plan, Request};
 use super::process::Process;
-use super::thresholds::Thresholds;
+use super::thresholds::{Thresholds, parse_share};
 use crate::Usage;
 
 /// Measure the handshakes of any TLS server
@@ -244,12 +243,6 @@ fn read_folder(dir: &Path) -> Result<Vec<Credential>> {
         Credential::read(cert, if key.exists() { &key } else { cert })
     };
     paths.iter().map(read).collect()
-}
-
-pub(super) fn parse_share(text: &str) -> Result<f64, &'static str> {
-    let (number, whole) = text.strip_suffix('%').map_or((text, 1.0), |number| (number, 100.0));
-    let share = number.parse().ok().map(|number: f64| number / whole);
-    share.filter(|share| (0.0..=1.0).contains(share)).ok_or("give a share from 0 to 1, or from 0% to 100%")
 }
 
 fn from_one_to(most: u64) -> RangedU64ValueParser<usize> {

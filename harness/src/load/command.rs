@@ -13,9 +13,8 @@ use serde::Serialize;
 use signal_hook::consts::SIGINT;
 
 use super::args::Args;
-use super::crowd::CrowdPlan;
 use super::failure::Failure;
-use super::plan::{Pace, Plan, Progress};
+use super::plan::{CrowdPlan, Pace, Plan, Progress};
 use super::report::Report;
 use super::thresholds::Missed;
 

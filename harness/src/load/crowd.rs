@@ -13,34 +13,8 @@ use serde::Serialize;
 
 use super::exchange::{Exchange, Socket, Step, is_not_ready};
 use super::failure::{Failure, Stage};
-use super::plan::Plan;
-use super::system::Poller;
-
-/// How many connections of each kind to hold.
-#[derive(Clone, Copy, Debug)]
-pub struct CrowdPlan {
-    /// These finish a handshake and then send nothing.
-    pub idle: usize,
-    /// These connect and never send a byte.
-    pub silent: usize,
-    /// These send a real hello, one byte each `drip_interval`.
-    pub dripping: usize,
-    pub drip_interval: Duration,
-    /// Whether one that fails, or that the server drops, comes back a second later.
-    pub reopen: bool,
-}
-
-impl CrowdPlan {
-    pub(super) fn size(&self) -> usize {
-        self.idle.saturating_add(self.silent).saturating_add(self.dripping)
-    }
-}
-
-impl Default for CrowdPlan {
-    fn default() -> Self {
-        Self { idle: 0, silent: 0, dripping: 0, drip_interval: Duration::from_secs(1), reopen: false }
-    }
-}
+use super::plan::{CrowdPlan, Plan};
+use super::poller::Poller;
 
 /// A plan's crowd, held open by a thread of its own until it is dispersed or dropped.
 #[derive(Debug)]

@@ -14,7 +14,18 @@ use super::client::{Client, Visitor};
 use super::failure::{Failure, Stage};
 use super::http_reply::HttpReply;
 use super::plan::Request;
-use super::report::Agreement;
+
+/// What was negotiated, in a form that is cheap to count.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Agreement {
+    pub(super) tls13: bool,
+    pub(super) cipher: u16,
+    pub(super) group: Option<u16>,
+    pub(super) alpn: Option<Vec<u8>>,
+    pub(super) resumed: bool,
+    pub(super) hello_retry: bool,
+    pub(super) client_certificate: bool,
+}
 
 pub(super) struct Exchange {
     socket: Socket,

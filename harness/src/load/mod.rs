@@ -12,10 +12,11 @@ mod http_reply;
 mod names;
 mod observer;
 mod plan;
+mod poller;
 mod process;
 mod render;
 mod report;
-mod system;
+mod run;
 #[cfg(test)]
 mod tests;
 mod thresholds;
@@ -26,9 +27,10 @@ mod worker;
 pub use args::Args;
 pub use client::{Client, Credential, Offer, Trust, Version};
 pub use command::run;
-pub use crowd::{Crowd, CrowdPlan, CrowdReport, Held};
+pub use crowd::{Crowd, CrowdReport, Held};
 pub use failure::{Failure, Stage};
-pub use plan::{Pace, Plan, Progress, Request};
+pub use plan::{CrowdPlan, Pace, Plan, Progress, Request};
 pub use process::Process;
 pub use report::{Bucket, Counted, Latency, Negotiated, Report, ServerUsage};
-pub use system::raise_descriptor_limit;
+
+pub use crate::descriptors::raise_descriptor_limit;

@@ -1,21 +1,16 @@
-//! What to run, and running it.
+//! What to run.
 
 use std::net::SocketAddr;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, mpsc};
-use std::thread;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 use super::client::Client;
-use super::crowd::{Crowd, CrowdPlan};
-use super::observer::{Observed, observe};
 use super::process::Process;
-use super::report::{Report, ServerUsage, Tally};
-use super::system::raise_descriptor_limit;
-use super::worker::Worker;
 use crate::Usage;
+use crate::descriptors::raise_descriptor_limit;
 
 /// One run against one server. It stops starting connections at `duration` or `count`, whichever comes
 /// first, and then waits for those under way.
@@ -52,69 +47,6 @@ impl Plan {
             crowd: CrowdPlan::default(),
             server: None,
         }
-    }
-
-    /// Runs to the end. Failed connections are in the report; an error means that the run itself broke.
-    pub fn run(&self) -> Result<Report> {
-        self.run_watched(&Progress::default())
-    }
-
-    /// Runs while another thread watches `progress`, and perhaps stops it.
-    pub fn run_watched(&self, progress: &Progress) -> Result<Report> {
-        self.check()?;
-        let server = self.server.as_ref();
-        let memory_before = server.map(Process::memory).transpose()?;
-        let crowd = (self.crowd.size() > 0).then(|| Crowd::gather(self, &progress.stop)).transpose()?;
-        let memory_with_crowd = server.map(Process::memory).transpose()?;
-
-        let cpu_before = server.map(Process::cpu_time).transpose()?;
-        let start = *progress.start.get_or_init(Instant::now);
-        let (tally, observed) = self.drive(start, progress)?;
-        // A server that died under the load leaves no figures, but the rest of the report stands.
-        let cpu_after = server.and_then(|server| server.cpu_time().ok());
-
-        let crowd = crowd.map(Crowd::disperse).transpose()?;
-        let mut report = Report::new(self, &tally, progress.stop.load(Relaxed));
-        report.server = cpu_before.zip(cpu_after).and_then(|(before, after)| {
-            let cpu = after.checked_sub(before)?.as_secs_f64();
-            let (busy_for, cpu_by_then) = observed.busy_until?;
-            let growth =
-                memory_with_crowd.zip(memory_before).map(|(with, before)| with.saturating_sub(before));
-            let held = crowd.as_ref().map_or(0, |crowd| crowd.at_start);
-            Some(ServerUsage {
-                cpu_seconds: cpu,
-                cores: cpu_by_then.saturating_sub(before).div_duration_f64(busy_for),
-                cpu_us_per_handshake: (report.succeeded > 0).then(|| cpu * 1e6 / report.succeeded as f64),
-                bytes_per_held_connection: growth.and_then(|growth| growth.checked_div(held)),
-            })
-        });
-        if server.is_some() && report.server.is_none() {
-            report.notes.push(
-                "the server has no figures: it, or one of its threads or children, ended during the run"
-                    .into(),
-            );
-        }
-        report.crowd = crowd;
-        Ok(report)
-    }
-
-    fn drive(&self, start: Instant, progress: &Progress) -> Result<(Tally, Observed)> {
-        let (started, (running, ended)) = (AtomicU64::new(0), mpsc::channel());
-        thread::scope(|scope| {
-            let mut workers = Vec::new();
-            for index in 0..self.workers() {
-                let worker = Worker::new(self, index, start, &started, progress)?;
-                let running = running.clone();
-                workers.push(thread::Builder::new().spawn_scoped(scope, move || (worker.run(), running).0)?);
-            }
-            drop(running);
-            let observed = observe(self, progress, start, &ended);
-            let tally = workers.into_iter().try_fold(Tally::new(), |total, worker| {
-                let tally = worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-                anyhow::Ok(total.merge(tally.context("cannot poll the sockets")?))
-            })?;
-            Ok((Tally { pause: observed.pause, ..tally }, observed))
-        })
     }
 
     pub(super) fn check(&self) -> Result<()> {
@@ -177,6 +109,32 @@ pub enum Request {
     Get(String),
     /// These bytes. The reply ends after `reply_bytes`, or else when the server closes.
     Raw { bytes: Arc<[u8]>, reply_bytes: Option<u64> },
+}
+
+/// How many connections of each kind to hold.
+#[derive(Clone, Copy, Debug)]
+pub struct CrowdPlan {
+    /// These finish a handshake and then send nothing.
+    pub idle: usize,
+    /// These connect and never send a byte.
+    pub silent: usize,
+    /// These send a real hello, one byte each `drip_interval`.
+    pub dripping: usize,
+    pub drip_interval: Duration,
+    /// Whether one that fails, or that the server drops, comes back a second later.
+    pub reopen: bool,
+}
+
+impl CrowdPlan {
+    pub(super) fn size(&self) -> usize {
+        self.idle.saturating_add(self.silent).saturating_add(self.dripping)
+    }
+}
+
+impl Default for CrowdPlan {
+    fn default() -> Self {
+        Self { idle: 0, silent: 0, dripping: 0, drip_interval: Duration::from_secs(1), reopen: false }
+    }
 }
 
 /// The live state of one run.

@@ -8,6 +8,7 @@ use hdrhistogram::Histogram;
 use serde::Serialize;
 
 use super::crowd::CrowdReport;
+use super::exchange::Agreement;
 use super::failure::Failure;
 use super::names::{cipher_name, group_name};
 use super::plan::{Pace, Plan};
@@ -188,18 +189,6 @@ pub struct ServerUsage {
     pub cpu_us_per_handshake: Option<f64>,
     /// How much it grew while the crowd gathered, for each connection held.
     pub bytes_per_held_connection: Option<u64>,
-}
-
-/// [`Negotiated`] in a form that is cheap to count.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Agreement {
-    pub(super) tls13: bool,
-    pub(super) cipher: u16,
-    pub(super) group: Option<u16>,
-    pub(super) alpn: Option<Vec<u8>>,
-    pub(super) resumed: bool,
-    pub(super) hello_retry: bool,
-    pub(super) client_certificate: bool,
 }
 
 /// The running counts of one worker, or the sum of several.

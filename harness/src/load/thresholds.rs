@@ -6,7 +6,6 @@ use std::time::Duration;
 use humantime::parse_duration;
 use serde::Serialize;
 
-use super::args::parse_share;
 use super::failure::Failure;
 use super::render::time;
 use super::report::Report;
@@ -80,6 +79,12 @@ impl fmt::Display for Missed {
         self.flag.iter().try_for_each(|flag| write!(f, "{flag}: "))?;
         f.write_str(&self.message)
     }
+}
+
+pub(super) fn parse_share(text: &str) -> Result<f64, &'static str> {
+    let (number, whole) = text.strip_suffix('%').map_or((text, 1.0), |number| (number, 100.0));
+    let share = number.parse().ok().map(|number: f64| number / whole);
+    share.filter(|share| (0.0..=1.0).contains(share)).ok_or("give a share from 0 to 1, or from 0% to 100%")
 }
 
 fn advice(report: &Report) -> &'static str {

@@ -7,9 +7,9 @@ use mio::{Events, Token};
 
 use super::exchange::{Exchange, Step};
 use super::plan::Plan;
+use super::poller::Poller;
 use super::process::Process;
 use super::report::{Report, Tally};
-use super::system::Poller;
 
 impl Plan {
     /// Runs waves of as many connections as the pace allows at once. The server finds every flight of a wave waiting

@@ -11,8 +11,8 @@ use slab::Slab;
 use super::exchange::{Exchange, Step};
 use super::failure::Failure;
 use super::plan::{Pace, Plan, Progress};
+use super::poller::Poller;
 use super::report::{OPENING_BURST, Tally};
-use super::system::Poller;
 
 pub(super) struct Worker<'a> {
     plan: &'a Plan,

@@ -12,7 +12,8 @@ use rustls::pki_types::pem::PemObject;
 use time::OffsetDateTime;
 use x509_parser::prelude::{X509Certificate, X509Name, parse_x509_certificate};
 
-use super::{Authority, CA_CERT, CA_KEY, PUBLIC, RENEWED};
+use super::authority::Authority;
+use super::layout::{CA_CERT, CA_KEY, PUBLIC, RENEWED};
 use crate::replace::{Replacement, beside};
 
 pub(super) struct Folder {

@@ -2,6 +2,7 @@
 
 mod authority;
 mod folder;
+mod layout;
 mod renew;
 mod revoke;
 #[cfg(test)]
@@ -16,6 +17,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 
 pub use authority::{Authority, Identity, KeyType};
+use layout::{CRL, PUBLIC, SECRET};
 
 /// Make a CA, server and client certificates and a CRL, for trying things
 #[derive(Debug, clap::Args)]
@@ -138,12 +140,6 @@ pub(crate) fn shell_word(text: &str) -> String {
 }
 
 const CREATING: [&str; 4] = ["names", "key_type", "clients", "days"];
-const CA_CERT: &str = "ca.crt";
-const CA_KEY: &str = "ca.key";
-const CRL: &str = "ca.crl";
-const RENEWED: &str = "renewed";
-const PUBLIC: u32 = 0o644;
-const SECRET: u32 = 0o600;
 
 const EXAMPLES: &str = "Examples:
   handclasp pki demo

@@ -10,8 +10,8 @@ use x509_parser::oid_registry::OID_SIG_ED25519;
 use x509_parser::prelude::{GeneralName, X509Certificate};
 use x509_parser::public_key::PublicKey;
 
+use super::authority::{Authority, Identity, KeyType};
 use super::folder::{Folder, replace};
-use super::{Authority, Identity, KeyType};
 
 /// Renews the certificate called `name`, and gives the files that it replaced.
 pub(super) fn renew(dir: &Path, name: &str) -> Result<Vec<PathBuf>> {

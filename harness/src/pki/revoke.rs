@@ -8,8 +8,8 @@ use rustls::pki_types::CertificateRevocationListDer;
 use rustls::pki_types::pem::PemObject;
 use time::OffsetDateTime;
 
-use super::CRL;
 use super::folder::{Folder, replace, unreadable};
+use super::layout::CRL;
 
 /// Revokes the certificate called `name` and those before it. Returns the new CRL's number, or `None` if it was listed already.
 pub(super) fn revoke(dir: &Path, name: &str) -> Result<Option<u64>> {

@@ -54,7 +54,7 @@ pub(super) fn serve(
     }
 }
 
-pub(crate) fn response_head(status: &str, content_type: &str, length: usize) -> String {
+fn response_head(status: &str, content_type: &str, length: usize) -> String {
     format!(
         "HTTP/1.1 {status}\r\nContent-Type: {content_type}\r\nContent-Length: {length}\r\nConnection: close\r\n\r\n"
     )

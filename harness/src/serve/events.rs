@@ -1,66 +1,29 @@
 //! What is logged and remembered of handshakes and backends.
 
-use std::collections::BTreeMap;
 use std::io;
-use std::sync::OnceLock;
+use std::sync::Arc;
 
-use handclasp::{Arrival, Backend, Diagnostics, Event, FailureKind, Rejection};
-use parking_lot::Mutex;
+use handclasp::{Arrival, Backend, Event, FailureKind, Rejection};
 
 use super::access_log::AccessLog;
-use super::backends::Backends;
-use super::reloads::Reloads;
 use crate::logging::rationed;
+use crate::state::State;
 
-/// What the admin port reports beyond the library's own counters.
-pub(crate) struct Record {
-    pub(crate) rejections: Tally,
-    pub(crate) backend_failures: Tally,
-    pub(crate) backends: Backends,
-    pub(crate) reloads: Reloads,
+/// Where the workers report.
+pub(super) struct Record {
+    pub(super) state: Arc<State>,
     pub(super) access_log: Option<AccessLog>,
-    pub(crate) fetches: OnceLock<handclasp_acme::Stats>,
-    /// Only with `--kubernetes`.
-    pub(super) cluster: OnceLock<Box<dyn Fn() -> ClusterHealth + Send + Sync>>,
-}
-
-/// How the Kubernetes controller is doing.
-pub(crate) struct ClusterHealth {
-    pub(crate) ready: bool,
-    pub(crate) connected: bool,
-    pub(crate) leader: bool,
 }
 
 impl Record {
-    pub(super) fn new(diagnostics: Diagnostics, access_log: Option<AccessLog>) -> Self {
-        Self {
-            access_log,
-            fetches: OnceLock::new(),
-            cluster: OnceLock::new(),
-            backends: Backends::default(),
-            rejections: Tally::default(),
-            backend_failures: Tally::default(),
-            reloads: Reloads::new(diagnostics),
-        }
-    }
-
     pub(super) fn handshake(&self, event: Event<'_>) {
         if let Event::Failed(failure) = event {
             failure
                 .rejection()
-                .inspect(|why| self.rejections.add(failure.port().name(), why.reason().name()));
+                .inspect(|why| self.state.rejections.add(failure.port().name(), why.reason().name()));
             self.access_log.iter().for_each(|log| log.refused(failure));
         }
         log_handshake(event);
-    }
-
-    pub(crate) fn cluster(&self) -> Option<ClusterHealth> {
-        self.cluster.get().map(|read| read())
-    }
-
-    /// None without an access log.
-    pub(crate) fn access_lines_lost(&self) -> Option<u64> {
-        self.access_log.as_ref().map(|_| AccessLog::lost())
     }
 
     pub(super) fn backend_failed(
@@ -70,7 +33,7 @@ impl Record {
         kind: &'static str,
         error: &io::Error,
     ) {
-        self.backend_failures.add(arrival.port().name(), kind);
+        self.state.backend_failures.add(arrival.port().name(), kind);
         rationed!(
             WARN,
             kind,
@@ -82,20 +45,6 @@ impl Record {
             %error,
             "backend failed"
         );
-    }
-}
-
-/// Counts of failures, by port and by a name of ours.
-#[derive(Default)]
-pub(crate) struct Tally(Mutex<BTreeMap<(String, &'static str), u64>>);
-
-impl Tally {
-    pub(super) fn add(&self, port: &str, name: &'static str) {
-        *self.0.lock().entry((port.to_owned(), name)).or_default() += 1;
-    }
-
-    pub(crate) fn read(&self) -> BTreeMap<(String, &'static str), u64> {
-        self.0.lock().clone()
     }
 }
 

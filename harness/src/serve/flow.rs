@@ -44,7 +44,7 @@ impl<S: Write> Write for Metered<'_, S> {
 
 /// What a sink had no room for. It holds no memory once that is out.
 #[derive(Debug, Default)]
-pub(crate) struct Backlog {
+pub(super) struct Backlog {
     bytes: Vec<u8>,
     sent: usize,
 }
@@ -61,14 +61,10 @@ impl Backlog {
         })
     }
 
-    pub(crate) fn flush(&mut self, sink: &mut impl Write) -> io::Result<()> {
+    pub(super) fn flush(&mut self, sink: &mut impl Write) -> io::Result<()> {
         write_from(&self.bytes, &mut self.sent, sink)?;
         *self = Self::default();
         Ok(())
-    }
-
-    pub(crate) fn size(&self) -> usize {
-        self.bytes.len()
     }
 
     fn is_empty(&self) -> bool {
@@ -107,6 +103,6 @@ pub(super) fn echo(
     }
 }
 
-pub(crate) fn blocked(error: &io::Error) -> bool {
+pub(super) fn blocked(error: &io::Error) -> bool {
     error.kind() == ErrorKind::WouldBlock
 }

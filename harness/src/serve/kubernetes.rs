@@ -14,18 +14,19 @@ use handclasp::Engine;
 use handclasp::server::{Binding, Server};
 use sd_notify::NotifyState;
 
-use super::events::{ClusterHealth, Record};
-use super::reloads::Load;
-use super::systemd;
-use crate::input::{self, Input};
+use super::{banner, systemd};
+use crate::input::Input;
+use crate::input::flags::{OBJECTS, ONE_PORT, SOURCE};
 use crate::logging::Sink;
+use crate::state::reloads::Load;
+use crate::state::{ClusterHealth, State};
 
 #[derive(Clone, Debug, clap::Args)]
 #[group(skip)]
 pub(super) struct Flags {
     /// Serve the Gateways of a cluster, and write their status back
-    #[arg(long, help_heading = HEADING, groups = [input::SOURCE, input::OBJECTS])]
-    #[arg(conflicts_with_all = input::ONE_PORT, conflicts_with_all = ["cluster_profile", "refuse_weaker_tls"])]
+    #[arg(long, help_heading = HEADING, groups = [SOURCE, OBJECTS])]
+    #[arg(conflicts_with_all = ONE_PORT, conflicts_with_all = ["cluster_profile", "refuse_weaker_tls"])]
     pub(super) kubernetes: bool,
     /// Its credentials [default: $KUBECONFIG, else ~/.kube/config, else the Pod's service account]
     #[arg(long, value_name = "FILE", help_heading = HEADING, group = ADJUSTMENTS)]
@@ -45,7 +46,7 @@ pub(super) struct Flags {
 impl Flags {
     /// The flags that mean something only with `--kubernetes`.
     pub(super) fn adjustments() -> clap::ArgGroup {
-        let others = input::ONE_PORT.into_iter().chain(["config", "gateway"]);
+        let others = ONE_PORT.into_iter().chain(["config", "gateway"]);
         clap::ArgGroup::new(ADJUSTMENTS).multiple(true).requires("kubernetes").conflicts_with_all(others)
     }
 
@@ -54,7 +55,7 @@ impl Flags {
     pub(super) fn start(
         self,
         input: &Input,
-        (engine, server, record): (&Engine, &Arc<Server>, &Arc<Record>),
+        (engine, server, state): (&Engine, &Arc<Server>, &Arc<State>),
         output: Sink,
     ) -> Result<impl Sized + use<>> {
         use handclasp_kube::{Controller, ControllerBuilder};
@@ -72,7 +73,7 @@ impl Flags {
             .tickets(input.manifests.tickets());
         builder = self.kubeconfig.into_iter().fold(builder, ControllerBuilder::kubeconfig);
         builder = self.controller_name.into_iter().fold(builder, ControllerBuilder::controller_name);
-        let (engine, server, notes) = (engine.clone(), server.clone(), record.clone());
+        let (engine, server, notes) = (engine.clone(), server.clone(), state.clone());
         let (mut announced, mut was_ready) = (HashSet::new(), false);
         let on_update = move |update: &handclasp_kube::Update| {
             notes.backends.retain(&engine.ports());
@@ -88,7 +89,7 @@ impl Flags {
             notes.reloads.note(&load, &engine);
             let bound = Vec::from_iter(server.bindings().iter().map(Binding::address));
             output.push(
-                super::listening(bound.iter().copied().filter(|each| !announced.contains(each))).as_bytes(),
+                banner::listening(bound.iter().copied().filter(|each| !announced.contains(each))).as_bytes(),
             );
             announced = HashSet::from_iter(bound);
             if update.is_ready() && !std::mem::replace(&mut was_ready, true) {
@@ -97,7 +98,7 @@ impl Flags {
         };
         let controller = builder.on_update(on_update).start()?;
         let health = controller.health();
-        record.cluster.get_or_init(|| {
+        state.cluster.get_or_init(|| {
             Box::new(move || ClusterHealth {
                 ready: health.is_ready(),
                 connected: health.is_connected(),
@@ -108,7 +109,7 @@ impl Flags {
     }
 
     #[cfg(not(feature = "kubernetes"))]
-    pub(super) fn start(self, _: &Input, _: (&Engine, &Arc<Server>, &Arc<Record>), _: Sink) -> Result<()> {
+    pub(super) fn start(self, _: &Input, _: (&Engine, &Arc<Server>, &Arc<State>), _: Sink) -> Result<()> {
         anyhow::bail!("this build has no --kubernetes; build it with `--features kubernetes`")
     }
 }

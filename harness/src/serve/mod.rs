@@ -2,7 +2,7 @@
 
 mod access_log;
 mod backend_tls;
-mod backends;
+mod banner;
 mod builtin;
 mod dial;
 mod events;
@@ -12,7 +12,6 @@ mod lookup;
 mod own_sockets;
 mod proxy;
 mod proxy_header;
-mod reloads;
 mod systemd;
 mod throwaway;
 mod upstream;
@@ -35,21 +34,19 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use self::access_log::AccessLog;
-pub(crate) use self::backends::Status as BackendStatus;
-pub(crate) use self::builtin::response_head;
 use self::dial::Directory;
-pub(crate) use self::events::{Record, Tally};
-pub(crate) use self::flow::{Backlog, blocked};
+use self::events::Record;
 use self::own_sockets::OwnSockets;
 use self::proxy::Proxy;
 use self::throwaway::Throwaway;
-use crate::admin::{self, Admin, Readers};
+use crate::admin::{self, Readers, View};
 use crate::input::{self, Input};
 use crate::logging::{self, Console};
+use crate::state::{State, reloads};
 
 /// Terminate TLS and pass the plaintext to a backend
 #[derive(Debug, clap::Args)]
-#[command(after_help = AFTER_HELP, mut_group(input::SOURCE, |group| group.required(false)))]
+#[command(after_help = AFTER_HELP, mut_group(input::flags::SOURCE, |group| group.required(false)))]
 #[command(group(kubernetes::Flags::adjustments()))]
 pub(crate) struct Args {
     #[command(flatten)]
@@ -93,7 +90,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
 }
 
 fn serve(args: Args, mut inherited: Vec<TcpListener>, signals: Signals, console: &Console) -> Result<()> {
-    crate::load::raise_descriptor_limit();
+    crate::descriptors::raise_descriptor_limit();
 
     let in_cluster = args.cluster.kubernetes;
     let throwaway = (!args.input.names_a_source() && !in_cluster).then(Throwaway::new).transpose()?;
@@ -111,7 +108,8 @@ fn serve(args: Args, mut inherited: Vec<TcpListener>, signals: Signals, console:
         );
     }
     let access_log = args.access_log.as_deref().map(AccessLog::open).transpose()?;
-    let record = Arc::new(Record::new(engine.diagnostics(), access_log));
+    let state = Arc::new(State::new(engine.diagnostics()));
+    let record = Arc::new(Record { state: state.clone(), access_log });
     let observer = record.clone();
     engine.set_observer(move |event| observer.handshake(event));
     if let Some(path) = &args.danger_key_log_file {
@@ -132,20 +130,21 @@ fn serve(args: Args, mut inherited: Vec<TcpListener>, signals: Signals, console:
     let shared = (directory.clone(), record.clone());
     let server = Arc::new(builder.start(move |_| Proxy::new(shared.0.clone(), shared.1.clone()))?);
     directory.own.follow(&server);
-    let fetcher = fetch(&engine, &record)?;
-    let follow = || args.cluster.start(&input, (&engine, &server, &record), console.output.clone());
+    let fetcher = fetch(&engine, &state)?;
+    let follow = || args.cluster.start(&input, (&engine, &server, &state), console.output.clone());
     let _controller = in_cluster.then(follow).transpose()?;
     let status_readers = if args.public_status { Readers::Anyone } else { Readers::Loopback };
-    let source =
-        Admin { engine: engine.clone(), server: server.clone(), record: record.clone(), status_readers };
-    let admin = endpoint.map(|endpoint| admin::start(endpoint, source)).transpose()?;
+    let access_lines_lost = record.access_log.as_ref().map(|_| AccessLog::lost as fn() -> u64);
+    let view =
+        View { engine: engine.clone(), server: server.clone(), state: state.clone(), access_lines_lost };
+    let admin = endpoint.map(|endpoint| admin::start(endpoint, view, status_readers)).transpose()?;
     let needs_client_certificate = input.requires_client_certificates();
-    let watcher = watch(&engine, (!in_cluster).then_some(input), !args.no_watch, record.clone())?;
+    let watcher = watch(&engine, (!in_cluster).then_some(input), !args.no_watch, state)?;
 
     // A controller announces its own ports, and says when it is ready.
     let addresses = Vec::from_iter(server.bindings().iter().map(Binding::address).filter(|_| !in_cluster));
-    let mut banner = listening(addresses.iter().copied());
-    banner.extend(admin.map(|address| format!("admin on {address}\n")));
+    let mut banner = banner::listening(addresses.iter().copied());
+    banner.extend(admin.map(banner::admin));
     if let (Some(throwaway), Some(address)) = (&throwaway, addresses.first()) {
         banner += &throwaway.advice(*address, needs_client_certificate);
     }
@@ -159,16 +158,16 @@ fn serve(args: Args, mut inherited: Vec<TcpListener>, signals: Signals, console:
     outcome
 }
 
-fn fetch(engine: &Engine, record: &Arc<Record>) -> Result<Fetcher> {
-    let (fetched, notes) = (engine.clone(), record.clone());
+fn fetch(engine: &Engine, state: &Arc<State>) -> Result<Fetcher> {
+    let (fetched, notes) = (engine.clone(), state.clone());
     let builder = Fetcher::builder(engine).on_update(move || notes.reloads.review(&fetched));
     let fetcher = builder.start().context("cannot start fetching")?;
-    record.fetches.get_or_init(|| fetcher.stats());
+    state.fetches.get_or_init(|| fetcher.stats());
     Ok(fetcher)
 }
 
 /// Follows the files that the engine names, and those of `input`.
-fn watch(engine: &Engine, input: Option<Input>, is_automatic: bool, record: Arc<Record>) -> Result<Watcher> {
+fn watch(engine: &Engine, input: Option<Input>, is_automatic: bool, state: Arc<State>) -> Result<Watcher> {
     let mut builder = Watcher::builder(engine);
     if let Some(input) = input {
         builder = builder.config(input.paths(), move || input.load());
@@ -177,15 +176,11 @@ fn watch(engine: &Engine, input: Option<Input>, is_automatic: bool, record: Arc<
     builder
         .detection(if is_automatic { Detection::default() } else { Detection::Manual })
         .on_reload(move |reload| {
-            record.backends.retain(&engine.ports());
-            record.reloads.note(&reload.into(), &engine);
+            state.backends.retain(&engine.ports());
+            state.reloads.note(&reload.into(), &engine);
         })
         .start()
         .context("cannot start watching files")
-}
-
-fn listening(addresses: impl Iterator<Item = SocketAddr>) -> String {
-    addresses.map(|address| format!("listening on {address}\n")).collect()
 }
 
 /// Acts on signals until the server has stopped.

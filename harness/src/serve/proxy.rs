@@ -10,12 +10,12 @@ use handclasp::server::{Closed, Conn, Handler, Relay};
 use handclasp::{Peer, Relayed};
 
 use super::access_log::{ClosedBy, Visit};
-use super::backends::{Counted, is_dialled};
 use super::builtin::{self, Answer, Head};
 use super::dial::{Dial, Directory};
 use super::events::Record;
 use super::flow::{self, Backlog, Traffic};
 use super::upstream::BackendStream;
+use crate::state::backends::{Counted, is_dialled};
 
 /// One worker's proxy.
 pub(super) struct Proxy {
@@ -83,7 +83,7 @@ impl Proxy {
     fn dial(&self, Dialling { dial, tried }: &mut Dialling, conn: &mut Conn<'_>) -> io::Result<Relaying> {
         loop {
             let outcome = dial.advance(conn, &self.directory).transpose().ok_or(ErrorKind::WouldBlock)?;
-            let status = self.record.backends.status(conn.arrival().port(), dial.backend());
+            let status = self.record.state.backends.status(conn.arrival().port(), dial.backend());
             let error = match outcome {
                 Ok(stream) => {
                     let backend = tried[tried.len() - 1];
@@ -112,7 +112,7 @@ impl Proxy {
         let after = relay.relayed();
         *traffic =
             Traffic { uploaded: after.uploaded() - uploaded, downloaded: after.downloaded() - downloaded };
-        counted.add(*traffic);
+        counted.add(traffic.uploaded, traffic.downloaded);
         if let Some(error) = backend_fault(after).filter(|_| !was_broken) {
             let backend = &conn.arrival().listener().backends()[*backend];
             self.record.backend_failed(conn.arrival(), backend, "broken", error);
@@ -121,7 +121,7 @@ impl Proxy {
     }
 
     fn choose(&self, conn: &Conn<'_>, tried: &[usize]) -> Option<usize> {
-        self.record.backends.choose(conn.arrival(), tried, conn.limits().connect_timeout)
+        self.record.state.backends.choose(conn.arrival(), tried, conn.limits().connect_timeout)
     }
 }
 
@@ -144,7 +144,7 @@ impl Handler for Proxy {
                 Task::Dial(Box::new(Dialling { dial: Dial::new(backend.clone()), tried: vec![index] }))
             }
             _ => {
-                self.record.backend_failures.add(conn.arrival().port().name(), "refused");
+                self.record.state.backend_failures.add(conn.arrival().port().name(), "refused");
                 Task::Refuse
             }
         };

@@ -155,15 +155,24 @@ fn silent_and_oversized_requests_keep_no_probe_out() {
 
     let long = format!("GET /{} HTTP/1.1\r\n\r\n", "a".repeat(20_000));
     for (request, status) in [
-        (&*long, "431"),
-        ("\x16\x03\x01", "400"),
-        ("POST /status HTTP/1.1\r\n\r\n", "501"),
-        ("GET / HTTP/1.0\n\n", "404"),
+        (&*long, "1.1 431"),
+        ("\x16\x03\x01", "1.1 400"),
+        ("POST /status HTTP/1.1\r\n\r\n", "1.1 501"),
+        ("GET / HTTP/1.0\n\n", "1.0 404"),
     ] {
         let mut socket = tcp(server.admin_address());
         socket.write_all(request.as_bytes()).unwrap();
-        expect(&mut socket, &format!("HTTP/1.1 {status}"));
+        expect(&mut socket, &format!("HTTP/{status}"));
     }
+    // With no body, and to a client that has closed its own side.
+    let mut socket = tcp(server.admin_address());
+    socket.write_all(b"HEAD /healthz HTTP/1.1\r\n\r\n").unwrap();
+    socket.shutdown(std::net::Shutdown::Write).unwrap();
+    let head = io::read_to_string(socket).unwrap();
+    assert!(head.contains("Content-Length: 3\r\n") && head.ends_with("\r\n\r\n"), "{head}");
+    // Nothing pushes the newest out, so its deadline ends it.
+    assert_eq!(rest(&mut silent[99]), (Vec::new(), Ok(())));
+
     let status: Value = serde_json::from_str(&server.admin_get("/status").1).unwrap();
     assert_eq!(status["ports"][0]["bound"][0], server.address().to_string());
     assert_eq!(status["ports"][0]["listeners"][0]["certificates"][0]["hostnames"][0], NAME);

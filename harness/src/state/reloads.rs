@@ -10,14 +10,14 @@ use handclasp::{Diagnostic, Diagnostics, Engine, Severity};
 use parking_lot::Mutex;
 
 /// What came of one reload, whatever caused it.
-pub(super) struct Load<'a> {
-    pub(super) cause: &'static str,
+pub(crate) struct Load<'a> {
+    pub(crate) cause: &'static str,
     /// The findings that are not the engine's.
-    pub(super) of_source: &'a Diagnostics,
-    pub(super) config_rejected: bool,
+    pub(crate) of_source: &'a Diagnostics,
+    pub(crate) config_rejected: bool,
     /// Whether some file's content is not in force, if files were looked at.
-    pub(super) is_waiting: Option<bool>,
-    pub(super) duration: Duration,
+    pub(crate) is_waiting: Option<bool>,
+    pub(crate) duration: Duration,
 }
 
 impl<'a> From<&'a Reload> for Load<'a> {
@@ -53,7 +53,7 @@ pub(crate) struct History {
 }
 
 impl Reloads {
-    pub(super) fn new(diagnostics: Diagnostics) -> Self {
+    pub(crate) fn new(diagnostics: Diagnostics) -> Self {
         log_new(&diagnostics, &Diagnostics::default());
         Self(Mutex::new(History {
             clean: 0,
@@ -69,14 +69,14 @@ impl Reloads {
     }
 
     /// Takes in the engine's findings of now, after a change that is no reload.
-    pub(super) fn review(&self, engine: &Engine) {
+    pub(crate) fn review(&self, engine: &Engine) {
         let mut history = self.0.lock();
         let found = Diagnostics::from_iter(history.of_source.iter().cloned().chain(engine.diagnostics()));
         log_new(&found, &history.diagnostics);
         history.diagnostics = found.into();
     }
 
-    pub(super) fn note(&self, load: &Load<'_>, engine: &Engine) {
+    pub(crate) fn note(&self, load: &Load<'_>, engine: &Engine) {
         let (cause, mut history) = (load.cause, self.0.lock());
         history.of_source = load.of_source.clone().into();
         let found = &Diagnostics::from_iter(load.of_source.iter().cloned().chain(engine.diagnostics()));
@@ -119,7 +119,7 @@ impl Reloads {
     }
 }
 
-pub(super) fn log_fatal(error: &anyhow::Error) {
+pub(crate) fn log_fatal(error: &anyhow::Error) {
     let findings = error.downcast_ref::<Diagnostics>();
     findings.into_iter().for_each(|found| log_new(found, &Diagnostics::default()));
     tracing::error!(error = findings.is_none().then(|| format!("{error:#}")), "cannot serve");

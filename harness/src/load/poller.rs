@@ -1,24 +1,9 @@
-//! What differs between operating systems.
+//! Waiting for sockets, to within less than a millisecond.
 
 use std::io;
 use std::time::{Duration, Instant};
 
 use mio::{Events, Poll, Registry};
-
-/// Raises this process's descriptor limit as far as it may, and returns the limit.
-pub fn raise_descriptor_limit() -> u64 {
-    #[cfg(unix)]
-    {
-        use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-
-        let maximum = getrlimit(Resource::Nofile).maximum;
-        // A refusal leaves the old limit, which is what we then report.
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-        getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
-    }
-    #[cfg(not(unix))]
-    u64::MAX
-}
 
 /// A poll that wakes on time. epoll rounds its timeout up to a millisecond, which is longer than a
 /// handshake and would count as latency in an open loop.

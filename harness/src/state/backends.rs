@@ -9,8 +9,6 @@ use handclasp::config::BackendAddress;
 use handclasp::{Arrival, Backend, Port};
 use parking_lot::{Mutex, RwLock};
 
-use super::flow::Traffic;
-
 /// Those that have been tried, by port and address.
 #[derive(Default)]
 pub(crate) struct Backends(RwLock<HashMap<String, HashMap<BackendAddress, Arc<Status>>>>);
@@ -33,7 +31,7 @@ struct Rest {
 impl Backends {
     /// Draws by weight among the listener's backends, and gives the index. With some `tried`, it draws another that can
     /// be dialled. One that rests is drawn only if all do.
-    pub(super) fn choose(
+    pub(crate) fn choose(
         &self,
         arrival: &Arrival,
         tried: &[usize],
@@ -62,7 +60,7 @@ impl Backends {
         chosen.or(Some(first))
     }
 
-    pub(super) fn status(&self, port: &Port, backend: &Backend) -> Arc<Status> {
+    pub(crate) fn status(&self, port: &Port, backend: &Backend) -> Arc<Status> {
         let known = self.0.read().get(port.name()).and_then(|all| all.get(backend.address()).cloned());
         known.unwrap_or_else(|| {
             let mut table = self.0.write();
@@ -76,7 +74,7 @@ impl Backends {
     }
 
     /// Forgets those that `ports` no longer name.
-    pub(super) fn retain(&self, ports: &[Port]) {
+    pub(crate) fn retain(&self, ports: &[Port]) {
         let addresses = |port: &Port| {
             let listeners = port.listeners();
             HashSet::<_>::from_iter(
@@ -105,7 +103,7 @@ impl Status {
         self.rest.lock().is_none()
     }
 
-    pub(super) fn failed(&self, now: Instant) {
+    pub(crate) fn failed(&self, now: Instant) {
         let mut rest = self.rest.lock();
         let length = rest.as_ref().map_or(FIRST_REST, |rest| rest.length);
         *rest = Some(Rest { until: now + length, length });
@@ -124,19 +122,18 @@ impl Status {
 }
 
 /// One open connection to a backend, as the metrics count it.
-pub(super) struct Counted(Arc<Status>);
+pub(crate) struct Counted(Arc<Status>);
 
 impl Counted {
-    pub(super) fn new(status: Arc<Status>) -> Self {
+    pub(crate) fn new(status: Arc<Status>) -> Self {
         *status.rest.lock() = None;
         status.connections.fetch_add(1, Relaxed);
         status.open.fetch_add(1, Relaxed);
         Self(status)
     }
 
-    pub(super) fn add(&self, traffic: Traffic) {
-        for (total, bytes) in [(&self.0.uploaded, traffic.uploaded), (&self.0.downloaded, traffic.downloaded)]
-        {
+    pub(crate) fn add(&self, uploaded: u64, downloaded: u64) {
+        for (total, bytes) in [(&self.0.uploaded, uploaded), (&self.0.downloaded, downloaded)] {
             if bytes > 0 {
                 total.fetch_add(bytes, Relaxed);
             }
@@ -150,7 +147,7 @@ impl Drop for Counted {
     }
 }
 
-pub(super) fn is_dialled(backend: &Backend) -> bool {
+pub(crate) fn is_dialled(backend: &Backend) -> bool {
     matches!(backend.address(), BackendAddress::Ip(_) | BackendAddress::Dns(..) | BackendAddress::Unix(_))
 }
 
