@@ -13,6 +13,7 @@ use handclasp_tests::pki::{Ca, Leaf};
 use rustls::client::Resumption;
 
 use crate::flame::{aside, timed};
+use crate::sizes::sizes;
 
 pub(crate) fn groups(criterion: &mut Criterion) {
     let mut benches = criterion.benchmark_group("group");
@@ -103,7 +104,7 @@ pub(crate) fn resumption(criterion: &mut Criterion) {
 pub(crate) fn crls(criterion: &mut Criterion) {
     let mut benches = criterion.benchmark_group("crl");
     let (ca, client) = (Ca::new("ca"), forgetful(&Offer::default()));
-    for size in crate::sizes([0, 1000, 500_000]) {
+    for size in sizes([0, 1000, 500_000]) {
         let port = LazyCell::new(|| {
             let revoked = Vec::from_iter((0..size as u64).map(|number| Leaf {
                 chain: Vec::new(),

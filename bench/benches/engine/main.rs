@@ -4,6 +4,7 @@ mod flame;
 mod handshakes;
 mod parsing;
 mod records;
+mod sizes;
 mod snapshot;
 
 use criterion::Criterion;
@@ -26,9 +27,4 @@ fn main() {
     snapshot::find_port(&mut criterion);
     records::both_ways(&mut criterion);
     criterion.final_summary();
-}
-
-/// The sizes to run. A debug build only checks that the benchmarks work, so it leaves out the large ones.
-fn sizes<const N: usize>(all: [usize; N]) -> impl Iterator<Item = usize> {
-    all.into_iter().filter(|size| !cfg!(debug_assertions) || *size <= 1000)
 }

@@ -10,6 +10,7 @@ use handclasp_tests::client::Offer;
 use handclasp_tests::pair::take_output;
 
 use crate::flame::aside;
+use crate::sizes::sizes;
 
 pub(crate) fn hello(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("hello");
@@ -36,7 +37,7 @@ pub(crate) fn hello(criterion: &mut Criterion) {
 
 pub(crate) fn trie(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("trie");
-    for size in crate::sizes([10, 1000, 100_000, 1_000_000]) {
+    for size in sizes([10, 1000, 100_000, 1_000_000]) {
         let host = |number: usize| format!("tenant-{number}.zone-{}.example.test", number % 100);
         let trie = LazyCell::new(|| {
             let mut trie = Trie::default();

@@ -8,11 +8,12 @@ use handclasp::config::{ListenerConfig, PortConfig};
 use handclasp_tests::pki::Ca;
 
 use crate::flame::aside;
+use crate::sizes::sizes;
 
 pub(crate) fn build(criterion: &mut Criterion) {
     let mut benches = criterion.benchmark_group("snapshot");
     benches.sample_size(10);
-    for size in crate::sizes([1, 100, 10_000]) {
+    for size in sizes([1, 100, 10_000]) {
         let config = LazyCell::new(|| {
             let ca = Ca::new("ca");
             let certificates =
@@ -39,7 +40,7 @@ pub(crate) fn build(criterion: &mut Criterion) {
 
 pub(crate) fn find_port(criterion: &mut Criterion) {
     let mut benches = criterion.benchmark_group("port");
-    for size in crate::sizes([10, 50_000]) {
+    for size in sizes([10, 50_000]) {
         let engine = LazyCell::new(|| {
             let certificate = Ca::new("ca").server(&["a.test"]).certificate();
             let port = |number| PortConfig::named(format!("{number:05}")).certificate(certificate.clone());

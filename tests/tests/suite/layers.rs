@@ -27,19 +27,42 @@ fn no_files_import_each_other_in_a_circle() {
     let [port, hooks] = ["port", "hooks"].map(|file| vec!["handshake".to_owned(), file.to_owned()]);
     assert!(imports.get_mut(&port).unwrap().remove(&hooks));
     let circles = circles(&imports);
-    assert!(circles.is_empty(), "{circles:#?}");
+    assert!(imports.values().flatten().count() > 500 && circles.is_empty(), "{circles:#?}");
 }
 
 #[test]
-fn a_circle_is_found_behind_a_re_export_and_in_a_function() {
-    let sources = [
-        ("a/mod.rs", "mod one; mod two; pub use self::one::One;"),
-        ("a/one.rs", "use super::two::{self}; pub struct One; fn call() { two::make(); }"),
-        ("a/two.rs", "pub fn make() { let _ = crate::a::One; }"),
-        ("b.rs", "use crate::a::One;"),
-    ];
-    let found = circles(&imports(&sources.map(|(path, text)| (path.to_owned(), text.to_owned()))));
-    assert_eq!(found, ["a::one > a::two", "a::two > a::one"]);
+fn nor_do_those_of_the_command_or_the_benchmarks() {
+    let programs =
+        ["compare", "meter", "scale", "scenarios"].map(|name| format!("bench/src/bin/{name}/main.rs"));
+    let others = ["harness/src/lib.rs", "bench/src/lib.rs", "bench/benches/engine/main.rs"];
+    for root in programs.iter().map(String::as_str).chain(others) {
+        let circles = circles(&imports_of_crate(root));
+        assert!(circles.is_empty(), "{root}: {circles:#?}");
+    }
+}
+
+#[test]
+fn the_load_tester_serve_and_the_admin_port_keep_apart_except_that_serve_starts_the_port() {
+    let imports = imports_of_crate("harness/src/lib.rs");
+    let part = |module: &Path| {
+        ["admin", "load", "serve"].into_iter().find(|part| module.first().is_some_and(|top| top == part))
+    };
+    let pairs = imports.iter().flat_map(|(user, used)| used.iter().map(move |used| (user, used)));
+    let crossing =
+        pairs.filter(|(user, used)| part(user).zip(part(used)).is_some_and(|(from, to)| from != to));
+    let crossing = BTreeSet::from_iter(crossing.map(|(user, used)| (user.join("::"), part(used))));
+    assert_eq!(crossing, [("serve".to_owned(), Some("admin"))].into());
+}
+
+/// With the root as a module, since the items of a program's root can be part of a circle.
+fn imports_of_crate(root: &str) -> Imports {
+    let (folder, root) = root.rsplit_once('/').unwrap();
+    let mut sources = handclasp_tests::sources(folder);
+    sources.retain(|(path, _)| !path.starts_with("bin/"));
+    sources.iter_mut().find(|(path, _)| path == root).unwrap().0 = "mod.rs".into();
+    let imports = imports(&sources);
+    assert!(imports.values().flatten().count() * 5 >= sources.len(), "few imports were seen in {folder}");
+    imports
 }
 
 #[test]

@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Result, bail};
+use handclasp_bench::machine::Machine;
 use handclasp_bench::peer::{BACKLOG, Backend, COPY_BUFFER};
+use handclasp_bench::process::Running;
 use handclasp_cli::pki::Identity;
 
 use crate::results::Unable;
@@ -21,6 +23,12 @@ pub(crate) struct Setup {
 }
 
 impl Setup {
+    /// Starts `program` on the server's core and waits until it listens.
+    pub(crate) fn start(&self, program: &Program, machine: &Machine) -> Result<Running> {
+        let log = self.dir.join(format!("{}.log", program.server.id));
+        Running::start(machine, &log, |address| command(program, self, address))
+    }
+
     pub(crate) fn write(
         dir: &Path,
         server: &Identity,
@@ -43,7 +51,7 @@ impl Setup {
 }
 
 /// Writes the server's configuration, and returns the command that runs it in the setup's folder.
-pub(crate) fn command(program: &Program, setup: &Setup, address: SocketAddr) -> Result<Command> {
+fn command(program: &Program, setup: &Setup, address: SocketAddr) -> Result<Command> {
     let mut command = Command::new(std::path::absolute(&program.path)?);
     command.current_dir(&setup.dir);
     match program.server.kind {

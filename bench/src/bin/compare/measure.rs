@@ -15,12 +15,13 @@ use handclasp_cli::load::{
 };
 use handclasp_cli::pki::{Authority, Identity};
 
+use crate::args::Args;
 use crate::backend::{self, UPGRADE};
 use crate::configs::Setup;
+use crate::floor;
 use crate::results::{Cell, Cells, Unable};
 use crate::rows::{CROWD, Clients, Load, Metric, Row};
 use crate::servers::{FLOOR, Program, TOKIO_RUSTLS};
-use crate::{Args, floor};
 
 /// A server that cannot do exactly the row's work gets the reason in place of a figure.
 pub(crate) fn row(row: &Row, programs: &[Program], machine: &Machine, args: &Args) -> Result<Cells> {
@@ -43,7 +44,7 @@ pub(crate) fn row(row: &Row, programs: &[Program], machine: &Machine, args: &Arg
     let has_floor = row.metric == Metric::Cpu && row.load != Load::Saturated;
     for program in programs.iter().filter(|program| program.server.id != FLOOR || has_floor) {
         machine.check_interrupt()?;
-        match program.start(&setup, machine).and_then(|running| trial.warm_up(program, running)) {
+        match setup.start(program, machine).and_then(|running| trial.warm_up(program, running)) {
             Ok(runner) => runners.push(runner),
             Err(why) => drop(cells.insert(program.server.id, Err(why))),
         }

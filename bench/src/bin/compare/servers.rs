@@ -1,14 +1,11 @@
-//! The servers that can be compared: finding or building each, starting it and stopping it.
+//! The servers that can be compared, and finding or building each.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
 use anyhow::Result;
-use handclasp_bench::machine::Machine;
-use handclasp_bench::process::{Running, output, workspace_binary};
-
-use crate::configs::{self, Setup};
+use handclasp_bench::process::{output, workspace_binary};
 
 /// To add a server of our own, write a binary around `handclasp_bench::peer::serve` and list it as a `Peer`.
 pub(crate) static SERVERS: &[Server] = &[
@@ -144,14 +141,6 @@ pub(crate) struct Program {
     pub(crate) server: &'static Server,
     pub(crate) path: PathBuf,
     pub(crate) version: String,
-}
-
-impl Program {
-    /// Starts it on the server's core and waits until it listens.
-    pub(crate) fn start(&self, setup: &Setup, machine: &Machine) -> Result<Running> {
-        let log = setup.dir.join(format!("{}.log", self.server.id));
-        Running::start(machine, &log, |address| configs::command(self, setup, address))
-    }
 }
 
 fn find_tool(name: &str) -> Option<PathBuf> {

@@ -13,6 +13,7 @@ use anyhow::{Context, Result, ensure};
 use clap::Parser;
 
 use crate::counts::{Counts, KINDS};
+use crate::servers::{KEYS, ROLE};
 
 /// Count instructions, cache misses, allocations and system calls for one connection (Linux, about a minute)
 #[derive(Debug, Parser)]
@@ -84,7 +85,3 @@ fn meter(args: &Args) -> Result<()> {
     ensure!(grown.is_empty(), "these have grown; if that is meant, run with --write:\n{}", grown.join("\n"));
     Ok(())
 }
-
-const ROLE: &str = "METER_ROLE";
-/// The folder of certificates.
-const KEYS: &str = "METER_KEYS";

@@ -18,8 +18,6 @@ use handclasp_bench::machine::Machine;
 use handclasp_bench::peer::{self, Args, Backend, OK};
 use handclasp_bench::process::reserve_port;
 
-use crate::{KEYS, ROLE};
-
 macro_rules! benchmarks {
     ($($name:ident: $serve:expr,)*) => {
         $(
@@ -128,3 +126,8 @@ fn answer(head: &mut Vec<u8>, stream: &mut (impl Read + Write)) -> io::Result<()
     }
     stream.write_all(OK.as_bytes())
 }
+
+/// Which part the program plays, since it runs itself.
+pub(crate) const ROLE: &str = "METER_ROLE";
+/// The folder of certificates.
+pub(crate) const KEYS: &str = "METER_KEYS";

@@ -8,7 +8,6 @@ use anyhow::{Result, bail};
 use handclasp::config::{CertificateConfig, Config, PortConfig};
 use handclasp::{Connection, Engine, Moment, Step};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
-use rustix::time::ClockId;
 use rustls::client::Resumption;
 use rustls::{ClientConfig, ClientConnection, RootCertStore};
 use tempfile::TempDir;
@@ -52,12 +51,12 @@ impl<'a> Tenants<'a> {
             if up.is_empty() {
                 bail!("the handshake stalled");
             }
-            let started = crate::clock(ClockId::ThreadCPUTime);
+            let started = crate::cpu::of_thread();
             let step = match handshake.receive(&mut up, Moment::now(), &mut down)? {
                 Step::Hello(hello) => Step::Pending(hello.accept(Moment::now(), &mut down)?),
                 step => step,
             };
-            used += crate::clock(ClockId::ThreadCPUTime) - started;
+            used += crate::cpu::of_thread() - started;
             handshake = match step {
                 Step::Pending(handshake) => handshake,
                 Step::Done(connection) => return Ok((connection, used)),

@@ -8,7 +8,7 @@ use handclasp::config::Limits;
 use handclasp_bench::process::wait_until;
 use handclasp_cli::load::{Crowd, CrowdPlan, Plan};
 
-use crate::Args;
+use crate::args::Args;
 use crate::site::{Site, Stage};
 use crate::verdicts::Verdicts;
 

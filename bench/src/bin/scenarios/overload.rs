@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use handclasp_cli::load::{Failure, Pace, Plan, Report};
 
-use crate::Args;
+use crate::args::Args;
 use crate::echo::{Echoes, RoundTrip, p99_ms};
 use crate::site::{Site, Stage};
 use crate::verdicts::Verdicts;

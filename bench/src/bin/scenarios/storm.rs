@@ -3,7 +3,7 @@
 use anyhow::Result;
 use handclasp_cli::load::{Pace, Plan};
 
-use crate::Args;
+use crate::args::Args;
 use crate::echo::{Echoes, p99_ms};
 use crate::overload::Tally;
 use crate::site::{Site, Stage};
