@@ -196,13 +196,16 @@ impl Page<'_> {
             let all = listeners
                 .iter()
                 .flat_map(|each| each.key_pairs().iter().map(move |pair| (each.listener(), pair)));
-            let expired = all.clone().filter(|(_, pair)| pair.valid_until() < now).count();
-            for (expired, count) in [(false, all.clone().count() - expired), (true, expired)] {
-                counts.push((labels!(port = name, expired = expired), count as u64));
-            }
-            expiries.extend(soonest(all.map(|each| (each.1.valid_until(), each)), |(listener, pair)| {
+            let (mut current, mut expired) = (0, 0);
+            let dated = all.map(|each| (each.1.valid_until(), each)).inspect(|(end, _)| match *end < now {
+                true => expired += 1,
+                false => current += 1,
+            });
+            expiries.extend(soonest(dated, |(listener, pair)| {
                 labels!(port = name, listener = listener.name(), file = file(pair.origin()))
             }));
+            counts.push((labels!(port = name, expired = false), current));
+            counts.push((labels!(port = name, expired = true), expired));
             let trusted = trust.anchors().iter().chain(trust.intermediates()).chain(trust.pinned());
             cas.extend(soonest(trusted.map(|ca| (ca.not_after(), ca)), |ca| {
                 labels!(port = name, subject = ca.subject(), file = file(ca.origin()))
@@ -340,10 +343,16 @@ fn soonest<T>(
     all: impl Iterator<Item = (SystemTime, T)>,
     label: impl Fn(T) -> Labels,
 ) -> BTreeMap<Labels, u64> {
-    let mut all = Vec::from_iter(all);
-    all.sort_by_key(|(date, _)| *date);
+    // A port may have 100,000 certificates, so only those few are kept and sorted.
+    let mut first = Vec::<(SystemTime, T)>::new();
+    for (date, item) in all {
+        if first.get(SOONEST - 1).is_none_or(|(last, _)| date < *last) {
+            first.truncate(SOONEST - 1);
+            first.insert(first.partition_point(|(other, _)| *other <= date), (date, item));
+        }
+    }
     let mut series = BTreeMap::new();
-    for (date, item) in all.into_iter().take(SOONEST) {
+    for (date, item) in first {
         series.entry(label(item)).or_insert(unix_time(date));
     }
     series
