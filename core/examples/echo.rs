@@ -9,7 +9,9 @@ use handclasp::Engine;
 use handclasp::config::{CertificateConfig, Config, PortConfig};
 use handclasp::server::{Conn, Handler, Server};
 
-struct Echo;
+/// Sends back what it gets, and closes when the client does.
+#[derive(Debug)]
+pub struct Echo;
 
 impl Handler for Echo {
     /// What the client has not had room for yet.

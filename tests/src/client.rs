@@ -3,13 +3,12 @@
 use std::sync::{Arc, Mutex};
 
 use handclasp::{Cipher, Group, Version};
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{KeyShareSelection, KeyShareSelector, ResolvesClientCert};
 use rustls::crypto::{self, CryptoProvider, aws_lc_rs};
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::sign::CertifiedKey;
-use rustls::{ClientConfig, ClientConnection, DigitallySignedStruct, Error, SignatureScheme};
+use rustls::{ClientConfig, ClientConnection, SignatureScheme};
 
+use crate::any_server::AnyServer;
 use crate::pki::Leaf;
 
 /// What a [`Client`] offers.
@@ -34,13 +33,10 @@ impl Offer {
     }
 
     pub fn client(&self) -> Client {
-        self.client_with(
-            Arc::default(),
-            Arc::new(AnyServer {
-                provider: aws_lc_rs::default_provider().into(),
-                schemes: self.schemes.clone(),
-            }),
-        )
+        let algorithms = aws_lc_rs::default_provider().signature_verification_algorithms;
+        let schemes =
+            if self.schemes.is_empty() { algorithms.supported_schemes() } else { self.schemes.clone() };
+        self.client_with(Arc::default(), Arc::new(AnyServer { algorithms, schemes }))
     }
 
     fn client_with(&self, wallet: Arc<Wallet>, verifier: Arc<AnyServer>) -> Client {
@@ -147,60 +143,5 @@ impl ResolvesClientCert for Wallet {
 
     fn has_certs(&self) -> bool {
         true
-    }
-}
-
-/// Checks the handshake's signature but not the chain, so that tests can see which certificate came.
-#[derive(Debug)]
-struct AnyServer {
-    provider: Arc<CryptoProvider>,
-    schemes: Vec<SignatureScheme>,
-}
-
-impl ServerCertVerifier for AnyServer {
-    fn verify_server_cert(
-        &self,
-        _: &CertificateDer<'_>,
-        _: &[CertificateDer<'_>],
-        _: &ServerName<'_>,
-        _: &[u8],
-        _: UnixTime,
-    ) -> Result<ServerCertVerified, Error> {
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        leaf: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        crypto::verify_tls12_signature(
-            message,
-            leaf,
-            signature,
-            &self.provider.signature_verification_algorithms,
-        )
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        leaf: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        crypto::verify_tls13_signature(
-            message,
-            leaf,
-            signature,
-            &self.provider.signature_verification_algorithms,
-        )
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        match self.schemes.is_empty() {
-            true => self.provider.signature_verification_algorithms.supported_schemes(),
-            false => self.schemes.clone(),
-        }
     }
 }

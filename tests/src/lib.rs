@@ -16,6 +16,13 @@ pub mod web;
 pub mod wire;
 pub mod x509;
 
+// By path, since the fuzzers build the kit without the command, and an example is no library.
+#[path = "../../harness/src/load/any_server.rs"]
+mod any_server;
+#[path = "../../core/examples/echo.rs"]
+#[expect(dead_code, reason = "its `main`")]
+mod echo;
+
 use handclasp::config::{Config, PortConfig};
 use handclasp::{Engine, Port};
 

@@ -27,8 +27,7 @@ pub fn program_where(
     flag: &str,
     suitable: impl Fn(&str) -> bool,
 ) -> Option<PathBuf> {
-    let lists = ["HANDCLASP_TOOLS", "PATH"].map(|variable| env::var_os(variable).unwrap_or_default());
-    let folders = lists.iter().flat_map(env::split_paths).chain([PathBuf::from("/usr/sbin")]);
+    let folders = folders_in(["HANDCLASP_TOOLS", "PATH"]).chain([PathBuf::from("/usr/sbin")]);
     let found = folders.map(|folder| folder.join(name)).filter(|path| path.is_file()).find(|path| {
         Command::new(path)
             .arg(flag)
@@ -43,6 +42,11 @@ pub fn program_where(
         std::io::stderr().write_all(notice.as_bytes()).unwrap();
     }
     found
+}
+
+/// The folders that these variables list, in that order.
+pub fn folders_in(variables: [&str; 2]) -> impl Iterator<Item = PathBuf> {
+    variables.into_iter().filter_map(env::var_os).flat_map(|list| Vec::from_iter(env::split_paths(&list)))
 }
 
 /// Whether the OpenSSL that `banner` names is 3.5 or later.

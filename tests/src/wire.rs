@@ -6,11 +6,12 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use handclasp::Engine;
-use handclasp::server::{Conn, Handler, Server};
+use handclasp::server::Server;
 use rustls::{ClientConnection, StreamOwned};
 use socket2::{Domain, Socket, Type};
 
 use crate::client::Client;
+pub use crate::echo::Echo;
 
 pub type Tls = StreamOwned<ClientConnection, TcpStream>;
 
@@ -34,7 +35,8 @@ pub fn loopback() -> SocketAddr {
 #[derive(Debug)]
 pub struct Reserved {
     pub address: SocketAddr,
-    _socket: Socket,
+    /// Until something listens, the address refuses connections.
+    pub socket: Socket,
 }
 
 impl Reserved {
@@ -43,7 +45,7 @@ impl Reserved {
         let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
         socket.set_reuse_address(true).unwrap();
         socket.bind(&loopback().into()).unwrap();
-        Self { address: socket.local_addr().unwrap().as_socket().unwrap(), _socket: socket }
+        Self { address: socket.local_addr().unwrap().as_socket().unwrap(), socket }
     }
 }
 
@@ -93,31 +95,4 @@ pub fn echo_server(engine: &Engine, workers: usize) -> (Server, SocketAddr) {
     let server = Server::builder(engine).workers(workers).start(|_| Echo).unwrap();
     let address = server.bindings()[0].address();
     (server, address)
-}
-
-/// Sends back what it gets, and closes when the client does.
-#[derive(Debug)]
-pub struct Echo;
-
-impl Handler for Echo {
-    type State = Vec<u8>;
-
-    fn open(&mut self, _: &mut Conn<'_>) -> io::Result<Vec<u8>> {
-        Ok(Vec::new())
-    }
-
-    fn ready(&mut self, unsent: &mut Vec<u8>, conn: &mut Conn<'_>) -> io::Result<()> {
-        let mut buffer = [0; 16_384];
-        loop {
-            while !unsent.is_empty() {
-                let count = conn.write(unsent)?;
-                unsent.drain(..count);
-            }
-            match conn.read(&mut buffer)? {
-                0 => break conn.close(),
-                count => unsent.extend(&buffer[..count]),
-            }
-        }
-        Ok(())
-    }
 }

@@ -2,6 +2,7 @@
 //!
 //! As a library: build a [`Client`], put it in a [`Plan`], and [`Plan::run`] returns a [`Report`].
 
+mod any_server;
 mod args;
 mod client;
 mod command;

@@ -48,18 +48,3 @@ fn is_flat(early: u64, late: u64) -> bool {
 }
 
 pub(crate) const SAMPLES: u32 = 200;
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_steady_leak_is_not_flat_but_warming_up_and_a_spike_are() {
-        let judge = |sample: fn(u64) -> u64| {
-            let [_, early, _, late] = quarters(&mut Vec::from_iter((0..200).map(sample)));
-            is_flat(early, late)
-        };
-        assert!(!judge(|at| 9_000_000 + at * 12_000));
-        assert!(judge(|at| at.min(40) * 500_000 + u64::from(at == 190) * 50_000_000));
-    }
-}

@@ -12,7 +12,7 @@ use handclasp_tests::manifest::{gateway, https, secret};
 use handclasp_tests::pebble::Pebble;
 use handclasp_tests::pki::Ca;
 use handclasp_tests::serve::{PATIENCE, Process, Site, wait_until};
-use handclasp_tests::tools::program_where;
+use handclasp_tests::tools::{folders_in, program_where};
 use handclasp_tests::wire::{Reserved, try_tcp};
 use serde_json::json;
 
@@ -211,8 +211,8 @@ impl Reader {
     }
 
     fn shell(&self, script: &str) -> Command {
-        let lists = ["PATH", "HANDCLASP_TOOLS"].into_iter().filter_map(env::var_os);
-        let folders = lists.flat_map(|list| Vec::from_iter(env::split_paths(&list)));
+        // The system's own programs first, since those are what a reader has.
+        let folders = folders_in(["PATH", "HANDCLASP_TOOLS"]);
         let kubeconfig =
             self.cluster.as_ref().map_or(&self.site, |cluster| &cluster.site).path("admin.kubeconfig");
         let mut bash = Command::new("bash");

@@ -3,14 +3,14 @@
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::thread;
 
-use socket2::{Domain, Socket, Type};
+use handclasp_tests::wire::Reserved;
 
 use super::*;
 
 #[test]
 fn no_connection_fails_while_one_of_two_backends_dies_and_comes_back() {
-    let ((site, _), ports) = (site(), [(); 2].map(|()| reserve()));
-    let [first, second] = ports.each_ref().map(|(_, address)| *address);
+    let ((site, _), ports) = (site(), [(); 2].map(|()| Reserved::new()));
+    let [first, second] = ports.each_ref().map(|port| port.address);
     let server = site.serve_yaml(&yaml("", "", &format!("backends: ['{first}', '{second}']")), &WITH_ADMIN);
     let up = format!(r#"backend_up{{port="p",backend="{second}"}}"#);
     let (done, killed, answers) =
@@ -51,7 +51,8 @@ fn no_connection_fails_while_one_of_two_backends_dies_and_comes_back() {
 
 #[test]
 fn a_backend_that_hangs_is_passed_over_and_then_rested() {
-    let ((site, _), good, (black_hole, address)) = (site(), Backend::new(), reserve());
+    let ((site, _), good, Reserved { socket: black_hole, address }) =
+        (site(), Backend::new(), Reserved::new());
     // With its queue full, it drops every SYN.
     black_hole.listen(0).unwrap();
     let _queued = tcp(address);
@@ -75,7 +76,8 @@ fn a_backend_that_hangs_is_passed_over_and_then_rested() {
 
 #[test]
 fn a_weight_of_zero_is_never_a_fallback_and_nor_is_a_builtin() {
-    let ((site, _), spare, (_held, down)) = (site(), Backend::new(), reserve());
+    let ((site, _), spare, Reserved { socket: _held, address: down }) =
+        (site(), Backend::new(), Reserved::new());
     let backends = format!(
         "backends: [{{address: '{down}', weight: 4000000000}}, {{address: '{}', weight: 0}}, 'builtin:echo']",
         spare.address()
@@ -105,15 +107,6 @@ fn a_faulty_list_is_named() {
         let (code, said, _) = site.write("c.yaml", yaml("", "", keys)).run(&["check", "--config", "c.yaml"]);
         assert!(code == 1 && said.contains(complaint) && said.contains("1 error"), "{keys}: {said}");
     }
-}
-
-/// An address that refuses connections, and that no other test can take.
-pub(super) fn reserve() -> (Socket, SocketAddr) {
-    let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
-    socket.set_reuse_address(true).unwrap();
-    socket.bind(&handclasp_tests::wire::loopback().into()).unwrap();
-    let address = socket.local_addr().unwrap().as_socket().unwrap();
-    (socket, address)
 }
 
 fn answer(listener: TcpListener, name: u8, stop: &AtomicBool) {

@@ -5,7 +5,8 @@ use std::process::Command;
 use handclasp_tests::serve::{Signal, inspect};
 use serde_json::Value;
 
-use super::failover::reserve;
+use handclasp_tests::wire::Reserved;
+
 use super::*;
 
 /// `handclasp serve` with these flags, after `prelude` in a shell.
@@ -30,8 +31,8 @@ fn it_serves_stops_and_fails_as_usual_when_its_output_is_blocked() {
     while pipe.write(&[0; 4096]).is_ok() {}
     let full_pipe = format!("/proc/{}/fd/{}", std::process::id(), std::os::fd::AsRawFd::as_raw_fd(&pipe));
     for output in ["/dev/full", &full_pipe] {
-        let (redirect, [(_one, address), (_two, admin)]) =
-            (format!("exec >{output} 2>&1"), [reserve(), reserve()]);
+        let (redirect, ports) = (format!("exec >{output} 2>&1"), [Reserved::new(), Reserved::new()]);
+        let [address, admin] = ports.each_ref().map(|port| port.address);
         site.write("c.yaml", format!("ports:\n{}", port(address, "p", LISTENER)));
         let flags = format!("--config c.yaml --admin {admin} --log-level debug --access-log -");
         let mut server = after(&site, &redirect, &flags);
@@ -81,7 +82,7 @@ fn the_cap_on_connections_leaves_descriptors_for_every_port_and_worker() {
 
 #[test]
 fn a_port_whose_address_was_busy_is_bound_once_that_is_free() {
-    let ((site, _), (_held, address)) = (site(), reserve());
+    let ((site, _), Reserved { socket: _held, address }) = (site(), Reserved::new());
     let first = format!("ports:\n{}", port("127.0.0.1:0", "p", LISTENER));
     let server = site.serve_yaml(&first, &[&WITH_ADMIN[..], &["--no-watch"]].concat());
     let busy = TcpListener::bind(address).unwrap();

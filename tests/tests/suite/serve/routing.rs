@@ -5,7 +5,7 @@ use std::os::unix::net::{UnixListener, UnixStream};
 
 use handclasp_tests::manifest::{gateway, passthrough, secret, terminate, tls_route};
 use handclasp_tests::serve::inspect;
-use socket2::{Domain, Socket, Type};
+use handclasp_tests::wire::Reserved;
 
 use super::*;
 
@@ -51,11 +51,9 @@ fn a_unix_backend_is_waited_for_while_its_backlog_is_full() {
 #[test]
 fn a_backend_that_cannot_be_reached_resets_the_client_and_is_named() {
     let (site, _) = site();
-    let (deaf, silent) = (Socket::new(Domain::IPV4, Type::STREAM, None).unwrap(), Backend::new());
-    deaf.bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
-    let deaf_address = deaf.local_addr().unwrap().as_socket().unwrap();
+    let (deaf, silent) = (Reserved::new(), Backend::new());
     for (keys, kind, why) in [
-        (format!("backend: '{deaf_address}'"), "connect", "refused"),
+        (format!("backend: '{}'", deaf.address), "connect", "refused"),
         ("backend: 'unix:absent.sock'".to_owned(), "connect", "absent.sock"),
         (format!("{}, backend_tls: {{ca_file: ca.crt}}", silent.key()), "tls", "connect_timeout"),
     ] {

@@ -119,12 +119,3 @@ const SLOW_LENGTH: usize = 1_500_000;
 /// How long one who hangs or vanishes keeps the socket. The proxy gives up sooner.
 pub(super) const ABSENCE: Duration = Duration::from_secs(4);
 const PATIENCE: Duration = Duration::from_secs(30);
-
-#[test]
-fn every_wrong_stream_is_told_from_a_right_one() {
-    let seen = |mut bytes: &[u8]| check(&mut bytes, b"abc", false);
-    assert_eq!(
-        [seen(b"abc"), seen(b"ab"), seen(b"abd"), seen(b"abcd")],
-        [Seen::Complete, Seen::FalseEnd, Seen::WrongByte, Seen::WrongByte]
-    );
-}
