@@ -2,6 +2,7 @@
 
 use std::io::{Read, Write};
 use std::net::SocketAddr;
+use std::sync::mpsc;
 
 use axum::Router;
 use axum::body::{Body, Bytes};
@@ -10,7 +11,7 @@ use axum::routing::{get, post};
 use handclasp::tokio::TlsListener;
 use handclasp_axum::VouchLayer;
 use handclasp_tests::companion::{IDLE, dial, engine};
-use handclasp_tests::wire::{self, wait_until};
+use handclasp_tests::wire::{self, PATIENCE, wait_until};
 use handclasp_tests::{h2, serve};
 use tokio::runtime::Runtime;
 use tokio::time::sleep;
@@ -33,7 +34,9 @@ fn a_forward_proxy_takes_any_host_but_no_forged_identity() {
 
 #[test]
 fn a_slow_handler_keeps_its_connection_and_its_slot_until_it_has_answered() {
-    let pause = || async {
+    let (entered, handlers) = mpsc::channel();
+    let pause = move || async move {
+        entered.send(()).unwrap();
         sleep(IDLE * 3).await;
         "slow"
     };
@@ -44,6 +47,8 @@ fn a_slow_handler_keeps_its_connection_and_its_slot_until_it_has_answered() {
         let (mut one, mut two) = (dial(address, "http/1.1"), dial(address, "h2"));
         two.write_all(&[h2::preface(), h2::get(1, "a.test")].concat()).unwrap();
         one.write_all(b"GET / HTTP/1.1\r\nHost: a.test\r\n\r\n").unwrap();
+        // Until then either may still count as a handshake, which a newcomer would shed.
+        (0..2).for_each(|_| handlers.recv_timeout(PATIENCE).unwrap());
         std::thread::scope(|scope| {
             let reading = scope.spawn(|| {
                 assert_eq!(h2::next(&mut two, h2::DATA).unwrap(), b"slow");
