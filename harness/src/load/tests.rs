@@ -151,7 +151,7 @@ fn an_open_loop_counts_the_wait_before_a_start() {
 
 #[test]
 fn an_impossible_rate_ends_and_accounts_for_every_slot() {
-    let report = Server::tcp(drain).load("--rate 1000000 -d 100ms -c 4 -t 2 --timeout 20ms");
+    let report = Server::tcp(drain).load("--rate 1000000 -d 100ms -c 4 -t 2 --timeout 2s");
     assert_eq!((report.failed, &report.failures[0].value), (100_000, &Failure::NotStarted));
     assert!(report.notes[0].contains("the server fell behind"), "{report}");
 }

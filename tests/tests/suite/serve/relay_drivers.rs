@@ -80,18 +80,22 @@ fn an_abort_comes_behind_the_bytes_and_as_a_reset(driver: Driver) {
 }
 
 fn a_slow_reader_on_either_side_is_not_idle(driver: Driver) {
-    let rig = Rig::new(driver, Duration::from_millis(1500));
+    // Made beforehand and encrypted piece by piece, since a connection idles while its peer prepares.
+    let (rig, data) = (Rig::new(driver, Duration::from_millis(1500)), &pattern(32 << 20));
     thread::scope(|scope| {
         let (mut tls, mut upstream) = rig.open();
-        scope.spawn(move || upstream.write_all(&pattern(32 << 20)).unwrap());
+        scope.spawn(move || upstream.write_all(data).unwrap());
         scope.spawn(move || read_slowly_at_first(&mut tls, 1_200_000, 32 << 20));
         let (mut tls, mut upstream) = rig.open();
-        scope.spawn(move || (tls.write_all(&pattern(32 << 20)).unwrap(), rest(&mut tls)));
+        scope.spawn(move || {
+            data.chunks(1 << 16).for_each(|piece| tls.write_all(piece).unwrap());
+            rest(&mut tls)
+        });
         scope.spawn(move || read_slowly_at_first(&mut upstream, 1_200_000, 32 << 20));
     });
     // One that reads nothing is idle, however much waits for it.
     let (_tls, mut upstream) = rig.open();
-    assert_eq!(upstream.write_all(&pattern(32 << 20)).map_err(|error| error.kind()), RESET);
+    assert_eq!(upstream.write_all(data).map_err(|error| error.kind()), RESET);
 }
 
 fn a_client_that_resets_is_freed_from_a_backend_that_hangs(driver: Driver) {
