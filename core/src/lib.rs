@@ -74,8 +74,8 @@ pub mod config;
 mod connection;
 mod drivers;
 mod engine;
-mod file_cache;
 mod handshake;
+mod loading;
 mod pki;
 mod policy;
 mod relay;
@@ -113,8 +113,8 @@ pub use sources::watch;
 
 /// The engine's file formats, for tools that work beside it. Serving needs none of this.
 pub mod files {
+    pub use crate::loading::TicketKeyFile;
     pub use crate::pki::key_files::{read_chain, read_chain_and_key, read_password, read_server_cas};
-    pub use crate::policy::ticket::TicketKeyFile;
 }
 
 /// The crates whose types appear in ours, at the versions that we use.

@@ -39,7 +39,7 @@ pub(crate) use self::listener::protocols;
 pub(crate) use self::source::SharedBytes;
 pub(crate) use self::source::{Content, ReadFiles};
 pub(crate) use self::stated::{Dialect, Key, Stated, StatedTls, TlsKeys};
-pub(crate) use self::validate::overlap;
+pub(crate) use self::validate::{accepts, overlap};
 use crate::base::diagnostic::Diagnostics;
 
 /// A checked configuration, ready for an [`Engine`](crate::Engine).

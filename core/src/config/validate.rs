@@ -1,7 +1,7 @@
 //! The checks that need no file.
 
 use std::collections::{HashMap, HashSet};
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use super::{
@@ -110,13 +110,14 @@ fn addresses(ports: &[PortConfig], found: &mut Diagnostics) {
     }
 }
 
-/// IPv6 sockets are bound dual-stack, so `[::]` takes IPv4 too.
 pub(crate) fn overlap(a: SocketAddr, b: SocketAddr) -> bool {
-    let (a, b) = (a.ip().to_canonical(), b.ip().to_canonical());
-    let takes = |wide: std::net::IpAddr, other: std::net::IpAddr| {
-        wide.is_unspecified() && (wide.is_ipv6() || other.is_ipv4())
-    };
-    a == b || takes(a, b) || takes(b, a)
+    accepts(a.ip(), b.ip()) || accepts(b.ip(), a.ip())
+}
+
+/// Whether a socket at `bound` gets the connections to `dialled`. IPv6 sockets are dual-stack, so `[::]` takes IPv4 too.
+pub(crate) fn accepts(bound: IpAddr, dialled: IpAddr) -> bool {
+    let (bound, dialled) = (bound.to_canonical(), dialled.to_canonical());
+    bound == dialled || bound.is_unspecified() && (bound.is_ipv6() || dialled.is_ipv4())
 }
 
 fn client_validation(validation: &ClientValidation, found: &mut Diagnostics) {

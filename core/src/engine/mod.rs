@@ -20,8 +20,8 @@ use crate::admission::Admission;
 use crate::base::diagnostic::Diagnostics;
 use crate::base::sync::Mutex;
 use crate::config::{Config, Limits};
-use crate::file_cache::Scope;
 use crate::handshake::{Event, Hooks, Port};
+use crate::loading::files::Scope;
 
 /// Everything that accepts connections under one [`Config`]. Cheap to clone, and shared between threads.
 ///

@@ -6,9 +6,9 @@ use std::sync::Weak;
 
 use crate::base::name::Hostname;
 use crate::config::{AcmeConfig, CertificateFiles, Config, ListenerConfig};
+use crate::loading::Loader;
 use crate::pki::key_files::KeyPair;
 use crate::pki::x509::Fingerprint;
-use crate::policy::Compiler;
 
 /// What an engine wants fetched.
 #[derive(Clone, Debug, Default)]
@@ -52,7 +52,7 @@ impl Needs {
         self.acme.is_none() && self.crls.is_empty() && self.staples.is_empty()
     }
 
-    fn of(config: &Config, compiler: &Compiler) -> Self {
+    fn of(config: &Config, loader: &Loader) -> Self {
         let entries = config.ports.iter().flat_map(|port| &port.listeners).flat_map(ListenerConfig::entries);
         let certificates = entries.filter_map(|entry| match &entry.files {
             CertificateFiles::Acme(names) => Some(names.clone()),
@@ -61,13 +61,13 @@ impl Needs {
         let urls =
             config.ports.iter().flat_map(|port| &port.client_validation).flat_map(|each| &each.crl_urls);
         let judges = |url| {
-            compiler
+            loader
                 .trust
                 .authorities_for(url)
                 .flat_map(|all| all.iter())
                 .map(|ca| ca.certificate.fingerprint())
         };
-        let mut staples = compiler.files.supplied.to_staple.clone();
+        let mut staples = loader.files.supplied.to_staple.clone();
         staples.sort_by_key(KeyPair::fingerprint);
         staples.dedup_by_key(|pair| pair.fingerprint());
         Self {
@@ -96,13 +96,13 @@ pub(super) struct Subscriber {
 
 impl Subscriber {
     /// After a load: forgets what was supplied and is no longer wanted, and tells of any change.
-    pub(super) fn review(&mut self, config: &Config, compiler: &mut Compiler) {
-        let needs = Needs::of(config, compiler);
+    pub(super) fn review(&mut self, config: &Config, loader: &mut Loader) {
+        let needs = Needs::of(config, loader);
         if needs.is(&self.needs) {
             return;
         }
         let (supplied, first_names) = (
-            &mut compiler.files.supplied,
+            &mut loader.files.supplied,
             HashSet::<_>::from_iter(needs.certificates().map(|names| &names[0])),
         );
         supplied.certificates.retain(|name, _| first_names.contains(name));

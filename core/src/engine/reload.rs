@@ -1,4 +1,4 @@
-//! One reload: compile, swap, tell the drivers, and free what nothing uses any more.
+//! One reload: load, swap, tell the drivers, and free what nothing uses any more.
 
 use std::collections::{HashMap, HashSet};
 use std::net::SocketAddr;
@@ -14,12 +14,12 @@ use crate::admission::{Admission, Needs};
 use crate::base::diagnostic::Diagnostics;
 use crate::base::sys;
 use crate::config::{Config, ListenerMode};
-use crate::file_cache::Scope;
 use crate::handshake::{Hooks, Port, WeakPort};
+use crate::loading::Loader;
+use crate::loading::files::Scope;
 use crate::pki::key_files::Loading;
-use crate::policy::Listener;
 use crate::policy::trust::ClientPolicy;
-use crate::policy::{Compiler, PortState};
+use crate::policy::{Listener, PortState};
 
 /// What a reload changes, and what it tells.
 #[derive(Default)]
@@ -48,7 +48,7 @@ impl Live {
 pub(super) struct Reloader {
     pub(super) config: Config,
     pub(super) guard: Guard,
-    pub(super) compiler: Compiler,
+    pub(super) loader: Loader,
     pub(super) subscriber: Subscriber,
     pub(super) timer: Timer,
     /// Removed ports that connections or embedders still hold. One that comes back is the same port to them.
@@ -60,13 +60,13 @@ pub(super) struct Reloader {
 
 impl Reloader {
     pub(super) fn new(config: Config, timer: Timer) -> Self {
-        let mut compiler = Compiler::default();
-        compiler.files.loading = if config.defers_keys { Loading::Deferred } else { Loading::Now };
+        let mut loader = Loader::default();
+        loader.files.loading = if config.defers_keys { Loading::Deferred } else { Loading::Now };
         let (subscriber, removed, old_states, old_policies) = Default::default();
         Self {
             guard: Guard::new(&config),
             config,
-            compiler,
+            loader,
             subscriber,
             timer,
             removed,
@@ -84,21 +84,21 @@ impl Reloader {
             None => {}
         }
         found.extend(self.config.diagnostics().clone());
-        let states = self.compiler.compile(&self.config, scope, SystemTime::now(), &mut found);
+        let states = self.loader.load(&self.config, scope, SystemTime::now(), &mut found);
         self.publish(engine, states, found)
     }
 
     /// Compiles on a copy, so that a configuration which is refused leaves nothing behind, not even in a cache.
     pub(super) fn try_run(&mut self, engine: &Published, config: Config) -> Result<Diagnostics, Diagnostics> {
         let vetted = self.guard.vet(config, &engine.hooks)?;
-        let (mut compiler, mut found) = (self.compiler.clone(), vetted.config.diagnostics().clone());
-        let states = compiler.compile(&vetted.config, Scope::All, SystemTime::now(), &mut found);
+        let (mut loader, mut found) = (self.loader.clone(), vetted.config.diagnostics().clone());
+        let states = loader.load(&vetted.config, Scope::All, SystemTime::now(), &mut found);
         engine.hooks.proposed(&vetted.config, &mut found);
         if found.has_errors() {
             found.dedup();
             return Err(found);
         }
-        (self.compiler, self.config) = (compiler, self.guard.accept(vetted, &engine.hooks));
+        (self.loader, self.config) = (loader, self.guard.accept(vetted, &engine.hooks));
         Ok(self.publish(engine, states, found))
     }
 
@@ -137,8 +137,8 @@ impl Reloader {
         engine.hooks.reloaded(&mut found);
         engine.hooks.waiters.review(self.config.limits.idle_timeout, SystemTime::now());
         engine.live.store(Arc::new(Live { diagnostics: found.clone(), ..live }));
-        self.subscriber.review(&self.config, &mut self.compiler);
-        if self.compiler.trust.schedule.is_needed() {
+        self.subscriber.review(&self.config, &mut self.loader);
+        if self.loader.trust.schedule.is_needed() {
             self.timer.set();
         }
         self.free_unused();
@@ -170,7 +170,7 @@ impl Reloader {
         let mut listeners = self.config.ports.iter().flat_map(|port| &port.listeners);
         let needs_none = self.config.acme.is_some()
             || listeners.any(|listener| listener.on_demand || listener.mode == ListenerMode::Passthrough);
-        self.compiler.trust.is_fit_to_start()
+        self.loader.trust.is_fit_to_start()
             && states.iter().all(|state| state.resumption.is_some() == self.config.tickets.are_enabled())
             && (has_certificate || needs_none || !live.diagnostics.has_errors())
     }

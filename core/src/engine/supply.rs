@@ -33,12 +33,12 @@ use super::needs::OnChange;
 use super::reload::Reloader;
 use crate::base::diagnostic::{Diagnostic, Diagnostics, Origin};
 use crate::base::name::Hostname;
-use crate::file_cache::{FetchedCrls, Scope};
 pub use crate::handshake::Challenge;
+use crate::loading::files::{FetchedCrls, Scope};
+use crate::loading::trust::fetched::CrlUrl;
 use crate::pki::key_files::{CRL_LIMIT, KeyPair, check_size};
 use crate::pki::responder::Question;
 use crate::pki::validation::crl::CrlFile;
-use crate::policy::trust::fetched::CrlUrl;
 
 /// Hands an engine what has been fetched for it. Each call may wait for a reload, but holds up no handshake.
 ///
@@ -90,7 +90,7 @@ impl Supplier {
     pub fn certificate(&self, name: &Hostname, pair: &KeyPair) {
         let mut reloader = self.engine.0.reloader.lock();
         let is_wanted = reloader.subscriber.needs.certificates().any(|names| names[0] == *name);
-        let held = &mut reloader.compiler.files.supplied.certificates;
+        let held = &mut reloader.loader.files.supplied.certificates;
         if is_wanted && held.get(name).is_none_or(|held| held.chain() != pair.chain()) {
             held.insert(name.clone(), pair.with_origin(Origin::new(format!("acme:{name}"))));
             self.publish(&mut reloader);
@@ -119,7 +119,7 @@ impl Supplier {
 
     /// What to keep on disk for `url`, after each answer, good or not: the latest CRLs that it has given.
     pub fn saved_crls(&self, url: &str) -> Vec<u8> {
-        let held = self.engine.0.reloader.lock().compiler.files.supplied.crls.get(url).cloned();
+        let held = self.engine.0.reloader.lock().loader.files.supplied.crls.get(url).cloned();
         Vec::from_iter(held.iter().flat_map(FetchedCrls::all).map(|crl| crl.der())).concat()
     }
 
@@ -152,7 +152,7 @@ impl Supplier {
     pub fn staple(&self, pair: &KeyPair, answer: &[u8]) -> Result<(SystemTime, SystemTime), Diagnostic> {
         let (question, now) = (Question::about(pair)?, SystemTime::now());
         let (new, mut reloader) = (question.verify(answer, now)?, self.engine.0.reloader.lock());
-        let held = &mut reloader.compiler.files.supplied.staples;
+        let held = &mut reloader.loader.files.supplied.staples;
         let last = held.get(&pair.fingerprint()).and_then(|last| last.says(pair));
         let refuse = |what| {
             let message = format!("the OCSP response for {} is {what}", pair.origin());
@@ -183,8 +183,8 @@ impl Supplier {
     /// Has `findings` stand among the engine's [diagnostics](Engine::diagnostics), in the place of those last reported.
     pub fn report(&self, findings: Diagnostics) {
         let mut reloader = self.engine.0.reloader.lock();
-        if reloader.compiler.files.supplied.findings != findings {
-            reloader.compiler.files.supplied.findings = findings;
+        if reloader.loader.files.supplied.findings != findings {
+            reloader.loader.files.supplied.findings = findings;
             self.publish(&mut reloader);
         }
     }
@@ -195,15 +195,15 @@ impl Supplier {
         change: impl FnOnce(&mut CrlUrl<'_>) -> Result<(), Diagnostic>,
     ) -> Result<bool, Diagnostic> {
         let mut reloader = self.engine.0.reloader.lock();
-        let last = reloader.compiler.files.supplied.crls.get(url).cloned();
+        let last = reloader.loader.files.supplied.crls.get(url).cloned();
         let mut judge =
-            CrlUrl::new(url, reloader.compiler.trust.authorities_for(url).collect(), last.as_ref())?;
+            CrlUrl::new(url, reloader.loader.trust.authorities_for(url).collect(), last.as_ref())?;
         let (outcome, mut new) = (change(&mut judge), judge.finish()?);
         let same = last.filter(|last| last.file.ders().eq(new.file.ders()));
         let (has_changed, is_in_force) = (same.is_none(), new.in_force().is_some());
         // Ports know an unchanged file by its address.
         new.file = same.map_or(new.file, |same| same.file);
-        reloader.compiler.files.supplied.crls.insert(url.into(), new);
+        reloader.loader.files.supplied.crls.insert(url.into(), new);
         if has_changed {
             self.publish(&mut reloader);
         }

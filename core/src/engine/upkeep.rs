@@ -4,16 +4,16 @@
 use std::time::{Duration, SystemTime};
 
 use super::reload::{Published, Reloader};
-use crate::file_cache::Scope;
+use crate::loading::files::Scope;
 
 /// Says whether there will be more to do.
 pub(super) fn tick(reloader: &mut Reloader, engine: &Published, is_held: bool) -> bool {
-    let (schedule, before) = (reloader.compiler.trust.schedule, engine.live.load_full());
+    let (schedule, before) = (reloader.loader.trust.schedule, engine.live.load_full());
     if !(is_held || before.has_ports_in_use()) || !schedule.is_needed() {
         reloader.timer.stopped();
         return false;
     }
-    let files = &mut reloader.compiler.files;
+    let files = &mut reloader.loader.files;
     // A watcher does all this and more, and tells the program of it.
     let is_watched = files.polled.is_some_and(|last| last.elapsed() < WATCHER_SILENCE);
     let is_due = schedule.due.is_some_and(|due| due <= SystemTime::now());

@@ -9,7 +9,7 @@ use super::Engine;
 use super::reload::Live;
 use crate::base::diagnostic::{Diagnostics, Severity};
 use crate::config::{ClientValidation, Config, ReadFiles};
-use crate::file_cache::{FileCache, Hints, Scope};
+use crate::loading::files::{FileCache, Hints, Scope};
 
 impl Engine {
     /// Whether a reload would change anything.
@@ -51,7 +51,7 @@ impl Engine {
     }
 
     pub(crate) fn with_file_cache<T>(&self, look: impl FnOnce(&mut FileCache) -> T) -> T {
-        look(&mut self.0.reloader.lock().compiler.files)
+        look(&mut self.0.reloader.lock().loader.files)
     }
 
     /// Frees what the last reloads replaced, if the handshakes that held it have ended.

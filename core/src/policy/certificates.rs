@@ -6,9 +6,9 @@ use std::net::IpAddr;
 use std::time::SystemTime;
 
 use super::offer::{Fit, Offer};
+use super::pairs::Pairs;
 use crate::base::name::{HostPattern, Hostname};
 use crate::base::trie::Trie;
-use crate::file_cache::Pairs;
 use crate::pki::key_files::{KeyPair, KeyType};
 use crate::pki::name_index::NameIndex;
 
@@ -27,7 +27,7 @@ pub(crate) struct CertificateTable {
 
 impl CertificateTable {
     /// Adds the entry at `position` in the listener's list. A single pair may be for other `names` than its own.
-    pub(super) fn add(
+    pub(crate) fn add(
         &mut self,
         pairs: &Pairs,
         names: Option<&[HostPattern]>,
@@ -53,7 +53,7 @@ impl CertificateTable {
     }
 
     /// Adds a tenant's pair, which wins for `name`.
-    pub(super) fn delegate(&mut self, pair: &KeyPair, name: &HostPattern) {
+    pub(crate) fn delegate(&mut self, pair: &KeyPair, name: &HostPattern) {
         Candidate { pair: pair.clone(), position: 0 }.add_to(self.delegated.slot(name));
         self.all.push(Pairs::One(Some(pair.clone())));
     }

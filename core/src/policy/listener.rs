@@ -4,27 +4,27 @@ use std::any::Any;
 use std::sync::Arc;
 
 use rustls_pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use zeroize::Zeroizing;
 
 use crate::base::name::{HostPattern, Hostname};
 use crate::base::profile::Profile;
 use crate::config::{BackendAddress, ListenerMode};
-use crate::file_cache::ClientCertificate;
 
 /// A listener as it was when a connection arrived. Cheap to clone.
 #[derive(Clone, Debug)]
-pub struct Listener(pub(super) Arc<ListenerFacts>);
+pub struct Listener(pub(crate) Arc<ListenerFacts>);
 
 #[derive(Debug)]
-pub(super) struct ListenerFacts {
-    pub(super) name: String,
-    pub(super) hostname: Option<HostPattern>,
-    pub(super) mode: ListenerMode,
-    pub(super) strict_sni: bool,
-    pub(super) export_keys: bool,
-    pub(super) alpn: Vec<Vec<u8>>,
-    pub(super) backends: Vec<Backend>,
-    pub(super) send_proxy_protocol: bool,
-    pub(super) tags: Vec<Arc<dyn Any + Send + Sync>>,
+pub(crate) struct ListenerFacts {
+    pub(crate) name: String,
+    pub(crate) hostname: Option<HostPattern>,
+    pub(crate) mode: ListenerMode,
+    pub(crate) strict_sni: bool,
+    pub(crate) export_keys: bool,
+    pub(crate) alpn: Vec<Vec<u8>>,
+    pub(crate) backends: Vec<Backend>,
+    pub(crate) send_proxy_protocol: bool,
+    pub(crate) tags: Vec<Arc<dyn Any + Send + Sync>>,
 }
 
 impl Listener {
@@ -79,9 +79,9 @@ impl Listener {
 /// One destination of a [`Listener`].
 #[derive(Clone, Debug)]
 pub struct Backend {
-    pub(super) address: BackendAddress,
-    pub(super) weight: u32,
-    pub(super) tls: Option<Arc<BackendTls>>,
+    pub(crate) address: BackendAddress,
+    pub(crate) weight: u32,
+    pub(crate) tls: Option<Arc<BackendTls>>,
 }
 
 impl Backend {
@@ -104,13 +104,13 @@ impl Backend {
 /// The loaded material for TLS towards a [`Backend`].
 #[derive(Debug)]
 pub struct BackendTls {
-    pub(super) profile: Arc<Profile>,
-    pub(super) server_name: ServerName<'static>,
-    pub(super) cas: Vec<CertificateDer<'static>>,
-    pub(super) system_roots: bool,
-    pub(super) dns_names: Vec<Hostname>,
-    pub(super) uris: Vec<String>,
-    pub(super) certificate: Option<Arc<ClientCertificate>>,
+    pub(crate) profile: Arc<Profile>,
+    pub(crate) server_name: ServerName<'static>,
+    pub(crate) cas: Vec<CertificateDer<'static>>,
+    pub(crate) system_roots: bool,
+    pub(crate) dns_names: Vec<Hostname>,
+    pub(crate) uris: Vec<String>,
+    pub(crate) certificate: Option<Arc<ClientCertificate>>,
 }
 
 impl BackendTls {
@@ -149,3 +149,5 @@ impl BackendTls {
         self.certificate.as_deref().map(|(chain, key)| (&chain[..], &**key))
     }
 }
+
+pub(crate) type ClientCertificate = (Vec<CertificateDer<'static>>, Zeroizing<PrivateKeyDer<'static>>);

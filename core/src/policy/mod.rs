@@ -1,12 +1,9 @@
 //! The compiled, immutable state of a port. A reload builds a new one and swaps it in whole.
 
-mod build;
 mod certificates;
-mod coverage;
 mod listener;
-mod loops;
 mod offer;
-mod tables;
+mod pairs;
 pub(crate) mod ticket;
 pub(crate) mod trust;
 
@@ -14,11 +11,12 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use build::Compiler;
 pub use certificates::CertificateMatch;
 pub(crate) use certificates::{CertificateTable, NoCertificate};
 pub use listener::{Backend, BackendTls, Listener};
+pub(crate) use listener::{ClientCertificate, ListenerFacts};
 pub(crate) use offer::Offer;
+pub(crate) use pairs::Pairs;
 
 use crate::base::name::Hostname;
 use crate::base::profile::Profile;

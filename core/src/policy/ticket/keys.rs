@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use arc_swap::ArcSwap;
+use zeroize::Zeroizing;
 
-use super::file::{Secret, TicketKeyFile, random_secret};
-use crate::tls::TicketCipher;
+use crate::tls::{self, TicketCipher};
 
 /// An engine's ticket keys, either from a file or random and rotating.
 #[derive(Debug)]
@@ -22,8 +22,9 @@ impl TicketKeys {
         Self { ring: ArcSwap::from_pointee(ring), rotating: true }
     }
 
-    pub(crate) fn from_file(file: &TicketKeyFile) -> Self {
-        let keys = file.sealing_first().map(|(secret, created)| Arc::new(Key::derive(secret, created)));
+    /// The first seals. Each comes with the time when it was made.
+    pub(crate) fn fixed<'a>(secrets: impl Iterator<Item = (&'a Secret, SystemTime)>) -> Self {
+        let keys = secrets.map(|(secret, created)| Arc::new(Key::derive(secret, created)));
         Self { ring: ArcSwap::from_pointee(Ring(keys.collect())), rotating: false }
     }
 
@@ -78,11 +79,20 @@ impl fmt::Debug for Key {
     }
 }
 
+pub(crate) type Secret = Zeroizing<[u8; 32]>;
+
+pub(crate) fn random_secret() -> Secret {
+    let mut secret = Secret::default();
+    tls::fill_random(&mut secret[..]);
+    secret
+}
+
 pub(super) type KeyId = [u8; 8];
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::loading::TicketKeyFile;
 
     #[test]
     fn a_random_key_seals_for_one_lifetime_and_opens_for_two() {
@@ -98,7 +108,7 @@ mod tests {
     #[test]
     fn files_one_rotation_apart_open_each_other_s_tickets() {
         let now = SystemTime::now();
-        let ring = |file: &TicketKeyFile| TicketKeys::from_file(file).ring(now, Duration::ZERO);
+        let ring = |file: &TicketKeyFile| file.keys().ring(now, Duration::ZERO);
         let mut file = TicketKeyFile::generate(now);
         let older = ring(&file);
         file.rotate(now);

@@ -1,21 +1,11 @@
 //! A port's client validation: its mode, its CAs and CRLs as loaded, and whom it allows.
 
-mod advice;
 mod allow;
 mod cache;
-mod crl_history;
-pub(crate) mod fetched;
-mod guessed;
-mod inputs;
 mod lapse;
-mod loader;
-mod memory;
 mod policy;
 mod summary;
-#[cfg(test)]
-mod tests;
-mod withdrawal;
 
-pub(crate) use loader::TrustLoader;
-pub(crate) use policy::{ClientPolicy, Judgement};
+pub(crate) use policy::{ClientPolicy, Judgement, whole_seconds};
+pub(crate) use summary::{Cas, Trust};
 pub use summary::{CrlSummary, TrustSummary, TrustedCertificate};

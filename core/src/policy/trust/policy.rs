@@ -27,7 +27,7 @@ use crate::tls::CaNames;
 pub(crate) struct ClientPolicy {
     /// No other policy has it.
     pub(super) number: u64,
-    pub(super) validator: Validator,
+    pub(crate) validator: Validator,
     pinned: HashSet<Box<[u8]>, foldhash::fast::RandomState>,
     allow: Option<AllowList>,
     hints: CaNames,
@@ -36,7 +36,7 @@ pub(crate) struct ClientPolicy {
 }
 
 impl ClientPolicy {
-    pub(super) fn new(validation: &ClientValidation, trust: Trust<'_>, found: &mut Vec<Diagnostic>) -> Self {
+    pub(crate) fn new(validation: &ClientValidation, trust: Trust<'_>, found: &mut Vec<Diagnostic>) -> Self {
         let mut report = |diagnostic: Diagnostic| found.push(diagnostic.at(&validation.origin));
         let hints = hints(&trust).unwrap_or_else(|| {
             let message = "there are too many CAs to name in the certificate request, so none is named; \
@@ -211,7 +211,7 @@ impl Judgement {
     }
 
     #[cfg(test)]
-    pub(super) fn was_cached(&self) -> bool {
+    pub(crate) fn was_cached(&self) -> bool {
         self.uncached.is_none()
     }
 }
@@ -234,7 +234,7 @@ fn hints(trust: &Trust<'_>) -> Option<CaNames> {
 }
 
 /// Certificates count in seconds, and are valid throughout their last one.
-pub(super) fn whole_seconds(time: SystemTime) -> SystemTime {
+pub(crate) fn whole_seconds(time: SystemTime) -> SystemTime {
     let since = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
     SystemTime::UNIX_EPOCH + Duration::from_secs(since.as_secs())
 }

@@ -112,28 +112,28 @@ impl TrustSummary {
 }
 
 /// The parsed files that a policy is made from.
-pub(super) struct Trust<'a> {
-    pub(super) cas: &'a Arc<Cas>,
-    pub(super) pinned: Vec<Trusted>,
-    pub(super) crls: &'a [InForce],
+pub(crate) struct Trust<'a> {
+    pub(crate) cas: &'a Arc<Cas>,
+    pub(crate) pinned: Vec<Trusted>,
+    pub(crate) crls: &'a [InForce],
     /// Those of `crls` that are not there only because a CA which has left may still be presented.
-    pub(super) listed_crls: &'a [InForce],
-    pub(super) barred: Barred,
+    pub(crate) listed_crls: &'a [InForce],
+    pub(crate) barred: Barred,
     /// Some file has no usable content.
-    pub(super) closed: bool,
+    pub(crate) closed: bool,
 }
 
 /// What some files of CAs come to. The ports that list the same files share it.
 #[derive(Debug)]
-pub(super) struct Cas {
-    pub(super) authorities: Arc<Authorities>,
-    pub(super) findings: Vec<Diagnostic>,
+pub(crate) struct Cas {
+    pub(crate) authorities: Arc<Authorities>,
+    pub(crate) findings: Vec<Diagnostic>,
     anchors: Vec<TrustedCertificate>,
     intermediates: Vec<TrustedCertificate>,
 }
 
 impl Cas {
-    pub(super) fn new(authorities: Authorities, findings: Vec<Diagnostic>) -> Self {
+    pub(crate) fn new(authorities: Authorities, findings: Vec<Diagnostic>) -> Self {
         let describe =
             |Authority { certificate, origin, trust_domains, .. }: &Authority| TrustedCertificate {
                 trusted: Trusted { certificate: certificate.clone(), origin: origin.clone() },

@@ -9,7 +9,7 @@ use notify::{Event, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher as
 
 use super::inbox::Inbox;
 use crate::base::sync::Mutex;
-use crate::file_cache::{Hints, KUBERNETES_LINK};
+use crate::loading::files::{Hints, KUBERNETES_LINK};
 
 pub(super) struct Events {
     notify: RecommendedWatcher,
@@ -137,7 +137,7 @@ type Identity = ((u64, u64), Option<std::time::SystemTime>);
 
 fn identity(folder: &Path) -> Option<Identity> {
     let metadata = fs::metadata(folder).ok().filter(fs::Metadata::is_dir)?;
-    Some((crate::file_cache::inode(&metadata), metadata.created().ok()))
+    Some((crate::loading::files::inode(&metadata), metadata.created().ok()))
 }
 
 /// Half of what the user may have, since all the user's programs share it. Elsewhere a watch takes a descriptor.

@@ -4,7 +4,7 @@ use std::sync::{Condvar, PoisonError};
 use std::time::{Duration, Instant};
 
 use crate::base::sync::Mutex;
-use crate::file_cache::Hints;
+use crate::loading::files::Hints;
 
 /// What the watcher's thread is told. It is a summary and no queue, so a storm of events cannot grow it.
 #[derive(Debug, Default)]

@@ -11,7 +11,7 @@ use std::{fs, thread};
 
 use super::inbox::{LONGEST_WAIT, SETTLE};
 use crate::config::{ReadFiles, SharedBytes, Source};
-use crate::file_cache::{Cached, inode};
+use crate::loading::files::{Cached, inode};
 use crate::pki::key_files::{CONFIG_LIMIT, documents_at};
 use crate::sources::documents::{Content, Document, Snapshot};
 

@@ -9,7 +9,7 @@ use super::inbox::{Inbox, Mail};
 use super::inputs::Inputs;
 use super::{Detection, Reload, WatcherBuilder};
 use crate::base::diagnostic::Diagnostics;
-use crate::file_cache::Hints;
+use crate::loading::files::Hints;
 use crate::pki::key_files::UNREADABLE;
 
 pub(super) struct Worker {

@@ -3,14 +3,14 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::summary::Cas;
 use crate::base::diagnostic::{Diagnostic, Diagnostics, Origin};
 use crate::config::{ClientValidation, Content, Source};
-use crate::file_cache::{FileCache, TrustFile};
+use crate::loading::files::{FileCache, TrustFile};
 use crate::pki::key_files::CRL_LIMIT;
 use crate::pki::validation::authority::{Authorities, Listed};
 use crate::pki::validation::crl::CrlFile;
 use crate::pki::validation::trust_files::{BundleFile, CaFile, IntermediateFile, PinnedFile, Trusted};
+use crate::policy::trust::Cas;
 
 #[derive(Debug, PartialEq)]
 pub(super) struct Inputs {

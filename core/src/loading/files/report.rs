@@ -1,4 +1,4 @@
-//! What key pairs have to say of themselves in one compile.
+//! What key pairs have to say of themselves in one load.
 
 use std::collections::BTreeMap;
 use std::path::Path;

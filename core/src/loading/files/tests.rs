@@ -34,7 +34,7 @@ impl Bench {
         self.write(&format!("{stem}.key"), leaf.key.serialize_pem());
     }
 
-    fn compile<T>(
+    fn load<T>(
         &mut self,
         scope: Scope,
         ask: impl FnOnce(&mut FileCache, &mut Diagnostics) -> T,
@@ -47,11 +47,11 @@ impl Bench {
     }
 
     fn pairs(&mut self, certificate: &CertificateConfig) -> (Pairs, Vec<&'static str>) {
-        self.compile(Scope::All, |cache, found| cache.key_pairs(certificate, found))
+        self.load(Scope::All, |cache, found| cache.key_pairs(certificate, found))
     }
 
     fn hosts(&mut self, scope: Scope, certificate: &CertificateConfig) -> (String, Vec<&'static str>) {
-        let (pairs, codes) = self.compile(scope, |cache, found| cache.key_pairs(certificate, found));
+        let (pairs, codes) = self.load(scope, |cache, found| cache.key_pairs(certificate, found));
         (Vec::from_iter(pairs.list().iter().map(|pair| pair.hostnames()[0].to_string())).join(" "), codes)
     }
 
@@ -59,7 +59,7 @@ impl Bench {
         let parse = |bytes: &[u8], _: &Origin| {
             String::from_utf8_lossy(bytes).parse().map_err(|_| Diagnostic::error("bad", "", ""))
         };
-        self.compile(Scope::All, |cache, found| cache.load(source, 8, parse, found))
+        self.load(Scope::All, |cache, found| cache.load(source, 8, parse, found))
     }
 
     fn poll(&mut self, names: &[&str]) -> bool {
@@ -175,7 +175,7 @@ fn a_folder_loads_every_layout_and_a_broken_pair_fails_alone() {
     assert_eq!(before, bench.pairs(&config).0);
     bench.write_apart("b.test", "new.test");
     assert!(bench.poll(&["b.test.crt"]));
-    let (after, _) = bench.compile(Scope::Polled, |cache, found| cache.key_pairs(&config, found));
+    let (after, _) = bench.load(Scope::Polled, |cache, found| cache.key_pairs(&config, found));
     assert_eq!(
         before.list().iter().zip(&after.list()).filter(|(before, after)| !before.is(after)).count(),
         1
@@ -225,8 +225,8 @@ fn a_client_certificate_must_match_its_key() {
     let (chain, key) = (Source::file(bench.path("a.crt")), Source::file(bench.path("a.key")));
     let ask = |cache: &mut FileCache, found: &mut _| cache.client_certificate(&chain, Some(&key), found);
     bench.write_apart("a", "a.test");
-    let good = bench.compile(Scope::All, ask).0.unwrap();
+    let good = bench.load(Scope::All, ask).0.unwrap();
     bench.write("a.key", rcgen::KeyPair::generate().unwrap().serialize_pem());
-    let (kept, codes) = bench.compile(Scope::All, ask);
+    let (kept, codes) = bench.load(Scope::All, ask);
     assert!(Arc::ptr_eq(&good, &kept.unwrap()) && codes == ["key_mismatch"]);
 }

@@ -106,7 +106,7 @@ fn an_intermediate_that_leaves_the_files_takes_no_revocation_with_it() {
     bench.write("ca", bundle(&[&root]));
     bench.write("crl", root.crl(1, &[]));
     assert_eq!(bench.load(&validation).says(&[&bad, &middle]), "revoked");
-    bench.now += crate::file_cache::GRACE;
+    bench.now += crate::loading::files::GRACE;
     let port = bench.load(&validation);
     assert_eq!((port.says(&[&bad, &middle]), port.codes), ("revoked", vec![]));
 }

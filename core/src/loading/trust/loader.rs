@@ -7,14 +7,14 @@ use std::time::SystemTime;
 use super::crl_history::CrlHistory;
 use super::inputs::Inputs;
 use super::memory::Memories;
-use super::summary::{Cas, Trust};
 use super::withdrawal::Withdrawals;
-use super::{ClientPolicy, advice, guessed};
+use super::{advice, guessed};
 use crate::base::diagnostic::{Diagnostic, Diagnostics, Severity};
 use crate::config::ClientValidation;
-use crate::file_cache::FileCache;
+use crate::loading::files::FileCache;
 use crate::pki::validation::authority::Authorities;
 use crate::pki::validation::barred::Barred;
+use crate::policy::trust::{Cas, ClientPolicy, Trust};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct TrustLoader {

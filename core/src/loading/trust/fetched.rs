@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::crl_history::{CrlHistory, by_series, series, succeeds};
 use crate::base::diagnostic::{Diagnostic, Origin};
-use crate::file_cache::FetchedCrls;
+use crate::loading::files::FetchedCrls;
 use crate::pki::key_files::{CRL_LIMIT, check_size};
 use crate::pki::validation::authority::Authorities;
 use crate::pki::validation::crl::{Crl, CrlFile};

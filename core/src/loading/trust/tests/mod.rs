@@ -17,11 +17,12 @@ use rcgen::{
 };
 use rustls_pki_types::CertificateDer;
 
-use super::{ClientPolicy, TrustLoader};
+use super::TrustLoader;
 use crate::base::diagnostic::{Diagnostic, Diagnostics};
 use crate::config::{ClientMode, ClientValidation, CrlPolicy, Source};
-use crate::file_cache::{FileCache, Scope};
+use crate::loading::files::{FileCache, Scope};
 use crate::pki::validation::{Identity, Verdict};
+use crate::policy::trust::ClientPolicy;
 
 /// The test clock starts at day 0.
 fn day(number: i64) -> time::OffsetDateTime {

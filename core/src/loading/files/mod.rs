@@ -1,15 +1,13 @@
 //! The cache of every file that a configuration names, with the last good content of each.
 //!
-//! One compile is [`FileCache::begin`], a call for each thing that it needs, and [`FileCache::finish`]. The calls repeat
-//! their diagnostics for as long as those stand. Between compiles, [`FileCache::poll`] says whether one is due.
+//! One load is [`FileCache::begin`], a call for each thing that it needs, and [`FileCache::finish`]. The calls repeat
+//! their diagnostics for as long as those stand. Between loads, [`FileCache::poll`] says whether one is due.
 
 #![cfg_attr(not(feature = "watch"), allow(dead_code, reason = "only the watcher polls"))]
 
-mod access;
 mod cached;
 mod folder;
 mod pair;
-mod pairs;
 mod report;
 mod supplied;
 #[cfg(test)]
@@ -24,16 +22,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use rustls_pki_types::{CertificateDer, PrivateKeyDer};
-use zeroize::Zeroizing;
-
-pub(crate) use self::access::{Access, access_of_others};
 pub(crate) use self::cached::Cached;
 #[cfg(feature = "watch")]
 pub(crate) use self::cached::inode;
 use self::folder::Folder;
 use self::pair::{KeyAccess, Pair, read_pair};
-pub(crate) use self::pairs::Pairs;
 use self::report::Report;
 pub(crate) use self::supplied::FetchedCrls;
 use self::supplied::Supplied;
@@ -44,8 +37,7 @@ use crate::pki::key_files::{KeyPair, Loading, Matched, SMALL_LIMIT, Staple};
 use crate::pki::validation::crl::CrlFile;
 use crate::pki::validation::trust_files::Trusted;
 use crate::pki::x509::Fingerprint;
-
-pub(crate) type ClientCertificate = (Vec<CertificateDer<'static>>, Zeroizing<PrivateKeyDer<'static>>);
+use crate::policy::{ClientCertificate, Pairs};
 
 #[derive(Clone)]
 pub(crate) struct FileCache {
@@ -54,17 +46,17 @@ pub(crate) struct FileCache {
     /// What each certificate, with each OCSP file or with a fetched response, was last handed out as.
     stapled: Table<(Fingerprint, Option<Source>), Stapled>,
     folders: Table<PathBuf, Folder>,
-    /// The certificate sets that this compile has looked at, by address.
+    /// The certificate sets that this load has looked at, by address.
     sets: HashSet<usize>,
     pub(crate) key_store: KeyStore,
     pub(crate) supplied: Supplied,
     scope: Scope,
-    /// For the folders of the next compile only, so that an unchecked key never replaces a good one.
+    /// For the folders of the next load only, so that an unchecked key never replaces a good one.
     pub(crate) loading: Loading,
     now: SystemTime,
-    /// When time alone changes what a compile would give.
+    /// When time alone changes what a load would give.
     due: Option<SystemTime>,
-    /// How much longer this compile may wait for files of CAs that have just gone bad.
+    /// How much longer this load may wait for files of CAs that have just gone bad.
     patience: Duration,
     /// When a watcher last polled.
     pub(crate) polled: Option<Instant>,
@@ -81,7 +73,7 @@ impl FileCache {
         self.folders.begin();
     }
 
-    /// Forgets what this compile did not ask for.
+    /// Forgets what this load did not ask for.
     pub(crate) fn finish(&mut self) {
         self.loading = Loading::Now;
         self.files.finish();
@@ -145,7 +137,7 @@ impl FileCache {
                 return Pairs::Folder(folder.pairs(&mut report));
             }
             CertificateFiles::Set(set) => {
-                // Once a compile, though many listeners may share it.
+                // Once a load, though many listeners may share it.
                 if self.sets.insert(set.address()) {
                     report.found.extend(set.clashes());
                 }
@@ -182,8 +174,8 @@ impl FileCache {
         self.load_all(sources(chain, key), SMALL_LIMIT, parse, found)
     }
 
-    /// Whether a compile would give something new. It looks at every singly listed file, and brings folders up to
-    /// date as far as `hints` say, which is all that a compile with [`Scope::Polled`] relies on.
+    /// Whether a load would give something new. It looks at every singly listed file, and brings folders up to
+    /// date as far as `hints` say, which is all that a load with [`Scope::Polled`] relies on.
     pub(crate) fn poll(&mut self, hints: &Hints, now: SystemTime) -> bool {
         let due = self.due.is_some_and(|due| due <= now);
         let mut changed = due;
@@ -201,13 +193,13 @@ impl FileCache {
             || self.pairs.iter_mut().any(|((sources, _), pair)| pair.is_stale(sources))
     }
 
-    /// Whether a compile with [`Scope::Crls`] would read something new.
+    /// Whether a load with [`Scope::Crls`] would read something new.
     pub(crate) fn poll_crls(&mut self) -> bool {
         let mut crls = self.files.iter_mut().filter(|((_, kind), _)| *kind == TypeId::of::<CrlFile>());
         crls.any(|((sources, _), file)| file.cached.is_stale(sources, file.limit))
     }
 
-    /// Has [`FileCache::poll`] ask for a compile at that moment.
+    /// Has [`FileCache::poll`] ask for a load at that moment.
     pub(crate) fn again_at(&mut self, moment: Option<SystemTime>) {
         self.due = self.due.into_iter().chain(moment).min();
     }
@@ -245,7 +237,7 @@ impl FileCache {
         let key = (sources.clone(), TypeId::of::<T>());
         let (file, visit) = self.files.visit(key, || File::new(limit));
         let is_crl = TypeId::of::<T>() == TypeId::of::<CrlFile>();
-        // Once a compile, so that all ports see one version of a file.
+        // Once a load, so that all ports see one version of a file.
         if self.scope.looks_at(visit) || visit == Visit::First && self.scope == Scope::Crls && is_crl {
             file.cached.refresh(&sources, limit, |contents| Ok(Arc::new(parse(&sources, contents)?)));
         }
@@ -275,7 +267,7 @@ impl Default for FileCache {
     }
 }
 
-/// How much of the file system a compile looks at. Either way, only what changed is read.
+/// How much of the file system a load looks at. Either way, only what changed is read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Scope {
     /// Every file.
@@ -352,7 +344,7 @@ struct Stapled {
     served: KeyPair,
 }
 
-/// A map that forgets what a compile did not visit.
+/// A map that forgets what a load did not visit.
 #[derive(Clone)]
 struct Table<K, V>(HashMap<K, (V, Visit)>);
 
@@ -384,7 +376,7 @@ impl<K, V> Default for Table<K, V> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Visit {
     New,
-    /// The first in this compile.
+    /// The first in this load.
     First,
     Again,
 }

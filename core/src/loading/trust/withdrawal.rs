@@ -7,7 +7,7 @@ use std::collections::{HashMap, HashSet};
 use std::time::SystemTime;
 
 use super::inputs::Inputs;
-use crate::file_cache::{GRACE, TrustFile};
+use crate::loading::files::{GRACE, TrustFile};
 use crate::pki::validation::barred::Bar;
 use crate::pki::validation::trust_files::Trusted;
 use crate::pki::x509::Fingerprint;

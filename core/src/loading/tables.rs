@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::CertificateTable;
+use super::files::FileCache;
 use crate::base::diagnostic::Diagnostics;
 use crate::base::name::HostPattern;
 use crate::config::{Delegation, ListenerConfig};
-use crate::file_cache::{FileCache, Pairs};
+use crate::policy::{CertificateTable, Pairs};
 
 #[derive(Clone, Default)]
 pub(super) struct Tables {
@@ -37,7 +37,7 @@ impl Tables {
         self.current.entry(parts).or_insert_with_key(table).clone()
     }
 
-    /// Forgets the tables that this compile did not ask for.
+    /// Forgets the tables that this load did not ask for.
     pub(super) fn finish(&mut self) {
         self.earlier = std::mem::take(&mut self.current);
     }

@@ -11,7 +11,7 @@ use zeroize::Zeroizing;
 use crate::base::diagnostic::{Diagnostic, Origin};
 use crate::base::time::unix_seconds;
 use crate::pki::key_files;
-use crate::tls;
+use crate::policy::ticket::{Secret, TicketKeys, random_secret};
 
 /// The content of a ticket-key file. Whoever holds it can pose as any client.
 ///
@@ -106,7 +106,11 @@ impl TicketKeyFile {
         Ok(())
     }
 
-    pub(super) fn sealing_first(&self) -> impl Iterator<Item = (&Secret, SystemTime)> {
+    pub(crate) fn keys(&self) -> TicketKeys {
+        TicketKeys::fixed(self.sealing_first())
+    }
+
+    fn sealing_first(&self) -> impl Iterator<Item = (&Secret, SystemTime)> {
         [&self.current]
             .into_iter()
             .chain(&self.next)
@@ -119,14 +123,6 @@ impl fmt::Debug for TicketKeyFile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("TicketKeyFile").field("keys", &self.sealing_first().count()).finish_non_exhaustive()
     }
-}
-
-pub(super) type Secret = Zeroizing<[u8; 32]>;
-
-pub(super) fn random_secret() -> Secret {
-    let mut secret = Secret::default();
-    tls::fill_random(&mut secret[..]);
-    secret
 }
 
 struct Entry {

@@ -4,13 +4,12 @@ use std::time::{Duration, SystemTime};
 
 use humantime::format_rfc3339_seconds as date;
 
-use super::CrlSummary;
-use super::policy::{ClientPolicy, whole_seconds};
 use crate::base::diagnostic::{Diagnostic, Origin};
 use crate::config::{ClientValidation, CrlPolicy};
 use crate::pki::validation::authority::{Authorities, Authority, Role};
 use crate::pki::validation::{Refusal, Validator, check_extensions, check_purpose};
 use crate::pki::x509::{self, BadSignature};
+use crate::policy::trust::{ClientPolicy, CrlSummary, whole_seconds};
 
 pub(super) fn closed(validation: &ClientValidation) -> Diagnostic {
     let message = "every client is refused, because a trust file has no usable content";

@@ -1,0 +1,13 @@
+//! From a configuration and its files to the state of each port, and all that is remembered between two loads.
+
+mod advice;
+mod backends;
+pub(crate) mod files;
+mod loader;
+mod tables;
+mod ticket_file;
+mod tickets;
+pub(crate) mod trust;
+
+pub(crate) use loader::Loader;
+pub use ticket_file::TicketKeyFile;
