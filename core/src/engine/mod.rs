@@ -16,6 +16,8 @@ use std::{fmt, io};
 pub use self::explain::{ChosenCertificate, Explanation, ListenerCertificates};
 use self::reload::{Published, Reloader};
 use self::timer::{Timed, Timer};
+#[cfg(feature = "watch")]
+pub(crate) use self::watched::files_at_fault;
 use crate::admission::Admission;
 use crate::base::diagnostic::Diagnostics;
 use crate::base::sync::Mutex;

@@ -16,7 +16,7 @@ pub(super) fn tick(reloader: &mut Reloader, engine: &Published, is_held: bool) -
     let files = &mut reloader.loader.files;
     // A watcher does all this and more, and tells the program of it.
     let is_watched = files.polled.is_some_and(|last| last.elapsed() < WATCHER_SILENCE);
-    let is_due = schedule.due.is_some_and(|due| due <= SystemTime::now());
+    let is_due = schedule.due.has_passed(SystemTime::now());
     if !is_watched && (is_due || schedule.rereads_crls && files.poll_crls()) {
         reloader.run(engine, None, Scope::Crls).log_new(&before.diagnostics);
     }

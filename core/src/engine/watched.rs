@@ -1,7 +1,7 @@
 //! What a watcher needs of an engine.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -35,8 +35,7 @@ impl Engine {
     /// The files of client CAs, pins and CRLs that have an error, so that what they say now is not in force.
     pub(crate) fn faulty_trust_files(&self) -> BTreeSet<PathBuf> {
         let (live, reloader) = (self.live(), self.0.reloader.lock());
-        let errors = live.diagnostics.iter().filter(|each| each.severity() == Severity::Error);
-        let faulty = BTreeSet::from_iter(errors.filter_map(|error| error.origin().file()));
+        let faulty = files_at_fault(&live.diagnostics);
         let sources = reloader
             .config
             .ports
@@ -58,4 +57,10 @@ impl Engine {
     pub(crate) fn free_retired(&self) {
         self.0.reloader.lock().free_unused();
     }
+}
+
+/// Those that an error points at.
+pub(crate) fn files_at_fault(found: &Diagnostics) -> BTreeSet<&Path> {
+    let errors = found.iter().filter(|each| each.severity() == Severity::Error);
+    errors.filter_map(|error| error.origin().file()).collect()
 }

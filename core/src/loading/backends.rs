@@ -6,7 +6,6 @@ use super::files::{FileCache, TrustFile};
 use crate::base::diagnostic::Diagnostics;
 use crate::base::profile::Profile;
 use crate::config::{BackendAddress, BackendConfig, BackendTlsConfig};
-use crate::pki::key_files;
 use crate::pki::x509::Fingerprint;
 use crate::policy::{Backend, BackendTls};
 
@@ -40,8 +39,7 @@ fn load_tls(
     found: &mut Diagnostics,
 ) -> Option<BackendTls> {
     let load = |source| {
-        let (TrustFile { good, remains }, fault) = files.load_trusted(source, key_files::server_cas, None);
-        found.extend(fault);
+        let TrustFile { good, remains } = files.server_cas.load(source, None, &mut files.pass, found);
         let mut cas = good?.to_vec();
         cas.retain(|ca| remains.as_ref().is_none_or(|left| left.whole.contains(&Fingerprint::of(ca))));
         Some(cas)

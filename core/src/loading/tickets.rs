@@ -3,11 +3,9 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use super::TicketKeyFile;
 use super::files::FileCache;
 use crate::base::diagnostic::{Diagnostic, Diagnostics};
 use crate::config::{Content, Source};
-use crate::pki::key_files::SMALL_LIMIT;
 use crate::policy::ticket::TicketKeys;
 
 /// None if the file cannot be read, or anyone can write it.
@@ -17,8 +15,7 @@ pub(super) fn from_file(
     now: SystemTime,
     found: &mut Diagnostics,
 ) -> Option<Arc<TicketKeys>> {
-    let parse = |bytes: &[u8], origin: &_| Ok(TicketKeyFile::parse(bytes, origin)?.keys());
-    let keys = files.load(source, SMALL_LIMIT, parse, found)?;
+    let keys = files.ticket_keys(source, found)?;
     let others = access_of_others(source);
     found.extend(advice(&keys, others, now).map(|each| each.at(&source.origin())));
     (others != Access::Write).then_some(keys)

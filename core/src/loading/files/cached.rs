@@ -1,14 +1,14 @@
 //! One value that is read from one or two files, with the last good version of it.
 
-use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::{Duration, SystemTime};
+use std::{fs, io};
 
 use zeroize::Zeroizing;
 
 use crate::base::diagnostic::Diagnostic;
 use crate::config::{Content, Source};
-use crate::pki::key_files;
+use crate::pki::key_files::{self, ReadError};
 use crate::tls::Sha256;
 
 pub(crate) type Contents = Vec<Zeroizing<Vec<u8>>>;
@@ -21,7 +21,7 @@ pub(crate) struct Cached<T> {
     digest: [u8; 32],
     pub(super) good: Option<T>,
     /// Why the files as they are now gave no value.
-    pub(super) fault: Option<Box<Diagnostic>>,
+    pub(super) fault: Option<Box<Fault>>,
 }
 
 impl<T> Cached<T> {
@@ -30,7 +30,7 @@ impl<T> Cached<T> {
         &mut self,
         sources: &[Source],
         limit: u64,
-        parse: impl FnOnce(&Contents) -> Result<T, Diagnostic>,
+        parse: impl FnOnce(&Contents) -> Result<T, Fault>,
     ) -> bool {
         let Some(reading) = self.look(sources, limit) else { return false };
         (self.stamp, self.digest) = (reading.stamp, reading.digest);
@@ -38,7 +38,7 @@ impl<T> Cached<T> {
             Ok(value) => (self.good, self.fault) = (Some(value), None),
             Err(fault) => {
                 // That is no accident, and the last good content would go on trusting it.
-                self.good.take_if(|_| fault.code() == key_files::DISTRUSTED);
+                self.good.take_if(|_| fault.kind == FaultKind::Distrusted);
                 self.fault = Some(Box::new(fault));
             }
         }
@@ -54,7 +54,7 @@ impl<T> Cached<T> {
 
     /// What the files gave when they were last read, if they have been.
     pub(crate) fn latest(&self) -> Option<Result<&T, &Diagnostic>> {
-        self.fault.as_deref().map(Err).or(self.good.as_ref().map(Ok))
+        self.fault.as_ref().map(|fault| Err(&fault.diagnostic)).or(self.good.as_ref().map(Ok))
     }
 
     /// Whether [`Cached::refresh`] would find a change.
@@ -73,12 +73,12 @@ impl<T> Cached<T> {
     }
 
     pub(super) fn is_missing(&self) -> bool {
-        self.fault.as_ref().is_some_and(|fault| fault.code() == key_files::MISSING)
+        self.fault.as_ref().is_some_and(|fault| fault.kind == FaultKind::Missing)
     }
 
     /// The standing fault, which says so if the last good value stands in.
     pub(super) fn alarm(&self) -> Option<Diagnostic> {
-        let fault = self.fault.as_deref()?;
+        let fault = &self.fault.as_ref()?.diagnostic;
         Some(match self.good {
             Some(_) => annotate(fault, "its last good content stays in use"),
             None => fault.clone(),
@@ -101,7 +101,7 @@ impl<T> Cached<T> {
                 context.update(&bytes.len().to_be_bytes());
                 context.update(bytes);
             }),
-            Err(fault) => context.update(fault.to_string().as_bytes()),
+            Err(fault) => context.update(fault.diagnostic.to_string().as_bytes()),
         }
         let digest = context.finish();
         // A failed read, as at the descriptor limit, may succeed next time with no change to the file.
@@ -120,13 +120,38 @@ impl<T> Default for Cached<T> {
     }
 }
 
+/// Why files give no value. Decisions go by the kind; the diagnostic is for people.
+#[derive(Clone)]
+pub(crate) struct Fault {
+    pub(super) kind: FaultKind,
+    pub(super) diagnostic: Diagnostic,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum FaultKind {
+    Missing,
+    /// The system would not let us read it, which says nothing of its content.
+    Unreadable,
+    Invalid,
+    /// It has a CA whose own settings say not to trust it.
+    Distrusted,
+    /// It is valid, but has lost its last certificates in the way that a slow copy does.
+    Shortened,
+}
+
+impl From<Diagnostic> for Fault {
+    fn from(diagnostic: Diagnostic) -> Self {
+        Self { kind: FaultKind::Invalid, diagnostic }
+    }
+}
+
 struct Reading {
     stamp: Option<u64>,
     digest: [u8; 32],
-    contents: Result<Contents, Diagnostic>,
+    contents: Result<Contents, Fault>,
 }
 
-pub(super) fn annotate(fault: &Diagnostic, consequence: &str) -> Diagnostic {
+pub(crate) fn annotate(fault: &Diagnostic, consequence: &str) -> Diagnostic {
     Diagnostic::error(fault.code(), format!("{}; {consequence}", fault.message()), fault.remedy())
         .at(fault.origin())
 }
@@ -135,12 +160,19 @@ fn read(
     source: &Source,
     seen: &mut impl Iterator<Item = fs::Metadata>,
     limit: u64,
-) -> Result<Zeroizing<Vec<u8>>, Diagnostic> {
+) -> Result<Zeroizing<Vec<u8>>, Fault> {
     match &source.0 {
-        Content::File(path) => key_files::read_known_file(path, seen.next(), limit),
+        Content::File(path) => key_files::read_known_file(path, seen.next(), limit).map_err(|error| {
+            let kind = match &error {
+                ReadError::System(error) if error.kind() == io::ErrorKind::NotFound => FaultKind::Missing,
+                ReadError::System(_) => FaultKind::Unreadable,
+                ReadError::Unfit(_) => FaultKind::Invalid,
+            };
+            Fault { kind, diagnostic: error.describe(path) }
+        }),
         Content::Bytes { bytes, .. } => match key_files::check_size(bytes.len() as u64, limit) {
             Ok(()) => Ok(bytes.to_vec().into()),
-            Err(fault) => Err(fault.at(&source.origin())),
+            Err(fault) => Err(fault.at(&source.origin()).into()),
         },
     }
 }

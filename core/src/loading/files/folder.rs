@@ -9,6 +9,7 @@ use std::{fs, io, thread};
 
 use super::pair::Pair;
 use super::report::Report;
+use super::table::Deadline;
 use crate::base::diagnostic::{Diagnostic, Origin};
 use crate::base::sync::Mutex;
 use crate::config::Source;
@@ -30,13 +31,13 @@ pub(super) struct Folder {
     /// Those that have changed or have something to report. None if that could be any.
     noted: Option<BTreeSet<Entry>>,
     /// When time alone gives one of them something new to report.
-    due: Option<SystemTime>,
+    due: Deadline,
 }
 
 impl Folder {
     pub(super) fn new(path: &Path) -> Self {
-        let (entries, unsettled, strays, index) = Default::default();
-        Self { path: path.into(), entries, unsettled, strays, fault: None, index, noted: None, due: None }
+        let (entries, unsettled, strays, index, due) = Default::default();
+        Self { path: path.into(), entries, unsettled, strays, fault: None, index, noted: None, due }
     }
 
     /// Lists the folder and looks at every pair. Says whether anything changed.
@@ -90,8 +91,8 @@ impl Folder {
             let warning = Diagnostic::warning("empty_folder", "it holds no key pair", remedy);
             report.found.push(warning.at(&Origin::new(&self.path)));
         }
-        if self.due.is_some_and(|due| due <= report.now) {
-            (self.noted, self.due) = (None, None);
+        if self.due.has_passed(report.now) {
+            (self.noted, self.due) = Default::default();
         }
         let mut own = Report::new(report.found, report.now, &mut self.due);
         let mut has_findings = |entry: &Entry, pair: &Pair| {
@@ -110,7 +111,7 @@ impl Folder {
             None => self.entries.iter().filter_map(|(entry, pair)| has_findings(entry, pair)).collect(),
         });
         own.summarize(&self.path);
-        report.again_at(self.due);
+        report.due.by(self.due.0);
         self.index.clone()
     }
 

@@ -3,8 +3,11 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use humantime::format_rfc3339_seconds as date;
+
 use super::cached::{Cached, Contents, annotate};
-use super::report::{Report, date};
+use super::report::Report;
+use super::table::Entry;
 use crate::base::diagnostic::Diagnostic;
 use crate::config::{KeyStore, KeyUri, Source};
 use crate::pki::key_files::{self, Input, KeyPair, Loading, Matched, SMALL_LIMIT};
@@ -57,11 +60,11 @@ impl Pair {
             self.files.retry();
         }
         self.files.refresh(sources, SMALL_LIMIT, |contents| match access {
-            KeyAccess::Plain => read_pair(sources, contents, None, Loading::Now).map(KeyPair::from),
+            KeyAccess::Plain => Ok(read_pair(sources, contents, None, Loading::Now)?.into()),
             KeyAccess::Password => {
                 let (password, files) = sources.split_last().expect("the password is a source");
                 let password = key_files::password(&contents[files.len()], &password.origin())?;
-                read_pair(files, contents, Some(&password), Loading::Now).map(KeyPair::from)
+                Ok(read_pair(files, contents, Some(&password), Loading::Now)?.into())
             }
             KeyAccess::Uri(uri) => {
                 let (opened, origin) = (store.open(&contents[0], uri), sources[0].origin());
@@ -87,10 +90,6 @@ impl Pair {
         self.grace_ends.take().is_some()
     }
 
-    pub(super) fn is_stale(&mut self, sources: &[Source]) -> bool {
-        self.files.is_stale(sources, SMALL_LIMIT)
-    }
-
     /// Whether it is sure that [`Pair::refresh`] has nothing to do.
     pub(super) fn is_current(&self, sources: impl FnOnce() -> Vec<Source>) -> bool {
         self.unchecked.is_none() && !self.is_unsettled() && self.files.is_untouched(sources)
@@ -111,10 +110,12 @@ impl Pair {
 
     /// `own_names` is whether it is served for the names in the certificate.
     pub(super) fn report(&self, own_names: bool, report: &mut Report<'_>) {
-        report.again_at(self.grace_ends);
+        report.due.by(self.grace_ends);
         match (&self.files.fault, self.grace_ends, &self.served) {
             (Some(fault), Some(end), _) if self.files.is_missing() => {
-                report.found.push(annotate(fault, &format!("the pair is served until {}", date(end))));
+                report
+                    .found
+                    .push(annotate(&fault.diagnostic, &format!("the pair is served until {}", date(end))));
             }
             (None, Some(end), Some(pair)) => report.warn(pair, "chain_incomplete", || {
                 let message =
@@ -124,6 +125,12 @@ impl Pair {
             _ => report.found.extend(self.files.alarm()),
         }
         self.served.iter().for_each(|pair| report.on_served(pair, own_names));
+    }
+}
+
+impl Entry for Pair {
+    fn is_stale(&mut self, sources: &[Source]) -> bool {
+        self.files.is_stale(sources, SMALL_LIMIT)
     }
 }
 

@@ -4,6 +4,9 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
+use humantime::format_rfc3339_seconds as date;
+
+use super::table::Deadline;
 use crate::base::diagnostic::{Diagnostic, Diagnostics, Origin};
 use crate::pki::key_files::KeyPair;
 
@@ -11,12 +14,12 @@ use crate::pki::key_files::KeyPair;
 pub(super) struct Report<'a> {
     pub(super) found: &'a mut Diagnostics,
     pub(super) now: SystemTime,
-    due: &'a mut Option<SystemTime>,
+    pub(super) due: &'a mut Deadline,
     warned: BTreeMap<&'static str, usize>,
 }
 
 impl<'a> Report<'a> {
-    pub(super) fn new(found: &'a mut Diagnostics, now: SystemTime, due: &'a mut Option<SystemTime>) -> Self {
+    pub(super) fn new(found: &'a mut Diagnostics, now: SystemTime, due: &'a mut Deadline) -> Self {
         Self { found, now, due, warned: BTreeMap::new() }
     }
 
@@ -44,7 +47,7 @@ impl<'a> Report<'a> {
         let (from, until, now) = (pair.not_before(), pair.valid_until(), self.now);
         // Renewal is usual with a third of the lifetime left, so a short-lived certificate warns only after that.
         let soon = until - EXPIRY_NOTICE.min(pair.not_after().duration_since(from).unwrap_or_default() / 4);
-        self.again_at([from, soon, until].into_iter().filter(|moment| *moment > now).min());
+        self.due.by([from, soon, until].into_iter().filter(|moment| *moment > now).min());
         let (which, renew) = match until < pair.not_after() {
             true => ("an intermediate of ", "put its CA's current intermediate in the chain, or renew it"),
             false => ("", "renew it"),
@@ -60,10 +63,6 @@ impl<'a> Report<'a> {
         self.warn(pair, code, || {
             (format!("{which}the certificate `{}` {what} at {}", pair.subject(), date(moment)), remedy)
         });
-    }
-
-    pub(super) fn again_at(&mut self, moment: Option<SystemTime>) {
-        *self.due = self.due.iter().copied().chain(moment).min();
     }
 
     /// Warns of a pair that is served all the same. `words` gives the message and the remedy.
@@ -89,10 +88,6 @@ impl<'a> Report<'a> {
             self.found.push(Diagnostic::warning(code, message, remedy).at(&Origin::new(folder)));
         }
     }
-}
-
-pub(super) fn date(moment: SystemTime) -> humantime::Rfc3339Timestamp {
-    humantime::format_rfc3339_seconds(moment)
 }
 
 const EXPIRY_NOTICE: Duration = Duration::from_secs(14 * 24 * 3600);

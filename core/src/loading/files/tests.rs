@@ -3,11 +3,13 @@ use std::time::Duration;
 
 use super::pair::GRACE;
 use super::*;
+use crate::base::diagnostic::Diagnostic;
 use crate::pki::key_files::fixture::{Ca, Leaf, ca};
 
 /// A cache on a virtual clock, and a folder for its files.
 struct Bench {
     cache: FileCache,
+    numbers: Files<Arc<u32>>,
     folder: tempfile::TempDir,
     ca: Ca,
     now: SystemTime,
@@ -16,7 +18,14 @@ struct Bench {
 impl Bench {
     fn new() -> Self {
         let now = rcgen::date_time_ymd(2030, 1, 1).into();
-        Self { cache: FileCache::default(), folder: tempfile::tempdir().unwrap(), ca: ca("root", None), now }
+        let numbers = Files::new(8, Scope::looks_at);
+        Self {
+            cache: FileCache::default(),
+            numbers,
+            folder: tempfile::tempdir().unwrap(),
+            ca: ca("root", None),
+            now,
+        }
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -56,15 +65,19 @@ impl Bench {
     }
 
     fn number(&mut self, source: &Source) -> (Option<Arc<u32>>, Vec<&'static str>) {
-        let parse = |bytes: &[u8], _: &Origin| {
-            String::from_utf8_lossy(bytes).parse().map_err(|_| Diagnostic::error("bad", "", ""))
+        let parse = |read: &Contents| {
+            String::from_utf8_lossy(&read[0]).parse().map_err(|_| Diagnostic::error("bad", "", ""))
         };
-        self.load(Scope::All, |cache, found| cache.load(source, 8, parse, found))
+        let mut found = Diagnostics::default();
+        self.numbers.table.begin();
+        let number = self.numbers.load(slice::from_ref(source), Scope::All, parse, &mut found);
+        self.numbers.table.finish();
+        (number, found.iter().map(Diagnostic::code).collect())
     }
 
     fn poll(&mut self, names: &[&str]) -> bool {
         let names = HashMap::from([(self.folder.path().into(), names.iter().map(OsString::from).collect())]);
-        self.cache.poll(&Hints { sweep: false, names }, self.now)
+        self.cache.poll(&Hints { sweep: false, names }, self.now) || self.numbers.table.is_stale()
     }
 }
 
@@ -229,4 +242,31 @@ fn a_client_certificate_must_match_its_key() {
     bench.write("a.key", rcgen::KeyPair::generate().unwrap().serialize_pem());
     let (kept, codes) = bench.load(Scope::All, ask);
     assert!(Arc::ptr_eq(&good, &kept.unwrap()) && codes == ["key_mismatch"]);
+}
+
+#[test]
+fn a_poll_sees_a_change_in_every_kind_of_file() {
+    let kinds: [fn(&mut FileCache, &Source, &mut Diagnostics); 10] = [
+        |cache, file, found| drop(cache.cas.load(file, None, &mut cache.pass, found)),
+        |cache, file, found| drop(cache.intermediates.load(file, None, &mut cache.pass, found)),
+        |cache, file, found| drop(cache.bundles.load(file, None, &mut cache.pass, found)),
+        |cache, file, found| drop(cache.pinned.load(file, None, &mut cache.pass, found)),
+        |cache, file, found| drop(cache.server_cas.load(file, None, &mut cache.pass, found)),
+        |cache, file, found| drop(cache.crls(file, found)),
+        |cache, file, found| drop(cache.ticket_keys(file, found)),
+        |cache, file, found| drop(cache.client_certificate(file, None, found)),
+        |cache, file, found| drop(cache.key_pairs(&CertificateConfig::combined(file.clone()), found)),
+        |cache, file, found| {
+            cache
+                .key_pairs(&CertificateConfig::combined(Source::bytes("pair", "")).ocsp(file.clone()), found);
+        },
+    ];
+    for (index, ask) in kinds.into_iter().enumerate() {
+        let mut bench = Bench::new();
+        let path = bench.path("file");
+        bench.load(Scope::All, |cache, found| ask(cache, &Source::file(&path), found));
+        assert_eq!((bench.cache.files(), bench.poll(&[])), (vec![path], false), "{index}");
+        bench.write("file", "new");
+        assert!(bench.poll(&[]), "{index}");
+    }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::inputs::{Files, SourceName};
 use crate::base::diagnostic::Diagnostic;
+use crate::loading::files::annotate;
 use crate::pki::validation::authority::{Authorities, Authority};
 use crate::pki::validation::crl::{Crl, CrlFile, Scope};
 use crate::pki::validation::revocation::{InForce, Signer};
@@ -61,8 +62,7 @@ impl CrlHistory {
                 Some(error) => {
                     // What the others in the file revoke does not wait for its repair.
                     listed.extend(good);
-                    let message = format!("{}; the file's last good content stays in force", error.message());
-                    found.push(Diagnostic::error(error.code(), message, error.remedy()).at(error.origin()));
+                    found.push(annotate(&error, "the file's last good content stays in force"));
                 }
             }
         }
@@ -152,10 +152,8 @@ impl CrlHistory {
             if before.signer.as_ref().is_none_or(|signer| namesakes.any(|ca| signer.is(ca)))
                 || !successors.is_empty()
             {
-                let what = if successors.is_empty() { "is gone" } else { "was replaced by an older one" };
-                let message = format!("the CRL of `{}` {what}; the last one stays in force", crl.issuer_text);
-                let remedy = "publish a current CRL; if this is meant, give its file or its bytes another name, or restart";
-                found.push(Diagnostic::error("crl_rolled_back", message, remedy).at(&crl.origin));
+                let how = "give its file or its bytes another name, or restart";
+                found.push(rolled_back(crl, !successors.is_empty(), how).at(&crl.origin));
                 kept.push(before.clone());
             } else {
                 left_behind.push(before.clone());
@@ -163,6 +161,13 @@ impl CrlHistory {
         }
         (kept, left_behind)
     }
+}
+
+/// The error for a CRL that stays though its source has dropped it. `how` says how to let it go.
+pub(super) fn rolled_back(crl: &Crl, is_replaced: bool, how: &str) -> Diagnostic {
+    let what = if is_replaced { "was replaced by an older one" } else { "is gone" };
+    let message = format!("the CRL of `{}` {what}; the last one stays in force", crl.issuer_text);
+    Diagnostic::error("crl_rolled_back", message, format!("publish a current CRL; if this is meant, {how}"))
 }
 
 fn possible_issuers<'a>(

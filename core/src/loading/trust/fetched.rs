@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::crl_history::{CrlHistory, by_series, series, succeeds};
+use super::crl_history::{CrlHistory, by_series, rolled_back, series, succeeds};
 use crate::base::diagnostic::{Diagnostic, Origin};
 use crate::loading::files::FetchedCrls;
 use crate::pki::key_files::{CRL_LIMIT, check_size};
@@ -62,12 +62,8 @@ impl<'a> CrlUrl<'a> {
             .retain(|each| each.signer.is_some() || fault.is_some() || offered.contains_key(&series(each)));
         let is_offered = |each: &InForce| offered.contains_key(&series(each));
         let left_behind = advance(&mut self.held, &new).into_iter().max_by_key(is_offered).map(|before| {
-            let what = if is_offered(&before) { "was replaced by an older one" } else { "is gone" };
-            let message =
-                format!("the CRL of `{}` {what}; the last one stays in force", before.crl.issuer_text);
-            let remedy =
-                "publish a current CRL; if this is meant, remove its copy from `state_dir` and restart";
-            Diagnostic::error("crl_rolled_back", message, remedy).at(&self.origin)
+            let how = "remove its copy from `state_dir` and restart";
+            rolled_back(&before.crl, is_offered(&before), how).at(&self.origin)
         });
         fault.or(left_behind).map_or(Ok(()), Err)
     }

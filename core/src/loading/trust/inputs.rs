@@ -3,10 +3,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use crate::base::diagnostic::{Diagnostic, Diagnostics, Origin};
+use crate::base::diagnostic::{Diagnostics, Origin};
 use crate::config::{ClientValidation, Content, Source};
-use crate::loading::files::{FileCache, TrustFile};
-use crate::pki::key_files::CRL_LIMIT;
+use crate::loading::files::{FileCache, Pass, TrustFile, TrustFiles};
 use crate::pki::validation::authority::{Authorities, Listed};
 use crate::pki::validation::crl::CrlFile;
 use crate::pki::validation::trust_files::{BundleFile, CaFile, IntermediateFile, PinnedFile, Trusted};
@@ -31,19 +30,35 @@ impl Inputs {
         files: &mut FileCache,
         found: &mut Diagnostics,
     ) -> Self {
-        let load = |source| files.load(source, CRL_LIMIT, CrlFile::parse, found);
-        let mut crls = Vec::from_iter(validation.crls.iter().map(load));
+        let mut crls = Vec::from_iter(validation.crls.iter().map(|source| files.crls(source, found)));
         crls.extend(validation.crl_urls.iter().map(|url| files.supplied.crls.get(url)?.in_force().cloned()));
         let crls = names(&validation.all_crls()).into_iter().zip(crls);
         let bundles = Vec::from_iter(validation.bundles.iter().map(|(_, source)| source.clone()));
-        let mut reader = Reader { before, files, found };
+        let pass = &mut files.pass;
         Self {
-            cas: reader.load(&validation.cas, CaFile::parse, |inputs| &inputs.cas),
-            anchors: reader.load(&validation.anchors, CaFile::parse, |inputs| &inputs.anchors),
-            intermediates: reader
-                .load(&validation.intermediates, IntermediateFile::parse, |inputs| &inputs.intermediates),
-            bundles: reader.load(&bundles, BundleFile::parse, |inputs| &inputs.bundles),
-            pinned: reader.load(&validation.pinned, PinnedFile::parse, |inputs| &inputs.pinned),
+            cas: Files::load(&validation.cas, before.map(|all| &all.cas), &mut files.cas, pass, found),
+            anchors: Files::load(
+                &validation.anchors,
+                before.map(|all| &all.anchors),
+                &mut files.cas,
+                pass,
+                found,
+            ),
+            intermediates: Files::load(
+                &validation.intermediates,
+                before.map(|all| &all.intermediates),
+                &mut files.intermediates,
+                pass,
+                found,
+            ),
+            bundles: Files::load(&bundles, before.map(|all| &all.bundles), &mut files.bundles, pass, found),
+            pinned: Files::load(
+                &validation.pinned,
+                before.map(|all| &all.pinned),
+                &mut files.pinned,
+                pass,
+                found,
+            ),
             crls: Files(crls.map(|(name, good)| (name, TrustFile { good, remains: None })).collect()),
             validation: validation.clone(),
         }
@@ -104,35 +119,25 @@ impl Inputs {
     }
 }
 
-struct Reader<'a> {
-    before: Option<&'a Inputs>,
-    files: &'a mut FileCache,
-    found: &'a mut Diagnostics,
-}
-
-impl Reader<'_> {
-    fn load<T: Send + Sync + 'static>(
-        &mut self,
-        sources: &[Source],
-        parse: fn(&[u8], &Origin) -> Result<T, Diagnostic>,
-        list: fn(&Inputs) -> &Files<T>,
-    ) -> Files<T> {
-        let load = |(name, source): (SourceName, &Source)| {
-            let before = self.before.and_then(|inputs| list(inputs).0.iter().find(|(own, _)| *own == name));
-            let before = before.and_then(|(_, file)| file.good.as_ref());
-            let (file, fault) = self.files.load_trusted(source, parse, before);
-            self.found.extend(fault);
-            (name, file)
-        };
-        Files(names(sources).into_iter().zip(sources).map(load).collect())
-    }
-}
-
 /// The content of each source in a list.
 #[derive(Debug)]
 pub(super) struct Files<T>(pub(super) Vec<(SourceName, TrustFile<T>)>);
 
 impl<T> Files<T> {
+    fn load(
+        sources: &[Source],
+        before: Option<&Self>,
+        cache: &mut TrustFiles<T>,
+        pass: &mut Pass,
+        found: &mut Diagnostics,
+    ) -> Self {
+        let load = |(name, source): (SourceName, &Source)| {
+            let before = before.and_then(|files| files.0.iter().find(|(own, _)| *own == name));
+            (name, cache.load(source, before.and_then(|(_, file)| file.good.as_ref()), pass, found))
+        };
+        Self(names(sources).into_iter().zip(sources).map(load).collect())
+    }
+
     pub(super) fn iter(&self) -> impl Iterator<Item = &TrustFile<T>> + Clone {
         self.0.iter().map(|(_, file)| file)
     }

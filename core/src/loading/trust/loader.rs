@@ -11,7 +11,7 @@ use super::withdrawal::Withdrawals;
 use super::{advice, guessed};
 use crate::base::diagnostic::{Diagnostic, Diagnostics, Severity};
 use crate::config::ClientValidation;
-use crate::loading::files::FileCache;
+use crate::loading::files::{Deadline, FileCache};
 use crate::pki::validation::authority::Authorities;
 use crate::pki::validation::barred::Barred;
 use crate::policy::trust::{Cas, ClientPolicy, Trust};
@@ -29,14 +29,14 @@ pub(crate) struct TrustLoader {
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Schedule {
     /// When time alone changes what a load would give.
-    pub(crate) due: Option<SystemTime>,
+    pub(crate) due: Deadline,
     /// A CRL is stale or soon will be, so its successor must be found as soon as it is on disk.
     pub(crate) rereads_crls: bool,
 }
 
 impl Schedule {
     pub(crate) fn is_needed(self) -> bool {
-        self.due.is_some() || self.rereads_crls
+        self.due.0.is_some() || self.rereads_crls
     }
 }
 
@@ -78,9 +78,9 @@ impl TrustLoader {
         let summary = policy.summary();
         let moments = summary.crls().iter().flat_map(advice::turning_points).chain(loaded.until);
         let (past, coming): (Vec<_>, Vec<_>) = moments.partition(|moment| *moment <= now);
-        self.schedule.due = coming.into_iter().chain(self.schedule.due).min();
+        self.schedule.due.by(coming.into_iter().min());
         self.schedule.rereads_crls |= !past.is_empty();
-        files.again_at(self.schedule.due);
+        files.pass.due.by(self.schedule.due.0);
         self.ports.insert(port.to_owned(), loaded);
         policy
     }

@@ -5,7 +5,7 @@ use crate::pki::x509::{Element, oid, tag};
 
 /// What a certificate in a trust file is to vouch for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Purpose {
+pub(crate) enum Purpose {
     Clients,
     Servers,
 }

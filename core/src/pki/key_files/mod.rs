@@ -34,7 +34,7 @@ use zeroize::Zeroizing;
 
 #[cfg(feature = "spiffe")]
 pub(crate) use self::bundle::spiffe_bundle;
-use self::distrust::Purpose;
+pub(crate) use self::distrust::Purpose;
 use self::item::Item;
 pub(crate) use self::key::Loading;
 pub use self::key_pair::KeyPair;
@@ -47,8 +47,8 @@ pub(crate) use self::ocsp::Staple;
 #[cfg(any(feature = "yaml", feature = "watch"))]
 pub(crate) use self::read::CONFIG_LIMIT;
 pub(crate) use self::read::{
-    CA_LIMIT, CRL_LIMIT, DISTRUSTED, MISSING, SMALL_LIMIT, UNREADABLE, check_size, read_file,
-    read_known_file, unreadable,
+    CA_LIMIT, CRL_LIMIT, DISTRUSTED, ReadError, SMALL_LIMIT, check_size, read_file, read_known_file,
+    unreadable,
 };
 pub use self::signer::Signer;
 pub(crate) use self::text::text;
@@ -118,10 +118,14 @@ pub(crate) fn remaining_certificates(bytes: &[u8], origin: &Origin) -> impl Iter
     items.into_iter().filter(|item| item.kind == Kind::Certificate).map(Item::into_der)
 }
 
-/// The certificates whose trust settings rule out clients, whatever else is wrong with their file.
-pub(crate) fn distrusted_for_clients(bytes: &[u8], origin: &Origin) -> impl Iterator<Item = Vec<u8>> + use<> {
+/// The certificates whose trust settings rule out `purpose`, whatever else is wrong with their file.
+pub(crate) fn distrusted_for(
+    purpose: Purpose,
+    bytes: &[u8],
+    origin: &Origin,
+) -> impl Iterator<Item = Vec<u8>> + use<> {
     let items = only(Kind::Certificate, bytes, origin).unwrap_or_else(|_| pem::intact_blocks(bytes, origin));
-    items.into_iter().filter(|item| item.distrusted.contains(&Purpose::Clients)).map(Item::into_der)
+    items.into_iter().filter(move |item| item.distrusted.contains(&purpose)).map(Item::into_der)
 }
 
 /// Every certificate in a file that must hold nothing but certificates to trust for servers.

@@ -10,7 +10,7 @@ use crate::base::diagnostic::{Diagnostic, Origin, is_pem_text};
 
 /// Reads a regular file of at most `limit` bytes.
 pub(crate) fn read_file(path: &Path, limit: u64) -> Result<Zeroizing<Vec<u8>>, Diagnostic> {
-    read_known_file(path, None, limit)
+    read_known_file(path, None, limit).map_err(|error| error.describe(path))
 }
 
 /// The same, for a caller that may have just asked for its metadata.
@@ -18,26 +18,39 @@ pub(crate) fn read_known_file(
     path: &Path,
     known: Option<fs::Metadata>,
     limit: u64,
-) -> Result<Zeroizing<Vec<u8>>, Diagnostic> {
-    let unreadable = |error| unreadable(path, error);
-    let read = || {
-        // Checked before opening, because opening a device can have effects of its own.
-        check_shape(&known.map_or_else(|| fs::metadata(path), Ok).map_err(unreadable)?, limit)?;
-        let file = open_without_blocking(path).map_err(unreadable)?;
-        let metadata = file.metadata().map_err(unreadable)?;
-        check_shape(&metadata, limit)?;
-        // Room for it all, so that growing leaves no copy of a key behind.
-        let (size, mut file) = (metadata.len() as usize, file.take(limit.saturating_add(1)));
-        let mut bytes = Zeroizing::new(vec![0; size + 1]);
-        let count = file.read(&mut bytes).ok();
-        bytes.truncate(count.unwrap_or(0));
-        // A read that stops at the stated size has met the end.
-        if count != Some(size) {
-            file.read_to_end(&mut bytes).map_err(unreadable)?;
+) -> Result<Zeroizing<Vec<u8>>, ReadError> {
+    use ReadError::{System, Unfit};
+
+    // Checked before opening, because opening a device can have effects of its own.
+    check_shape(&known.map_or_else(|| fs::metadata(path), Ok).map_err(System)?, limit).map_err(Unfit)?;
+    let file = open_without_blocking(path).map_err(System)?;
+    let metadata = file.metadata().map_err(System)?;
+    check_shape(&metadata, limit).map_err(Unfit)?;
+    // Room for it all, so that growing leaves no copy of a key behind.
+    let (size, mut file) = (metadata.len() as usize, file.take(limit.saturating_add(1)));
+    let mut bytes = Zeroizing::new(vec![0; size + 1]);
+    let count = file.read(&mut bytes).ok();
+    bytes.truncate(count.unwrap_or(0));
+    // A read that stops at the stated size has met the end.
+    if count != Some(size) {
+        file.read_to_end(&mut bytes).map_err(System)?;
+    }
+    check_size(bytes.len() as u64, limit).map(|()| bytes).map_err(Unfit)
+}
+
+pub(crate) enum ReadError {
+    System(io::Error),
+    /// It is too large, or no regular file.
+    Unfit(Diagnostic),
+}
+
+impl ReadError {
+    pub(crate) fn describe(self, path: &Path) -> Diagnostic {
+        match self {
+            Self::System(error) => unreadable(path, error),
+            Self::Unfit(fault) => fault.at(&Origin::new(path)),
         }
-        check_size(bytes.len() as u64, limit).map(|()| bytes)
-    };
-    read().map_err(|fault| fault.at(&Origin::new(path)))
+    }
 }
 
 pub(crate) fn check_size(size: u64, limit: u64) -> Result<(), Diagnostic> {
@@ -106,9 +119,9 @@ fn open_without_blocking(path: &Path) -> io::Result<File> {
 }
 
 /// The code of the error for a path that does not exist.
-pub(crate) const MISSING: &str = "file_missing";
+const MISSING: &str = "file_missing";
 /// The code of the error for any other failure to read.
-pub(crate) const UNREADABLE: &str = "file_unreadable";
+const UNREADABLE: &str = "file_unreadable";
 /// The code of the error for a certificate that its own settings say not to trust.
 pub(crate) const DISTRUSTED: &str = "distrusted_certificate";
 

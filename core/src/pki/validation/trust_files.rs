@@ -20,7 +20,8 @@ pub(crate) struct Trusted {
 impl Trusted {
     /// Those in a file whose trust settings rule out clients.
     pub(crate) fn distrusted(bytes: &[u8], origin: &Origin) -> Vec<Self> {
-        let all = key_files::distrusted_for_clients(bytes, origin).filter_map(|der| Certificate::parse(&der));
+        let all = key_files::distrusted_for(key_files::Purpose::Clients, bytes, origin)
+            .filter_map(|der| Certificate::parse(&der));
         all.map(|each| Self { certificate: Arc::new(each), origin: origin.clone() }).collect()
     }
 

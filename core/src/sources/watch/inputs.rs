@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use super::settling::{Settling, copy, differences};
-use crate::base::diagnostic::{Diagnostic, Diagnostics, Origin, Severity};
+use crate::base::diagnostic::{Diagnostic, Diagnostics, Origin};
 use crate::config::{Config, ReadFiles};
+use crate::engine::files_at_fault;
 use crate::sources::documents::{self, Document, Snapshot};
 
 pub(super) struct Inputs {
@@ -15,6 +16,9 @@ pub(super) struct Inputs {
     in_force: Option<Snapshot>,
     /// Why the files as they have settled are not all in force.
     pub(super) rejected: Option<Diagnostics>,
+    /// The fault is in a file that the load read for itself. As at the descriptor limit, it may go with no change
+    /// that we could see.
+    pub(super) retries: bool,
     /// The last load was thrown away.
     overdue: bool,
 }
@@ -30,6 +34,7 @@ impl Inputs {
             load: Box::new(load),
             in_force: None,
             rejected: None,
+            retries: false,
             overdue: false,
         }
     }
@@ -66,6 +71,9 @@ impl Inputs {
             return None;
         }
         self.rejected = loaded.as_ref().err().cloned();
+        let lent = settled.keys().filter(|each| !unread.contains(&each.root));
+        let lent = BTreeSet::from_iter(lent.map(|each| &*each.file));
+        self.retries = self.rejected.iter().any(|faults| !files_at_fault(faults).is_subset(&lent));
         match loaded {
             Ok(config) => {
                 self.in_force = Some(settled);
@@ -99,8 +107,7 @@ impl Inputs {
     /// tried together, then by halves.
     fn load_in_part(&mut self, settled: &Snapshot, faults: &Diagnostics) -> Option<Config> {
         let in_force = self.in_force.as_mut()?;
-        let errors = faults.iter().filter(|fault| fault.severity() == Severity::Error);
-        let blamed = BTreeSet::from_iter(errors.filter_map(|error| error.origin().file()));
+        let blamed = files_at_fault(faults);
         // A folder that cannot be listed has not been emptied.
         let unlisted = |root: &PathBuf| {
             settled.get(&Document { root: root.clone(), file: root.clone() }).is_some_and(Result::is_err)

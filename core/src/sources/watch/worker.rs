@@ -1,6 +1,5 @@
 //! The watcher's thread: when to look, how widely, and what to do with a change.
 
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -9,8 +8,7 @@ use super::inbox::{Inbox, Mail};
 use super::inputs::Inputs;
 use super::{Detection, Reload, WatcherBuilder};
 use crate::base::diagnostic::Diagnostics;
-use crate::loading::files::Hints;
-use crate::pki::key_files::UNREADABLE;
+use crate::loading::files::{FileCache, Hints};
 
 pub(super) struct Worker {
     setup: WatcherBuilder,
@@ -64,9 +62,8 @@ impl Worker {
         let following = woke.elapsed();
         let reported = Diagnostics::from_iter(self.setup.inputs.iter().flat_map(Inputs::diagnostics));
         let config_changed = self.setup.inputs.as_mut().is_some_and(Inputs::changed);
-        // As at the descriptor limit, where reading may work again with no change to the file.
-        let unreadable = self.rejected().into_iter().flatten().any(|fault| fault.code() == UNREADABLE);
-        let inputs = self.setup.inputs.as_mut().filter(|_| requested || config_changed || unreadable);
+        let inputs =
+            self.setup.inputs.as_mut().filter(|inputs| requested || config_changed || inputs.retries);
         let config = inputs.and_then(Inputs::load);
 
         let started = Instant::now();
@@ -129,12 +126,7 @@ impl Worker {
         let engine = &self.setup.engine;
         let generation = Some(engine.generation());
         if std::mem::replace(&mut self.followed, generation) != generation || events.folder_replaced() {
-            let (files, folders) = engine.with_file_cache(|cache| {
-                (
-                    Vec::from_iter(cache.files().map(Path::to_owned)),
-                    Vec::from_iter(cache.folders().map(Path::to_owned)),
-                )
-            });
+            let (files, folders) = engine.with_file_cache(|cache| (cache.files(), cache.folders()));
             let inputs = self.setup.inputs.iter().flat_map(Inputs::paths);
             hints.sweep |= events.follow(files.iter().chain(inputs), &folders);
         }
@@ -142,8 +134,7 @@ impl Worker {
             events.follow_subfolders(names.iter().map(|name| folder.join(name)));
         }
         if hints.sweep {
-            let subfolders: Vec<PathBuf> = engine.with_file_cache(|cache| cache.subfolders().collect());
-            events.follow_subfolders(subfolders);
+            events.follow_subfolders(engine.with_file_cache(FileCache::subfolders));
         }
     }
 

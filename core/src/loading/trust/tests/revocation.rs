@@ -93,7 +93,7 @@ fn a_crl_warns_and_is_looked_for_in_the_last_quarter_of_its_life() {
     let validation = require(&[&root]).crl(source(crl));
     let mut on = |number| {
         bench.now = day(number).into();
-        (bench.load(&validation).codes, bench.loader.schedule.rereads_crls, bench.loader.schedule.due)
+        (bench.load(&validation).codes, bench.loader.schedule.rereads_crls, bench.loader.schedule.due.0)
     };
     assert_eq!(on(5), (vec![], false, Some(day(6).into())));
     assert_eq!(on(6), (vec!["crl_expiring"], true, Some(SystemTime::from(day(8)) + Duration::from_secs(1))));

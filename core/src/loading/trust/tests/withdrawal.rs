@@ -18,7 +18,7 @@ fn open_connections_outlast_a_vanished_ca_or_pin_by_a_minute() {
             bench.now += Duration::from_secs(seconds);
             let source = if is_file { bench.write("trusted", content) } else { source(content) };
             let port = bench.load(&add(ClientValidation::new(ClientMode::Require), source));
-            (port, bench.loader.schedule.due.map(|due| due.duration_since(bench.now).unwrap().as_secs()))
+            (port, bench.loader.schedule.due.0.map(|due| due.duration_since(bench.now).unwrap().as_secs()))
         };
         let whole = bundle(&[listed]);
         let verdict = Verdict::Verified(load(&whole, 0).0.identity(&[leaf]));
