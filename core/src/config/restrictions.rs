@@ -103,20 +103,18 @@ impl ClientValidation {
         }
     }
 
+    /// Which of the checks that can be relaxed are.
+    pub(crate) fn leniency(&self) -> [bool; 3] {
+        [self.any_key_usage, self.missing_crl == Some(CrlPolicy::Admit), self.stale_crl == CrlPolicy::Admit]
+    }
+
     fn trusts_more_than(&self, other: &Self) -> bool {
-        let leniency = |each: &Self| {
-            [
-                each.any_key_usage,
-                each.missing_crl == Some(CrlPolicy::Admit),
-                each.stale_crl == CrlPolicy::Admit,
-            ]
-        };
         let has_no_other = is_within(&self.cas, &other.cas)
             && is_within(&self.anchors, &other.anchors)
             && is_within(&self.intermediates, &other.intermediates)
             && is_within(&self.pinned, &other.pinned)
             && is_within(&self.bundles, &other.bundles);
-        !has_no_other || leniency(self).into_iter().zip(leniency(other)).any(|(own, theirs)| own && !theirs)
+        !has_no_other || self.leniency().into_iter().zip(other.leniency()).any(|(own, theirs)| own && !theirs)
     }
 }
 

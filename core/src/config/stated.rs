@@ -25,7 +25,7 @@ impl Key {
     ];
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Keys(u8);
 
 impl Keys {
@@ -49,7 +49,7 @@ impl FromIterator<Key> for Keys {
 }
 
 /// The keys that speak for one port.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Stated {
     pub(crate) own: Keys,
     pub(crate) default: Keys,
@@ -64,7 +64,7 @@ impl Stated {
 }
 
 /// Which keys of a `tls` block were written. A [`Profile`](crate::Profile) from code has them all.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct TlsKeys {
     pub(crate) profile: bool,
     pub(crate) min_version: bool,
@@ -75,7 +75,7 @@ impl TlsKeys {
 }
 
 /// The `tls` blocks that speak for one port. Its own replaces the default whole.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct StatedTls {
     pub(crate) own: Option<TlsKeys>,
     pub(crate) default: TlsKeys,

@@ -4,6 +4,7 @@ mod explain;
 mod guard;
 mod needs;
 mod reload;
+mod succession;
 pub mod supply;
 mod timer;
 mod upkeep;

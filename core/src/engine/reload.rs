@@ -1,7 +1,6 @@
 //! One reload: load, swap, tell the drivers, and free what nothing uses any more.
 
-use std::collections::{HashMap, HashSet};
-use std::net::SocketAddr;
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
@@ -9,11 +8,12 @@ use arc_swap::ArcSwap;
 
 use super::guard::Guard;
 use super::needs::Subscriber;
+use super::succession::{Fate, Succession};
 use super::timer::Timer;
 use crate::admission::{Admission, Needs};
 use crate::base::diagnostic::Diagnostics;
 use crate::base::sys;
-use crate::config::{Config, ListenerMode};
+use crate::config::{Config, ListenerMode, PortConfig};
 use crate::handshake::{Hooks, Port, WeakPort};
 use crate::loading::Loader;
 use crate::loading::files::Scope;
@@ -53,32 +53,21 @@ pub(super) struct Reloader {
     pub(super) timer: Timer,
     /// Removed ports that connections or embedders still hold. One that comes back is the same port to them.
     removed: HashMap<String, WeakPort>,
-    /// Held until no handshake does, so that it is never a worker that frees a large table.
-    old_states: Vec<Arc<PortState>>,
-    old_policies: Vec<Arc<ClientPolicy>>,
+    retired: Retired,
 }
 
 impl Reloader {
     pub(super) fn new(config: Config, timer: Timer) -> Self {
         let mut loader = Loader::default();
         loader.files.loading = if config.defers_keys { Loading::Deferred } else { Loading::Now };
-        let (subscriber, removed, old_states, old_policies) = Default::default();
-        Self {
-            guard: Guard::new(&config),
-            config,
-            loader,
-            subscriber,
-            timer,
-            removed,
-            old_states,
-            old_policies,
-        }
+        let (subscriber, removed, retired) = Default::default();
+        Self { guard: Guard::new(&config), config, loader, subscriber, timer, removed, retired }
     }
 
     pub(super) fn run(&mut self, engine: &Published, config: Option<Config>, scope: Scope) -> Diagnostics {
         let mut found = Diagnostics::default();
-        match config.map(|config| self.guard.vet(config, &engine.hooks)) {
-            Some(Ok(vetted)) => self.config = self.guard.accept(vetted, &engine.hooks),
+        match config.map(|config| self.guard.check(config, &engine.hooks)) {
+            Some(Ok(checked)) => self.config = self.guard.accept(checked, &engine.hooks),
             // The files are read all the same, since they may withdraw trust.
             Some(Err(objections)) => found = objections,
             None => {}
@@ -90,38 +79,21 @@ impl Reloader {
 
     /// Compiles on a copy, so that a configuration which is refused leaves nothing behind, not even in a cache.
     pub(super) fn try_run(&mut self, engine: &Published, config: Config) -> Result<Diagnostics, Diagnostics> {
-        let vetted = self.guard.vet(config, &engine.hooks)?;
-        let (mut loader, mut found) = (self.loader.clone(), vetted.config.diagnostics().clone());
-        let states = loader.load(&vetted.config, Scope::All, SystemTime::now(), &mut found);
-        engine.hooks.proposed(&vetted.config, &mut found);
+        let checked = self.guard.check(config, &engine.hooks)?;
+        let (mut loader, mut found) = (self.loader.clone(), checked.config.diagnostics().clone());
+        let states = loader.load(&checked.config, Scope::All, SystemTime::now(), &mut found);
+        engine.hooks.proposed(&checked.config, &mut found);
         if found.has_errors() {
             found.dedup();
             return Err(found);
         }
-        (self.loader, self.config) = (loader, self.guard.accept(vetted, &engine.hooks));
+        (self.loader, self.config) = (loader, self.guard.accept(checked, &engine.hooks));
         Ok(self.publish(engine, states, found))
     }
 
     fn publish(&mut self, engine: &Published, states: Vec<PortState>, mut found: Diagnostics) -> Diagnostics {
         found.dedup();
-        let mut before = engine.live.load().by_name.clone();
-        let names = Vec::from_iter(self.config.ports.iter().map(|port| port.resolved_name().to_owned()));
-        self.note_moves(&before, &names, &states);
-        let mut ports = Vec::new();
-        for (name, state) in names.into_iter().zip(states) {
-            ports.push(match before.remove(&name).or_else(|| self.removed.remove(&name)?.upgrade()) {
-                Some(port) => self.replace(port, state),
-                None => Port::new(name, state, engine.hooks.clone(), engine.admission.clone()),
-            });
-        }
-        for (name, port) in before {
-            if let Some(successor) = successor(&port, &ports, &engine.live.load()) {
-                port.set_successor(successor);
-            }
-            let retired = port.state().retired();
-            let port = self.replace(port, retired);
-            self.removed.insert(name, port.downgrade());
-        }
+        let ports = self.swap_ports(engine, states);
 
         let proxies = !ports.iter().flat_map(Port::listeners).all(|listener| answers_itself(&listener));
         engine.admission.configure(
@@ -145,21 +117,33 @@ impl Reloader {
         found
     }
 
-    /// Tells each port whose name goes to other addresses, while another port takes one that it had.
-    fn note_moves(&self, before: &HashMap<String, Port>, names: &[String], states: &[PortState]) {
-        let fixed = states.iter().flat_map(|state| &state.addresses).filter(|address| address.port() != 0);
-        let taken = HashSet::<&SocketAddr>::from_iter(fixed);
-        for (name, state) in names.iter().zip(states) {
-            let Some(port) = before.get(name).cloned().or_else(|| self.removed.get(name)?.upgrade()) else {
-                continue;
-            };
-            let had = &port.governing_state().addresses;
-            if had.iter().any(|each| taken.contains(each))
-                && !had.iter().any(|each| state.addresses.contains(each))
-            {
-                port.note_moved();
-            }
+    /// Gives each port its new state, and tells it what becomes of its open connections.
+    fn swap_ports(&mut self, engine: &Published, states: Vec<PortState>) -> Vec<Port> {
+        let mut before = engine.live.load().by_name.clone();
+        let succession = Succession::new(&self.config.ports, |name| !before.contains_key(name));
+        let fate = |port: &Port| succession.fate(port.name(), &port.governing_state().addresses);
+        let names = Vec::from_iter(self.config.ports.iter().map(PortConfig::resolved_name));
+        let known =
+            names.iter().map(|name| before.remove(*name).or_else(|| self.removed.remove(*name)?.upgrade()));
+        let known = Vec::from_iter(known);
+        // Before any state is replaced, since a port that comes back still answers to its successor's.
+        known.iter().flatten().filter(|port| fate(port) == Fate::Moved).for_each(Port::note_moved);
+
+        let mut ports = Vec::new();
+        for ((name, port), state) in names.into_iter().zip(known).zip(states) {
+            ports.push(match port {
+                Some(port) => self.retired.replace(port, state),
+                None => Port::new(name.to_owned(), state, engine.hooks.clone(), engine.admission.clone()),
+            });
         }
+        for (name, port) in before {
+            if let Fate::Renamed(successor) = fate(&port) {
+                port.set_successor(&ports[successor]);
+            }
+            let last = port.state().retired();
+            self.removed.insert(name, self.retired.replace(port, last).downgrade());
+        }
+        ports
     }
 
     /// Trust and ticket keys must be whole, and there must be something to serve.
@@ -175,30 +159,29 @@ impl Reloader {
             && (has_certificate || needs_none || !live.diagnostics.has_errors())
     }
 
-    fn replace(&mut self, port: Port, state: PortState) -> Port {
-        let old = port.replace(state);
-        if !Arc::ptr_eq(&old.clients, &port.state().clients) {
-            self.old_policies.push(old.clients.clone());
-        }
-        self.old_states.push(old);
-        port
-    }
-
     pub(super) fn free_unused(&mut self) {
-        self.old_states.retain(|state| Arc::strong_count(state) > 1);
-        self.old_policies.retain(|policy| Arc::strong_count(policy) > 1);
+        self.retired.states.retain(|state| Arc::strong_count(state) > 1);
+        self.retired.policies.retain(|policy| Arc::strong_count(policy) > 1);
         self.removed.retain(|_, port| port.upgrade().is_some());
     }
 }
 
-/// The one port that now has an address of a port that is `gone`. Any number of ports may ask for port 0.
-fn successor<'a>(gone: &Port, ports: &'a [Port], before: &Live) -> Option<&'a Port> {
-    let addresses = gone.addresses();
-    let mut takers = ports.iter().filter(|port| {
-        let is_new = !before.by_name.contains_key(port.name());
-        port.peek().addresses.iter().any(|each| addresses.contains(each) && (each.port() != 0 || is_new))
-    });
-    takers.next().filter(|_| takers.next().is_none())
+/// Held until no handshake does, so that it is never a worker that frees a large table.
+#[derive(Default)]
+struct Retired {
+    states: Vec<Arc<PortState>>,
+    policies: Vec<Arc<ClientPolicy>>,
+}
+
+impl Retired {
+    fn replace(&mut self, port: Port, state: PortState) -> Port {
+        let old = port.replace(state);
+        if !Arc::ptr_eq(&old.clients, &port.state().clients) {
+            self.policies.push(old.clients.clone());
+        }
+        self.states.push(old);
+        port
+    }
 }
 
 fn answers_itself(listener: &Listener) -> bool {

@@ -18,7 +18,7 @@ impl Engine {
     }
 
     /// `config`, unless a reload would refuse it.
-    pub(crate) fn vet(&self, config: Config) -> Result<Config, Diagnostics> {
+    pub(crate) fn check(&self, config: Config) -> Result<Config, Diagnostics> {
         self.0.reloader.lock().guard.objections(&config, self.hooks()).map_or(Ok(config), Err)
     }
 

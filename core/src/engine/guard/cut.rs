@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 
+use super::demands::Demands;
 use crate::base::diagnostic::{Diagnostic, Origin};
-use crate::config::{ReadFiles, SharedBytes};
+use crate::config::{Key, PortConfig, ReadFiles, SharedBytes};
 use crate::pki::key_files::text;
 
 /// Each file of the configuration as it last was, at its longest.
@@ -42,6 +43,12 @@ impl Texts {
             Some(Diagnostic::error("cut_short", message, remedy).at(&origin.at_line(now.lines().count())))
         })
     }
+}
+
+pub(super) fn loses_crls(port: &PortConfig, earlier: &Demands) -> bool {
+    let loses =
+        |key| port.client_validation.as_ref().is_some_and(|now| now.is_weaker(key, &earlier.validation));
+    loses(Key::CrlFiles) || loses(Key::CrlUrls)
 }
 
 fn stops_in_a_line(now: &str, earlier: &str) -> bool {

@@ -1,28 +1,43 @@
 //! `authorize` hooks follow their port to a new name.
 
-use super::lineage::Lineage;
+use super::history::{History, Predecessors};
 use crate::base::diagnostic::Diagnostic;
-use crate::config::PortConfig;
+use crate::config::{Config, PortConfig};
 use crate::handshake::Hooks;
 
-pub(super) fn hand_over(port: &PortConfig, lineage: &Lineage, hooks: &Hooks) {
-    for earlier in lineage.names().filter(|_| lineage.is_new) {
-        hooks.authorizers.share(earlier, port.resolved_name());
+pub(super) fn hand_over(config: &Config, earlier: &Predecessors, history: &History, hooks: &Hooks) {
+    let hooked = Vec::from_iter(earlier.going.iter().filter(|name| hooks.authorizers.has(name)).cloned());
+    for (port, known) in config.ports.iter().zip(&earlier.known) {
+        let (name, from) = (port.resolved_name(), if known.is_empty() { &hooked } else { known });
+        if history.is_new(name) {
+            from.iter().for_each(|from| hooks.authorizers.share(from, name));
+        }
     }
 }
 
-/// The error for a new port that may or may not be one that had hooks. A hook can never be taken off again, so
+/// An error for each new port that may or may not be one that had hooks. A hook can never be taken off again, so
 /// only a whole configuration, which cannot be refused, gets them on a guess.
-pub(super) fn in_doubt(port: &PortConfig, lineage: &Lineage, hooks: &Hooks) -> Option<Diagnostic> {
-    let hooked = lineage.replaced.iter().find(|name| hooks.authorizers.has(name))?;
+pub(super) fn in_doubt(config: &Config, earlier: &Predecessors, hooks: &Hooks) -> Vec<Diagnostic> {
+    let Some(hooked) = earlier.going.iter().find(|name| hooks.authorizers.has(name)) else {
+        return Vec::new();
+    };
+    let unknown = config.ports.iter().zip(&earlier.known).filter(|(_, known)| known.is_empty());
+    let unknown = Vec::from_iter(unknown.map(|(port, _)| port));
     let is_a_number = |name: &str| name.parse::<u16>().is_ok();
-    let is_renumbered = lineage.is_only_newcomer
-        && lineage.replaced.len() == 1
-        && (is_a_number(hooked) || is_a_number(port.resolved_name()));
+    // It has only been given another number.
+    if let ([only], [_]) = (&unknown[..], &earlier.going[..])
+        && (is_a_number(hooked) || is_a_number(only.resolved_name()))
+    {
+        return Vec::new();
+    }
     let message = format!(
         "it is new as `{hooked}` goes, and may need that port's `authorize` hook, so the reload is refused"
     );
     let remedy = "keep a port's name or its address; if this is another port, add it in a reload of its own";
-    let error = Diagnostic::error("port_without_hooks", message, remedy);
-    (!is_renumbered).then(|| error.at(&port.origin).on_port(port.resolved_name()))
+    let error = |port: &PortConfig| {
+        Diagnostic::error("port_without_hooks", &message, remedy)
+            .at(&port.origin)
+            .on_port(port.resolved_name())
+    };
+    unknown.into_iter().map(error).collect()
 }

@@ -4,102 +4,94 @@
 
 #[cfg(feature = "yaml")]
 mod cut;
+mod demands;
+mod history;
 mod hooks;
-mod lineage;
 mod omissions;
+#[cfg(test)]
+mod tests;
 
-use self::lineage::{Lineage, Memory};
+use self::history::{History, Predecessors};
 use crate::base::diagnostic::Diagnostics;
 use crate::config::Config;
 use crate::handshake::Hooks;
 
 #[derive(Default)]
 pub(super) struct Guard {
-    ports: Memory,
+    ports: History,
     bans_tickets: bool,
     #[cfg(feature = "yaml")]
     texts: cut::Texts,
 }
 
 /// A configuration that has passed the guard.
-pub(super) struct Vetted {
+pub(super) struct Checked {
     pub(super) config: Config,
-    /// For each port.
-    lineages: Vec<Lineage>,
+    earlier: Predecessors,
 }
 
 impl Guard {
     /// The first configuration means what it says.
     pub(super) fn new(config: &Config) -> Self {
         let mut this = Self::default();
-        this.remember(config, &this.ports.lineages(config));
+        this.remember(config, &this.ports.predecessors(config));
         this
     }
 
     /// Takes note of a configuration that is about to be in force, and gives its ports the hooks that are theirs.
-    pub(super) fn accept(&mut self, Vetted { config, lineages }: Vetted, hooks: &Hooks) -> Config {
-        for (port, lineage) in config.ports.iter().zip(&lineages) {
-            hooks::hand_over(port, lineage, hooks);
-        }
-        self.remember(&config, &lineages);
+    pub(super) fn accept(&mut self, Checked { config, earlier }: Checked, hooks: &Hooks) -> Config {
+        hooks::hand_over(&config, &earlier, &self.ports, hooks);
+        self.remember(&config, &earlier);
         config
     }
 
-    pub(super) fn vet(&self, mut config: Config, hooks: &Hooks) -> Result<Vetted, Diagnostics> {
-        let lineages = self.check(&config, hooks)?;
-        for (port, lineage) in config.ports.iter_mut().zip(&lineages).filter(|_| !config.is_whole) {
-            for earlier in lineage.names() {
-                config.diagnostics.extend(omissions::keep_domains(
-                    port,
-                    self.ports.get(earlier),
-                    config.dialect,
-                ));
+    /// Refuses `config`, or gives it back with the trust domains that it must keep.
+    pub(super) fn check(&self, mut config: Config, hooks: &Hooks) -> Result<Checked, Diagnostics> {
+        let earlier = self.predecessors_unless_weaker(&config, hooks)?;
+        for (at, port) in config.ports.iter_mut().enumerate().filter(|_| !config.is_whole) {
+            for (_, demands) in earlier.demands_on(at, &self.ports) {
+                config.diagnostics.extend(omissions::keep_domains(port, demands, config.dialect));
             }
         }
-        Ok(Vetted { config, lineages })
+        Ok(Checked { config, earlier })
     }
 
     /// Why `config` would be refused, if it would.
     #[cfg(feature = "watch")]
     pub(super) fn objections(&self, config: &Config, hooks: &Hooks) -> Option<Diagnostics> {
-        self.check(config, hooks).err()
+        self.predecessors_unless_weaker(config, hooks).err()
     }
 
-    fn remember(&mut self, config: &Config, lineages: &[Lineage]) {
-        self.ports.remember(config, lineages);
+    fn predecessors_unless_weaker(
+        &self,
+        config: &Config,
+        hooks: &Hooks,
+    ) -> Result<Predecessors, Diagnostics> {
+        let (earlier, mut found) = (self.ports.predecessors(config), Diagnostics::default());
+        if config.is_whole {
+            return Ok(earlier);
+        }
+        let ports =
+            config.ports.iter().enumerate().map(|(at, port)| (port, earlier.demands_on(at, &self.ports)));
+        #[cfg(feature = "yaml")]
+        {
+            let loses_crls =
+                ports.clone().any(|(port, mut all)| all.any(|(_, each)| cut::loses_crls(port, each)));
+            found.extend(self.texts.cut_short(&config.read, loses_crls));
+        }
+        found.extend(omissions::tickets(config).filter(|_| self.bans_tickets));
+        for (port, all) in ports {
+            let mut faults = all.map(|(name, demands)| omissions::find(port, name, demands, config.dialect));
+            found.extend(faults.find(|faults| !faults.is_empty()).unwrap_or_default());
+        }
+        found.extend(hooks::in_doubt(config, &earlier, hooks));
+        if found.is_empty() { Ok(earlier) } else { Err(found) }
+    }
+
+    fn remember(&mut self, config: &Config, earlier: &Predecessors) {
+        self.ports.remember(config, earlier);
         self.bans_tickets = !config.tickets.are_enabled();
         #[cfg(feature = "yaml")]
         self.texts.remember(&config.read);
-    }
-
-    #[cfg(feature = "yaml")]
-    fn loses_crls(&self, config: &Config, lineages: &[Lineage]) -> bool {
-        use crate::config::Key;
-
-        config.ports.iter().zip(lineages).any(|(port, lineage)| {
-            let mut pairs = lineage
-                .names()
-                .filter_map(|name| port.client_validation.as_ref().zip(Some(self.ports.get(name))));
-            pairs.any(|(now, earlier)| {
-                [Key::CrlFiles, Key::CrlUrls].iter().any(|key| now.is_weaker(*key, &earlier.validation))
-            })
-        })
-    }
-
-    fn check(&self, config: &Config, hooks: &Hooks) -> Result<Vec<Lineage>, Diagnostics> {
-        let lineages = self.ports.lineages(config);
-        if config.is_whole {
-            return Ok(lineages);
-        }
-        let mut found = Diagnostics::default();
-        #[cfg(feature = "yaml")]
-        found.extend(self.texts.cut_short(&config.read, self.loses_crls(config, &lineages)));
-        found.extend(omissions::tickets(config).filter(|_| self.bans_tickets));
-        for (port, lineage) in config.ports.iter().zip(&lineages) {
-            let against = |name| omissions::find(port, name, self.ports.get(name), config.dialect);
-            found.extend(lineage.names().map(against).find(|faults| !faults.is_empty()).unwrap_or_default());
-            found.extend(hooks::in_doubt(port, lineage, hooks));
-        }
-        if found.is_empty() { Ok(lineages) } else { Err(found) }
     }
 }

@@ -1,13 +1,22 @@
 //! What a port no longer demands, though nothing says so.
 
-use super::lineage::{Demands, listens_everywhere, own_profile, serves};
+use super::demands::{Demands, Destination, listens_everywhere, own_profile, serves};
 use crate::base::diagnostic::Diagnostic;
 use crate::config::{BackendAddress, ClientMode, Config, Dialect, Key, ListenerMode, PortConfig, Source};
 
 /// An error for each demand of the `earlier` port of that `name` that `port` leaves out.
-pub(super) fn find(port: &PortConfig, name: &str, earlier: &Demands, dialect: Dialect) -> Vec<Diagnostic> {
+pub(super) fn find(
+    port: &PortConfig,
+    name: Option<&str>,
+    earlier: &Demands,
+    dialect: Dialect,
+) -> Vec<Diagnostic> {
     let Some(now) = port.client_validation.as_ref().filter(|_| serves(port)) else { return Vec::new() };
-    let whose = if name == port.resolved_name() { "its".into() } else { format!("port {name}'s") };
+    let whose = match name {
+        Some(name) if name == port.resolved_name() => "its".into(),
+        Some(name) => format!("port {name}'s"),
+        None => "a removed port's".into(),
+    };
     let error =
         |what: &str, words: &str| weakened(&format!("{whose} {what}"), words).on_port(port.resolved_name());
     let decides = |key| port.stated.decides(key, earlier.stated);
@@ -36,11 +45,12 @@ pub(super) fn find(port: &PortConfig, name: &str, earlier: &Demands, dialect: Di
     }
     for listener in port.listeners.iter().filter(|listener| listener.mode == ListenerMode::Terminate) {
         let mut bare = listener.backends.iter().filter(|each| each.tls.is_none() && !each.waives_tls);
-        let was_securing = earlier.securing.contains(&listener.hostname);
-        let was_secured = |address: &BackendAddress| {
-            earlier.secured.contains(address) || was_securing && !address.is_builtin()
+        let had_tls_to_all = earlier.tls_towards.contains(&Destination::Listener(listener.hostname.clone()));
+        let had_tls = |address: &BackendAddress| {
+            earlier.tls_towards.contains(&Destination::Backend(address.clone()))
+                || had_tls_to_all && !address.is_builtin()
         };
-        if let Some(backend) = bare.find(|each| was_secured(&each.address)) {
+        if let Some(backend) = bare.find(|each| had_tls(&each.address)) {
             let words = match dialect {
                 Dialect::Code => "call `plaintext()` on the backend",
                 Dialect::Yaml => "write `backend_tls: none`",
@@ -153,9 +163,12 @@ pub(super) fn keep_domains(port: &mut PortConfig, earlier: &Demands, dialect: Di
     let Some(now) = port.client_validation.as_mut().filter(|now| now.mode != ClientMode::None) else {
         return Vec::new();
     };
-    let has_other_issuers = !(now.cas.is_empty() && now.anchors.is_empty() && now.pinned.is_empty());
+    // No other CA could issue them.
+    if now.cas.is_empty() && now.anchors.is_empty() && now.pinned.is_empty() {
+        return Vec::new();
+    }
     let mut found = Vec::new();
-    for (domain, _) in earlier.validation.bundles.iter().filter(|_| has_other_issuers) {
+    for domain in &earlier.domains {
         if now.unbound_domains.contains(domain) || now.bundles.iter().any(|(own, _)| own == domain) {
             continue;
         }

@@ -34,7 +34,7 @@ impl WatcherBuilder {
         mut load: impl FnMut() -> Result<Config, Diagnostics> + Send + 'static,
     ) -> Self {
         let engine = self.engine.clone();
-        let load = move || engine.vet(load()?);
+        let load = move || engine.check(load()?);
         self.inputs =
             Some(Inputs::new(paths.into_iter().map(Into::into).collect(), self.engine.files_read(), load));
         self
