@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::listener;
 use super::{
-    AcmeConfig, ClientValidation, ClusterProfile, Dialect, KeyStore, Limits, PortConfig, ReadFiles, Tickets,
-    TlsKeys,
+    AcmeConfig, CertificateFiles, ClientValidation, ClusterProfile, ConfigFile, Dialect, KeyStore, Limits,
+    PortConfig, Source, Tickets, TlsKeys,
 };
 use crate::base::diagnostic::{Diagnostic, Diagnostics, Origin};
 use crate::base::profile::Profile;
@@ -39,7 +39,7 @@ pub struct ConfigBuilder {
     pub(crate) acme_origin: Origin,
     pub(crate) state_dir: Option<PathBuf>,
     pub(crate) reported: Diagnostics,
-    pub(crate) read: ReadFiles,
+    pub(crate) read: Vec<ConfigFile>,
     pub(crate) is_whole: bool,
     pub(crate) dialect: Dialect,
 }
@@ -117,5 +117,35 @@ impl ConfigBuilder {
     pub fn report(mut self, diagnostic: Diagnostic) -> Self {
         self.reported.push(diagnostic);
         self
+    }
+
+    /// Says what the front end reads, so that a remedy can give the words to write.
+    pub fn dialect(mut self, dialect: Dialect) -> Self {
+        self.dialect = dialect;
+        self
+    }
+
+    /// Names a file that the front end has read. A reload then knows if it is cut short, and a watcher what it was at
+    /// the start.
+    pub fn made_from(mut self, file: ConfigFile) -> Self {
+        self.read.push(file);
+        self
+    }
+
+    /// [`Config::known_whole`](super::Config::known_whole), for a front end that leaves the building to its caller.
+    pub fn known_whole(mut self) -> Self {
+        self.is_whole = true;
+        self
+    }
+
+    /// Puts `chain` and `key` in the place of each listener's own [pair](super::CertificateConfig::pair) whose chain
+    /// is `old`. A front end can so take in a renewal without starting afresh.
+    pub fn replace_pair(&mut self, old: &Source, chain: &Source, key: &Source) {
+        let listeners = self.ports.iter_mut().flat_map(|port| &mut port.listeners);
+        for certificate in listeners.flat_map(|listener| &mut listener.certificates) {
+            if matches!(&certificate.files, CertificateFiles::Pair { chain, .. } if chain == old) {
+                certificate.files = CertificateFiles::Pair { chain: chain.clone(), key: Some(key.clone()) };
+            }
+        }
     }
 }

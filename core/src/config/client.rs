@@ -82,6 +82,13 @@ impl ClientValidation {
         self
     }
 
+    /// Adds [bytes](Source::bytes) that a front end has left out as [distrusted](super::CaError::Distrusted). The CAs that
+    /// they mark admit no one, even if they chain to another.
+    pub fn distrusted(mut self, source: Source) -> Self {
+        self.distrusted.push(source);
+        self
+    }
+
     /// Adds a SPIFFE trust domain's bundle, as certificates or in its JSON form.
     ///
     /// Its CAs are anchors for that domain's IDs only, and no other CA may issue those.

@@ -7,6 +7,7 @@ mod adherence;
 mod allow;
 mod backend;
 mod builder;
+mod ca_check;
 mod certificate;
 mod client;
 mod cluster;
@@ -25,20 +26,22 @@ pub use adherence::Adherence;
 pub use allow::Allow;
 pub use backend::{BackendAddress, BackendConfig, BackendTlsConfig, Builtin};
 pub use builder::ConfigBuilder;
+pub use ca_check::CaError;
 pub use certificate::CertificateConfig;
 pub use client::{ClientMode, ClientValidation, CrlPolicy};
 pub use cluster::ClusterProfile;
 pub use limits::{Limits, Tickets};
 pub use listener::{Delegation, ListenerConfig, ListenerMode};
 pub use port::{PortConfig, ProxyProtocol};
-pub use source::Source;
+pub use source::{ConfigFile, Source};
+pub use stated::Dialect;
 
 pub(crate) use self::certificate::{CertificateFiles, KeyStore, KeyUri};
 pub(crate) use self::listener::protocols;
+pub(crate) use self::source::Content;
 #[cfg(any(feature = "watch", feature = "yaml"))]
 pub(crate) use self::source::SharedBytes;
-pub(crate) use self::source::{Content, ReadFiles};
-pub(crate) use self::stated::{Dialect, Key, Stated, StatedTls, TlsKeys};
+pub(crate) use self::stated::{Key, Stated, StatedTls, TlsKeys};
 pub(crate) use self::validate::{accepts, overlap};
 use crate::base::diagnostic::Diagnostics;
 
@@ -68,7 +71,7 @@ pub struct Config {
     pub(crate) dialect: Dialect,
     pub(crate) diagnostics: Diagnostics,
     #[cfg_attr(not(any(feature = "watch", feature = "yaml")), allow(dead_code))]
-    pub(crate) read: ReadFiles,
+    pub(crate) read: Vec<ConfigFile>,
 }
 
 impl Config {

@@ -73,6 +73,13 @@ impl PortConfig {
         self
     }
 
+    /// Adds an address that a front end chose for want of any. A reload does not let that open every address of a port
+    /// that had only some.
+    pub fn listen_by_default(mut self, address: SocketAddr) -> Self {
+        self.has_default_address = true;
+        self.listen(address)
+    }
+
     /// Sets the name. Tickets are bound to it, so replicas must agree on it.
     pub fn name(mut self, name: impl Into<String>) -> Self {
         self.name = Some(name.into());
@@ -90,6 +97,14 @@ impl PortConfig {
     pub fn client_validation(mut self, validation: ClientValidation) -> Self {
         self.stated.own = validation.keys();
         self.client_validation = Some(validation);
+        self
+    }
+
+    /// Sets a default that it shares with some other ports, such as those of one Gateway. Its
+    /// [own](Self::client_validation) comes first, and a reload does not let it fall back on this by leaving that out.
+    pub fn shared_client_validation(mut self, validation: ClientValidation) -> Self {
+        self.stated.default.extend([Key::Block]);
+        self.client_validation.get_or_insert(validation);
         self
     }
 

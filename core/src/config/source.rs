@@ -37,11 +37,6 @@ impl Source {
         })
     }
 
-    #[cfg(feature = "gateway")]
-    pub(crate) fn has_the_label_of(&self, other: &Self) -> bool {
-        matches!((&self.0, &other.0), (Content::Bytes { label, .. }, Content::Bytes { label: theirs, .. }) if label == theirs)
-    }
-
     pub(crate) fn origin(&self) -> Origin {
         match &self.0 {
             Content::File(path) => Origin::new(path),
@@ -50,21 +45,36 @@ impl Source {
     }
 }
 
-/// The files that a configuration was made from: the path that was given, the file and its content.
-///
-/// A watcher starts from them where a file does not come to rest, and a reload knows by them a file that is cut short.
-#[derive(Clone, Default)]
-#[cfg_attr(not(any(feature = "watch", feature = "yaml")), allow(dead_code))]
-pub(crate) struct ReadFiles(pub(crate) Vec<(PathBuf, PathBuf, SharedBytes)>);
+/// A file that a front end makes a configuration from, as it was when it was read.
+#[derive(Clone)]
+#[cfg_attr(not(feature = "watch"), allow(dead_code, reason = "only the watcher asks for `root`"))]
+pub struct ConfigFile {
+    /// The file or folder that was named.
+    pub(crate) root: PathBuf,
+    pub(crate) path: PathBuf,
+    pub(crate) bytes: SharedBytes,
+}
 
-pub(crate) type SharedBytes = Arc<Zeroizing<Vec<u8>>>;
+impl ConfigFile {
+    /// Where it is.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
 
-/// Secrets are among them.
-impl fmt::Debug for ReadFiles {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(self.0.iter().map(|(_, file, _)| file)).finish()
+    /// What it holds.
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
     }
 }
+
+// It may hold Secrets.
+impl fmt::Debug for ConfigFile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("ConfigFile").field(&self.path).finish()
+    }
+}
+
+pub(crate) type SharedBytes = Arc<Zeroizing<Vec<u8>>>;
 
 impl fmt::Debug for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

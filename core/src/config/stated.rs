@@ -92,10 +92,13 @@ impl StatedTls {
 
 /// What a configuration was written in, so that a remedy can give the words to write.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[cfg_attr(not(feature = "gateway"), allow(dead_code, reason = "each front end has its own"))]
-pub(crate) enum Dialect {
+#[non_exhaustive]
+pub enum Dialect {
+    /// This library's builders.
     #[default]
     Code,
+    /// The configuration file.
     Yaml,
+    /// Gateway API objects.
     Gateway,
 }

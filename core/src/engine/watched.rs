@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use super::Engine;
 use super::reload::Live;
 use crate::base::diagnostic::{Diagnostics, Severity};
-use crate::config::{ClientValidation, Config, ReadFiles};
+use crate::config::{ClientValidation, Config, ConfigFile};
 use crate::loading::files::{FileCache, Hints, Scope};
 
 impl Engine {
@@ -45,7 +45,7 @@ impl Engine {
         sources.filter_map(|source| Some(faulty.get(source.origin().file()?)?.to_path_buf())).collect()
     }
 
-    pub(crate) fn files_read(&self) -> ReadFiles {
+    pub(crate) fn files_read(&self) -> Vec<ConfigFile> {
         self.0.reloader.lock().config.read.clone()
     }
 

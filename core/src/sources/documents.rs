@@ -2,7 +2,7 @@
 //!
 //! So one file that is broken or half-written can stand still while the others move on, whatever function loads them.
 
-#![cfg_attr(not(all(feature = "gateway", feature = "watch")), allow(dead_code, reason = "each uses a part"))]
+#![cfg_attr(not(all(feature = "yaml", feature = "watch")), allow(dead_code, reason = "each uses a part"))]
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::base::diagnostic::Diagnostic;
-use crate::config::SharedBytes;
+use crate::config::{ConfigFile, SharedBytes};
 use crate::pki::key_files::{CONFIG_LIMIT, documents_at, read_file};
 
 pub(super) type Content = Result<SharedBytes, Diagnostic>;
@@ -30,10 +30,19 @@ pub(super) fn read(file: &Path) -> Content {
     lent(file).and_then(own).map_or_else(|| from_disk(file), |(_, content)| content)
 }
 
-/// A file, or each one in and below a folder.
-pub(super) fn read_all(root: &Path) -> Result<Vec<(PathBuf, Content)>, Diagnostic> {
-    let with_content = |file: PathBuf| (file.clone(), from_disk(&file));
-    lent(root).map_or_else(|| Ok(documents_at(root)?.into_iter().map(with_content).collect()), Ok)
+impl ConfigFile {
+    /// Reads a file, or every `.yaml`, `.yml` and `.json` file in and below a folder. Dot names are skipped.
+    ///
+    /// Within a watcher's `load`, it sees a broken or half-written file as it last was.
+    pub fn read_all(path: impl AsRef<Path>) -> Vec<Result<Self, Diagnostic>> {
+        let root = path.as_ref();
+        let with_content = |file: PathBuf| (file.clone(), from_disk(&file));
+        let all = lent(root).unwrap_or_else(|| match documents_at(root) {
+            Ok(files) => files.into_iter().map(with_content).collect(),
+            Err(fault) => vec![(root.into(), Err(fault))],
+        });
+        all.into_iter().map(|(path, content)| Ok(Self { root: root.into(), path, bytes: content? })).collect()
+    }
 }
 
 /// Has `load` see `snapshot` at `roots`. It also gives those that `load` did not ask for, and so may have read itself.

@@ -4,6 +4,10 @@
 mod documents;
 #[cfg(feature = "gateway")]
 pub mod gateway;
+#[cfg(feature = "gateway")]
+mod openshift;
+#[cfg(feature = "yaml")]
+mod tree;
 #[cfg(feature = "watch")]
 pub mod watch;
 #[cfg(feature = "yaml")]

@@ -65,6 +65,39 @@ fn imports_of_crate(root: &str) -> Imports {
     imports
 }
 
+/// `sources/tree` stands for the YAML library that a companion would bring.
+#[test]
+fn the_gateway_front_end_uses_only_the_public_api() {
+    let modules = modules(&library_sources());
+    let within = |folder: &'static str| {
+        let all = modules.iter().filter(move |(path, _)| path.join("/").starts_with(folder));
+        all.map(|(_, module)| module)
+    };
+    let is_public = |path: &[String]| match path {
+        [sources, tree, ..] if sources == "sources" => tree == "tree",
+        [config, name, ..] if config == "config" => modules[&path[..1]].exports.contains(name),
+        _ => modules[&[][..]].exports.contains(&path[0]),
+    };
+    let paths = within("sources/gateway").flat_map(|module| &module.used);
+    let paths = Vec::from_iter(paths.filter(|path| path[0] == "crate" && path.len() > 1));
+    let private = Vec::from_iter(paths.iter().filter(|path| !is_public(&path[1..])));
+    assert!(paths.len() > 50 && private.is_empty(), "{private:?}");
+
+    // There are no types to go by here, so a name passes if any member that the folder may reach has it.
+    let members = |folder, wanted: fn(&syn::Visibility) -> bool| {
+        let all = within(folder).flat_map(|module| &module.members);
+        BTreeSet::from_iter(all.filter(|(_, visibility)| wanted(visibility)).map(|(name, _)| name))
+    };
+    let mut hidden = members("config", |each| matches!(each, syn::Visibility::Restricted(_)));
+    let public = members("", |each| matches!(each, syn::Visibility::Public(_)));
+    for reachable in [public, members("sources/gateway", |_| true), members("sources/tree", |_| true)] {
+        hidden = &hidden - &reachable;
+    }
+    let reached = within("sources/gateway").flat_map(|module| &module.reached);
+    let private = Vec::from_iter(reached.filter(|name| hidden.contains(name)));
+    assert!(hidden.len() > 50 && private.is_empty(), "{private:?}");
+}
+
 #[test]
 fn only_one_folder_names_rustls_or_its_provider() {
     let naming = files_with(&["rustls::", "aws_lc_", "handclasp_crypto::"]);
@@ -102,18 +135,22 @@ type Imports = BTreeMap<Path, BTreeSet<Path>>;
 
 /// For each file's module, the modules that define what it uses. Re-exporting is not using.
 fn imports(sources: &[(String, String)]) -> Imports {
-    let read = |(path, text): &(String, String)| {
-        let parts = path.trim_end_matches(".rs").split('/').filter(|part| *part != "mod");
-        let mut module = Module::default();
-        module.visit_file(&syn::parse_file(text).unwrap());
-        (parts.map(str::to_owned).collect(), module)
-    };
-    let modules = BTreeMap::from_iter(sources.iter().filter(|(path, _)| path != "lib.rs").map(read));
+    let modules = modules(sources);
     let used_by = |user: &Path| {
         let homes = modules[user].used.iter().filter_map(|path| home(&modules, user.clone(), path));
         homes.filter(|home| home != user).collect()
     };
     modules.keys().map(|user| (user.clone(), used_by(user))).collect()
+}
+
+fn modules(sources: &[(String, String)]) -> BTreeMap<Path, Module> {
+    let read = |(path, text): &(String, String)| {
+        let parts = path.trim_end_matches(".rs").split('/').filter(|part| !["mod", "lib"].contains(part));
+        let mut module = Module::default();
+        module.visit_file(&syn::parse_file(text).unwrap());
+        (parts.map(str::to_owned).collect(), module)
+    };
+    sources.iter().map(read).collect()
 }
 
 /// The module that defines the item at `path`, as seen from `at`. None if `path` is a module.
@@ -151,35 +188,76 @@ fn circles(imports: &Imports) -> Vec<String> {
 struct Module {
     /// What each `use` brings in, by the name that it gets.
     names: BTreeMap<String, Path>,
+    /// Those of the names, and of its structs, that are `pub`.
+    exports: BTreeSet<String>,
     used: BTreeSet<Path>,
+    /// The fields and methods that it declares, the methods with `()`.
+    members: Vec<(String, syn::Visibility)>,
+    /// Those that its code names.
+    reached: BTreeSet<String>,
 }
 
 impl Module {
-    fn add(&mut self, mut path: Path, tree: &syn::UseTree, private: bool) {
+    fn add(&mut self, mut path: Path, tree: &syn::UseTree, visibility: &syn::Visibility) {
         let (item, name) = match tree {
             syn::UseTree::Path(step) => {
-                return self.add([path, vec![step.ident.to_string()]].concat(), &step.tree, private);
+                return self.add([path, vec![step.ident.to_string()]].concat(), &step.tree, visibility);
             }
             syn::UseTree::Group(group) => {
-                return group.items.iter().for_each(|each| self.add(path.clone(), each, private));
+                return group.items.iter().for_each(|each| self.add(path.clone(), each, visibility));
             }
             syn::UseTree::Glob(_) => return,
             syn::UseTree::Name(name) => (&name.ident, None),
             syn::UseTree::Rename(rename) => (&rename.ident, Some(rename.rename.to_string())),
         };
         path.extend((item != "self").then(|| item.to_string()));
-        self.used.extend(private.then(|| path.clone()));
-        self.names.insert(name.unwrap_or(path[path.len() - 1].clone()), path);
+        let name = name.unwrap_or(path[path.len() - 1].clone());
+        match visibility {
+            syn::Visibility::Inherited => drop(self.used.insert(path.clone())),
+            syn::Visibility::Public(_) => drop(self.exports.insert(name.clone())),
+            syn::Visibility::Restricted(_) => {}
+        }
+        self.names.insert(name, path);
     }
 }
 
 impl Visit<'_> for Module {
     fn visit_item_use(&mut self, item: &syn::ItemUse) {
-        self.add(Vec::new(), &item.tree, matches!(item.vis, syn::Visibility::Inherited));
+        self.add(Vec::new(), &item.tree, &item.vis);
     }
 
     fn visit_path(&mut self, path: &syn::Path) {
         self.used.insert(path.segments.iter().map(|segment| segment.ident.to_string()).collect());
+        self.reached.extend(path.segments.iter().skip(1).map(|segment| format!("{}()", segment.ident)));
         visit::visit_path(self, path);
+    }
+
+    /// `pub(in path)` uses nothing.
+    fn visit_visibility(&mut self, _: &syn::Visibility) {}
+
+    fn visit_item_struct(&mut self, item: &syn::ItemStruct) {
+        self.exports.extend(matches!(item.vis, syn::Visibility::Public(_)).then(|| item.ident.to_string()));
+        visit::visit_item_struct(self, item);
+    }
+
+    fn visit_field(&mut self, field: &syn::Field) {
+        self.members.extend(field.ident.as_ref().map(|name| (name.to_string(), field.vis.clone())));
+        visit::visit_field(self, field);
+    }
+
+    fn visit_impl_item_fn(&mut self, item: &syn::ImplItemFn) {
+        self.members.push((format!("{}()", item.sig.ident), item.vis.clone()));
+        visit::visit_impl_item_fn(self, item);
+    }
+
+    fn visit_member(&mut self, member: &syn::Member) {
+        if let syn::Member::Named(name) = member {
+            self.reached.insert(name.to_string());
+        }
+    }
+
+    fn visit_expr_method_call(&mut self, call: &syn::ExprMethodCall) {
+        self.reached.insert(format!("{}()", call.method));
+        visit::visit_expr_method_call(self, call);
     }
 }

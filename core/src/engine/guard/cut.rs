@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use super::demands::Demands;
 use crate::base::diagnostic::{Diagnostic, Origin};
-use crate::config::{Key, PortConfig, ReadFiles, SharedBytes};
+use crate::config::{ConfigFile, Key, PortConfig, SharedBytes};
 use crate::pki::key_files::text;
 
 /// Each file of the configuration as it last was, at its longest.
@@ -13,7 +13,7 @@ use crate::pki::key_files::text;
 pub(super) struct Texts(HashMap<PathBuf, SharedBytes>);
 
 impl Texts {
-    pub(super) fn remember(&mut self, read: &ReadFiles) {
+    pub(super) fn remember(&mut self, read: &[ConfigFile]) {
         let longest = |file, now: &SharedBytes| {
             self.0
                 .get(file)
@@ -21,12 +21,16 @@ impl Texts {
                 .unwrap_or(now)
                 .clone()
         };
-        self.0 = read.0.iter().map(|(_, file, now)| (file.clone(), longest(file, now))).collect();
+        self.0 = read.iter().map(|file| (file.path.clone(), longest(&file.path, &file.bytes))).collect();
     }
 
     /// `loses_crls` says whether any port would have a CRL less.
-    pub(super) fn cut_short(&self, read: &ReadFiles, loses_crls: bool) -> impl Iterator<Item = Diagnostic> {
-        read.0.iter().filter_map(move |(_, file, now)| {
+    pub(super) fn cut_short(
+        &self,
+        read: &[ConfigFile],
+        loses_crls: bool,
+    ) -> impl Iterator<Item = Diagnostic> {
+        read.iter().filter_map(move |ConfigFile { path: file, bytes: now, .. }| {
             let (earlier, origin) = (self.0.get(file).filter(|earlier| *earlier != now)?, Origin::new(file));
             let (earlier, now) = (text(earlier, &origin).ok()?, text(now, &origin).ok()?);
             let (place, remedy) = match () {

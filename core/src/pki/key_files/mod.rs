@@ -46,9 +46,9 @@ pub(crate) use self::matched::{Input, Matched};
 pub(crate) use self::ocsp::Staple;
 #[cfg(any(feature = "yaml", feature = "watch"))]
 pub(crate) use self::read::CONFIG_LIMIT;
+use self::read::DISTRUSTED;
 pub(crate) use self::read::{
-    CA_LIMIT, CRL_LIMIT, DISTRUSTED, ReadError, SMALL_LIMIT, check_size, read_file, read_known_file,
-    unreadable,
+    CA_LIMIT, CRL_LIMIT, ReadError, SMALL_LIMIT, check_size, read_file, read_known_file, unreadable,
 };
 pub use self::signer::Signer;
 pub(crate) use self::text::text;

@@ -7,8 +7,8 @@ use serde_json::json;
 use super::Options;
 use super::cluster::Cluster;
 use super::status::Fault;
-use crate::base::diagnostic::Diagnostic;
-use crate::sources::yaml::Field;
+use crate::Diagnostic;
+use crate::sources::tree::Field;
 
 /// The addresses that the Gateway's ports listen on.
 pub(super) fn read<'a>(

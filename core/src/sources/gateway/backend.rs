@@ -6,15 +6,15 @@ use std::net::{IpAddr, SocketAddr};
 
 use serde_json::json;
 
-use super::cluster::{CasOf, Cluster};
+use super::cluster::{Cas, CasOf, Cluster, Use};
 use super::json::Json;
 use super::manifests::{Kind, Object, Pair, Scope};
 use super::reference::Reference;
 use super::status::{Fault, Report};
 use super::{Options, endpoints};
-use crate::base::diagnostic::Diagnostic;
-use crate::config::{BackendAddress, BackendConfig, BackendTlsConfig};
-use crate::sources::yaml::Field;
+use crate::Diagnostic;
+use crate::config::{BackendAddress, BackendTlsConfig};
+use crate::sources::tree::Field;
 
 pub(super) struct Backends<'a> {
     cluster: &'a Cluster<'a>,
@@ -45,7 +45,7 @@ impl<'a> Backends<'a> {
         });
         let client = reference.map_err(|errors| Fault::all(REASON, errors)).and_then(|reference| {
             reference
-                .map(|to| cluster.key_pair(gateway, &to, REASON))
+                .map(|to| cluster.key_pair(gateway, &to, REASON, Use::Other))
                 .transpose()
                 .map_err(|fault| vec![fault])
         });
@@ -79,7 +79,7 @@ impl<'a> Backends<'a> {
             Ok(tls) => (tls, Vec::new()),
             Err(errors) => (None, Fault::all("Invalid", errors)),
         };
-        if tls.as_ref().is_some_and(|tls| tls.cas.is_empty() && !tls.system_roots) {
+        if matches!(tls, Some(None)) {
             let cause = Diagnostic::error(
                 "no_trust",
                 "it has no usable CA, so its backends are refused",
@@ -87,7 +87,7 @@ impl<'a> Backends<'a> {
             );
             refusals.push(Fault { reason: "NoValidCACertificate", cause });
         }
-        let tls = tls.filter(|_| unresolved.is_empty());
+        let tls = tls.flatten().filter(|_| unresolved.is_empty());
         if targets.is_empty() || targets.iter().any(|(target, _)| target.name.is_empty()) {
             self.doubted.insert(format!("{}/", policy.namespace));
         }
@@ -146,17 +146,19 @@ impl<'a> Backends<'a> {
         self.service(service).is_some() || self.options.services.keys().any(|(id, _)| id == service)
     }
 
+    /// None if it has nothing to trust.
     fn validation(
         &self,
         field: Field<'a>,
         policy: &'a Object,
         unresolved: &mut Vec<Fault>,
-    ) -> BackendTlsConfig {
+    ) -> Option<BackendTlsConfig> {
         field.only(&["caCertificateRefs", "wellKnownCACertificates", "hostname", "subjectAltNames"]);
-        let mut tls = BackendTlsConfig::new();
-        tls.server_name = field.require("hostname").and_then(Field::parse);
+        let name = field.require("hostname").and_then(Field::parse);
+        let mut tls = name.into_iter().fold(BackendTlsConfig::new(), BackendTlsConfig::server_name);
         let well_known = field.at("wellKnownCACertificates").filter(|name| name.text() != Some(""));
-        tls.system_roots = well_known.and_then(|name| name.choice(&[("System", true)])).unwrap_or(false);
+        let mut has_trust = well_known.and_then(|name| name.choice(&[("System", true)])).unwrap_or(false);
+        tls = tls.system_roots(has_trust);
         if well_known.is_some() == field.each("caCertificateRefs").next().is_some() {
             field.invalid(
                 "it needs one source of trust",
@@ -167,18 +169,23 @@ impl<'a> Backends<'a> {
             |field: Field<'a>| field.faultless(|field| Reference::local(field, Kind::ConfigMap, policy));
         for reference in field.each("caCertificateRefs").filter_map(local) {
             match self.cluster.ca(policy, &reference, CasOf::Backends) {
-                Ok(ca) => tls.cas.push(ca),
-                Err(fault) => unresolved.push(fault),
+                Ok(Cas::Usable(cas)) => (tls, has_trust) = (tls.ca(cas), true),
+                Ok(Cas::Distrusted(_, fault)) | Err(fault) => unresolved.push(fault),
             }
         }
         for name in field.each("subjectAltNames").map(Field::expect_map) {
-            match name.require("type").and_then(|kind| kind.choice(&[("Hostname", true), ("URI", false)])) {
-                Some(true) => tls.dns_names.extend(name.require("hostname").and_then(Field::parse)),
-                Some(false) => tls.uris.extend(name.require("uri").and_then(Field::text).map(str::to_owned)),
-                None => {}
-            }
+            tls = match name
+                .require("type")
+                .and_then(|kind| kind.choice(&[("Hostname", true), ("URI", false)]))
+            {
+                Some(true) if let Some(name) = name.require("hostname").and_then(Field::parse) => {
+                    tls.dns_name(name)
+                }
+                Some(false) if let Some(uri) = name.require("uri").and_then(Field::text) => tls.uri(uri),
+                _ => tls,
+            };
         }
-        tls
+        has_trust.then_some(tls)
     }
 
     fn exists(&self, target: &Reference<'_>, section: Option<&str>) -> bool {
@@ -257,8 +264,7 @@ impl<'a> Backends<'a> {
         }
     }
 
-    /// `share` with the TLS that a policy asks for, or refused if that cannot be had.
-    pub(super) fn secure(&self, share: BackendConfig, service: &str, port: u16) -> BackendConfig {
+    pub(super) fn transport(&self, service: &str, port: u16) -> Transport {
         let policy = self.policies.get(service).and_then(|policies| {
             match self.service(service).and_then(|service| service_port(service, port)) {
                 Some(port) => policies.get(&port.text_at("name")).or(policies.get(&None)),
@@ -270,18 +276,26 @@ impl<'a> Backends<'a> {
         let is_doubted =
             [service, &service[..=slash], &service[slash..]].iter().any(|id| self.doubted.contains(*id));
         match (policy, &self.client) {
-            (None, _) if !is_doubted => share,
-            (Some(Some(tls)), Ok(client)) if !share.address.is_builtin() => {
-                let certificate = client.clone().map(|Pair { chain, key, .. }| (chain, Some(key)));
-                share.tls(BackendTlsConfig { certificate, ..tls.clone() })
+            (None, _) if !is_doubted => Transport::Plaintext,
+            (Some(Some(tls)), Ok(None)) => Transport::Tls(tls.clone()),
+            (Some(Some(tls)), Ok(Some(Pair { chain, key, .. }))) => {
+                Transport::Tls(tls.clone().certificate(chain.clone(), key.clone()))
             }
-            _ => BackendConfig::new(BackendAddress::Refuse).weight(share.weight),
+            _ => Transport::Unavailable,
         }
     }
 
     fn service(&self, id: &str) -> Option<Field<'a>> {
         self.cluster.look_up(Kind::Service, id.into()).map(|service| self.cluster.field(service))
     }
+}
+
+/// How a port of a Service is spoken to.
+pub(super) enum Transport {
+    Plaintext,
+    Tls(BackendTlsConfig),
+    /// A policy asks, or may be trying to ask, for TLS that cannot be had.
+    Unavailable,
 }
 
 /// Before v1alpha3 a policy had one target. That is read so that it is refused, not sent plaintext.

@@ -8,7 +8,7 @@ use super::json::Json;
 use super::manifests::{Kind, Object, Scope};
 use super::options::Selection;
 use super::status::{Fault, Report};
-use crate::base::diagnostic::Diagnostic;
+use crate::Diagnostic;
 
 /// Those of the accepted classes that the options select, the oldest first.
 pub(super) fn gateways<'a>(cluster: &Cluster<'a>, options: &Options, report: &mut Report) -> Vec<&'a Object> {

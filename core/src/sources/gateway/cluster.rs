@@ -2,7 +2,6 @@
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
@@ -11,15 +10,12 @@ use zeroize::Zeroizing;
 
 use super::Options;
 use super::manifests::{Kind, Manifests, Object, Pair, Scope};
-use super::reference::{Grant, Reference};
+use super::reference::{Grant, Reference, UNRESOLVED};
 use super::selector::Namespaces;
 use super::status::{Fault, NOT_PERMITTED};
-use crate::base::diagnostic::Origin;
-use crate::base::name::HostPattern;
-use crate::config::Source;
-use crate::pki::key_files::{KeyPair, server_cas};
-use crate::pki::validation::trust_files::CaFile;
-use crate::sources::yaml::{Faults, Field};
+use crate::KeyPair;
+use crate::config::{BackendTlsConfig, CaError, ClientValidation, Source};
+use crate::sources::tree::{Faults, Field};
 
 /// The manifests, as seen during one translation.
 pub(super) struct Cluster<'a> {
@@ -30,18 +26,23 @@ pub(super) struct Cluster<'a> {
     grants: HashMap<&'a str, Vec<Grant<'a>>>,
     /// By the namespace and name of their Service.
     slices: HashMap<(&'a str, &'a str), Vec<&'a Object>>,
-    pub(super) looked_up: RefCell<HashMap<(Kind, String), Uses>>,
+    pub(super) looked_up: RefCell<HashMap<(Kind, String), Use>>,
     /// Those of the options' Service ports that a route has asked for.
     pub(super) resolved: RefCell<HashSet<(String, u16)>>,
 }
 
-/// What a translation wanted of one object.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Uses {
-    /// The names in its certificate, if a listener has that.
-    pub(super) served_for: Option<Arc<[HostPattern]>>,
-    /// How many other references there are to it.
-    pub(super) others: usize,
+/// What a translation wants of an object. Of several, the greatest counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Use {
+    /// A listener serves its certificate, and needs to know nothing of that but the names.
+    Serving,
+    Other,
+}
+
+/// What a ConfigMap or Secret has under `ca.crt`.
+pub(super) enum Cas {
+    Usable(Source),
+    Distrusted(Source, Fault),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -68,8 +69,16 @@ impl<'a> Cluster<'a> {
 
     /// An object that something refers to.
     pub(super) fn look_up(&self, kind: Kind, id: String) -> Option<&'a Object> {
+        self.look_up_for(Use::Other, kind, id)
+    }
+
+    fn look_up_for(&self, wanted: Use, kind: Kind, id: String) -> Option<&'a Object> {
         let found = self.manifests.get(kind, &id);
-        self.looked_up.borrow_mut().entry((kind, id)).or_default().others += 1;
+        self.looked_up
+            .borrow_mut()
+            .entry((kind, id))
+            .and_modify(|known| *known = wanted.max(*known))
+            .or_insert(wanted);
         found
     }
 
@@ -124,22 +133,14 @@ impl<'a> Cluster<'a> {
         from: &Object,
         to: &Reference<'_>,
         reason: &'static str,
+        wanted: Use,
     ) -> Result<Pair, Fault> {
         self.permit(from, to)?;
         if to.kind() != Some(Kind::Secret) {
             return Err(to.fault(reason, "is not a Secret", "refer to a Secret of type kubernetes.io/tls"));
         }
-        let secret = self.look_up(Kind::Secret, to.id()).ok_or_else(|| to.missing(reason))?;
+        let secret = self.look_up_for(wanted, Kind::Secret, to.id()).ok_or_else(|| to.missing(reason))?;
         self.pair_in(secret, to, reason)
-    }
-
-    /// The same for a listener, which makes no use of it but to serve it and to know its names.
-    pub(super) fn listener_pair(&self, from: &Object, to: &Reference<'_>) -> Result<Pair, Fault> {
-        let pair = self.key_pair(from, to, "InvalidCertificateRef")?;
-        if let Some(uses) = self.looked_up.borrow_mut().get_mut(&(Kind::Secret, to.id())) {
-            (uses.others, uses.served_for) = (uses.others - 1, Some(pair.names.clone()));
-        }
-        Ok(pair)
     }
 
     pub(super) fn pair_in(
@@ -153,13 +154,14 @@ impl<'a> Cluster<'a> {
         }
         let (chain, key) =
             (self.data(secret, to, "tls.crt", reason)?, self.data(secret, to, "tls.key", reason)?);
-        let pair = KeyPair::from_bytes(&chain, &key).map_err(|cause| to.unusable(reason, &cause))?;
+        let pair =
+            KeyPair::from_bytes(&chain, &key).map_err(|cause| to.unusable(reason, UNRESOLVED, &cause))?;
         let (chain, key) = (to.source("tls.crt", &chain), to.source("tls.key", &key));
         Ok(secret.pair.get_or_init(|| Pair { chain, key, names: pair.hostnames().into() }).clone())
     }
 
     /// The CAs in a ConfigMap or Secret. They are read as the engine will, so that no status promises what it refuses.
-    pub(super) fn ca(&self, from: &Object, to: &Reference<'_>, of: CasOf) -> Result<Source, Fault> {
+    pub(super) fn ca(&self, from: &Object, to: &Reference<'_>, of: CasOf) -> Result<Cas, Fault> {
         const REASON: &str = "InvalidCACertificateRef";
         self.permit(from, to)?;
         if !matches!(to.kind(), Some(Kind::ConfigMap | Kind::Secret)) {
@@ -172,21 +174,21 @@ impl<'a> Cluster<'a> {
         let object =
             to.kind().and_then(|kind| self.look_up(kind, to.id())).ok_or_else(|| to.missing(REASON))?;
         if let Some(known) = object.cas[of as usize].get() {
-            return Ok(known.clone());
+            return Ok(Cas::Usable(known.clone()));
         }
-        let (bytes, origin) = (self.data(object, to, "ca.crt", REASON)?, Origin::new("ca.crt"));
+        let bytes = self.data(object, to, "ca.crt", REASON)?;
+        let source = to.source("ca.crt", &bytes);
         let checked = match of {
-            CasOf::Clients => CaFile::parse(&bytes, &origin).map(drop),
-            CasOf::Backends => server_cas(&bytes, &origin).map(drop),
+            CasOf::Clients => ClientValidation::check_cas(&bytes),
+            CasOf::Backends => BackendTlsConfig::check_cas(&bytes),
         };
-        checked.map_err(|cause| to.unusable(REASON, &cause))?;
-        Ok(object.cas[of as usize].get_or_init(|| to.source("ca.crt", &bytes)).clone())
-    }
-
-    /// The `ca.crt` that [`Cluster::ca`] has refused for its content.
-    pub(super) fn refused_ca(&self, to: &Reference<'_>) -> Option<Source> {
-        let object = self.look_up(to.kind()?, to.id())?;
-        Some(to.source("ca.crt", &self.data(object, to, "ca.crt", "").ok()?))
+        match checked {
+            Ok(()) => Ok(Cas::Usable(object.cas[of as usize].get_or_init(|| source).clone())),
+            Err(CaError::Distrusted(why)) => {
+                Ok(Cas::Distrusted(source, to.unusable(REASON, why.code(), &why)))
+            }
+            Err(CaError::Invalid(why)) => Err(to.unusable(REASON, UNRESOLVED, &why)),
+        }
     }
 
     /// Whether the object says that its CAs are anchors whoever signed them, as `anchor_files` does.

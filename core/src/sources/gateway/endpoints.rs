@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 
-use crate::config::{BackendAddress, BackendConfig};
-use crate::sources::yaml::Field;
+use crate::config::BackendAddress;
+use crate::sources::tree::Field;
 
 /// Those that take new connections: the ready ones or, as with kube-proxy, failing those the ones that still serve.
 pub(super) fn usable<'a>(
@@ -49,7 +49,7 @@ pub(super) fn tcp_ports<'a>(owner: Field<'a>, path: &str) -> impl Iterator<Item 
 }
 
 /// Divides each weight among its addresses, so that the weights keep their ratio. One with no address is refused.
-pub(super) fn spread(shares: &[(u32, &[BackendAddress])]) -> Vec<Vec<BackendConfig>> {
+pub(super) fn spread(shares: &[(u32, &[BackendAddress])]) -> Vec<Vec<(BackendAddress, u32)>> {
     let count = |addresses: &[BackendAddress]| addresses.len().max(1) as u64;
     let heaviest = shares.iter().map(|(weight, _)| u64::from(*weight)).max().unwrap_or(0).max(1);
     let counts = BTreeSet::from_iter(shares.iter().map(|(_, addresses)| count(addresses)));
@@ -57,7 +57,7 @@ pub(super) fn spread(shares: &[(u32, &[BackendAddress])]) -> Vec<Vec<BackendConf
     let divide = |&(weight, addresses): &(u32, &[BackendAddress])| {
         let each = (u64::from(weight) * scale).div_ceil(count(addresses)) as u32;
         let addresses = if addresses.is_empty() { &[BackendAddress::Refuse] } else { addresses };
-        addresses.iter().map(|address| BackendConfig::new(address.clone()).weight(each)).collect()
+        addresses.iter().map(|address| (address.clone(), each)).collect()
     };
     shares.iter().map(divide).collect()
 }

@@ -2,14 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use super::cluster::{CasOf, Cluster};
+use super::cluster::{Cas, CasOf, Cluster};
 use super::manifests::{Kind, Object};
 use super::reference::Reference;
 use super::status::{Fault, UNSUPPORTED};
-use crate::base::diagnostic::{Diagnostic, Origin};
-use crate::config::{ClientMode, ClientValidation};
-use crate::pki::key_files::DISTRUSTED;
-use crate::sources::yaml::Field;
+use crate::config::{ClientMode, ClientValidation, Source};
+use crate::sources::tree::Field;
+use crate::{Diagnostic, Origin};
 
 #[derive(Default)]
 pub(super) struct Frontend {
@@ -22,6 +21,7 @@ pub(super) struct Frontend {
 /// What the listeners of a port get.
 #[derive(Default)]
 pub(super) struct PortPolicy {
+    pub(super) mode: ClientMode,
     pub(super) validation: ClientValidation,
     /// Whether the Gateway speaks of it at all, if only to say that there is none.
     pub(super) is_stated: bool,
@@ -65,19 +65,19 @@ impl Frontend {
     /// Whether a `perPort` entry says, without a fault, that this port validates no one.
     pub(super) fn exempts(&self, port: u16) -> bool {
         let own = self.per_port.get(&port).filter(|_| self.general.is_empty());
-        own.is_some_and(|own| own.validation.mode == ClientMode::None && own.refusals.is_empty())
+        own.is_some_and(|own| own.mode == ClientMode::None && own.refusals.is_empty())
     }
 
     /// Whether a `perPort` entry asks, or may be trying to ask, for validation on this port.
     pub(super) fn singles_out(&self, port: u16) -> bool {
         let own = self.per_port.get(&port);
-        own.is_some_and(|own| own.validation.mode != ClientMode::None || !own.refusals.is_empty())
+        own.is_some_and(|own| own.mode != ClientMode::None || !own.refusals.is_empty())
     }
 
     /// The first policy that admits invalid clients.
     pub(super) fn insecure(&self) -> Option<&PortPolicy> {
         let mut all = [&self.default].into_iter().chain(self.per_port.values());
-        all.find(|policy| policy.validation.mode == ClientMode::InsecureFallback)
+        all.find(|policy| policy.mode == ClientMode::InsecureFallback)
     }
 }
 
@@ -93,14 +93,14 @@ impl PortPolicy {
                 field.only(&["caCertificateRefs", "mode"]).at("mode").and_then(|mode| mode.choice(&modes));
             let reference =
                 |field: Field<'a>| Reference::read(field.only(Reference::KEYS), Kind::ConfigMap, gateway);
-            let validation = ClientValidation::new(mode.unwrap_or(ClientMode::Require)).at(&field.origin());
-            Some((validation, Vec::from_iter(field.each("caCertificateRefs").map(reference))))
+            let references = Vec::from_iter(field.each("caCertificateRefs").map(reference));
+            Some((mode.unwrap_or(ClientMode::Require), field.origin(), references))
         };
         let mut this =
             Self { is_stated: true, origin: parent.get(key).unwrap_or(parent).origin(), ..Self::default() };
         match parent.checked(read) {
-            Ok(Some((validation, references))) => {
-                this.validation = validation;
+            Ok(Some((mode, origin, references))) => {
+                (this.mode, this.validation) = (mode, ClientValidation::new(mode).at(&origin));
                 this.trust(cluster, gateway, &references);
             }
             Ok(None) => {}
@@ -110,25 +110,34 @@ impl PortPolicy {
     }
 
     fn trust(&mut self, cluster: &Cluster<'_>, gateway: &Object, references: &[Reference<'_>]) {
+        let (mut validation, mut has_usable, mut has_distrusted) = (self.validation.clone(), false, false);
         for reference in references {
             match cluster.ca(gateway, reference, CasOf::Clients) {
-                Ok(ca) if cluster.holds_anchors(reference) => self.validation.anchors.push(ca),
-                Ok(ca) => self.validation.cas.push(ca),
-                Err(fault) => {
-                    if fault.cause.code() == DISTRUSTED {
-                        self.validation.distrusted.extend(cluster.refused_ca(reference));
-                    }
+                Ok(Cas::Usable(cas)) => {
+                    has_usable = true;
+                    validation = if cluster.holds_anchors(reference) {
+                        validation.anchor(cas)
+                    } else {
+                        validation.ca(cas)
+                    };
+                }
+                Ok(Cas::Distrusted(cas, fault)) => {
+                    (validation, has_distrusted) = (validation.distrusted(cas), true);
                     self.unresolved.push(fault);
                 }
+                Err(fault) => self.unresolved.push(fault),
             }
         }
-        let (message, remedy) = if !self.validation.distrusted.is_empty() {
+        // With its last CA gone it trusts no one, which ends the connections of that CA's clients too.
+        self.validation =
+            if has_usable { validation } else { validation.ca(Source::bytes("no usable CA", "none")) };
+        let (message, remedy) = if has_distrusted {
             // Leaving it out is not enough: its clients may chain to one of the others.
             (
                 "one of the port's CAs is marked as distrusted, so it does not serve",
                 "mend `caCertificateRefs`",
             )
-        } else if self.validation.cas.is_empty() && self.validation.anchors.is_empty() {
+        } else if !has_usable {
             (
                 "clients must be validated, but there is no usable CA, so it does not serve",
                 "list a ConfigMap with `ca.crt` in `caCertificateRefs`",

@@ -1,17 +1,18 @@
 //! One listener of a Gateway or ListenerSet: what it asks for, what stands in its way, and its status.
 
+use std::collections::BTreeMap;
+
 use serde_json::json;
 
-use super::cluster::Cluster;
+use super::cluster::{Cluster, Use};
 use super::json::Json;
 use super::manifests::{ALPHA_GROUP, GROUP, Kind, Object, Pair};
 use super::reference::Reference;
 use super::selector::{Namespaces, Selector};
 use super::status::{Fault, Report, UNSUPPORTED};
-use crate::base::diagnostic::{Diagnostic, Origin};
-use crate::base::name::HostPattern;
-use crate::config::{BackendConfig, Delegation};
-use crate::sources::yaml::Field;
+use crate::config::BackendConfig;
+use crate::sources::tree::Field;
+use crate::{Diagnostic, HostPattern, Origin};
 
 pub(super) struct Listener<'a> {
     pub(super) owner: &'a Object,
@@ -42,7 +43,8 @@ pub(super) struct Listener<'a> {
     pub(super) attached_routes: usize,
     /// What its TLSRoutes claim, in order of precedence.
     pub(super) claims: Vec<Claim<'a>>,
-    pub(super) delegations: Vec<Delegation>,
+    /// The HTTPRoute whose certificate each name gets, and that certificate.
+    pub(super) overrides: BTreeMap<HostPattern, (&'a Object, Pair)>,
 }
 
 /// The routes that may attach to a listener.
@@ -56,6 +58,7 @@ pub(super) struct Admission<'a> {
 pub(super) struct Claim<'a> {
     pub(super) route: &'a Object,
     pub(super) hostname: Option<HostPattern>,
+    /// Empty if all of them refuse.
     pub(super) backends: Vec<BackendConfig>,
 }
 
@@ -87,7 +90,7 @@ impl<'a> Listener<'a> {
             has_no_address: false,
             attached_routes: 0,
             claims: Vec::new(),
-            delegations: Vec::new(),
+            overrides: BTreeMap::new(),
         };
         let protocols = Protocol::ALL.map(|protocol| (protocol.name(), protocol));
         match field.checked(|field| field.require("protocol")?.choice(&protocols)) {
@@ -174,7 +177,7 @@ impl<'a> Listener<'a> {
             tls.invalid("it terminates TLS, but names no certificate", format!("add `{key}`"));
         }
         for reference in references.iter().flatten() {
-            match cluster.listener_pair(self.owner, reference) {
+            match cluster.key_pair(self.owner, reference, "InvalidCertificateRef", Use::Serving) {
                 Ok(pair) => self.certificates.push(pair),
                 Err(fault) => self.unresolved.push(fault),
             }

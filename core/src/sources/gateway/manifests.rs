@@ -7,11 +7,9 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
-use crate::base::diagnostic::{Diagnostic, Diagnostics, Origin};
-use crate::base::name::HostPattern;
-use crate::config::{CertificateConfig, ReadFiles, Source};
-use crate::sources::documents;
-use crate::sources::yaml::{self, Faults, Field, Node};
+use crate::config::{CertificateConfig, ConfigFile, Source};
+use crate::sources::tree::{self, Faults, Field, Node};
+use crate::{Diagnostic, Diagnostics, HostPattern, Origin};
 
 /// Kubernetes objects, from files or from memory. The order in which they are added makes no difference.
 ///
@@ -35,7 +33,7 @@ pub struct Manifests {
     /// How many there are of each kind that is not read.
     ignored: BTreeMap<String, usize>,
     warnings: Diagnostics,
-    pub(super) read: ReadFiles,
+    pub(super) read: Vec<ConfigFile>,
 }
 
 impl Manifests {
@@ -50,7 +48,7 @@ impl Manifests {
     /// with a slip in its `apiVersion` or `kind`. Some of its objects may have been added by then.
     pub fn add(&mut self, bytes: impl AsRef<[u8]>, label: impl AsRef<Path>) -> Result<(), Diagnostics> {
         let (file, faults) = (Origin::new(label), Faults::default());
-        for document in yaml::documents(bytes.as_ref(), &file, &faults)? {
+        for document in tree::documents(bytes.as_ref(), &file, &faults)? {
             for object in Field::new("the object", &document, &file, &faults).items() {
                 self.insert(object, None);
             }
@@ -66,12 +64,14 @@ impl Manifests {
     /// Adds a file, or every `.yaml`, `.yml` and `.json` file in and below a folder. Dot names are skipped.
     pub fn add_path(&mut self, path: impl AsRef<Path>) -> Result<(), Diagnostics> {
         let mut found = Diagnostics::default();
-        for (file, content) in documents::read_all(path.as_ref())? {
-            self.read
-                .0
-                .extend(content.iter().map(|bytes| (path.as_ref().into(), file.clone(), bytes.clone())));
-            let bytes = content.map_err(Diagnostics::from);
-            found.extend(bytes.and_then(|bytes| self.add(&*bytes, &file)).err().unwrap_or_default());
+        for file in ConfigFile::read_all(path) {
+            match file {
+                Ok(file) => {
+                    found.extend(self.add(file.bytes(), file.path()).err().unwrap_or_default());
+                    self.read.push(file);
+                }
+                Err(fault) => found.push(fault),
+            }
         }
         if found.is_empty() { Ok(()) } else { Err(found) }
     }
@@ -129,6 +129,11 @@ impl Manifests {
 
     pub(super) fn all(&self, kind: Kind) -> impl Iterator<Item = &Object> {
         self.objects.get(&kind).into_iter().flat_map(BTreeMap::values)
+    }
+
+    /// OpenShift's, of which a cluster has one.
+    pub(in crate::sources) fn api_servers<'a>(&'a self, faults: &'a Faults) -> Vec<Field<'a>> {
+        self.all(Kind::ApiServer).map(|object| object.field(faults)).collect()
     }
 
     /// In the API's order of precedence: the oldest first, then by `namespace/name`.
@@ -238,7 +243,7 @@ impl fmt::Display for Object {
 }
 
 /// A chain and key that belong together.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(super) struct Pair {
     pub(super) chain: Source,
     pub(super) key: Source,

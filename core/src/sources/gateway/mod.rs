@@ -19,17 +19,17 @@
 //! # Ok::<(), handclasp::Diagnostics>(())
 //! ```
 
+// Beside `sources::tree`, which stands for a YAML library, this folder uses only the public API, as a companion would.
+
 mod addresses;
 mod backend;
 mod class;
 mod cluster;
 mod endpoints;
-mod fields;
 mod frontend;
 mod json;
 mod listener;
 mod manifests;
-mod openshift;
 mod options;
 mod overlap;
 mod parents;

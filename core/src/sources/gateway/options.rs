@@ -2,7 +2,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr};
 
 use super::manifests::{Object, Scope};
-use crate::config::{self, BackendAddress, Builtin};
+use crate::config::{BackendAddress, Builtin};
 
 /// What the manifests do not say: which Gateway, where to listen, and where backends are.
 #[derive(Clone, Debug)]
@@ -33,7 +33,7 @@ impl Options {
             port_map: BTreeMap::new(),
             services: BTreeMap::new(),
             backend: BackendAddress::Builtin(Builtin::Inspect),
-            alpn: config::protocols(["http/1.1"]),
+            alpn: vec![b"http/1.1".into()],
             published: None,
             unavailable: BTreeSet::new(),
         }
@@ -97,7 +97,7 @@ impl Options {
 
     /// Sets the ALPN protocols of HTTPS listeners. By default they offer `http/1.1`.
     pub fn alpn(mut self, protocols: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
-        self.alpn = config::protocols(protocols);
+        self.alpn = protocols.into_iter().map(|each| each.as_ref().into()).collect();
         self
     }
 

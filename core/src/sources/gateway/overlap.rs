@@ -4,8 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::listener::{Listener, Protocol};
 use super::status::Fault;
-use crate::base::diagnostic::Diagnostic;
-use crate::base::name::HostPattern;
+use crate::{Diagnostic, HostPattern};
 
 /// Marks conflicts and overlaps. `listeners` are in order of precedence, and so grouped by owner.
 pub(super) fn mark(listeners: &mut [Listener<'_>]) {
@@ -124,7 +123,7 @@ fn certificate_overlaps(sharing: &[&mut Listener<'_>]) -> Vec<Option<usize>> {
 
 /// In a certificate, a wildcard stands for exactly one label.
 fn wildcard_over(name: &HostPattern) -> Option<(bool, &str)> {
-    let parent = name.base().parent()?;
+    let (_, parent) = name.base().as_str().split_once('.')?;
     (!name.is_wildcard()).then_some((true, parent))
 }
 

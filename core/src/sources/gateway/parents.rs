@@ -14,9 +14,9 @@ use super::reference::Reference;
 use super::selector::Namespaces;
 use super::status::{Conditions, Fault, Report, UNSUPPORTED};
 use super::{Options, overlap};
-use crate::base::diagnostic::Diagnostic;
+use crate::Diagnostic;
 use crate::config::ClientMode;
-use crate::sources::yaml::Field;
+use crate::sources::tree::Field;
 
 pub(super) struct Parents<'a> {
     pub(super) gateway: &'a Object,
@@ -66,7 +66,7 @@ impl<'a> Parents<'a> {
                 listener.refusals.extend_from_slice(&policy.refusals);
                 listener.unresolved.splice(..0, policy.unresolved.iter().cloned());
             } else {
-                listener.escapes_validation = policy.validation.mode != ClientMode::None;
+                listener.escapes_validation = policy.mode != ClientMode::None;
             }
             if !listener.passthrough {
                 listener.refusals.extend_from_slice(&this.frontend.general);

@@ -10,10 +10,8 @@ use super::listener::{Claim, LEFT_TO_THE_PROXY, Listener, NOT_VALIDATED, Protoco
 use super::manifests::{Kind, Pair};
 use super::parents::Parents;
 use super::status::Report;
-use crate::base::diagnostic::Diagnostic;
-use crate::config::{
-    BackendAddress, BackendConfig, ClientMode, Key, ListenerConfig, ListenerMode, PortConfig, Source,
-};
+use crate::Diagnostic;
+use crate::config::{BackendConfig, ClientMode, Delegation, ListenerConfig, ListenerMode, PortConfig};
 
 pub(super) fn configure(parents: &Parents<'_>, options: &Options, report: &mut Report) -> Vec<PortConfig> {
     let mut by_number: BTreeMap<u16, Vec<&Listener<'_>>> = BTreeMap::new();
@@ -34,22 +32,24 @@ fn port(
     options: &Options,
     report: &mut Report,
 ) -> PortConfig {
-    let mut port = PortConfig::named(number.to_string()).at(&listeners[0].origin);
-    let addresses = parents.addresses.iter().flatten();
-    port.addresses = addresses.map(|ip| SocketAddr::new(*ip, options.actual_port(number))).collect();
-    port.has_default_address = !parents.states_addresses;
+    let origin = &listeners[0].origin;
+    let listen = if parents.states_addresses { PortConfig::listen } else { PortConfig::listen_by_default };
+    let addresses =
+        parents.addresses.iter().flatten().map(|ip| SocketAddr::new(*ip, options.actual_port(number)));
+    let mut port = addresses.fold(PortConfig::named(number.to_string()).at(origin), listen);
     // Every listener holds on to its names, so that those of a broken one never fall to a broader one.
     let mut by_name = BTreeMap::new();
     for listener in listeners {
         by_name.insert(listener.hostname.clone(), closed(listener));
     }
     let serving = Vec::from_iter(listeners.iter().filter(|each| each.serves()));
-    let PortPolicy { validation, is_stated, .. } = parents.frontend.on(number);
-    let with_validation = |mut port: PortConfig| {
-        port.stated.default.extend([Key::Block]);
-        match parents.frontend.per_port.contains_key(&number) {
-            true => port.client_validation(validation.clone()),
-            false => PortConfig { client_validation: Some(validation.clone()), ..port },
+    let PortPolicy { mode, validation, is_stated, .. } = parents.frontend.on(number);
+    let with_validation = |port: PortConfig| {
+        let port = port.shared_client_validation(validation.clone());
+        if parents.frontend.per_port.contains_key(&number) {
+            port.client_validation(validation.clone())
+        } else {
+            port
         }
     };
     let is_https = |each: &&Listener<'_>| each.protocol == Some(Protocol::Https);
@@ -60,26 +60,21 @@ fn port(
             port = with_validation(port);
         }
         for listener in serving {
-            let mut config = terminating(listener).backend(BackendConfig::new(options.backend.clone()));
-            (config.allow_delegation, config.delegations) =
-                (listener.route_override, listener.delegations.clone());
+            let config = terminating(listener).backend(BackendConfig::new(options.backend.clone()));
+            let delegations = listener.overrides.iter().map(|(name, (route, pair))| {
+                Delegation::new(route.id(), route.created, [name.clone()], pair.config())
+            });
+            let config =
+                delegations.fold(config.allow_delegation(listener.route_override), ListenerConfig::delegate);
             by_name.insert(listener.hostname.clone(), config);
         }
     } else {
-        port.alpn = Some(Vec::new());
+        port = port.alpn([""; 0]);
         // A port whose listeners are all at fault must not look as if it had stopped validating.
         let validates =
             parents.frontend.singles_out(number) || serving.is_empty() && listeners.iter().any(is_https);
-        if validates && validation.mode != ClientMode::None || parents.frontend.exempts(number) {
+        if validates && *mode != ClientMode::None || parents.frontend.exempts(number) {
             port = with_validation(port);
-        }
-        // With its last CA gone it trusts no one, which ends the connections of that CA's clients too.
-        if let Some(own) = port
-            .client_validation
-            .as_mut()
-            .filter(|own| own.restricts(Key::Block) && own.cas.is_empty() && own.anchors.is_empty())
-        {
-            own.cas.push(Source::bytes("no usable CA", "none"));
         }
         // The API has a name that no route takes refused by closing, not with an alert.
         by_name
@@ -92,12 +87,12 @@ fn port(
         if serving.iter().any(|each| each.escapes_validation) {
             let remedy = "give the port a `perPort` entry: with a `validation`, or else with `tls: {}`";
             let warning = Diagnostic::warning("validation_without_effect", NOT_VALIDATED, remedy);
-            report.diagnostics.push(warning.at(&port.origin).on_port(&number.to_string()));
+            report.diagnostics.push(warning.at(origin).on_port(&number.to_string()));
         }
     }
-    port.listeners =
-        by_name.into_iter().map(|(hostname, config)| ListenerConfig { hostname, ..config }).collect();
-    port
+    let listeners =
+        by_name.into_iter().map(|(name, config)| name.into_iter().fold(config, ListenerConfig::hostname));
+    listeners.fold(port, PortConfig::listener)
 }
 
 /// The first claim to each name, unless a narrower listener has that name: only the chosen listener's routes count.
@@ -133,7 +128,7 @@ fn winning_claims<'l, 'a>(
 }
 
 fn routed(listener: &Listener<'_>, claim: &Claim<'_>) -> ListenerConfig {
-    if claim.backends.iter().all(|backend| backend.address == BackendAddress::Refuse) {
+    if claim.backends.is_empty() {
         return closed(listener);
     }
     let config = if listener.passthrough {
@@ -141,12 +136,12 @@ fn routed(listener: &Listener<'_>, claim: &Claim<'_>) -> ListenerConfig {
     } else {
         terminating(listener)
     };
-    ListenerConfig { backends: claim.backends.clone(), ..config }
+    claim.backends.iter().cloned().fold(config, ListenerConfig::backend)
 }
 
 fn terminating(listener: &Listener<'_>) -> ListenerConfig {
-    let certificates = listener.certificates.iter().map(Pair::config).collect();
-    ListenerConfig { mode: ListenerMode::Terminate, certificates, ..closed(listener) }
+    let config = closed(listener).mode(ListenerMode::Terminate);
+    listener.certificates.iter().map(Pair::config).fold(config, ListenerConfig::certificate)
 }
 
 fn closed(listener: &Listener<'_>) -> ListenerConfig {
@@ -172,7 +167,7 @@ fn remarks(parents: &Parents<'_>, options: &Options) -> Vec<Diagnostic> {
         found.push(Diagnostic::note("listeners_not_opened", LEFT_TO_THE_PROXY));
     }
     for (&number, policy) in &parents.frontend.per_port {
-        let validates = policy.validation.mode != ClientMode::None;
+        let validates = policy.mode != ClientMode::None;
         if !any(&|each| each.port == Some(number) && (each.uses_tls() || !validates)) {
             let message = format!(
                 "the `perPort` entry for {number} has no effect: no HTTPS or TLS listener has that port"

@@ -4,10 +4,9 @@ use std::fmt;
 
 use super::manifests::{Kind, Object};
 use super::status::Fault;
-use crate::base::diagnostic::{Diagnostic, Origin};
 use crate::config::Source;
-use crate::pki::key_files::DISTRUSTED;
-use crate::sources::yaml::Field;
+use crate::sources::tree::Field;
+use crate::{Diagnostic, Origin};
 
 /// One object's pointer to another.
 pub(super) struct Reference<'a> {
@@ -81,8 +80,7 @@ impl<'a> Reference<'a> {
         self.fault(reason, "does not exist", "add it, or correct the name or namespace")
     }
 
-    pub(super) fn unusable(&self, reason: &'static str, cause: &Diagnostic) -> Fault {
-        let code = if cause.code() == DISTRUSTED { DISTRUSTED } else { UNRESOLVED };
+    pub(super) fn unusable(&self, reason: &'static str, code: &'static str, cause: &Diagnostic) -> Fault {
         let message = format!("{self} cannot be used: {}", cause.message());
         Fault { reason, cause: Diagnostic::error(code, message, cause.remedy()).at(&self.origin) }
     }
@@ -133,4 +131,4 @@ impl<'a> Grant<'a> {
     }
 }
 
-const UNRESOLVED: &str = "unresolved_reference";
+pub(super) const UNRESOLVED: &str = "unresolved_reference";

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
-use super::backend::Backends;
+use super::backend::{Backends, Transport};
 use super::cluster::Cluster;
 use super::endpoints;
 use super::json::Json;
@@ -13,10 +13,9 @@ use super::manifests::{Kind, Object};
 use super::parents::{Parents, orphan};
 use super::reference::Reference;
 use super::status::{Fault, Report, UNSUPPORTED};
-use crate::base::diagnostic::Diagnostic;
-use crate::base::name::HostPattern;
-use crate::config::BackendConfig;
-use crate::sources::yaml::Field;
+use crate::config::{BackendAddress, BackendConfig};
+use crate::sources::tree::Field;
+use crate::{Diagnostic, HostPattern};
 
 pub(super) fn attach<'a>(
     cluster: &Cluster<'a>,
@@ -84,9 +83,31 @@ pub(super) fn services<'a>(cluster: &Cluster<'a>, parents: &Parents<'a>) -> Hash
 struct Route<'a> {
     object: &'a Object,
     hostnames: Vec<HostPattern>,
-    /// Each share of its connections, with the Service that it goes to if that resolves.
-    shares: Vec<(BackendConfig, Option<(String, u16)>)>,
+    shares: Vec<Share>,
     unresolved: Vec<Fault>,
+}
+
+/// A part of a route's connections.
+struct Share {
+    address: BackendAddress,
+    weight: u32,
+    /// The Service and port that it goes to, if that resolves.
+    target: Option<(String, u16)>,
+}
+
+impl Share {
+    /// None if it is refused. Without a `transport`, the client's own TLS passes through.
+    fn backend(&self, transport: Option<Transport>, waives_tls: bool) -> Option<BackendConfig> {
+        let backend = BackendConfig::new(self.address.clone());
+        match (transport, &self.address) {
+            (_, BackendAddress::Refuse)
+            | (Some(Transport::Unavailable), _)
+            | (Some(Transport::Tls(_)), BackendAddress::Builtin(_)) => None,
+            (Some(Transport::Tls(tls)), _) => Some(backend.tls(tls)),
+            (Some(Transport::Plaintext), _) if waives_tls => Some(backend.plaintext()),
+            (Some(Transport::Plaintext) | None, _) => Some(backend),
+        }
+    }
 }
 
 impl<'a> Route<'a> {
@@ -127,7 +148,11 @@ impl<'a> Route<'a> {
         let weighted =
             Vec::from_iter(resolved.iter().map(|(weight, addresses, _)| (*weight, &addresses[..])));
         for (shares, (.., target)) in endpoints::spread(&weighted).into_iter().zip(&resolved) {
-            this.shares.extend(shares.into_iter().map(|share| (share, target.clone())));
+            this.shares.extend(shares.into_iter().map(|(address, weight)| Share {
+                address,
+                weight,
+                target: target.clone(),
+            }));
         }
         this
     }
@@ -140,7 +165,7 @@ impl<'a> Route<'a> {
         listeners: &mut [Listener<'a>],
     ) -> Result<(), Fault> {
         let mut listeners = Vec::from_iter(listeners);
-        let mut keep = |wanted: &dyn Fn(&Listener<'_>) -> bool, reason, fault, remedy| {
+        let mut keep = |wanted: &dyn Fn(&Listener<'_>) -> bool, reason, fault: &str, remedy| {
             listeners.retain(|listener| wanted(listener));
             let cause = Diagnostic::error(
                 "route_not_accepted",
@@ -176,8 +201,8 @@ impl<'a> Route<'a> {
         )?;
         keep(
             &|listener| self.names_on(listener).len().saturating_mul(self.shares.len()) <= MAX_BACKENDS,
-            "UnsupportedValue",
-            "can take it, since its hostnames times its endpoints come to more than 20,000",
+            UNSUPPORTED,
+            &format!("can take it, since its hostnames times its endpoints come to more than {MAX_BACKENDS}"),
             "list fewer hostnames or backends",
         )?;
         let annotation =
@@ -188,18 +213,27 @@ impl<'a> Route<'a> {
             if listener.claims.last().is_some_and(|claim| claim.route.is(self.object)) {
                 continue;
             }
-            let backends = Vec::from_iter(self.shares.iter().map(|(share, target)| match target {
-                Some((service, port)) if !listener.passthrough => {
-                    backends.secure(BackendConfig { waives_tls, ..share.clone() }, service, *port)
-                }
-                _ => share.clone(),
-            }));
+            let backends = self.backends((!listener.passthrough).then_some(backends), waives_tls);
             let claim = |hostname| Claim { route: self.object, hostname, backends: backends.clone() };
             let claims = self.names_on(listener).into_iter().map(claim);
             listener.claims.extend(claims);
             listener.attached_routes += 1;
         }
         Ok(())
+    }
+
+    fn backends(&self, policies: Option<&Backends<'a>>, waives_tls: bool) -> Vec<BackendConfig> {
+        let all = Vec::from_iter(self.shares.iter().map(|share| {
+            let transport = policies
+                .zip(share.target.as_ref())
+                .map(|(all, (service, port))| all.transport(service, *port));
+            (share.backend(transport, waives_tls), share.weight)
+        }));
+        if all.iter().all(|(backend, _)| backend.is_none()) {
+            return Vec::new();
+        }
+        let refuse = || BackendConfig::new(BackendAddress::Refuse);
+        all.into_iter().map(|(backend, weight)| backend.unwrap_or_else(refuse).weight(weight)).collect()
     }
 
     /// The narrower of each hostname and the listener's, where one covers the other.

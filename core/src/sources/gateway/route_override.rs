@@ -1,51 +1,30 @@
 //! The `routeOverride` of v1alpha1: an HTTPRoute brings the certificate for its own hostnames.
 
-use std::collections::BTreeMap;
-
 use serde_json::json;
 
-use super::cluster::Cluster;
+use super::cluster::{Cluster, Use};
 use super::json::Json;
 use super::listener::{Listener, Protocol};
 use super::manifests::{Kind, Object};
 use super::parents::Parents;
 use super::reference::Reference;
 use super::status::{Fault, Report, UNSUPPORTED};
-use crate::base::diagnostic::Diagnostic;
-use crate::base::name::HostPattern;
-use crate::config::Delegation;
-use crate::sources::yaml::Field;
+use crate::sources::tree::Field;
+use crate::{Diagnostic, HostPattern};
 
 pub(super) fn attach<'a>(cluster: &Cluster<'a>, parents: &mut Parents<'a>, report: &mut Report) {
     let gateway = parents.gateway;
     if gateway.kind != Kind::AlphaGateway {
         return;
     }
-    let mut routes = BTreeMap::new();
-    for object in cluster.manifests.all(Kind::AlphaHttpRoute) {
+    // The oldest route gets a name.
+    for object in cluster.manifests.by_age(Kind::AlphaHttpRoute) {
         let mut outcome = Outcome::default();
         match cluster.field(object).checked(|field| Route::read(field, object, gateway)) {
             Ok(Some(route)) => route.attach(cluster, &mut parents.listeners, &mut outcome),
             Ok(None) => continue,
             Err(errors) => outcome.refusals = Fault::all(UNSUPPORTED, errors),
         }
-        routes.insert(object.id(), (object, outcome));
-    }
-    for listener in &mut parents.listeners {
-        let mut won = Vec::new();
-        for (name, claim, winner) in Delegation::settle(&listener.delegations) {
-            match (winner, routes.get_mut(&claim.owner)) {
-                (Some(_), Some((_, outcome))) => outcome.lose(
-                    "HostnameConflict",
-                    format!("its certificate is not served for {name}: an older route has one for that name"),
-                    "withdraw one of the certificates",
-                ),
-                _ => won.push(Delegation { hostnames: vec![name.clone()], ..claim.clone() }),
-            }
-        }
-        listener.delegations = won;
-    }
-    for (object, outcome) in routes.into_values() {
         let mut conditions = report.conditions(object, None);
         conditions.unless("Admitted", &outcome.refusals);
         conditions.unless("ResolvedRefs", &outcome.unresolved);
@@ -102,12 +81,15 @@ impl<'a> Route<'a> {
             let cause = Diagnostic::warning("route_not_accepted", "no listener selects it", remedy);
             return outcome.refusals.push(Fault { reason: "NotAllowedByListeners", cause });
         }
-        let pair =
-            match self.certificate.as_ref().map(|to| cluster.key_pair(object, to, "InvalidCertificateRef")) {
-                Some(Ok(pair)) => pair,
-                Some(Err(fault)) => return outcome.unresolved.push(fault),
-                None => return,
-            };
+        let pair = match self
+            .certificate
+            .as_ref()
+            .map(|to| cluster.key_pair(object, to, "InvalidCertificateRef", Use::Other))
+        {
+            Some(Ok(pair)) => pair,
+            Some(Err(fault)) => return outcome.unresolved.push(fault),
+            None => return,
+        };
         bound.retain(|listener| listener.protocol == Some(Protocol::Https) && listener.route_override);
         if bound.is_empty() {
             let message =
@@ -125,8 +107,15 @@ impl<'a> Route<'a> {
             );
         }
         for listener in bound {
-            let names = Vec::from_iter(self.hostnames.iter().filter(|name| listener.meets(name)).cloned());
-            listener.delegations.push(Delegation::new(object.id(), object.created, names, pair.config()));
+            for name in Vec::from_iter(self.hostnames.iter().filter(|name| listener.meets(name))) {
+                let (winner, _) = listener.overrides.entry(name.clone()).or_insert((object, pair.clone()));
+                if !winner.is(object) {
+                    let message = format!(
+                        "its certificate is not served for {name}: an older route has one for that name"
+                    );
+                    outcome.lose("HostnameConflict", message, "withdraw one of the certificates");
+                }
+            }
         }
     }
 }

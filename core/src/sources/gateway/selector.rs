@@ -1,6 +1,6 @@
 //! Choosing namespaces and objects by their labels.
 
-use crate::sources::yaml::Field;
+use crate::sources::tree::Field;
 
 /// The namespaces from which something may attach.
 #[derive(Clone)]

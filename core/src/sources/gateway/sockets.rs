@@ -7,7 +7,7 @@ use super::listener::Listener;
 use super::manifests::{Kind, Scope};
 use super::parents::Parents;
 use super::status::Fault;
-use crate::base::diagnostic::Diagnostic;
+use crate::Diagnostic;
 
 /// Gives each socket to one port of one Gateway, since a port has one client validation. The oldest claim wins, and a
 /// set's is no older than its Gateway's. The target of a mapping is kept for the mapped port, whose clients arrive there.

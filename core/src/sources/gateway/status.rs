@@ -3,7 +3,7 @@
 use super::Options;
 use super::json::Json;
 use super::manifests::{Kind, Object};
-use crate::base::diagnostic::{Diagnostic, Diagnostics, Severity};
+use crate::{Diagnostic, Diagnostics, Severity};
 
 /// The `status` of one object.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -3,16 +3,16 @@
 use std::collections::{HashMap, HashSet};
 
 use super::backend::Backends;
-use super::cluster::{Cluster, Uses};
-use super::manifests::{GROUP, Kind, Manifests, Object, Scope};
+use super::cluster::{Cluster, Use};
+use super::manifests::{GROUP, Kind, Manifests, Object, Pair, Scope};
 use super::options::Selection;
 use super::parents::{self, Parents};
 use super::reference::Reference;
 use super::status::{Fault, ObjectStatus, Report};
 use super::{Options, class, ports, route, route_override, sockets};
-use crate::base::diagnostic::{Diagnostic, Diagnostics, unknown_name};
-use crate::config::{CertificateFiles, ConfigBuilder, Dialect};
-use crate::sources::yaml::Faults;
+use crate::config::{Config, ConfigBuilder, Dialect};
+use crate::sources::tree::Faults;
+use crate::{Diagnostic, Diagnostics};
 
 /// What [`Manifests::translate`] or [`Manifests::translate_cluster`] makes of the objects.
 #[derive(Clone, Debug)]
@@ -24,7 +24,9 @@ pub struct Translation {
     pub config: ConfigBuilder,
     /// The status of each object that concerns it.
     pub statuses: Vec<ObjectStatus>,
-    looked_up: HashMap<(Kind, String), Uses>,
+    looked_up: HashMap<(Kind, String), Use>,
+    /// What each Secret that only listeners use holds, by `namespace/name`.
+    renewable: HashMap<String, Pair>,
 }
 
 impl Translation {
@@ -45,22 +47,16 @@ impl Translation {
     /// before. If not, nothing has changed, and you must translate again.
     #[must_use]
     pub fn renew(&mut self, manifests: &Manifests, namespace: &str, name: &str) -> bool {
-        let (faults, key) = (Faults::default(), (Kind::Secret, format!("{namespace}/{name}")));
-        let (Some(Uses { served_for: Some(names), others: 0 }), Some(secret)) =
-            (self.looked_up.get(&key), manifests.get(key.0, &key.1))
+        let (faults, id) = (Faults::default(), format!("{namespace}/{name}"));
+        let (Some(old), Some(secret)) = (self.renewable.get_mut(&id), manifests.get(Kind::Secret, &id))
         else {
             return false;
         };
         let read =
             Cluster::new(manifests, Scope::Cluster, &faults).pair_in(secret, &Reference::to(secret), "");
-        let Some(new) = read.ok().filter(|new| new.names == *names) else { return false };
-        let listeners = self.config.ports.iter_mut().flat_map(|port| &mut port.listeners);
-        for certificate in listeners.flat_map(|listener| &mut listener.certificates) {
-            if matches!(&certificate.files, CertificateFiles::Pair { chain, .. } if chain.has_the_label_of(&new.chain))
-            {
-                certificate.files = new.config().files;
-            }
-        }
+        let Some(new) = read.ok().filter(|new| new.names == old.names) else { return false };
+        self.config.replace_pair(&old.chain, &new.chain, &new.key);
+        *old = new;
         true
     }
 }
@@ -105,7 +101,8 @@ impl Manifests {
         match (&Vec::from_iter(all.iter().copied().filter(is_wanted))[..], &options.selection) {
             ([one], _) => Ok(one),
             ([], Selection::Gateway(name)) if !all.is_empty() => {
-                Err(unknown_name("no_gateway", "Gateway", name, ids.iter().map(String::as_str)))
+                let message = format!("there is no Gateway `{}`", name.escape_debug());
+                Err(Diagnostic::error("no_gateway", message, format!("use one of {}", ids.join(", "))))
             }
             ([], _) => Err(Diagnostic::error(
                 "no_gateway",
@@ -144,16 +141,21 @@ fn finish<'a>(
     let (manifests, looked_up) = (cluster.manifests, cluster.looked_up.take());
     report.diagnostics.extend(unused(options, &all, &cluster.resolved.borrow()));
     let (statuses, found) = report.finish();
-    let reported = found.into_iter().chain(cluster.faults.take()).chain(manifests.remarks()).collect();
-    let config = ConfigBuilder {
-        ports,
-        reported,
-        read: manifests.read.clone(),
-        is_whole: cluster.scope == Scope::Cluster,
-        dialect: Dialect::Gateway,
-        ..ConfigBuilder::default()
-    };
-    Translation { config, statuses, looked_up }
+
+    let mut config = ports.into_iter().fold(Config::builder().dialect(Dialect::Gateway), ConfigBuilder::port);
+    config = found
+        .into_iter()
+        .chain(cluster.faults.take())
+        .chain(manifests.remarks())
+        .fold(config, ConfigBuilder::report);
+    config = manifests.read.iter().cloned().fold(config, ConfigBuilder::made_from);
+    if cluster.scope == Scope::Cluster {
+        config = config.known_whole();
+    }
+    let served = looked_up.iter().filter(|(_, wanted)| **wanted == Use::Serving);
+    let renewable = served
+        .filter_map(|((kind, id), _)| Some((id.clone(), manifests.get(*kind, id)?.pair.get()?.clone())));
+    Translation { config, statuses, renewable: renewable.collect(), looked_up }
 }
 
 /// A warning for each of the options' addresses and port numbers that nothing has used.

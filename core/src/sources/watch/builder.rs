@@ -25,9 +25,10 @@ impl WatcherBuilder {
     /// While `load` fails, or gives what [`Engine::reload`] would refuse, the last good configuration stays in force and
     /// its files are still followed. `load` owns the configuration: its next result replaces any that you gave the engine.
     ///
-    /// Have it pass each of `paths` to this library's readers: `from_yaml_file`, `from_openshift_file` or
-    /// `Manifests::add_path`. They then see a broken or half-written file as it last was, so that it holds up no other,
-    /// and `load` may be called several times for one change. If it reads the disk itself, all files wait for that one.
+    /// Have it pass each of `paths` to this library's readers: `from_yaml_file`, `from_openshift_file`,
+    /// `Manifests::add_path` or `ConfigFile::read_all`. They then see a broken or half-written file as it last was,
+    /// so that it holds up no other, and `load` may be called several times for one change.
+    /// If it reads the disk itself, all files wait for that one.
     pub fn config(
         mut self,
         paths: impl IntoIterator<Item = impl Into<PathBuf>>,

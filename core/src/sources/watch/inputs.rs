@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use super::settling::{Settling, copy, differences};
 use crate::base::diagnostic::{Diagnostic, Diagnostics, Origin};
-use crate::config::{Config, ReadFiles};
+use crate::config::{Config, ConfigFile};
 use crate::engine::files_at_fault;
 use crate::sources::documents::{self, Document, Snapshot};
 
@@ -26,7 +26,7 @@ pub(super) struct Inputs {
 impl Inputs {
     pub(super) fn new(
         paths: Vec<PathBuf>,
-        read: ReadFiles,
+        read: Vec<ConfigFile>,
         load: impl FnMut() -> Result<Config, Diagnostics> + Send + 'static,
     ) -> Self {
         Self {

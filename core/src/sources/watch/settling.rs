@@ -10,7 +10,7 @@ use std::time::{Instant, SystemTime};
 use std::{fs, thread};
 
 use super::inbox::{LONGEST_WAIT, SETTLE};
-use crate::config::{ReadFiles, SharedBytes, Source};
+use crate::config::{ConfigFile, SharedBytes, Source};
 use crate::loading::files::{Cached, inode};
 use crate::pki::key_files::{CONFIG_LIMIT, documents_at};
 use crate::sources::documents::{Content, Document, Snapshot};
@@ -30,9 +30,10 @@ pub(super) struct Settling {
 }
 
 impl Settling {
-    pub(super) fn new(roots: Vec<PathBuf>, read: ReadFiles) -> Self {
-        let followed = read.0.into_iter().filter(|(root, ..)| roots.contains(root));
-        let initial = followed.map(|(root, file, bytes)| (Document { root, file }, Ok(bytes))).collect();
+    pub(super) fn new(roots: Vec<PathBuf>, read: Vec<ConfigFile>) -> Self {
+        let followed = read.into_iter().filter(|file| roots.contains(&file.root));
+        let initial =
+            followed.map(|file| (Document { root: file.root, file: file.path }, Ok(file.bytes))).collect();
         Self { roots, initial, ..Self::default() }
     }
 

@@ -1,7 +1,7 @@
 //! The keys that each block may have.
 
-use super::Field;
 use crate::base::diagnostic::Diagnostic;
+use crate::sources::tree::Field;
 
 /// Expects a map with none but the `known` keys.
 pub(super) fn block<'a>(field: Field<'a>, known: &[&str]) -> Field<'a> {

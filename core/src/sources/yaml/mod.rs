@@ -1,28 +1,20 @@
-//! The YAML front end, and the tree that the other front ends read too.
+//! The YAML front end.
 
-mod faults;
-mod field;
 mod keys;
 mod policy;
 mod ports;
 mod reader;
-mod room;
 #[cfg(test)]
 mod tests;
-mod tree;
 
 use std::path::Path;
 use std::sync::Arc;
 
-pub(crate) use self::faults::Faults;
-pub(crate) use self::field::Field;
 use self::keys::{FILE_KEYS, LIMIT_KEYS, misplaced};
 use self::reader::Reader;
-#[cfg(feature = "gateway")]
-pub(crate) use self::tree::Node;
-pub(crate) use self::tree::documents;
+use super::tree::{Faults, Field, documents};
 use crate::base::diagnostic::{Diagnostic, Diagnostics, Origin};
-use crate::config::{ConfigBuilder, Dialect};
+use crate::config::{ConfigBuilder, ConfigFile, Dialect};
 
 impl ConfigBuilder {
     /// Reads a configuration file, in YAML or JSON. See [`ConfigBuilder::from_yaml`].
@@ -50,8 +42,9 @@ impl ConfigBuilder {
             );
         }
         let reader = Reader { folder: path.parent().unwrap_or(Path::new("")) };
-        let mut builder = ConfigBuilder { dialect: Dialect::Yaml, ..reader.config(root) };
-        builder.read.0.push((path.into(), path.into(), Arc::new(bytes.as_ref().to_vec().into())));
+        let bytes = Arc::new(bytes.as_ref().to_vec().into());
+        let read = ConfigFile { root: path.into(), path: path.into(), bytes };
+        let builder = reader.config(root).dialect(Dialect::Yaml).made_from(read);
         let mut found = faults.take();
         if found.is_empty() {
             return Ok(builder);

@@ -1,6 +1,5 @@
 //! The blocks `tls`, `client_validation`, `acme`, `tickets` and `limits`.
 
-use super::Field;
 use super::keys::{ACME_KEYS, ALLOW_KEYS, LIMIT_KEYS, TICKET_KEYS, TLS_KEYS, VALIDATION_KEYS, block};
 use super::reader::Reader;
 use crate::base::algorithm::{Cipher, Group};
@@ -9,6 +8,7 @@ use crate::base::profile::Profile;
 use crate::config::{
     AcmeConfig, Allow, ClientMode, ClientValidation, CrlPolicy, Key, Limits, Source, Tickets, TlsKeys,
 };
+use crate::sources::tree::Field;
 
 pub(super) fn profile(field: Field<'_>) -> Profile {
     let tls = block(field, TLS_KEYS);

@@ -1,6 +1,5 @@
 //! Ports, their listeners, and what a listener names.
 
-use super::Field;
 use super::keys::{
     BACKEND_KEYS, BACKEND_TLS_KEYS, CERTIFICATE_KEYS, LISTENER_KEYS, PORT_KEYS, PROXY_KEYS, block,
 };
@@ -12,6 +11,7 @@ use crate::config::{
     BackendAddress, BackendConfig, BackendTlsConfig, Builtin, CertificateConfig, ListenerConfig,
     ListenerMode, PortConfig, ProxyProtocol, Source,
 };
+use crate::sources::tree::Field;
 
 impl Reader<'_> {
     pub(super) fn port(self, field: Field<'_>) -> PortConfig {

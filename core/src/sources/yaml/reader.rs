@@ -1,7 +1,7 @@
 use std::path::{Path, PathBuf};
 
-use super::Field;
 use crate::base::diagnostic::Diagnostic;
+use crate::sources::tree::Field;
 
 /// Turns the tree into the model. Where a value is at fault it carries on with a harmless one, so that the
 /// model's own checks find what else is wrong; that model is never used.

@@ -2,13 +2,13 @@
 
 use std::path::Path;
 
-use super::manifests::{Kind, Manifests};
+use super::gateway::Manifests;
 use crate::base::algorithm::{Cipher, Group, Version};
 use crate::base::diagnostic::{Diagnostic, Diagnostics, Origin};
 use crate::base::profile::{self, Profile};
 use crate::config::ClusterProfile;
 use crate::sources::documents;
-use crate::sources::yaml::{Faults, Field};
+use crate::sources::tree::{Faults, Field};
 
 impl ClusterProfile {
     /// Reads a file with an OpenShift `APIServer` object. See [`ClusterProfile::from_openshift`].
@@ -24,7 +24,7 @@ impl ClusterProfile {
     pub fn from_openshift(bytes: impl AsRef<[u8]>, label: impl AsRef<Path>) -> Result<Self, Diagnostics> {
         let (mut manifests, faults) = (Manifests::new(), Faults::default());
         manifests.add(bytes, &label)?;
-        let [object] = Vec::from_iter(manifests.all(Kind::ApiServer))[..] else {
+        let [field] = manifests.api_servers(&faults)[..] else {
             let message = "it must hold exactly one APIServer of config.openshift.io/v1";
             let error = Diagnostic::error(
                 "no_api_server",
@@ -33,7 +33,6 @@ impl ClusterProfile {
             );
             return Err(error.at(&Origin::new(label)).into());
         };
-        let field = object.field(&faults);
         // A file that is cut off before `spec` must not pass for a cluster that asks for nothing.
         field.require("spec").map(|spec| spec.tolerating(SPEC_KEYS));
         let read =

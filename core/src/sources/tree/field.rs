@@ -5,7 +5,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use super::Faults;
-use super::tree::{Entry, Node, Value};
+use super::parse::{Entry, Node, Value};
 use crate::base::diagnostic::{Diagnostic, Origin, Severity, unknown_name};
 
 /// A node, with the key and file that messages call it by.
