@@ -7,7 +7,6 @@ use std::net::{IpAddr, SocketAddr};
 use serde_json::json;
 
 use super::cluster::{Cas, CasOf, Cluster, Use};
-use super::json::Json;
 use super::manifests::{Kind, Object, Pair, Scope};
 use super::reference::Reference;
 use super::status::{Fault, Report};
@@ -115,14 +114,9 @@ impl<'a> Backends<'a> {
         let mut conditions = report.conditions(policy, None);
         conditions.unless("Accepted", &refusals);
         conditions.unless("ResolvedRefs", &unresolved);
-        let (conditions, Object { kind, namespace, name, .. }) = (conditions.finish(), gateway);
-        let ancestor =
-            json!({"group": kind.group(), "kind": kind.name(), "namespace": namespace, "name": name});
-        let entry = Json::object(&[
-            ("ancestorRef", &ancestor),
-            ("controllerName", &report.controller),
-            ("conditions", &conditions),
-        ]);
+        let (conditions, ancestor) = (conditions.finish(), Reference::to(gateway).to_json());
+        let entry =
+            json!({"ancestorRef": ancestor, "controllerName": report.controller, "conditions": conditions});
         report.entries(policy, "ancestors", vec![entry]);
     }
 

@@ -4,10 +4,9 @@ use std::collections::HashSet;
 
 use super::Options;
 use super::cluster::Cluster;
-use super::json::Json;
 use super::manifests::{Kind, Object, Scope};
 use super::options::Selection;
-use super::status::{Fault, Report};
+use super::status::{Fault, OwnStatus, Report};
 use crate::Diagnostic;
 
 /// Those of the accepted classes that the options select, the oldest first.
@@ -43,7 +42,12 @@ pub(super) fn gateways<'a>(cluster: &Cluster<'a>, options: &Options, report: &mu
     gateways
 }
 
-fn accept<'a>(cluster: &Cluster<'a>, class: &'a Object, condition: &str, report: &mut Report) -> bool {
+fn accept<'a>(
+    cluster: &Cluster<'a>,
+    class: &'a Object,
+    condition: &'static str,
+    report: &mut Report,
+) -> bool {
     // They might ask for something stricter than what would be served without them.
     let refusal = cluster.field(class).at("spec.parametersRef").map(|_| {
         let cause = Diagnostic::error("invalid_value", "it takes no parameters", "remove `parametersRef`");
@@ -52,6 +56,6 @@ fn accept<'a>(cluster: &Cluster<'a>, class: &'a Object, condition: &str, report:
     let mut conditions = report.conditions(class, None);
     conditions.unless(condition, refusal.as_slice());
     let conditions = conditions.finish();
-    report.status(class, Json::object(&[("conditions", &conditions)]));
+    report.status(class, OwnStatus { conditions, ..OwnStatus::default() });
     refusal.is_none()
 }

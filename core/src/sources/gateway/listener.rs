@@ -2,14 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::json;
-
 use super::cluster::{Cluster, Use};
-use super::json::Json;
 use super::manifests::{ALPHA_GROUP, GROUP, Kind, Object, Pair};
 use super::reference::Reference;
 use super::selector::{Namespaces, Selector};
-use super::status::{Fault, Report, UNSUPPORTED};
+use super::status::{Fault, ListenerStatus, Report, RouteKind, UNSUPPORTED};
 use crate::config::BackendConfig;
 use crate::sources::tree::Field;
 use crate::{Diagnostic, HostPattern, Origin};
@@ -268,7 +265,7 @@ impl<'a> Listener<'a> {
         }
     }
 
-    pub(super) fn status(&self, report: &mut Report) -> Json {
+    pub(super) fn status(&self, report: &mut Report) -> ListenerStatus {
         let mut conditions = report.conditions(self.owner, Some(&self.name));
         let conflict = self.conflict.as_slice();
         match conflict {
@@ -295,23 +292,14 @@ impl<'a> Listener<'a> {
         if self.is_alpha() {
             let (protocol, hostname) =
                 (self.protocol.map(Protocol::name), self.hostname.as_ref().map(HostPattern::to_string));
-            let [port, protocol, hostname] = [json!(self.port), json!(protocol), json!(hostname)];
-            return Json::object(&[
-                ("port", &port),
-                ("protocol", &protocol),
-                ("hostname", &hostname),
-                ("conditions", &conditions),
-            ]);
+            return ListenerStatus::Alpha { port: self.port, protocol, hostname, conditions };
         }
-        let kinds = Vec::from_iter(
-            self.admits.kinds.iter().map(|kind| Json::object(&[("group", &GROUP), ("kind", kind)])),
-        );
-        Json::object(&[
-            ("name", &self.name),
-            ("supportedKinds", &kinds),
-            ("attachedRoutes", &self.attached_routes),
-            ("conditions", &conditions),
-        ])
+        ListenerStatus::Named {
+            name: self.name.clone(),
+            supported_kinds: self.admits.kinds.iter().map(|kind| RouteKind { group: GROUP, kind }).collect(),
+            attached_routes: self.attached_routes,
+            conditions,
+        }
     }
 
     fn is_alpha(&self) -> bool {

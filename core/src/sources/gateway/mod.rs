@@ -27,7 +27,6 @@ mod class;
 mod cluster;
 mod endpoints;
 mod frontend;
-mod json;
 mod listener;
 mod manifests;
 mod options;

@@ -7,12 +7,11 @@ use serde_json::Value;
 use super::addresses::{self, UNSUPPORTED_ADDRESS};
 use super::cluster::Cluster;
 use super::frontend::{Frontend, misplaced};
-use super::json::Json;
 use super::listener::{LEFT_TO_THE_PROXY, Listener, Protocol};
 use super::manifests::{Kind, Object};
 use super::reference::Reference;
 use super::selector::Namespaces;
-use super::status::{Conditions, Fault, Report, UNSUPPORTED};
+use super::status::{Conditions, Fault, OwnStatus, Report, UNSUPPORTED};
 use super::{Options, overlap};
 use crate::Diagnostic;
 use crate::config::ClientMode;
@@ -175,12 +174,12 @@ impl<'a> Parents<'a> {
             let fault = Fault { reason: "ConfigurationChanged", cause: cause.at(&policy.origin) };
             conditions.raise("InsecureFrontendValidationMode", true, &[fault]);
         }
-        let status = Json::object(&[
-            ("conditions", &conditions.finish()),
-            ("listeners", &listeners),
-            ("attachedListenerSets", &(!alpha).then_some(attached_sets)),
-            ("addresses", &addresses),
-        ]);
+        let status = OwnStatus {
+            conditions: conditions.finish(),
+            listeners: Some(listeners),
+            attached_listener_sets: (!alpha).then_some(attached_sets),
+            addresses,
+        };
         report.status(self.gateway, status);
         if own.iter().all(|listener| listener.passthrough || !listener.uses_tls()) {
             // No listener has reported them.
@@ -195,7 +194,7 @@ pub(super) fn refuse(owner: &Object, faults: &[Fault], report: &mut Report) {
     conditions.raise("Accepted", false, faults);
     conditions.repeat("Programmed", false, faults);
     let conditions = conditions.finish();
-    report.status(owner, Json::object(&[("conditions", &conditions), ("listeners", &Vec::<Json>::new())]));
+    report.status(owner, OwnStatus { conditions, listeners: Some(Vec::new()), ..OwnStatus::default() });
 }
 
 /// The warning for a parent that is not among the manifests. One that is belongs to another run.
@@ -245,11 +244,11 @@ fn report_set(own: &[Listener<'_>], report: &mut Report) -> bool {
         false => conditions.set("Programmed", false, NOT_VALID, "no listener serves"),
     }
     let conditions = conditions.finish();
-    report.status(set, Json::object(&[("conditions", &conditions), ("listeners", &listeners)]));
+    report.status(set, OwnStatus { conditions, listeners: Some(listeners), ..OwnStatus::default() });
     accepted
 }
 
-fn summarise(conditions: &mut Conditions<'_>, kind: &str, status: bool, own: &[Listener<'_>]) {
+fn summarise(conditions: &mut Conditions<'_>, kind: &'static str, status: bool, own: &[Listener<'_>]) {
     match names(own, |listener| !listener.is_valid()) {
         Some(names) => conditions.set(kind, status, NOT_VALID, &format!("see listeners {names}")),
         None => conditions.unless(kind, &[]),

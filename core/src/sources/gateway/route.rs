@@ -2,12 +2,11 @@
 
 use std::collections::{HashMap, HashSet};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::backend::{Backends, Transport};
 use super::cluster::Cluster;
 use super::endpoints;
-use super::json::Json;
 use super::listener::{Claim, Listener};
 use super::manifests::{Kind, Object};
 use super::parents::{Parents, orphan};
@@ -51,11 +50,7 @@ pub(super) fn attach<'a>(
             conditions.unless("Accepted", &refusals);
             route.iter().for_each(|route| conditions.unless("ResolvedRefs", &route.unresolved));
             let conditions = conditions.finish();
-            Json::object(&[
-                ("parentRef", &parent.to_json()),
-                ("controllerName", &report.controller),
-                ("conditions", &conditions),
-            ])
+            json!({"parentRef": parent.to_json(), "controllerName": report.controller, "conditions": conditions})
         }));
         report.entries(object, "parents", statuses);
     }

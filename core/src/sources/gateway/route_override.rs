@@ -3,7 +3,6 @@
 use serde_json::json;
 
 use super::cluster::{Cluster, Use};
-use super::json::Json;
 use super::listener::{Listener, Protocol};
 use super::manifests::{Kind, Object};
 use super::parents::Parents;
@@ -32,7 +31,7 @@ pub(super) fn attach<'a>(cluster: &Cluster<'a>, parents: &mut Parents<'a>, repor
         let conditions = conditions.finish();
         let reference =
             json!({"namespace": gateway.namespace, "name": gateway.name, "controller": report.controller});
-        let status = Json::object(&[("gatewayRef", &reference), ("conditions", &conditions)]);
+        let status = json!({"gatewayRef": reference, "conditions": conditions});
         report.entries(object, "gateways", vec![status]);
     }
 }

@@ -1,7 +1,11 @@
 //! Conditions, in the API's own shape, and the diagnostics that go with them.
 
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
 use super::Options;
-use super::json::Json;
 use super::manifests::{Kind, Object};
 use crate::{Diagnostic, Diagnostics, Severity};
 
@@ -15,11 +19,60 @@ pub struct ObjectStatus {
     status: Status,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(untagged)]
 enum Status {
-    Whole(Json),
+    Own(OwnStatus),
     /// That of a route or a policy: one list, with an entry for each of its parents.
-    Entries(&'static str, Vec<Json>),
+    Entries(BTreeMap<&'static str, Vec<Value>>),
+}
+
+/// That of a GatewayClass, a Gateway or a ListenerSet.
+///
+/// These are structs because, with thousands of listeners, trees of `Value` would be half of a translation's work.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct OwnStatus {
+    pub(super) conditions: Vec<Condition>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) listeners: Option<Vec<ListenerStatus>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) attached_listener_sets: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) addresses: Option<Value>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(untagged, rename_all_fields = "camelCase")]
+pub(super) enum ListenerStatus {
+    Named {
+        name: String,
+        supported_kinds: Vec<RouteKind>,
+        attached_routes: usize,
+        conditions: Vec<Condition>,
+    },
+    Alpha {
+        port: Option<u16>,
+        protocol: Option<&'static str>,
+        hostname: Option<String>,
+        conditions: Vec<Condition>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub(super) struct RouteKind {
+    pub(super) group: &'static str,
+    pub(super) kind: &'static str,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub(super) struct Condition {
+    r#type: &'static str,
+    status: &'static str,
+    reason: &'static str,
+    message: String,
+    #[serde(rename = "observedGeneration", skip_serializing_if = "Option::is_none")]
+    generation: Option<u64>,
 }
 
 impl ObjectStatus {
@@ -47,18 +100,18 @@ impl ObjectStatus {
     ///
     /// Conditions have no `lastTransitionTime`: only a controller, which holds the earlier status, knows it.
     pub fn to_json(&self) -> String {
-        let metadata = Json::object(&[("name", &self.name), ("namespace", &self.namespace)]);
-        let status = match &self.status {
-            Status::Whole(status) => status,
-            Status::Entries(key, entries) => &Json::object(&[(key, entries)]),
-        };
-        Json::object(&[
-            ("apiVersion", &self.api_version),
-            ("kind", &self.kind()),
-            ("metadata", &metadata),
-            ("status", status),
-        ])
-        .to_string()
+        #[derive(Serialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Whole<'a> {
+            api_version: &'a str,
+            kind: &'a str,
+            metadata: Value,
+            status: &'a Status,
+        }
+        let metadata = json!({"name": self.name, "namespace": self.namespace});
+        let whole =
+            Whole { api_version: &self.api_version, kind: self.kind(), metadata, status: &self.status };
+        serde_json::to_string(&whole).expect("every key is text")
     }
 
     fn order(&self) -> (Kind, &str, &str) {
@@ -83,12 +136,12 @@ impl Report {
         }
     }
 
-    pub(super) fn status(&mut self, object: &Object, status: Json) {
-        self.push(object, Status::Whole(status));
+    pub(super) fn status(&mut self, object: &Object, status: OwnStatus) {
+        self.push(object, Status::Own(status));
     }
 
-    pub(super) fn entries(&mut self, object: &Object, key: &'static str, entries: Vec<Json>) {
-        self.push(object, Status::Entries(key, entries));
+    pub(super) fn entries(&mut self, object: &Object, key: &'static str, entries: Vec<Value>) {
+        self.push(object, Status::Entries([(key, entries)].into()));
     }
 
     fn push(&mut self, object: &Object, status: Status) {
@@ -103,10 +156,9 @@ impl Report {
         self.objects.dedup_by(|later, first| {
             let is_same = later.order() == first.order();
             if is_same
-                && let (Status::Entries(_, own), Status::Entries(_, more)) =
-                    (&mut first.status, &mut later.status)
+                && let (Status::Entries(own), Status::Entries(more)) = (&mut first.status, &mut later.status)
             {
-                own.append(more);
+                more.iter_mut().for_each(|(key, entries)| own.entry(key).or_default().append(entries));
             }
             is_same
         });
@@ -127,12 +179,12 @@ pub(super) struct Conditions<'a> {
     diagnostics: &'a mut Diagnostics,
     object: &'a Object,
     listener: Option<&'a str>,
-    list: Vec<Json>,
+    list: Vec<Condition>,
 }
 
 impl Conditions<'_> {
     /// A condition that is True, with its own name as the reason, unless there are `faults`.
-    pub(super) fn unless(&mut self, kind: &str, faults: &[Fault]) {
+    pub(super) fn unless(&mut self, kind: &'static str, faults: &[Fault]) {
         match faults {
             [] => self.set(kind, true, kind, ""),
             _ => self.raise(kind, false, faults),
@@ -140,7 +192,7 @@ impl Conditions<'_> {
     }
 
     /// A condition that `faults` cause, if there are any. Each is also a diagnostic.
-    pub(super) fn raise(&mut self, kind: &str, status: bool, faults: &[Fault]) {
+    pub(super) fn raise(&mut self, kind: &'static str, status: bool, faults: &[Fault]) {
         self.repeat(kind, status, faults);
         for Fault { reason, cause } in faults {
             let part =
@@ -157,7 +209,7 @@ impl Conditions<'_> {
     }
 
     /// The same, for faults that another condition has already reported.
-    pub(super) fn repeat(&mut self, kind: &str, status: bool, faults: &[Fault]) {
+    pub(super) fn repeat(&mut self, kind: &'static str, status: bool, faults: &[Fault]) {
         // A missing grant goes first, so that a reason never tells whether the target exists.
         let leading = faults.iter().find(|fault| fault.reason == NOT_PERMITTED).or(faults.first());
         if let Some(Fault { reason, .. }) = leading {
@@ -167,17 +219,12 @@ impl Conditions<'_> {
         }
     }
 
-    pub(super) fn set(&mut self, kind: &str, status: bool, reason: &str, message: &str) {
-        self.list.push(Json::object(&[
-            ("type", &kind),
-            ("status", &word(status)),
-            ("reason", &reason),
-            ("message", &message),
-            ("observedGeneration", &self.object.generation),
-        ]));
+    pub(super) fn set(&mut self, kind: &'static str, status: bool, reason: &'static str, message: &str) {
+        let (message, generation) = (message.into(), self.object.generation);
+        self.list.push(Condition { r#type: kind, status: word(status), reason, message, generation });
     }
 
-    pub(super) fn finish(self) -> Vec<Json> {
+    pub(super) fn finish(self) -> Vec<Condition> {
         self.list
     }
 }
