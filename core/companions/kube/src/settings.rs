@@ -6,11 +6,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use handclasp::config::{Limits, Tickets};
+pub use handclasp::gateway::DEFAULT_CONTROLLER_NAME;
 use handclasp::gateway::Options;
 use handclasp::{Diagnostics, Engine, Profile};
-
-/// The `controllerName` that a GatewayClass gives to be Handclasp's, unless the controller has another.
-pub const DEFAULT_CONTROLLER_NAME: &str = "handclasp.rs/gateway";
 
 pub(crate) struct Settings {
     pub(crate) engine: Engine,

@@ -42,6 +42,6 @@ mod status;
 mod translation;
 
 pub use self::manifests::Manifests;
-pub use self::options::Options;
+pub use self::options::{DEFAULT_CONTROLLER_NAME, Options};
 pub use self::status::ObjectStatus;
 pub use self::translation::Translation;

@@ -28,7 +28,7 @@ impl Options {
         Self {
             selection: Selection::Home,
             home: "default".into(),
-            controller: "handclasp.invalid/gateway".into(),
+            controller: DEFAULT_CONTROLLER_NAME.into(),
             bind: Ipv4Addr::UNSPECIFIED.into(),
             port_map: BTreeMap::new(),
             services: BTreeMap::new(),
@@ -63,7 +63,7 @@ impl Options {
 
     /// Sets the `controllerName` in the statuses of routes and policies to that of your controller.
     ///
-    /// By default it is `handclasp.invalid/gateway`, which can be no real controller's (RFC 2606).
+    /// By default it is [`DEFAULT_CONTROLLER_NAME`].
     pub fn controller_name(mut self, name: impl Into<String>) -> Self {
         self.controller = name.into();
         self
@@ -160,3 +160,6 @@ impl Default for Options {
         Self::new()
     }
 }
+
+/// The `controllerName` that a GatewayClass gives to be Handclasp's, unless the controller has another.
+pub const DEFAULT_CONTROLLER_NAME: &str = "handclasp.rs/gateway";
