@@ -110,7 +110,8 @@ impl CertificateConfig {
     }
 
     /// Says where it was written, for diagnostics.
-    pub fn at(mut self, origin: &Origin) -> Self {
+    #[cfg(feature = "yaml")]
+    pub(crate) fn at(mut self, origin: &Origin) -> Self {
         self.origin = origin.clone();
         self
     }

@@ -113,12 +113,6 @@ impl Tickets {
         self
     }
 
-    /// Says where it was written, for diagnostics.
-    pub fn at(mut self, origin: &Origin) -> Self {
-        self.origin = origin.clone();
-        self
-    }
-
     pub(crate) fn are_enabled(&self) -> bool {
         self.enabled != Some(false)
     }

@@ -27,7 +27,7 @@ pub(super) struct Document {
 
 pub(super) fn read(file: &Path) -> Content {
     let own = |all: Vec<(PathBuf, _)>| all.into_iter().find(|(path, _)| path == file);
-    lent(file).and_then(own).map_or_else(|| from_disk(file), |(_, content)| content)
+    from_overlay(file).and_then(own).map_or_else(|| from_disk(file), |(_, content)| content)
 }
 
 impl ConfigFile {
@@ -37,7 +37,7 @@ impl ConfigFile {
     pub fn read_all(path: impl AsRef<Path>) -> Vec<Result<Self, Diagnostic>> {
         let root = path.as_ref();
         let with_content = |file: PathBuf| (file.clone(), from_disk(&file));
-        let all = lent(root).unwrap_or_else(|| match documents_at(root) {
+        let all = from_overlay(root).unwrap_or_else(|| match documents_at(root) {
             Ok(files) => files.into_iter().map(with_content).collect(),
             Err(fault) => vec![(root.into(), Err(fault))],
         });
@@ -46,29 +46,29 @@ impl ConfigFile {
 }
 
 /// Has `load` see `snapshot` at `roots`. It also gives those that `load` did not ask for, and so may have read itself.
-pub(super) fn lend<T>(
+pub(super) fn with_overlay<T>(
     roots: &[PathBuf],
     snapshot: &Snapshot,
     load: impl FnOnce() -> T,
 ) -> (T, BTreeSet<PathBuf>) {
     let unread = roots.iter().cloned().collect();
-    LOAN.set(Some(Loan { roots: roots.to_vec(), snapshot: snapshot.clone(), unread }));
-    // A panic ends the watcher's thread, and the loan with it.
+    OVERLAY.set(Some(Overlay { roots: roots.to_vec(), snapshot: snapshot.clone(), unread }));
+    // A panic ends the watcher's thread, and the overlay with it.
     let loaded = load();
-    (loaded, LOAN.take().map(|loan| loan.unread).unwrap_or_default())
+    (loaded, OVERLAY.take().map(|overlay| overlay.unread).unwrap_or_default())
 }
 
-struct Loan {
+struct Overlay {
     roots: Vec<PathBuf>,
     snapshot: Snapshot,
     unread: BTreeSet<PathBuf>,
 }
 
-fn lent(root: &Path) -> Option<Vec<(PathBuf, Content)>> {
-    LOAN.with_borrow_mut(|loan| {
-        let loan = loan.as_mut().filter(|loan| loan.roots.iter().any(|each| each == root))?;
-        loan.unread.remove(root);
-        let below = loan.snapshot.iter().filter(|(document, _)| document.root == root);
+fn from_overlay(root: &Path) -> Option<Vec<(PathBuf, Content)>> {
+    OVERLAY.with_borrow_mut(|overlay| {
+        let overlay = overlay.as_mut().filter(|overlay| overlay.roots.iter().any(|each| each == root))?;
+        overlay.unread.remove(root);
+        let below = overlay.snapshot.iter().filter(|(document, _)| document.root == root);
         Some(below.map(|(document, content)| (document.file.clone(), content.clone())).collect())
     })
 }
@@ -77,4 +77,4 @@ fn from_disk(file: &Path) -> Content {
     read_file(file, CONFIG_LIMIT).map(Arc::new)
 }
 
-thread_local!(static LOAN: RefCell<Option<Loan>> = const { RefCell::new(None) });
+thread_local!(static OVERLAY: RefCell<Option<Overlay>> = const { RefCell::new(None) });

@@ -6,7 +6,7 @@
 //!
 //! Every rotation passes through such a state. So a CA that is already serving goes on, until a CRL may have revoked it.
 
-use super::memory::Memory;
+use super::ca_history::CaHistory;
 use crate::base::diagnostic::Diagnostic;
 use crate::pki::validation::authority::{Authorities, Authority, Role};
 use crate::pki::validation::barred::Bar;
@@ -17,7 +17,7 @@ use crate::pki::x509::{Certificate, Fingerprint};
 pub(super) fn bars(
     authorities: &Authorities,
     listed_crls: &[InForce],
-    memory: &mut Memory,
+    history: &mut CaHistory,
     found: &mut Vec<Diagnostic>,
 ) -> Vec<(Fingerprint, Bar)> {
     let mut guessed = authorities.iter().filter(|ca| ca.is_guessed).peekable();
@@ -38,7 +38,7 @@ pub(super) fn bars(
         });
         let listed = issuer.or(root).map(|above| format!("`{}`", above.certificate.subject_text()));
         let above = listed.or_else(|| Some(format!("the CRL of `{}`", strange_crl?.crl.issuer_text)));
-        let was_below = memory.subordinates.contains(&certificate.subject);
+        let was_below = history.subordinates.contains(&certificate.subject);
         let above = above.or_else(|| was_below.then(|| "what the port listed before".into()));
         let fact = format!(
             "`{}` is not self-signed, and its issuer `{}` is not a listed CA above it",
@@ -47,9 +47,9 @@ pub(super) fn bars(
         );
         let remedy = "list each CA up to its root in `ca_files`; or, if it is meant as an anchor, move it to `anchor_files`, \
                       or for a Gateway to a ConfigMap with `anchors: \"true\"`";
-        let is_serving = !was_below && memory.unlisted_issuers.contains(&certificate.issuer);
+        let is_serving = !was_below && history.unlisted_issuers.contains(&certificate.issuer);
         let revoking = Vec::from_iter(
-            listed_crls.iter().filter(|each| may_revoke(each, certificate, authorities, memory)),
+            listed_crls.iter().filter(|each| may_revoke(each, certificate, authorities, history)),
         );
         let finding = match above.filter(|_| !authorities.same_as(certificate).any(is_meant)) {
             Some(above) if is_serving && revoking.is_empty() => {
@@ -64,7 +64,7 @@ pub(super) fn bars(
                 let is_placed =
                     |each: &InForce| each.signer.is_some() || each.crl.issuer == certificate.issuer;
                 if !is_serving || revoking.into_iter().any(is_placed) {
-                    memory.subordinates.insert(certificate.subject.clone());
+                    history.subordinates.insert(certificate.subject.clone());
                 }
                 bars.push((certificate.fingerprint(), Bar::Guessed));
                 let message = format!(
@@ -73,7 +73,7 @@ pub(super) fn bars(
                 Diagnostic::error("guessed_anchor", message, remedy)
             }
             None => {
-                memory.unlisted_issuers.insert(certificate.issuer.clone());
+                history.unlisted_issuers.insert(certificate.issuer.clone());
                 let message =
                     format!("{fact}, so it became an anchor; that issuer's dates and CRL do not apply to it");
                 Diagnostic::warning("guessed_anchor", message, remedy)
@@ -89,13 +89,13 @@ fn may_revoke(
     InForce { crl, signer, .. }: &InForce,
     ca: &Certificate,
     authorities: &Authorities,
-    memory: &Memory,
+    history: &CaHistory,
 ) -> bool {
     if crl.issuer == ca.issuer {
         return crl.listing(ca).is_some();
     }
     // Intermediates that have served side by side, even if one has since been retired.
-    let is_peer = |top: &Certificate| !top.is_self_issued() && memory.unlisted_issuers.contains(&top.issuer);
+    let is_peer = |top: &Certificate| !top.is_self_issued() && history.unlisted_issuers.contains(&top.issuer);
     let is_apart = signer.as_ref().is_some_and(|signer| {
         let mut listings = authorities.same_as(&signer.certificate).peekable();
         signer.leads_only_to(is_peer)

@@ -4,9 +4,9 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use super::ca_history::CaHistories;
 use super::crl_history::CrlHistory;
 use super::inputs::Inputs;
-use super::memory::Memories;
 use super::withdrawal::Withdrawals;
 use super::{advice, guessed};
 use crate::base::diagnostic::{Diagnostic, Diagnostics, Severity};
@@ -21,7 +21,7 @@ pub(crate) struct TrustLoader {
     ports: HashMap<String, Loaded>,
     /// Those that a port may take over, as the last load left them.
     histories: Vec<CrlHistory>,
-    memories: Memories,
+    ca_histories: CaHistories,
     pub(crate) schedule: Schedule,
 }
 
@@ -49,7 +49,7 @@ impl TrustLoader {
         };
         self.histories =
             self.ports.iter().filter(is_inherited).map(|(_, loaded)| loaded.history.clone()).collect();
-        self.memories.begin(ports, self.ports.keys().filter(|port| !ports.contains(port.as_str())));
+        self.ca_histories.begin(ports, self.ports.keys().filter(|port| !ports.contains(port.as_str())));
         self.ports.retain(|port, _| ports.contains(port.as_str()));
         self.schedule = Schedule::default();
     }
@@ -72,7 +72,7 @@ impl TrustLoader {
             earlier => self.load(port, inputs, earlier, now),
         };
         let policy = loaded.policy.clone();
-        let findings = loaded.standing.iter().cloned().chain(advice::on_dates(&policy, now));
+        let findings = loaded.lasting.iter().cloned().chain(advice::on_dates(&policy, now));
         found.extend(findings.map(|finding| finding.on_port(port)));
 
         let summary = policy.summary();
@@ -105,25 +105,25 @@ impl TrustLoader {
         let Inputs { validation, pinned, crls, .. } = &inputs;
         let shared = self.ports.values().find(|other| other.inputs.has_the_cas_of(&inputs));
         let cas = shared.map_or_else(|| Arc::new(inputs.cas()), |other| other.cas.clone());
-        let mut standing = cas.findings.clone();
+        let mut lasting = cas.findings.clone();
         let mut pins = Vec::from_iter(pinned.usable().flat_map(|file| &file.0));
         pins.sort_by_key(|&each| each.rank());
         pins.dedup_by_key(|each| each.certificate.fingerprint());
-        let crls_usable = history.update(crls, &cas.authorities, &self.histories, &mut standing);
+        let crls_usable = history.update(crls, &cas.authorities, &self.histories, &mut lasting);
         withdrawals.update(&inputs, now);
         let mut on_trust = Vec::new();
-        let memory = self.memories.of(port);
-        standing.extend(memory.update(&inputs, &cas.authorities));
-        let guessed = guessed::bars(&cas.authorities, history.listed(), memory, &mut on_trust);
+        let ca_history = self.ca_histories.of(port);
+        lasting.extend(ca_history.update(&inputs, &cas.authorities));
+        let guessed = guessed::bars(&cas.authorities, history.listed(), ca_history, &mut on_trust);
         let trust = Trust {
             cas: &cas,
             pinned: pins.into_iter().cloned().collect(),
             crls: history.in_force(),
             listed_crls: history.listed(),
-            barred: Barred::new(withdrawals.bars(now).chain(guessed), memory.restrained.clone()),
+            barred: Barred::new(withdrawals.bars(now).chain(guessed), ca_history.restrained.clone()),
             closed: !(crls_usable && inputs.has_all_certificates()),
         };
-        let policy = Arc::new(ClientPolicy::new(validation, trust, &mut standing));
+        let policy = Arc::new(ClientPolicy::new(validation, trust, &mut lasting));
         let awaited = Vec::from_iter(inputs.awaited().map(advice::awaiting));
         if !policy.is_closed() {
             on_trust.extend(advice::on_crls(&policy, validation, now));
@@ -134,9 +134,9 @@ impl TrustLoader {
             on_trust.extend(awaited.into_iter().chain(advice::on_cas(&policy, validation)));
         }
         let is_fit_to_start = on_trust.iter().all(|finding| finding.severity() < Severity::Error);
-        standing.extend(on_trust);
+        lasting.extend(on_trust);
         let (inputs, until) = (Arc::new(inputs), withdrawals.next_end(now));
-        Loaded { inputs, cas, history, withdrawals, policy, until, standing, is_fit_to_start }
+        Loaded { inputs, cas, history, withdrawals, policy, until, lasting, is_fit_to_start }
     }
 }
 
@@ -150,6 +150,6 @@ struct Loaded {
     /// When the policy must be made again, though its inputs are the same.
     until: Option<SystemTime>,
     /// The findings that hold for as long as the inputs do.
-    standing: Vec<Diagnostic>,
+    lasting: Vec<Diagnostic>,
     is_fit_to_start: bool,
 }

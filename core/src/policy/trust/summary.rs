@@ -230,7 +230,7 @@ impl CrlSummary {
     }
 
     /// Whether it was verified at load. If not, only clients present its issuer, and it is verified on first use.
-    pub fn is_verified(&self) -> bool {
+    pub(crate) fn is_verified(&self) -> bool {
         self.verified
     }
 }

@@ -23,7 +23,7 @@ pub(super) struct Listener<'a> {
     pub(super) passthrough: bool,
     pub(super) certificates: Vec<Pair>,
     pub(super) route_override: bool,
-    pub(super) admits: Admission<'a>,
+    pub(super) admits: AllowedRoutes<'a>,
 
     /// Why it is not accepted, conflicts aside.
     pub(super) refusals: Vec<Fault>,
@@ -45,7 +45,7 @@ pub(super) struct Listener<'a> {
 }
 
 /// The routes that may attach to a listener.
-pub(super) struct Admission<'a> {
+pub(super) struct AllowedRoutes<'a> {
     pub(super) namespaces: Namespaces<'a>,
     pub(super) labels: Selector<'a>,
     pub(super) kinds: Vec<&'static str>,
@@ -73,7 +73,7 @@ impl<'a> Listener<'a> {
             passthrough: false,
             certificates: Vec::new(),
             route_override: false,
-            admits: Admission {
+            admits: AllowedRoutes {
                 namespaces: Namespaces::None,
                 labels: Selector::default(),
                 kinds: Vec::new(),
@@ -98,7 +98,7 @@ impl<'a> Listener<'a> {
             this.read_address(field);
             this.read_tls(cluster, field);
         });
-        let errors = [shape.err(), field.checked(|field| this.read_admission(field)).err()];
+        let errors = [shape.err(), field.checked(|field| this.read_allowed_routes(field)).err()];
         if errors[1].is_some() {
             this.admits.namespaces = Namespaces::None;
         }
@@ -181,7 +181,7 @@ impl<'a> Listener<'a> {
         }
     }
 
-    fn read_admission(&mut self, listener: Field<'a>) {
+    fn read_allowed_routes(&mut self, listener: Field<'a>) {
         let allowed = listener.at(if self.is_alpha() { "routes" } else { "allowedRoutes" });
         self.admits.namespaces =
             Namespaces::read(allowed.and_then(|field| field.at("namespaces")), Namespaces::Same);

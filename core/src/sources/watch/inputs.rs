@@ -62,7 +62,7 @@ impl Inputs {
     pub(super) fn load(&mut self) -> Option<Config> {
         let settled = self.files.settled.clone()?;
         self.in_force = self.in_force.take().or(self.files.take_start());
-        let (loaded, unread) = documents::lend(&self.files.roots, &settled, &mut self.load);
+        let (loaded, unread) = documents::with_overlay(&self.files.roots, &settled, &mut self.load);
         // A function that reads the disk itself may have seen a file half-written.
         let at_risk = |changing: &BTreeSet<Document>| changing.iter().any(|each| unread.contains(&each.root));
         self.overdue =
@@ -71,9 +71,9 @@ impl Inputs {
             return None;
         }
         self.rejected = loaded.as_ref().err().cloned();
-        let lent = settled.keys().filter(|each| !unread.contains(&each.root));
-        let lent = BTreeSet::from_iter(lent.map(|each| &*each.file));
-        self.retries = self.rejected.iter().any(|faults| !files_at_fault(faults).is_subset(&lent));
+        let overlaid = settled.keys().filter(|each| !unread.contains(&each.root));
+        let overlaid = BTreeSet::from_iter(overlaid.map(|each| &*each.file));
+        self.retries = self.rejected.iter().any(|faults| !files_at_fault(faults).is_subset(&overlaid));
         match loaded {
             Ok(config) => {
                 self.in_force = Some(settled);
@@ -118,8 +118,8 @@ impl Inputs {
         while let Some(group) = groups.pop().filter(|group| !group.is_empty()) {
             let mut trial = in_force.clone();
             group.iter().for_each(|document| copy(document, settled, &mut trial));
-            let loaded =
-                (trial != *settled).then(|| documents::lend(&self.files.roots, &trial, &mut self.load).0);
+            let loaded = (trial != *settled)
+                .then(|| documents::with_overlay(&self.files.roots, &trial, &mut self.load).0);
             match loaded {
                 Some(Ok(loaded)) => (*in_force, config) = (trial, Some(loaded)),
                 _ if group.len() > 1 => groups.extend(<[_; 2]>::from(group.split_at(group.len() / 2))),

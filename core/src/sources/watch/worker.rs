@@ -60,7 +60,7 @@ impl Worker {
         let woke = Instant::now();
         self.follow(&mut hints);
         let following = woke.elapsed();
-        let reported = Diagnostics::from_iter(self.setup.inputs.iter().flat_map(Inputs::diagnostics));
+        let reported = self.own_diagnostics();
         let config_changed = self.setup.inputs.as_mut().is_some_and(Inputs::changed);
         let inputs =
             self.setup.inputs.as_mut().filter(|inputs| requested || config_changed || inputs.retries);
@@ -79,11 +79,11 @@ impl Worker {
         if requested || files_changed || review || config.is_some() {
             self.setup.engine.reload_polled(config);
             self.review_at = started + REVIEW;
-        } else if !news && self.setup.inputs.iter().flat_map(Inputs::diagnostics).eq(reported.iter().cloned())
-        {
+        } else if !news && self.own_diagnostics() == reported {
             return;
         }
-        let (diagnostics, duration) = (self.diagnostics(), started.elapsed());
+        let (own, duration) = (self.own_diagnostics(), started.elapsed());
+        let diagnostics = Diagnostics::from_iter(own.iter().cloned().chain(self.setup.engine.diagnostics()));
 
         let mut unwatched = Hints::default();
         self.follow(&mut unwatched);
@@ -95,7 +95,6 @@ impl Worker {
             let mut waiting = self.setup.engine.faulty_trust_files();
             waiting.extend(self.setup.inputs.iter().flat_map(Inputs::waiting));
             let waiting = waiting.into_iter().collect();
-            let own = self.setup.inputs.iter().flat_map(Inputs::diagnostics).collect();
             (self.setup.on_reload)(&Reload {
                 requested,
                 config_rejected,
@@ -107,13 +106,8 @@ impl Worker {
         }
     }
 
-    fn diagnostics(&self) -> Diagnostics {
-        self.setup
-            .inputs
-            .iter()
-            .flat_map(Inputs::diagnostics)
-            .chain(self.setup.engine.diagnostics())
-            .collect()
+    fn own_diagnostics(&self) -> Diagnostics {
+        self.setup.inputs.iter().flat_map(Inputs::diagnostics).collect()
     }
 
     fn rejected(&self) -> Option<&Diagnostics> {

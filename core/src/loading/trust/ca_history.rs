@@ -12,29 +12,29 @@ use crate::pki::x509::{Certificate, Name};
 
 /// By port, even one that has gone, since a file that is written slowly drops it and brings it back.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Memories(HashMap<String, Memory>);
+pub(super) struct CaHistories(HashMap<String, CaHistory>);
 
-impl Memories {
+impl CaHistories {
     /// A port that is new takes over from those that are `going`, since it may be one of them.
     pub(super) fn begin<'a>(&mut self, ports: &HashSet<&str>, going: impl Iterator<Item = &'a String>) {
-        let mut left = Memory::default();
-        for memory in going.filter_map(|port| self.0.get(port)) {
-            left.subordinates.extend(memory.subordinates.iter().cloned());
-            left.unlisted_issuers.extend(memory.unlisted_issuers.iter().cloned());
-            memory.restrained.iter().for_each(|(ca, why)| left.restrain(ca.clone(), why.clone()));
+        let mut left = CaHistory::default();
+        for history in going.filter_map(|port| self.0.get(port)) {
+            left.subordinates.extend(history.subordinates.iter().cloned());
+            left.unlisted_issuers.extend(history.unlisted_issuers.iter().cloned());
+            history.restrained.iter().for_each(|(ca, why)| left.restrain(ca.clone(), why.clone()));
         }
         let is_full = self.0.len() > ports.len() + MAX_REMEMBERED;
-        self.0.retain(|port, memory| ports.contains(port.as_str()) || !(is_full || memory.is_empty()));
+        self.0.retain(|port, history| ports.contains(port.as_str()) || !(is_full || history.is_empty()));
         ports.iter().for_each(|port| _ = self.0.entry((*port).into()).or_insert_with(|| left.clone()));
     }
 
-    pub(super) fn of(&mut self, port: &str) -> &mut Memory {
+    pub(super) fn of(&mut self, port: &str) -> &mut CaHistory {
         self.0.entry(port.into()).or_default()
     }
 }
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Memory {
+pub(super) struct CaHistory {
     /// The CAs that are never guessed to be anchors, since something has been listed above them.
     pub(super) subordinates: HashSet<Name>,
     /// The issuers of the CAs that have served as guessed anchors. What is above one such CA is above its successor.
@@ -42,8 +42,8 @@ pub(super) struct Memory {
     pub(super) restrained: Vec<(Trusted, Restraint)>,
 }
 
-impl Memory {
-    /// Takes note of what restrains a CA now, and warns of each restraint that only the memory keeps up.
+impl CaHistory {
+    /// Takes note of what restrains a CA now, and warns of each restraint that only the history keeps up.
     pub(super) fn update(&mut self, inputs: &Inputs, authorities: &Authorities) -> Vec<Diagnostic> {
         if self.subordinates.len() > authorities.iter().count() + MAX_REMEMBERED {
             self.subordinates.retain(|name| authorities.named(name).next().is_some());
