@@ -117,6 +117,14 @@ fn the_handshake_and_the_admission_policy_read_no_clock() {
 }
 
 #[test]
+fn a_policy_reads_no_file() {
+    let mut reading = files_with(&["fs::", "read_file"]);
+    assert!(reading.contains(&"loading/files/cached.rs".to_owned()));
+    reading.retain(|path| path.starts_with("policy/"));
+    assert_eq!(reading, [""; 0]);
+}
+
+#[test]
 fn unsafe_is_allowed_only_to_call_the_system() {
     let mut files = files_with(&["unsafe_code"]);
     files.sort();
