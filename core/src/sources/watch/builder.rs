@@ -24,6 +24,7 @@ impl WatcherBuilder {
     ///
     /// While `load` fails, or gives what [`Engine::reload`] would refuse, the last good configuration stays in force and
     /// its files are still followed. `load` owns the configuration: its next result replaces any that you gave the engine.
+    /// If its error points at a file that is not followed for it, it is called again at each poll.
     ///
     /// Have it pass each of `paths` to this library's readers: `from_yaml_file`, `from_openshift_file`,
     /// `Manifests::add_path` or `ConfigFile::read_all`. They then see a broken or half-written file as it last was,

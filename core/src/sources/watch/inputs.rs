@@ -129,3 +129,29 @@ impl Inputs {
         config
     }
 }
+
+#[cfg(test)]
+mod tests {
+    #[cfg(feature = "yaml")]
+    #[test]
+    fn a_load_is_retried_only_for_a_fault_in_a_file_that_is_not_followed() {
+        use super::Inputs;
+        use crate::config::ConfigBuilder;
+
+        let folder = tempfile::tempdir().unwrap();
+        let [followed, other] = ["followed.yaml", "other.yaml"].map(|name| folder.path().join(name));
+        let good = "ports: [{listen: '127.0.0.1:0', listeners: [{mode: close}]}]";
+        let paths = [followed.clone(), other.clone()];
+        let mut inputs = Inputs::new(vec![followed.clone()], Vec::new(), move || {
+            ConfigBuilder::from_yaml_file(&paths[0]).and(ConfigBuilder::from_yaml_file(&paths[1]))?.build()
+        });
+        let mut after = |path, content| {
+            std::fs::write(path, content).unwrap();
+            inputs.changed();
+            (inputs.load().is_some(), inputs.retries)
+        };
+        assert_eq!(after(&followed, "["), (false, false));
+        assert_eq!(after(&followed, good), (false, true));
+        assert_eq!(after(&other, good), (true, false));
+    }
+}
