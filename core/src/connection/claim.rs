@@ -28,6 +28,12 @@ impl Claim {
         transport: &mut impl Transport,
         has_turn: bool,
     ) -> Result<Step, Failure> {
+        // Later steps ask for themselves.
+        if !handshake.is_negotiating()
+            && let Err(kind) = self.permit.check()
+        {
+            return Err(handshake.shed(kind));
+        }
         let mut is_recorded = false;
         with_scratch(|scratch| {
             loop {

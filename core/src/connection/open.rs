@@ -218,7 +218,7 @@ impl Open {
         result
     }
 
-    /// Gives when it will have idled for too long, if that can end it.
+    /// Gives when to judge again, if it can idle.
     fn judge_idling(
         &mut self,
         transport: &impl Transport,
@@ -247,7 +247,8 @@ impl Open {
             }
             Silence::MakesWay => {
                 self.lease.offer_slot(activity.since(), transport);
-                Ok(None)
+                // The other half of a split stream may answer without waking this one.
+                Ok(Some(now + timeout))
             }
         }
     }

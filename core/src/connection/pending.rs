@@ -193,10 +193,11 @@ impl Paused {
 
     pub(crate) fn pass_through(self, now: Instant) -> Result<Open, Box<Refused>> {
         let Self { hello, mut claim } = self;
-        let passthrough = match claim.permit.begin_step() {
-            Ok(()) => hello.passthrough(),
-            Err(kind) => Err(hello.shed(kind)),
-        };
+        let passthrough =
+            match claim.permit.check_time(hello.deadline(), now).and_then(|()| claim.permit.begin_step()) {
+                Ok(()) => hello.passthrough(),
+                Err(kind) => Err(hello.shed(kind)),
+            };
         match passthrough {
             Ok(passthrough) => Ok(Open::new(passthrough.into(), claim.permit, claim.idling, now)),
             Err(failure) => Err(Refused::new(failure, claim, now)),

@@ -7,6 +7,7 @@ use std::time::{Instant, SystemTime};
 
 use proptest::prelude::*;
 
+use super::transport::Output;
 use super::{Cutoff, Idling, Open, Transport};
 use crate::admission::tests::{ms, seeded};
 use crate::admission::{Permit, Service};
@@ -33,7 +34,7 @@ proptest! {
         let link = Passthrough::new(SESSION.arrival().clone(), Vec::new()).into();
         let idling = if idle.is_some() { Idling::Bytes } else { Idling::Never };
         let mut open = Open::new(link, Permit::new(&service, None, None, now), idling, now);
-        let mut review = |time| open.review(&Silent(start + ms(time)), || None);
+        let mut review = |time| open.review(&Gone(start + ms(time)), || None);
 
         let end = idle.into_iter().chain(shutdown.map(|(delay, timeout)| delay + timeout)).min();
         for time in [0, end.unwrap_or(1_000_000) - 1] {
@@ -46,10 +47,21 @@ proptest! {
     }
 }
 
-/// A client that neither sends nor reads, at one moment.
-struct Silent(Moment);
+#[test]
+fn a_shutdown_that_fails_does_not_spoil_the_client_s_clean_end() {
+    let (mut output, mut transport) = (Output::default(), Gone(Moment::now()));
+    output.end_after_flush();
+    let mut tracked = output.over(&mut transport);
+    assert_eq!(tracked.flush().unwrap_err().kind(), io::ErrorKind::NotConnected);
+    assert_eq!(tracked.read(&mut [0]).unwrap(), 0);
+    // A write does take the report of a reset, which the next read then gives.
+    assert_eq!(tracked.write(b"x").unwrap_err().kind(), tracked.read(&mut [0]).unwrap_err().kind());
+}
 
-impl Transport for Silent {
+/// A client that has closed and then reset, at one moment.
+struct Gone(Moment);
+
+impl Transport for Gone {
     fn now(&self) -> Instant {
         self.0.instant()
     }
@@ -61,17 +73,21 @@ impl Transport for Silent {
     fn waker(&self) -> Waker {
         Waker::noop().clone()
     }
-}
 
-impl Read for Silent {
-    fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
-        Err(io::ErrorKind::WouldBlock.into())
+    fn finish(&mut self) -> io::Result<()> {
+        Err(io::ErrorKind::NotConnected.into())
     }
 }
 
-impl Write for Silent {
+impl Read for Gone {
+    fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
+        Ok(0)
+    }
+}
+
+impl Write for Gone {
     fn write(&mut self, _: &[u8]) -> io::Result<usize> {
-        Err(io::ErrorKind::WouldBlock.into())
+        Err(io::ErrorKind::ConnectionReset.into())
     }
 
     fn flush(&mut self) -> io::Result<()> {

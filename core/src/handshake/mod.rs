@@ -26,6 +26,7 @@ mod session;
 mod stages;
 mod stats;
 mod tracker;
+#[cfg_attr(not(feature = "tokio"), allow(dead_code, reason = "only tokio needs all of it"))]
 mod waiters;
 mod waiting;
 

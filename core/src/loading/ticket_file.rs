@@ -50,9 +50,12 @@ impl TicketKeyFile {
                 "remove it, and make a new one with `handclasp ticket-keys create FILE`",
             )
         };
-        let text = key_files::text(bytes, origin)?;
-        let lines =
-            text.lines().zip(1..).map(|(line, number)| (Vec::from_iter(line.split_whitespace()), number));
+        let text = key_files::ascii(bytes);
+        let lines = text
+            .trim_end_matches('\u{1a}')
+            .lines()
+            .zip(1..)
+            .map(|(line, number)| (Vec::from_iter(line.split_whitespace()), number));
         let mut lines = lines.filter(|(words, _)| words.first().is_some_and(|first| !first.starts_with('#')));
         match lines.next().map(|(words, _)| words).as_deref() {
             Some([MAGIC, VERSION]) => {}

@@ -89,15 +89,18 @@ impl<T: AsyncRead + AsyncWrite + Unpin> OpenStream<T> {
         let mut bridge = Bridge::new(&mut self.transport, cx.waker());
         bridge.on_writable = both.as_ref().unwrap_or(cx.waker());
         let result = unless_blocked(operation(&mut self.open, &mut bridge));
-        if self.has_backlog() != both.is_some() {
+        let polled = match result {
+            Ok(None) => self
+                .wait(side, cx.waker(), || None)
+                .err()
+                .map_or(Poll::Pending, |error| Poll::Ready(Err(error))),
+            result => result.transpose().map_or(Poll::Pending, Poll::Ready),
+        };
+        // An error may be a cut-off, which ends the other side's wait too.
+        if self.has_backlog() != both.is_some() || matches!(polled, Poll::Ready(Err(_))) {
             self.transport.wakers.wake_other(side);
         }
-        match result? {
-            Some(output) => Poll::Ready(Ok(output)),
-            None => self
-                .wait(side, cx.waker(), || None)
-                .map_or_else(|error| Poll::Ready(Err(error)), |()| Poll::Pending),
-        }
+        polled
     }
 
     /// Whether the transport has put off bytes that we hold.
@@ -156,9 +159,9 @@ impl<T: AsyncRead + AsyncWrite + Unpin> AsyncWrite for OpenStream<T> {
         self.get_mut().poll(Side::Writer, cx, |open, bridge| open.flush(bridge))
     }
 
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.close_write()?;
-        self.poll_flush(cx)
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.get_mut()
+            .poll(Side::Writer, cx, |open, bridge| open.close_write(bridge).and_then(|()| open.flush(bridge)))
     }
 }
 

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use super::demands::Demands;
 use crate::base::diagnostic::{Diagnostic, Origin};
 use crate::config::{ConfigFile, Key, PortConfig, SharedBytes};
-use crate::pki::key_files::text;
+use crate::pki::key_files::lossy_text;
 
 /// Each file of the configuration as it last was, at its longest.
 #[derive(Default)]
@@ -32,7 +32,7 @@ impl Texts {
     ) -> impl Iterator<Item = Diagnostic> {
         read.iter().filter_map(move |ConfigFile { path: file, bytes: now, .. }| {
             let (earlier, origin) = (self.0.get(file).filter(|earlier| *earlier != now)?, Origin::new(file));
-            let (earlier, now) = (text(earlier, &origin).ok()?, text(now, &origin).ok()?);
+            let (earlier, now) = (lossy_text(earlier, &origin).ok()?.0, lossy_text(now, &origin).ok()?.0);
             let (place, remedy) = match () {
                 _ if stops_in_a_line(&now, &earlier) => {
                     ("a line that used to be longer", "end the last line with a line break")

@@ -51,7 +51,10 @@ pub(crate) use self::read::{
     CA_LIMIT, CRL_LIMIT, ReadError, SMALL_LIMIT, check_size, read_file, read_known_file, unreadable,
 };
 pub use self::signer::Signer;
-pub(crate) use self::text::text;
+pub(crate) use self::text::ascii;
+use self::text::text;
+#[cfg(feature = "yaml")]
+pub(crate) use self::text::{lossy_text, undecodable};
 use crate::base::diagnostic::{Diagnostic, Origin};
 
 /// Reads the CAs by which a client is to verify servers, as the engine reads a backend's: PEM or DER, however it

@@ -84,7 +84,7 @@ fn text_is_the_same_in_every_encoding_or_is_refused() {
     let clean = "a: é𝄞\u{fffd}\n\nb\u{feff}: 1\n";
     let reads_utf16 = cfg!(any(feature = "pkcs", feature = "yaml"));
     for (name, bytes) in encodings(clean) {
-        let is_read = !name.contains("UTF-") || (reads_utf16 && name.starts_with("UTF-16"));
+        let is_read = !name.contains("UTF-") || (reads_utf16 && name.contains("UTF-16"));
         let read = text(&bytes, &here()).map(|text| text.to_string()).map_err(|fault| fault.code());
         assert_eq!(read, if is_read { Ok(clean.into()) } else { Err("not_text") }, "{name}");
     }

@@ -57,12 +57,14 @@ pub(crate) struct Entry {
 pub(crate) fn documents(bytes: &[u8], file: &Origin, faults: &Faults) -> Result<Vec<Node>, Diagnostics> {
     let read = || {
         key_files::check_size(bytes.len() as u64, key_files::CONFIG_LIMIT).map_err(|fault| fault.at(file))?;
-        let text = join_surrogates(key_files::text(bytes, file)?);
+        let (text, is_damaged) = key_files::lossy_text(bytes, file)?;
+        let text = join_surrogates(text);
         room::check(&text).map_err(|fault| fault.at(file))?;
         let parser = Parser::new_from_str(&text);
         TreeBuilder {
             parser,
             text: &text,
+            is_damaged,
             file,
             faults,
             anchors: HashMap::new(),
@@ -104,6 +106,8 @@ fn join_surrogates(text: Zeroizing<String>) -> Zeroizing<String> {
 struct TreeBuilder<'a> {
     parser: Parser<'a, StrInput<'a>>,
     text: &'a str,
+    /// Whether U+FFFD stands for bytes that could not be decoded.
+    is_damaged: bool,
     file: &'a Origin,
     faults: &'a Faults,
     anchors: HashMap<usize, Anchored>,
@@ -147,6 +151,9 @@ impl<'a> TreeBuilder<'a> {
         self.within_depth(depth, line)?;
         let ((value, height), anchor, tag) = match event {
             Event::Alias(anchor) => return self.alias(anchor, line, depth),
+            Event::Scalar(text, ..) if self.is_damaged && text.contains(char::REPLACEMENT_CHARACTER) => {
+                return Err(self.at(line, key_files::undecodable()));
+            }
             Event::Scalar(text, style, anchor, tag) => {
                 self.size += text.len();
                 let plain =

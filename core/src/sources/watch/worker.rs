@@ -15,6 +15,7 @@ pub(super) struct Worker {
     inbox: Arc<Inbox>,
     events: Option<Events>,
     sweep_at: Instant,
+    last_sweep: Duration,
     review_at: Instant,
     /// The engine's generation when its files were last listed.
     followed: Option<u64>,
@@ -31,6 +32,7 @@ impl Worker {
             inbox,
             events,
             sweep_at: Instant::now(),
+            last_sweep: Duration::ZERO,
             review_at: Instant::now() + REVIEW,
             followed: None,
         }
@@ -135,7 +137,9 @@ impl Worker {
     fn plan_sweep(&mut self, took: Duration, unusual: bool) {
         // A sweep that had watches to set or pairs to load says little of what the next will cost.
         let longest = if unusual { Duration::from_secs(100) } else { Duration::MAX };
-        self.sweep_at = Instant::now() + longest.min(took * SWEEP_SHARE);
+        // Nor does one in which the process was stalled, so the quicker of two counts.
+        let cost = std::mem::replace(&mut self.last_sweep, took).min(took);
+        self.sweep_at = Instant::now() + longest.min(cost * SWEEP_SHARE);
     }
 }
 

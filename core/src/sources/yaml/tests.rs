@@ -166,10 +166,22 @@ fn encodings_and_line_ends_make_no_difference() {
         format!("{FULL}...\n---\n# nothing more\n").into_bytes(),
         utf16(u16::to_le_bytes),
         utf16(u16::to_be_bytes),
+        utf16(u16::to_le_bytes)[2..].into(),
+        utf16(u16::to_be_bytes)[2..].into(),
+        [FULL.as_bytes(), b"# M\xfcller, in Latin-1\n"].concat(),
     ];
     for variant in variants {
         assert_eq!(model(&variant), model(FULL.as_bytes()));
     }
+}
+
+#[test]
+fn a_value_in_another_encoding_is_refused_with_its_line() {
+    let found = load(b"ports:\n  - name: M\xfcller\n").unwrap_err();
+    assert_eq!(
+        Vec::from_iter(found.iter().map(|each| (each.origin().line(), each.code()))),
+        [(Some(2), "not_text")]
+    );
 }
 
 #[test]

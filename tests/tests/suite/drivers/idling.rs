@@ -10,8 +10,8 @@ use handclasp::tokio::{TlsAcceptor, TlsStream};
 use handclasp_tests::client::Client;
 use handclasp_tests::h2::{self, DATA, END_STREAM, HEADERS, RST_STREAM};
 use handclasp_tests::wire::wait_until;
-use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
-use tokio::time::{Instant, timeout};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex, split};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_rustls::TlsConnector;
 
 use super::{Driver, limits, port};
@@ -42,6 +42,19 @@ async fn a_client_that_spoke_last_is_kept_until_its_slot_is_needed() {
     let _newcomer = Pair::new(&acceptor, "http/1.1").await.unwrap();
     assert!(!pair.survives(IDLE).await);
     assert_eq!((acceptor.stats().closed_idle, acceptor.stats().connections), (1, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_late_answer_from_the_other_half_starts_idling_again() {
+    let mut pair = Pair::new(&acceptor(), "http/1.1").await.unwrap();
+    pair.send(b"GET /").await;
+    let (mut reader, mut writer) = split(pair.server);
+    let reading = tokio::spawn(async move { reader.read_u8().await });
+    sleep(IDLE * 5 / 2).await;
+    writer.write_all(b"at last").await.unwrap();
+    let answered = Instant::now();
+    assert_eq!(timeout(IDLE * 2, reading).await.unwrap().unwrap().unwrap_err().kind(), TimedOut);
+    assert_eq!(answered.elapsed().as_secs(), IDLE.as_secs());
 }
 
 #[tokio::test(start_paused = true)]

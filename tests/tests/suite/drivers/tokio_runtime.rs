@@ -317,3 +317,25 @@ fn stopping_an_acceptor_wakes_no_connection_of_another_driver() {
     let _newcomer = arrive();
     assert_eq!(wakes.0.load(SeqCst), 1);
 }
+
+#[test]
+fn nothing_is_read_from_a_newcomer_that_is_shed() {
+    run(async {
+        let acceptor = TlsAcceptor::new(&engine(|limits| limits.max_connections = Some(1)), "test").unwrap();
+        let (_inside, (near, mut far)) = (pair(&acceptor).await, duplex(100));
+        far.write_all(b"GET /").await.unwrap();
+        let (failure, transport) = acceptor.accept(near, None).await.unwrap_err().into_parts();
+        assert_eq!((failure.kind(), transport.is_none()), (FailureKind::TooManyConnections, true));
+    });
+}
+
+#[test]
+fn no_hello_is_passed_through_after_a_stop() {
+    run(async {
+        let (acceptor, (near, mut far)) = (TlsAcceptor::new(&engine(|_| {}), "test").unwrap(), duplex(4096));
+        far.write_all(&hello("a.test")).await.unwrap();
+        let paused = acceptor.pause(near, None).await.unwrap();
+        acceptor.stop();
+        assert_eq!(paused.passthrough().unwrap_err().kind(), FailureKind::ShuttingDown);
+    });
+}
