@@ -141,7 +141,8 @@ impl Channel {
         let batch = &data[..data.len().min(BATCH)];
         with_scratch(|scratch| {
             let length = self.connection.encrypt_into(batch, scratch)?;
-            self.outbox.send_or_hold(&scratch[..length], transport);
+            // The next flush meets the error again.
+            let _ = self.outbox.send_or_hold(&scratch[..length], transport);
             Some(batch.len())
         })
     }

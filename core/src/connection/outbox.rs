@@ -4,28 +4,26 @@ use super::errors::uninterrupted;
 
 /// Bytes on their way to the transport. It holds no memory once they are out.
 #[derive(Debug, Default)]
-pub(super) struct Outbox {
+pub(crate) struct Outbox {
     /// Only ever appended to from outside.
-    pub(super) bytes: Vec<u8>,
+    pub(crate) bytes: Vec<u8>,
     sent: usize,
 }
 
 impl Outbox {
-    pub(super) fn flush(&mut self, transport: &mut impl Write) -> io::Result<()> {
+    pub(crate) fn flush(&mut self, transport: &mut impl Write) -> io::Result<()> {
         send(&self.bytes, &mut self.sent, transport)?;
         *self = Self::default();
         Ok(())
     }
 
-    /// For an empty outbox. It takes `bytes` only if they do not all go, and then the next flush says why.
-    pub(super) fn send_or_hold(&mut self, bytes: &[u8], transport: &mut impl Write) {
+    /// For an empty outbox. It copies only what does not go.
+    pub(crate) fn send_or_hold(&mut self, bytes: &[u8], transport: &mut impl Write) -> io::Result<()> {
         let mut sent = 0;
-        if send(bytes, &mut sent, transport).is_err() {
-            *self = Self { bytes: bytes.to_vec(), sent };
-        }
+        send(bytes, &mut sent, transport).inspect_err(|_| self.bytes = bytes[sent..].to_vec())
     }
 
-    pub(super) fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.bytes.is_empty()
     }
 }

@@ -11,11 +11,12 @@ mod upkeep;
 #[cfg(feature = "watch")]
 mod watched;
 
+use std::collections::HashSet;
 use std::sync::{Arc, Weak};
 use std::{fmt, io};
 
 pub use self::explain::{ChosenCertificate, Explanation, ListenerCertificates};
-use self::reload::{Published, Reloader};
+use self::reload::{Live, Published, Reloader};
 use self::timer::{Timed, Timer};
 #[cfg(feature = "watch")]
 pub(crate) use self::watched::files_at_fault;
@@ -152,6 +153,17 @@ impl Engine {
     /// How many loads there have been, counting the first.
     pub fn generation(&self) -> u64 {
         self.0.published.live.load().generation
+    }
+
+    /// Puts `now` in the place of what a driver found `before`, unless there has been a load since `generation`.
+    pub(crate) fn amend(&self, generation: u64, before: &Diagnostics, now: &Diagnostics) {
+        let (_reloader, live) = (self.0.reloader.lock(), self.0.published.live.load());
+        if live.generation == generation {
+            let outdated = HashSet::<_>::from_iter(before.iter().chain(now.iter()));
+            let kept = live.diagnostics.iter().filter(|each| !outdated.contains(each));
+            let diagnostics = kept.chain(now.iter()).cloned().collect();
+            self.0.published.live.store(Arc::new(Live { diagnostics, ..Live::clone(&live) }));
+        }
     }
 
     pub(crate) fn admission(&self) -> &Arc<Admission> {

@@ -1,29 +1,20 @@
 //! The bytes that a relay holds.
 
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, Write};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// What a sink had no room for. It holds no memory once that is out.
-#[derive(Debug, Default)]
-pub(super) struct Backlog {
-    bytes: Vec<u8>,
-    sent: usize,
-}
+use crate::connection::Outbox;
 
-impl Backlog {
-    pub(super) fn is_empty(&self) -> bool {
-        self.bytes.is_empty()
+/// A sink that adds what it takes to a total. The relay flushes it only once its source has nothing more.
+pub(super) struct Counted<'a, W>(pub(super) &'a mut W, pub(super) &'a mut u64);
+
+impl<W: Write> Write for Counted<'_, W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.write(bytes).inspect(|count| *self.1 += *count as u64)
     }
 
-    pub(super) fn send(&mut self, data: &[u8], sink: &mut impl Write, total: &mut u64) -> io::Result<()> {
-        let mut sent = 0;
-        write_from(data, &mut sent, sink, total).inspect_err(|_| self.bytes = data[sent..].to_vec())
-    }
-
-    pub(super) fn flush(&mut self, sink: &mut impl Write, total: &mut u64) -> io::Result<()> {
-        write_from(&self.bytes, &mut self.sent, sink, total)?;
-        *self = Self::default();
+    fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
 }
@@ -31,13 +22,13 @@ impl Backlog {
 /// A backlog that grows by what a peer which has gone left in the kernel.
 #[derive(Debug)]
 pub(super) struct Remainder {
-    pub(super) backlog: Backlog,
+    pub(super) backlog: Outbox,
     /// Its share of [`READ_AHEAD`].
     counted: usize,
 }
 
 impl Remainder {
-    pub(super) fn new(backlog: Backlog) -> Self {
+    pub(super) fn new(backlog: Outbox) -> Self {
         Self { backlog, counted: 0 }
     }
 
@@ -56,18 +47,6 @@ impl Drop for Remainder {
     fn drop(&mut self) {
         READ_AHEAD.fetch_sub(self.counted, Relaxed);
     }
-}
-
-fn write_from(data: &[u8], sent: &mut usize, sink: &mut impl Write, total: &mut u64) -> io::Result<()> {
-    while *sent < data.len() {
-        match sink.write(&data[*sent..]) {
-            Ok(0) => return Err(ErrorKind::WriteZero.into()),
-            Ok(count) => (*sent, *total) = (*sent + count, *total + count as u64),
-            Err(error) if error.kind() == ErrorKind::Interrupted => {}
-            Err(error) => return Err(error),
-        }
-    }
-    Ok(())
 }
 
 /// What all of the process's remainders hold. Past the limit, bytes wait in the kernel, which has limits of its own.

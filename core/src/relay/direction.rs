@@ -2,14 +2,15 @@
 
 use std::io::{self, ErrorKind};
 
-use super::backlog::{Backlog, Remainder};
+use super::backlog::{Counted, Remainder};
 use super::endpoint::Endpoint;
 use super::relayed::{Peer, Relayed};
+use crate::connection::Outbox;
 
 #[derive(Debug)]
 pub(super) enum Direction {
     /// The source is read once the sink has taken these bytes.
-    Open(Backlog),
+    Open(Outbox),
     /// The source has gone, and is read without waiting for the sink, to learn how it ended.
     Ahead(Box<Remainder>, Option<End>),
     /// The sink has gone. The source is still read, since it may not listen until it has finished talking.
@@ -119,9 +120,11 @@ impl Direction {
     ) -> io::Result<bool> {
         match self {
             Self::Open(backlog) => {
-                backlog.flush(sink, relayed.count(from))?;
+                backlog.flush(&mut Counted(sink, relayed.count(from)))?;
                 match read(from, source, buffer, relayed) {
-                    Input::Bytes(count) => backlog.send(&buffer[..count], sink, relayed.count(from))?,
+                    Input::Bytes(count) => {
+                        backlog.send_or_hold(&buffer[..count], &mut Counted(sink, relayed.count(from)))?
+                    }
                     Input::Nothing => return sink.flush().map(|()| false),
                     Input::End(end) => *self = Self::Draining(end.towards(sink)),
                 }
@@ -137,7 +140,7 @@ impl Direction {
                         Input::Nothing => {}
                     }
                 }
-                remainder.backlog.flush(sink, relayed.count(from))?;
+                remainder.backlog.flush(&mut Counted(sink, relayed.count(from)))?;
                 *self = end.map_or_else(Self::default, Self::Draining);
             }
             Self::Discarding { dropped } => match read(from, source, buffer, relayed) {
@@ -161,7 +164,7 @@ impl Direction {
 
 impl Default for Direction {
     fn default() -> Self {
-        Self::Open(Backlog::default())
+        Self::Open(Outbox::default())
     }
 }
 

@@ -253,7 +253,7 @@ impl Page<'_> {
     }
 
     fn process(&mut self, view: &View) -> fmt::Result {
-        let history = view.state.reloads.read(&view.server);
+        let history = view.state.reloads.read(&view.engine);
         let reloads = [("ok", history.clean), ("errors", history.faulty), ("rejected", history.rejected)];
         self.counter(
             "reloads",

@@ -69,7 +69,7 @@ impl View {
     }
 
     fn status(&self) -> Value {
-        let (history, bound) = (self.state.reloads.read(&self.server), self.server.bindings());
+        let (history, bound) = (self.state.reloads.read(&self.engine), self.server.bindings());
         let mut findings = Vec::from_iter(&*history.diagnostics);
         findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity()));
         let listed = Diagnostics::from_iter(findings.iter().copied().take(LISTED_DIAGNOSTICS).cloned());

@@ -4,7 +4,6 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use handclasp::server::{Binding, Server};
 use handclasp::watch::Reload;
 use handclasp::{Diagnostic, Diagnostics, Engine, Severity};
 use parking_lot::Mutex;
@@ -102,20 +101,10 @@ impl Reloads {
         }
     }
 
-    /// An address that a reload could not bind is no finding once `server` has bound it after all.
-    pub(crate) fn read(&self, server: &Server) -> History {
-        let (mut history, bindings) = (self.0.lock().clone(), server.bindings());
-        let is_mended = |finding: &Diagnostic| {
-            let own =
-                || bindings.iter().map(Binding::port).filter(|port| Some(port.name()) == finding.port());
-            finding.code() == "cannot_bind"
-                && own().next().is_some_and(|port| own().count() >= port.addresses().len())
-        };
-        if history.diagnostics.iter().any(is_mended) {
-            history.diagnostics =
-                Arc::new(history.diagnostics.iter().filter(|each| !is_mended(each)).cloned().collect());
-        }
-        history
+    /// The engine's findings are those of now, since it may have bound an address that a reload could not.
+    pub(crate) fn read(&self, engine: &Engine) -> History {
+        self.review(engine);
+        self.0.lock().clone()
     }
 }
 

@@ -222,7 +222,8 @@ fn ports_come_and_go_without_the_others_being_bound_again() {
 #[test]
 fn an_address_in_use_is_named_at_start_and_on_reload() {
     let taken = TcpListener::bind(loopback()).unwrap();
-    let clashing = || config([port("p"), port("q").listen(taken.local_addr().unwrap())]);
+    let wanted = taken.local_addr().unwrap();
+    let clashing = || config([port("p"), port("q").listen(wanted)]);
     let refused = Server::builder(&Engine::new(clashing()).unwrap()).start(|_| Echo).unwrap_err();
     assert!(refused.to_string().contains(&taken.local_addr().unwrap().to_string()), "{refused}");
 
@@ -230,6 +231,11 @@ fn an_address_in_use_is_named_at_start_and_on_reload() {
     let (_server, address) = echo_server(&engine, 1);
     assert!(engine.reload(clashing()).iter().any(|found| found.code() == "cannot_bind"));
     ping(&mut dial(address, &Client::default(), "a.test")).unwrap();
+
+    assert!(engine.diagnostics().has_errors());
+    drop(taken);
+    wait_until("the finding goes", || !engine.diagnostics().has_errors());
+    ping(&mut dial(wanted, &Client::default(), "a.test")).unwrap();
 }
 
 #[test]

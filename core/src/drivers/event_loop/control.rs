@@ -1,5 +1,6 @@
 //! What a server's workers and its owner share.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
@@ -22,12 +23,12 @@ pub(super) struct Control {
     changing: Mutex<Retry>,
 }
 
-/// Whether a thread is trying again the addresses that could not be bound.
-#[derive(Default, PartialEq)]
-enum Retry {
-    #[default]
-    Idle,
-    Running,
+#[derive(Default)]
+struct Retry {
+    /// Why the addresses that are not bound could not be.
+    unbound: Diagnostics,
+    /// Whether a thread is trying them again.
+    is_running: bool,
 }
 
 impl Control {
@@ -43,9 +44,10 @@ impl Control {
 
     pub(super) fn follow_engine(self: &Arc<Self>, found: &mut Diagnostics) {
         let mut retry = self.changing.lock();
-        let is_whole = self.service.drain.has_begun() || self.listeners.follow(&self.engine.ports(), found);
+        retry.unbound = self.bind();
+        found.extend(retry.unbound.clone());
         self.tell_all();
-        if !is_whole && *retry == Retry::Idle {
+        if retry.unbound.has_errors() && !retry.is_running {
             let control = Arc::downgrade(self);
             let keep_trying = move || {
                 thread::sleep(BIND_AGAIN);
@@ -54,7 +56,7 @@ impl Control {
                 }
             };
             match thread::Builder::new().name("handclasp-bind".into()).spawn(keep_trying) {
-                Ok(_) => *retry = Retry::Running,
+                Ok(_) => retry.is_running = true,
                 Err(error) => tracing::error!(%error, "only a reload will try those addresses again"),
             }
         }
@@ -62,18 +64,30 @@ impl Control {
 
     /// Says whether there is nothing left to try.
     fn bind_again(&self) -> bool {
-        let (mut retry, before) = (self.changing.lock(), self.listeners.current());
-        let is_whole = self.service.drain.has_begun()
-            || self.listeners.follow(&self.engine.ports(), &mut Diagnostics::default());
-        let now = self.listeners.current();
-        for bound in now.iter().filter(|bound| !before.iter().any(|known| Arc::ptr_eq(known, bound))) {
+        let (mut retry, generation, known) =
+            (self.changing.lock(), self.engine.generation(), self.listeners.current());
+        let (unbound, known) =
+            (self.bind(), HashSet::<_>::from_iter(known.iter().map(|bound| bound.address)));
+        for bound in self.listeners.current().iter().filter(|bound| !known.contains(&bound.address)) {
             tracing::info!(port = bound.port().name(), address = %bound.address, "listening after all");
             self.tell_all();
         }
-        if is_whole {
-            *retry = Retry::Idle;
+        retry.is_running = unbound.has_errors();
+        let before = std::mem::replace(&mut retry.unbound, unbound.clone());
+        // A reload takes this lock while it holds the engine's.
+        drop(retry);
+        if before != unbound {
+            self.engine.amend(generation, &before, &unbound);
         }
-        is_whole
+        !unbound.has_errors()
+    }
+
+    /// Gives why some addresses could not be bound.
+    fn bind(&self) -> Diagnostics {
+        match self.service.drain.has_begun() {
+            true => Diagnostics::default(),
+            false => self.listeners.follow(&self.engine.ports()),
+        }
     }
 
     pub(super) fn shut_down(&self) {

@@ -47,8 +47,9 @@ impl Listeners {
         Self { current: ArcSwap::default(), adopted: Mutex::new(adopted), inherited: Mutex::new(inherited) }
     }
 
-    /// Binds what is new, closes what is gone, and leaves the rest alone. Says whether every address is bound.
-    pub(super) fn follow(&self, ports: &[Port], found: &mut Diagnostics) -> bool {
+    /// Binds what is new, closes what is gone, and leaves the rest alone. Gives what it could not bind.
+    pub(super) fn follow(&self, ports: &[Port]) -> Diagnostics {
+        let mut found = Diagnostics::default();
         let (mut adopted, mut old): (Vec<_>, Vec<_>) =
             self.current().iter().cloned().partition(|bound| bound.provenance == Provenance::Adopted);
         for (name, socket) in self.adopted.lock().drain(..) {
@@ -74,7 +75,7 @@ impl Listeners {
         // Before any binding, since a new address may overlap one of these. Workers hold them a moment longer.
         old.iter().filter(|bound| bound.is_ours()).for_each(|bound| bound.stop_listening());
 
-        let (mut next, wanted) = (Vec::new(), plan.len());
+        let mut next = Vec::new();
         for (port, existing) in plan {
             match existing.or_else(|address| {
                 self.open(address, port).map(Arc::new).map_err(|error| cannot_bind(address, &error))
@@ -86,10 +87,9 @@ impl Listeners {
                 Err(diagnostic) => found.push(diagnostic.on_port(port.name())),
             }
         }
-        let is_whole = next.len() == wanted;
         next.append(&mut adopted);
         self.current.store(Arc::new(next));
-        is_whole
+        found
     }
 
     /// Tries each address that following `config` would bind. One may be in use only because we hold its number.

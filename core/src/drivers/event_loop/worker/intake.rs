@@ -16,6 +16,8 @@ use crate::drivers::event_loop::worker_state::WorkerState;
 #[derive(Default)]
 pub(super) struct Intake {
     pub(super) acceptors: Vec<Acceptor>,
+    /// Those that are ready, or were in the last turn. A turn looks at no others, so idle ports cost nothing.
+    pub(super) active: Vec<usize>,
     /// Set while any of them is paused.
     retry_at: Option<Instant>,
     backoff: Backoff,
@@ -28,6 +30,7 @@ impl Intake {
             return;
         }
         self.acceptors.drain(..).for_each(|mut acceptor| acceptor.pause(&worker.registry));
+        self.active.clear();
         for (index, bound) in current.iter().enumerate() {
             self.acceptors.push(Acceptor::new(bound.clone(), Token(FIRST_ACCEPTOR - index)));
         }
@@ -36,7 +39,13 @@ impl Intake {
 
     /// Says whether the event was a listener's.
     pub(super) fn note(&mut self, token: Token) -> bool {
-        self.acceptors.get_mut(FIRST_ACCEPTOR - token.0).map(|acceptor| acceptor.ready = true).is_some()
+        let index = FIRST_ACCEPTOR - token.0;
+        let Some(acceptor) = self.acceptors.get_mut(index) else { return false };
+        acceptor.ready = true;
+        if !self.active.contains(&index) {
+            self.active.push(index);
+        }
+        true
     }
 
     /// The next connection of one listener, if there is one for this turn.
@@ -94,7 +103,7 @@ impl Intake {
     }
 
     pub(super) fn is_ready(&self) -> bool {
-        self.acceptors.iter().any(|acceptor| acceptor.ready)
+        self.active.iter().any(|index| self.acceptors[*index].ready)
     }
 
     pub(super) fn retry_at(&self) -> Option<Instant> {

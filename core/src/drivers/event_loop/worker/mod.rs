@@ -65,10 +65,13 @@ impl<H: Handler> Worker<H> {
             due.drain(..).for_each(|id| self.run(id, Cause::Scheduled(Turn::NotYet)));
             self.review();
             self.follow_drain();
-            for index in 0..self.intake.acceptors.len() {
+            let mut active = std::mem::take(&mut self.intake.active);
+            active.retain(|&index| {
                 let allowance = self.intake.acceptors[index].allowance();
                 self.accept(index, allowance);
-            }
+                allowance > 0
+            });
+            self.intake.active = active;
             self.do_key_work(began);
         }
         Ok(())
