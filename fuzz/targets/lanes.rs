@@ -1,6 +1,6 @@
 //! The vector arithmetic against aws-lc, in each kernel that can run here.
 //!
-//! The input is jobs of four 32-byte numbers. Each makes a key exchange and a signature, and all go in one batch.
+//! The input is jobs of four 32-byte numbers. Each makes a key exchange, a signature and a verification, and all go in one batch.
 
 #![no_main]
 
@@ -29,5 +29,17 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         // The kernels cut a batch into other vectors, so this also shows that no job depends on its neighbours.
         let signatures = Vec::from_iter(signings.iter().map(|job| job.to_der()));
         assert_eq!(first.get_or_insert_with(|| signatures.clone()), &signatures, "{kernel:?}");
+
+        // The last number also picks a byte to change, which is often past the end.
+        let claim = |(job, [key, digest, _, [at, change, ..]]): (&Signing, &[[u8; 32]; 4])| {
+            let mut claim = [p256_point(key)?, digest.into(), job.to_der()?].concat();
+            claim.get_mut(usize::from(*at)).into_iter().for_each(|byte| *byte ^= change);
+            let (point, (digest, signature)) = (&claim[..65], claim[65..].split_first_chunk()?);
+            Some((Box::new(Verification::new(point, *digest, signature)?), aws_lc_accepts(point, digest, signature)))
+        };
+        let (mut verifications, truth): (Vec<_>, Vec<_>) =
+            signings.iter().map(Box::as_ref).zip(jobs).filter_map(claim).unzip();
+        kernel.verify(&mut verifications);
+        assert!(verifications.iter().zip(truth).all(|(job, holds)| holds || !job.is_confirmed), "{kernel:?}");
     }
 });

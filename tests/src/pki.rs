@@ -33,7 +33,10 @@ impl Ca {
 
     /// A CA from parameters of the test's own, below `parent` or else a root.
     pub fn make(params: CertificateParams, parent: Option<&Self>) -> Self {
-        let key = KeyPair::generate().unwrap();
+        Self::with_key(params, parent, KeyPair::generate().unwrap())
+    }
+
+    pub fn with_key(params: CertificateParams, parent: Option<&Self>, key: KeyPair) -> Self {
         let own = match parent {
             Some(parent) => parent.issue(params.clone(), &key),
             None => Leaf::new(&params.self_signed(&key).unwrap(), &params, &key),

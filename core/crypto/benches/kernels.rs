@@ -4,8 +4,8 @@ use std::hint::black_box;
 use std::time::Instant;
 
 use aws_lc_rs::rand::SystemRandom;
-use aws_lc_rs::signature::{ECDSA_P256_SHA256_ASN1_SIGNING, EcdsaKeyPair};
-use handclasp_crypto::internals::{Exchange, Signing, vector_kernels};
+use aws_lc_rs::signature::{ECDSA_P256_SHA256_ASN1_SIGNING, EcdsaKeyPair, KeyPair};
+use handclasp_crypto::internals::{Exchange, Signing, Verification, aws_lc_accepts, vector_kernels};
 use rustls::crypto::aws_lc_rs::kx_group::X25519;
 
 fn main() {
@@ -25,21 +25,28 @@ fn main() {
     let began = Instant::now();
     let kernels = vector_kernels();
     println!("Making the tables of {kernels:?}: {:.1?}\n", began.elapsed());
-    println!("| µs each | At once | X25519 | aws-lc | P-256 signature | aws-lc |\n|---|---|---|---|---|---|");
+    println!(
+        "| µs each | At once | X25519 | aws-lc | P-256 signature | aws-lc | P-256 verification | aws-lc |\n|---|---|---|---|---|---|---|---|"
+    );
     for (kernel, count) in kernels.iter().flat_map(|kernel| [1, 2, 3, 4, 8, 16].map(|count| (kernel, count)))
     {
         let mut exchanges = vec![Box::new(Exchange::new([7; 32], [9; 32])); count];
         let mut signings = vec![Box::new(Signing::new([7; 32], [8; 32], [[9; 32]; 2])); count];
-        let [exchange, stock_exchange, sign, stock_sign] = least([
+        let (point, signature) = (key.public_key().as_ref(), key.sign(&SystemRandom::new(), &[]).unwrap());
+        let mut verifications =
+            vec![Box::new(Verification::new(point, [8; 32], signature.as_ref()).unwrap()); count];
+        let figures = least([
             &mut || kernel.exchange(black_box(&mut exchanges)),
             &mut || (0..count).for_each(|_| drop(black_box(X25519.start_and_complete(&[9; 32])))),
             &mut || kernel.sign(black_box(&mut signings)),
             &mut || (0..count).for_each(|_| _ = black_box(key.sign(&SystemRandom::new(), &[0; 130]))),
+            &mut || kernel.verify(black_box(&mut verifications)),
+            &mut || {
+                (0..count).for_each(|_| _ = black_box(aws_lc_accepts(point, &[8; 32], signature.as_ref())))
+            },
         ])
-        .map(|micros| micros / count as f64);
-        println!(
-            "| {kernel:?} | {count} | {exchange:.1} | {stock_exchange:.1} | {sign:.1} | {stock_sign:.1} |"
-        );
+        .map(|micros| format!("{:.1}", micros / count as f64));
+        println!("| {kernel:?} | {count} | {} |", figures.join(" | "));
     }
 }
 

@@ -4,7 +4,7 @@ use aws_lc_rs::agreement::{self, ECDH_P256, PrivateKey, UnparsedPublicKey, X2551
 use aws_lc_rs::digest::{Digest, SHA256};
 use aws_lc_rs::signature::{ECDSA_P256_SHA256_ASN1, ParsedPublicKey};
 
-pub use crate::arithmetic::p256::Signing;
+pub use crate::arithmetic::p256::{Signing, Verification};
 pub use crate::arithmetic::x25519::Exchange;
 pub use crate::kernel::Kernel;
 use crate::kernel::Named;
@@ -34,8 +34,13 @@ pub fn exchange_agrees(job: &Exchange) -> bool {
 
 /// Whether aws-lc accepts the signature of a finished job. `None` if it has none, or aws-lc does not take its key.
 pub fn signature_verifies(job: &Signing) -> Option<bool> {
-    let key = ParsedPublicKey::new(&ECDSA_P256_SHA256_ASN1, p256_point(&job.key)?).ok()?;
-    Some(key.verify_digest_sig(&Digest::import_less_safe(&job.digest, &SHA256).ok()?, &job.to_der()?).is_ok())
+    Some(aws_lc_accepts(&p256_point(&job.key)?, &job.digest, &job.to_der()?))
+}
+
+pub fn aws_lc_accepts(point: &[u8], digest: &[u8; 32], signature: &[u8]) -> bool {
+    let digest = Digest::import_less_safe(digest, &SHA256).expect("it has the length of one");
+    ParsedPublicKey::new(&ECDSA_P256_SHA256_ASN1, point)
+        .is_ok_and(|key| key.verify_digest_sig(&digest, signature).is_ok())
 }
 
 /// The generator times `scalar`, uncompressed, by aws-lc.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::arithmetic::p256::{P256, Signing};
+use crate::arithmetic::p256::{P256, Signing, Verification};
 use crate::arithmetic::x25519::{Exchange, X25519};
 use crate::lanes::{Lanes, WithLanes};
 
@@ -32,6 +32,10 @@ impl Kernel {
         self.arithmetic.sign(jobs);
     }
 
+    pub fn verify(&self, jobs: &mut [Box<Verification>]) {
+        self.arithmetic.verify(jobs);
+    }
+
     /// Whether it gives the results of RFC 7748 section 6.1 and RFC 6979 section A.2.5, in every lane of two vectors.
     pub fn passes_known_answers(&self) -> bool {
         let [private, peer, public, secret] = KNOWN_EXCHANGE;
@@ -40,7 +44,14 @@ impl Kernel {
         let [key, digest, nonce, r, s] = KNOWN_SIGNATURE;
         let mut signings = vec![Box::new(Signing::new(key, digest, [[0; 32], nonce])); 2 * self.lanes];
         self.sign(&mut signings);
-        exchanges.iter().all(|job| (job.public, job.secret) == (public, secret))
+        // Each lane has that signature once for its own digest, and once for another.
+        let (point, signature) = ([&[4], KNOWN_POINT.as_flattened()].concat(), signings[0].to_der().unwrap_or_default());
+        let is_right = |at: usize| (at + at / self.lanes).is_multiple_of(2);
+        let job = |at| Verification::new(&point, if is_right(at) { digest } else { nonce }, &signature).map(Box::new);
+        let Some(mut verifications) = Option::<Vec<_>>::from_iter((0..2 * self.lanes).map(job)) else { return false };
+        self.verify(&mut verifications);
+        verifications.iter().enumerate().all(|(at, job)| job.is_confirmed == is_right(at))
+            && exchanges.iter().all(|job| (job.public, job.secret) == (public, secret))
             && signings.iter().all(|job| (job.r, job.s) == (r, s))
     }
 }
@@ -65,6 +76,7 @@ impl WithLanes for Named {
 pub(crate) trait Arithmetic: Send + Sync {
     fn exchange(&self, jobs: &mut [Box<Exchange>]);
     fn sign(&self, jobs: &mut [Box<Signing>]);
+    fn verify(&self, jobs: &mut [Box<Verification>]);
 }
 
 impl<V: Lanes> Arithmetic for (X25519<V>, P256<V>) {
@@ -74,6 +86,10 @@ impl<V: Lanes> Arithmetic for (X25519<V>, P256<V>) {
 
     fn sign(&self, jobs: &mut [Box<Signing>]) {
         self.1.sign(jobs);
+    }
+
+    fn verify(&self, jobs: &mut [Box<Verification>]) {
+        self.1.verify(jobs);
     }
 }
 
@@ -99,4 +115,9 @@ const KNOWN_SIGNATURE: [[u8; 32]; 5] = [
     hex("a6e3c57dd01abe90086538398355dd4c3b17aa873382b0f24d6129493d8aad60"),
     hex("efd48b2aacb6a8fd1140dd9cd45e81d69d2c877b56aaf991c34d0ea84eaf3716"),
     hex("f7cb1c942d657c41d436c7a1b6e29f65f3e900dbb9aff4064dc4ab2f843acda8"),
+];
+
+const KNOWN_POINT: [[u8; 32]; 2] = [
+    hex("60fed4ba255a9d31c961eb74c6356d68c049b8923b61fa6ce669622e60f29fb6"),
+    hex("7903fe1008b8bc99a41ae9e95628bc64f2f1b20c2d7e9f5177a3c294d4462299"),
 ];

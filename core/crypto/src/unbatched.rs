@@ -31,6 +31,10 @@ pub fn aside<R>(work: impl FnOnce() -> R + Send) -> R {
     work()
 }
 
+pub fn confirm_in_batch(_key: &[u8], _message: &[u8], _signature: &[u8]) -> bool {
+    false
+}
+
 pub fn smallest_batch() -> Option<usize> {
     None
 }

@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use crate::config::Limits;
 use crate::tls;
 
-/// Whether a hello should go in a batch, if so many may be waiting, itself among them.
-pub(crate) fn is_worth_batching(hellos: usize, limits: &Limits) -> bool {
-    gains(hellos.min(limits.key_work_batch))
+/// Whether a step should go in a batch, if so many of its kind may be waiting, itself among them.
+pub(crate) fn is_worth_batching(waiting: usize, limits: &Limits) -> bool {
+    gains(waiting.min(limits.key_work_batch))
 }
 
 /// A server that never has two waiting never makes the kernel's tables.

@@ -59,8 +59,8 @@ impl<T> Queue<T> {
         }
     }
 
-    pub(crate) fn hellos(&self) -> usize {
-        self.hellos.len()
+    pub(crate) fn waiting_for(&self, work: Work) -> usize {
+        if work == Work::Hello { self.hellos.len() } else { self.flights.len() }
     }
 
     pub(crate) fn len(&self) -> usize {

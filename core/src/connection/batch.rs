@@ -49,6 +49,7 @@ impl<T> Batch<T> {
         (intake.size, intake.most) = (intake.size + 1, intake.most.min(most));
         intake.to_come += match step.start(&mut self.steps, tag, now) {
             SlowWork::No => USUAL_REST,
+            SlowWork::Verification => VERIFICATION,
             // A client can have its ticket opened and then not resume.
             SlowWork::Unlikely => intake.time / 4,
             SlowWork::Yes => intake.time,
@@ -88,3 +89,5 @@ impl<T> Default for Batch<T> {
 
 /// X25519 and a P-256 signature in lanes, and the rest of the flight, on a CPU of middling speed.
 const USUAL_REST: Duration = Duration::from_micros(30);
+/// One in lanes. A client that is not in the cache has two.
+const VERIFICATION: Duration = Duration::from_micros(40);

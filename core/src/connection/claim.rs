@@ -19,14 +19,23 @@ pub(super) struct Claim {
     pub(super) idling: Idling,
 }
 
+/// Whether a call may do key work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Turn {
+    NotYet,
+    Now,
+    /// The same, but what gains by a batch is left as a step for one.
+    InBatch,
+}
+
 impl Claim {
-    /// Moves bytes until the transport would block or the handshake moves on. It reads a flight only if it `has_turn`.
+    /// Moves bytes until the transport would block or the handshake moves on. It reads a flight only in its turn.
     /// What a final step has to send is left in the outbox.
     pub(super) fn exchange(
         &mut self,
         mut handshake: Handshake,
         transport: &mut impl Transport,
-        has_turn: bool,
+        turn: Turn,
     ) -> Result<Step, Failure> {
         // Later steps ask for themselves.
         if !handshake.is_negotiating()
@@ -40,8 +49,8 @@ impl Claim {
                 let step = if handshake.is_waiting() {
                     let (now, waker) = (transport.moment(), transport.waker());
                     match self.step(handshake, now, |each, out| each.resume(&waker, now, out))? {
-                        // A client may close behind its request, so one that waits for a hook has not left.
-                        Step::Pending(next) if next.awaits_key_work() && transport.has_left() => {
+                        // A client may close behind its request, so that says nothing once it has had our answer.
+                        Step::Pending(next) if next.awaits_answer() && transport.has_left() => {
                             return Err(next.peer_closed());
                         }
                         Step::Pending(next) if next.is_waiting() => return Ok(Step::Pending(next)),
@@ -50,7 +59,7 @@ impl Claim {
                 } else if handshake.awaits_second_hello() && transport.hung_up() {
                     return Err(handshake.peer_closed());
                 } else {
-                    let reads = has_turn || !handshake.is_negotiating();
+                    let reads = turn != Turn::NotYet || !handshake.is_negotiating();
                     let read = unless_blocked(self.outbox.flush(transport)).and_then(|_| match reads {
                         true => unless_blocked(uninterrupted(|| transport.read(scratch))),
                         false => Ok(None),
@@ -62,7 +71,9 @@ impl Claim {
                         Err(error) => return Err(handshake.transport_failed(&error)),
                     };
                     let now = transport.moment();
-                    self.step(handshake, now, |each, out| each.receive(bytes, now, out))?
+                    let receive =
+                        if turn == Turn::InBatch { Handshake::receive_in_batch } else { Handshake::receive };
+                    self.step(handshake, now, |each, out| receive(each, bytes, now, out))?
                 };
                 let Step::Pending(next) = step else { return Ok(step) };
                 (handshake, is_recorded) = (next, true);

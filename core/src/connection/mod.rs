@@ -23,12 +23,13 @@ mod tests;
 mod transport;
 
 pub(crate) use batch::Batch;
+pub(crate) use claim::Turn;
 pub(crate) use closing::{Closing, Lingering};
 pub(crate) use errors::{taken_by_write, unless_blocked};
 pub(crate) use idle::Idling;
 pub(crate) use lease::Cutoff;
 pub(crate) use open::Open;
 pub(crate) use outbox::Outbox;
-pub(crate) use pending::{Next, Paused, Pending, Refused, Turn};
+pub(crate) use pending::{Next, Paused, Pending, Refused};
 pub(crate) use scratch::with_relay_buffer;
 pub(crate) use transport::Transport;

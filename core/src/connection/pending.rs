@@ -6,7 +6,7 @@ use std::task::Waker;
 use std::time::Instant;
 
 use super::channel::Channel;
-use super::claim::Claim;
+use super::claim::{Claim, Turn};
 use super::lease::Lease;
 use super::linger::Linger;
 use super::link::Link;
@@ -30,15 +30,6 @@ enum Stage {
     Exchanging(Handshake),
     /// Its hello was accepted, and has waited since then for a turn at key work.
     Queued(Hello, Instant),
-}
-
-/// Whether a call may do [key work](Pending::work).
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Turn {
-    NotYet,
-    Now,
-    /// The same, but the answer to a hello is left as a [step](Pending::unstarted_step) for a batch.
-    InBatch,
 }
 
 /// Where a call has led.
@@ -74,7 +65,7 @@ impl Pending {
     pub(crate) fn advance(self, transport: &mut impl Transport, turn: Turn) -> Next {
         let Self { stage, mut claim } = self;
         let step = match stage {
-            Stage::Exchanging(handshake) => claim.exchange(handshake, transport, turn != Turn::NotYet),
+            Stage::Exchanging(handshake) => claim.exchange(handshake, transport, turn),
             Stage::Queued(hello, _) if transport.has_left() => Err(hello.shed(FailureKind::PeerClosed)),
             Stage::Queued(hello, since) => {
                 match (claim.permit.check_by(hello.deadline(), transport.now()), turn) {
@@ -85,7 +76,7 @@ impl Pending {
                     (_, Turn::InBatch) => Ok(Step::Pending(hello.accept_in_batch())),
                     (_, Turn::Now) => claim
                         .answer(hello, transport.moment())
-                        .and_then(|handshake| claim.exchange(handshake, transport, true)),
+                        .and_then(|handshake| claim.exchange(handshake, transport, turn)),
                 }
             }
         };
@@ -124,9 +115,23 @@ impl Pending {
         (handshake.is_negotiating() && !handshake.is_waiting()).then_some(Work::Flight)
     }
 
-    /// Its hello, if that waits for a turn, and since when.
-    pub(crate) fn queued(&self) -> Option<(&Hello, Instant)> {
-        if let Stage::Queued(hello, since) = &self.stage { Some((hello, *since)) } else { None }
+    /// Whether that work could be done in a batch.
+    pub(crate) fn gains_in_batch(&self) -> bool {
+        self.handshake().is_none_or(Handshake::gains_in_batch)
+    }
+
+    /// How many handshakes are under way on its port, itself among them.
+    pub(crate) fn handshakes_on_port(&self) -> usize {
+        match &self.stage {
+            Stage::Exchanging(handshake) => handshake.port(),
+            Stage::Queued(hello, _) => hello.port(),
+        }
+        .handshakes()
+    }
+
+    /// Since when its hello has waited for a turn.
+    pub(crate) fn queued_since(&self) -> Option<Instant> {
+        if let Stage::Queued(_, since) = self.stage { Some(since) } else { None }
     }
 
     /// The step that its driver has yet to put in a batch. Once that is done, the driver calls again.

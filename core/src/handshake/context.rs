@@ -204,8 +204,9 @@ impl Callbacks for Context {
     }
 
     fn verify_chain(&self, chain: Vec<CertificateDer<'static>>) -> Result<(), CertificateAlert> {
-        let mut notes = self.notes.lock();
-        match self.judge(chain, unix_seconds(notes.now), notes.now) {
+        let now = self.notes.lock().now;
+        let (judged, mut notes) = (self.judge(chain, unix_seconds(now), now), self.notes.lock());
+        match judged {
             Ok(judged) => notes.presented = Some(judged),
             Err(rejection) => return Err(notes.rejection.insert(rejection).alert()),
         }

@@ -1,4 +1,4 @@
-//! The answer to a hello, as work that a driver can have done in a batch, away from its handshake.
+//! The answer to a hello or a later flight, as work that a driver can have done in a batch, away from its handshake.
 //!
 //! It admits no one and tells no one. What it comes to is counted, judged and sent when the handshake takes it back.
 
@@ -29,7 +29,7 @@ enum State {
 pub(super) enum Input {
     FirstHello(Arrival, HelloReader, Overrides),
     /// With bytes that may be all of it.
-    SecondHello(Box<Negotiation>, Vec<u8>),
+    Flight(Box<Negotiation>, Vec<u8>),
 }
 
 pub(super) struct Outcome {
@@ -38,10 +38,12 @@ pub(super) struct Outcome {
     pub(super) unread: Vec<u8>,
 }
 
-/// Whether a step that has begun has work ahead that has no lanes and takes long, such as an RSA signature.
+/// Whether a step that has begun has work ahead that takes long, such as an RSA signature, which has no lanes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum SlowWork {
     No,
+    /// A client's signatures, in lanes.
+    Verification,
     /// Not if it resumes, as its ticket allows.
     Unlikely,
     Yes,
@@ -59,6 +61,7 @@ impl KeyStep {
         };
         let has_more = matches!(&input, Input::FirstHello(_, reader, _) if reader.has_more());
         let (this, begun) = (self.clone(), catch_unwind(AssertUnwindSafe(|| input.begin(now))));
+        let is_answered = matches!(&begun, Ok(Ok((negotiation, _))) if !negotiation.may_sign());
         let (may_verify, slow_signer) = match &begun {
             // In TLS 1.2 a client need not wait for our flight before it sends a chain.
             Ok(Ok((negotiation, _))) => {
@@ -75,6 +78,7 @@ impl KeyStep {
         match slow_signer {
             _ if matches!(*self.0.lock(), State::Done(_)) => SlowWork::No,
             _ if may_verify => SlowWork::Yes,
+            _ if is_answered => SlowWork::Verification,
             None => SlowWork::No,
             Some(context) if context.has_opened_a_ticket() => SlowWork::Unlikely,
             Some(_) => SlowWork::Yes,
@@ -105,11 +109,9 @@ impl Input {
     fn begin(self, now: Moment) -> Result<(Box<Negotiation>, Vec<u8>), Fault> {
         match self {
             Self::FirstHello(arrival, reader, overrides) => {
-                let mut negotiation = Negotiation::start(arrival, &reader, overrides, now)?;
-                negotiation.is_batched = true;
-                Ok((negotiation, reader.into_wire()))
+                Ok((Negotiation::start(arrival, &reader, overrides, now)?, reader.into_wire()))
             }
-            Self::SecondHello(negotiation, bytes) => Ok((negotiation, bytes)),
+            Self::Flight(negotiation, bytes) => Ok((negotiation, bytes)),
         }
     }
 }

@@ -15,7 +15,7 @@ use crate::base::time::Moment;
 use crate::config::ListenerMode;
 use crate::pki::key_files::{KeyPair, KeyType};
 use crate::policy::{NoCertificate, Offer, Route};
-use crate::tls::{self, Alert, Exporter, HandshakeKind, RandomBytes, Records, Settings, Shared};
+use crate::tls::{self, Alert, Callbacks, Exporter, HandshakeKind, RandomBytes, Records, Settings, Shared};
 use crate::wire::hello::{ClientHello, HelloReader};
 
 #[derive(Debug)]
@@ -28,8 +28,6 @@ pub(super) struct Negotiation {
     exporter: Option<Arc<Exporter>>,
     /// How many bytes have passed, both ways.
     exchanged: usize,
-    /// Whether its hello was answered in a batch, so that its driver can do the same for a second.
-    pub(super) is_batched: bool,
 }
 
 /// What rustls made of some bytes.
@@ -113,20 +111,18 @@ impl Negotiation {
             group,
             exporter,
             exchanged: 0,
-            is_batched: false,
         }))
     }
 
     /// Where to [feed](Negotiation::feed) it, if that may come to a signature that blocks.
     pub(super) fn pool(&self) -> Option<&SignerPool> {
-        let unanswered = || self.records.handshake_kind().is_none() || self.awaits_second_hello();
-        self.context.certificate().pool().filter(|_| unanswered())
+        self.context.certificate().pool().filter(|_| self.may_sign())
     }
 
     /// Its context, if its key signs on this thread and takes as long as many other steps.
     pub(super) fn slow_signer(&self) -> Option<Shared<Context>> {
         let is_quick = matches!(self.context.certificate().key_type(), KeyType::EcdsaP256 | KeyType::Ed25519);
-        (!is_quick).then(|| self.context.clone())
+        (!is_quick && self.may_sign()).then(|| self.context.clone())
     }
 
     pub(super) fn version(&self) -> Version {
@@ -157,6 +153,19 @@ impl Negotiation {
 
     pub(super) fn awaits_second_hello(&self) -> bool {
         self.records.handshake_kind() == Some(HandshakeKind::Retried) && !self.context.retried()
+    }
+
+    /// Whether the client's next bytes may need work that has lanes: a second hello, or a certificate and its proof.
+    pub(super) fn gains_in_batch(&self) -> bool {
+        let may_prove = || {
+            self.context.asks_for_certificate()
+                && self.records.handshake_kind() != Some(HandshakeKind::Resumed)
+        };
+        self.pool().is_none() && (self.awaits_second_hello() || may_prove())
+    }
+
+    pub(super) fn may_sign(&self) -> bool {
+        self.records.handshake_kind().is_none() || self.awaits_second_hello()
     }
 
     pub(super) fn buffered(&self) -> usize {

@@ -155,12 +155,6 @@ impl Hello {
         self.0.tracker.proxied_client()
     }
 
-    /// How many handshakes are under way on its port, itself among them.
-    #[cfg(feature = "tokio")]
-    pub(crate) fn handshakes_on_port(&self) -> usize {
-        self.port().counters().pending.load(std::sync::atomic::Ordering::Relaxed) as usize
-    }
-
     pub(crate) fn buffered(&self) -> usize {
         self.0.reader.buffered()
     }

@@ -1,7 +1,7 @@
 use std::fmt;
 use std::net::SocketAddr;
 use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, Weak};
 
 use arc_swap::{ArcSwap, ArcSwapOption, Guard};
@@ -163,6 +163,11 @@ impl Port {
 
     pub(crate) fn downgrade(&self) -> WeakPort {
         WeakPort(Arc::downgrade(&self.0))
+    }
+
+    /// How many are under way.
+    pub(crate) fn handshakes(&self) -> usize {
+        self.0.counters.pending.load(Relaxed) as usize
     }
 
     pub(crate) fn hooks(&self) -> &Hooks {

@@ -132,7 +132,7 @@ impl Handshake {
                 }
                 Poll::Ready(Ok(withheld)) => release(tracker, withheld, waiting.received, waker, now, out),
             },
-            Awaited::FirstHello(ref step) | Awaited::SecondHello(ref step) => match step.take() {
+            Awaited::FirstHello(ref step) | Awaited::Flight(ref step) => match step.take() {
                 None => still(tracker, waiting),
                 Some(Err(fault)) => Err(tracker.fail(fault, out)),
                 Some(Ok(Outcome { withheld, mut unread })) => {
@@ -185,14 +185,41 @@ impl Handshake {
         }
     }
 
+    pub(crate) fn port(&self) -> &Port {
+        &self.tracker.port
+    }
+
     /// Whether the hello has been accepted, so that more bytes mean key work.
     pub(crate) fn is_negotiating(&self) -> bool {
         !matches!(self.stage, Stage::FirstFlight(_))
     }
 
-    /// Whether it waits for a signer or a [`KeyStep`]. No waker is woken for a step: its driver knows when that is done.
-    pub(crate) fn awaits_key_work(&self) -> bool {
-        self.is_signing() || self.key_step().is_some()
+    /// Whether it waits for our first flight to be made, which is of no use to a client that has closed.
+    pub(crate) fn awaits_answer(&self) -> bool {
+        self.is_signing() || self.awaits_first_answer()
+    }
+
+    /// Whether its next bytes could be [left for a batch](Handshake::receive_in_batch).
+    pub(crate) fn gains_in_batch(&self) -> bool {
+        matches!(&self.stage, Stage::Negotiation(negotiation) if negotiation.gains_in_batch())
+    }
+
+    /// [`Handshake::receive`], with the key work left for the driver to put in a batch, if that gains. No waker is woken
+    /// for such a step: the driver knows when it is done.
+    pub(crate) fn receive_in_batch(
+        self,
+        bytes: &mut [u8],
+        now: Moment,
+        out: &mut Vec<u8>,
+    ) -> Result<Step, Failure> {
+        match self.stage {
+            Stage::Negotiation(negotiation) if negotiation.gains_in_batch() => {
+                let held = negotiation.buffered() + bytes.len();
+                let step = KeyStep::new(Input::Flight(negotiation, bytes.to_vec()));
+                Ok(Step::Pending(Self::waiting(self.tracker, Awaited::Flight(step), held)))
+            }
+            _ => self.receive(bytes, now, out),
+        }
     }
 
     /// The step that its driver has yet to put in a batch.
@@ -234,7 +261,7 @@ impl Handshake {
 
     fn key_step(&self) -> Option<&KeyStep> {
         let Stage::Waiting(waiting) = &self.stage else { return None };
-        let (Awaited::FirstHello(step) | Awaited::SecondHello(step)) = &waiting.on else { return None };
+        let (Awaited::FirstHello(step) | Awaited::Flight(step)) = &waiting.on else { return None };
         Some(step)
     }
 
@@ -275,7 +302,7 @@ impl Hello {
     }
 }
 
-/// Gives rustls the bytes: here, in a batch, or on a pool if it may come to a signature that blocks.
+/// Gives rustls the bytes: here, or on a pool if it may come to a signature that blocks.
 fn negotiate(
     tracker: Box<Tracker>,
     mut negotiation: Box<Negotiation>,
@@ -284,11 +311,6 @@ fn negotiate(
     out: &mut Vec<u8>,
 ) -> Result<Step, Failure> {
     let Some(pool) = negotiation.pool().cloned() else {
-        if negotiation.is_batched && negotiation.awaits_second_hello() {
-            let held = negotiation.buffered() + bytes.len();
-            let step = KeyStep::new(Input::SecondHello(negotiation, bytes.to_vec()));
-            return Ok(Step::Pending(Handshake::waiting(tracker, Awaited::SecondHello(step), held)));
-        }
         let answer_at = out.len();
         let fed = negotiation.feed(bytes, now, out);
         return conclude(tracker, negotiation, fed, now, out, answer_at);

@@ -18,7 +18,7 @@ pub(super) struct Waiting {
 
 pub(super) enum Awaited {
     FirstHello(KeyStep),
-    SecondHello(KeyStep),
+    Flight(KeyStep),
     Signer(Job<Withheld>),
     /// With the session that the hooks were shown.
     Hooks(Authorization, Withheld, Session),

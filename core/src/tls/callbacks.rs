@@ -23,6 +23,7 @@ pub(crate) trait Callbacks: Debug + Send + Sync + 'static {
     fn asks_for_certificate(&self) -> bool;
     fn requires_certificate(&self) -> bool;
     fn ca_names(&self) -> &CaNames;
+    /// In a batch, this and the next may be suspended, and so must hold no lock while they judge.
     fn verify_chain(&self, chain: Vec<CertificateDer<'static>>) -> Result<(), CertificateAlert>;
     fn verify_possession(&self, leaf: &CertificateDer<'_>, proof: &Proof<'_>) -> Result<(), Error>;
     fn has_tickets(&self) -> bool;
@@ -75,7 +76,6 @@ impl<C> std::ops::Deref for Shared<C> {
     }
 }
 
-/// Whatever judges a client runs [`aside`]: it takes locks that other steps of a batch want, and may need a deep stack.
 #[derive(Debug)]
 pub(super) struct Adapter<C>(C);
 
@@ -85,7 +85,8 @@ impl<C: Callbacks> Adapter<C> {
         leaf: &CertificateDer<'_>,
         proof: &Proof<'_>,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        aside(|| self.0.verify_possession(leaf, proof))
+        self.0
+            .verify_possession(leaf, proof)
             .map(|()| HandshakeSignatureValid::assertion())
             .map_err(|error| error.0)
     }
@@ -117,7 +118,7 @@ impl<C: Callbacks> ClientCertVerifier for Adapter<C> {
         _: UnixTime,
     ) -> Result<ClientCertVerified, rustls::Error> {
         let chain = [leaf].into_iter().chain(intermediates).map(|each| each.clone().into_owned()).collect();
-        aside(|| self.0.verify_chain(chain))?;
+        self.0.verify_chain(chain)?;
         Ok(ClientCertVerified::assertion())
     }
 
@@ -158,6 +159,7 @@ impl<C: Callbacks> ProducesTickets for Adapter<C> {
     }
 
     fn decrypt(&self, ticket: &[u8]) -> Option<Vec<u8>> {
+        // It judges a chain under the handshake's lock.
         aside(|| self.0.open_ticket(ticket))
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 
 use aws_lc_rs::signature::{self, RsaPssSaltLength, VerificationAlgorithm};
+use handclasp_crypto::{aside, confirm_in_batch};
 use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls13_signature_with_raw_key};
 use rustls::{CertificateError, DigitallySignedStruct, PeerMisbehaved, SignatureScheme};
@@ -22,8 +23,16 @@ pub(crate) struct Proof<'a> {
 impl Proof<'_> {
     /// Checks that it was made with `key`, which is `None` for a certificate whose key cannot be read.
     pub(crate) fn verify(&self, key: Option<SubjectPublicKeyInfoDer<'_>>) -> Result<(), Error> {
-        let Self { version, message, signature } = *self;
         let key = key.ok_or_else(|| Error(CertificateError::BadEncoding.into()))?;
+        let has_lanes = self.signature.scheme == SignatureScheme::ECDSA_NISTP256_SHA256;
+        if has_lanes && confirm_in_batch(&key, self.message, self.signature.signature()) {
+            return Ok(());
+        }
+        aside(|| self.verify_singly(key))
+    }
+
+    fn verify_singly(&self, key: SubjectPublicKeyInfoDer<'_>) -> Result<(), Error> {
+        let Self { version, message, signature } = *self;
         if version != Version::Tls12 {
             return verify_tls13_signature_with_raw_key(message, &key, signature, &ALGORITHMS)
                 .map(drop)

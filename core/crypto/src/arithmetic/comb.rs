@@ -32,15 +32,10 @@ impl<V: Lanes, const N: usize> Table<V, N> {
         Self(rows)
     }
 
-    /// The entry for the size of that digit of `scalar`, and whether the digit is negative. Bit 0 is taken to be set.
+    /// The entry for the size of that digit of `scalar`, and whether the digit is negative.
     #[inline(always)]
     pub(super) fn entry(&self, scalar: &Words<V>, window: usize) -> ([V::Limbs; N], V::Mask) {
-        let bits = match window < WINDOWS - 1 {
-            true => limbs::bits(scalar, window as u32 * WIDTH + 1, WIDTH),
-            false => V::splat(16),
-        };
-        let (is_negative, low) = (bits.shr(WIDTH - 1).is_zero(), bits.low_bits(WIDTH - 1));
-        let index = V::select(is_negative, V::splat(15).sub(low), low);
+        let (index, is_negative) = digit(scalar, window);
         let mut entry = [limbs::zero::<V>(); N];
         for (coordinate, rows) in entry.iter_mut().zip(self.0[window * N * V::LIMBS..].chunks_exact(V::LIMBS)) {
             each_limb!(i in 0..V::LIMBS => coordinate[i] = V::lookup(&rows[i], index));
@@ -49,5 +44,17 @@ impl<V: Lanes, const N: usize> Table<V, N> {
     }
 }
 
+/// Half the size of that digit of `scalar`, rounded down, and whether the digit is negative. Bit 0 is taken to be set.
+#[inline(always)]
+pub(super) fn digit<V: Lanes>(scalar: &Words<V>, window: usize) -> (V, V::Mask) {
+    let bits = match window < WINDOWS - 1 {
+        true => limbs::bits(scalar, window as u32 * WIDTH + 1, WIDTH),
+        false => V::splat(16),
+    };
+    let (is_negative, low) = (bits.shr(WIDTH - 1).is_zero(), bits.low_bits(WIDTH - 1));
+    let index = V::select(is_negative, V::splat(15).sub(low), low);
+    (index, is_negative)
+}
+
 pub(super) const WINDOWS: usize = 52;
-const WIDTH: u32 = 5;
+pub(super) const WIDTH: u32 = 5;

@@ -1,4 +1,4 @@
-//! X25519 and P-256 signing, for many handshakes at once.
+//! X25519 and P-256 signatures, for many handshakes at once.
 //!
 //! Every branch and every index here depends only on constants, on a loop's counter or on the number of jobs.
 

@@ -72,6 +72,25 @@ impl<V: Lanes, M: Modulus> Residue<V, M> {
         Self::new(limbs::carry::<V>(limbs::add::<V>(&self.0, &other.0), Self::RADIX))
     }
 
+    /// Times 2 or 3.
+    #[inline(always)]
+    pub(super) fn times<const FACTOR: u8>(&self) -> Self {
+        let twice = limbs::add::<V>(&self.0, &self.0);
+        let all = if const { FACTOR == 2 } { twice } else { limbs::add::<V>(&twice, &self.0) };
+        Self::new(limbs::carry::<V>(all, Self::RADIX))
+    }
+
+    /// An odd number is made even by adding the modulus.
+    #[inline(always)]
+    pub(super) fn halved(&self) -> Self {
+        let addend = limbs::select::<V>(self.0[0].low_bits(1).is_zero(), &limbs::zero::<V>(), &limbs::splat::<V>(&Self::MODULUS));
+        let even = self.add(&Self::new(addend)).0;
+        let mut half = even;
+        each_limb!(i in 0..V::LIMBS => half[i] = even[i].shr(1));
+        each_limb!(i in 0..Self::TOP => half[i] = half[i].add(even[i + 1].low_bits(1).shl(Self::RADIX - 1)));
+        Self::new(half)
+    }
+
     /// The one form that is below the modulus.
     pub(super) fn canonical(&self) -> Self {
         V::call(
@@ -146,6 +165,11 @@ impl<V: Lanes, M: Modulus> Residue<V, M> {
 }
 
 impl<V: Lanes> Residue<V, Prime> {
+    #[inline(always)]
+    pub(super) fn negated_if(&self, mask: V::Mask) -> Self {
+        Self::select(mask, &Self::zero().sub(self), self)
+    }
+
     /// The result is below 2^256, or only just above.
     #[inline(always)]
     pub(super) fn sub(&self, other: &Self) -> Self {
@@ -162,14 +186,15 @@ impl<V: Lanes> Residue<V, Prime> {
 }
 
 impl<V: Lanes> Residue<V, Order> {
-    /// This plain number or its negative, whichever is odd. The modulus is odd, so one is, unless both are zero.
+    /// This plain number or its negative, whichever is odd, and whether it is the negative. The modulus is odd, so one is, unless both are zero.
     #[inline(always)]
-    pub(super) fn odd_up_to_sign(&self) -> Words<V> {
+    pub(super) fn odd_up_to_sign(&self) -> (Words<V>, V::Mask) {
         let value = self.canonical();
         // A product by minus one, which spares this field a subtraction.
         let minus_one = const { limbs::split(add_words(Order::WORDS, [u64::MAX; 4]).0, Self::RADIX) };
         let negative = value.scaled::<0>().mul(&Self::new(limbs::splat::<V>(&minus_one)));
-        Self::select(value.0[0].low_bits(1).is_zero(), &negative, &value).to_words()
+        let is_even = value.0[0].low_bits(1).is_zero();
+        (Self::select(is_even, &negative, &value).to_words(), is_even)
     }
 }
 

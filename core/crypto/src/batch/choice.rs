@@ -17,6 +17,8 @@ pub(super) struct Choice {
     pub(super) fewest_exchanges: usize,
     /// The same for a whole batch, since most of the cost of one vector is the inversions, which all share.
     pub(super) fewest_signatures: usize,
+    /// As for exchanges.
+    pub(super) fewest_verifications: usize,
     /// Where keys and the fresh part of nonces come from.
     pub(super) draw: fn(&mut [u8]),
 }
@@ -34,8 +36,8 @@ impl Choice {
         }
         let draw = crate::fill_random;
         // These thresholds are estimates, to be set by the `kernels` benchmark when it is turned on.
-        let ifma = || Some(Self { kernel: Kernel::ifma()?, fewest_exchanges: 2, fewest_signatures: 4, draw });
-        let avx2 = || Some(Self { kernel: Kernel::avx2()?, fewest_exchanges: 3, fewest_signatures: 3, draw });
+        let ifma = || Some(Self { kernel: Kernel::ifma()?, fewest_exchanges: 2, fewest_signatures: 4, fewest_verifications: 3, draw });
+        let avx2 = || Some(Self { kernel: Kernel::avx2()?, fewest_exchanges: 3, fewest_signatures: 3, fewest_verifications: 4, draw });
         IFMA_HAS_BEEN_COMPARED.then(ifma).flatten().or_else(avx2)
     }
 

@@ -1,4 +1,4 @@
-//! Private keys whose signatures wait for their batch: in lanes for P-256, and otherwise until the rest is done.
+//! Keys whose signatures wait for their batch: in lanes for P-256, and otherwise until the rest is done.
 
 use std::fmt;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use rustls::sign::{Signer, SigningKey, public_key_to_spki};
 use rustls::{Error, SignatureAlgorithm, SignatureScheme};
 
 use super::step::{Operation, aside, suspend};
-use crate::arithmetic::p256::Signing;
+use crate::arithmetic::p256::{Signing, Verification};
 
 /// Loads an ECDSA key.
 pub fn ecdsa_key(der: &PrivateKeyDer<'_>) -> Result<Arc<dyn SigningKey>, Error> {
@@ -31,6 +31,20 @@ pub fn ecdsa_key(der: &PrivateKeyDer<'_>) -> Result<Arc<dyn SigningKey>, Error> 
 pub fn any_key(der: &PrivateKeyDer<'_>) -> Result<Arc<dyn SigningKey>, Error> {
     Ok(Arc::new(Slow(any_supported_type(der)?)))
 }
+
+/// In a batch, waits for the lanes to check an ECDSA signature with SHA-256 by a P-256 `key`, which is a
+/// SubjectPublicKeyInfo. False says nothing of the signature: the caller must then check it. Hold no lock across this.
+pub fn confirm_in_batch(key: &[u8], message: &[u8], signature: &[u8]) -> bool {
+    let job = || {
+        let (point, hash) = (key.strip_prefix(P256_KEY_PREFIX)?, digest(&SHA256, message));
+        Some(Operation::Verify(Box::new(Verification::new(point, hash.as_ref().try_into().ok()?, signature)?)))
+    };
+    matches!(suspend(job), Some(Operation::Verify(job)) if job.is_confirmed)
+}
+
+/// All that comes before an uncompressed point on the named curve (RFC 5480 section 2).
+const P256_KEY_PREFIX: &[u8] =
+    b"\x30\x59\x30\x13\x06\x07\x2a\x86\x48\xce\x3d\x02\x01\x06\x08\x2a\x86\x48\xce\x3d\x03\x01\x07\x03\x42\x00";
 
 #[derive(Clone)]
 struct P256(Arc<EcdsaKeyPair>);

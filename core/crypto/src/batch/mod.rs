@@ -20,11 +20,11 @@ use corosensei::CoroutineResult;
 use self::choice::Choice;
 pub use self::choice::smallest_batch;
 pub(crate) use self::groups::group;
-pub use self::keys::{any_key, ecdsa_key};
+pub use self::keys::{any_key, confirm_in_batch, ecdsa_key};
 use self::stack::Stack;
 pub use self::step::aside;
 use self::step::{Coroutine, Operation};
-use crate::arithmetic::p256::Signing;
+use crate::arithmetic::p256::{Signing, Verification};
 use crate::arithmetic::x25519::Exchange;
 
 /// Steps under way, each with a tag. It stays on its thread, and finishes them all before it is gone.
@@ -36,6 +36,7 @@ pub struct Batch<T> {
     ready: VecDeque<(Member<T>, Option<Operation>)>,
     exchanging: (Vec<Member<T>>, Vec<Box<Exchange>>),
     signing: (Vec<Member<T>>, Vec<Box<Signing>>),
+    verifying: (Vec<Member<T>>, Vec<Box<Verification>>),
     slow: VecDeque<Member<T>>,
 }
 
@@ -73,6 +74,11 @@ impl<T> Batch<T> {
             {
                 rounds::sign((self.choice)(), jobs);
                 release(members, jobs.drain(..).map(Operation::Sign), &mut self.ready);
+            } else if let (members, jobs) = &mut self.verifying
+                && !members.is_empty()
+            {
+                rounds::verify((self.choice)(), jobs);
+                release(members, jobs.drain(..).map(Operation::Verify), &mut self.ready);
             } else {
                 let member = self.slow.pop_front()?;
                 self.resume(member, None);
@@ -84,6 +90,7 @@ impl<T> Batch<T> {
         match member.coroutine.resume(result) {
             CoroutineResult::Yield(Operation::Exchange(job)) => self.exchanging.extend([(member, job)]),
             CoroutineResult::Yield(Operation::Sign(job)) => self.signing.extend([(member, job)]),
+            CoroutineResult::Yield(Operation::Verify(job)) => self.verifying.extend([(member, job)]),
             CoroutineResult::Yield(Operation::Slow) => self.slow.push_back(member),
             CoroutineResult::Return(()) => {
                 Stack::give_back(member.coroutine.into_stack());
@@ -104,8 +111,8 @@ fn release<T>(
 
 impl<T> Default for Batch<T> {
     fn default() -> Self {
-        let (finished, ready, exchanging, signing, slow) = Default::default();
-        Self { choice: Choice::get, finished, ready, exchanging, signing, slow }
+        let (finished, ready, exchanging, signing, verifying, slow) = Default::default();
+        Self { choice: Choice::get, finished, ready, exchanging, signing, verifying, slow }
     }
 }
 

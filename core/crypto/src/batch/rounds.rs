@@ -7,16 +7,13 @@ use zeroize::Zeroizing;
 
 use super::choice::Choice;
 use super::stack::Stack;
-use crate::arithmetic::p256::Signing;
+use crate::arithmetic::p256::{Signing, Verification};
 use crate::arithmetic::x25519::Exchange;
 
 /// Does the first of the jobs, and drops those that are left to aws-lc.
 pub(super) fn exchange(choice: Option<&Choice>, jobs: &mut Vec<Box<Exchange>>) {
     let Some(Choice { kernel, fewest_exchanges, draw, .. }) = choice else { return jobs.clear() };
-    let in_last_vector = jobs.len() % kernel.lanes;
-    if in_last_vector < *fewest_exchanges {
-        jobs.truncate(jobs.len() - in_last_vector);
-    }
+    drop_last_few(jobs, kernel.lanes, *fewest_exchanges);
     run(jobs, *draw, |job, fresh| job.private = *fresh, |jobs| kernel.exchange(jobs));
 }
 
@@ -25,6 +22,22 @@ pub(super) fn sign(choice: Option<&Choice>, jobs: &mut Vec<Box<Signing>>) {
     match choice.filter(|choice| jobs.len() >= choice.fewest_signatures) {
         Some(choice) => run(jobs, choice.draw, make_nonce, |jobs| choice.kernel.sign(jobs)),
         None => jobs.clear(),
+    }
+}
+
+/// The same for verifications. They have no secrets, and so need no stack of their own.
+pub(super) fn verify(choice: Option<&Choice>, jobs: &mut Vec<Box<Verification>>) {
+    let Some(Choice { kernel, fewest_verifications, .. }) = choice else { return jobs.clear() };
+    drop_last_few(jobs, kernel.lanes, *fewest_verifications);
+    if catch_unwind(AssertUnwindSafe(|| kernel.verify(jobs))).is_err() {
+        jobs.clear();
+    }
+}
+
+fn drop_last_few<J>(jobs: &mut Vec<J>, lanes: usize, fewest: usize) {
+    let in_last_vector = jobs.len() % lanes;
+    if in_last_vector < fewest {
+        jobs.truncate(jobs.len() - in_last_vector);
     }
 }
 

@@ -6,7 +6,7 @@ use std::cell::Cell;
 use std::ptr::NonNull;
 
 use super::stack::Stack;
-use crate::arithmetic::p256::Signing;
+use crate::arithmetic::p256::{Signing, Verification};
 use crate::arithmetic::x25519::Exchange;
 use crate::{early_data, random};
 
@@ -16,6 +16,7 @@ type Yielder = corosensei::Yielder<Option<Operation>, Operation>;
 pub(super) enum Operation {
     Exchange(Box<Exchange>),
     Sign(Box<Signing>),
+    Verify(Box<Verification>),
     /// One that has no lanes, and should hold up no other step.
     Slow,
 }

@@ -11,7 +11,7 @@ use rustls::crypto::{CompletedKeyExchange, CryptoProvider, SupportedKxGroup};
 use rustls::crypto::aws_lc_rs::{ALL_CIPHER_SUITES, ALL_KX_GROUPS, default_provider, kx_group};
 use rustls::sign::{CertifiedKey, SigningKey, SingleCertAndKey};
 use rustls::version::{TLS12, TLS13};
-use rustls::{ClientConfig, ClientConnection, NamedGroup, RootCertStore, ServerConfig, ServerConnection};
+use rustls::{ClientConfig, ClientConnection, NamedGroup, RootCertStore, ServerConfig, ServerConnection, SignatureScheme};
 
 use super::step::suspend;
 use super::*;
@@ -80,7 +80,7 @@ fn too_few_are_left_to_aws_lc_and_no_secret_comes_twice() {
             assert!(seen.insert(match result {
                 Operation::Exchange(job) => job.public,
                 Operation::Sign(job) => job.r,
-                Operation::Slow => unreachable!(),
+                Operation::Verify(_) | Operation::Slow => unreachable!(),
             }));
         }
     }
@@ -98,6 +98,44 @@ fn the_groups_and_a_p256_key_take_their_results_from_the_kernel() {
     assert_eq!(results, [true; 3]);
     assert!(with_arithmetic(Marking).tested().is_none());
     assert!(choice(plain_kernels().into_iter().next().unwrap()).tested().is_some());
+}
+
+#[test]
+fn only_a_sound_kernel_in_a_batch_confirms_a_signature() {
+    let key = certified(&PKCS_ECDSA_P256_SHA256).key;
+    let (public, signer) = (key.public_key().unwrap().to_vec(), key.choose_scheme(&[SignatureScheme::ECDSA_NISTP256_SHA256]));
+    let signature = signer.unwrap().sign(&[0]).unwrap();
+    // The last of the curve's identifier, and then the point's form.
+    let [other_curve, compressed] = [22, 26].map(|at| [&public[..at], &[3], &public[at + 1..]].concat());
+    let claims = [(&public, 0), (&public, 1), (&other_curve, 0), (&public, 0), (&compressed, 0), (&public, 0)];
+    let claims = Vec::from(claims.map(|(key, message)| (key.clone(), [message], signature.clone())));
+    let confirm = |(key, message, signature): (Vec<u8>, [u8; 1], Vec<u8>)| confirm_in_batch(&key, &message, &signature);
+    assert_eq!(run(real, claims.clone(), confirm), [true, false, false, true, false, true]);
+    for choice in [panicking, || None] {
+        assert_eq!(run(choice, claims.clone(), confirm), [false; 6]);
+    }
+    assert!(!confirm(claims[0].clone()) && run(real, claims[..1].into(), confirm) == [false]);
+}
+
+#[test]
+fn a_kernel_that_confirms_too_much_or_too_little_fails_its_self_test() {
+    struct Biased(Kernel, bool);
+    impl Arithmetic for Biased {
+        fn exchange(&self, jobs: &mut [Box<Exchange>]) {
+            self.0.exchange(jobs);
+        }
+
+        fn sign(&self, jobs: &mut [Box<Signing>]) {
+            self.0.sign(jobs);
+        }
+
+        fn verify(&self, jobs: &mut [Box<Verification>]) {
+            jobs.iter_mut().for_each(|job| job.is_confirmed = self.1);
+        }
+    }
+    for (kernel, verdict) in plain_kernels().into_iter().zip([true, false]) {
+        assert!(with_arithmetic(Biased(kernel, verdict)).tested().is_none());
+    }
 }
 
 #[test]
@@ -234,7 +272,7 @@ fn batch<T>(choice: fn() -> Option<&'static Choice>) -> Batch<T> {
 }
 
 fn choice(kernel: Kernel) -> Choice {
-    Choice { kernel, fewest_exchanges: 3, fewest_signatures: 3, draw: crate::fill_random }
+    Choice { kernel, fewest_exchanges: 3, fewest_signatures: 3, fewest_verifications: 3, draw: crate::fill_random }
 }
 
 fn real() -> Option<&'static Choice> {
@@ -271,6 +309,8 @@ impl Arithmetic for Marking {
     fn sign(&self, jobs: &mut [Box<Signing>]) {
         jobs.iter_mut().for_each(|job| (job.r, job.s) = ([1; 32], [1; 32]));
     }
+
+    fn verify(&self, _: &mut [Box<Verification>]) {}
 }
 
 struct Idle;
@@ -279,6 +319,8 @@ impl Arithmetic for Idle {
     fn exchange(&self, _: &mut [Box<Exchange>]) {}
 
     fn sign(&self, _: &mut [Box<Signing>]) {}
+
+    fn verify(&self, _: &mut [Box<Verification>]) {}
 }
 
 struct Panicking;
@@ -289,6 +331,11 @@ impl Arithmetic for Panicking {
     }
 
     fn sign(&self, _: &mut [Box<Signing>]) {
+        std::panic::resume_unwind(Box::new(()))
+    }
+
+    fn verify(&self, jobs: &mut [Box<Verification>]) {
+        jobs.iter_mut().for_each(|job| job.is_confirmed = true);
         std::panic::resume_unwind(Box::new(()))
     }
 }

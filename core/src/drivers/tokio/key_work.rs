@@ -1,6 +1,6 @@
 //! Turns at key work on a runtime, whose scheduler knows nothing of priorities.
 //!
-//! A step runs at once while its thread has budget left. Otherwise it joins the runtime's queue, as does a hello that is
+//! A step runs at once while its thread has budget left. Otherwise it joins the runtime's queue, as does one that is
 //! likely to find company for a batch. A turn is no lock, so a future that is never polled again holds up no other.
 
 use std::sync::Arc;
@@ -77,11 +77,17 @@ impl KeyWork {
         let (queue, burst, limits) =
             (KeyQueue::current(), key_time::burst(), pending.service().admission.limits());
         let must_wait = queue.is_occupied() || !burst.allows(now, limits.handshake_budget);
-        // A hello also waits if others are then likely to be waiting too. A lone one never does.
-        if (must_wait || burst.is_busy(now))
-            && pending
-                .queued()
-                .is_some_and(|(hello, _)| is_worth_batching(hello.handshakes_on_port(), &limits))
+        let may_batch = (must_wait || burst.is_busy(now)) && pending.gains_in_batch();
+        if !must_wait && !may_batch {
+            return Turn::Now;
+        }
+        // Not without input, or handshakes that share a task would wake each other for ever.
+        if work == Work::Flight && !bridge.has_input() {
+            return Turn::NotYet;
+        }
+        // A step also waits if others are then likely to be waiting too. A lone one never does.
+        if may_batch
+            && is_worth_batching(pending.handshakes_on_port(), &limits)
             && (must_wait || queue.patience.waits())
         {
             return Turn::InBatch;
@@ -89,10 +95,7 @@ impl KeyWork {
         if !must_wait {
             return Turn::Now;
         }
-        // Not without input, or handshakes that share a task would wake each other for ever.
-        if work == Work::Hello || bridge.has_input() {
-            self.0 = Some(queue.join(work, None, pending.service(), bridge.waker()));
-        }
+        self.0 = Some(queue.join(work, None, pending.service(), bridge.waker()));
         Turn::NotYet
     }
 }

@@ -14,6 +14,7 @@ use super::revocation::Revocations;
 use super::search::Search;
 use super::{path, spiffe};
 use crate::pki::x509::Certificate;
+use crate::tls;
 
 pub(crate) struct Validator {
     pub(crate) authorities: Arc<Authorities>,
@@ -52,7 +53,9 @@ impl Validator {
         extras: &[CertificateDer<'_>],
         now: SystemTime,
     ) -> Result<Verified, Refusal> {
-        self.find(leaf, extras, now, Client::New)
+        self.likely_issuer(leaf, extras).inspect(|issuer| leaf.verify_in_batch(issuer));
+        // CRLs are checked under locks that other steps of a batch want.
+        tls::aside(|| self.find(leaf, extras, now, Client::New))
     }
 
     /// The same for a client that is in already: a CRL that is missing or late is no news of that client, and nor is
@@ -102,6 +105,23 @@ impl Validator {
         Ok(verified)
     }
 
+    /// A CA that is ours or has been on a valid path. A batch cannot stop half-way, so there is none where a stranger
+    /// could make the search that follows long.
+    fn likely_issuer(&self, leaf: &Certificate, extras: &[CertificateDer<'_>]) -> Option<Arc<Certificate>> {
+        let ours = self.authorities.named(&leaf.issuer).map(|each| each.certificate.clone());
+        let mut issuers = Vec::from_iter(ours.take(MOST_NAMESAKES + 1));
+        for der in extras {
+            if issuers.iter().all(|each| *each.der != **der) {
+                issuers.extend(Some(self.known(der)?).filter(|each| each.subject == leaf.issuer));
+            }
+        }
+        let id = leaf.extensions.issuer_key_id.as_deref();
+        Some(issuers)
+            .filter(|all| all.len() <= MOST_NAMESAKES)?
+            .into_iter()
+            .find(|each| each.may_have_key_id(id))
+    }
+
     fn presented_ca(&self, der: &[u8]) -> Option<Arc<Certificate>> {
         self.known(der).or_else(|| Certificate::parse(der).filter(|each| each.extensions.is_ca).map(Arc::new))
     }
@@ -122,3 +142,5 @@ impl Validator {
 
 /// Far more than a port has intermediates. Whoever fills it with variants of one costs each CA one more check.
 const MAX_KNOWN: usize = 256;
+/// A CA with an old and a new key, each listed and presented.
+const MOST_NAMESAKES: usize = 4;

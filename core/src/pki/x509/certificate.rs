@@ -82,6 +82,13 @@ impl Certificate {
         Ok(())
     }
 
+    /// In a batch, waits for the lanes to do the work of [`Certificate::verify_by`] ahead. Hold no lock across this.
+    pub(crate) fn verify_in_batch(&self, issuer: &Self) {
+        if self.outline().signed.confirm_in_batch(&issuer.key()) {
+            self.signer.get_or_init(|| issuer.key.clone());
+        }
+    }
+
     /// Whether the two stand for one CA: the same name and the same key.
     pub(crate) fn same_entity(&self, other: &Self) -> bool {
         self.key == other.key && self.subject == other.subject

@@ -46,6 +46,12 @@ impl<'a> Signed<'a> {
         }
     }
 
+    /// See [`tls::confirm_in_batch`].
+    pub(super) fn confirm_in_batch(self, key: &[u8]) -> bool {
+        *self.algorithm.content == *alg_id::ECDSA_SHA256
+            && tls::confirm_in_batch(key, self.body.whole, self.signature)
+    }
+
     /// The hash for tls-server-end-point: that of its signature, but no weaker than SHA-256 (RFC 5929 section 4.1).
     pub(crate) fn binding_hash(self) -> Option<Sha2> {
         let id = self.algorithm.fields().take(tag::OID)?.content;

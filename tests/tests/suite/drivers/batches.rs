@@ -10,7 +10,7 @@ use handclasp::tokio::TlsAcceptor;
 use handclasp::{FailureKind, Group, Version};
 use handclasp_tests::client::{Client, Offer};
 use handclasp_tests::pair::take_output;
-use handclasp_tests::pki::Ca;
+use handclasp_tests::pki::{Ca, Leaf, ca_params, client_params};
 use handclasp_tests::wire::{PATIENCE, Tls, can_batch, ping, tcp, wait_until};
 use rustls::HandshakeKind;
 
@@ -23,6 +23,7 @@ on_drivers!(
     every_kind_of_hello_is_served_in_full_batches,
     second_hellos_are_batched_too,
     each_client_of_a_batch_is_judged_as_itself,
+    forgers_among_the_flights_of_a_batch_are_refused_and_the_rest_get_in,
     a_flight_sent_on_the_heels_of_a_hello_ends_the_batch,
     no_batch_passes_the_limit_or_the_budget_and_a_lone_client_has_none,
     slow_signatures_go_one_to_a_batch_and_resumptions_a_few,
@@ -57,19 +58,9 @@ fn every_kind_of_hello_is_served_in_full_batches(driver: Driver) {
 fn second_hellos_are_batched_too(driver: Driver) {
     let rig = serve(driver, port(), |_| {});
     let mut crowd = crowd(&rig, (0..16).map(|_| retrying()).collect(), "a.test");
-    for Tls { conn, sock } in &mut crowd {
-        while !conn.wants_write() {
-            conn.read_tls(sock).unwrap();
-            conn.process_new_packets().unwrap();
-        }
-    }
-    let blocked = rig.block();
-    let before: usize = batches(&rig).iter().sum();
-    crowd.iter_mut().for_each(|tls| tls.sock.write_all(&take_output(&mut tls.conn)).unwrap());
-    drop(blocked);
+    let batched = send_next_flights(&rig, &mut crowd, |_| {});
     crowd.iter_mut().for_each(|tls| ping(tls).unwrap());
-    let batched = batches(&rig).iter().sum::<usize>() - before;
-    assert_eq!(batched >= 8, can_batch(), "{batched}");
+    assert_eq!(batched() >= 8, can_batch(), "{}", batched());
 }
 
 fn each_client_of_a_batch_is_judged_as_itself(driver: Driver) {
@@ -87,6 +78,80 @@ fn each_client_of_a_batch_is_judged_as_itself(driver: Driver) {
         }
     }
     assert_eq!(batches(&rig).is_empty(), !can_batch());
+}
+
+fn forgers_among_the_flights_of_a_batch_are_refused_and_the_rest_get_in(driver: Driver) {
+    let key = || rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
+    // The forger's CA has the name and the key identifier of the real one.
+    let [ca, forger] = [(); 2].map(|()| {
+        let mut params = ca_params("clients");
+        params.key_identifier_method = rcgen::KeyIdMethod::PreSpecified(vec![1; 20]);
+        Ca::with_key(params, None, key())
+    });
+    let below = Ca::with_key(ca_params("below"), Some(&ca), key());
+    let issue = |ca: &Ca| ca.issue(client_params("deck"), &key());
+    let (revoked, returning) = (issue(&ca), issue(&ca));
+    let trust = ClientValidation::require(ca.source())
+        .crl(Source::bytes("crl", ca.crl(&[&revoked]) + &below.crl(&[])));
+    let rig = serve(driver, port().client_validation(trust), |_| {});
+    for leaf in [&returning, &issue(&below)] {
+        rig.open(&Client::default().presenting(leaf), "a.test");
+        assert_eq!(rig.event(), "verified");
+    }
+    let keyless = Leaf { key_pem: key().serialize_pem(), ..returning.clone() };
+    let leaf = |at| match at % 7 {
+        0 => (issue(&forger), "refused unknown_issuer"),
+        1 => (keyless.clone(), "refused bad_proof_of_possession"),
+        2 => (revoked.clone(), "refused revoked"),
+        3 => (issue(&below), "verified"),
+        4 => (ca.client("with P-384"), "verified"),
+        5 => (issue(&ca), "verified"),
+        _ => (returning.clone(), "verified"),
+    };
+    let (leaves, mut expected): (Vec<_>, Vec<_>) = (0..56).map(leaf).unzip();
+    let clients = leaves
+        .iter()
+        .zip(Version::ALL.iter().cycle())
+        .map(|(leaf, version)| Offer::only(*version).client().presenting(leaf));
+    let mut crowd = crowd(&rig, clients.collect(), "a.test");
+    // Each closes behind its flight, which is no reason to drop it.
+    let batched = send_next_flights(&rig, &mut crowd, |socket| socket.shutdown(Shutdown::Write).unwrap());
+    for (Tls { conn, sock }, outcome) in crowd.iter_mut().zip(&expected) {
+        let ended =
+            std::iter::repeat_with(|| conn.read_tls(sock).map(|count| (count, conn.process_new_packets())));
+        let alert = ended
+            .map_while(Result::ok)
+            .take_while(|(count, _)| *count > 0)
+            .find_map(|(_, state)| state.err());
+        assert_eq!(alert.is_none(), *outcome == "verified", "{outcome}: {alert:?}");
+    }
+    // Blocking the driver takes a client, which is refused.
+    let events = std::iter::repeat_with(|| rig.event()).filter(|event| event != "refused refused");
+    let mut events = Vec::from_iter(events.take(expected.len()));
+    events.sort();
+    expected.sort();
+    assert_eq!(events, expected);
+    assert_eq!(batched() >= 32, can_batch());
+}
+
+/// Has them all waiting at once. The answer gives how many steps have been in batches since.
+fn send_next_flights<'a>(
+    rig: &'a Rig,
+    crowd: &mut [Tls],
+    then: fn(&TcpStream),
+) -> impl Fn() -> usize + use<'a> {
+    for Tls { conn, sock } in &mut *crowd {
+        while !conn.wants_write() {
+            conn.read_tls(sock).unwrap();
+            conn.process_new_packets().unwrap();
+        }
+    }
+    let (_blocked, before) = (rig.block(), batches(rig).iter().sum::<usize>());
+    for tls in crowd {
+        tls.sock.write_all(&take_output(&mut tls.conn)).unwrap();
+        then(&tls.sock);
+    }
+    move || batches(rig).iter().sum::<usize>() - before
 }
 
 fn a_flight_sent_on_the_heels_of_a_hello_ends_the_batch(driver: Driver) {

@@ -48,7 +48,7 @@ impl<S> Slot<S> {
                 Outcome::Over => return None,
             };
         // A hello's turn usually comes before the next poll, and its flight should not wait for this.
-        let is_queued = matches!(&phase, Phase::Pending(pending) if pending.queued().is_some());
+        let is_queued = matches!(&phase, Phase::Pending(pending) if pending.queued_since().is_some());
         if !is_queued && let Err(error) = socket.watch(&worker.registry, id.token(None)) {
             match phase {
                 Phase::Pending(pending) => drop(pending.abort(FailureKind::Transport)),

@@ -86,8 +86,7 @@ impl<H: Handler> Run<'_, H> {
     }
 
     fn advance(&mut self, pending: Pending, turn: Turn) -> Outcome<H::State> {
-        let (queued_since, next) =
-            (pending.queued().map(|(_, since)| since), pending.advance(&mut self.io(), turn));
+        let (queued_since, next) = (pending.queued_since(), pending.advance(&mut self.io(), turn));
         if let (Some(since), Next::Refused(refused)) = (queued_since, &next)
             && refused.was_abandoned()
         {

@@ -213,7 +213,13 @@ impl<H: Handler> Worker<H> {
     /// Does a connection's key work, or starts that in the batch.
     fn start_step(&mut self, id: Id) {
         let WorkerState { key_work, limits, now, .. } = &self.state;
-        let joins = self.batch.is_filling(*now) || is_worth_batching(1 + key_work.hellos(), limits);
+        let work = self
+            .table
+            .get(id)
+            .and_then(|slot| slot.pending().filter(|pending| pending.gains_in_batch())?.work());
+        let joins = work.is_some_and(|work| {
+            self.batch.is_filling(*now) || is_worth_batching(1 + key_work.waiting_for(work), limits)
+        });
         self.run(id, Cause::Scheduled(if joins { Turn::InBatch } else { Turn::Now }));
         if let Some((_, step)) = self.table.get(id).and_then(|slot| slot.pending()?.unstarted_step()) {
             self.batch.add(

@@ -1,5 +1,7 @@
 //! Every kernel that can run here, against aws-lc and against big integers.
 
+mod verification;
+
 use std::sync::LazyLock;
 
 use num_bigint::BigUint;
@@ -21,6 +23,11 @@ fn no_input_makes_a_limb_overflow() {
             let mut signings = vec![Box::new(Signing::new([0; 32], [0; 32], [[0; 32]; 2])); count];
             kernel.exchange(&mut exchanges);
             kernel.sign(&mut signings);
+            let job =
+                Verification::new(&[&[4][..], &[0; 64]].concat(), [0; 32], &[0x30, 6, 2, 1, 1, 2, 1, 1]);
+            let mut verifications = vec![Box::new(job.unwrap()); count];
+            kernel.verify(&mut verifications);
+            assert!(verifications.iter().all(|job| job.is_confirmed));
             // What comes out is the upper bound, which shows that the input was taken to be anything.
             assert!(exchanges.iter().all(|job| job.secret[..31] == [0xff; 31]));
             assert!(signings.iter().all(|job| job.s == [0xff; 32]));
