@@ -37,7 +37,7 @@ impl Choice {
         let draw = crate::fill_random;
         // These thresholds are estimates, to be set by the `kernels` benchmark when it is turned on.
         let ifma = || Some(Self { kernel: Kernel::ifma()?, fewest_exchanges: 2, fewest_signatures: 4, fewest_verifications: 3, draw });
-        let avx2 = || Some(Self { kernel: Kernel::avx2()?, fewest_exchanges: 3, fewest_signatures: 3, fewest_verifications: 4, draw });
+        let avx2 = || Some(Self { kernel: Kernel::avx2()?, fewest_exchanges: 3, fewest_signatures: 3, fewest_verifications: 3, draw });
         IFMA_HAS_BEEN_COMPARED.then(ifma).flatten().or_else(avx2)
     }
 

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use graviola::key_agreement::mlkem768::EncapKey;
 use rustls::crypto::aws_lc_rs::{ALL_KX_GROUPS, kx_group};
-use rustls::crypto::{ActiveKeyExchange, CompletedKeyExchange, SupportedKxGroup};
+use rustls::crypto::{ActiveKeyExchange, CompletedKeyExchange, SharedSecret, SupportedKxGroup};
 use rustls::ffdhe_groups::FfdheGroup;
 use rustls::{Error, NamedGroup, PeerMisbehaved, ProtocolVersion};
 
@@ -24,7 +24,7 @@ struct Group(&'static dyn SupportedKxGroup);
 impl SupportedKxGroup for Group {
     /// For TLS 1.2, where the server's share comes first.
     fn start(&self) -> Result<Box<dyn ActiveKeyExchange>, Error> {
-        aside(|| self.0.start())
+        Ok(Box::new(Started(aside(|| self.0.start())?)))
     }
 
     fn start_and_complete(&self, share: &[u8]) -> Result<CompletedKeyExchange, Error> {
@@ -46,6 +46,27 @@ impl SupportedKxGroup for Group {
 
     fn usable_for_version(&self, version: ProtocolVersion) -> bool {
         self.0.usable_for_version(version)
+    }
+}
+
+/// TLS 1.2's exchange, whose end may come in a batched flight. Its secrets stay off the coroutine's stack.
+struct Started(Box<dyn ActiveKeyExchange>);
+
+impl ActiveKeyExchange for Started {
+    fn complete(self: Box<Self>, share: &[u8]) -> Result<SharedSecret, Error> {
+        aside(|| self.0.complete(share))
+    }
+
+    fn pub_key(&self) -> &[u8] {
+        self.0.pub_key()
+    }
+
+    fn ffdhe_group(&self) -> Option<FfdheGroup<'static>> {
+        None
+    }
+
+    fn group(&self) -> NamedGroup {
+        self.0.group()
     }
 }
 

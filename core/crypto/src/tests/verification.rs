@@ -50,6 +50,8 @@ fn equal_points_opposite_points_and_zeros_confirm_nothing_false_in_any_lane() {
     for (key, of_key) in edges[..4].iter().flat_map(|key| edges.iter().map(move |of_key| (key, of_key))) {
         for of_generator in edges.iter().chain([&BigUint::ZERO]) {
             claims.extend(Claim::with_scalars(key, of_generator, of_key));
+            // An addition of equal points leaves x and z zero, which would match any r.
+            claims.push(Claim::forged(&p256_point(&big(key)).unwrap(), of_generator, of_key, &1u8.into()));
         }
         // The sum is the point at infinity, whatever r is.
         for r in [BigUint::from(1u8), x_of(&2u8.into())] {
@@ -72,24 +74,54 @@ fn equal_points_opposite_points_and_zeros_confirm_nothing_false_in_any_lane() {
 }
 
 #[test]
+fn a_digest_above_the_order_is_reduced_and_an_x_above_it_is_left_to_aws_lc() {
+    let (n, p, key) = (order(), prime(), BigUint::from(7u8));
+    let sign = |digest: BigUint| {
+        let (nonce, r) = (power(200) + 9u8, x_of(&(power(200) + 9u8)));
+        let s = (&digest + &r * &key) * nonce.modinv(&n).unwrap() % &n;
+        Claim { point: p256_point(&big(&key)).unwrap(), digest: big(&digest), signature: der(&r, &s) }
+    };
+    let claims = [&n + 1u8, power(256) - 1u8, &n - 1u8, n.clone(), BigUint::ZERO].map(sign);
+    assert_eq!([left_to_aws_lc(&claims[..3]), left_to_aws_lc(&claims[3..])], [0, 2]);
+
+    // The key is the sum, whose x is just above the order, less the generator.
+    let (gx, gy) = multiple(&1u8.into());
+    let cubic = |x: &BigUint| x.pow(3) + (&p - x) * 3u8;
+    let b = (gy.pow(2) + &p - cubic(&gx) % &p) % &p;
+    let root = |x: &BigUint| {
+        let square = (cubic(x) + &b) % &p;
+        Some(square.modpow(&((&p + 1u8) >> 2), &p)).filter(|y| y * y % &p == square)
+    };
+    let (x, y) = (1u8..).map(|r| &n + r).find_map(|x| Some((x.clone(), root(&x)?))).unwrap();
+    let point = encoded(&chord(&(x.clone(), y), &(gx, &p - gy)));
+    assert_eq!(left_to_aws_lc(&[Claim::forged(&point, &1u8.into(), &1u8.into(), &(x - n))]), 1);
+}
+
+#[test]
 fn a_key_off_the_curve_is_refused_though_the_equation_holds() {
-    let (mut random, p) = (fastrand::Rng::with_seed(7), prime());
-    let generator = p256_point(&big(&1u8.into())).unwrap();
+    let (mut random, n) = (fastrand::Rng::with_seed(7), order());
+    // What the comb adds for a scalar of 1. Off the curve, additions do not associate, so it must be these.
+    let comb = Vec::from_iter(
+        (0..51).map(|window| multiple(&(&n - power(5 * window) * 31u8))).chain([multiple(&power(255))]),
+    );
+    let claim = |key: Point| {
+        let (x, _) = comb.iter().fold(key.clone(), |sum, entry| chord(&sum, entry));
+        Claim::forged(&encoded(&key), &1u8.into(), &1u8.into(), &(x % &n))
+    };
     let mut claims = Vec::new();
-    for at in 0..64 {
-        let (x, y) = (value(&any(&mut random)) % &p, value(&any(&mut random)) % &p);
-        // The sum of 1 times this and 1 times the generator, by the chord's formula, which does not involve b.
-        let (gx, gy) = (value(&generator[1..33]), value(&generator[33..]));
-        let slope = (&y + &p - gy) * (&x + &p - &gx).modinv(&p).unwrap();
-        let r = (&slope * &slope + &p * 2u8 - &x - gx) % &p;
-        let point =
-            [[0; 64].to_vec(), [big(&x), [0; 32]].concat(), [big(&x), big(&y)].concat()][at % 5 % 3].clone();
-        claims.extend([
-            Claim::forged(&[&[4], &point[..]].concat(), &1u8.into(), &1u8.into(), &r),
-            Claim::any(&mut random),
-        ]);
-        claims.extend((at % 7 == 0).then(|| Claim::any(&mut random)));
+    for at in 0..63 {
+        let [x, y] = [(); 2].map(|()| value(&any(&mut random)) % prime());
+        claims.push(claim(match at % 7 {
+            0 => (BigUint::ZERO, BigUint::ZERO),
+            1 => (x, BigUint::ZERO),
+            2 | 3 => (x, y),
+            _ => multiple(&x),
+        }));
     }
+    assert_eq!(
+        claims.iter().filter(|each| aws_lc_accepts(&each.point, &each.digest, &each.signature)).count(),
+        27
+    );
     assert_eq!(left_to_aws_lc(&claims), 0);
 }
 
@@ -176,8 +208,28 @@ fn left_to_aws_lc(claims: &[Claim]) -> usize {
     claims.iter().filter(|each| holds(each)).count() - verdicts[0].iter().filter(|each| **each).count()
 }
 
-fn x_of(multiple: &BigUint) -> BigUint {
-    value(&p256_point(&big(&(multiple % order()))).unwrap()[1..33]) % order()
+type Point = (BigUint, BigUint);
+
+/// Of the generator.
+fn multiple(scalar: &BigUint) -> Point {
+    let point = p256_point(&big(&(scalar % order()))).unwrap();
+    (value(&point[1..33]), value(&point[33..]))
+}
+
+fn x_of(scalar: &BigUint) -> BigUint {
+    multiple(scalar).0 % order()
+}
+
+/// The sum of two points with different x, on whichever curve has them both.
+fn chord((x1, y1): &Point, (x2, y2): &Point) -> Point {
+    let p = prime();
+    let slope = (y1 + &p - y2) * (x1 + &p - x2).modinv(&p).unwrap() % &p;
+    let x = (&slope * &slope + &p * 2u8 - x1 - x2) % &p;
+    (x.clone(), (slope * (x1 + &p - x) + &p - y1) % &p)
+}
+
+fn encoded((x, y): &Point) -> Vec<u8> {
+    [&[4][..], &big(x), &big(y)].concat()
 }
 
 fn der(r: &BigUint, s: &BigUint) -> Vec<u8> {

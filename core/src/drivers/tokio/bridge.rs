@@ -43,7 +43,9 @@ impl<'a, T: AsyncRead + AsyncWrite + Unpin> Bridge<'a, T> {
     fn poll_read(&mut self, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
         if let Some(byte) = self.transport.peeked.take_if(|_| !buffer.is_empty()) {
             buffer[0] = byte;
-            return Poll::Ready(Ok(1));
+            // A byte alone would take a whole turn. After an error here, the next read fails or finds the end.
+            let more = (buffer.len() > 1).then(|| self.poll_read(&mut buffer[1..]));
+            return Poll::Ready(Ok(if let Some(Poll::Ready(Ok(more))) = more { 1 + more } else { 1 }));
         }
         let cx = &mut Context::from_waker(self.on_readable);
         let Some(socket) = self.transport.tcp() else {

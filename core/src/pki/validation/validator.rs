@@ -107,13 +107,21 @@ impl Validator {
 
     /// A CA that is ours or has been on a valid path. A batch cannot stop half-way, so there is none where a stranger
     /// could make the search that follows long.
-    fn likely_issuer(&self, leaf: &Certificate, extras: &[CertificateDer<'_>]) -> Option<Arc<Certificate>> {
+    fn likely_issuer(
+        &self,
+        leaf: &Arc<Certificate>,
+        extras: &[CertificateDer<'_>],
+    ) -> Option<Arc<Certificate>> {
         let ours = self.authorities.named(&leaf.issuer).map(|each| each.certificate.clone());
-        let mut issuers = Vec::from_iter(ours.take(MOST_NAMESAKES + 1));
+        let (mut issuers, mut below) = (Vec::from_iter(ours.take(MOST_NAMESAKES + 1)), leaf.clone());
         for der in extras {
-            if issuers.iter().all(|each| *each.der != **der) {
-                issuers.extend(Some(self.known(der)?).filter(|each| each.subject == leaf.issuer));
-            }
+            let listed = self
+                .authorities
+                .named(&below.issuer)
+                .take(MOST_NAMESAKES)
+                .find(|each| *each.certificate.der == **der);
+            below = listed.map(|each| each.certificate.clone()).or_else(|| self.known(der))?;
+            issuers.extend(Some(below.clone()).filter(|each| each.subject == leaf.issuer));
         }
         let id = leaf.extensions.issuer_key_id.as_deref();
         Some(issuers)

@@ -13,7 +13,7 @@ use super::general_name::{Form, GeneralName};
 use super::hex::hex;
 use super::name::{self, Name};
 use super::name_text::rfc4514;
-use super::signed::{BadSignature, Signed};
+use super::signed::{BadSignature, Signed, is_p256};
 
 /// What validation needs is read at once, and what only people need on first use.
 #[derive(Debug)]
@@ -84,7 +84,8 @@ impl Certificate {
 
     /// In a batch, waits for the lanes to do the work of [`Certificate::verify_by`] ahead. Hold no lock across this.
     pub(crate) fn verify_in_batch(&self, issuer: &Self) {
-        if self.outline().signed.confirm_in_batch(&issuer.key()) {
+        // The client's proof follows in the same batch, which has no time for one that has no lanes.
+        if is_p256(&self.key()) && self.outline().signed.confirm_in_batch(&issuer.key()) {
             self.signer.get_or_init(|| issuer.key.clone());
         }
     }

@@ -98,6 +98,12 @@ pub(crate) fn can_prove_with(key: &[u8]) -> bool {
     supports(key, false)
 }
 
+pub(super) fn is_p256(key: &[u8]) -> bool {
+    Element::only(key)
+        .and_then(|key| key.sequence()?.any())
+        .is_some_and(|each| *each.content == *alg_id::ECDSA_P256)
+}
+
 fn supports(key: &[u8], pss_keys: bool) -> bool {
     let supported = || {
         let mut fields = Element::only(key)?.sequence()?;

@@ -131,7 +131,7 @@ fn forgers_among_the_flights_of_a_batch_are_refused_and_the_rest_get_in(driver: 
     events.sort();
     expected.sort();
     assert_eq!(events, expected);
-    assert_eq!(batched() >= 32, can_batch());
+    assert_eq!((32..=56).contains(&batched()), can_batch(), "{}", batched());
 }
 
 /// Has them all waiting at once. The answer gives how many steps have been in batches since.
