@@ -38,6 +38,7 @@ impl Loader {
         let resumption = self.resumption(&config.tickets, now, found);
         let states =
             config.ports.iter().map(|port| self.port(config, port, resumption.clone(), now, found)).collect();
+        self.trust.finish();
         self.tables.finish();
         self.files.finish();
         found.extend(self.files.supplied.findings.clone());

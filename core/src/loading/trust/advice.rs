@@ -98,8 +98,10 @@ fn on_ca(
         let remedy = "use a CA for clients; or, if this one is meant, set `ignore_extended_key_usage: true`";
         return Some(Diagnostic::warning("ca_not_for_clients", refusing(refusal), remedy));
     }
-    let issuers = authorities.named(&certificate.issuer).filter(|_| ca.role == Role::Intermediate);
-    issuers.map(|each| &each.certificate).find_map(|issuer| match certificate.verify_by(issuer) {
+    // With no parent, any namesake shows whether its algorithm is the cause.
+    let namesake = authorities.named(&certificate.issuer).next().filter(|_| ca.parents.is_empty());
+    let issuers = ca.parents.iter().chain(namesake.map(|each| &each.certificate));
+    issuers.filter(|_| ca.role == Role::Intermediate).find_map(|issuer| match certificate.verify_by(issuer) {
         Ok(()) => {
             revocations.check_listed(&[certificate.clone(), issuer.clone()], authorities).err().map(|_| {
                 let message = format!(

@@ -49,13 +49,15 @@ impl CaHistory {
             self.subordinates.retain(|name| authorities.named(name).next().is_some());
         }
         if self.unlisted_issuers.len() > authorities.iter().count() + MAX_REMEMBERED {
-            self.unlisted_issuers.retain(|name| authorities.iter().any(|ca| ca.certificate.issuer == *name));
+            let issuers = HashSet::<_>::from_iter(authorities.iter().map(|ca| &ca.certificate.issuer));
+            self.unlisted_issuers.retain(|name| issuers.contains(name));
         }
         let is_below = |ca: &&Authority| ca.anchors.iter().any(|top| !top.same_entity(&ca.certificate));
         // Such as CAs that have cross-signed each other, with nothing above the two.
-        let is_guessed =
-            |ca: &Authority| authorities.named(&ca.certificate.subject).any(|each| each.is_guessed);
-        let below = authorities.iter().filter(is_below).filter(|ca| !is_guessed(ca));
+        let guessed = authorities.iter().filter(|ca| ca.is_guessed).map(|ca| &ca.certificate.subject);
+        let guessed = HashSet::<_>::from_iter(guessed);
+        let below =
+            authorities.iter().filter(is_below).filter(|ca| !guessed.contains(&ca.certificate.subject));
         self.subordinates.extend(below.map(|ca| ca.certificate.subject.clone()));
 
         self.restrained.retain(|(ca, why)| match why {

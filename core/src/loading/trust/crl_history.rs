@@ -1,7 +1,7 @@
 //! Which CRLs are in force on a port, given its files now and what they held before.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use super::inputs::{Files, SourceName};
 use crate::base::diagnostic::Diagnostic;
@@ -17,9 +17,12 @@ pub(super) struct CrlHistory {
     sources: HashSet<SourceName>,
     /// What each file held when all of it last verified.
     last_good: HashMap<SourceName, Vec<InForce>>,
+    /// In the order of their issuers.
     in_force: Vec<InForce>,
     /// The same, without those that left the files together with their CAs.
     listed: Vec<InForce>,
+    /// Who signed the files' CRLs, by the address of each, and the CAs under which that holds.
+    attributed: (HashMap<usize, InForce>, Weak<Authorities>),
 }
 
 impl CrlHistory {
@@ -30,14 +33,14 @@ impl CrlHistory {
     pub(super) fn update(
         &mut self,
         files: &Files<CrlFile>,
-        authorities: &Authorities,
+        authorities: &Arc<Authorities>,
         before: &[Self],
         found: &mut Vec<Diagnostic>,
     ) -> bool {
         let sources = HashSet::from_iter(files.0.iter().map(|(source, _)| source.clone()));
         if sources != self.sources {
-            self.in_force
-                .retain(|each| sources.iter().any(|source| source.origin.file() == each.crl.origin.file()));
+            let paths = HashSet::<_>::from_iter(sources.iter().map(|source| source.origin.file()));
+            self.in_force.retain(|each| paths.contains(&each.crl.origin.file()));
             self.take_over(
                 &Vec::from_iter(before.iter().filter(|other| other.sources == sources)),
                 authorities,
@@ -46,13 +49,22 @@ impl CrlHistory {
         self.last_good.retain(|source, _| sources.contains(source));
         self.sources = sources;
 
+        let (mut known, under) =
+            std::mem::replace(&mut self.attributed, (HashMap::new(), Arc::downgrade(authorities)));
+        if !under.ptr_eq(&self.attributed.1) {
+            known.clear();
+        }
         let mut listed = Vec::new();
         for (source, file) in &files.0 {
             let Some(file) = &file.good else { continue };
             let (mut good, mut fault) = (Vec::new(), file.fault.clone());
             for crl in &file.crls {
-                match self.attribute(crl, authorities) {
-                    Ok(crl) => good.push(crl),
+                let address = Arc::as_ptr(crl).addr();
+                match known.remove(&address).map_or_else(|| self.attribute(crl, authorities), Ok) {
+                    Ok(crl) => {
+                        self.attributed.0.extend(crl.signer.is_some().then(|| (address, crl.clone())));
+                        good.push(crl)
+                    }
                     Err(error) => drop(fault.get_or_insert(error)),
                 }
             }
@@ -104,14 +116,20 @@ impl CrlHistory {
         let is_a_stranger = |ca: &Authority| ca.is_only_bundled && !crl.is_signed_by(&ca.certificate);
         if authorities.named(&crl.issuer).all(is_a_stranger) {
             // A CA that has left `ca_files` may still be presented, and its CRLs remain one series.
-            let earlier = self.in_force.iter().filter(|each| each.crl.issuer == crl.issuer);
+            let first = self.in_force.partition_point(|each| each.crl.issuer < crl.issuer);
+            let earlier = self.in_force[first..].iter().take_while(|each| each.crl.issuer == crl.issuer);
             let mut signers = earlier.filter_map(|each| each.signer.as_ref());
             return signed(signers.find(|signer| crl.is_signed_by(&signer.certificate)).cloned());
         }
-        let mut namesakes = Vec::from_iter(possible_issuers(crl, authorities));
         let signs_crls = |ca: &Certificate| ca.extensions.allows(KeyUsage::CrlSign);
-        namesakes.sort_by_key(|ca| (!crl.may_be_from(ca), !signs_crls(ca)));
-        let (fault, remedy) = match namesakes.iter().find(|ca| crl.is_signed_by(ca)) {
+        let signer_among = |mut cas: Vec<&Authority>| {
+            cas.sort_by_key(|ca| !signs_crls(&ca.certificate));
+            cas.into_iter().map(|ca| &ca.certificate).find(|ca| crl.is_signed_by(ca)).cloned()
+        };
+        let others =
+            || authorities.named(&crl.issuer).filter(|ca| !crl.may_be_from(&ca.certificate)).collect();
+        let likely = authorities.likely(&crl.issuer, crl.issuer_key_id.as_deref());
+        let (fault, remedy) = match &signer_among(likely).or_else(|| signer_among(others())) {
             Some(ca) if signs_crls(ca) => return signed(Some(Signer::new(ca, authorities))),
             Some(_) => {
                 ("its CA's key usage leaves out cRLSign", "issue the CA's certificate again with cRLSign")

@@ -93,13 +93,11 @@ impl Inputs {
         remains.flat_map(|each| each.distrusted.iter().cloned()).chain(left_out).collect()
     }
 
-    /// Whether everything that [`Inputs::cas`] reads is the same.
-    pub(super) fn has_the_cas_of(&self, other: &Self) -> bool {
-        let [own, others] =
-            [self, other].map(|each| each.validation.bundles.iter().map(|(domain, _)| domain));
-        (&self.cas, &self.anchors, &self.intermediates, &self.bundles)
-            == (&other.cas, &other.anchors, &other.intermediates, &other.bundles)
-            && own.eq(others)
+    /// Equal if everything that [`Inputs::cas`] reads is the same. It means something only while `self` is alive.
+    pub(super) fn key_of_cas(&self) -> CasKey {
+        let Self { validation, cas, anchors, intermediates, bundles, .. } = self;
+        let domains = validation.bundles.iter().map(|(domain, _)| domain.clone()).collect();
+        ([cas.addresses(), anchors.addresses(), intermediates.addresses(), bundles.addresses()], domains)
     }
 
     /// The URLs that have given no CRL yet, if all the files have content.
@@ -119,6 +117,9 @@ impl Inputs {
     }
 }
 
+pub(super) type CasKey = ([Addresses; 4], Vec<String>);
+type Addresses = Vec<[Option<usize>; 2]>;
+
 /// The content of each source in a list.
 #[derive(Debug)]
 pub(super) struct Files<T>(pub(super) Vec<(SourceName, TrustFile<T>)>);
@@ -131,9 +132,11 @@ impl<T> Files<T> {
         pass: &mut Pass,
         found: &mut Diagnostics,
     ) -> Self {
+        let before = before.into_iter().flat_map(|files| &files.0).map(|(name, file)| (name, &file.good));
+        let before = HashMap::<_, _>::from_iter(before);
         let load = |(name, source): (SourceName, &Source)| {
-            let before = before.and_then(|files| files.0.iter().find(|(own, _)| *own == name));
-            (name, cache.load(source, before.and_then(|(_, file)| file.good.as_ref()), pass, found))
+            let file = cache.load(source, before.get(&name).and_then(|good| good.as_ref()), pass, found);
+            (name, file)
         };
         Self(names(sources).into_iter().zip(sources).map(load).collect())
     }
@@ -149,15 +152,22 @@ impl<T> Files<T> {
     fn are_all_usable(&self) -> bool {
         self.iter().all(|file| file.good.is_some())
     }
+
+    /// The file cache hands out the same allocation while a file is unchanged.
+    fn addresses(&self) -> Addresses {
+        let of = |TrustFile { good, remains }: &TrustFile<T>| {
+            [
+                good.as_ref().map(|own| Arc::as_ptr(own).addr()),
+                remains.as_ref().map(|own| Arc::as_ptr(own).addr()),
+            ]
+        };
+        self.iter().map(of).collect()
+    }
 }
 
-/// The file cache hands out the same allocation while a file is unchanged.
 impl<T> PartialEq for Files<T> {
     fn eq(&self, other: &Self) -> bool {
-        let addresses = |file: &TrustFile<T>| {
-            (file.good.as_ref().map(Arc::as_ptr), file.remains.as_ref().map(Arc::as_ptr))
-        };
-        self.iter().map(addresses).eq(other.iter().map(addresses))
+        self.addresses() == other.addresses()
     }
 }
 

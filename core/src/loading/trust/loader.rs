@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use super::ca_history::CaHistories;
 use super::crl_history::CrlHistory;
-use super::inputs::Inputs;
+use super::inputs::{CasKey, Inputs};
 use super::withdrawal::Withdrawals;
 use super::{advice, guessed};
 use crate::base::diagnostic::{Diagnostic, Diagnostics, Severity};
@@ -22,6 +22,8 @@ pub(crate) struct TrustLoader {
     /// Those that a port may take over, as the last load left them.
     histories: Vec<CrlHistory>,
     ca_histories: CaHistories,
+    /// During a load, what any port has or had. The inputs keep the addresses in the key from being used again.
+    cas: HashMap<CasKey, (Arc<Cas>, Arc<Inputs>)>,
     pub(crate) schedule: Schedule,
 }
 
@@ -50,8 +52,15 @@ impl TrustLoader {
         self.histories =
             self.ports.iter().filter(is_inherited).map(|(_, loaded)| loaded.history.clone()).collect();
         self.ca_histories.begin(ports, self.ports.keys().filter(|port| !ports.contains(port.as_str())));
+        let cas = |port: &Loaded| (port.inputs.key_of_cas(), (port.cas.clone(), port.inputs.clone()));
+        self.cas = self.ports.values().map(cas).collect();
         self.ports.retain(|port, _| ports.contains(port.as_str()));
         self.schedule = Schedule::default();
+    }
+
+    /// Lets go of what no port has taken over.
+    pub(crate) fn finish(&mut self) {
+        (self.histories, self.cas) = Default::default();
     }
 
     /// The port's policy: the same one, with its warm cache, for as long as its inputs are the same.
@@ -102,9 +111,10 @@ impl TrustLoader {
     fn load(&mut self, port: &str, inputs: Inputs, earlier: Option<Loaded>, now: SystemTime) -> Loaded {
         let (mut history, mut withdrawals) =
             earlier.map(|earlier| (earlier.history, earlier.withdrawals)).unwrap_or_default();
-        let Inputs { validation, pinned, crls, .. } = &inputs;
-        let shared = self.ports.values().find(|other| other.inputs.has_the_cas_of(&inputs));
-        let cas = shared.map_or_else(|| Arc::new(inputs.cas()), |other| other.cas.clone());
+        let inputs = Arc::new(inputs);
+        let Inputs { validation, pinned, crls, .. } = &*inputs;
+        let new_cas = || (Arc::new(inputs.cas()), inputs.clone());
+        let cas = self.cas.entry(inputs.key_of_cas()).or_insert_with(new_cas).0.clone();
         let mut lasting = cas.findings.clone();
         let mut pins = Vec::from_iter(pinned.usable().flat_map(|file| &file.0));
         pins.sort_by_key(|&each| each.rank());
@@ -121,21 +131,21 @@ impl TrustLoader {
             crls: history.in_force(),
             listed_crls: history.listed(),
             barred: Barred::new(withdrawals.bars(now).chain(guessed), ca_history.restrained.clone()),
-            closed: !(crls_usable && inputs.has_all_certificates()),
+            closed: cas.is_refused || !(crls_usable && inputs.has_all_certificates()),
         };
         let policy = Arc::new(ClientPolicy::new(validation, trust, &mut lasting));
         let awaited = Vec::from_iter(inputs.awaited().map(advice::awaiting));
         if !policy.is_closed() {
             on_trust.extend(advice::on_crls(&policy, validation, now));
             on_trust.extend(advice::on_cas(&policy, validation));
-        } else if awaited.is_empty() {
+        } else if awaited.is_empty() || cas.is_refused {
             on_trust = vec![advice::closed(validation)];
         } else {
             on_trust.extend(awaited.into_iter().chain(advice::on_cas(&policy, validation)));
         }
         let is_fit_to_start = on_trust.iter().all(|finding| finding.severity() < Severity::Error);
         lasting.extend(on_trust);
-        let (inputs, until) = (Arc::new(inputs), withdrawals.next_end(now));
+        let until = withdrawals.next_end(now);
         Loaded { inputs, cas, history, withdrawals, policy, until, lasting, is_fit_to_start }
     }
 }

@@ -3,18 +3,23 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
+use super::parents;
 use super::trust_files::{CaFile, Trusted, is_self_signed, unfit_to_issue};
 use crate::base::diagnostic::{Diagnostic, Origin};
-use crate::pki::x509::{BadSignature, Certificate, Name};
+use crate::pki::x509::{Certificate, Name};
 
 #[derive(Debug, Default)]
 pub(crate) struct Authorities {
     all: Vec<Authority>,
-    /// Anchors first.
-    by_subject: HashMap<Name, Vec<usize>, foldhash::fast::RandomState>,
+    by_subject: Index<Name>,
+    by_key: Index<Box<[u8]>>,
+    by_key_id: Index<(Name, Option<Box<[u8]>>)>,
     /// Even one whose bundle is empty.
     trust_domains: Vec<String>,
 }
+
+/// Places in the list of all. Anchors come first.
+type Index<K> = HashMap<K, Vec<usize>, foldhash::fast::RandomState>;
 
 #[derive(Debug)]
 pub(crate) struct Authority {
@@ -29,6 +34,8 @@ pub(crate) struct Authority {
     pub(crate) is_only_bundled: bool,
     /// It is in `ca_files` or `anchor_files`, whatever else it is in.
     pub(crate) is_trusted_directly: bool,
+    /// The other listed CAs that signed it.
+    pub(crate) parents: Vec<Arc<Certificate>>,
     /// The anchors that it leads to by listed certificates, whatever their dates. An anchor leads to itself.
     pub(crate) anchors: Vec<Arc<Certificate>>,
 }
@@ -60,8 +67,18 @@ pub(crate) enum Listed<'a> {
 }
 
 impl Authorities {
-    pub(crate) fn new(files: &[(Listed<'_>, &CaFile)], found: &mut Vec<Diagnostic>) -> Self {
+    pub(crate) fn new(
+        files: &[(Listed<'_>, &CaFile)],
+        found: &mut Vec<Diagnostic>,
+    ) -> Result<Self, Diagnostic> {
         found.extend(files.iter().flat_map(|(_, file)| file.skipped.iter().cloned()));
+        let own = files.iter().filter(|(listed, _)| !matches!(listed, Listed::Bundle(_)));
+        if let Some(ca) = own.flat_map(|(_, file)| &file.cas).nth(MAX_CAS) {
+            let message = format!("the port lists more than {MAX_CAS} CAs");
+            let remedy =
+                "list only the roots and let clients present the rest, or spread them over several ports";
+            return Err(Diagnostic::error("too_many_cas", message, remedy).at(&ca.origin));
+        }
         let mut all =
             Vec::from_iter(files.iter().flat_map(|(listed, file)| file.cas.iter().map(|ca| (*listed, ca))));
         all.sort_by_key(|&(listed, ca)| (ca.rank(), listed));
@@ -70,7 +87,10 @@ impl Authorities {
         for copies in all.chunk_by(|(_, a), (_, b)| a.certificate.der == b.certificate.der) {
             let (listed, ca) = *copies.iter().min_by_key(|(listed, _)| *listed).expect("no chunk is empty");
             let Trusted { certificate, origin } = ca.clone();
-            this.by_subject.entry(certificate.subject.clone()).or_default().push(this.all.len());
+            let (index, key_id) = (this.all.len(), certificate.extensions.key_id.clone());
+            this.by_subject.entry(certificate.subject.clone()).or_default().push(index);
+            this.by_key.entry(certificate.key_bytes().into()).or_default().push(index);
+            this.by_key_id.entry((certificate.subject.clone(), key_id)).or_default().push(index);
             this.all.push(Authority {
                 certificate,
                 origin,
@@ -81,12 +101,13 @@ impl Authorities {
                 is_trusted_directly: copies
                     .iter()
                     .any(|(listed, _)| matches!(listed, Listed::Anchors | Listed::Cas)),
+                parents: Vec::new(),
                 anchors: Vec::new(),
             });
             places.push(listed);
         }
-        this.assign_roles(&places);
-        this
+        this.assign_roles(&places, &this.find_parents()?);
+        Ok(this)
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &Authority> {
@@ -97,9 +118,18 @@ impl Authorities {
         self.indices(subject).map(|index| &self.all[index])
     }
 
+    /// Those of that name whose key may be the one that `id` names.
+    pub(crate) fn likely(&self, subject: &Name, id: Option<&[u8]>) -> Vec<&Authority> {
+        let Some(id) = id else { return self.named(subject).collect() };
+        let mut indices = Vec::from_iter(self.indices_with_key_id(subject, id));
+        indices.sort_by_key(|index| (self.all[*index].role, *index));
+        indices.into_iter().map(|index| &self.all[index]).collect()
+    }
+
     /// Every listed certificate with this one's name and key.
     pub(crate) fn same_as(&self, ca: &Certificate) -> impl Iterator<Item = &Authority> {
-        self.named(&ca.subject).filter(move |each| each.certificate.same_entity(ca))
+        let with_key = self.by_key.get(ca.key_bytes()).into_iter().flatten().map(|index| &self.all[*index]);
+        with_key.filter(move |each| each.certificate.same_entity(ca))
     }
 
     /// The anchors that this CA leads to, by any of its listed certificates.
@@ -122,9 +152,22 @@ impl Authorities {
         self.trust_domains.iter().find(|listed| listed.eq_ignore_ascii_case(name))
     }
 
-    fn assign_roles(&mut self, places: &[Listed<'_>]) {
-        let parents = Vec::from_iter(self.all.iter().map(|each| self.parents(&each.certificate)));
-        let ancestors = Vec::from_iter((0..parents.len()).map(|index| ancestors(index, &parents)));
+    fn find_parents(&self) -> Result<Vec<BTreeSet<usize>>, Diagnostic> {
+        let all = Vec::from_iter(self.iter().map(|ca| parents::Ca {
+            certificate: &ca.certificate,
+            origin: &ca.origin,
+            is_trusted_directly: ca.is_trusted_directly,
+            is_only_bundled: ca.is_only_bundled,
+        }));
+        let likely = |child: usize| {
+            let Certificate { issuer, extensions, .. } = all[child].certificate;
+            extensions.issuer_key_id.iter().flat_map(|id| self.indices_with_key_id(issuer, id))
+        };
+        parents::find(&all, |child| self.indices(&all[child].certificate.issuer), likely)
+    }
+
+    fn assign_roles(&mut self, places: &[Listed<'_>], parents: &[BTreeSet<usize>]) {
+        let ancestors = Vec::from_iter((0..parents.len()).map(|index| ancestors(index, parents)));
         for (index, each) in self.all.iter_mut().enumerate() {
             let is_anchor = match places[index] {
                 Listed::Bundle(_) | Listed::Anchors => true,
@@ -141,31 +184,22 @@ impl Authorities {
             let line = ancestors.iter().chain([&index]).map(|index| &self.all[*index]);
             self.all[index].anchors =
                 line.filter(|each| each.role == Role::Anchor).map(|each| each.certificate.clone()).collect();
+            self.all[index].parents =
+                parents[index].iter().map(|parent| self.all[*parent].certificate.clone()).collect();
         }
-        self.by_subject.values_mut().for_each(|indices| indices.sort_by_key(|index| self.all[*index].role));
+        for indices in self.by_subject.values_mut().chain(self.by_key.values_mut()) {
+            indices.sort_by_key(|index| self.all[*index].role);
+        }
     }
 
     fn indices(&self, subject: &Name) -> impl Iterator<Item = usize> + use<'_> {
         self.by_subject.get(subject).into_iter().flatten().copied()
     }
 
-    /// The other CAs that signed `child`.
-    fn parents(&self, child: &Certificate) -> Vec<usize> {
-        let certificate = |index: &usize| &*self.all[*index].certificate;
-        let mut parents = Vec::from_iter(self.indices(&child.issuer));
-        parents.retain(|index| {
-            !certificate(index).same_entity(child) && unfit_to_issue(certificate(index)).is_none()
-        });
-        if parents.is_empty() || is_self_signed(child) {
-            return Vec::new();
-        }
-        parents.retain(|index| match child.verify_by(certificate(index)) {
-            Ok(()) => true,
-            Err(BadSignature::Wrong) => false,
-            // There is no telling, and as an anchor it would be out of reach of its issuer's dates and CRL.
-            Err(_) => certificate(index).may_have_key_id(child.extensions.issuer_key_id.as_deref()),
-        });
-        parents
+    /// With those that have none.
+    fn indices_with_key_id(&self, subject: &Name, id: &[u8]) -> impl Iterator<Item = usize> + use<'_> {
+        let lists = [Some(id.into()), None].map(|id| self.by_key_id.get(&(subject.clone(), id)));
+        lists.into_iter().flatten().flatten().copied()
     }
 }
 
@@ -175,8 +209,8 @@ fn domains<'a>(places: impl Iterator<Item = Listed<'a>>) -> Vec<String> {
     BTreeSet::from_iter(names).into_iter().map(str::to_owned).collect()
 }
 
-fn ancestors(of: usize, parents: &[Vec<usize>]) -> BTreeSet<usize> {
-    let (mut seen, mut next) = (BTreeSet::new(), parents[of].clone());
+fn ancestors(of: usize, parents: &[BTreeSet<usize>]) -> BTreeSet<usize> {
+    let (mut seen, mut next) = (BTreeSet::new(), Vec::from_iter(parents[of].iter().copied()));
     while let Some(index) = next.pop() {
         if seen.insert(index) {
             next.extend(&parents[index]);
@@ -184,3 +218,6 @@ fn ancestors(of: usize, parents: &[Vec<usize>]) -> BTreeSet<usize> {
     }
     seen
 }
+
+/// Bundles do not count, since others may write them and must not close the port.
+const MAX_CAS: usize = 250_000;

@@ -10,6 +10,7 @@ pub(crate) mod crl;
 mod headers;
 mod identity;
 mod name_constraints;
+mod parents;
 mod path;
 mod policies;
 mod reason;

@@ -23,3 +23,5 @@ pub(crate) use self::name::Name;
 pub(crate) use self::name_text::{WrittenName, rfc4514};
 pub(crate) use self::oid::{oid, oid_text};
 pub(crate) use self::signed::{BadSignature, Signed, can_prove_with, is_supported_key};
+#[cfg(test)]
+pub(crate) use signed::CHECKS;

@@ -14,6 +14,12 @@ pub(crate) struct Signed<'a> {
     signature: &'a [u8],
 }
 
+#[cfg(test)]
+thread_local! {
+    /// How many signatures this thread has checked.
+    pub(crate) static CHECKS: std::cell::Cell<usize> = const { std::cell::Cell::new(0) };
+}
+
 impl<'a> Signed<'a> {
     pub(crate) fn parse(der: &'a [u8]) -> Option<Self> {
         let mut fields = Element::only(der)?.sequence()?;
@@ -34,6 +40,8 @@ impl<'a> Signed<'a> {
     }
 
     pub(crate) fn verify(self, key: &SubjectPublicKeyInfoDer<'_>) -> Result<(), BadSignature> {
+        #[cfg(test)]
+        CHECKS.set(CHECKS.get() + 1);
         let holds = match self.pss() {
             Some(pss) => pss.is_signed_by(key, self.body.whole, self.signature),
             None => tls::is_signed_by(key, self.algorithms(), self.body.whole, self.signature),

@@ -128,12 +128,16 @@ pub(crate) struct Trust<'a> {
 pub(crate) struct Cas {
     pub(crate) authorities: Arc<Authorities>,
     pub(crate) findings: Vec<Diagnostic>,
+    /// There are too many, so it has none and its ports are closed.
+    pub(crate) is_refused: bool,
     anchors: Vec<TrustedCertificate>,
     intermediates: Vec<TrustedCertificate>,
 }
 
 impl Cas {
-    pub(crate) fn new(authorities: Authorities, findings: Vec<Diagnostic>) -> Self {
+    pub(crate) fn new(authorities: Result<Authorities, Diagnostic>, mut findings: Vec<Diagnostic>) -> Self {
+        let is_refused = authorities.is_err();
+        let authorities = authorities.map_err(|fault| findings.push(fault)).unwrap_or_default();
         let describe =
             |Authority { certificate, origin, trust_domains, .. }: &Authority| TrustedCertificate {
                 trusted: Trusted { certificate: certificate.clone(), origin: origin.clone() },
@@ -141,7 +145,7 @@ impl Cas {
             };
         let [anchors, intermediates] = [Role::Anchor, Role::Intermediate]
             .map(|role| authorities.iter().filter(|each| each.role == role).map(describe).collect());
-        Self { authorities: Arc::new(authorities), findings, anchors, intermediates }
+        Self { authorities: Arc::new(authorities), findings, is_refused, anchors, intermediates }
     }
 }
 

@@ -5,6 +5,7 @@ mod identity;
 mod reload;
 mod revocation;
 mod rotation;
+mod scale;
 mod withdrawal;
 
 use std::sync::Arc;
@@ -162,6 +163,7 @@ impl Bench {
         self.files.begin(Scope::All, self.now);
         self.loader.begin(&["443"].into());
         let policy = self.loader.policy("443", validation, &mut self.files, self.now, &mut found);
+        self.loader.finish();
         self.files.finish();
         Port { policy, codes: found.iter().map(Diagnostic::code).collect() }
     }

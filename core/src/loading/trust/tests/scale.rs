@@ -1,0 +1,78 @@
+//! What a load costs, in signature checks and in what it builds again.
+
+use super::*;
+use crate::pki::x509::CHECKS;
+
+fn checks<T>(work: impl FnOnce() -> T) -> (T, usize) {
+    let before = CHECKS.get();
+    (work(), CHECKS.get() - before)
+}
+
+fn middle(root: &Cert, names_the_key: bool) -> Cert {
+    Cert::ca_with("middle", Some(root), |params| {
+        params.use_authority_key_identifier_extension = names_the_key
+    })
+}
+
+fn client(ca: &Cert) -> Cert {
+    ca.leaf_with(|params| params.use_authority_key_identifier_extension = true)
+}
+
+fn with_id(id: u8) -> impl FnOnce(&mut CertificateParams) {
+    move |params| params.key_identifier_method = KeyIdMethod::PreSpecified(vec![id])
+}
+
+#[test]
+fn roots_of_one_name_cost_one_check_for_each_certificate() {
+    let roots = Vec::from_iter((0..30).map(|_| Cert::ca("root", None)));
+    let middles = Vec::from_iter(roots.iter().map(|root| middle(root, true)));
+    let (port, count) = checks(|| load(require(&Vec::from_iter(roots.iter().chain(&middles)))));
+    assert_eq!((count, port.policy.summary().intermediates().len()), (60, 30));
+    assert_eq!(port.says(&[&client(&middles[17])]), "verified");
+}
+
+#[test]
+fn a_new_crl_costs_one_check_and_keeps_the_cas_even_with_no_key_identifiers() {
+    let (mut bench, roots) = (Bench::new(), Vec::from_iter((0..20).map(|_| Cert::ca("root", None))));
+    let middles = Vec::from_iter(roots.iter().map(|root| middle(root, false)));
+    let unnamed =
+        |ca: &Cert| ca.crl_with(1, &[], |crl| crl.key_identifier_method = KeyIdMethod::PreSpecified(vec![0]));
+    let others = Vec::from_iter(roots[1..].iter().chain(&middles).flat_map(unnamed));
+    let validation = require(&Vec::from_iter(roots.iter().chain(&middles)))
+        .crl(source(others))
+        .crl(bench.write("crl", roots[0].crl(1, &[])));
+    let (leaf, before) = (client(&roots[0]), bench.load(&validation));
+    bench.write("crl", roots[0].crl(2, &[&leaf]));
+    let (after, count) = checks(|| bench.load(&validation));
+    assert_eq!((count, before.says(&[&leaf]), after.says(&[&leaf])), (1, "verified", "revoked"));
+    assert!(Arc::ptr_eq(&before.policy.validator.authorities, &after.policy.validator.authorities));
+}
+
+#[test]
+fn a_wrong_or_missing_key_identifier_hides_no_parent() {
+    let (root, decoy) = (Cert::ca_with("root", None, with_id(1)), Cert::ca_with("root", None, with_id(2)));
+    // It names the decoy's key, a key that no one has, or none.
+    for (id, names_the_key) in [(2, true), (3, true), (1, false)] {
+        let middle = middle(&root.again(None, with_id(id)), names_the_key);
+        let validation = require(&[&decoy, &root, &middle]).missing_crl(CrlPolicy::Admit);
+        let port = load(validation.crl(source(root.crl(1, &[&middle]))));
+        assert_eq!((port.policy.summary().anchors().len(), port.says(&[&middle.leaf()])), (2, "revoked"));
+    }
+}
+
+#[test]
+fn every_certificate_of_the_signing_key_is_a_parent_whatever_its_identifier() {
+    let root = Cert::ca_with("root", None, with_id(1));
+    let port = load(require(&[&root, &root.again(None, with_id(2)), &middle(&root, true)]));
+    let anchors = port.policy.validator.authorities.iter().map(|ca| ca.anchors.len());
+    assert_eq!(anchors.max(), Some(2));
+}
+
+#[test]
+fn too_many_namesakes_without_key_identifiers_close_the_port_before_the_work_is_done() {
+    let roots = Vec::from_iter((0..1001).map(|_| Cert::ca("root", None)));
+    let middles = Vec::from_iter(roots.iter().map(|root| middle(root, false)));
+    let (port, count) = checks(|| load(require(&Vec::from_iter(roots.iter().chain(&middles)))));
+    assert_eq!((count, port.says(&[&roots[0].leaf()])), (1001, "trust_unavailable"));
+    assert_eq!(port.codes, ["too_many_cas", "port_closed"]);
+}
