@@ -23,11 +23,11 @@ pub(crate) struct Args {
 
 /// Runs the command.
 pub(crate) fn run(args: Args) -> Result<ExitCode> {
-    let mut statuses = Vec::new();
+    let (mut statuses, room) = (Vec::new(), Room::unlimited());
     let (found, ports) = match args.input.load_with_statuses(&mut statuses).map(Engine::new_despite_errors) {
         Ok(engine) => (
             crate::input::restore(&engine),
-            Vec::from_iter(engine.ports().iter().map(|port| report::port(port, &Room::unlimited()))),
+            Vec::from_iter(engine.ports().iter().map(|port| report::port(port, &room))),
         ),
         Err(found) => (found, Vec::new()),
     };

@@ -36,6 +36,8 @@ pub use port::{PortConfig, ProxyProtocol};
 pub use source::{ConfigFile, Source};
 pub use stated::Dialect;
 
+#[cfg(feature = "yaml")]
+pub(crate) use self::allow::AllowLists;
 pub(crate) use self::certificate::{CertificateFiles, KeyStore, KeyUri};
 pub(crate) use self::listener::protocols;
 pub(crate) use self::source::Content;

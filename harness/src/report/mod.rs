@@ -2,7 +2,7 @@
 
 pub(crate) mod text;
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::time::{Duration, SystemTime};
 
 use handclasp::config::Allow;
@@ -32,6 +32,8 @@ pub(crate) struct Room {
     /// Certificates, CAs, CRLs, backends and the entries of `allow`.
     details: Cell<usize>,
     is_exceeded: Cell<bool>,
+    /// Each long `allow` that has been listed, with its port.
+    allow_lists: RefCell<Vec<(Allow, String)>>,
 }
 
 impl Room {
@@ -41,12 +43,13 @@ impl Room {
             listeners: usize::MAX.into(),
             details: usize::MAX.into(),
             is_exceeded: false.into(),
+            allow_lists: RefCell::default(),
         }
     }
 
     /// A few megabytes, since anyone who reaches the admin port may ask.
     pub(crate) fn for_status() -> Self {
-        Self { ports: 500.into(), listeners: 1000.into(), details: 2000.into(), is_exceeded: false.into() }
+        Self { ports: 500.into(), listeners: 1000.into(), details: 2000.into(), ..Self::unlimited() }
     }
 
     /// Whether anything was left out.
@@ -56,6 +59,17 @@ impl Room {
 
     pub(crate) fn ports<'a>(&self, all: &'a [Port]) -> &'a [Port] {
         self.fit(&self.ports, all)
+    }
+
+    /// The earlier port under which this list stands, if it is too long to repeat.
+    fn listed_under(&self, allow: &Allow, port: &str) -> Option<String> {
+        if allow.len() <= REPEATED_ENTRIES {
+            return None;
+        }
+        let mut listed = self.allow_lists.borrow_mut();
+        let earlier = listed.iter().find(|(list, _)| list == allow).map(|(_, port)| port.clone());
+        listed.extend(earlier.is_none().then(|| (allow.clone(), port.into())));
+        earlier
     }
 
     fn details<'a, T>(&self, all: &'a [T]) -> &'a [T] {
@@ -93,7 +107,7 @@ pub(crate) fn policy(port: &Port, room: &Room) -> Value {
         "listen": strings(port.addresses()),
         "tls": profile(&port.profile()),
         "cluster_profile": port.adherence().map(|adherence| adherence.name()),
-        "client_validation": client_validation(&port.trust(), room),
+        "client_validation": client_validation(port.name(), &port.trust(), room),
         "tickets": tickets,
     })
 }
@@ -138,7 +152,7 @@ fn profile(profile: &Profile) -> Value {
     })
 }
 
-fn client_validation(trust: &TrustSummary, room: &Room) -> Value {
+fn client_validation(port: &str, trust: &TrustSummary, room: &Room) -> Value {
     let trusted = |certificates: &[TrustedCertificate]| {
         Value::from_iter(room.details(certificates).iter().map(|each| {
             json!({
@@ -160,6 +174,9 @@ fn client_validation(trust: &TrustSummary, room: &Room) -> Value {
         })
     };
     let allow = |allow: &Allow| {
+        if let Some(earlier) = room.listed_under(allow, port) {
+            return json!({"as_on_port": earlier});
+        }
         json!({
             "uris": strings(room.details(&Vec::from_iter(allow.uris()))),
             "dns_names": strings(room.details(&Vec::from_iter(allow.dns_names()))),
@@ -205,3 +222,4 @@ fn duration(duration: Duration) -> String {
 
 /// A listener may have 100,000, and `explain` finds any one of them.
 const LISTED_CERTIFICATES: usize = 1000;
+const REPEATED_ENTRIES: usize = 100;

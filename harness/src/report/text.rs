@@ -56,6 +56,9 @@ pub(crate) fn port(port: &Value) -> String {
     for (list, entries) in lists.filter(|(_, entries)| !items(entries).is_empty()) {
         line("allow", format!("{list}: {}", plain(entries)));
     }
+    if !clients["allow"]["as_on_port"].is_null() {
+        line("allow", fill("as on port {as_on_port}", &clients["allow"]));
+    }
     if !clients["max_lifetime"].is_null() {
         line("max lifetime", plain(&clients["max_lifetime"]));
     }

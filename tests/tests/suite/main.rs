@@ -43,6 +43,7 @@ mod reload;
 #[cfg(unix)]
 mod serve;
 #[cfg(target_os = "linux")]
+mod sizes;
 mod stored_formats;
 mod stream;
 mod system_calls;

@@ -14,7 +14,7 @@ use crate::config::ClientValidation;
 use crate::loading::files::{Deadline, FileCache};
 use crate::pki::validation::authority::Authorities;
 use crate::pki::validation::barred::Barred;
-use crate::policy::trust::{Cas, ClientPolicy, Trust};
+use crate::policy::trust::{AllowList, Cas, ClientPolicy, Trust};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct TrustLoader {
@@ -24,6 +24,8 @@ pub(crate) struct TrustLoader {
     ca_histories: CaHistories,
     /// During a load, what any port has or had. The inputs keep the addresses in the key from being used again.
     cas: HashMap<CasKey, (Arc<Cas>, Arc<Inputs>)>,
+    /// The same for allow-lists, by their digests.
+    allow_lists: HashMap<[u8; 32], Arc<AllowList>>,
     pub(crate) schedule: Schedule,
 }
 
@@ -54,13 +56,17 @@ impl TrustLoader {
         self.ca_histories.begin(ports, self.ports.keys().filter(|port| !ports.contains(port.as_str())));
         let cas = |port: &Loaded| (port.inputs.key_of_cas(), (port.cas.clone(), port.inputs.clone()));
         self.cas = self.ports.values().map(cas).collect();
+        let allow = |port: &Loaded| {
+            Some((port.inputs.validation.allow.as_ref()?.digest(), port.policy.allow.clone()?))
+        };
+        self.allow_lists = self.ports.values().filter_map(allow).collect();
         self.ports.retain(|port, _| ports.contains(port.as_str()));
         self.schedule = Schedule::default();
     }
 
     /// Lets go of what no port has taken over.
     pub(crate) fn finish(&mut self) {
-        (self.histories, self.cas) = Default::default();
+        (self.histories, self.cas, self.allow_lists) = Default::default();
     }
 
     /// The port's policy: the same one, with its warm cache, for as long as its inputs are the same.
@@ -125,7 +131,11 @@ impl TrustLoader {
         let ca_history = self.ca_histories.of(port);
         lasting.extend(ca_history.update(&inputs, &cas.authorities));
         let guessed = guessed::bars(&cas.authorities, history.listed(), ca_history, &mut on_trust);
+        let allow = validation.allow.as_ref().map(|allow| {
+            self.allow_lists.entry(allow.digest()).or_insert_with(|| Arc::new(AllowList::new(allow))).clone()
+        });
         let trust = Trust {
+            allow,
             cas: &cas,
             pinned: pins.into_iter().cloned().collect(),
             crls: history.in_force(),

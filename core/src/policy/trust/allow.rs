@@ -12,7 +12,9 @@ use crate::pki::validation::{Refusal, RejectionReason, spiffe};
 use crate::pki::x509::{Certificate, Fingerprint, Form, GeneralName, Name, WrittenName};
 
 #[derive(Debug, Default)]
-pub(super) struct AllowList {
+pub(crate) struct AllowList {
+    /// About its entries.
+    pub(super) findings: Vec<Diagnostic>,
     uris: HashSet<String>,
     /// Without the `/*`.
     uri_prefixes: HashSet<String>,
@@ -31,24 +33,24 @@ pub(super) struct AllowList {
 
 impl AllowList {
     /// An entry that is wrong is reported and admits no one.
-    pub(super) fn new(allow: &Allow, mut report: impl FnMut(Diagnostic)) -> Self {
-        let mut list = Self::default();
+    pub(crate) fn new(allow: &Allow) -> Self {
+        let (mut list, mut findings) = (Self::default(), Vec::new());
         let mut check = |key: &str, entry: &str, added: Option<bool>, remedy: &str| {
             if added.is_none() {
                 let message = format!("`{}` in `allow.{key}` can match nothing", entry.escape_debug());
-                report(Diagnostic::error("invalid_allow", message, remedy));
+                findings.push(Diagnostic::error("invalid_allow", message, remedy));
             }
         };
-        for uri in &allow.uris {
+        for uri in allow.uris() {
             let remedy = "write a whole URI such as spiffe://example.org/ns/ci; `*` may only be a last `/*`";
             check("uris", uri, list.add_uri(uri), remedy);
         }
-        for name in &allow.dns_names {
+        for name in allow.dns_names() {
             let added = name.parse().ok().map(|name| list.dns_names.insert(name));
             check("dns_names", name, added, "write a DNS name, or `*.` and one");
         }
         let mut doubtful = Vec::new();
-        for subject in &allow.subjects {
+        for subject in allow.subjects() {
             let added = WrittenName::parse(subject).map(|written| {
                 doubtful.extend(written.looks_reversed().then_some(subject));
                 list.subjects.insert(written.name());
@@ -59,20 +61,20 @@ impl AllowList {
             check("subjects", subject, added, remedy);
         }
         let remedy = "write it like deck@example.org, or *@example.org";
-        for email in &allow.emails {
+        for email in allow.emails() {
             check("emails", email, list.emails.add(email), remedy);
         }
-        for upn in &allow.upns {
+        for upn in allow.upns() {
             check("upns", upn, list.upns.add(&upn.to_ascii_lowercase()), remedy);
         }
-        for entry in &allow.ip_addresses {
+        for entry in allow.ip_addresses() {
             let range = entry.parse().or_else(|_| entry.parse::<IpAddr>().map(IpNet::from)).ok();
             // 10.0.0.1/8 could mean one address or sixteen million.
             let added =
                 range.filter(|range| *range == range.trunc()).map(|range| list.ip_ranges.insert(range));
             check("ip_addresses", entry, added, "write an address, or a range such as 10.0.0.0/8");
         }
-        for hex in &allow.fingerprints {
+        for hex in allow.fingerprints() {
             let added = Fingerprint::from_hex(hex).map(|fingerprint| list.fingerprints.insert(fingerprint));
             let remedy = "write the 64 hex digits that `openssl x509 -noout -fingerprint -sha256` prints";
             check("fingerprints", hex, added, remedy);
@@ -83,9 +85,9 @@ impl AllowList {
                  part comes first, as in CN=deck,O=Example, and with slashes it comes last, as in /O=Example/CN=deck",
                 subject.escape_debug()
             );
-            report(Diagnostic::note("subject_order", message));
+            findings.push(Diagnostic::note("subject_order", message));
         }
-        list
+        Self { findings, ..list }
     }
 
     fn add_uri(&mut self, entry: &str) -> Option<bool> {
@@ -194,7 +196,9 @@ mod tests {
     use super::*;
 
     fn list(allow: Allow) -> AllowList {
-        AllowList::new(&allow, |error| panic!("{error}"))
+        let list = AllowList::new(&allow);
+        assert_eq!(list.findings, []);
+        list
     }
 
     #[test]
@@ -259,8 +263,7 @@ mod tests {
             )
             .chain(["a.test", "10.0.0.1/8", "10.0.0"].map(|text| Allow::new().ip_address(text)));
         for allow in entries {
-            let mut codes = Vec::new();
-            AllowList::new(&allow, |error| codes.push(error.code()));
+            let codes = Vec::from_iter(AllowList::new(&allow).findings.iter().map(Diagnostic::code));
             assert_eq!(codes, ["invalid_allow"], "{allow:?}");
         }
     }

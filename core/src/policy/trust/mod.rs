@@ -6,6 +6,7 @@ mod lapse;
 mod policy;
 mod summary;
 
+pub(crate) use allow::AllowList;
 pub(crate) use policy::{ClientPolicy, Judgement, whole_seconds};
 pub(crate) use summary::{Cas, Trust};
 pub use summary::{CrlSummary, TrustSummary, TrustedCertificate};

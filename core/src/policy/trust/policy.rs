@@ -29,7 +29,7 @@ pub(crate) struct ClientPolicy {
     pub(super) number: u64,
     pub(crate) validator: Validator,
     pinned: HashSet<Box<[u8]>, foldhash::fast::RandomState>,
-    allow: Option<AllowList>,
+    pub(crate) allow: Option<Arc<AllowList>>,
     hints: CaNames,
     cache: ChainCache,
     summary: TrustSummary,
@@ -44,6 +44,7 @@ impl ClientPolicy {
             report(Diagnostic::note("no_ca_hints", message));
             CaNames::default()
         });
+        trust.allow.iter().flat_map(|allow| &allow.findings).cloned().for_each(report);
         let refuse = Refuse {
             missing: validation.on_missing_crl() == CrlPolicy::Refuse,
             stale: validation.stale_crl == CrlPolicy::Refuse,
@@ -53,7 +54,7 @@ impl ClientPolicy {
         Self {
             number,
             hints,
-            allow: validation.allow.as_ref().map(|allow| AllowList::new(allow, report)),
+            allow: trust.allow.clone(),
             summary: TrustSummary::new(validation, &trust),
             pinned: trust.pinned.iter().map(|each| (*each.certificate.der).into()).collect(),
             validator: Validator::new(

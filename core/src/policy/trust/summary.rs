@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use super::AllowList;
 use crate::base::diagnostic::{Diagnostic, Origin};
 use crate::config::{Allow, ClientMode, ClientValidation, CrlPolicy};
 use crate::pki::validation::authority::{Authorities, Authority, Role};
@@ -119,6 +120,7 @@ pub(crate) struct Trust<'a> {
     /// Those of `crls` that are not there only because a CA which has left may still be presented.
     pub(crate) listed_crls: &'a [InForce],
     pub(crate) barred: Barred,
+    pub(crate) allow: Option<Arc<AllowList>>,
     /// Some file has no usable content.
     pub(crate) closed: bool,
 }

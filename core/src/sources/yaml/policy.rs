@@ -6,7 +6,8 @@ use crate::base::algorithm::{Cipher, Group};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::profile::Profile;
 use crate::config::{
-    AcmeConfig, Allow, ClientMode, ClientValidation, CrlPolicy, Key, Limits, Source, Tickets, TlsKeys,
+    AcmeConfig, Allow, AllowLists, ClientMode, ClientValidation, CrlPolicy, Key, Limits, Source, Tickets,
+    TlsKeys,
 };
 use crate::sources::tree::Field;
 
@@ -117,7 +118,7 @@ impl Reader<'_> {
 fn allow(field: Field<'_>) -> Allow {
     let block = block(field, ALLOW_KEYS);
     let texts = |key| block.list(key).filter_map(Field::text).map(str::to_owned).collect();
-    Allow {
+    Allow::from(AllowLists {
         uris: texts("uris"),
         dns_names: texts("dns_names"),
         subjects: texts("subjects"),
@@ -125,7 +126,7 @@ fn allow(field: Field<'_>) -> Allow {
         emails: texts("emails"),
         upns: texts("upns"),
         ip_addresses: texts("ip_addresses"),
-    }
+    })
 }
 
 pub(super) fn limits(field: Field<'_>) -> Limits {

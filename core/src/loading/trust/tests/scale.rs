@@ -1,6 +1,7 @@
 //! What a load costs, in signature checks and in what it builds again.
 
 use super::*;
+use crate::config::Allow;
 use crate::pki::x509::CHECKS;
 
 fn checks<T>(work: impl FnOnce() -> T) -> (T, usize) {
@@ -75,4 +76,28 @@ fn too_many_namesakes_without_key_identifiers_close_the_port_before_the_work_is_
     let (port, count) = checks(|| load(require(&Vec::from_iter(roots.iter().chain(&middles)))));
     assert_eq!((count, port.says(&[&roots[0].leaf()])), (1001, "trust_unavailable"));
     assert_eq!(port.codes, ["too_many_cas", "port_closed"]);
+}
+
+#[test]
+fn ports_share_an_allow_list_and_a_new_crl_keeps_it() {
+    let (mut bench, root) = (Bench::new(), Cert::ca("root", None));
+    let base = require(&[&root]).crl(bench.write("crl", root.crl(1, &[])));
+    let allowing = |subject: &str| base.clone().allow(Allow::new().subject(subject));
+    let first = bench.load(&allowing("CN=deck"));
+    bench.write("crl", root.crl(2, &[]));
+    bench.files.begin(Scope::All, bench.now);
+    bench.loader.begin(&["443", "same", "other"].into());
+    let ports = [("443", "CN=deck"), ("same", "CN=deck"), ("other", "CN=other")].map(|(name, subject)| {
+        let policy = bench.loader.policy(
+            name,
+            &allowing(subject),
+            &mut bench.files,
+            bench.now,
+            &mut Diagnostics::default(),
+        );
+        assert!(!Arc::ptr_eq(&policy, &first.policy));
+        let is_shared = Arc::ptr_eq(policy.allow.as_ref().unwrap(), first.policy.allow.as_ref().unwrap());
+        (is_shared, Port { policy, codes: Vec::new() }.says(&[&root.leaf()]))
+    });
+    assert_eq!(ports, [(true, "verified"), (true, "verified"), (false, "not_allowed")]);
 }
