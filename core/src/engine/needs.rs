@@ -8,7 +8,6 @@ use crate::base::name::Hostname;
 use crate::config::{AcmeConfig, CertificateFiles, Config, ListenerConfig};
 use crate::loading::Loader;
 use crate::pki::key_files::KeyPair;
-use crate::pki::x509::Fingerprint;
 
 /// What an engine wants fetched.
 #[derive(Clone, Debug, Default)]
@@ -17,7 +16,7 @@ pub struct Needs {
     state_dir: Option<PathBuf>,
     certificates: BTreeSet<Vec<Hostname>>,
     /// With the CAs that judge each. Under others, an answer may be judged differently.
-    crls: BTreeMap<String, HashSet<Fingerprint>>,
+    crls: BTreeMap<String, BTreeSet<[u8; 32]>>,
     staples: Vec<KeyPair>,
 }
 
@@ -52,21 +51,20 @@ impl Needs {
         self.acme.is_none() && self.crls.is_empty() && self.staples.is_empty()
     }
 
+    pub(super) fn has_certificate(&self, first_name: &Hostname) -> bool {
+        self.certificates
+            .range(vec![first_name.clone()]..)
+            .next()
+            .is_some_and(|names| names[0] == *first_name)
+    }
+
     fn of(config: &Config, loader: &Loader) -> Self {
         let entries = config.ports.iter().flat_map(|port| &port.listeners).flat_map(ListenerConfig::entries);
         let certificates = entries.filter_map(|entry| match &entry.files {
             CertificateFiles::Acme(names) => Some(names.clone()),
             _ => None,
         });
-        let urls =
-            config.ports.iter().flat_map(|port| &port.client_validation).flat_map(|each| &each.crl_urls);
-        let judges = |url| {
-            loader
-                .trust
-                .authorities_for(url)
-                .flat_map(|all| all.iter())
-                .map(|ca| ca.certificate.fingerprint())
-        };
+        let judges = |url| loader.trust.cas_for(url).map(|cas| cas.authorities.digest());
         let mut staples = loader.files.supplied.to_staple.clone();
         staples.sort_by_key(KeyPair::fingerprint);
         staples.dedup_by_key(|pair| pair.fingerprint());
@@ -74,7 +72,7 @@ impl Needs {
             acme: config.acme.clone(),
             state_dir: config.state_dir.clone(),
             certificates: certificates.collect(),
-            crls: urls.map(|url| (url.clone(), judges(url).collect())).collect(),
+            crls: loader.trust.crl_urls().map(|url| (url.clone(), judges(url).collect())).collect(),
             staples,
         }
     }

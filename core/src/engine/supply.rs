@@ -63,13 +63,14 @@ use crate::pki::validation::crl::CrlFile;
 #[derive(Clone)]
 pub struct Supplier {
     engine: Engine,
+    is_batching: bool,
     _on_change: Option<Arc<OnChange>>,
 }
 
 impl Supplier {
     /// One for `engine`.
     pub fn new(engine: &Engine) -> Self {
-        Self { engine: engine.clone(), _on_change: None }
+        Self { engine: engine.clone(), is_batching: false, _on_change: None }
     }
 
     /// One that has `on_change` told of the needs now and after each load that changes them, until its last clone is
@@ -78,7 +79,25 @@ impl Supplier {
         let (on_change, mut reloader): (Arc<OnChange>, _) = (Arc::new(on_change), engine.0.reloader.lock());
         reloader.subscriber.on_change = Some(Arc::downgrade(&on_change));
         on_change(&reloader.subscriber.needs);
-        Self { engine: engine.clone(), _on_change: Some(on_change) }
+        Self { engine: engine.clone(), is_batching: false, _on_change: Some(on_change) }
+    }
+
+    /// Has it judge and keep what it is given, but put that in force only at [`publish`](Self::publish) or the next reload.
+    ///
+    /// Otherwise each change costs a load, which adds up with hundreds of URLs or names. A revocation waits too, so publish soon.
+    #[must_use]
+    pub fn batching(self) -> Self {
+        Self { is_batching: true, ..self }
+    }
+
+    /// Puts in force, in one load, all that [batching](Self::batching) has kept back. It says whether there was anything.
+    pub fn publish(&self) -> bool {
+        let mut reloader = self.engine.0.reloader.lock();
+        let is_ahead = reloader.loader.files.supplied.is_ahead;
+        if is_ahead {
+            reloader.run(&self.engine.0.published, None, Scope::Supplied);
+        }
+        is_ahead
     }
 
     /// What the engine wants now.
@@ -89,11 +108,11 @@ impl Supplier {
     /// Serves `pair` for the [entry](crate::config::CertificateConfig::acme) whose first name is `name`, if there is one.
     pub fn certificate(&self, name: &Hostname, pair: &KeyPair) {
         let mut reloader = self.engine.0.reloader.lock();
-        let is_wanted = reloader.subscriber.needs.certificates().any(|names| names[0] == *name);
+        let is_wanted = reloader.subscriber.needs.has_certificate(name);
         let held = &mut reloader.loader.files.supplied.certificates;
         if is_wanted && held.get(name).is_none_or(|held| held.chain() != pair.chain()) {
             held.insert(name.clone(), pair.with_origin(Origin::new(format!("acme:{name}"))));
-            self.publish(&mut reloader);
+            self.changed(&mut reloader);
         }
     }
 
@@ -173,7 +192,7 @@ impl Supplier {
             && held.get(&pair.fingerprint()).is_some_and(|last| last.check(pair, now) == verdict);
         if (verdict.is_ok() || is_revoked) && !is_held {
             held.insert(pair.fingerprint(), Arc::new(new));
-            self.publish(&mut reloader);
+            self.changed(&mut reloader);
         }
         let error =
             |why: Diagnostic| Diagnostic::error(why.code(), why.message(), why.remedy()).at(why.origin());
@@ -185,7 +204,7 @@ impl Supplier {
         let mut reloader = self.engine.0.reloader.lock();
         if reloader.loader.files.supplied.findings != findings {
             reloader.loader.files.supplied.findings = findings;
-            self.publish(&mut reloader);
+            self.changed(&mut reloader);
         }
     }
 
@@ -196,8 +215,11 @@ impl Supplier {
     ) -> Result<bool, Diagnostic> {
         let mut reloader = self.engine.0.reloader.lock();
         let last = reloader.loader.files.supplied.crls.get(url).cloned();
-        let mut judge =
-            CrlUrl::new(url, reloader.loader.trust.authorities_for(url).collect(), last.as_ref())?;
+        let mut judge = CrlUrl::new(
+            url,
+            reloader.loader.trust.cas_for(url).map(|cas| &*cas.authorities).collect(),
+            last.as_ref(),
+        )?;
         let (outcome, mut new) = (change(&mut judge), judge.finish()?);
         let same = last.filter(|last| last.file.ders().eq(new.file.ders()));
         let (has_changed, is_in_force) = (same.is_none(), new.in_force().is_some());
@@ -205,13 +227,16 @@ impl Supplier {
         new.file = same.map_or(new.file, |same| same.file);
         reloader.loader.files.supplied.crls.insert(url.into(), new);
         if has_changed {
-            self.publish(&mut reloader);
+            self.changed(&mut reloader);
         }
         outcome.map(|()| is_in_force)
     }
 
-    fn publish(&self, reloader: &mut Reloader) {
-        reloader.run(&self.engine.0.published, None, Scope::Supplied);
+    fn changed(&self, reloader: &mut Reloader) {
+        reloader.loader.files.supplied.is_ahead = true;
+        if !self.is_batching {
+            reloader.run(&self.engine.0.published, None, Scope::Supplied);
+        }
     }
 }
 

@@ -25,17 +25,18 @@ pub(crate) fn stored(folder: &Folder) -> Result<Option<KeyPair>, Diagnostic> {
 /// Keeps a configured certificate fresh. Never ends.
 pub(crate) async fn keep(mut certificate: Certificate, mut nudges: watch::Receiver<()>) {
     let (reporter, name) = (certificate.reporter.clone(), certificate.names[0].clone());
-    let serve = |certificate: &Certificate| {
-        certificate.pair.iter().for_each(|pair| reporter.supplier.certificate(&name, pair))
+    let serve = async |pair: Option<KeyPair>| {
+        pair.iter().for_each(|pair| reporter.supplier.certificate(&name, pair));
+        reporter.published().await;
     };
     loop {
         nudges.mark_unchanged();
         certificate.reread();
-        serve(&certificate);
+        serve(certificate.pair.clone()).await;
         let pause = match certificate.time_left().await {
             Duration::ZERO => {
                 let outcome = certificate.renew().await;
-                serve(&certificate);
+                serve(certificate.pair.clone()).await;
                 reporter.attempted(&certificate.job, outcome.as_ref().err().map(|setback| &setback.finding));
                 outcome.map_or_else(|setback| setback.pause, |()| Pause::default())
             }
@@ -128,7 +129,10 @@ impl Certificate {
     }
 
     pub(crate) async fn renew(&mut self) -> Result<(), Setback> {
-        let line = self.ca.connect().map_err(|fault| self.setback(fault.into(), None))?;
+        let ca = self.ca.clone();
+        // First, so that those who wait hold no copy of the roots.
+        let _turn = ca.turns.acquire().await;
+        let line = ca.connect().map_err(|fault| self.setback(fault.into(), None))?;
         match self.obtain(&line).await {
             Ok(()) => {
                 self.backoff = Backoff::default();
@@ -140,7 +144,6 @@ impl Certificate {
 
     async fn obtain(&mut self, line: &Line) -> Result<(), Fault> {
         let ca = self.ca.clone();
-        let _turn = ca.turns.acquire().await;
         // Each name has one challenge at a time. Taken in order, so that no two wait for each other.
         let mut locks = Vec::new();
         for name in BTreeSet::from_iter(self.names.clone()) {

@@ -16,6 +16,7 @@ use crate::http::{Body, Http, Limits, retry_after};
 use crate::reporter::{Job, Reporter};
 use crate::schedule::{Backoff, HOUR, MINUTE, SECOND, jitter, until};
 use crate::state::Folder;
+use crate::turns::Turns;
 
 /// Puts the copy on disk in force, and says whether anything is then.
 pub(crate) fn restore(supplier: &Supplier, folder: &Folder, url: &str) -> Result<bool, Diagnostic> {
@@ -28,21 +29,27 @@ pub(crate) async fn keep(
     reporter: Arc<Reporter>,
     folder: Folder,
     url: String,
+    turns: Arc<Turns>,
     mut nudges: watch::Receiver<()>,
     started: impl Send,
 ) {
     // A damaged copy is no fault of the URL's, and the first answer replaces it.
     let restored = restore(&reporter.supplier, &folder, &url).inspect_err(|fault| tracing::warn!("{fault}"));
+    reporter.published().await;
     let mut started = (restored != Ok(true)).then_some(started);
     let job = Job::Crl(url.clone());
     let mut keeper =
-        Keeper { reporter, folder, url, condition: None, due: None, asked_to_wait: Duration::ZERO };
+        Keeper { reporter, folder, url, turns, condition: None, due: None, asked_to_wait: Duration::ZERO };
     let mut backoff = Backoff::default();
     loop {
         nudges.mark_unchanged();
         let outcome = keeper.refresh().await;
+        // Saving may have met a newer copy, and an attempt counts only once it is in force.
+        keeper.reporter.published().await;
         keeper.reporter.attempted(&job, outcome.as_ref().err());
-        drop(started.take());
+        if let Some(_started) = started.take() {
+            keeper.reporter.published().await;
+        }
         let usual = keeper.due.map_or(HOUR, |due| until(due) / 2).min(HOUR);
         let wait = match outcome {
             Ok(()) if !usual.is_zero() => {
@@ -62,6 +69,7 @@ struct Keeper {
     reporter: Arc<Reporter>,
     folder: Folder,
     url: String,
+    turns: Arc<Turns>,
     condition: Option<Condition>,
     due: Option<SystemTime>,
     asked_to_wait: Duration,
@@ -77,7 +85,9 @@ struct Condition {
 impl Keeper {
     async fn refresh(&mut self) -> Result<(), Diagnostic> {
         self.condition.take_if(|condition| until(condition.believed_until).is_zero());
-        let fetched = timeout(LIMITS.time, self.fetch(Http::new(None)?)).await;
+        let (turns, url) = (self.turns.clone(), self.url.clone());
+        // Its time starts with its turn.
+        let fetched = turns.at_server(&url, async { timeout(LIMITS.time, self.fetch()).await }).await;
         let answer =
             fetched.unwrap_or_else(|_| Err(format!("it took more than {} seconds", LIMITS.time.as_secs())));
         let Some(answer) = answer.map_err(|why| {
@@ -88,19 +98,23 @@ impl Keeper {
         else {
             return Ok(());
         };
+        let (head, body) = answer.into_parts();
+        let outcome = self.reporter.supplier.crl(&self.url, &body);
+        drop(body);
         // A revocation waits for no disk and no lock.
-        let outcome = self.reporter.supplier.crl(&self.url, answer.body());
+        self.reporter.published().await;
         self.condition = None;
         // Also after a fault, since the rest of that answer may have been taken.
         let saved = self.save(outcome.is_ok()).await;
         self.due = outcome?;
         saved?;
         let believed_until = self.due.into_iter().fold(SystemTime::now() + CONDITION_LIFE, SystemTime::min);
-        self.condition = condition(answer.headers()).map(|header| Condition { header, believed_until });
+        self.condition = condition(&head.headers).map(|header| Condition { header, believed_until });
         Ok(())
     }
 
     async fn save(&self, was_good: bool) -> Result<(), Diagnostic> {
+        self.turns.at_disk().await;
         let supplier = &self.reporter.supplier;
         let held = supplier.saved_crls(&self.url);
         if held.is_empty() {
@@ -122,13 +136,13 @@ impl Keeper {
     }
 
     /// Nothing, if it has not changed.
-    async fn fetch(&mut self, http: Http) -> Result<Option<Response<Bytes>>, String> {
+    async fn fetch(&mut self) -> Result<Option<Response<Bytes>>, String> {
         let mut uri: Uri = self.url.parse().map_err(|_| "it is not a valid URL")?;
         for _ in 0..=MAX_REDIRECTS {
             let mut request = Request::new(Body::default());
             *request.uri_mut() = uri.clone();
             request.headers_mut().extend(self.condition.as_ref().map(|condition| condition.header.clone()));
-            let answer = http.send(request, LIMITS).await?;
+            let answer = Http::towards(&uri).send(request, LIMITS).await?;
             match (answer.status(), answer.headers().get(LOCATION)) {
                 (StatusCode::OK, _) => return Ok(Some(answer)),
                 (StatusCode::NOT_MODIFIED, _) if self.condition.is_some() => return Ok(None),

@@ -21,7 +21,7 @@ use crate::{certificate, crl};
 /// Call it before you accept, so that the first clients after a restart are served. It gives what is wrong with the
 /// folder, none of which stops a [`Fetcher`] from trying.
 pub fn restore(engine: &Engine) -> Diagnostics {
-    let (supplier, mut found) = (Supplier::new(engine), Diagnostics::default());
+    let (supplier, mut found) = (Supplier::new(engine).batching(), Diagnostics::default());
     let needs = supplier.needs();
     let Some(root) = needs.state_dir() else { return found };
     for url in needs.crl_urls() {
@@ -35,6 +35,7 @@ pub fn restore(engine: &Engine) -> Diagnostics {
             Err(fault) => found.push(fault),
         }
     }
+    supplier.publish();
     found
 }
 
@@ -156,8 +157,7 @@ impl FetcherBuilder {
             let _ = sender.send(Command::Follow(needs.clone().into(), started.lock().take()));
         });
         let stats = Stats::default();
-        let reporter =
-            Arc::new(Reporter { supplier, stats: stats.clone(), on_update: self.on_update.into() });
+        let reporter = Arc::new(Reporter::new(supplier, stats.clone(), self.on_update));
         let (on_demand, asked) = self.on_demand.map(|(allow, limit)| OnDemand::new(allow, limit)).unzip();
         let on_demand = on_demand.map(Arc::new);
         let supervisor = Supervisor::new(reporter, on_demand.clone());
@@ -197,6 +197,7 @@ fn run(
             Some(_) => {}
         }
     };
+    runtime.spawn(supervisor.reporter.clone().keep_publishing());
     runtime.block_on(async {
         let (mut command, mut hours) = (Some(first), tokio::time::interval(HOUR));
         loop {

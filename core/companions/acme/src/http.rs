@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use ::http::header::{HeaderValue, RETRY_AFTER, USER_AGENT};
-use ::http::{HeaderMap, Request, Response};
+use ::http::{HeaderMap, Request, Response, Uri};
 use bytes::Bytes;
 use handclasp::Diagnostic;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
@@ -15,6 +15,7 @@ use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
 use instant_acme::BodyWrapper;
+use rustls::pki_types::CertificateDer;
 use rustls::{ClientConfig, RootCertStore};
 
 pub(crate) type Body = BodyWrapper<Bytes>;
@@ -33,11 +34,21 @@ pub(crate) struct Limits {
 impl Http {
     /// One that trusts the CAs in `ca_file`, or else the system's.
     pub(crate) fn new(ca_file: Option<&Path>) -> Result<Self, Diagnostic> {
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(match ca_file {
+        Ok(Self::trusting(match ca_file {
             Some(path) => handclasp::files::read_server_cas(path)?,
             None => rustls_native_certs::load_native_certs().certs,
-        });
+        }))
+    }
+
+    /// One for `uri` alone. Reading the system's roots costs more than a plain request.
+    pub(crate) fn towards(uri: &Uri) -> Self {
+        let is_plain = uri.scheme_str() == Some("http");
+        Self::trusting(if is_plain { Vec::new() } else { rustls_native_certs::load_native_certs().certs })
+    }
+
+    fn trusting(cas: Vec<CertificateDer<'static>>) -> Self {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(cas);
         let tls =
             ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
                 .with_safe_default_protocol_versions()
@@ -53,7 +64,7 @@ impl Http {
             .https_or_http()
             .enable_http1()
             .wrap_connector(tcp);
-        Ok(Self(Client::builder(TokioExecutor::new()).build(connector)))
+        Self(Client::builder(TokioExecutor::new()).build(connector))
     }
 
     /// It follows no redirect. The error says in words what went wrong.

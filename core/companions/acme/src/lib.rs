@@ -14,6 +14,7 @@ mod reporter;
 mod schedule;
 mod state;
 mod supervisor;
+mod turns;
 
 pub use fetcher::{Fetcher, FetcherBuilder, restore};
 pub use reporter::{Count, Stats};

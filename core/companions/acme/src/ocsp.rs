@@ -32,6 +32,7 @@ pub(crate) async fn keep(
         nudges.mark_unchanged();
         let outcome = refresh(&reporter.supplier, &pair, &url, request.clone()).await;
         drop(turn);
+        reporter.published().await;
         reporter.attempted(&job, outcome.as_ref().err());
         let halfway = outcome.map_or(Duration::ZERO, |(made, end)| {
             expiry = end;
@@ -68,7 +69,7 @@ async fn refresh(
     let request =
         Request::post(url).header(CONTENT_TYPE, "application/ocsp-request").body(Body::from(request));
     let request = request.map_err(|error| failed(error.to_string()))?;
-    let answer = Http::new(None)?.send(request, LIMITS).await.map_err(failed)?;
+    let answer = Http::towards(request.uri()).send(request, LIMITS).await.map_err(failed)?;
     match answer.status() {
         StatusCode::OK => supplier.staple(pair, answer.body()),
         status => Err(failed(format!("it answers {status}"))),

@@ -1,11 +1,15 @@
-//! Reporting each job's outcome: its finding for the engine's diagnostics, and the counts for metrics.
+//! Reporting each job's outcome: what it brought and its finding for the engine, and the counts for metrics.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use handclasp::supply::Supplier;
 use handclasp::{Diagnostic, Hostname};
 use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+
+use crate::schedule::SECOND;
 
 /// One thing that is kept fresh.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -76,12 +80,49 @@ impl Stats {
 
 /// What every job reports to.
 pub(crate) struct Reporter {
+    /// What it is given waits until it is [published](Self::published).
     pub(crate) supplier: Supplier,
-    pub(crate) stats: Stats,
-    pub(crate) on_update: Mutex<Box<dyn FnMut() + Send>>,
+    stats: Stats,
+    on_update: Mutex<Box<dyn FnMut() + Send>>,
+    wanted: Notify,
+    done: watch::Sender<()>,
 }
 
 impl Reporter {
+    pub(crate) fn new(supplier: Supplier, stats: Stats, on_update: Box<dyn FnMut() + Send>) -> Self {
+        let (wanted, done) = Default::default();
+        Self { supplier: supplier.batching(), stats, on_update: on_update.into(), wanted, done }
+    }
+
+    /// Never ends. Each load costs as much as all the jobs together, so one serves all that have come meanwhile.
+    pub(crate) async fn keep_publishing(self: Arc<Self>) {
+        loop {
+            self.wanted.notified().await;
+            let start = Instant::now();
+            if self.publish() {
+                tokio::time::sleep((4 * start.elapsed()).clamp(SHORTEST_REST, SECOND)).await;
+            }
+        }
+    }
+
+    /// Waits until all that has been supplied and reported is in force.
+    pub(crate) async fn published(&self) {
+        let mut done = self.done.subscribe();
+        self.wanted.notify_one();
+        let _ = done.changed().await;
+    }
+
+    /// Says whether that took a load.
+    pub(crate) fn publish(&self) -> bool {
+        // Reporting may wait for a reload, and a scrape must not.
+        let findings = self.stats.0.lock().faults.values().cloned().collect();
+        self.supplier.report(findings);
+        let has_loaded = self.supplier.publish();
+        self.on_update.lock()();
+        self.done.send_replace(());
+        has_loaded
+    }
+
     /// Counts an attempt, and has its fault stand until the next.
     pub(crate) fn attempted(&self, job: &Job, fault: Option<&Diagnostic>) {
         // In one change, so that no scrape sees a failure counted and nothing failing.
@@ -100,12 +141,9 @@ impl Reporter {
     }
 
     fn change(&self, edit: impl FnOnce(&mut Tally)) {
-        let mut tally = self.stats.0.lock();
-        edit(&mut tally);
-        let findings = tally.faults.values().cloned().collect();
-        // Reporting may wait for a reload, and a scrape must not.
-        drop(tally);
-        self.supplier.report(findings);
-        self.on_update.lock()();
+        edit(&mut self.stats.0.lock());
+        self.wanted.notify_one();
     }
 }
+
+const SHORTEST_REST: Duration = Duration::from_millis(100);

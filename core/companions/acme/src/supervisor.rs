@@ -15,19 +15,21 @@ use crate::certificate::{self, Certificate};
 use crate::on_demand::OnDemand;
 use crate::reporter::{Job, Reporter};
 use crate::state::Folder;
+use crate::turns::Turns;
 use crate::{crl, ocsp};
 
 /// Nothing is sent on it. The other end learns when every clone is gone.
 pub(crate) type Started = mpsc::Sender<()>;
 
 pub(crate) struct Supervisor {
-    reporter: Arc<Reporter>,
+    pub(crate) reporter: Arc<Reporter>,
     on_demand: Option<Arc<OnDemand>>,
     settings: (Option<AcmeConfig>, Option<PathBuf>),
     ca: Option<Arc<Ca>>,
     /// Each with the length of its chain, which a staple's task depends on.
     running: BTreeMap<Job, (AbortHandle, usize)>,
     looks: JoinSet<()>,
+    crl_turns: Arc<Turns>,
     ocsp_turns: Arc<Semaphore>,
     /// To the tasks for CRLs, and to all others.
     nudges: [watch::Sender<()>; 2],
@@ -35,7 +37,7 @@ pub(crate) struct Supervisor {
 
 impl Supervisor {
     pub(crate) fn new(reporter: Arc<Reporter>, on_demand: Option<Arc<OnDemand>>) -> Self {
-        let (settings, ca, running, looks, nudges) = Default::default();
+        let (settings, ca, running, looks, crl_turns, nudges) = Default::default();
         Self {
             reporter,
             on_demand,
@@ -43,6 +45,7 @@ impl Supervisor {
             ca,
             running,
             looks,
+            crl_turns,
             ocsp_turns: Semaphore::new(8).into(),
             nudges,
         }
@@ -82,6 +85,7 @@ impl Supervisor {
                     reporter.clone(),
                     folder,
                     url.into(),
+                    self.crl_turns.clone(),
                     for_crls.subscribe(),
                     started.cloned(),
                 ))
@@ -124,5 +128,6 @@ impl Drop for Supervisor {
     fn drop(&mut self) {
         self.on_demand.iter().for_each(|on_demand| on_demand.clear());
         self.reporter.retain(|_| false);
+        self.reporter.publish();
     }
 }

@@ -78,6 +78,7 @@ impl FileCache {
     pub(super) fn begin(&mut self, scope: Scope, now: SystemTime) {
         self.pass = Pass::new(scope, now);
         self.supplied.to_staple.clear();
+        self.supplied.is_ahead = false;
         self.sets.clear();
         self.tables().into_iter().for_each(Visited::begin);
         self.stapled.begin();

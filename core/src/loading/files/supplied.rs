@@ -20,6 +20,8 @@ pub(crate) struct Supplied {
     /// The pairs with `ocsp_fetch` that the last load served.
     pub(crate) to_staple: Vec<KeyPair>,
     pub(crate) findings: Diagnostics,
+    /// Something has come since the last load.
+    pub(crate) is_ahead: bool,
 }
 
 #[derive(Clone)]

@@ -12,7 +12,6 @@ use super::{advice, guessed};
 use crate::base::diagnostic::{Diagnostic, Diagnostics, Severity};
 use crate::config::ClientValidation;
 use crate::loading::files::{Deadline, FileCache};
-use crate::pki::validation::authority::Authorities;
 use crate::pki::validation::barred::Barred;
 use crate::policy::trust::{AllowList, Cas, ClientPolicy, Trust};
 
@@ -26,6 +25,8 @@ pub(crate) struct TrustLoader {
     cas: HashMap<CasKey, (Arc<Cas>, Arc<Inputs>)>,
     /// The same for allow-lists, by their digests.
     allow_lists: HashMap<[u8; 32], Arc<AllowList>>,
+    /// For each of `crl_urls`, the CAs of the ports that list it, by address.
+    judges: HashMap<String, HashMap<usize, Arc<Cas>>>,
     pub(crate) schedule: Schedule,
 }
 
@@ -61,6 +62,7 @@ impl TrustLoader {
         };
         self.allow_lists = self.ports.values().filter_map(allow).collect();
         self.ports.retain(|port, _| ports.contains(port.as_str()));
+        self.judges.clear();
         self.schedule = Schedule::default();
     }
 
@@ -96,17 +98,23 @@ impl TrustLoader {
         self.schedule.due.by(coming.into_iter().min());
         self.schedule.rereads_crls |= !past.is_empty();
         files.pass.due.by(self.schedule.due.0);
+        for url in &validation.crl_urls {
+            self.judges
+                .entry(url.clone())
+                .or_default()
+                .insert(Arc::as_ptr(&loaded.cas).addr(), loaded.cas.clone());
+        }
         self.ports.insert(port.to_owned(), loaded);
         policy
     }
 
-    /// The CAs of each port that lists `url`.
-    pub(crate) fn authorities_for(&self, url: &str) -> impl Iterator<Item = &Authorities> {
-        let listing = self
-            .ports
-            .values()
-            .filter(move |port| port.inputs.validation.crl_urls.iter().any(|own| own == url));
-        listing.map(|port| &*port.cas.authorities)
+    pub(crate) fn crl_urls(&self) -> impl Iterator<Item = &String> {
+        self.judges.keys()
+    }
+
+    /// The CAs of the ports that list `url`, once for all that share them.
+    pub(crate) fn cas_for(&self, url: &str) -> impl Iterator<Item = &Cas> {
+        self.judges.get(url).into_iter().flat_map(HashMap::values).map(|cas| &**cas)
     }
 
     /// Whether every port's trust is whole and means one thing, or only waits for its CRLs to be fetched.

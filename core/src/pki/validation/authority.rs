@@ -1,12 +1,13 @@
 //! The CAs that a port lists, sorted into anchors and intermediates.
 
 use std::collections::{BTreeSet, HashMap};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::parents;
 use super::trust_files::{CaFile, Trusted, is_self_signed, unfit_to_issue};
 use crate::base::diagnostic::{Diagnostic, Origin};
 use crate::pki::x509::{Certificate, Name};
+use crate::tls::Sha256;
 
 #[derive(Debug, Default)]
 pub(crate) struct Authorities {
@@ -16,6 +17,7 @@ pub(crate) struct Authorities {
     by_key_id: Index<(Name, Option<Box<[u8]>>)>,
     /// Even one whose bundle is empty.
     trust_domains: Vec<String>,
+    digest: OnceLock<[u8; 32]>,
 }
 
 /// Places in the list of all. Anchors come first.
@@ -112,6 +114,15 @@ impl Authorities {
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &Authority> {
         self.all.iter()
+    }
+
+    /// The same for the same certificates, in whatever files and order.
+    pub(crate) fn digest(&self) -> [u8; 32] {
+        *self.digest.get_or_init(|| {
+            let mut hash = Sha256::new();
+            self.iter().for_each(|ca| hash.update(&ca.certificate.der));
+            hash.finish()
+        })
     }
 
     pub(crate) fn named(&self, subject: &Name) -> impl Iterator<Item = &Authority> + use<'_> {

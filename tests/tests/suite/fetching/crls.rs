@@ -257,6 +257,69 @@ fn a_reload_may_add_a_url_and_none_is_taken_from_a_client() {
     }
 }
 
+#[test]
+fn a_batching_supplier_puts_all_in_force_in_one_load() {
+    let (site, web, cas) = (Site::new(), Web::start(None), many_cas(5));
+    let (engine, urls) = engine_with_urls(&site, &cas, |_| &web);
+    let (supplier, before) = (Supplier::new(&engine).batching(), engine.generation());
+    for (url, ca) in urls.iter().zip(&cas) {
+        supplier.crl(url, ca.crl(&[]).as_bytes()).unwrap();
+    }
+    assert!(engine.ports()[0].trust().is_closed());
+    assert_eq!([supplier.publish(), supplier.publish()], [true, false]);
+    assert_eq!((engine.generation() - before, engine.ports()[0].trust().crls().len()), (1, 5));
+}
+
+#[test]
+fn many_urls_share_their_loads_and_a_stalled_server_holds_up_only_its_own() {
+    let (site, stalled, quick, cas) = (Site::new(), Web::start(None), Web::start(None), many_cas(130));
+    let crls = Vec::from_iter(cas.iter().map(|ca| ca.crl(&[])));
+    let answer = move |head: &str, _: &[u8], out: &mut dyn std::io::Write| {
+        let number: usize = head.split(['/', ' ']).nth(2).unwrap().parse().unwrap();
+        out.write_all(&response("200 OK", "", crls[number].as_bytes()))
+    };
+    quick.handle(answer.clone());
+    let release = Arc::new(std::sync::OnceLock::new());
+    let released = release.clone();
+    stalled.handle(move |head, body, out| {
+        released.wait();
+        answer(head, body, out)
+    });
+    let start = || engine_with_urls(&site, &cas, |number| if number < 70 { &stalled } else { &quick }).0;
+    let engine = start();
+    let in_force = || engine.ports()[0].trust().crls().len();
+    std::thread::scope(|scope| {
+        let fetcher = scope.spawn(|| handclasp_acme::Fetcher::builder(&engine).start().unwrap());
+        wait_until("the quick ones are in", || in_force() == 60 && stalled.requests().len() >= 8);
+        assert_eq!(stalled.requests().len(), 8);
+        release.set(()).unwrap();
+        let fetcher = fetcher.join().unwrap();
+        wait_until("all are saved", || fetcher.stats().counts()[1].succeeded == 130);
+    });
+    assert!(in_force() == 130 && engine.generation() < 65, "{} loads", engine.generation());
+
+    let restarted = start();
+    let before = restarted.generation();
+    assert!(handclasp_acme::restore(&restarted).is_empty());
+    assert_eq!((restarted.generation() - before, restarted.ports()[0].trust().crls().len()), (1, 130));
+}
+
+fn many_cas(count: usize) -> Vec<Ca> {
+    (0..count).map(|number| Ca::new(&format!("ca {number}"))).collect()
+}
+
+/// One port, with a URL for each CA that ends in its number.
+fn engine_with_urls<'a>(site: &Site, cas: &[Ca], web: impl Fn(usize) -> &'a Web) -> (Engine, Vec<String>) {
+    let urls =
+        Vec::from_iter((0..cas.len()).map(|number| format!("http://{}/{number}", web(number).address)));
+    let validation = ClientValidation::new(handclasp::config::ClientMode::Require);
+    let validation =
+        cas.iter().zip(&urls).fold(validation, |own, (ca, url)| own.ca(ca.source()).crl_url(url));
+    let port = PortConfig::named("api").certificate(cas[0].server(&[NAME]).certificate());
+    let config = Config::builder().state_dir(site.path("state")).port(port.client_validation(validation));
+    (Engine::new(config.build().unwrap()).unwrap(), urls)
+}
+
 struct Rig {
     site: Site,
     ca: Arc<Ca>,
