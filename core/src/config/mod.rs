@@ -11,6 +11,7 @@ mod ca_check;
 mod certificate;
 mod client;
 mod cluster;
+mod counts;
 mod limits;
 mod listener;
 mod port;

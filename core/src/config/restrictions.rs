@@ -1,5 +1,8 @@
 //! How the restrictions of client validation are inherited, compared and given up.
 
+use std::collections::HashSet;
+use std::hash::Hash;
+
 use super::stated::{Key, Keys};
 use super::{ClientMode, ClientValidation, CrlPolicy};
 
@@ -118,8 +121,8 @@ impl ClientValidation {
     }
 }
 
-fn is_within<T: PartialEq>(part: &[T], whole: &[T]) -> bool {
-    part.iter().all(|each| whole.contains(each))
+fn is_within<T: Eq + Hash>(part: &[T], whole: &[T]) -> bool {
+    part == whole || HashSet::<_>::from_iter(part).is_subset(&whole.iter().collect())
 }
 
 fn strictness(mode: ClientMode) -> u8 {

@@ -1,12 +1,12 @@
 //! The checks that need no file.
 
-use std::collections::{HashMap, HashSet};
-use std::net::{IpAddr, SocketAddr};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use super::{
     CertificateFiles, ClientMode, ClientValidation, ConfigBuilder, Delegation, Key, Limits, ListenerConfig,
-    ListenerMode, PortConfig, acme,
+    ListenerMode, PortConfig, acme, counts,
 };
 use crate::base::diagnostic::{Diagnostic, Diagnostics};
 use crate::base::name::HostPattern;
@@ -14,7 +14,11 @@ use crate::pki::validation::spiffe;
 
 /// Checks everything, and gives each port its name, profile and client validation.
 pub(super) fn resolve(config: &mut ConfigBuilder) -> Diagnostics {
-    let mut found = Diagnostics::default();
+    // Before anything is copied to each port.
+    let mut found = counts::check(config);
+    if found.has_errors() {
+        return found;
+    }
     config.profile.validate(&mut found);
     config.client_validation.iter().for_each(|default| client_validation(default, &mut found));
     limits(config, &mut found);
@@ -96,17 +100,25 @@ fn name_ports(ports: &mut [PortConfig], found: &mut Diagnostics) {
 }
 
 fn addresses(ports: &[PortConfig], found: &mut Diagnostics) {
-    let mut earlier: HashMap<u16, Vec<SocketAddr>> = HashMap::new();
+    let mut earlier: HashMap<u16, BTreeMap<IpAddr, SocketAddr>> = HashMap::new();
     for (port, &address) in ports.iter().flat_map(|port| port.addresses.iter().map(move |each| (port, each)))
     {
-        let same_number = earlier.entry(address.port()).or_default();
-        if let Some(other) = same_number.iter().find(|other| address.port() != 0 && overlap(**other, address))
-        {
+        let (same_number, ip) = (earlier.entry(address.port()).or_default(), address.ip().to_canonical());
+        let overlaps = |other: &&SocketAddr| overlap(**other, address);
+        let other = match ip.is_unspecified() {
+            _ if address.port() == 0 => continue,
+            true => same_number.values().find(overlaps),
+            false => [ip, Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into()]
+                .iter()
+                .filter_map(|ip| same_number.get(ip))
+                .find(overlaps),
+        };
+        if let Some(other) = other {
             let message = format!("{address} overlaps {other}, so a connection could meet either policy");
             let remedy = "listen on each address once, and put further hostnames in `listeners`";
             found.push(Diagnostic::error("overlapping_addresses", message, remedy).at(&port.origin));
         }
-        same_number.push(address);
+        same_number.entry(ip).or_insert(address);
     }
 }
 

@@ -1,6 +1,6 @@
 //! Configurations that are large in one way.
 
-use handclasp::config::{Allow, ClientValidation, Config, PortConfig};
+use handclasp::config::{Allow, CertificateConfig, ClientValidation, Config, ConfigBuilder, PortConfig};
 use handclasp_tests::pki::Ca;
 use handclasp_tests::serve::Site;
 use serde_json::json;
@@ -33,4 +33,28 @@ fn check_prints_a_long_allow_list_once_and_a_short_one_for_each_port() {
             assert_eq!(["host7.test", reference].map(|text| said.matches(text).count()), expected, "{said}");
         }
     }
+}
+
+#[test]
+fn a_count_over_its_limit_is_the_only_finding() {
+    let refusal = |config: ConfigBuilder| {
+        let found = config.build().err().unwrap_or_default();
+        Vec::from_iter(found.iter().map(|each| format!("{}: {}", each.code(), each.message()))).join("; ")
+    };
+    let urls = |count| {
+        let urls = (0..count).map(|number| format!("http://ca.test/{number}"));
+        let validation = urls.fold(ClientValidation::require("ca.crt"), ClientValidation::crl_url);
+        let port = PortConfig::named("api").certificate(CertificateConfig::pair("a.crt", "a.key"));
+        Config::builder()
+            .state_dir("state")
+            .client_validation(validation.clone())
+            .port(port.client_validation(validation))
+    };
+    assert_eq!(refusal(urls(10_000)), "");
+    assert_eq!(
+        refusal(urls(10_001)),
+        "too_many: there are 10001 different `crl_urls`, and the limit is 10000"
+    );
+    let ports = (0..100_001).fold(Config::builder(), |config, _| config.port(PortConfig::named("api")));
+    assert_eq!(refusal(ports), "too_many: there are 100001 ports, and the limit is 100000");
 }
