@@ -150,6 +150,14 @@ fn an_open_loop_counts_the_wait_before_a_start() {
 }
 
 #[test]
+fn a_start_that_is_late_by_most_of_the_timeout_is_not_made() {
+    // The first holds the only place until it times out. The second has then lost nine tenths of its time.
+    let report = Server::tcp(drain).load("--rate 10 -c 1 -n 2 --timeout 1s");
+    let not_started = report.failures.iter().find(|cause| cause.value == Failure::NotStarted);
+    assert_eq!((report.failed, not_started.map(|cause| cause.count)), (2, Some(1)), "{report}");
+}
+
+#[test]
 fn an_impossible_rate_ends_and_accounts_for_every_slot() {
     let report = Server::tcp(drain).load("--rate 1000000 -d 100ms -c 4 -t 2 --timeout 2s");
     assert_eq!((report.failed, &report.failures[0].value), (100_000, &Failure::NotStarted));

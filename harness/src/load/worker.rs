@@ -110,7 +110,7 @@ impl<'a> Worker<'a> {
             if intended > now {
                 return Some(intended);
             }
-            if now - intended > self.plan.timeout {
+            if now - intended > self.most_lateness() {
                 self.skip_late(now);
                 continue;
             }
@@ -125,10 +125,16 @@ impl<'a> Worker<'a> {
         Some(Instant::now())
     }
 
-    /// Gives up every slot whose client would have timed out by now, so that a run ends on time at any rate.
+    /// A later start would leave the server too little of the timeout, and have it blamed for the tester's delay.
+    fn most_lateness(&self) -> Duration {
+        self.plan.timeout / 2
+    }
+
+    /// Gives up every slot that is too late by now, so that a run ends on time at any rate.
     fn skip_late(&mut self, now: Instant) {
         let Pace::Open { rate, .. } = self.plan.pace else { return };
-        let missed = (now - self.start - self.plan.timeout).min(self.plan.duration.unwrap_or(Duration::MAX));
+        let missed =
+            (now - self.start - self.most_lateness()).min(self.plan.duration.unwrap_or(Duration::MAX));
         let end = ((missed.as_secs_f64() * rate).ceil() as u64).min(self.plan.count.unwrap_or(u64::MAX));
         let stride = self.plan.workers() as u64;
         let skipped = end.saturating_sub(self.slot).div_ceil(stride).max(1);

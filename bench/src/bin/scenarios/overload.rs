@@ -1,4 +1,4 @@
-//! Twice as many handshakes as the server can do. With an RSA key, one core of clients can offer that.
+//! Twice as many handshakes as the server can do. With an RSA-4096 key, one core of clients can offer that.
 
 use std::time::Duration;
 
@@ -11,26 +11,44 @@ use crate::site::{Site, Stage};
 use crate::verdicts::Verdicts;
 
 pub(crate) fn run(stage: &Stage, args: &Args, verdicts: &mut Verdicts) -> Result<()> {
-    println!("\noverload: RSA-2048, default limits, {} rounds of {:?}", args.rounds, args.duration);
-    let site = Site::start(stage, &["--key-type", "rsa2048"], "")?;
+    println!("\noverload: RSA-4096, default limits, {} rounds of {:?}", args.rounds, args.duration);
+    let site = Site::start(stage, &["--key-type", "rsa4096"], "")?;
     let mut echoes = Echoes::open(&site)?;
     let closed =
         Plan { pace: Pace::Closed { concurrency: 32 }, ..site.plan(1.0, args.duration / 2, |_| {})? };
 
-    let mut tallies = PATIENCES.map(|_| <[Tally; 2]>::default());
+    let mut tallies = PATIENCES.map(|_| <([Tally; 2], u32)>::default());
     for _ in 0..args.rounds {
-        for ([peak, storm], timeout) in tallies.iter_mut().zip(PATIENCES) {
+        for (([peak, storm], kept), timeout) in tallies.iter_mut().zip(PATIENCES) {
             // The peak is taken just before and after, since a machine's speed drifts within seconds.
-            let rate = (2.0 * peak.measure(&site, &mut echoes, &closed)?).max(1.0);
+            let before = round(&site, &mut echoes, &closed)?;
+            let rate = (2.0 * before.rate()).max(1.0);
             let max_in_flight = (rate * (timeout.as_secs_f64() + 1.0)) as usize;
             let (pace, duration) = (Pace::Open { rate, max_in_flight }, Some(args.duration));
-            storm.measure(&site, &mut echoes, &Plan { pace, duration, timeout, ..closed.clone() })?;
+            let during = round(&site, &mut echoes, &Plan { pace, duration, timeout, ..closed.clone() })?;
+            if during.not_started > 0 {
+                println!(
+                    "  a round at {timeout:?} is discarded: the clients were too late for {} starts",
+                    during.not_started
+                );
+                continue;
+            }
+            *kept += 1;
+            peak.add(before);
+            storm.add(during);
             peak.measure(&site, &mut echoes, &closed)?;
         }
     }
 
-    for ([peak, storm], patience) in tallies.iter().zip(PATIENCES) {
+    for (([peak, storm], kept), patience) in tallies.iter().zip(PATIENCES) {
         println!("  clients that give up after {patience:?}:");
+        verdicts.check(
+            2 * kept > u32::from(args.rounds),
+            format_args!("the clients kept up in {kept} of {} rounds (more than half)", args.rounds),
+        );
+        if *kept == 0 {
+            continue;
+        }
         // A peak that the clients set, rather than the server, would make the rest too easy.
         let busy = peak.cpu_seconds / peak.seconds;
         verdicts.check(
@@ -43,7 +61,7 @@ pub(crate) fn run(stage: &Stage, args: &Args, verdicts: &mut Verdicts) -> Result
                 busy * 100.0
             ),
         );
-        let offered = storm.started as f64 / (args.duration * args.rounds.into()).as_secs_f64() / peak.rate();
+        let offered = storm.started as f64 / (args.duration * *kept).as_secs_f64() / peak.rate();
         verdicts.check(offered >= 1.9, format_args!("offered {offered:.2} times the peak (at least 1.9)"));
         let (rate, share) = (storm.rate(), storm.rate() / peak.rate() * 100.0);
         verdicts.check(
@@ -62,10 +80,17 @@ pub(crate) fn run(stage: &Stage, args: &Args, verdicts: &mut Verdicts) -> Result
     Ok(())
 }
 
+fn round(site: &Site<'_>, echoes: &mut Echoes, plan: &Plan) -> Result<Tally> {
+    let mut tally = Tally::default();
+    tally.measure(site, echoes, plan)?;
+    Ok(tally)
+}
+
 /// The rounds of one kind, added up.
 #[derive(Default)]
 pub(crate) struct Tally {
     started: u64,
+    not_started: u64,
     succeeded: u64,
     pub(crate) failed: u64,
     seconds: f64,
@@ -81,11 +106,23 @@ impl Tally {
         let reached =
             failures.iter().filter(|cause| !matches!(cause.value, Failure::NotStarted | Failure::Local(_)));
         self.started += succeeded + reached.map(|cause| cause.count).sum::<u64>();
+        let late = failures.iter().filter(|cause| cause.value == Failure::NotStarted);
+        self.not_started += late.map(|cause| cause.count).sum::<u64>();
         self.succeeded += succeeded;
         self.failed += failed;
         self.seconds += seconds;
         self.cpu_seconds += server.map_or(f64::NAN, |server| server.cpu_seconds);
         Ok(succeeded as f64 / seconds)
+    }
+
+    fn add(&mut self, round: Self) {
+        self.started += round.started;
+        self.not_started += round.not_started;
+        self.succeeded += round.succeeded;
+        self.failed += round.failed;
+        self.seconds += round.seconds;
+        self.cpu_seconds += round.cpu_seconds;
+        self.echoes.extend(round.echoes);
     }
 
     pub(crate) fn rate(&self) -> f64 {
