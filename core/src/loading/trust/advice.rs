@@ -145,7 +145,7 @@ fn missing_crls(
         |ca: &&Authority| ca.can_issue() && !ca.anchors.is_empty() && now <= ca.certificate.not_after;
     let cas = authorities.iter().filter(admits).map(|ca| &ca.certificate);
     let mut names =
-        Vec::from_iter(cas.filter(|ca| !revocations.has_crl_of(ca, authorities)).map(|ca| ca.subject_text()));
+        Vec::from_iter(revocations.uncovered(cas, authorities).into_iter().map(|ca| ca.subject_text()));
     names.sort_unstable();
     names.dedup();
     let (named, others) = names.split_at(names.len().min(3));

@@ -1,6 +1,7 @@
 //! Which CRLs are in force on a port, given its files now and what they held before.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Weak};
 
 use super::inputs::{Files, SourceName};
@@ -34,17 +35,14 @@ impl CrlHistory {
         &mut self,
         files: &Files<CrlFile>,
         authorities: &Arc<Authorities>,
-        before: &[Self],
+        before: &Predecessors,
         found: &mut Vec<Diagnostic>,
     ) -> bool {
         let sources = HashSet::from_iter(files.0.iter().map(|(source, _)| source.clone()));
         if sources != self.sources {
             let paths = HashSet::<_>::from_iter(sources.iter().map(|source| source.origin.file()));
             self.in_force.retain(|each| paths.contains(&each.crl.origin.file()));
-            self.take_over(
-                &Vec::from_iter(before.iter().filter(|other| other.sources == sources)),
-                authorities,
-            );
+            self.take_over(&Vec::from_iter(before.with(&sources)), authorities);
         }
         self.last_good.retain(|source, _| sources.contains(source));
         self.sources = sources;
@@ -178,6 +176,44 @@ impl CrlHistory {
             }
         }
         (kept, left_behind)
+    }
+}
+
+/// The histories that a port may take over. Equal ones count once, or renaming every port would compare each with all.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Predecessors {
+    by_sources: HashMap<u64, Vec<CrlHistory>>,
+    hasher: RandomState,
+}
+
+impl Predecessors {
+    pub(super) fn new<'a>(all: impl Iterator<Item = &'a CrlHistory>) -> Self {
+        let (mut this, mut seen) = (Self::default(), HashSet::new());
+        let addresses = |each: &InForce| {
+            (Arc::as_ptr(&each.crl), each.signer.as_ref().map(|signer| Arc::as_ptr(&signer.certificate)))
+        };
+        for history in all {
+            let key = this.key(&history.sources);
+            let in_force = Vec::from_iter(history.in_force.iter().map(addresses));
+            let last_good = BTreeSet::from_iter(history.last_good.values().flatten().map(addresses));
+            if seen.insert((key, in_force, last_good)) {
+                this.by_sources.entry(key).or_default().push(history.clone());
+            }
+        }
+        this
+    }
+
+    pub(super) fn with(&self, sources: &HashSet<SourceName>) -> impl Iterator<Item = &CrlHistory> {
+        self.by_sources
+            .get(&self.key(sources))
+            .into_iter()
+            .flatten()
+            .filter(move |each| each.sources == *sources)
+    }
+
+    /// The same in any order.
+    fn key(&self, sources: &HashSet<SourceName>) -> u64 {
+        sources.iter().fold(0, |key, source| key ^ self.hasher.hash_one(source))
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::ca_history::CaHistories;
-use super::crl_history::CrlHistory;
+use super::crl_history::{CrlHistory, Predecessors};
 use super::inputs::{CasKey, Inputs};
 use super::withdrawal::Withdrawals;
 use super::{advice, guessed};
@@ -19,7 +19,7 @@ use crate::policy::trust::{AllowList, Cas, ClientPolicy, Trust};
 pub(crate) struct TrustLoader {
     ports: HashMap<String, Loaded>,
     /// Those that a port may take over, as the last load left them.
-    histories: Vec<CrlHistory>,
+    histories: Predecessors,
     ca_histories: CaHistories,
     /// During a load, what any port has or had. The inputs keep the addresses in the key from being used again.
     cas: HashMap<CasKey, (Arc<Cas>, Arc<Inputs>)>,
@@ -53,7 +53,7 @@ impl TrustLoader {
             !ports.contains(port.as_str()) || !loaded.history.has_labels()
         };
         self.histories =
-            self.ports.iter().filter(is_inherited).map(|(_, loaded)| loaded.history.clone()).collect();
+            Predecessors::new(self.ports.iter().filter(is_inherited).map(|(_, loaded)| &loaded.history));
         self.ca_histories.begin(ports, self.ports.keys().filter(|port| !ports.contains(port.as_str())));
         let cas = |port: &Loaded| (port.inputs.key_of_cas(), (port.cas.clone(), port.inputs.clone()));
         self.cas = self.ports.values().map(cas).collect();

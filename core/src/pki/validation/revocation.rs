@@ -3,7 +3,7 @@
 //! Revoking takes less than vouching. A CRL revokes what it lists under its issuer's name unless it is known to be
 //! from under another anchor. It vouches only within its scope, and only if its signer has a valid path.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -70,10 +70,24 @@ impl Revocations {
         self.covered(path, search, &[])
     }
 
-    pub(crate) fn has_crl_of(&self, ca: &Arc<Certificate>, authorities: &Authorities) -> bool {
-        let mut relations =
-            self.named(&ca.subject).map(|each| each.relation(std::slice::from_ref(ca), authorities));
-        relations.any(|relation| matches!(relation, Relation::OnPath | Relation::OffPath(_)))
+    /// Those of `cas` that have no CRL.
+    pub(crate) fn uncovered<'a>(
+        &self,
+        cas: impl Iterator<Item = &'a Arc<Certificate>>,
+        authorities: &Authorities,
+    ) -> Vec<&'a Arc<Certificate>> {
+        // Most have signed one themselves, and need not be held against the CRL of each namesake.
+        let signers = self.by_issuer.values().flatten().filter_map(|each| each.signer.as_ref());
+        let signers = HashSet::<_>::from_iter(
+            signers.map(|own| (&own.certificate.subject, own.certificate.key_bytes())),
+        );
+        let has_crl = |ca: &Arc<Certificate>| {
+            let mut relations =
+                self.named(&ca.subject).map(|each| each.relation(std::slice::from_ref(ca), authorities));
+            signers.contains(&(&ca.subject, ca.key_bytes()))
+                || relations.any(|relation| matches!(relation, Relation::OnPath | Relation::OffPath(_)))
+        };
+        cas.filter(|ca| !has_crl(ca)).collect()
     }
 
     /// `in_doubt` are the signers whose own paths are being judged, and who so cannot vouch for them.

@@ -2,6 +2,8 @@
 
 use super::*;
 use crate::config::Allow;
+use crate::loading::trust::crl_history::{CrlHistory, Predecessors};
+use crate::loading::trust::inputs::Inputs;
 use crate::pki::x509::CHECKS;
 
 fn checks<T>(work: impl FnOnce() -> T) -> (T, usize) {
@@ -100,4 +102,28 @@ fn ports_share_an_allow_list_and_a_new_crl_keeps_it() {
         (is_shared, Port { policy, codes: Vec::new() }.says(&[&root.leaf()]))
     });
     assert_eq!(ports, [(true, "verified"), (true, "verified"), (false, "not_allowed")]);
+}
+
+#[test]
+fn a_crl_is_verified_again_when_the_cas_change() {
+    let (mut bench, root, namesake) = (Bench::new(), Cert::ca("root", None), Cert::ca("root", None));
+    let crl = bench.write("crl", root.crl(1, &[]));
+    assert_eq!(bench.load(&require(&[&root]).crl(crl.clone())).codes, [""; 0]);
+    assert!(bench.load(&require(&[&namesake]).crl(crl)).codes.contains(&"unverified_crl"));
+}
+
+#[test]
+fn a_new_port_takes_over_each_different_history_once() {
+    let (mut bench, root) = (Bench::new(), Cert::ca("root", None));
+    let cas = bench.load(&require(&[&root])).policy.validator.authorities.clone();
+    let [(first, sources), (second, _)] = [1, 2].map(|number| {
+        let validation = require(&[&root]).crl(bench.write("crl", root.crl(number, &[])));
+        bench.files.begin(Scope::All, bench.now);
+        let crls = Inputs::load(&validation, None, &mut bench.files, &mut Diagnostics::default()).crls;
+        let mut history = CrlHistory::default();
+        history.update(&crls, &cas, &Predecessors::default(), &mut Vec::new());
+        (history, crls.0.into_iter().map(|(name, _)| name).collect())
+    });
+    let all = Predecessors::new([&first, &second, &first, &second].into_iter());
+    assert_eq!((all.with(&sources).count(), all.with(&Default::default()).count()), (2, 0));
 }
