@@ -35,7 +35,10 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
             let mut claim = [p256_point(key)?, digest.into(), job.to_der()?].concat();
             claim.get_mut(usize::from(*at)).into_iter().for_each(|byte| *byte ^= change);
             let (point, (digest, signature)) = (&claim[..65], claim[65..].split_first_chunk()?);
-            Some((Box::new(Verification::new(point, *digest, signature)?), aws_lc_accepts(point, digest, signature)))
+            Some((
+                Box::new(Verification::new(point, *digest, signature)?),
+                aws_lc_accepts(point, digest, signature),
+            ))
         };
         let (mut verifications, truth): (Vec<_>, Vec<_>) =
             signings.iter().map(Box::as_ref).zip(jobs).filter_map(claim).unzip();

@@ -48,6 +48,20 @@ fn main() {
         .map(|micros| format!("{:.1}", micros / count as f64));
         println!("| {kernel:?} | {count} | {} |", figures.join(" | "));
     }
+
+    println!("\n| µs | RSA | A vector of four signatures | aws-lc, one signature |\n|---|---|---|---|");
+    for (kernel, sign) in kernels.iter().filter_map(|kernel| Some((kernel, kernel.sign_rsa?))) {
+        for size in [KeySize::Rsa2048, KeySize::Rsa3072, KeySize::Rsa4096] {
+            let (pair, bytes) = (RsaKeyPair::generate(size).unwrap(), vec![7; size.len()]);
+            let key = Arc::new(RsaKey::of(&pair).unwrap());
+            let job = RsaSigning { key, number: bytes.clone().into(), blinding: bytes.into() };
+            let mut jobs = vec![Box::new(job); RsaSigning::AT_ONCE];
+            let [ours, stock] = least([&mut || sign(black_box(&mut jobs)), &mut || {
+                pair.sign(&RSA_PSS_SHA256, &SystemRandom::new(), &[], &mut vec![0; size.len()]).unwrap()
+            }]);
+            println!("| {kernel:?} | {} | {ours:.0} | {stock:.0} |", 8 * size.len());
+        }
+    }
 }
 
 /// The least µs that each takes. They run in turns, so that the machine's drift reaches them alike.

@@ -4,10 +4,12 @@
 //! if a kernel seems to leak, or if a leak that is put in on purpose is not found.
 
 use std::hint::black_box;
+use std::ops::Range;
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::time::Instant;
 
-use handclasp_crypto::internals::{Exchange, Signing, vector_kernels};
+use handclasp_crypto::internals::{Exchange, RsaKey, RsaSigning, Signing, vector_kernels};
 
 fn main() -> ExitCode {
     let (kernels, mut passed) = (vector_kernels(), true);
@@ -23,7 +25,24 @@ fn main() -> ExitCode {
             kernel.exchange(jobs);
             (0..jobs[0].private[0].count_ones() * 100).for_each(|turn| _ = black_box(turn));
         };
-        for (what, t, leaks) in [
+        let rsa = kernel.sign_rsa.into_iter().flat_map(|sign| {
+            // Which of p, q, dP, dQ, qInv, the message and the blinding are made of the secret.
+            let cases = [
+                ("RSA, primes of ones", 0xff, 0..2),
+                ("RSA, primes of zeros", 0, 0..2),
+                ("RSA, exponents of zeros", 0, 2..4),
+                ("RSA, exponents of ones", 0xff, 2..4),
+                ("RSA, a message and a blinding of zeros", 0, 5..7),
+            ];
+            cases.map(|(what, byte, secret)| {
+                (
+                    what,
+                    t_value(RsaSigning::AT_ONCE, [byte; 32], |bytes| rsa_signing(bytes, &secret), sign),
+                    false,
+                )
+            })
+        });
+        let curves = [
             (
                 "X25519, a key of zeros",
                 t_value(lanes, [0; 32], |key| exchange(key, [9; 32]), exchanges),
@@ -51,13 +70,25 @@ fn main() -> ExitCode {
                 t_value(lanes, [0; 32], |key| exchange(key, [9; 32]), leaky),
                 true,
             ),
-        ] {
+        ];
+        for (what, t, leaks) in curves.into_iter().chain(rsa) {
             let is_right = (t > LIMIT) == leaks;
             println!("{kernel:?}, {what}: |t| = {t:.1}{}", if is_right { "" } else { ", WRONG" });
             passed &= is_right;
         }
     }
     ExitCode::from(u8::from(!passed))
+}
+
+/// The numbers need not make a sound key, since the arithmetic takes one path whatever they are.
+fn rsa_signing(bytes: [u8; 32], secret: &Range<usize>) -> Box<RsaSigning> {
+    let mut numbers =
+        [0, 1, 2, 3, 4, 5, 6].map(|at| [[0x5b; 32], bytes][usize::from(secret.contains(&at))].repeat(4));
+    for prime in &mut numbers[..2] {
+        (prime[0], prime[127]) = (prime[0] | 0x80, prime[127] | 1);
+    }
+    let key = Arc::new(RsaKey::new([0, 1, 2, 3, 4].map(|at| &numbers[at][..])).unwrap());
+    Box::new(RsaSigning { key, number: numbers[5].repeat(2).into(), blinding: numbers[6].repeat(2).into() })
 }
 
 /// The largest of several, each with another share of the slowest runs left out, since those are mostly interrupts.

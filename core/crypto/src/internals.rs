@@ -5,6 +5,7 @@ use aws_lc_rs::digest::{Digest, SHA256};
 use aws_lc_rs::signature::{ECDSA_P256_SHA256_ASN1, ParsedPublicKey};
 
 pub use crate::arithmetic::p256::{Signing, Verification};
+pub use crate::arithmetic::rsa::{RsaKey, RsaSigning};
 pub use crate::arithmetic::x25519::Exchange;
 pub use crate::kernel::Kernel;
 use crate::kernel::Named;

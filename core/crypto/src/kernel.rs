@@ -3,12 +3,14 @@
 use std::fmt;
 
 use crate::arithmetic::p256::{P256, Signing, Verification};
+use crate::arithmetic::rsa::{self, SignRsa};
 use crate::arithmetic::x25519::{Exchange, X25519};
 use crate::lanes::{Lanes, WithLanes};
 
 pub struct Kernel {
     pub name: &'static str,
     pub lanes: usize,
+    pub sign_rsa: Option<SignRsa>,
     pub(crate) arithmetic: Box<dyn Arithmetic>,
 }
 
@@ -45,10 +47,15 @@ impl Kernel {
         let mut signings = vec![Box::new(Signing::new(key, digest, [[0; 32], nonce])); 2 * self.lanes];
         self.sign(&mut signings);
         // Each lane has that signature once for its own digest, and once for another.
-        let (point, signature) = ([&[4], KNOWN_POINT.as_flattened()].concat(), signings[0].to_der().unwrap_or_default());
+        let (point, signature) =
+            ([&[4], KNOWN_POINT.as_flattened()].concat(), signings[0].to_der().unwrap_or_default());
         let is_right = |at: usize| (at + at / self.lanes).is_multiple_of(2);
-        let job = |at| Verification::new(&point, if is_right(at) { digest } else { nonce }, &signature).map(Box::new);
-        let Some(mut verifications) = Option::<Vec<_>>::from_iter((0..2 * self.lanes).map(job)) else { return false };
+        let job = |at| {
+            Verification::new(&point, if is_right(at) { digest } else { nonce }, &signature).map(Box::new)
+        };
+        let Some(mut verifications) = Option::<Vec<_>>::from_iter((0..2 * self.lanes).map(job)) else {
+            return false;
+        };
         self.verify(&mut verifications);
         verifications.iter().enumerate().all(|(at, job)| job.is_confirmed == is_right(at))
             && exchanges.iter().all(|job| (job.public, job.secret) == (public, secret))
@@ -69,7 +76,8 @@ impl WithLanes for Named {
     type Output = Kernel;
 
     fn with<V: Lanes>(self) -> Kernel {
-        Kernel { name: self.0, lanes: V::COUNT, arithmetic: Box::new((X25519::<V>::new(), P256::<V>::new())) }
+        let arithmetic = Box::new((X25519::<V>::new(), P256::<V>::new()));
+        Kernel { name: self.0, lanes: V::COUNT, sign_rsa: rsa::signer::<V>(), arithmetic }
     }
 }
 

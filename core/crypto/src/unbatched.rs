@@ -35,6 +35,10 @@ pub fn confirm_in_batch(_key: &[u8], _message: &[u8], _signature: &[u8]) -> bool
     false
 }
 
+pub fn rsa_at_once(_bits: usize) -> Option<usize> {
+    None
+}
+
 pub fn smallest_batch() -> Option<usize> {
     None
 }

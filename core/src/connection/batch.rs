@@ -25,6 +25,20 @@ struct Intake {
     time: Duration,
     /// What its steps are expected to take after their start.
     to_come: Duration,
+    /// The size of key in its last vector of RSA signatures, and how many more would cost nothing there.
+    rsa_room: (u16, usize),
+}
+
+impl Intake {
+    /// Gives what that adds to its time.
+    fn seat_rsa(&mut self, bits: u16, at_once: usize) -> Duration {
+        if self.rsa_room.0 == bits && self.rsa_room.1 > 0 {
+            self.rsa_room.1 -= 1;
+            return USUAL_REST;
+        }
+        self.rsa_room = (bits, at_once - 1);
+        USUAL_REST + RSA_1024_VECTOR * u32::from(bits / 1024).pow(3)
+    }
 }
 
 impl<T> Batch<T> {
@@ -45,15 +59,18 @@ impl<T> Batch<T> {
             began: now.instant(),
             time,
             to_come: Duration::ZERO,
+            rsa_room: (0, 0),
         });
         (intake.size, intake.most) = (intake.size + 1, intake.most.min(most));
-        intake.to_come += match step.start(&mut self.steps, tag, now) {
+        let rest = match step.start(&mut self.steps, tag, now) {
             SlowWork::No => USUAL_REST,
             SlowWork::Verification => VERIFICATION,
+            SlowWork::Rsa { bits, at_once } => intake.seat_rsa(bits, at_once),
             // A client can have its ticket opened and then not resume.
             SlowWork::Unlikely => intake.time / 4,
             SlowWork::Yes => intake.time,
         };
+        intake.to_come += rest;
     }
 
     /// When its first step began, if it has any.
@@ -64,7 +81,8 @@ impl<T> Batch<T> {
     /// Whether it has steps, and could take another.
     pub(crate) fn is_filling(&self, now: Instant) -> bool {
         self.intake.as_ref().is_some_and(|intake| {
-            intake.size < intake.most && now + intake.to_come < intake.began + intake.time
+            let has_time = now + intake.to_come < intake.began + intake.time;
+            intake.size < intake.most && (has_time || intake.rsa_room.1 > 0)
         })
     }
 
@@ -91,3 +109,5 @@ impl<T> Default for Batch<T> {
 const USUAL_REST: Duration = Duration::from_micros(30);
 /// One in lanes. A client that is not in the cache has two.
 const VERIFICATION: Duration = Duration::from_micros(40);
+/// It grows with the cube of the size.
+const RSA_1024_VECTOR: Duration = Duration::from_micros(35);

@@ -38,12 +38,17 @@ pub(super) struct Outcome {
     pub(super) unread: Vec<u8>,
 }
 
-/// Whether a step that has begun has work ahead that takes long, such as an RSA signature, which has no lanes.
+/// Whether a step that has begun has work ahead that takes long, such as a P-384 signature, which has no lanes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum SlowWork {
     No,
     /// A client's signatures, in lanes.
     Verification,
+    /// A signature in lanes with an RSA key of so many bits, of which so many take the time of one.
+    Rsa {
+        bits: u16,
+        at_once: usize,
+    },
     /// Not if it resumes, as its ticket allows.
     Unlikely,
     Yes,
@@ -80,8 +85,13 @@ impl KeyStep {
             _ if may_verify => SlowWork::Yes,
             _ if is_answered => SlowWork::Verification,
             None => SlowWork::No,
-            Some(context) if context.has_opened_a_ticket() => SlowWork::Unlikely,
-            Some(_) => SlowWork::Yes,
+            Some(context) => {
+                match context.certificate().rsa_bits().map(|bits| (bits, tls::rsa_at_once(bits.into()))) {
+                    _ if context.has_opened_a_ticket() => SlowWork::Unlikely,
+                    Some((bits, Some(at_once))) => SlowWork::Rsa { bits, at_once },
+                    _ => SlowWork::Yes,
+                }
+            }
         }
     }
 

@@ -25,7 +25,9 @@ pub(crate) use deferred_key::DeferredKey;
 pub(crate) use error::{Alert, CertificateAlert, Error, ErrorKind};
 pub(crate) use exporter::Exporter;
 pub use handclasp_crypto::fips_module;
-pub(crate) use handclasp_crypto::{Batch, RandomBytes, aside, confirm_in_batch, fill_random, smallest_batch};
+pub(crate) use handclasp_crypto::{
+    Batch, RandomBytes, aside, confirm_in_batch, fill_random, rsa_at_once, smallest_batch,
+};
 pub(crate) use key_log::KeyLog;
 pub(crate) use providers::Providers;
 pub(crate) use records::{HandshakeKind, Records};

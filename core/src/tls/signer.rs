@@ -11,16 +11,19 @@ use rustls_pki_types::{CertificateDer, PrivateKeyDer, SubjectPublicKeyInfoDer};
 use super::DeferredKey;
 use super::external_key::ExternalKey;
 
-pub(crate) struct PrivateKey(Arc<dyn SigningKey>);
+pub(crate) struct PrivateKey {
+    key: Arc<dyn SigningKey>,
+    rsa_bits: Option<u16>,
+}
 
 impl PrivateKey {
-    pub(crate) fn load(key: &PrivateKeyDer<'_>, is_ecdsa: bool) -> Option<Self> {
+    pub(crate) fn load(key: &PrivateKeyDer<'_>, is_ecdsa: bool, rsa_bits: Option<u16>) -> Option<Self> {
         // `any_key` parses and checks an EC key in full before it finds that it is not RSA.
-        if is_ecdsa { ecdsa_key(key) } else { any_key(key) }.ok().map(Self)
+        if is_ecdsa { ecdsa_key(key) } else { any_key(key) }.ok().map(|key| Self { key, rsa_bits })
     }
 
     pub(crate) fn deferred(key: Arc<DeferredKey>) -> Self {
-        Self(key)
+        Self { key, rsa_bits: None }
     }
 
     /// One that has `sign` sign by the first of `schemes` that the client offers.
@@ -28,16 +31,16 @@ impl PrivateKey {
         schemes: Vec<u16>,
         sign: impl Fn(u16, &[u8]) -> Result<Vec<u8>, String> + Send + Sync + 'static,
     ) -> Self {
-        Self(Arc::new(ExternalKey { schemes, sign: Arc::new(sign) }))
+        Self { key: Arc::new(ExternalKey { schemes, sign: Arc::new(sign) }), rsa_bits: None }
     }
 
     /// Whether it can sign by the scheme with this code point.
     pub(crate) fn supports(&self, scheme: u16) -> bool {
-        self.0.choose_scheme(&[SignatureScheme::from(scheme)]).is_some()
+        self.key.choose_scheme(&[SignatureScheme::from(scheme)]).is_some()
     }
 
     pub(crate) fn public_key(&self) -> Option<SubjectPublicKeyInfoDer<'_>> {
-        self.0.public_key()
+        self.key.public_key()
     }
 }
 
@@ -45,6 +48,8 @@ impl PrivateKey {
 #[derive(Clone, Debug)]
 pub(crate) struct Credential {
     pub(super) certified: Arc<CertifiedKey>,
+    /// The size of its key, if that is RSA and in memory.
+    pub(crate) rsa_bits: Option<u16>,
     #[cfg(feature = "compression")]
     pub(super) compressed: super::compression::Compressed,
 }
@@ -52,7 +57,8 @@ pub(crate) struct Credential {
 impl Credential {
     pub(crate) fn new(chain: Vec<CertificateDer<'static>>, key: PrivateKey) -> Self {
         Self {
-            certified: Arc::new(CertifiedKey::new(chain, key.0)),
+            certified: Arc::new(CertifiedKey::new(chain, key.key)),
+            rsa_bits: key.rsa_bits,
             #[cfg(feature = "compression")]
             compressed: Default::default(),
         }

@@ -23,10 +23,13 @@ impl<V: Lanes, const N: usize> Table<V, N> {
         let doublings = std::iter::successors(Some(P::generator()), |point| Some(point.double()));
         let powers = Vec::from_iter(doublings.take(WINDOWS * WIDTH as usize));
         let mut rows = Vec::with_capacity(WINDOWS * N * V::LIMBS);
-        for (powers, entries) in powers.chunks(WIDTH as usize).zip(P::entries(&powers).chunks(WIDTH as usize)) {
+        for (powers, entries) in powers.chunks(WIDTH as usize).zip(P::entries(&powers).chunks(WIDTH as usize))
+        {
             let odd = std::iter::successors(Some(powers[0]), |point| Some(point.add(&entries[1])));
             let odd = P::entries(&Vec::from_iter(odd.take(16)));
-            let row = |at: usize| V::row(std::array::from_fn(|entry| odd[entry][at / V::LIMBS][at % V::LIMBS].store()[0]));
+            let row = |at: usize| {
+                V::row(std::array::from_fn(|entry| odd[entry][at / V::LIMBS][at % V::LIMBS].store()[0]))
+            };
             rows.extend((0..N * V::LIMBS).map(row));
         }
         Self(rows)
@@ -37,7 +40,8 @@ impl<V: Lanes, const N: usize> Table<V, N> {
     pub(super) fn entry(&self, scalar: &Words<V>, window: usize) -> ([V::Limbs; N], V::Mask) {
         let (index, is_negative) = digit(scalar, window);
         let mut entry = [limbs::zero::<V>(); N];
-        for (coordinate, rows) in entry.iter_mut().zip(self.0[window * N * V::LIMBS..].chunks_exact(V::LIMBS)) {
+        for (coordinate, rows) in entry.iter_mut().zip(self.0[window * N * V::LIMBS..].chunks_exact(V::LIMBS))
+        {
             each_limb!(i in 0..V::LIMBS => coordinate[i] = V::lookup(&rows[i], index));
         }
         (entry, is_negative)

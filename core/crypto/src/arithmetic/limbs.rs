@@ -140,8 +140,13 @@ impl<V: Lanes> Columns<V> {
     #[inline(always)]
     pub(super) fn product(a: &V::Limbs, b: &V::Limbs) -> Self {
         let mut columns = Self::zero();
-        each_limb!(i in 0..V::LIMBS => columns.add_row(i, a[i], b, 0));
+        columns.add_product(a, b);
         columns
+    }
+
+    #[inline(always)]
+    pub(super) fn add_product(&mut self, a: &V::Limbs, b: &V::Limbs) {
+        each_limb!(i in 0..V::LIMBS => self.add_row(i, a[i], b, 0));
     }
 
     /// Each product of two different limbs is made once, and counted twice.
@@ -150,12 +155,7 @@ impl<V: Lanes> Columns<V> {
         let mut columns = Self::zero();
         if V::WIDE {
             // A doubled limb would not fit the multiplier.
-            each_limb!(i in 0..V::LIMBS => columns.add_row(i, a[i], a, i + 1));
-            each_limb!(k in 1..2 * V::LIMBS - 1 => {
-                columns.low[k] = columns.low[k].shl(1);
-                columns.high[k] = columns.high[k].shl(1);
-            });
-            each_limb!(i in 0..V::LIMBS => columns.add(2 * i, a[i], a[i]));
+            columns.double_and_add_square(a);
         } else {
             each_limb!(i in 0..V::LIMBS => {
                 columns.add(2 * i, a[i], a[i]);
@@ -163,6 +163,23 @@ impl<V: Lanes> Columns<V> {
             });
         }
         columns
+    }
+
+    /// For a wide multiplier.
+    #[inline(always)]
+    pub(super) fn double_and_add_square(&mut self, a: &V::Limbs) {
+        each_limb!(i in 0..V::LIMBS => self.add_row(i, a[i], a, i + 1));
+        self.double();
+        each_limb!(i in 0..V::LIMBS => self.add(2 * i, a[i], a[i]));
+    }
+
+    /// For a wide multiplier.
+    #[inline(always)]
+    pub(super) fn double(&mut self) {
+        each_limb!(k in 0..2 * V::LIMBS - 1 => {
+            self.low[k] = self.low[k].shl(1);
+            self.high[k + 1] = self.high[k + 1].shl(1);
+        });
     }
 
     #[inline(always)]
@@ -177,7 +194,7 @@ impl<V: Lanes> Columns<V> {
     }
 
     #[inline(always)]
-    fn add_row(&mut self, i: usize, factor: V, b: &V::Limbs, from: usize) {
+    pub(super) fn add_row(&mut self, i: usize, factor: V, b: &V::Limbs, from: usize) {
         each_limb!(j in from..V::LIMBS => self.add(i + j, factor, b[j]));
     }
 }

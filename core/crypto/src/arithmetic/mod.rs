@@ -1,4 +1,4 @@
-//! X25519 and P-256 signatures, for many handshakes at once.
+//! X25519, P-256 and RSA, for many handshakes at once.
 //!
 //! Every branch and every index here depends only on constants, on a loop's counter or on the number of jobs.
 
@@ -24,6 +24,7 @@ mod field25519;
 mod limbs;
 mod montgomery;
 pub(crate) mod p256;
+pub(crate) mod rsa;
 pub(crate) mod x25519;
 
 /// How many vectors of jobs share an inversion.

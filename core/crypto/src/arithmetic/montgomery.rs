@@ -83,7 +83,11 @@ impl<V: Lanes, M: Modulus> Residue<V, M> {
     /// An odd number is made even by adding the modulus.
     #[inline(always)]
     pub(super) fn halved(&self) -> Self {
-        let addend = limbs::select::<V>(self.0[0].low_bits(1).is_zero(), &limbs::zero::<V>(), &limbs::splat::<V>(&Self::MODULUS));
+        let addend = limbs::select::<V>(
+            self.0[0].low_bits(1).is_zero(),
+            &limbs::zero::<V>(),
+            &limbs::splat::<V>(&Self::MODULUS),
+        );
         let even = self.add(&Self::new(addend)).0;
         let mut half = even;
         each_limb!(i in 0..V::LIMBS => half[i] = even[i].shr(1));

@@ -2,11 +2,11 @@
 
 use zeroize::Zeroize;
 
+use super::VECTORS_AT_ONCE;
 use super::comb::{self, Point as _, WINDOWS};
 use super::field::{Field, invert_all};
 use super::field25519::Element;
 use super::limbs::{self, Words};
-use super::VECTORS_AT_ONCE;
 use crate::lanes::Lanes;
 
 /// One key exchange: the first two go in, and the last two come out.

@@ -2,23 +2,28 @@
 
 use std::sync::LazyLock;
 
+use crate::arithmetic::rsa::{RsaKey, RsaSigning};
 use crate::kernel::Kernel;
 
 /// The size from which a batch gains on aws-lc. With `None`, there is no kernel here and none does.
 ///
 /// The first call makes the kernel's tables and tests it, which takes a few milliseconds.
 pub fn smallest_batch() -> Option<usize> {
-    Choice::get().map(|choice| choice.fewest_exchanges)
+    Choice::get().map(|choice| choice.fewest)
 }
+
+/// How many RSA signatures with a modulus of so many bits take the time of one. `None` if they have no lanes.
+pub fn rsa_at_once(bits: usize) -> Option<usize> {
+    (RsaKey::BITS.contains(&bits) && Choice::get()?.kernel.sign_rsa.is_some()).then_some(RsaSigning::AT_ONCE)
+}
+
+/// A vector of them takes longer than aws-lc does for one.
+pub(super) const FEWEST_RSA: usize = 2;
 
 pub(super) struct Choice {
     pub(super) kernel: Kernel,
-    /// With fewer than these in a vector, aws-lc is quicker.
-    pub(super) fewest_exchanges: usize,
-    /// The same for a whole batch, since most of the cost of one vector is the inversions, which all share.
-    pub(super) fewest_signatures: usize,
-    /// As for exchanges.
-    pub(super) fewest_verifications: usize,
+    /// With fewer operations on a curve than these, aws-lc is quicker. The `kernels` benchmark shows that.
+    pub(super) fewest: usize,
     /// Where keys and the fresh part of nonces come from.
     pub(super) draw: fn(&mut [u8]),
 }
@@ -29,16 +34,14 @@ impl Choice {
         CHOICE.as_ref()
     }
 
+    /// A kernel is listed here only once this crate's tests and its `timing` benchmark have passed on the real instructions.
     fn best() -> Option<Self> {
         // Unoptimised, the kernels are many times slower than aws-lc.
         if cfg!(debug_assertions) {
             return None;
         }
-        let draw = crate::fill_random;
-        // These thresholds are estimates, to be set by the `kernels` benchmark when it is turned on.
-        let ifma = || Some(Self { kernel: Kernel::ifma()?, fewest_exchanges: 2, fewest_signatures: 4, fewest_verifications: 3, draw });
-        let avx2 = || Some(Self { kernel: Kernel::avx2()?, fewest_exchanges: 3, fewest_signatures: 3, fewest_verifications: 3, draw });
-        IFMA_HAS_BEEN_COMPARED.then(ifma).flatten().or_else(avx2)
+        let with = |kernel, fewest| Self { kernel, fewest, draw: crate::fill_random };
+        Kernel::ifma().map(|kernel| with(kernel, 2)).or_else(|| Some(with(Kernel::avx2()?, 3)))
     }
 
     pub(super) fn tested(self) -> Option<Self> {
@@ -52,6 +55,3 @@ impl Choice {
         None
     }
 }
-
-/// A kernel serves only once this crate's tests and its `timing` benchmark have passed on the real instructions.
-const IFMA_HAS_BEEN_COMPARED: bool = false;

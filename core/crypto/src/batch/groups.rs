@@ -14,7 +14,8 @@ use super::step::{Operation, aside, suspend};
 use crate::arithmetic::x25519::Exchange;
 
 pub(crate) fn group(name: NamedGroup) -> Option<&'static dyn SupportedKxGroup> {
-    static GROUPS: LazyLock<Vec<Group>> = LazyLock::new(|| ALL_KX_GROUPS.iter().copied().map(Group).collect());
+    static GROUPS: LazyLock<Vec<Group>> =
+        LazyLock::new(|| ALL_KX_GROUPS.iter().copied().map(Group).collect());
     GROUPS.iter().find(|group| group.name() == name).map(|group| group as _)
 }
 
@@ -72,7 +73,8 @@ impl ActiveKeyExchange for Started {
 
 fn x25519(share: &[u8]) -> Result<CompletedKeyExchange, Error> {
     let peer = share.try_into().map_err(|_| INVALID)?;
-    let Some(Operation::Exchange(job)) = suspend(|| Some(Operation::Exchange(Box::new(Exchange::new([0; 32], peer)))))
+    let Some(Operation::Exchange(job)) =
+        suspend(|| Some(Operation::Exchange(Box::new(Exchange::new([0; 32], peer)))))
     else {
         return aside(|| kx_group::X25519.start_and_complete(share));
     };
@@ -80,7 +82,11 @@ fn x25519(share: &[u8]) -> Result<CompletedKeyExchange, Error> {
     if aws_lc_rs::constant_time::verify_slices_are_equal(&job.secret, &[0; 32]).is_ok() {
         return Err(INVALID);
     }
-    Ok(CompletedKeyExchange { group: NamedGroup::X25519, pub_key: job.public.into(), secret: job.secret[..].into() })
+    Ok(CompletedKeyExchange {
+        group: NamedGroup::X25519,
+        pub_key: job.public.into(),
+        secret: job.secret[..].into(),
+    })
 }
 
 /// Only its AVX-512 code gains on aws-lc's.
@@ -95,7 +101,9 @@ pub(super) fn agrees_with_aws_lc(answer: fn(&[u8]) -> Result<CompletedKeyExchang
         Ok(client.complete(&server.pub_key)?.secret_bytes() == server.secret.secret_bytes())
     });
     if agrees != Ok(true) {
-        tracing::error!("graviola's ML-KEM failed its self-test, so aws-lc's is used; suspect the CPU or the compiler");
+        tracing::error!(
+            "graviola's ML-KEM failed its self-test, so aws-lc's is used; suspect the CPU or the compiler"
+        );
     }
     agrees == Ok(true)
 }
@@ -109,8 +117,9 @@ pub(super) fn with_aws_lc(share: &[u8]) -> Result<CompletedKeyExchange, Error> {
 /// It panics on a CPU that graviola does not support.
 pub(super) fn with_graviola(share: &[u8]) -> Result<CompletedKeyExchange, Error> {
     let (key, point) = split(share)?;
-    let (secret, ciphertext) =
-        aside(|| EncapKey::from_bytes(key).map_err(|_| INVALID)?.encaps().map_err(|_| Error::FailedToGetRandomBytes))?;
+    let (secret, ciphertext) = aside(|| {
+        EncapKey::from_bytes(key).map_err(|_| INVALID)?.encaps().map_err(|_| Error::FailedToGetRandomBytes)
+    })?;
     Ok(join(ciphertext.as_ref(), secret.as_ref(), &x25519(point)?))
 }
 

@@ -1,4 +1,4 @@
-//! Keys whose signatures wait for their batch: in lanes for P-256, and otherwise until the rest is done.
+//! Keys whose signatures wait for their batch: in lanes for P-256 and RSA, and otherwise until the rest is done.
 
 use std::fmt;
 use std::sync::Arc;
@@ -12,13 +12,16 @@ use rustls::pki_types::{PrivateKeyDer, SubjectPublicKeyInfoDer, alg_id};
 use rustls::sign::{Signer, SigningKey, public_key_to_spki};
 use rustls::{Error, SignatureAlgorithm, SignatureScheme};
 
+use super::rsa_key::Rsa;
 use super::step::{Operation, aside, suspend};
 use crate::arithmetic::p256::{Signing, Verification};
 
 /// Loads an ECDSA key.
 pub fn ecdsa_key(der: &PrivateKeyDer<'_>) -> Result<Arc<dyn SigningKey>, Error> {
     let pair = match der {
-        PrivateKeyDer::Sec1(_) => EcdsaKeyPair::from_private_key_der(&ECDSA_P256_SHA256_ASN1_SIGNING, der.secret_der()),
+        PrivateKeyDer::Sec1(_) => {
+            EcdsaKeyPair::from_private_key_der(&ECDSA_P256_SHA256_ASN1_SIGNING, der.secret_der())
+        }
         _ => EcdsaKeyPair::from_pkcs8(&ECDSA_P256_SHA256_ASN1_SIGNING, der.secret_der()),
     };
     match pair {
@@ -27,9 +30,12 @@ pub fn ecdsa_key(der: &PrivateKeyDer<'_>) -> Result<Arc<dyn SigningKey>, Error> 
     }
 }
 
-/// Loads a key of any type, to sign without lanes.
+/// Loads a key that is not ECDSA.
 pub fn any_key(der: &PrivateKeyDer<'_>) -> Result<Arc<dyn SigningKey>, Error> {
-    Ok(Arc::new(Slow(any_supported_type(der)?)))
+    match Rsa::load(der) {
+        Some(key) => Ok(Arc::new(key)),
+        None => Ok(Arc::new(Slow(any_supported_type(der)?))),
+    }
 }
 
 /// In a batch, waits for the lanes to check an ECDSA signature with SHA-256 by a P-256 `key`, which is a
@@ -37,7 +43,11 @@ pub fn any_key(der: &PrivateKeyDer<'_>) -> Result<Arc<dyn SigningKey>, Error> {
 pub fn confirm_in_batch(key: &[u8], message: &[u8], signature: &[u8]) -> bool {
     let job = || {
         let (point, hash) = (key.strip_prefix(P256_KEY_PREFIX)?, digest(&SHA256, message));
-        Some(Operation::Verify(Box::new(Verification::new(point, hash.as_ref().try_into().ok()?, signature)?)))
+        Some(Operation::Verify(Box::new(Verification::new(
+            point,
+            hash.as_ref().try_into().ok()?,
+            signature,
+        )?)))
     };
     matches!(suspend(job), Some(Operation::Verify(job)) if job.is_confirmed)
 }

@@ -7,6 +7,7 @@ mod choice;
 mod groups;
 mod keys;
 mod rounds;
+mod rsa_key;
 mod stack;
 mod step;
 #[cfg(test)]
@@ -18,13 +19,14 @@ use std::fmt;
 use corosensei::CoroutineResult;
 
 use self::choice::Choice;
-pub use self::choice::smallest_batch;
+pub use self::choice::{rsa_at_once, smallest_batch};
 pub(crate) use self::groups::group;
 pub use self::keys::{any_key, confirm_in_batch, ecdsa_key};
 use self::stack::Stack;
 pub use self::step::aside;
 use self::step::{Coroutine, Operation};
 use crate::arithmetic::p256::{Signing, Verification};
+use crate::arithmetic::rsa::RsaSigning;
 use crate::arithmetic::x25519::Exchange;
 
 /// Steps under way, each with a tag. It stays on its thread, and finishes them all before it is gone.
@@ -37,6 +39,7 @@ pub struct Batch<T> {
     exchanging: (Vec<Member<T>>, Vec<Box<Exchange>>),
     signing: (Vec<Member<T>>, Vec<Box<Signing>>),
     verifying: (Vec<Member<T>>, Vec<Box<Verification>>),
+    signing_rsa: Vec<(Member<T>, Box<RsaSigning>)>,
     slow: VecDeque<Member<T>>,
 }
 
@@ -79,6 +82,12 @@ impl<T> Batch<T> {
             {
                 rounds::verify((self.choice)(), jobs);
                 release(members, jobs.drain(..).map(Operation::Verify), &mut self.ready);
+            } else if let Some(size) = self.signing_rsa.first().map(|(_, job)| job.key.size()) {
+                // A vector takes long, so its steps finish before the next begins.
+                let alike = self.signing_rsa.extract_if(.., |(_, job)| job.key.size() == size);
+                let (mut members, mut jobs) = alike.take(RsaSigning::AT_ONCE).unzip();
+                rounds::sign_rsa((self.choice)(), &mut jobs);
+                release(&mut members, jobs.into_iter().map(Operation::SignRsa), &mut self.ready);
             } else {
                 let member = self.slow.pop_front()?;
                 self.resume(member, None);
@@ -91,6 +100,7 @@ impl<T> Batch<T> {
             CoroutineResult::Yield(Operation::Exchange(job)) => self.exchanging.extend([(member, job)]),
             CoroutineResult::Yield(Operation::Sign(job)) => self.signing.extend([(member, job)]),
             CoroutineResult::Yield(Operation::Verify(job)) => self.verifying.extend([(member, job)]),
+            CoroutineResult::Yield(Operation::SignRsa(job)) => self.signing_rsa.push((member, job)),
             CoroutineResult::Yield(Operation::Slow) => self.slow.push_back(member),
             CoroutineResult::Return(()) => {
                 Stack::give_back(member.coroutine.into_stack());
@@ -111,8 +121,8 @@ fn release<T>(
 
 impl<T> Default for Batch<T> {
     fn default() -> Self {
-        let (finished, ready, exchanging, signing, verifying, slow) = Default::default();
-        Self { choice: Choice::get, finished, ready, exchanging, signing, verifying, slow }
+        let (finished, ready, exchanging, signing, verifying, signing_rsa, slow) = Default::default();
+        Self { choice: Choice::get, finished, ready, exchanging, signing, verifying, signing_rsa, slow }
     }
 }
 

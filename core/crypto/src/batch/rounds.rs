@@ -5,30 +5,49 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use aws_lc_rs::digest::{SHA512, digest};
 use zeroize::Zeroizing;
 
-use super::choice::Choice;
+use super::choice::{Choice, FEWEST_RSA};
 use super::stack::Stack;
 use crate::arithmetic::p256::{Signing, Verification};
+use crate::arithmetic::rsa::RsaSigning;
 use crate::arithmetic::x25519::Exchange;
+use crate::kernel::Kernel;
 
 /// Does the first of the jobs, and drops those that are left to aws-lc.
 pub(super) fn exchange(choice: Option<&Choice>, jobs: &mut Vec<Box<Exchange>>) {
-    let Some(Choice { kernel, fewest_exchanges, draw, .. }) = choice else { return jobs.clear() };
-    drop_last_few(jobs, kernel.lanes, *fewest_exchanges);
-    run(jobs, *draw, |job, fresh| job.private = *fresh, |jobs| kernel.exchange(jobs));
+    let Some(Choice { kernel, fewest, draw, .. }) = choice else { return jobs.clear() };
+    drop_last_few(jobs, kernel.lanes, *fewest);
+    run(jobs, |jobs| {
+        with_fresh_bytes(jobs, *draw, |job, fresh| job.private = *fresh);
+        kernel.exchange(jobs);
+    });
 }
 
-/// The same for signatures.
+/// The same for signatures. A last vector is worth it however few it has, since all share the inversions.
 pub(super) fn sign(choice: Option<&Choice>, jobs: &mut Vec<Box<Signing>>) {
-    match choice.filter(|choice| jobs.len() >= choice.fewest_signatures) {
-        Some(choice) => run(jobs, choice.draw, make_nonce, |jobs| choice.kernel.sign(jobs)),
+    match choice.filter(|choice| jobs.len() >= choice.fewest) {
+        Some(choice) => run(jobs, |jobs| {
+            with_fresh_bytes(jobs, choice.draw, make_nonce);
+            choice.kernel.sign(jobs);
+        }),
         None => jobs.clear(),
+    }
+}
+
+/// The same for one vector of RSA signatures, whose keys have one size.
+pub(super) fn sign_rsa(choice: Option<&Choice>, jobs: &mut Vec<Box<RsaSigning>>) {
+    match choice.filter(|_| jobs.len() >= FEWEST_RSA) {
+        Some(Choice { kernel: Kernel { sign_rsa: Some(sign), .. }, draw, .. }) => run(jobs, |jobs| {
+            jobs.iter_mut().for_each(|job| draw(&mut job.blinding));
+            sign(jobs);
+        }),
+        _ => jobs.clear(),
     }
 }
 
 /// The same for verifications. They have no secrets, and so need no stack of their own.
 pub(super) fn verify(choice: Option<&Choice>, jobs: &mut Vec<Box<Verification>>) {
-    let Some(Choice { kernel, fewest_verifications, .. }) = choice else { return jobs.clear() };
-    drop_last_few(jobs, kernel.lanes, *fewest_verifications);
+    let Some(Choice { kernel, fewest, .. }) = choice else { return jobs.clear() };
+    drop_last_few(jobs, kernel.lanes, *fewest);
     if catch_unwind(AssertUnwindSafe(|| kernel.verify(jobs))).is_err() {
         jobs.clear();
     }
@@ -47,16 +66,17 @@ fn make_nonce(job: &mut Signing, fresh: &[u8; 32]) {
     job.nonce.as_flattened_mut().copy_from_slice(hash.as_ref());
 }
 
-fn run<J>(jobs: &mut Vec<Box<J>>, draw: fn(&mut [u8]), prepare: impl Fn(&mut J, &[u8; 32]), compute: impl FnOnce(&mut [Box<J>])) {
+fn with_fresh_bytes<J>(jobs: &mut [Box<J>], draw: fn(&mut [u8]), prepare: impl Fn(&mut J, &[u8; 32])) {
+    let mut fresh = Zeroizing::new(vec![0; 32 * jobs.len()]);
+    draw(&mut fresh);
+    jobs.iter_mut().zip(fresh.as_chunks().0).for_each(|(job, fresh)| prepare(job, fresh));
+}
+
+fn run<J>(jobs: &mut Vec<Box<J>>, compute: impl FnOnce(&mut [Box<J>])) {
     if jobs.is_empty() {
         return;
     }
-    let work = AssertUnwindSafe(|| {
-        let mut fresh = Zeroizing::new(vec![0; 32 * jobs.len()]);
-        draw(&mut fresh);
-        jobs.iter_mut().zip(fresh.as_chunks().0).for_each(|(job, fresh)| prepare(job, fresh));
-        compute(jobs);
-    });
+    let work = AssertUnwindSafe(|| compute(jobs));
     // A fault of ours must not cost the whole batch, nor the worker.
     if !matches!(Stack::run_and_wipe(|| catch_unwind(work)), Some(Ok(()))) {
         jobs.clear();

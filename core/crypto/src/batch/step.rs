@@ -1,12 +1,16 @@
 //! What a step can do from inside its coroutine. Outside one, each of these does the plain thing.
 
-#![expect(unsafe_code, reason = "rustls hands its provider no context, so the way out is kept in a thread-local")]
+#![expect(
+    unsafe_code,
+    reason = "rustls hands its provider no context, so the way out is kept in a thread-local"
+)]
 
 use std::cell::Cell;
 use std::ptr::NonNull;
 
 use super::stack::Stack;
 use crate::arithmetic::p256::{Signing, Verification};
+use crate::arithmetic::rsa::RsaSigning;
 use crate::arithmetic::x25519::Exchange;
 use crate::{early_data, random};
 
@@ -16,6 +20,7 @@ type Yielder = corosensei::Yielder<Option<Operation>, Operation>;
 pub(super) enum Operation {
     Exchange(Box<Exchange>),
     Sign(Box<Signing>),
+    SignRsa(Box<RsaSigning>),
     Verify(Box<Verification>),
     /// One that has no lanes, and should hold up no other step.
     Slow,

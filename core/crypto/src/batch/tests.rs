@@ -5,18 +5,25 @@ use std::panic::catch_unwind;
 use std::rc::Rc;
 use std::sync::{Arc, LazyLock};
 
+use aws_lc_rs::encoding::AsDer;
 use aws_lc_rs::signature::{ECDSA_P256_SHA256_ASN1, UnparsedPublicKey};
 use rcgen::{PKCS_ECDSA_P256_SHA256, PKCS_ECDSA_P384_SHA384};
-use rustls::crypto::{CompletedKeyExchange, CryptoProvider, SupportedKxGroup};
 use rustls::crypto::aws_lc_rs::{ALL_CIPHER_SUITES, ALL_KX_GROUPS, default_provider, kx_group};
+use rustls::crypto::{CompletedKeyExchange, CryptoProvider, SupportedKxGroup};
 use rustls::sign::{CertifiedKey, SigningKey, SingleCertAndKey};
 use rustls::version::{TLS12, TLS13};
-use rustls::{ClientConfig, ClientConnection, NamedGroup, RootCertStore, ServerConfig, ServerConnection, SignatureScheme};
+use rustls::{
+    ClientConfig, ClientConnection, NamedGroup, RootCertStore, ServerConfig, ServerConnection,
+    SignatureScheme,
+};
 
 use super::step::suspend;
 use super::*;
+use crate::arithmetic::rsa::{SignRsa, signer};
 use crate::internals::{Kernel, plain_kernels, vector_kernels};
 use crate::kernel::Arithmetic;
+use crate::lanes::plain;
+use crate::tests::rsa::PAIRS;
 use crate::{RandomBytes, early_data, fill_public, provider, random};
 
 #[test]
@@ -37,7 +44,10 @@ fn handshakes_complete_in_batches_of_any_size_and_leave_nothing_on_the_stacks() 
             let client = ClientConfig::builder_with_provider(stock.into()).with_protocol_versions(&[version]);
             let mut client = client.unwrap().with_root_certificates(roots.clone()).with_no_client_auth();
             client.resumption = rustls::client::Resumption::disabled();
-            kinds.push((Arc::new(server.unwrap().with_no_client_auth().with_cert_resolver(resolver)), Arc::new(client)));
+            kinds.push((
+                Arc::new(server.unwrap().with_no_client_auth().with_cert_resolver(resolver)),
+                Arc::new(client),
+            ));
         }
     }
     let choices: [fn() -> _; 4] = [real, serving, || None, panicking];
@@ -48,7 +58,9 @@ fn handshakes_complete_in_batches_of_any_size_and_leave_nothing_on_the_stacks() 
             let (mut server, mut hello) = (ServerConnection::new(server.clone()).unwrap(), Vec::new());
             client.write_tls(&mut hello).and_then(|_| server.read_tls(&mut &hello[..])).unwrap();
             let server = Rc::new(RefCell::new(server));
-            batch.start((client, server.clone()), move || _ = server.borrow_mut().process_new_packets().unwrap());
+            batch.start((client, server.clone()), move || {
+                _ = server.borrow_mut().process_new_packets().unwrap()
+            });
         }
         let finished = Vec::from_iter(std::iter::from_fn(|| batch.finish_one()));
         assert_eq!(finished.len(), size);
@@ -60,7 +72,10 @@ fn handshakes_complete_in_batches_of_any_size_and_leave_nothing_on_the_stacks() 
             client.read_tls(&mut &flight[..]).unwrap();
             // It has checked the signature, and in TLS 1.3 the secret too.
             client.process_new_packets().unwrap();
-            assert!(client.wants_write() && client.is_handshaking() == (client.protocol_version() == Some(TLS12.version)));
+            assert!(
+                client.wants_write()
+                    && client.is_handshaking() == (client.protocol_version() == Some(TLS12.version))
+            );
         }
     }
     let mut stacks = Vec::from_iter((0..=kinds.len()).map(|_| Stack::take().unwrap()));
@@ -70,17 +85,25 @@ fn handshakes_complete_in_batches_of_any_size_and_leave_nothing_on_the_stacks() 
 #[test]
 fn too_few_are_left_to_aws_lc_and_no_secret_comes_twice() {
     let (lanes, mut seen) = (real().unwrap().kernel.lanes, HashSet::new());
-    for (size, exchanged, signed) in [(1, 0, 0), (2, 0, 0), (3, 3, 3), (lanes + 2, lanes, lanes + 2), (lanes + 3, lanes + 3, lanes + 3)] {
+    for (size, exchanged, signed) in
+        [(1, 0, 0), (2, 0, 0), (3, 3, 3), (lanes + 2, lanes, lanes + 2), (lanes + 3, lanes + 3, lanes + 3)]
+    {
         let results = run(real, vec![(); size], |()| {
             let exchange = suspend(|| Some(Operation::Exchange(Box::new(Exchange::new([0; 32], [9; 32])))));
-            [exchange, suspend(|| Some(Operation::Sign(Box::new(Signing::new([1; 32], [2; 32], [[0; 32]; 2])))))]
+            [
+                exchange,
+                suspend(|| Some(Operation::Sign(Box::new(Signing::new([1; 32], [2; 32], [[0; 32]; 2]))))),
+            ]
         });
-        assert_eq!([0, 1].map(|kind| results.iter().filter(|each| each[kind].is_some()).count()), [exchanged, signed]);
+        assert_eq!(
+            [0, 1].map(|kind| results.iter().filter(|each| each[kind].is_some()).count()),
+            [exchanged, signed]
+        );
         for result in results.into_iter().flatten().flatten() {
             assert!(seen.insert(match result {
                 Operation::Exchange(job) => job.public,
                 Operation::Sign(job) => job.r,
-                Operation::Verify(_) | Operation::Slow => unreachable!(),
+                _ => unreachable!(),
             }));
         }
     }
@@ -91,10 +114,20 @@ fn the_groups_and_a_p256_key_take_their_results_from_the_kernel() {
     static MARKING: LazyLock<Choice> = LazyLock::new(|| with_arithmetic(Marking));
     let share = kx_group::X25519MLKEM768.start().unwrap().pub_key().to_vec();
     let key = certified(&PKCS_ECDSA_P256_SHA256).key;
-    let results = run(|| Some(&MARKING), vec![(share, key); 3], |(share, key)| {
-        let [alone, hybrid] = [x25519().start_and_complete(&[9; 32]), group(NamedGroup::X25519MLKEM768).unwrap().start_and_complete(&share)].map(Result::unwrap);
-        alone.secret.secret_bytes() == [1; 32] && hybrid.secret.secret_bytes()[32..] == [1; 32] && sign(&*key).ends_with(&[1; 32])
-    });
+    let results = run(
+        || Some(&MARKING),
+        vec![(share, key); 3],
+        |(share, key)| {
+            let [alone, hybrid] = [
+                x25519().start_and_complete(&[9; 32]),
+                group(NamedGroup::X25519MLKEM768).unwrap().start_and_complete(&share),
+            ]
+            .map(Result::unwrap);
+            alone.secret.secret_bytes() == [1; 32]
+                && hybrid.secret.secret_bytes()[32..] == [1; 32]
+                && sign(&*key).ends_with(&[1; 32])
+        },
+    );
     assert_eq!(results, [true; 3]);
     assert!(with_arithmetic(Marking).tested().is_none());
     assert!(choice(plain_kernels().into_iter().next().unwrap()).tested().is_some());
@@ -103,18 +136,83 @@ fn the_groups_and_a_p256_key_take_their_results_from_the_kernel() {
 #[test]
 fn only_a_sound_kernel_in_a_batch_confirms_a_signature() {
     let key = certified(&PKCS_ECDSA_P256_SHA256).key;
-    let (public, signer) = (key.public_key().unwrap().to_vec(), key.choose_scheme(&[SignatureScheme::ECDSA_NISTP256_SHA256]));
+    let (public, signer) =
+        (key.public_key().unwrap().to_vec(), key.choose_scheme(&[SignatureScheme::ECDSA_NISTP256_SHA256]));
     let signature = signer.unwrap().sign(&[0]).unwrap();
     // The last of the curve's identifier, and then the point's form.
     let [other_curve, compressed] = [22, 26].map(|at| [&public[..at], &[3], &public[at + 1..]].concat());
-    let claims = [(&public, 0), (&public, 1), (&other_curve, 0), (&public, 0), (&compressed, 0), (&public, 0)];
+    let claims =
+        [(&public, 0), (&public, 1), (&other_curve, 0), (&public, 0), (&compressed, 0), (&public, 0)];
     let claims = Vec::from(claims.map(|(key, message)| (key.clone(), [message], signature.clone())));
-    let confirm = |(key, message, signature): (Vec<u8>, [u8; 1], Vec<u8>)| confirm_in_batch(&key, &message, &signature);
+    let confirm =
+        |(key, message, signature): (Vec<u8>, [u8; 1], Vec<u8>)| confirm_in_batch(&key, &message, &signature);
     assert_eq!(run(real, claims.clone(), confirm), [true, false, false, true, false, true]);
     for choice in [panicking, || None] {
         assert_eq!(run(choice, claims.clone(), confirm), [false; 6]);
     }
     assert!(!confirm(claims[0].clone()) && run(real, claims[..1].into(), confirm) == [false]);
+}
+
+#[test]
+fn rsa_keys_of_each_size_sign_by_each_scheme_and_only_pss_with_company_has_lanes() {
+    use aws_lc_rs::signature as lc;
+    thread_local!(static FILLS: RefCell<Vec<(usize, usize)>> = const { RefCell::new(Vec::new()) });
+    static COUNTING: LazyLock<Choice> = LazyLock::new(|| {
+        with_rsa(|jobs| {
+            FILLS.with_borrow_mut(|fills| fills.push((8 * jobs[0].key.size(), jobs.len())));
+            assert!(jobs.iter().all(|job| job.blinding.iter().filter(|byte| **byte == 0).count() < 32));
+            sound_rsa()(jobs);
+        })
+    });
+    let schemes = [
+        (SignatureScheme::RSA_PSS_SHA256, &lc::RSA_PSS_2048_8192_SHA256),
+        (SignatureScheme::RSA_PSS_SHA384, &lc::RSA_PSS_2048_8192_SHA384),
+        (SignatureScheme::RSA_PSS_SHA512, &lc::RSA_PSS_2048_8192_SHA512),
+        (SignatureScheme::RSA_PKCS1_SHA256, &lc::RSA_PKCS1_2048_8192_SHA256),
+        (SignatureScheme::RSA_PKCS1_SHA384, &lc::RSA_PKCS1_2048_8192_SHA384),
+        (SignatureScheme::RSA_PKCS1_SHA512, &lc::RSA_PKCS1_2048_8192_SHA512),
+    ];
+    let keys = PAIRS.each_ref().map(rsa_key);
+    // Twice, since a key whose signature was wrong would have no lanes the second time.
+    for _ in 0..2 {
+        let all = schemes.iter().flat_map(|scheme| [0, 1, 2, 0, 0].map(|key| (keys[key].clone(), *scheme)));
+        let holds = run(
+            || Some(&COUNTING),
+            all.collect(),
+            |(key, (scheme, algorithm))| {
+                let signer = key.choose_scheme(&[SignatureScheme::ED25519, scheme]).unwrap();
+                let public = UnparsedPublicKey::new(algorithm, key.public_key().unwrap().to_vec());
+                signer.scheme() == scheme
+                    && public.verify(b"message", &signer.sign(b"message").unwrap()).is_ok()
+            },
+        );
+        assert_eq!((holds, FILLS.take()), (vec![true; 30], vec![(2048, 4), (3072, 3), (4096, 3), (2048, 4)]));
+    }
+    let mut stacks = Vec::from_iter((0..=30).map(|_| Stack::take().unwrap()));
+    assert!(stacks.iter_mut().all(|stack| stack.words().iter().all(|word| *word == 0)));
+}
+
+#[test]
+fn a_wrong_rsa_signature_never_leaves_and_its_key_then_goes_to_aws_lc() {
+    thread_local!(static CALLS: RefCell<usize> = const { RefCell::new(0) });
+    static FAULTY: LazyLock<Choice> = LazyLock::new(|| {
+        with_rsa(|jobs| {
+            CALLS.with_borrow_mut(|calls| *calls += 1);
+            sound_rsa()(jobs);
+            jobs[1].number[100] ^= 1;
+        })
+    });
+    let key = rsa_key(&PAIRS[0]);
+    let public = UnparsedPublicKey::new(
+        &aws_lc_rs::signature::RSA_PSS_2048_8192_SHA512,
+        key.public_key().unwrap().to_vec(),
+    );
+    for _ in 0..2 {
+        let signatures = run(|| Some(&FAULTY), vec![key.clone(); 4], |key| sign(&*key));
+        assert!(signatures.iter().all(|signature| public.verify(b"message", signature).is_ok()));
+        assert_eq!(HashSet::<_>::from_iter(signatures).len(), 4, "each has its own salt");
+    }
+    assert_eq!(CALLS.take(), 1);
 }
 
 #[test]
@@ -141,8 +239,10 @@ fn a_kernel_that_confirms_too_much_or_too_little_fails_its_self_test() {
 #[test]
 fn a_bad_share_gets_the_stock_error_and_the_others_their_secret() {
     type Answer = fn(&[u8]) -> Result<CompletedKeyExchange, rustls::Error>;
-    let mut answers: Vec<(Answer, _)> =
-        vec![(|share| x25519().start_and_complete(share), kx_group::X25519), (groups::with_aws_lc, kx_group::X25519MLKEM768)];
+    let mut answers: Vec<(Answer, _)> = vec![
+        (|share| x25519().start_and_complete(share), kx_group::X25519),
+        (groups::with_aws_lc, kx_group::X25519MLKEM768),
+    ];
     if graviola::util::is_cpu_supported() {
         answers.push((groups::with_graviola, kx_group::X25519MLKEM768));
     }
@@ -150,16 +250,26 @@ fn a_bad_share_gets_the_stock_error_and_the_others_their_secret() {
         let clients = Vec::from_iter((0..8).map(|_| stock.start().unwrap()));
         let good = clients[0].pub_key();
         let (head, one) = (&good[..good.len() - 32], [&[1][..], &[0; 31]].concat());
-        let mut bad = vec![[head, &[0; 32]].concat(), [head, &one].concat(), good[1..].to_vec(), [good, &[0]].concat(), Vec::new()];
+        let mut bad = vec![
+            [head, &[0; 32]].concat(),
+            [head, &one].concat(),
+            good[1..].to_vec(),
+            [good, &[0]].concat(),
+            Vec::new(),
+        ];
         // A coefficient of ML-KEM's that is not below its modulus.
         bad.extend((!head.is_empty()).then(|| [&[0xff; 2], &good[2..]].concat()));
-        let shares = Vec::from_iter(bad.iter().cloned().chain(clients.iter().map(|client| client.pub_key().to_vec())));
+        let shares =
+            Vec::from_iter(bad.iter().cloned().chain(clients.iter().map(|client| client.pub_key().to_vec())));
         let mut results = run(real, shares, move |share| ours(&share)).into_iter();
         for (share, result) in bad.iter().zip(&mut results) {
             assert_eq!(result.err(), Some(stock.start_and_complete(share).err().unwrap()));
         }
         for (client, result) in clients.into_iter().zip(results.map(Result::unwrap)) {
-            assert_eq!(client.complete(&result.pub_key).unwrap().secret_bytes(), result.secret.secret_bytes());
+            assert_eq!(
+                client.complete(&result.pub_key).unwrap().secret_bytes(),
+                result.secret.secret_bytes()
+            );
         }
     }
 }
@@ -190,14 +300,17 @@ fn a_nonce_that_gives_no_signature_leaves_that_to_aws_lc() {
 
 #[test]
 fn an_ml_kem_that_disagrees_with_aws_lc_is_not_used() {
-    let wrong = |share: &[u8]| groups::with_aws_lc(share).map(|right| CompletedKeyExchange { secret: vec![0; 64].into(), ..right });
+    let wrong = |share: &[u8]| {
+        groups::with_aws_lc(share).map(|right| CompletedKeyExchange { secret: vec![0; 64].into(), ..right })
+    };
     assert!(groups::agrees_with_aws_lc(groups::with_aws_lc) && !groups::agrees_with_aws_lc(wrong));
 }
 
 #[test]
 #[expect(unsafe_code, reason = "to look at what a drop leaves")]
 fn a_job_is_wiped_when_it_is_dropped() {
-    let mut jobs = ManuallyDrop::new((Exchange::new([1; 32], [2; 32]), Signing::new([3; 32], [4; 32], [[5; 32]; 2])));
+    let mut jobs =
+        ManuallyDrop::new((Exchange::new([1; 32], [2; 32]), Signing::new([3; 32], [4; 32], [[5; 32]; 2])));
     jobs.0.secret = [6; 32];
     // SAFETY: it is dropped once, and what is read afterwards is plain bytes.
     unsafe { ManuallyDrop::drop(&mut jobs) };
@@ -227,7 +340,9 @@ fn a_step_keeps_its_own_random_bytes_and_its_own_word_on_decryption() {
 fn a_finished_step_is_given_at_once_a_slow_one_last_and_none_is_left_behind() {
     let (mut batch, log) = (batch(real), Rc::new(RefCell::new(Vec::new())));
     let keys = [Some(&PKCS_ECDSA_P384_SHA384), Some(&PKCS_ECDSA_P256_SHA256), None];
-    for (number, key) in keys.map(|algorithm| algorithm.map(|each| certified(each).key)).into_iter().enumerate() {
+    for (number, key) in
+        keys.map(|algorithm| algorithm.map(|each| certified(each).key)).into_iter().enumerate()
+    {
         let log = log.clone();
         batch.start(number, move || {
             x25519().start_and_complete(&[9; 32]).unwrap();
@@ -257,7 +372,8 @@ fn run<I: 'static, R: 'static>(
     inputs: Vec<I>,
     step: impl Fn(I) -> R + Copy + 'static,
 ) -> Vec<R> {
-    let (mut batch, results) = (batch(choice), Vec::from_iter(inputs.iter().map(|_| Rc::new(RefCell::new(None)))));
+    let (mut batch, results) =
+        (batch(choice), Vec::from_iter(inputs.iter().map(|_| Rc::new(RefCell::new(None)))));
     for (input, result) in inputs.into_iter().zip(results.clone()) {
         batch.start((), move || drop(result.replace(Some(step(input)))));
     }
@@ -272,16 +388,22 @@ fn batch<T>(choice: fn() -> Option<&'static Choice>) -> Batch<T> {
 }
 
 fn choice(kernel: Kernel) -> Choice {
-    Choice { kernel, fewest_exchanges: 3, fewest_signatures: 3, fewest_verifications: 3, draw: crate::fill_random }
+    Choice { kernel, fewest: 3, draw: crate::fill_random }
 }
 
 fn real() -> Option<&'static Choice> {
-    static BEST: LazyLock<Choice> =
-        LazyLock::new(|| choice(vector_kernels().into_iter().next().unwrap_or_else(|| plain_kernels().into_iter().next().unwrap())));
+    static BEST: LazyLock<Choice> = LazyLock::new(|| {
+        choice(
+            vector_kernels()
+                .into_iter()
+                .next()
+                .unwrap_or_else(|| plain_kernels().into_iter().next().unwrap()),
+        )
+    });
     Some(&BEST)
 }
 
-/// It differs from that where the best kernel is not yet on.
+/// It has its own threshold.
 fn serving() -> Option<&'static Choice> {
     Choice::get()
 }
@@ -296,7 +418,20 @@ fn panicking() -> Option<&'static Choice> {
 }
 
 fn with_arithmetic(arithmetic: impl Arithmetic + 'static) -> Choice {
-    choice(Kernel { name: "wrong", lanes: 4, arithmetic: Box::new(arithmetic) })
+    choice(Kernel { name: "wrong", lanes: 4, sign_rsa: None, arithmetic: Box::new(arithmetic) })
+}
+
+fn with_rsa(sign: SignRsa) -> Choice {
+    let idle = with_arithmetic(Idle);
+    Choice { kernel: Kernel { sign_rsa: Some(sign), ..idle.kernel }, ..idle }
+}
+
+fn sound_rsa() -> SignRsa {
+    real().unwrap().kernel.sign_rsa.or(signer::<plain::Wide>()).unwrap()
+}
+
+fn rsa_key(pair: &aws_lc_rs::signature::RsaKeyPair) -> Arc<dyn SigningKey> {
+    any_key(&pair.as_der().unwrap().as_ref().try_into().unwrap()).unwrap()
 }
 
 struct Marking;

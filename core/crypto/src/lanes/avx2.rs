@@ -145,6 +145,8 @@ fn multiply_add(sum: __m256i, a: __m256i, b: __m256i) -> __m256i {
 #[target_feature(enable = "avx2")]
 fn opaque(mut value: __m256i) -> __m256i {
     // SAFETY: it is no instruction.
-    unsafe { std::arch::asm!("/* {0} */", inout(ymm_reg) value, options(pure, nomem, nostack, preserves_flags)) };
+    unsafe {
+        std::arch::asm!("/* {0} */", inout(ymm_reg) value, options(pure, nomem, nostack, preserves_flags))
+    };
     value
 }

@@ -79,7 +79,11 @@ impl<const LIMBS: usize> Lanes for Bounds<LIMBS> {
     #[inline(never)]
     fn add_low(self, a: Self, b: Self) -> Self {
         let (least, most) = Self::products(a, b);
-        self.add(if Self::WIDE { Self::between(0, most.min((1 << 52) - 1)) } else { Self::between(least, most) })
+        self.add(if Self::WIDE {
+            Self::between(0, most.min((1 << 52) - 1))
+        } else {
+            Self::between(least, most)
+        })
     }
 
     #[inline(never)]

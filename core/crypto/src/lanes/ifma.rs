@@ -135,6 +135,8 @@ impl Lanes for Vector {
 #[target_feature(enable = "avx512f")]
 fn opaque(mut value: __m512i) -> __m512i {
     // SAFETY: it is no instruction.
-    unsafe { std::arch::asm!("/* {0} */", inout(zmm_reg) value, options(pure, nomem, nostack, preserves_flags)) };
+    unsafe {
+        std::arch::asm!("/* {0} */", inout(zmm_reg) value, options(pure, nomem, nostack, preserves_flags))
+    };
     value
 }

@@ -2,6 +2,7 @@
 //!
 //! The arithmetic is written once over [`Lanes`]. No operation lets one lane see another, and none turns a lane into
 //! a `bool` or an address. Only [`Lanes::store`] gives values back, and it is called on finished results alone.
+//! An RSA signature takes two lanes, and is put together from the result of each.
 
 #[cfg(target_arch = "x86_64")]
 pub(crate) mod avx2;

@@ -1,5 +1,6 @@
 //! Every kernel that can run here, against aws-lc and against big integers.
 
+pub(crate) mod rsa;
 mod verification;
 
 use std::sync::LazyLock;

@@ -30,21 +30,21 @@ pub(super) struct Key {
 
 impl Key {
     pub(super) fn read(item: &Item, loading: Loading) -> Result<Self, Diagnostic> {
-        let curve = match algorithm(&item.der) {
-            Some(Algorithm::Oid(oid)) => CURVES.iter().position(|curve| *curve == oid),
-            _ => None,
+        let (curve, rsa_bits) = match algorithm(&item.der) {
+            Some(Algorithm::Oid(oid)) => (CURVES.iter().position(|curve| *curve == oid), None),
+            Some(Algorithm::Rsa { bits }) => (None, bits.try_into().ok()),
+            _ => (None, None),
         };
         let key = PrivateKeyDer::try_from(&item.der[..]).ok().and_then(|der| {
             let deferrable = curve.filter(|_| loading == Loading::Deferred);
             deferrable
                 .and_then(|curve| Self::defer(&der, curve))
-                .or_else(|| Self::load(&der, curve.is_some()))
+                .or_else(|| Self::new(PrivateKey::load(&der, curve.is_some(), rsa_bits)?))
         });
         key.ok_or_else(|| refusal(item).at(&item.origin))
     }
 
-    fn load(der: &PrivateKeyDer<'_>, is_ecdsa: bool) -> Option<Self> {
-        let signer = PrivateKey::load(der, is_ecdsa)?;
+    fn new(signer: PrivateKey) -> Option<Self> {
         let key_type = SignatureScheme::ALL.iter().find(|scheme| signer.supports(scheme.code()))?.key_type();
         Some(Self { public: signer.public_key()?.into_owned(), signer, key_type, deferred: None })
     }

@@ -147,6 +147,10 @@ impl KeyPair {
         })
     }
 
+    pub(crate) fn rsa_bits(&self) -> Option<u16> {
+        self.0.credential.rsa_bits
+    }
+
     pub(crate) fn pool(&self) -> Option<&SignerPool> {
         self.0.pool.as_ref()
     }

@@ -82,7 +82,8 @@ impl<V: Lanes> comb::Point<V, 2> for Jacobian<V> {
             || {
                 let (zz, twice_y) = (self.z.square(), self.y.times::<2>());
                 let (four_yy, z) = (twice_y.square(), twice_y.mul(&self.z));
-                let (slope, old_x) = (self.x.sub(&zz).mul(&self.x.add(&zz)).times::<3>(), self.x.mul(&four_yy));
+                let (slope, old_x) =
+                    (self.x.sub(&zz).mul(&self.x.add(&zz)).times::<3>(), self.x.mul(&four_yy));
                 let x = slope.square().sub(&old_x.times::<2>());
                 let old_y = four_yy.square().halved();
                 Self { x, y: slope.mul(&old_x.sub(&x)).sub(&old_y), z }

@@ -55,7 +55,8 @@ impl<V: Lanes> P256<V> {
         let (mut nonces, mut xs) = ([Scalar::zero(); VECTORS_AT_ONCE], [Coordinate::zero(); VECTORS_AT_ONCE]);
         let (mut zs, vectors) = (xs, jobs.len().div_ceil(V::COUNT));
         for (i, jobs) in jobs.chunks(V::COUNT).enumerate() {
-            let (upper, lower): (Scalar<V>, Scalar<V>) = (load(jobs, |job| job.nonce[0]), load(jobs, |job| job.nonce[1]));
+            let (upper, lower): (Scalar<V>, Scalar<V>) =
+                (load(jobs, |job| job.nonce[0]), load(jobs, |job| job.nonce[1]));
             let nonce = upper.scaled::<256>().add(&lower.scaled::<0>()).unscaled();
             // A point and its negative have the same x.
             let point = self.multiple(&nonce.odd_up_to_sign().0);
@@ -65,7 +66,8 @@ impl<V: Lanes> P256<V> {
         invert_all(&mut nonces[..vectors], &mut [Scalar::zero(); VECTORS_AT_ONCE]);
         for (i, jobs) in jobs.chunks_mut(V::COUNT).enumerate() {
             let r = Scalar::new(xs[i].mul(&zs[i].square()).unscaled().canonical().0);
-            let (key, digest): (Scalar<V>, Scalar<V>) = (load(jobs, |job| job.key), load(jobs, |job| job.digest));
+            let (key, digest): (Scalar<V>, Scalar<V>) =
+                (load(jobs, |job| job.key), load(jobs, |job| job.digest));
             let s = nonces[i].mul(&digest.add(&r.scaled::<0>().mul(&key)));
             limbs::store(r.to_words(), jobs, |job, bytes| job.r = reversed(bytes));
             limbs::store(s.to_words(), jobs, |job, bytes| job.s = reversed(bytes));

@@ -60,7 +60,8 @@ impl<V: Lanes> P256<V> {
     #[inline(always)]
     fn verify_at_once(&self, jobs: &mut [Box<Verification>]) {
         let vectors = jobs.len().div_ceil(V::COUNT);
-        let (mut inverses, mut multiples) = ([Scalar::zero(); VECTORS_AT_ONCE], Vec::with_capacity(vectors * ENTRIES));
+        let (mut inverses, mut multiples) =
+            ([Scalar::zero(); VECTORS_AT_ONCE], Vec::with_capacity(vectors * ENTRIES));
         for (inverse, jobs) in inverses.iter_mut().zip(jobs.chunks(V::COUNT)) {
             *inverse = load::<V, Order, _>(jobs, |job| job.s).scaled::<0>();
             push_odd_multiples(&key::<V>(jobs), &mut multiples);
@@ -82,7 +83,9 @@ impl<V: Lanes> P256<V> {
             confirmed = V::select(sum.z.is_zero(), no, confirmed);
             // Zero has no odd form. The key's scalar is never zero, since r is not.
             confirmed = V::select(of_generator.is_zero(), no, confirmed);
-            jobs.iter_mut().zip(confirmed.store()).for_each(|(job, confirmed)| job.is_confirmed = confirmed == 1);
+            jobs.iter_mut()
+                .zip(confirmed.store())
+                .for_each(|(job, confirmed)| job.is_confirmed = confirmed == 1);
         }
     }
 
@@ -118,14 +121,16 @@ const ENTRIES: usize = 1 << (WIDTH - 1);
 
 #[inline(always)]
 fn key<V: Lanes>(jobs: &[Box<Verification>]) -> Jacobian<V> {
-    let (x, y) = (load::<V, Prime, _>(jobs, |job| job.point[0]), load::<V, Prime, _>(jobs, |job| job.point[1]));
+    let (x, y) =
+        (load::<V, Prime, _>(jobs, |job| job.point[0]), load::<V, Prime, _>(jobs, |job| job.point[1]));
     Jacobian { x: x.scaled::<0>(), y: y.scaled::<0>(), z: Coordinate::one() }
 }
 
 /// For a point whose z is 1: whether y² is x³ - 3x + b.
 #[inline(always)]
 fn is_on_curve<V: Lanes>(Jacobian { x, y, .. }: &Jacobian<V>) -> V::Mask {
-    let b = Coordinate::plain(&[V::splat(B[0]), V::splat(B[1]), V::splat(B[2]), V::splat(B[3])]).scaled::<0>();
+    let b =
+        Coordinate::plain(&[V::splat(B[0]), V::splat(B[1]), V::splat(B[2]), V::splat(B[3])]).scaled::<0>();
     y.square().add(&x.times::<3>()).sub(&x.square().mul(x).add(&b)).is_zero()
 }
 
