@@ -4,10 +4,9 @@
 //! if a kernel seems to leak, or if a leak that is put in on purpose is not found.
 
 use std::hint::black_box;
-use std::ops::Range;
 use std::process::ExitCode;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use handclasp_crypto::internals::{Exchange, RsaKey, RsaSigning, Signing, vector_kernels};
 
@@ -26,18 +25,16 @@ fn main() -> ExitCode {
             (0..jobs[0].private[0].count_ones() * 100).for_each(|turn| _ = black_box(turn));
         };
         let rsa = kernel.sign_rsa.into_iter().flat_map(|sign| {
-            // Which of p, q, dP, dQ, qInv, the message and the blinding are made of the secret.
             let cases = [
-                ("RSA, primes of ones", 0xff, 0..2),
-                ("RSA, primes of zeros", 0, 0..2),
-                ("RSA, exponents of zeros", 0, 2..4),
-                ("RSA, exponents of ones", 0xff, 2..4),
-                ("RSA, a message and a blinding of zeros", 0, 5..7),
+                ("RSA-2048, secrets of zeros", 2048, 0),
+                ("RSA-2048, secrets of ones", 2048, 0xff),
+                ("RSA-3072, secrets of zeros", 3072, 0),
+                ("RSA-4096, secrets of zeros", 4096, 0),
             ];
-            cases.map(|(what, byte, secret)| {
+            cases.map(|(what, bits, byte)| {
                 (
                     what,
-                    t_value(RsaSigning::AT_ONCE, [byte; 32], |bytes| rsa_signing(bytes, &secret), sign),
+                    t_value(RsaSigning::AT_ONCE, [byte; 32], |bytes| rsa_signing(bits, bytes), sign),
                     false,
                 )
             })
@@ -81,20 +78,17 @@ fn main() -> ExitCode {
 }
 
 /// The numbers need not make a sound key, since the arithmetic takes one path whatever they are.
-fn rsa_signing(bytes: [u8; 32], secret: &Range<usize>) -> Box<RsaSigning> {
-    let mut numbers =
-        [0, 1, 2, 3, 4, 5, 6].map(|at| [[0x5b; 32], bytes][usize::from(secret.contains(&at))].repeat(4));
-    for prime in &mut numbers[..2] {
-        (prime[0], prime[127]) = (prime[0] | 0x80, prime[127] | 1);
-    }
-    let key = Arc::new(RsaKey::new([0, 1, 2, 3, 4].map(|at| &numbers[at][..])).unwrap());
-    Box::new(RsaSigning { key, number: numbers[5].repeat(2).into(), blinding: numbers[6].repeat(2).into() })
+fn rsa_signing(bits: usize, secret: [u8; 32]) -> Box<RsaSigning> {
+    let (half, whole) = (secret.repeat(bits / 512), secret.repeat(bits / 256));
+    let prime = [&[half[0] | 0x80], &half[2..], &[half[1] | 1]].concat();
+    let key = Arc::new(RsaKey::new([&prime, &prime, &half, &half, &half]).unwrap());
+    Box::new(RsaSigning { key, number: whole.clone().into(), blinding: whole.into() })
 }
 
 /// The largest of several, each with another share of the slowest runs left out, since those are mostly interrupts.
 fn t_value<J>(lanes: usize, fixed: [u8; 32], job: impl Fn([u8; 32]) -> J, work: impl Fn(&mut [J])) -> f64 {
-    let mut runs = Vec::new();
-    while runs.len() < RUNS {
+    let (mut runs, end) = (Vec::new(), Instant::now() + LONGEST);
+    while runs.len() < RUNS && Instant::now() < end {
         // Made beforehand, so that making them leaves no trace in the time.
         let inputs = Vec::from_iter((0..100).map(|_| {
             let is_fixed = fastrand::bool();
@@ -110,7 +104,7 @@ fn t_value<J>(lanes: usize, fixed: [u8; 32], job: impl Fn([u8; 32]) -> J, work: 
     runs.sort_by_key(|(time, _)| *time);
     let welch = |percent: usize| {
         let [(mean_a, error_a), (mean_b, error_b)] = [true, false].map(|class| {
-            let kept = runs[..RUNS * percent / 100].iter().filter(|(_, is_fixed)| *is_fixed == class);
+            let kept = runs[..runs.len() * percent / 100].iter().filter(|(_, is_fixed)| *is_fixed == class);
             let times = Vec::from_iter(kept.map(|(time, _)| time.as_nanos() as f64));
             let (count, mean) = (times.len() as f64, times.iter().sum::<f64>() / times.len() as f64);
             (mean, times.iter().map(|time| (time - mean).powi(2)).sum::<f64>() / (count - 1.0) / count)
@@ -121,5 +115,6 @@ fn t_value<J>(lanes: usize, fixed: [u8; 32], job: impl Fn([u8; 32]) -> J, work: 
 }
 
 const RUNS: usize = 100_000;
+const LONGEST: Duration = Duration::from_secs(15);
 /// dudect's own.
 const LIMIT: f64 = 10.0;

@@ -30,14 +30,41 @@ struct Intake {
 }
 
 impl Intake {
-    /// Gives what that adds to its time.
-    fn seat_rsa(&mut self, bits: u16, at_once: usize) -> Duration {
-        if self.rsa_room.0 == bits && self.rsa_room.1 > 0 {
+    fn new(admission: Arc<Admission>, time: Duration, began: Instant) -> Self {
+        Self { admission, size: 0, most: usize::MAX, began, time, to_come: Duration::ZERO, rsa_room: (0, 0) }
+    }
+
+    /// Counts a step that began at `now`, and whose engine allows so many in a batch.
+    fn add(&mut self, work: SlowWork, most: usize, now: Instant) {
+        (self.size, self.most) = (self.size + 1, self.most.min(most));
+        if matches!(work, SlowWork::Rsa { bits, .. } if self.rsa_room.0 == bits && self.rsa_room.1 > 0) {
             self.rsa_room.1 -= 1;
-            return USUAL_REST;
+            self.to_come += USUAL_REST;
+            return;
         }
-        self.rsa_room = (bits, at_once - 1);
-        USUAL_REST + RSA_1024_VECTOR * u32::from(bits / 1024).pow(3)
+        // It was let in only for a free lane, which it has not taken.
+        if !self.has_time(now) {
+            self.most = self.size;
+        }
+        self.to_come += match work {
+            SlowWork::No => USUAL_REST,
+            SlowWork::Verification => VERIFICATION,
+            SlowWork::Rsa { bits, at_once } => {
+                self.rsa_room = (bits, at_once - 1);
+                USUAL_REST + RSA_1024_VECTOR * u32::from(bits / 1024).pow(3)
+            }
+            // A client can have its ticket opened and then not resume.
+            SlowWork::Unlikely => self.time / 4,
+            SlowWork::Yes => self.time,
+        };
+    }
+
+    fn is_filling(&self, now: Instant) -> bool {
+        self.size < self.most && (self.has_time(now) || self.rsa_room.1 > 0)
+    }
+
+    fn has_time(&self, now: Instant) -> bool {
+        now + self.to_come < self.began + self.time
     }
 }
 
@@ -51,26 +78,8 @@ impl<T> Batch<T> {
         time: Duration,
         now: Moment,
     ) {
-        let most = admission.limits().key_work_batch;
-        let intake = self.intake.get_or_insert_with(|| Intake {
-            admission: admission.clone(),
-            size: 0,
-            most,
-            began: now.instant(),
-            time,
-            to_come: Duration::ZERO,
-            rsa_room: (0, 0),
-        });
-        (intake.size, intake.most) = (intake.size + 1, intake.most.min(most));
-        let rest = match step.start(&mut self.steps, tag, now) {
-            SlowWork::No => USUAL_REST,
-            SlowWork::Verification => VERIFICATION,
-            SlowWork::Rsa { bits, at_once } => intake.seat_rsa(bits, at_once),
-            // A client can have its ticket opened and then not resume.
-            SlowWork::Unlikely => intake.time / 4,
-            SlowWork::Yes => intake.time,
-        };
-        intake.to_come += rest;
+        let intake = self.intake.get_or_insert_with(|| Intake::new(admission.clone(), time, now.instant()));
+        intake.add(step.start(&mut self.steps, tag, now), admission.limits().key_work_batch, now.instant());
     }
 
     /// When its first step began, if it has any.
@@ -80,10 +89,7 @@ impl<T> Batch<T> {
 
     /// Whether it has steps, and could take another.
     pub(crate) fn is_filling(&self, now: Instant) -> bool {
-        self.intake.as_ref().is_some_and(|intake| {
-            let has_time = now + intake.to_come < intake.began + intake.time;
-            intake.size < intake.most && (has_time || intake.rsa_room.1 > 0)
-        })
+        self.intake.as_ref().is_some_and(|intake| intake.is_filling(now))
     }
 
     /// Ends its intake, and says how many steps it took. Then call [`Batch::finish_one`] until that gives none.
@@ -111,3 +117,29 @@ const USUAL_REST: Duration = Duration::from_micros(30);
 const VERIFICATION: Duration = Duration::from_micros(40);
 /// It grows with the cube of the size.
 const RSA_1024_VECTOR: Duration = Duration::from_micros(35);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_vector_of_rsa_fills_and_its_free_lanes_let_in_one_other_step_at_most() {
+        let [small, middling, large] = [2048, 3072, 4096].map(|bits| SlowWork::Rsa { bits, at_once: 4 });
+        let size = |first, rest: &[SlowWork]| {
+            let now = Instant::now();
+            let mut intake = Intake::new(Arc::default(), Duration::from_millis(1), now);
+            for work in [&first].into_iter().chain(rest.iter().cycle()) {
+                intake.add(*work, 64, now);
+                if !intake.is_filling(now) {
+                    break;
+                }
+            }
+            intake.size
+        };
+        assert_eq!([size(small, &[small]), size(middling, &[middling]), size(large, &[large])], [12, 4, 4]);
+        for other in [SlowWork::No, SlowWork::Unlikely, SlowWork::Yes, middling] {
+            assert_eq!(size(large, &[other, large]), 2, "{other:?}");
+        }
+        assert_eq!([size(SlowWork::Yes, &[small]), size(small, &[SlowWork::Yes])], [1, 3]);
+    }
+}

@@ -15,6 +15,7 @@ use rustls::{Error, SignatureAlgorithm, SignatureScheme};
 use super::rsa_key::Rsa;
 use super::step::{Operation, aside, suspend};
 use crate::arithmetic::p256::{Signing, Verification};
+use crate::lanes::ifma::Ifma;
 
 /// Loads an ECDSA key.
 pub fn ecdsa_key(der: &PrivateKeyDer<'_>) -> Result<Arc<dyn SigningKey>, Error> {
@@ -32,7 +33,7 @@ pub fn ecdsa_key(der: &PrivateKeyDer<'_>) -> Result<Arc<dyn SigningKey>, Error> 
 
 /// Loads a key that is not ECDSA.
 pub fn any_key(der: &PrivateKeyDer<'_>) -> Result<Arc<dyn SigningKey>, Error> {
-    match Rsa::load(der) {
+    match Ifma::detect().and_then(|_| Rsa::load(der)) {
         Some(key) => Ok(Arc::new(key)),
         None => Ok(Arc::new(Slow(any_supported_type(der)?))),
     }

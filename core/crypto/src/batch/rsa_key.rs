@@ -1,4 +1,4 @@
-//! An RSA key whose PSS signatures wait for lanes. Each result is verified by aws-lc before it leaves.
+//! An RSA key whose signatures wait for lanes. Each result is verified by aws-lc before it leaves.
 
 use std::fmt;
 use std::sync::atomic::AtomicBool;
@@ -22,8 +22,8 @@ struct Shared {
     pair: RsaKeyPair,
     /// Made by the first batch that needs it, so a key that none does takes no more memory. `None` if it has no lanes.
     numbers: OnceLock<Option<Arc<RsaKey>>>,
-    /// For each hash of PSS.
-    verifiers: [OnceLock<Option<Box<ParsedPublicKey>>>; 3],
+    /// For each scheme.
+    verifiers: [OnceLock<Option<Box<ParsedPublicKey>>>; SCHEMES.len()],
     has_failed: AtomicBool,
 }
 
@@ -40,7 +40,7 @@ impl Rsa {
 
 impl SigningKey for Rsa {
     fn choose_scheme(&self, offered: &[SignatureScheme]) -> Option<Box<dyn Signer>> {
-        let scheme = SCHEMES.iter().position(|(scheme, _)| offered.contains(scheme))?;
+        let scheme = SCHEMES.iter().position(|scheme| offered.contains(&scheme.name))?;
         Some(Box::new(RsaSigner { key: self.0.clone(), scheme }))
     }
 
@@ -61,7 +61,8 @@ struct RsaSigner {
 
 impl RsaSigner {
     fn job(&self, message: &[u8]) -> Option<Operation> {
-        let (hash, _) = PSS.get(self.scheme).filter(|_| !self.key.has_failed.load(Relaxed))?;
+        let Scheme { hash, encode, .. } =
+            Some(&SCHEMES[self.scheme]).filter(|_| !self.key.has_failed.load(Relaxed))?;
         let key = self.key.numbers.get_or_init(|| RsaKey::of(&self.key.pair).map(Arc::new)).clone()?;
         let number = encode(&digest::digest(hash, message), key.size()).into();
         let blinding = vec![0; key.size()].into();
@@ -69,8 +70,11 @@ impl RsaSigner {
     }
 
     fn verifies(&self, message: &[u8], signature: &[u8]) -> bool {
-        let parse =
-            || ParsedPublicKey::new(PSS[self.scheme].1, self.key.pair.public_key()).ok().map(Box::new);
+        let parse = || {
+            ParsedPublicKey::new(SCHEMES[self.scheme].verifying, self.key.pair.public_key())
+                .ok()
+                .map(Box::new)
+        };
         let verifier = self.key.verifiers[self.scheme].get_or_init(parse);
         let holds = verifier.as_ref().is_some_and(|key| key.verify_sig(message, signature).is_ok());
         if !holds && !self.key.has_failed.swap(true, Relaxed) {
@@ -91,18 +95,20 @@ impl Signer for RsaSigner {
             return Ok(job.number.to_vec());
         }
         let mut signature = vec![0; self.key.pair.public_modulus_len()];
-        aside(|| self.key.pair.sign(SCHEMES[self.scheme].1, &SystemRandom::new(), message, &mut signature))
-            .map_err(|_| Error::General("signing failed".into()))?;
+        aside(|| {
+            self.key.pair.sign(SCHEMES[self.scheme].signing, &SystemRandom::new(), message, &mut signature)
+        })
+        .map_err(|_| Error::General("signing failed".into()))?;
         Ok(signature)
     }
 
     fn scheme(&self) -> SignatureScheme {
-        SCHEMES[self.scheme].0
+        SCHEMES[self.scheme].name
     }
 }
 
 /// EMSA-PSS (RFC 8017 section 9.1.1) for a modulus that fills `size` bytes, with a salt as long as the hash.
-fn encode(hash: &Digest, size: usize) -> Vec<u8> {
+fn pss(hash: &Digest, size: usize) -> Vec<u8> {
     let of = |parts: &[&[u8]]| {
         let mut context = Context::new(hash.algorithm());
         parts.iter().for_each(|part| context.update(part));
@@ -121,6 +127,35 @@ fn encode(hash: &Digest, size: usize) -> Vec<u8> {
     [&encoded, seed.as_ref(), &[0xbc]].concat()
 }
 
+/// EMSA-PKCS1-v1_5 (RFC 8017 section 9.2), for a hash of the SHA-2 family.
+fn pkcs1(hash: &Digest, size: usize) -> Vec<u8> {
+    // Their identifiers end in 1, 2 and 3.
+    let length = hash.as_ref().len() as u8;
+    let info = [
+        0x30,
+        17 + length,
+        0x30,
+        13,
+        6,
+        9,
+        0x60,
+        0x86,
+        0x48,
+        1,
+        0x65,
+        3,
+        4,
+        2,
+        length / 16 - 1,
+        5,
+        0,
+        4,
+        length,
+    ];
+    let padding = vec![0xff; size - 3 - info.len() - hash.as_ref().len()];
+    [&[0, 1], &padding[..], &[0], &info, hash.as_ref()].concat()
+}
+
 impl fmt::Debug for Rsa {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Rsa").finish_non_exhaustive()
@@ -133,19 +168,32 @@ impl fmt::Debug for RsaSigner {
     }
 }
 
-/// In rustls's order of preference.
-static SCHEMES: [(SignatureScheme, &dyn RsaEncoding); 6] = [
-    (SignatureScheme::RSA_PSS_SHA512, &lc::RSA_PSS_SHA512),
-    (SignatureScheme::RSA_PSS_SHA384, &lc::RSA_PSS_SHA384),
-    (SignatureScheme::RSA_PSS_SHA256, &lc::RSA_PSS_SHA256),
-    (SignatureScheme::RSA_PKCS1_SHA512, &lc::RSA_PKCS1_SHA512),
-    (SignatureScheme::RSA_PKCS1_SHA384, &lc::RSA_PKCS1_SHA384),
-    (SignatureScheme::RSA_PKCS1_SHA256, &lc::RSA_PKCS1_SHA256),
-];
+struct Scheme {
+    name: SignatureScheme,
+    hash: &'static Algorithm,
+    encode: fn(&Digest, usize) -> Vec<u8>,
+    signing: &'static dyn RsaEncoding,
+    verifying: &'static RsaParameters,
+}
 
-/// For the first of those.
-static PSS: [(&Algorithm, &RsaParameters); 3] = [
-    (&digest::SHA512, &lc::RSA_PSS_2048_8192_SHA512),
-    (&digest::SHA384, &lc::RSA_PSS_2048_8192_SHA384),
-    (&digest::SHA256, &lc::RSA_PSS_2048_8192_SHA256),
+macro_rules! scheme {
+    ($name:ident, $hash:ident, $encode:ident, $verifying:ident) => {
+        Scheme {
+            name: SignatureScheme::$name,
+            hash: &digest::$hash,
+            encode: $encode,
+            signing: &lc::$name,
+            verifying: &lc::$verifying,
+        }
+    };
+}
+
+/// In rustls's order of preference.
+static SCHEMES: [Scheme; 6] = [
+    scheme!(RSA_PSS_SHA512, SHA512, pss, RSA_PSS_2048_8192_SHA512),
+    scheme!(RSA_PSS_SHA384, SHA384, pss, RSA_PSS_2048_8192_SHA384),
+    scheme!(RSA_PSS_SHA256, SHA256, pss, RSA_PSS_2048_8192_SHA256),
+    scheme!(RSA_PKCS1_SHA512, SHA512, pkcs1, RSA_PKCS1_2048_8192_SHA512),
+    scheme!(RSA_PKCS1_SHA384, SHA384, pkcs1, RSA_PKCS1_2048_8192_SHA384),
+    scheme!(RSA_PKCS1_SHA256, SHA256, pkcs1, RSA_PKCS1_2048_8192_SHA256),
 ];

@@ -74,5 +74,5 @@ const SIZE: usize = 512 << 10;
 const BLOCK: usize = 1024;
 /// A step's frames are far smaller. Those of key exchanges, signatures and verifications are [`aside`](super::aside).
 const LONGEST_GAP_IN_STEP: usize = 16 << 10;
-/// More than all of a kernel's frames together.
-const KERNEL_DEPTH: usize = 64 << 10;
+/// More than all of a kernel's frames together, which come to 90 KiB for RSA-4096.
+const KERNEL_DEPTH: usize = 128 << 10;

@@ -19,7 +19,7 @@ use rustls::{
 
 use super::step::suspend;
 use super::*;
-use crate::arithmetic::rsa::{SignRsa, signer};
+use crate::arithmetic::rsa::{RsaKey, SignRsa, signer};
 use crate::internals::{Kernel, plain_kernels, vector_kernels};
 use crate::kernel::Arithmetic;
 use crate::lanes::plain;
@@ -154,14 +154,15 @@ fn only_a_sound_kernel_in_a_batch_confirms_a_signature() {
 }
 
 #[test]
-fn rsa_keys_of_each_size_sign_by_each_scheme_and_only_pss_with_company_has_lanes() {
+fn rsa_keys_of_each_size_sign_by_each_scheme_in_lanes_and_with_fresh_blindings() {
     use aws_lc_rs::signature as lc;
     thread_local!(static FILLS: RefCell<Vec<(usize, usize)>> = const { RefCell::new(Vec::new()) });
+    thread_local!(static BLINDINGS: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) });
     static COUNTING: LazyLock<Choice> = LazyLock::new(|| {
         with_rsa(|jobs| {
-            FILLS.with_borrow_mut(|fills| fills.push((8 * jobs[0].key.size(), jobs.len())));
-            assert!(jobs.iter().all(|job| job.blinding.iter().filter(|byte| **byte == 0).count() < 32));
             sound_rsa()(jobs);
+            FILLS.with_borrow_mut(|fills| fills.push((8 * jobs[0].key.size(), jobs.len())));
+            BLINDINGS.with_borrow_mut(|all| all.extend(jobs.iter().flat_map(|job| job.blinding.iter())));
         })
     });
     let schemes = [
@@ -175,7 +176,7 @@ fn rsa_keys_of_each_size_sign_by_each_scheme_and_only_pss_with_company_has_lanes
     let keys = PAIRS.each_ref().map(rsa_key);
     // Twice, since a key whose signature was wrong would have no lanes the second time.
     for _ in 0..2 {
-        let all = schemes.iter().flat_map(|scheme| [0, 1, 2, 0, 0].map(|key| (keys[key].clone(), *scheme)));
+        let all = schemes.iter().flat_map(|scheme| [0, 1, 2].map(|key| (keys[key].clone(), *scheme)));
         let holds = run(
             || Some(&COUNTING),
             all.collect(),
@@ -186,9 +187,12 @@ fn rsa_keys_of_each_size_sign_by_each_scheme_and_only_pss_with_company_has_lanes
                     && public.verify(b"message", &signer.sign(b"message").unwrap()).is_ok()
             },
         );
-        assert_eq!((holds, FILLS.take()), (vec![true; 30], vec![(2048, 4), (3072, 3), (4096, 3), (2048, 4)]));
+        let fills = [4, 2].map(|fill| RsaKey::BITS.map(|bits| (bits, fill))).concat();
+        assert_eq!((holds, FILLS.take()), (vec![true; 18], fills));
     }
-    let mut stacks = Vec::from_iter((0..=30).map(|_| Stack::take().unwrap()));
+    let blindings = BLINDINGS.take();
+    assert_eq!(HashSet::<_>::from_iter(blindings.chunks(16)).len(), 2 * 6 * (256 + 384 + 512) / 16);
+    let mut stacks = Vec::from_iter((0..=18).map(|_| Stack::take().unwrap()));
     assert!(stacks.iter_mut().all(|stack| stack.words().iter().all(|word| *word == 0)));
 }
 
@@ -431,7 +435,7 @@ fn sound_rsa() -> SignRsa {
 }
 
 fn rsa_key(pair: &aws_lc_rs::signature::RsaKeyPair) -> Arc<dyn SigningKey> {
-    any_key(&pair.as_der().unwrap().as_ref().try_into().unwrap()).unwrap()
+    Arc::new(rsa_key::Rsa::load(&pair.as_der().unwrap().as_ref().try_into().unwrap()).unwrap())
 }
 
 struct Marking;

@@ -105,7 +105,7 @@ impl Lanes for Vector {
 
     #[inline(always)]
     fn select(mask: __mmask8, yes: Self, no: Self) -> Self {
-        Self(ifma!(_mm512_mask_blend_epi64(mask, opaque(no.0), opaque(yes.0))))
+        Self(ifma!(blend(mask, yes.0, no.0)))
     }
 
     fn row(limbs: [u64; 16]) -> Self::Row {
@@ -130,13 +130,21 @@ impl Lanes for Vector {
     }
 }
 
-/// Keeps a value in a register, or the optimiser would make a selection a load under a secret mask.
+/// Between registers, since the compiler would make its own selection a load under a secret mask.
 #[inline]
 #[target_feature(enable = "avx512f")]
-fn opaque(mut value: __m512i) -> __m512i {
-    // SAFETY: it is no instruction.
+fn blend(mask: __mmask8, yes: __m512i, no: __m512i) -> __m512i {
+    let chosen;
+    // SAFETY: it touches only the registers that it names.
     unsafe {
-        std::arch::asm!("/* {0} */", inout(zmm_reg) value, options(pure, nomem, nostack, preserves_flags))
-    };
-    value
+        std::arch::asm!(
+            "vpblendmq {chosen}{{{mask}}}, {no}, {yes}",
+            chosen = lateout(zmm_reg) chosen,
+            mask = in(kreg) mask,
+            no = in(zmm_reg) no,
+            yes = in(zmm_reg) yes,
+            options(pure, nomem, nostack, preserves_flags),
+        );
+    }
+    chosen
 }

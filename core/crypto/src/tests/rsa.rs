@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
-use aws_lc_rs::rsa::KeySize;
+use aws_lc_rs::rsa::{KeyPairComponents, KeySize, PublicKeyComponents};
 use aws_lc_rs::signature::{KeyPair, RSA_PKCS1_SHA256, RsaKeyPair};
 use num_bigint::BigUint;
 
@@ -113,6 +113,26 @@ fn a_key_of_another_shape_has_no_lanes() {
         [&full[..0]; 5],
     ];
     assert!(shapes.into_iter().all(|numbers| RsaKey::new(numbers).is_none()));
+
+    let (p, q) = (power(1024) - 105u8, power(1024) - 179u8);
+    let has_lanes = |e: u32| {
+        let d = BigUint::from(e).modinv(&((&p - 1u8) * (&q - 1u8))).unwrap();
+        let numbers = [
+            &p * &q,
+            e.into(),
+            &d % (&p - 1u8),
+            &d % (&q - 1u8),
+            q.modinv(&p).unwrap(),
+            d,
+            p.clone(),
+            q.clone(),
+        ];
+        let [n, e, dp, dq, inverse, d, p, q] = numbers.map(|number| number.to_bytes_be());
+        let public_key = PublicKeyComponents { n, e };
+        let components = KeyPairComponents { public_key, d, p, q, dP: dp, dQ: dq, qInv: inverse };
+        RsaKey::of(&RsaKeyPair::from_components(&components).unwrap()).is_some()
+    };
+    assert_eq!([EXPONENT, 257, 65539].map(has_lanes), [true, false, false]);
 }
 
 /// Each job with its signature, if that is to be checked.
