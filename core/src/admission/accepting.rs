@@ -30,7 +30,7 @@ impl Backoff {
     pub(crate) fn succeeded(&mut self, admission: &Admission, now: Instant) -> Option<Instant> {
         self.lost_in_a_row = 0;
         // It slows down rather than stops, or one stuck thread would lock clients out of every other.
-        admission.caps.lock().is_behind().then(|| now + WAIT_FOR_ROOM)
+        admission.is_behind().then(|| now + WAIT_FOR_ROOM)
     }
 
     pub(crate) fn failed(

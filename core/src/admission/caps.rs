@@ -1,187 +1,95 @@
-//! The counts behind the caps, and the choice of who goes when one is passed.
+//! The caps over all shards at once, and the choice of who goes when one is passed.
 
-use std::collections::{BTreeSet, HashMap};
-use std::net::IpAddr;
-use std::task::Waker;
+use std::sync::MutexGuard;
 use std::time::{Duration, Instant};
 
-use slab::Slab;
-
+use super::shard::{Shard, State, Usage};
 use crate::base::failure_kind::FailureKind;
+use crate::base::stripe::STRIPES;
 use crate::config::Limits;
 
-/// Every connection of one engine, whichever driver has it.
-///
-/// One that is shed leaves the counts at once. Its driver closes it when it is next run.
-#[derive(Debug, Default)]
-pub(super) struct Caps {
-    /// With the cap on connections that applies.
-    pub(super) limits: Limits,
-    pub(super) connections: usize,
-    pub(super) bytes: usize,
-    /// The connections that can be shed, or have been. An established one that is in use has no place.
-    pub(super) places: Slab<Place>,
-    /// Unfinished and refused handshakes, longest stalled first.
-    pub(super) stalled: BTreeSet<(Instant, usize)>,
-    /// Finished connections that only wait for their client's close, and open ones that have long been silent.
-    pub(super) lingering: BTreeSet<(Instant, usize)>,
-    pub(super) sources: HashMap<Network, usize>,
-    /// How many of those that were shed have been told, and have yet to close.
-    pub(super) unclosed: usize,
-    /// The last that was shed for its descriptor and when, until it has closed.
-    freeing: Option<(usize, Instant)>,
-    /// Those to wake once the lock is released.
-    pub(super) to_wake: Vec<Waker>,
+/// Every connection of one engine, whichever driver has it, with all the shards locked.
+pub(super) struct Caps<'a> {
+    most: Usage,
+    pub(super) shards: [MutexGuard<'a, Shard>; STRIPES],
 }
 
-#[derive(Debug)]
-pub(super) struct Place {
-    pub(super) state: State,
-    /// When it last moved on a stage. Bytes that merely trickle in do not count.
-    pub(super) since: Instant,
-    pub(super) bytes: usize,
-    pub(super) waker: Option<Waker>,
-    pub(super) service: ServiceId,
-}
-
-/// Tells the connections of one server or acceptor from the engine's others.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct ServiceId(pub(super) usize);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum State {
-    Stalled,
-    /// In the middle of a step that may admit it, which cannot be taken back.
-    Working,
-    Lingering,
-    Shed {
-        kind: FailureKind,
-        told: bool,
-    },
-}
-
-impl Caps {
-    /// Counts a newcomer whatever the caps: it is seldom the one to shed.
-    pub(super) fn enter(&mut self, service: ServiceId, waker: Option<Waker>, now: Instant) -> usize {
-        let key = self.places.insert(Place { state: State::Stalled, since: now, bytes: 0, waker, service });
-        self.stalled.insert((now, key));
-        self.connections += 1;
-        key
+impl<'a> Caps<'a> {
+    pub(super) fn new(limits: &Limits, shards: [MutexGuard<'a, Shard>; STRIPES]) -> Self {
+        let connections = limits.max_connections.unwrap_or(usize::MAX);
+        Self { most: [connections, limits.max_pending_handshakes, limits.max_pending_bytes], shards }
     }
 
-    /// Gives an established connection a place again.
-    pub(super) fn linger(&mut self, service: ServiceId, waker: Waker, now: Instant) -> usize {
-        let key = self.places.insert(Place {
-            state: State::Lingering,
-            since: now,
-            bytes: 0,
-            waker: Some(waker),
-            service,
-        });
-        self.lingering.insert((now, key));
-        key
+    pub(super) fn usage(&self) -> Usage {
+        std::array::from_fn(|kind| self.shards.iter().map(|shard| shard.usage()[kind]).sum())
     }
 
-    pub(super) fn check(&self, key: usize) -> Result<(), FailureKind> {
-        if let State::Shed { kind, .. } = self.places[key].state { Err(kind) } else { Ok(()) }
-    }
-
-    pub(super) fn hold(&mut self, key: usize, bytes: usize) {
-        self.bytes = self.bytes - std::mem::replace(&mut self.places[key].bytes, bytes) + bytes;
-    }
-
-    pub(super) fn move_to_back(&mut self, key: usize, now: Instant) {
-        self.stalled.remove(&(std::mem::replace(&mut self.places[key].since, now), key));
-        self.stalled.insert((now, key));
-    }
-
-    /// Counts a connection against its client's address, if that has a cap. At the cap, the newcomer goes.
-    pub(super) fn claim_source(&mut self, key: usize, client: IpAddr) -> Option<Network> {
-        let (cap, source) = (self.limits.max_connections_per_source?, Network::from(client));
-        if self.sources.get(&source).copied().unwrap_or(0) >= cap {
-            self.shed(key, FailureKind::TooManyFromSource);
-            return None;
+    /// Sheds what is over the caps, and shares out what is left below them.
+    pub(super) fn settle(&mut self, now: Instant) {
+        while let Some((victim, kind)) = self.excess().and_then(|kind| Some((self.victim(kind, now)?, kind)))
+        {
+            self.shards[victim.shard].shed(victim.key, kind);
         }
-        *self.sources.entry(source).or_default() += 1;
-        Some(source)
-    }
-
-    pub(super) fn release_source(&mut self, source: Network) {
-        match self.sources.get_mut(&source) {
-            Some(count @ 2..) => *count -= 1,
-            _ => drop(self.sources.remove(&source)),
-        }
-    }
-
-    /// Gives up a place. Unless it was shed, its connection is still counted.
-    pub(super) fn vacate(&mut self, key: usize) -> Place {
-        self.unlist(key);
-        self.unclosed -= usize::from(matches!(self.places[key].state, State::Shed { told: true, .. }));
-        self.freeing.take_if(|(freeing, _)| *freeing == key);
-        self.places.remove(key)
-    }
-
-    pub(super) fn shed_excess(&mut self, now: Instant) {
-        while let Some((key, kind)) = self.excess().and_then(|kind| Some((self.victim(kind, now)?, kind))) {
-            self.shed(key, kind);
+        // Those that cannot be shed may still pass a cap. Then no shard has an allowance, so each step is judged as it ends.
+        let (is_within, usage) = (self.excess().is_none(), self.usage());
+        let is_in_use = |shard: &Shard| shard.places.capacity() > 0;
+        let sharers = self.shards.iter().filter(|shard| is_in_use(shard)).count();
+        for shard in &mut self.shards {
+            let allowance = |kind: usize| shard.usage()[kind] + (self.most[kind] - usage[kind]) / sharers;
+            shard.allowance = (is_within && is_in_use(shard)).then(|| std::array::from_fn(allowance));
         }
     }
 
     /// The client that needs the descriptor can wait in the kernel, so only a peer that has really stalled goes.
     pub(super) fn free_descriptor(&mut self, now: Instant) -> Room {
-        if self.freeing.is_some_and(|(_, since)| now < since + TIME_TO_CLOSE) {
+        if self.shards.iter().filter_map(|shard| shard.freeing).any(|(_, since)| now < since + TIME_TO_CLOSE)
+        {
             return Room::Coming;
         }
         let victim = self.victim(FailureKind::TooManyConnections, now);
-        let Some(key) = victim.filter(|key| now >= self.places[*key].since + STALLED) else {
+        let Some(Victim { shard, key, .. }) = victim.filter(|victim| now >= victim.since + STALLED) else {
             return Room::None;
         };
-        self.shed(key, FailureKind::TooManyConnections);
-        self.freeing = Some((key, now));
+        self.shards[shard].shed(key, FailureKind::TooManyConnections);
+        self.shards[shard].freeing = Some((key, now));
         Room::Made
     }
 
     /// Whether a newcomer would shed one more, while many that were shed are still open.
     pub(super) fn is_behind(&self) -> bool {
-        let full = self.limits.max_connections.is_some_and(|cap| self.connections >= cap);
-        self.unclosed >= MOST_UNCLOSED && (full || self.stalled.len() >= self.limits.max_pending_handshakes)
+        let ([connections, handshakes, _], [most_connections, most_handshakes, _]) =
+            (self.usage(), self.most);
+        self.unclosed() >= MOST_UNCLOSED && (connections >= most_connections || handshakes >= most_handshakes)
+    }
+
+    pub(super) fn unclosed(&self) -> usize {
+        self.shards.iter().map(|shard| shard.unclosed).sum()
     }
 
     fn excess(&self) -> Option<FailureKind> {
-        let caps = [
-            (
-                self.connections,
-                self.limits.max_connections.unwrap_or(usize::MAX),
-                FailureKind::TooManyConnections,
-            ),
-            (self.stalled.len(), self.limits.max_pending_handshakes, FailureKind::TooManyHandshakes),
-            (self.bytes, self.limits.max_pending_bytes, FailureKind::TooManyBytes),
-        ];
-        caps.into_iter().find(|(count, cap, _)| count > cap).map(|(.., kind)| kind)
+        let kinds =
+            [FailureKind::TooManyConnections, FailureKind::TooManyHandshakes, FailureKind::TooManyBytes];
+        Some(kinds[self.usage().into_iter().zip(self.most).position(|(used, most)| used > most)?])
     }
 
     /// Who has stalled longest, of those whose going would help.
-    fn victim(&self, kind: FailureKind, now: Instant) -> Option<usize> {
-        let stalest = self.stalled.iter().find(|(_, key)| self.places[*key].state != State::Working);
+    fn victim(&self, kind: FailureKind, now: Instant) -> Option<Victim> {
         let helps =
             |(since, _): &&(Instant, _)| kind == FailureKind::TooManyConnections && now >= *since + STALLED;
-        stalest.into_iter().chain(self.lingering.first().filter(helps)).min().map(|(_, key)| *key)
+        let candidates = self.shards.iter().enumerate().flat_map(|(index, shard)| {
+            let stalest = shard.stalled.iter().find(|(_, key)| shard.places[*key].state != State::Working);
+            let both = stalest.into_iter().chain(shard.lingering.first().filter(helps));
+            both.map(move |&(since, key)| Victim { since, shard: index, key })
+        });
+        candidates.min()
     }
+}
 
-    fn shed(&mut self, key: usize, kind: FailureKind) {
-        self.unlist(key);
-        self.connections -= 1;
-        let waker = self.places[key].waker.take();
-        self.places[key].state = State::Shed { kind, told: waker.is_some() };
-        self.unclosed += usize::from(waker.is_some());
-        self.to_wake.extend(waker);
-    }
-
-    fn unlist(&mut self, key: usize) {
-        self.hold(key, 0);
-        let Place { state, since, .. } = self.places[key];
-        if state == State::Lingering { &mut self.lingering } else { &mut self.stalled }.remove(&(since, key));
-    }
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Victim {
+    since: Instant,
+    shard: usize,
+    key: usize,
 }
 
 /// What came of looking for a descriptor to free.
@@ -191,22 +99,6 @@ pub(super) enum Room {
     /// The one that was last shed for this has yet to close.
     Coming,
     None,
-}
-
-/// An IPv4 address, or an IPv6 /64: one host commonly has a whole one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Network {
-    V4(u32),
-    V6(u64),
-}
-
-impl From<IpAddr> for Network {
-    fn from(address: IpAddr) -> Self {
-        match address.to_canonical() {
-            IpAddr::V4(address) => Self::V4(address.to_bits()),
-            IpAddr::V6(address) => Self::V6((address.to_bits() >> 64) as u64),
-        }
-    }
 }
 
 /// Longer than a real client takes for a round trip.

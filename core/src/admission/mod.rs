@@ -9,7 +9,9 @@ mod drain;
 mod key_work;
 mod permit;
 mod service;
+mod shard;
 mod shared;
+mod sources;
 mod stats;
 mod sweep;
 #[cfg(test)]
@@ -17,11 +19,11 @@ pub(crate) mod tests;
 
 pub(crate) use accepting::{ACCEPT_BURST, Backoff, Retry};
 pub(crate) use batching::{Patience, is_worth_batching};
-pub(crate) use caps::ServiceId;
 pub(crate) use drain::{Drain, LAST_ACCEPTS, Stage};
 pub(crate) use key_work::{Budget, Burst, Costs, Queue, Work};
 pub(crate) use permit::{Permit, Progress};
 pub(crate) use service::{Member, Service};
+pub(crate) use shard::ServiceId;
 pub(crate) use shared::{Admission, Needs};
 pub(crate) use stats::Counters;
 pub use stats::ServerStats;

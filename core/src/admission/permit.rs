@@ -2,20 +2,24 @@
 
 use std::fmt;
 use std::net::IpAddr;
+use std::num::NonZero;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Instant;
 
-use super::caps::{Network, State};
 use super::service::{Member, Service};
+use super::shard::{Shard, State};
+use super::sources::Network;
 use super::{Admission, Stage};
 use crate::base::failure_kind::FailureKind;
+use crate::base::stripe::Stripe;
 
 /// One connection's share of the caps, given back when it is dropped. Once it is shed, its methods say why.
 pub(crate) struct Permit {
     member: Member,
     /// None while it is established.
-    pub(super) place: Option<u32>,
+    place: Option<NonZero<u32>>,
+    stripe: Stripe,
     source: Option<Network>,
 }
 
@@ -37,14 +41,17 @@ impl Permit {
         waker: Option<Waker>,
         now: Instant,
     ) -> Self {
-        let member = service.join();
-        let (key, source) = service.admission.change(|caps| {
-            let key = caps.enter(service.id(), waker, now);
-            let source = client.and_then(|client| caps.claim_source(key, client));
-            caps.shed_excess(now);
-            (key, source)
+        let mut permit = Self { member: service.join(), place: None, stripe: Stripe::own(), source: None };
+        let is_within = service.admission.with_shard(permit.stripe, |shard| {
+            let key = shard.enter(service.id(), waker, now);
+            permit.place = Some(narrow(key));
+            permit.source = client.and_then(|client| claim_source(&service.admission, shard, key, client));
+            shard.is_within_allowance()
         });
-        Self { member, place: Some(narrow(key)), source }
+        if !is_within {
+            service.admission.settle(now);
+        }
+        permit
     }
 
     pub(crate) fn service(&self) -> &Arc<Service> {
@@ -52,7 +59,7 @@ impl Permit {
     }
 
     pub(crate) fn check(&self) -> Result<(), FailureKind> {
-        self.key().map_or(Ok(()), |key| self.admission().caps.lock().check(key))
+        self.key().map_or(Ok(()), |key| self.with_shard(|shard| shard.check(key)))
     }
 
     /// When a wait that has until `deadline` must end, since a shutdown may end sooner.
@@ -76,10 +83,10 @@ impl Permit {
     /// Has `waker` woken if it is shed, or now if it has been.
     pub(crate) fn set_waker(&mut self, waker: Waker) {
         let Some(key) = self.key() else { return };
-        let _replaced = self.admission().change(|caps| match caps.check(key) {
-            Ok(()) => caps.places[key].waker.replace(waker),
+        let _replaced = self.with_shard(|shard| match shard.check(key) {
+            Ok(()) => shard.places[key].waker.replace(waker),
             Err(_) => {
-                caps.to_wake.push(waker);
+                shard.to_wake.push(waker);
                 None
             }
         });
@@ -90,7 +97,7 @@ impl Permit {
     pub(crate) fn linger(&mut self, waker: impl FnOnce() -> Waker, now: Instant) {
         if self.place.is_none() {
             let waker = waker();
-            let key = self.admission().caps.lock().linger(self.service().id(), waker, now);
+            let key = self.with_shard(|shard| shard.linger(self.service().id(), waker, now));
             self.place = Some(narrow(key));
         }
     }
@@ -98,45 +105,49 @@ impl Permit {
     /// Takes that back, unless it has been shed meanwhile.
     pub(crate) fn stop_lingering(&mut self) {
         let Some(key) = self.key() else { return };
-        if self.admission().change(|caps| caps.check(key).map(|()| caps.vacate(key))).is_ok() {
+        if self.with_shard(|shard| shard.check(key).map(|()| shard.vacate(key))).is_ok() {
             self.place = None;
         }
     }
 
     /// It cannot be shed until [`Permit::end_step`] or [`Permit::establish`].
     pub(crate) fn begin_step(&mut self) -> Result<(), FailureKind> {
-        let (key, mut caps) = (self.pending_key(), self.admission().caps.lock());
-        caps.check(key).map(|()| caps.places[key].state = State::Working)
+        let key = self.pending_key();
+        self.with_shard(|shard| shard.check(key).map(|()| shard.places[key].state = State::Working))
     }
 
     pub(crate) fn end_step(&mut self, progress: Progress, now: Instant) -> Result<(), FailureKind> {
-        let (key, source) = (self.pending_key(), &mut self.source);
-        self.member.0.admission.change(|caps| {
-            caps.check(key)?;
-            caps.places[key].state = State::Stalled;
-            caps.hold(key, progress.bytes);
+        let (key, admission) = (self.pending_key(), &self.member.0.admission);
+        let is_within = admission.with_shard(self.stripe, |shard| {
+            shard.check(key)?;
+            shard.places[key].state = State::Stalled;
+            shard.hold(key, progress.bytes);
             if progress.new_stage {
-                caps.move_to_back(key, now);
+                shard.move_to_back(key, now);
             }
-            *source = source.or_else(|| caps.claim_source(key, progress.client?));
-            caps.shed_excess(now);
-            caps.check(key)
-        })
+            self.source = self.source.or_else(|| claim_source(admission, shard, key, progress.client?));
+            shard.check(key).map(|()| shard.is_within_allowance())
+        })?;
+        if is_within {
+            return Ok(());
+        }
+        admission.settle(now);
+        self.check()
     }
 
     /// Ends a step by admitting the connection for good.
     pub(crate) fn establish(&mut self) {
         let key = self.pending_key();
         self.place = None;
-        let _place = self.admission().caps.lock().vacate(key);
+        let _place = self.with_shard(|shard| shard.vacate(key));
     }
 
-    fn admission(&self) -> &Admission {
-        &self.member.0.admission
+    fn with_shard<T>(&self, change: impl FnOnce(&mut Shard) -> T) -> T {
+        self.member.0.admission.with_shard(self.stripe, change)
     }
 
     fn key(&self) -> Option<usize> {
-        self.place.map(|key| key as usize)
+        self.place.map(|key| key.get() as usize - 1)
     }
 
     fn pending_key(&self) -> usize {
@@ -146,11 +157,13 @@ impl Permit {
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        let _place = self.admission().change(|caps| {
-            let place = self.key().map(|key| caps.vacate(key));
-            caps.connections -=
+        let _place = self.with_shard(|shard| {
+            let place = self.key().map(|key| shard.vacate(key));
+            shard.connections -=
                 usize::from(!place.as_ref().is_some_and(|place| matches!(place.state, State::Shed { .. })));
-            self.source.into_iter().for_each(|source| caps.release_source(source));
+            self.source
+                .into_iter()
+                .for_each(|source| self.service().admission.sources.lock().release(source));
             place
         });
     }
@@ -162,7 +175,20 @@ impl fmt::Debug for Permit {
     }
 }
 
+/// Counts a connection against its client's address, if that has a cap. At the cap, the newcomer goes.
+fn claim_source(admission: &Admission, shard: &mut Shard, key: usize, client: IpAddr) -> Option<Network> {
+    let (cap, source) = (admission.limits().max_connections_per_source?, Network::from(client));
+    let has_room = admission.sources.lock().claim(source, cap);
+    if !has_room {
+        shard.shed(key, FailureKind::TooManyFromSource);
+    }
+    has_room.then_some(source)
+}
+
 /// Every open connection carries a key, so it is kept small.
-fn narrow(key: usize) -> u32 {
-    key.try_into().expect("memory runs out before there are so many places")
+fn narrow(key: usize) -> NonZero<u32> {
+    u32::try_from(key + 1)
+        .ok()
+        .and_then(NonZero::new)
+        .expect("memory runs out before there are so many places")
 }

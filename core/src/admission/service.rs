@@ -7,12 +7,14 @@ use std::sync::atomic::Ordering::AcqRel;
 use std::task::Waker;
 
 use super::{Admission, Counters, Drain, ServerStats, ServiceId};
+use crate::base::stripe::Padded;
 
 pub(crate) struct Service {
     pub(crate) admission: Arc<Admission>,
     pub(crate) drain: Drain,
     pub(crate) counters: Counters,
-    members: AtomicUsize,
+    /// Apart, so that writing it or the count of handles slows no reader of the drain.
+    members: Padded<AtomicUsize>,
     on_drained: Option<Waker>,
 }
 

@@ -1,24 +1,33 @@
 //! An engine's caps, as its threads share them.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::Waker;
 use std::time::Instant;
 
 use arc_swap::{ArcSwap, Guard};
 
 use super::batching::BatchSizes;
-use super::caps::{Caps, Room, ServiceId};
+use super::caps::{Caps, Room};
+use super::shard::{ServiceId, Shard};
+use super::sources::Sources;
+use crate::base::stripe::{Padded, Stripe, Striped};
 use crate::base::sync::Mutex;
 use crate::config::Limits;
 
-/// One lock makes the caps exact. It is held for a few table operations, and never for IO or key work.
+/// A connection locks only its own shard while that is within its allowance, and otherwise all of them. So the caps are
+/// exact. A lock is held for a few table operations, and never for IO or key work.
 #[derive(Default)]
 pub(crate) struct Admission {
-    pub(super) caps: Mutex<Caps>,
+    shards: Striped<Padded<Mutex<Shard>>>,
+    pub(super) sources: Padded<Mutex<Sources>>,
+    /// What [`Caps::is_behind`] said when all were last locked.
+    was_behind: AtomicBool,
     /// With `max_connections` derived if it was not set.
     limits: ArcSwap<Limits>,
     settings: Mutex<Settings>,
-    pub(crate) batches: BatchSizes,
+    pub(crate) batches: Padded<BatchSizes>,
 }
 
 #[derive(Default)]
@@ -57,7 +66,11 @@ impl Admission {
 
     /// Sheds a connection for the sake of its descriptor.
     pub(super) fn free_descriptor(&self, now: Instant) -> Room {
-        self.change(|caps| caps.free_descriptor(now))
+        self.with_all(|caps| caps.free_descriptor(now))
+    }
+
+    pub(super) fn is_behind(&self) -> bool {
+        self.was_behind.load(Relaxed) && self.with_all(|caps| caps.is_behind())
     }
 
     pub(crate) fn limits(&self) -> Guard<Arc<Limits>> {
@@ -65,39 +78,57 @@ impl Admission {
     }
 
     pub(crate) fn connections(&self) -> usize {
-        self.caps.lock().connections
+        self.with_all(|caps| caps.usage()[0])
     }
 
     /// Wakes the connections of `service` that have a place: those that are not open, and those that have long been silent.
     pub(crate) fn wake_all(&self, service: ServiceId) {
-        self.change(|caps| {
-            let own = caps.places.iter().filter(|(_, place)| place.service == service);
-            caps.to_wake.extend(own.filter_map(|(_, place)| place.waker.clone()));
-        });
+        for shard in self.shards.each() {
+            let shard = shard.lock();
+            let own = shard.places.iter().filter(|(_, place)| place.service == service);
+            let wakers = Vec::from_iter(own.filter_map(|(_, place)| place.waker.clone()));
+            drop(shard);
+            wakers.into_iter().for_each(Waker::wake);
+        }
     }
 
     fn apply(&self, update: impl FnOnce(&mut Settings), descriptors: Option<usize>, now: Instant) {
-        self.change(|caps| {
-            let mut settings = self.settings.lock();
-            update(&mut settings);
-            let derived = descriptors.map(|limit| {
-                let reserve = RESERVED_DESCRIPTORS.min(limit / 2);
-                let uncovered = (settings.needs.addresses + settings.for_workers).saturating_sub(reserve / 4);
-                ((limit - reserve).saturating_sub(uncovered) / (1 + usize::from(settings.needs.proxies)))
-                    .max(1)
-            });
-            let max_connections = settings.configured.max_connections.or(derived);
-            let limits = Limits { max_connections, ..settings.configured.clone() };
-            self.limits.store(Arc::new(limits.clone()));
-            caps.limits = limits;
-            caps.shed_excess(now);
+        let mut settings = self.settings.lock();
+        update(&mut settings);
+        let derived = descriptors.map(|limit| {
+            let reserve = RESERVED_DESCRIPTORS.min(limit / 2);
+            let uncovered = (settings.needs.addresses + settings.for_workers).saturating_sub(reserve / 4);
+            ((limit - reserve).saturating_sub(uncovered) / (1 + usize::from(settings.needs.proxies))).max(1)
         });
+        let max_connections = settings.configured.max_connections.or(derived);
+        self.limits.store(Arc::new(Limits { max_connections, ..settings.configured.clone() }));
+        drop(settings);
+        self.settle(now);
     }
 
-    pub(super) fn change<T>(&self, change: impl FnOnce(&mut Caps) -> T) -> T {
-        let mut caps = self.caps.lock();
-        let (result, shed) = (change(&mut caps), std::mem::take(&mut caps.to_wake));
+    /// Call when a shard is over its allowance, before its connection goes on.
+    pub(super) fn settle(&self, now: Instant) {
+        self.with_all(|caps| caps.settle(now));
+    }
+
+    pub(super) fn with_shard<T>(&self, stripe: Stripe, change: impl FnOnce(&mut Shard) -> T) -> T {
+        let mut shard = self.shards[stripe].lock();
+        let (result, shed) = (change(&mut shard), std::mem::take(&mut shard.to_wake));
         // A waker may run anything, even the drop of a permit.
+        drop(shard);
+        shed.into_iter().for_each(Waker::wake);
+        result
+    }
+
+    pub(super) fn with_all<T>(&self, change: impl FnOnce(&mut Caps<'_>) -> T) -> T {
+        // The limits are read last, so that no allowance can come from older ones than the last did.
+        let shards = self.shards.each().map(|shard| shard.lock());
+        let mut caps = Caps::new(&self.limits(), shards);
+        let result = change(&mut caps);
+        if caps.is_behind() != self.was_behind.load(Relaxed) {
+            self.was_behind.fetch_not(Relaxed);
+        }
+        let shed = Vec::from_iter(caps.shards.iter_mut().flat_map(|shard| shard.to_wake.drain(..)));
         drop(caps);
         shed.into_iter().for_each(Waker::wake);
         result

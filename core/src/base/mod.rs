@@ -7,6 +7,7 @@ pub(crate) mod failure_kind;
 pub(crate) mod name;
 pub(crate) mod pool;
 pub(crate) mod profile;
+pub(crate) mod stripe;
 pub(crate) mod sync;
 pub(crate) mod sys;
 pub(crate) mod time;

@@ -120,13 +120,13 @@ impl Pending {
         self.handshake().is_none_or(Handshake::gains_in_batch)
     }
 
-    /// How many handshakes are under way on its port, itself among them.
-    pub(crate) fn handshakes_on_port(&self) -> usize {
+    /// How many handshakes are under way on its port and its stripe, itself among them.
+    #[cfg(feature = "tokio")]
+    pub(crate) fn companions(&self) -> usize {
         match &self.stage {
-            Stage::Exchanging(handshake) => handshake.port(),
-            Stage::Queued(hello, _) => hello.port(),
+            Stage::Exchanging(handshake) => handshake.companions(),
+            Stage::Queued(hello, _) => hello.companions(),
         }
-        .handshakes()
     }
 
     /// Since when its hello has waited for a turn.

@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::{fmt, io};
 
 use super::Session;
+use crate::base::stripe::Stripe;
 use crate::tls::{self, Records};
 
 /// Encrypts and decrypts for an admitted client. It holds no buffer between records, and pins no certificate table.
@@ -32,6 +33,7 @@ struct Established {
     early: Vec<u8>,
     broken: Option<Box<ConnectionError>>,
     closed: bool,
+    stripe: Stripe,
 }
 
 impl Connection {
@@ -41,13 +43,15 @@ impl Connection {
         early: Vec<u8>,
         broken: Option<tls::Error>,
     ) -> Self {
-        session.port().counters().open.fetch_add(1, Relaxed);
+        let stripe = Stripe::own();
+        session.port().counters(stripe).open.fetch_add(1, Relaxed);
         Self(Box::new(Established {
             records,
             session,
             early,
             broken: broken.map(ConnectionError::from_tls).map(Box::new),
             closed: false,
+            stripe,
         }))
     }
 
@@ -142,7 +146,7 @@ impl Connection {
 
 impl Drop for Established {
     fn drop(&mut self) {
-        self.session.port().counters().open.fetch_sub(1, Relaxed);
+        self.session.port().counters(self.stripe).open.fetch_sub(1, Relaxed);
     }
 }
 

@@ -155,6 +155,11 @@ impl Hello {
         self.0.tracker.proxied_client()
     }
 
+    #[cfg(feature = "tokio")]
+    pub(crate) fn companions(&self) -> usize {
+        self.0.tracker.companions()
+    }
+
     pub(crate) fn buffered(&self) -> usize {
         self.0.reader.buffered()
     }

@@ -1,16 +1,17 @@
 use std::fmt;
 use std::net::SocketAddr;
 use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, Weak};
 
 use arc_swap::{ArcSwap, ArcSwapOption, Guard};
 
 use super::hooks::Hooks;
-use super::stats::{Counters, PortStats};
+use super::stats::{Counters, PortStats, StripedCounters};
 use crate::admission::{Admission, Service};
 use crate::base::name::Hostname;
 use crate::base::profile::Profile;
+use crate::base::stripe::Stripe;
 use crate::config::{Adherence, ClientMode};
 use crate::policy::trust::TrustSummary;
 use crate::policy::{Listener, PortState};
@@ -34,6 +35,8 @@ use crate::policy::{Listener, PortState};
 #[derive(Clone)]
 pub struct Port(Arc<PortCell>);
 
+/// Aligned, so that writing the count of handles slows no reader.
+#[repr(align(128))]
 struct PortCell {
     name: String,
     state: ArcSwap<PortState>,
@@ -43,7 +46,7 @@ struct PortCell {
     moved_at: AtomicU32,
     /// While it is removed: the port that took over its address, and with that its open connections.
     successor: ArcSwapOption<Port>,
-    counters: Counters,
+    counters: StripedCounters,
     hooks: Arc<Hooks>,
     /// For the connections that belong to no server or acceptor.
     service: Arc<Service>,
@@ -57,7 +60,7 @@ impl Port {
             revision: AtomicU32::new(0),
             moved_at: AtomicU32::new(0),
             successor: ArcSwapOption::empty(),
-            counters: Counters::default(),
+            counters: StripedCounters::default(),
             hooks,
             service: Service::new(admission, None),
         }))
@@ -165,11 +168,6 @@ impl Port {
         WeakPort(Arc::downgrade(&self.0))
     }
 
-    /// How many are under way.
-    pub(crate) fn handshakes(&self) -> usize {
-        self.0.counters.pending.load(Relaxed) as usize
-    }
-
     pub(crate) fn hooks(&self) -> &Hooks {
         &self.0.hooks
     }
@@ -182,8 +180,8 @@ impl Port {
         &self.0.service.admission
     }
 
-    pub(super) fn counters(&self) -> &Counters {
-        &self.0.counters
+    pub(super) fn counters(&self, stripe: Stripe) -> &Counters {
+        self.0.counters.of(stripe)
     }
 }
 

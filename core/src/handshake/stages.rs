@@ -185,8 +185,9 @@ impl Handshake {
         }
     }
 
-    pub(crate) fn port(&self) -> &Port {
-        &self.tracker.port
+    #[cfg(feature = "tokio")]
+    pub(crate) fn companions(&self) -> usize {
+        self.tracker.companions()
     }
 
     /// Whether the hello has been accepted, so that more bytes mean key work.

@@ -1,11 +1,14 @@
 //! Counters for one port. A handshake costs a handful of relaxed additions.
 
+use std::array::from_fn;
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::FailureKind;
 use crate::base::algorithm::{Group, Version};
+use crate::base::stripe::{Padded, Stripe, Striped};
 
 /// A reading of a [`Port`](crate::Port)'s counters. No peer can add a series to it.
 #[derive(Clone, Debug)]
@@ -98,6 +101,34 @@ pub struct LatencyBucket {
     pub count: u64,
 }
 
+/// A port's, with a stripe made only once a thread has used it.
+#[derive(Default)]
+pub(super) struct StripedCounters(Striped<OnceLock<Box<Padded<Counters>>>>);
+
+impl StripedCounters {
+    pub(super) fn of(&self, stripe: Stripe) -> &Counters {
+        self.0[stripe].get_or_init(Box::default)
+    }
+
+    pub(super) fn read(&self) -> PortStats {
+        let used = Vec::from_iter(self.0.each().into_iter().filter_map(OnceLock::get));
+        let sum = |counter: &dyn Fn(&Counters) -> &AtomicU64| {
+            used.iter().fold(0, |sum: u64, stripe| sum.wrapping_add(counter(stripe).load(Relaxed)))
+        };
+        PortStats {
+            established: from_fn(|at| sum(&|stripe| &stripe.established[at])),
+            failed: from_fn(|at| sum(&|stripe| &stripe.failed[at])),
+            latency: from_fn(|at| sum(&|stripe| &stripe.latency[at])),
+            latency_sum: Duration::from_micros(sum(&|stripe| &stripe.latency_micros)),
+            passed_through: sum(&|stripe| &stripe.passed_through),
+            retries: sum(&|stripe| &stripe.retries),
+            pending: sum(&|stripe| &stripe.pending),
+            open: sum(&|stripe| &stripe.open),
+        }
+    }
+}
+
+/// A connection leaves `pending` and `open` in the stripe where it joined them, so that neither goes below zero.
 pub(super) struct Counters {
     established: [AtomicU64; KINDS],
     failed: [AtomicU64; FailureKind::ALL.len()],
@@ -126,27 +157,13 @@ impl Counters {
     pub(super) fn count_failed(&self, kind: FailureKind) {
         self.failed[kind as usize].fetch_add(1, Relaxed);
     }
-
-    pub(super) fn read(&self) -> PortStats {
-        let read = |counter: &AtomicU64| counter.load(Relaxed);
-        PortStats {
-            established: self.established.each_ref().map(read),
-            failed: self.failed.each_ref().map(read),
-            latency: self.latency.each_ref().map(read),
-            latency_sum: Duration::from_micros(read(&self.latency_micros)),
-            passed_through: read(&self.passed_through),
-            retries: read(&self.retries),
-            pending: read(&self.pending),
-            open: read(&self.open),
-        }
-    }
 }
 
 impl Default for Counters {
     fn default() -> Self {
         Self {
-            established: std::array::from_fn(|_| AtomicU64::new(0)),
-            failed: std::array::from_fn(|_| AtomicU64::new(0)),
+            established: from_fn(|_| AtomicU64::new(0)),
+            failed: from_fn(|_| AtomicU64::new(0)),
             latency: Default::default(),
             latency_micros: AtomicU64::new(0),
             retries: AtomicU64::new(0),

@@ -8,8 +8,10 @@ use std::time::{Duration, Instant};
 use super::arrival::ArrivalFacts;
 use super::failure::FailureFacts;
 use super::fault::Fault;
+use super::stats::Counters;
 use super::{Arrival, Event, Failure, FailureKind, Port, Session};
 use crate::base::name::Hostname;
+use crate::base::stripe::Stripe;
 use crate::policy::Listener;
 use crate::tls::Alert;
 
@@ -24,11 +26,13 @@ pub(super) struct Tracker {
     /// Whether the client has sent anything.
     pub(super) heard: bool,
     concluded: bool,
+    stripe: Stripe,
 }
 
 impl Tracker {
     pub(super) fn new(port: Port, peer: Option<SocketAddr>, started: Instant, timeout: Duration) -> Self {
-        port.counters().pending.fetch_add(1, Relaxed);
+        let stripe = Stripe::own();
+        port.counters(stripe).pending.fetch_add(1, Relaxed);
         Self {
             port,
             peer,
@@ -38,6 +42,7 @@ impl Tracker {
             deadline: started + timeout,
             heard: false,
             concluded: false,
+            stripe,
         }
     }
 
@@ -47,20 +52,20 @@ impl Tracker {
     }
 
     pub(super) fn establish(mut self, session: &Session) {
-        self.port.counters().count_established(
+        self.counters().count_established(
             session.version(),
             session.group(),
             session.resumed(),
             session.handshake_time(),
         );
         if session.hello_retry() {
-            self.port.counters().retries.fetch_add(1, Relaxed);
+            self.counters().retries.fetch_add(1, Relaxed);
         }
         self.conclude(Event::Established(session));
     }
 
     pub(super) fn pass_through(mut self, arrival: &Arrival) {
-        self.port.counters().passed_through.fetch_add(1, Relaxed);
+        self.counters().passed_through.fetch_add(1, Relaxed);
         self.conclude(Event::PassedThrough(arrival));
     }
 
@@ -82,8 +87,18 @@ impl Tracker {
         self.destination.and(self.peer)
     }
 
+    /// How many handshakes that began where it did are under way on its port, itself among them.
+    #[cfg(feature = "tokio")]
+    pub(super) fn companions(&self) -> usize {
+        self.counters().pending.load(Relaxed) as usize
+    }
+
+    fn counters(&self) -> &Counters {
+        self.port.counters(self.stripe)
+    }
+
     fn conclude_failed(&mut self, fault: Fault) -> Failure {
-        self.port.counters().count_failed(fault.kind);
+        self.counters().count_failed(fault.kind);
         let facts = FailureFacts {
             fault,
             port: self.port.clone(),
@@ -99,7 +114,7 @@ impl Tracker {
 
     fn conclude(&mut self, event: Event<'_>) {
         self.concluded = true;
-        self.port.counters().pending.fetch_sub(1, Relaxed);
+        self.counters().pending.fetch_sub(1, Relaxed);
         self.port.hooks().emit(event);
     }
 }

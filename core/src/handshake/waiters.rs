@@ -5,13 +5,14 @@ use std::time::{Duration, SystemTime};
 
 use slab::Slab;
 
-use super::{Arrival, Port, Session};
+use super::{Arrival, Session};
 use crate::admission::ServiceId;
+use crate::base::stripe::{Padded, Stripe, Striped};
 use crate::base::sync::Mutex;
 
 #[derive(Default)]
 pub(crate) struct Waiters {
-    entries: Mutex<Slab<Entry>>,
+    entries: Striped<Padded<Mutex<Slab<Entry>>>>,
     /// That of the last reload.
     idle_timeout: Mutex<Duration>,
 }
@@ -44,9 +45,12 @@ impl Waiters {
 
     /// `concerns` may verify a chain, so it is asked outside the lock.
     fn wake_if(&self, concerns: impl Fn(&Entry, bool) -> bool) {
-        let end = self.entries.lock().capacity();
-        for start in (0..end).step_by(AT_ONCE) {
-            let mut entries = self.entries.lock();
+        let starts = self.entries.each().into_iter().flat_map(|stripe| {
+            let end = stripe.lock().capacity();
+            (0..end).step_by(AT_ONCE).map(move |start| (stripe, start))
+        });
+        for (stripe, start) in starts {
+            let mut entries = stripe.lock();
             let some = Vec::from_iter((start..start + AT_ONCE).filter_map(|key| {
                 let entry = entries.get_mut(key)?;
                 let closes = entry.session.as_ref().is_some_and(Session::closes_at_expiry);
@@ -64,8 +68,9 @@ impl Waiters {
 /// An entry among the [`Waiters`], removed when this is dropped.
 #[derive(Debug)]
 pub(crate) struct Waiter {
-    port: Port,
-    key: usize,
+    arrival: Arrival,
+    stripe: Stripe,
+    key: u32,
 }
 
 impl Waiter {
@@ -76,19 +81,21 @@ impl Waiter {
         service: ServiceId,
         waker: Waker,
     ) -> Self {
-        let (port, arrival, session) = (arrival.port().clone(), arrival.clone(), session.cloned());
-        let mut entries = port.hooks().waiters.entries.lock();
+        let (stripe, session) = (Stripe::own(), session.cloned());
+        let mut entries = arrival.port().hooks().waiters.entries[stripe].lock();
         let closes_at_expiry = session.as_ref().is_some_and(Session::closes_at_expiry);
-        let key = entries.insert(Entry { waker, arrival, session, service, closes_at_expiry });
-        drop(entries);
-        Self { port, key }
+        let key =
+            entries.insert(Entry { waker, arrival: arrival.clone(), session, service, closes_at_expiry });
+        let key = key.try_into().expect("memory runs out before there are so many");
+        Self { arrival: arrival.clone(), stripe, key }
     }
 }
 
 impl Drop for Waiter {
     fn drop(&mut self) {
         // Bound to a name, so that its waker is dropped after the lock is released.
-        let _entry = self.port.hooks().waiters.entries.lock().remove(self.key);
+        let _entry =
+            self.arrival.port().hooks().waiters.entries[self.stripe].lock().remove(self.key as usize);
     }
 }
 

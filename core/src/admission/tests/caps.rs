@@ -9,14 +9,15 @@ use proptest::sample::Index;
 use super::{Wakes, enter, ms, seeded};
 use crate::admission::caps::STALLED;
 use crate::admission::permit::Progress;
-use crate::admission::{Admission, Permit};
+use crate::admission::{Admission, Backoff, Permit};
+use crate::base::stripe::Stripe;
 use crate::config::Limits;
 use crate::handshake::FailureKind;
 
 #[derive(Clone, Debug)]
 enum Event {
-    /// From an address, or from a balancer that names it later.
-    Connect(u8, bool),
+    /// From an address, or from a balancer that names it later, to one of a few threads.
+    Connect(u8, bool, usize),
     BeginStep(Index),
     EndStep(Index, bool, usize),
     Establish(Index),
@@ -42,7 +43,7 @@ fn limits() -> impl Strategy<Value = Limits> {
 
 fn event() -> impl Strategy<Value = Event> {
     prop_oneof![
-        8 => (0..6u8, any::<bool>()).prop_map(|(host, proxied)| Event::Connect(host, proxied)),
+        8 => (0..6u8, any::<bool>(), 0..3usize).prop_map(|(host, proxied, thread)| Event::Connect(host, proxied, thread)),
         5 => any::<Index>().prop_map(Event::BeginStep),
         5 => (any::<Index>(), any::<bool>(), 0..1500usize).prop_map(|(who, moves, bytes)| Event::EndStep(who, moves, bytes)),
         5 => any::<Index>().prop_map(Event::Establish),
@@ -107,7 +108,8 @@ impl World {
         let is_reload = matches!(event, Event::Reload(_));
         let (mut claimant, held) = (None, self.by_source());
         match event {
-            Event::Connect(host, proxied) => {
+            Event::Connect(host, proxied, thread) => {
+                Stripe::adopt(thread);
                 let (address, wakes) = (IpAddr::from([192, 0, 2, host]), Arc::<Wakes>::default());
                 let permit =
                     enter(&self.admission, (!proxied).then_some(address), Some(wakes.clone().into()), now);
@@ -215,15 +217,12 @@ impl World {
             assert!(self.count(&[Phase::Stalled, Phase::Working]) <= self.limits.max_pending_handshakes);
             assert!(self.bytes() <= self.limits.max_pending_bytes);
         }
-        let caps = self.admission.caps.lock();
-        assert_eq!(caps.unclosed, self.count(&[Phase::Shed]));
-        let counted = (
-            caps.connections,
-            caps.stalled.len(),
-            caps.lingering.len(),
-            caps.bytes,
-            caps.sources.values().sum(),
-        );
+        let ([connections, pending, bytes], lingering) = self.admission.with_all(|caps| {
+            assert_eq!(caps.unclosed(), self.count(&[Phase::Shed]));
+            (caps.usage(), caps.shards.iter().map(|shard| shard.lingering.len()).sum())
+        });
+        let counted =
+            (connections, pending, lingering, bytes, self.admission.sources.lock().0.values().sum());
         let (pending, claimed) =
             (self.count(&[Phase::Stalled, Phase::Working]), self.by_source().values().sum::<usize>());
         assert_eq!(counted, (self.live(), pending, self.count(&[Phase::Lingering]), self.bytes(), claimed));
@@ -270,8 +269,8 @@ proptest! {
         events.into_iter().for_each(|event| world.apply(event));
         world.clients.clear();
         world.check_caps();
-        let caps = world.admission.caps.lock();
-        prop_assert!(caps.places.is_empty() && caps.sources.is_empty() && caps.to_wake.is_empty());
+        let is_empty = world.admission.with_all(|caps| caps.shards.iter().all(|shard| shard.places.is_empty()));
+        prop_assert!(is_empty && world.admission.sources.lock().0.is_empty());
     }
 }
 
@@ -294,6 +293,33 @@ fn threads_that_race_establish_no_more_than_the_cap() {
             .map(|thread| thread.join().unwrap())
     });
     assert_eq!((admitted.iter().flatten().count(), admission.connections()), (500, 500));
+}
+
+#[test]
+fn below_the_caps_a_connection_locks_only_its_own_shard() {
+    let (admission, now) = (Arc::<Admission>::default(), Instant::now());
+    let visit = || {
+        let mut permit = enter(&admission, Some([192, 0, 2, 1].into()), None, now);
+        assert_eq!(Backoff::default().succeeded(&admission, now), None);
+        permit.end_step(Progress { new_stage: true, bytes: 2000, client: None }, now).unwrap();
+        permit.begin_step().unwrap();
+        permit.establish();
+    };
+    let (done, is_done) = std::sync::mpsc::channel();
+    std::thread::scope(|scope| {
+        // The first on a stripe asks for its allowance.
+        Stripe::adopt(1);
+        visit();
+        let _sources = admission.sources.lock();
+        admission.with_shard(Stripe::adopt(0), |_| {
+            scope.spawn(|| {
+                Stripe::adopt(1);
+                (0..100).for_each(|_| visit());
+                done.send(()).unwrap();
+            });
+            is_done.recv_timeout(ms(30_000)).expect("it waits for no lock that is held here");
+        });
+    });
 }
 
 #[test]

@@ -87,7 +87,7 @@ impl KeyWork {
         }
         // A step also waits if others are then likely to be waiting too. A lone one never does.
         if may_batch
-            && is_worth_batching(pending.handshakes_on_port(), &limits)
+            && is_worth_batching(pending.companions(), &limits)
             && (must_wait || queue.patience.waits())
         {
             return Turn::InBatch;

@@ -27,6 +27,7 @@ on_drivers!(
     a_flight_sent_on_the_heels_of_a_hello_ends_the_batch,
     no_batch_passes_the_limit_or_the_budget_and_a_lone_client_has_none,
     slow_signatures_go_one_to_a_batch_and_resumptions_a_few,
+    rsa_signatures_are_batched_where_they_have_lanes,
     a_bad_share_gets_the_alert_that_it_gets_alone_and_the_rest_are_served,
     those_who_leave_or_panic_in_a_batch_cost_the_others_nothing,
     those_who_are_shed_in_a_batch_cost_the_others_nothing,
@@ -191,6 +192,19 @@ fn slow_signatures_go_one_to_a_batch_and_resumptions_a_few(driver: Driver) {
         crowd(&rig, clients.clone(), "a.test").iter_mut().for_each(|tls| ping(tls).unwrap());
         assert_eq!(batches(&rig).last().copied(), largest);
     }
+}
+
+fn rsa_signatures_are_batched_where_they_have_lanes(driver: Driver) {
+    let leaf = Ca::new("ca").server_with(&["a.test"], &rcgen::PKCS_RSA_SHA256);
+    let rig = serve(driver, PortConfig::named("test").certificate(leaf.certificate()), |_| {});
+    let clients =
+        [Version::Tls13, Version::Tls12].repeat(12).into_iter().map(|each| Offer::only(each).client());
+    crowd(&rig, clients.collect(), "a.test").iter_mut().for_each(|tls| ping(tls).unwrap());
+    let has_lanes = cfg_select! {
+        target_arch = "x86_64" => can_batch() && is_x86_feature_detected!("avx512ifma"),
+        _ => false,
+    };
+    assert_eq!(batches(&rig).last().copied(), has_lanes.then_some(16));
 }
 
 fn a_bad_share_gets_the_alert_that_it_gets_alone_and_the_rest_are_served(driver: Driver) {
