@@ -17,6 +17,12 @@ pub fn rsa_at_once(bits: usize) -> Option<usize> {
     (RsaKey::BITS.contains(&bits) && Choice::get()?.kernel.sign_rsa.is_some()).then_some(RsaSigning::AT_ONCE)
 }
 
+/// It can be refused, to test and to time what a CPU without it gets.
+pub(super) fn allows_avx512() -> bool {
+    static ALLOWS: LazyLock<bool> = LazyLock::new(|| std::env::var_os("HANDCLASP_NO_AVX512").is_none());
+    *ALLOWS
+}
+
 /// A vector of them takes longer than aws-lc does for one.
 pub(super) const FEWEST_RSA: usize = 2;
 
@@ -41,7 +47,8 @@ impl Choice {
             return None;
         }
         let with = |kernel, fewest| Self { kernel, fewest, draw: crate::fill_random };
-        Kernel::ifma().map(|kernel| with(kernel, 2)).or_else(|| Some(with(Kernel::avx2()?, 3)))
+        let ifma = allows_avx512().then(Kernel::ifma).flatten();
+        ifma.map(|kernel| with(kernel, 2)).or_else(|| Some(with(Kernel::avx2()?, 3)))
     }
 
     pub(super) fn tested(self) -> Option<Self> {

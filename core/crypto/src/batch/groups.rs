@@ -10,6 +10,7 @@ use rustls::crypto::{ActiveKeyExchange, CompletedKeyExchange, SharedSecret, Supp
 use rustls::ffdhe_groups::FfdheGroup;
 use rustls::{Error, NamedGroup, PeerMisbehaved, ProtocolVersion};
 
+use super::choice::allows_avx512;
 use super::step::{Operation, aside, suspend};
 use crate::arithmetic::x25519::Exchange;
 
@@ -92,7 +93,7 @@ fn x25519(share: &[u8]) -> Result<CompletedKeyExchange, Error> {
 /// Only its AVX-512 code gains on aws-lc's.
 static USES_GRAVIOLA: LazyLock<bool> = LazyLock::new(|| {
     let is_faster = is_x86_feature_detected!("avx512vbmi2") && is_x86_feature_detected!("avx512vl");
-    is_faster && graviola::util::is_cpu_supported() && agrees_with_aws_lc(with_graviola)
+    is_faster && allows_avx512() && graviola::util::is_cpu_supported() && agrees_with_aws_lc(with_graviola)
 });
 
 pub(super) fn agrees_with_aws_lc(answer: fn(&[u8]) -> Result<CompletedKeyExchange, Error>) -> bool {

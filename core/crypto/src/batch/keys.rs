@@ -12,6 +12,7 @@ use rustls::pki_types::{PrivateKeyDer, SubjectPublicKeyInfoDer, alg_id};
 use rustls::sign::{Signer, SigningKey, public_key_to_spki};
 use rustls::{Error, SignatureAlgorithm, SignatureScheme};
 
+use super::choice::allows_avx512;
 use super::rsa_key::Rsa;
 use super::step::{Operation, aside, suspend};
 use crate::arithmetic::p256::{Signing, Verification};
@@ -33,7 +34,7 @@ pub fn ecdsa_key(der: &PrivateKeyDer<'_>) -> Result<Arc<dyn SigningKey>, Error> 
 
 /// Loads a key that is not ECDSA.
 pub fn any_key(der: &PrivateKeyDer<'_>) -> Result<Arc<dyn SigningKey>, Error> {
-    match Ifma::detect().and_then(|_| Rsa::load(der)) {
+    match Ifma::detect().filter(|_| allows_avx512()).and_then(|_| Rsa::load(der)) {
         Some(key) => Ok(Arc::new(key)),
         None => Ok(Arc::new(Slow(any_supported_type(der)?))),
     }

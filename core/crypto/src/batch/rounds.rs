@@ -16,7 +16,7 @@ use crate::kernel::Kernel;
 pub(super) fn exchange(choice: Option<&Choice>, jobs: &mut Vec<Box<Exchange>>) {
     let Some(Choice { kernel, fewest, draw, .. }) = choice else { return jobs.clear() };
     drop_last_few(jobs, kernel.lanes, *fewest);
-    run(jobs, |jobs| {
+    run(jobs, CURVE_DEPTH, |jobs| {
         with_fresh_bytes(jobs, *draw, |job, fresh| job.private = *fresh);
         kernel.exchange(jobs);
     });
@@ -25,7 +25,7 @@ pub(super) fn exchange(choice: Option<&Choice>, jobs: &mut Vec<Box<Exchange>>) {
 /// The same for signatures. A last vector is worth it however few it has, since all share the inversions.
 pub(super) fn sign(choice: Option<&Choice>, jobs: &mut Vec<Box<Signing>>) {
     match choice.filter(|choice| jobs.len() >= choice.fewest) {
-        Some(choice) => run(jobs, |jobs| {
+        Some(choice) => run(jobs, CURVE_DEPTH, |jobs| {
             with_fresh_bytes(jobs, choice.draw, make_nonce);
             choice.kernel.sign(jobs);
         }),
@@ -36,10 +36,12 @@ pub(super) fn sign(choice: Option<&Choice>, jobs: &mut Vec<Box<Signing>>) {
 /// The same for one vector of RSA signatures, whose keys have one size.
 pub(super) fn sign_rsa(choice: Option<&Choice>, jobs: &mut Vec<Box<RsaSigning>>) {
     match choice.filter(|_| jobs.len() >= FEWEST_RSA) {
-        Some(Choice { kernel: Kernel { sign_rsa: Some(sign), .. }, draw, .. }) => run(jobs, |jobs| {
-            jobs.iter_mut().for_each(|job| draw(&mut job.blinding));
-            sign(jobs);
-        }),
+        Some(Choice { kernel: Kernel { sign_rsa: Some(sign), .. }, draw, .. }) => {
+            run(jobs, RSA_DEPTH, |jobs| {
+                jobs.iter_mut().for_each(|job| draw(&mut job.blinding));
+                sign(jobs);
+            })
+        }
         _ => jobs.clear(),
     }
 }
@@ -72,13 +74,17 @@ fn with_fresh_bytes<J>(jobs: &mut [Box<J>], draw: fn(&mut [u8]), prepare: impl F
     jobs.iter_mut().zip(fresh.as_chunks().0).for_each(|(job, fresh)| prepare(job, fresh));
 }
 
-fn run<J>(jobs: &mut Vec<Box<J>>, compute: impl FnOnce(&mut [Box<J>])) {
+fn run<J>(jobs: &mut Vec<Box<J>>, depth: usize, compute: impl FnOnce(&mut [Box<J>])) {
     if jobs.is_empty() {
         return;
     }
     let work = AssertUnwindSafe(|| compute(jobs));
     // A fault of ours must not cost the whole batch, nor the worker.
-    if !matches!(Stack::run_and_wipe(|| catch_unwind(work)), Some(Ok(()))) {
+    if !matches!(Stack::run_and_wipe(depth, || catch_unwind(work)), Some(Ok(()))) {
         jobs.clear();
     }
 }
+
+/// How deep each goes into its stack, with room to spare. The frames come to about 20 KiB, and to 90 KiB for RSA-4096.
+const CURVE_DEPTH: usize = 32 << 10;
+const RSA_DEPTH: usize = 128 << 10;

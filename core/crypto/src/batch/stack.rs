@@ -40,11 +40,11 @@ impl Stack {
         let _ = SPARE.try_with(|spare| spare.borrow_mut().push(self));
     }
 
-    /// `None` if there is no memory for a stack.
-    pub(super) fn run_and_wipe<R>(work: impl FnOnce() -> R) -> Option<R> {
+    /// `depth` is more than all the frames of `work` together. `None` if there is no memory for a stack.
+    pub(super) fn run_and_wipe<R>(depth: usize, work: impl FnOnce() -> R) -> Option<R> {
         let mut stack = Self::take()?;
         let result = corosensei::on_stack(&mut stack.0, work);
-        stack.wipe_and_keep(KERNEL_DEPTH);
+        stack.wipe_and_keep(depth);
         Some(result)
     }
 
@@ -74,5 +74,3 @@ const SIZE: usize = 512 << 10;
 const BLOCK: usize = 1024;
 /// A step's frames are far smaller. Those of key exchanges, signatures and verifications are [`aside`](super::aside).
 const LONGEST_GAP_IN_STEP: usize = 16 << 10;
-/// More than all of a kernel's frames together, which come to 90 KiB for RSA-4096.
-const KERNEL_DEPTH: usize = 128 << 10;

@@ -77,7 +77,7 @@ impl KeyWork {
         let (queue, burst, limits) =
             (KeyQueue::current(), key_time::burst(), pending.service().admission.limits());
         let must_wait = queue.is_occupied() || !burst.allows(now, limits.handshake_budget);
-        let may_batch = (must_wait || burst.is_busy(now)) && pending.gains_in_batch();
+        let may_batch = pending.gains_in_batch() && is_worth_batching(pending.companions(), &limits);
         if !must_wait && !may_batch {
             return Turn::Now;
         }
@@ -86,10 +86,7 @@ impl KeyWork {
             return Turn::NotYet;
         }
         // A step also waits if others are then likely to be waiting too. A lone one never does.
-        if may_batch
-            && is_worth_batching(pending.companions(), &limits)
-            && (must_wait || queue.patience.waits())
-        {
+        if may_batch && (must_wait || queue.patience.waits()) {
             return Turn::InBatch;
         }
         if !must_wait {

@@ -204,6 +204,7 @@ fn rsa_signatures_are_batched_where_they_have_lanes(driver: Driver) {
         target_arch = "x86_64" => can_batch() && is_x86_feature_detected!("avx512ifma"),
         _ => false,
     };
+    let has_lanes = has_lanes && std::env::var_os("HANDCLASP_NO_AVX512").is_none();
     assert_eq!(batches(&rig).last().copied(), has_lanes.then_some(16));
 }
 

@@ -125,9 +125,7 @@ impl<V: Lanes, const B: usize> Modulus<V, B> {
                 let mut carried = limbs::zero::<V>();
                 for k in 0..B {
                     let mut columns = product_at(k);
-                    for i in 0..k {
-                        columns.add_product(&multiple[i], &self.value[k - i]);
-                    }
+                    number::add_products::<V, B>(&mut columns, k, k, &multiple, &self.value);
                     each_limb!(i in 0..5 => {
                         let sum = columns.low[i].add(carried[i]).add(columns.high[i]);
                         multiple[k][i] = V::splat(0).add_low(sum.low_bits(RADIX), self.factor);
@@ -139,9 +137,7 @@ impl<V: Lanes, const B: usize> Modulus<V, B> {
                 }
                 for (block, k) in result.iter_mut().zip(B..) {
                     let mut columns = product_at(k);
-                    for i in k + 1 - B..B {
-                        columns.add_product(&multiple[i], &self.value[k - i]);
-                    }
+                    number::add_products::<V, B>(&mut columns, k, B, &multiple, &self.value);
                     *block = number::finish_block(columns, &mut carried);
                 }
                 number::assume_no_carry::<V>(&carried);

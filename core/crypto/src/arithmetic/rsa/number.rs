@@ -114,19 +114,29 @@ pub(super) fn product_at<V: Lanes, const B: usize>(
     b: &Number<V, B>,
 ) -> Columns<V> {
     let mut columns = Columns::zero();
-    for i in (k + 1).saturating_sub(B)..B.min(k + 1) {
+    add_products::<V, B>(&mut columns, k, B.min(k + 1), a, b);
+    columns
+}
+
+/// Adds those of them that take a block of `a` below `end`.
+#[inline(always)]
+pub(super) fn add_products<V: Lanes, const B: usize>(
+    columns: &mut Columns<V>,
+    k: usize,
+    end: usize,
+    a: &Number<V, B>,
+    b: &Number<V, B>,
+) {
+    for i in (k + 1).saturating_sub(B)..end {
         columns.add_product(&a[i], &b[k - i]);
     }
-    columns
 }
 
 /// The same, with each product of two different blocks made once and counted twice.
 #[inline(always)]
 pub(super) fn square_at<V: Lanes, const B: usize>(k: usize, a: &Number<V, B>) -> Columns<V> {
     let mut columns = Columns::zero();
-    for i in (k + 1).saturating_sub(B)..k.div_ceil(2) {
-        columns.add_product(&a[i], &a[k - i]);
-    }
+    add_products::<V, B>(&mut columns, k, k.div_ceil(2), a, a);
     match k.is_multiple_of(2) {
         true => columns.double_and_add_square(&a[k / 2]),
         false => columns.double(),
