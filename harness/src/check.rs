@@ -25,12 +25,11 @@ pub(crate) struct Args {
 pub(crate) fn run(args: Args) -> Result<ExitCode> {
     let (mut statuses, room) = (Vec::new(), Room::unlimited());
     let (found, ports) = match args.input.load_with_statuses(&mut statuses).map(Engine::new_despite_errors) {
-        Ok(engine) => (
-            crate::input::restore(&engine),
-            Vec::from_iter(engine.ports().iter().map(|port| report::port(port, &room))),
-        ),
+        Ok(engine) => (crate::input::restore(&engine), engine.ports()),
         Err(found) => (found, Vec::new()),
     };
+    // One at a time, since a port's JSON takes many times the memory of its text.
+    let ports = ports.iter().map(|port| report::port(port, &room));
     let ok = !found.has_errors();
     crate::print(&match args.json {
         true => {
@@ -39,15 +38,15 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
                 (report::diagnostics(&found), objects.collect::<Result<Vec<Value>, _>>()?);
             format!(
                 "{:#}\n",
-                json!({"ok": ok, "diagnostics": diagnostics, "ports": ports, "objects": objects, "fips_module": fips_module()})
+                json!({"ok": ok, "diagnostics": diagnostics, "ports": Value::from_iter(ports), "objects": objects, "fips_module": fips_module()})
             )
         }
-        false => for_people(&found, &ports),
+        false => for_people(&found, ports),
     })?;
     Ok(if ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn for_people(found: &Diagnostics, ports: &[Value]) -> String {
+fn for_people(found: &Diagnostics, ports: impl Iterator<Item = Value>) -> String {
     let count = |severity: Severity| match found.iter().filter(|each| each.severity() == severity).count() {
         1 => format!("1 {}", severity.name()),
         count => format!("{count} {}s", severity.name()),
@@ -55,7 +54,7 @@ fn for_people(found: &Diagnostics, ports: &[Value]) -> String {
     let verdict = if found.has_errors() { "failed" } else { "ok" };
     let mut parts = Vec::from_iter((!found.is_empty()).then(|| text::diagnostics(found)));
     parts.extend(fips_module().map(|version| format!("cryptography: AWS-LC FIPS {version}, in FIPS mode\n")));
-    parts.extend(ports.iter().map(text::port));
+    parts.extend(ports.map(|port| text::port(&port)));
     parts.push(format!("{verdict}: {}, {}\n", count(Severity::Error), count(Severity::Warning)));
     parts.join("\n")
 }

@@ -179,6 +179,10 @@ impl Crl {
     }
 
     fn read_entries(&mut self, mut entries: Fields<'_>) -> Result<(), Fault> {
+        let mut ahead = entries.clone();
+        // One that is too short for a serial and a date is an error below, and must not claim memory first.
+        self.entries
+            .reserve(std::iter::from_fn(|| ahead.any()).take_while(|entry| entry.content.len() > 15).count());
         while !entries.is_empty() {
             let (serial, extensions) = entries.any().and_then(entry).ok_or(Fault::Malformed)?;
             let mut listing = Some(Listing::Revoked);
