@@ -1,12 +1,14 @@
 //! The vector arithmetic against aws-lc, in each kernel that can run here.
 //!
 //! The input is jobs of four 32-byte numbers. Each makes a key exchange, a signature and a verification, and all go in one batch.
+//! Each 512 bytes of it are also a message and a blinding for RSA.
 
 #![no_main]
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use handclasp_crypto::internals::*;
+use num_bigint::BigUint;
 
 static KERNELS: LazyLock<Vec<Kernel>> =
     LazyLock::new(|| vector_kernels().into_iter().chain(plain_kernels()).collect());
@@ -44,5 +46,37 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
             signings.iter().map(Box::as_ref).zip(jobs).filter_map(claim).unzip();
         kernel.verify(&mut verifications);
         assert!(verifications.iter().zip(truth).all(|(job, holds)| holds || !job.is_confirmed), "{kernel:?}");
+
+        check_rsa(kernel, input);
     }
 });
+
+fn check_rsa(kernel: &Kernel, input: &[u8]) {
+    let (Some(sign), cases @ [_, ..]) = (kernel.sign_rsa, input.as_chunks::<512>().0) else { return };
+    // Primes at the ends of their range, whose limbs are nearly all ones or all zeros.
+    let power = |bits: u32| BigUint::from(1u8) << bits;
+    let ([p, q], e) = (&[power(1024) - 105u8, power(1023) + 1155u16], BigUint::from(65537u32));
+    let [dp, dq] = [p, q].map(|prime| e.modinv(&(prime - 1u8)).unwrap());
+    let numbers = [p, q, &dp, &dq, &q.modinv(p).unwrap()].map(BigUint::to_bytes_be);
+    let (key, n) = (Arc::new(RsaKey::new(numbers.each_ref().map(Vec::as_slice)).unwrap()), p * q);
+
+    let job = |case: &[u8; 512]| {
+        let mut number = case[..256].to_vec();
+        number[0] &= 0x3f;
+        Box::new(RsaSigning {
+            key: key.clone(),
+            number: number.into(),
+            blinding: case[256..].to_vec().into(),
+        })
+    };
+    let before = Vec::from_iter(cases.iter().take(RsaSigning::AT_ONCE).map(job));
+    let mut after = before.clone();
+    sign(&mut after);
+    for (before, after) in before.iter().zip(after) {
+        let mut blindings = before.blinding.chunks(128).map(BigUint::from_bytes_be).zip([p, q]);
+        if blindings.all(|(blinding, prime)| blinding % prime != BigUint::ZERO) {
+            let [message, signature] = [before, &after].map(|job| BigUint::from_bytes_be(&job.number));
+            assert!(signature < n && signature.modpow(&e, &n) == message, "{kernel:?}");
+        }
+    }
+}
