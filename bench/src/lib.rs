@@ -4,3 +4,4 @@ pub mod bare_tcp;
 pub mod machine;
 pub mod peer;
 pub mod process;
+pub mod spread;

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use anyhow::{Context, Result, bail, ensure};
+use handclasp_cli::load::Process;
 use rustix::process::{Pid, Signal, kill_process};
 use socket2::{Domain, Socket, Type};
 
@@ -72,6 +73,14 @@ pub fn reserve_port() -> Result<(Socket, SocketAddr)> {
     Ok((reservation, address))
 }
 
+/// In the folder that `HANDCLASP_TOOLS` names, or else on `PATH`.
+pub fn find_tool(name: &str) -> Option<PathBuf> {
+    let path = env::var_os("PATH").unwrap_or_default();
+    let folders =
+        env::var_os("HANDCLASP_TOOLS").map(PathBuf::from).into_iter().chain(env::split_paths(&path));
+    folders.map(|folder| folder.join(name)).find(|path| path.is_file())
+}
+
 /// Runs a program to its end and returns all that it printed.
 pub fn output(command: &mut Command) -> Result<String> {
     let program = Path::new(command.get_program()).display().to_string();
@@ -111,6 +120,14 @@ pub fn workspace_binary(package: &str, binary: &str, features: &str) -> Result<P
     Ok(path)
 }
 
+/// Returns what `work` returns, and the µs of CPU that it cost `process`.
+pub fn cpu_of<T>(process: &Process, work: impl FnOnce() -> Result<T>) -> Result<(T, f64)> {
+    let before = process.cpu_time()?;
+    let outcome = work()?;
+    thread::sleep(CPU_SETTLE);
+    Ok((outcome, process.cpu_time()?.saturating_sub(before).as_secs_f64() * 1e6))
+}
+
 /// Says whether `done` came true within `limit`.
 pub fn wait_until(limit: Duration, mut done: impl FnMut() -> bool) -> bool {
     let start = Instant::now();
@@ -123,5 +140,7 @@ pub fn wait_until(limit: Duration, mut done: impl FnMut() -> bool) -> bool {
     true
 }
 
+/// The kernel brings a thread's CPU time up to date when it sleeps, so the server must be let finish.
+const CPU_SETTLE: Duration = Duration::from_millis(5);
 const START_LIMIT: Duration = Duration::from_secs(20);
 const STOP_LIMIT: Duration = Duration::from_secs(5);

@@ -31,6 +31,9 @@ pub(crate) struct Args {
     /// Connections to hold for the memory row
     #[arg(long, value_name = "N", default_value_t = 5000, value_parser = clap::value_parser!(u16).range(1..))]
     pub(crate) idle: u16,
+    /// Keep Handclasp, aws-lc, BoringSSL and OpenSSL from using AVX-512, as on a CPU that has only AVX2
+    #[arg(long)]
+    pub(crate) no_avx512: bool,
     /// Measure this `handclasp` binary instead of building one
     #[arg(long, value_name = "PATH")]
     pub(crate) handclasp: Option<PathBuf>,

@@ -7,6 +7,7 @@ mod configs;
 mod floor;
 mod measure;
 mod results;
+mod round_trips;
 mod rows;
 mod servers;
 mod table;
@@ -60,8 +61,9 @@ fn compare(args: Args) -> Result<()> {
         servers: programs.iter().map(|program| (program.server, program.version.clone())).collect(),
         missing,
         setting: format!(
-            "{}. {} rounds of {:?} for each server, {} connections at once; memory with {} held.",
+            "{}{}. {} rounds of {:?} for each server, {} connections at once; memory with {} held.",
             machine.description(),
+            if args.no_avx512 { "; without AVX-512" } else { "" },
             args.rounds,
             args.slice,
             args.concurrency,

@@ -9,39 +9,46 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use handclasp_bench::machine::Machine;
 use handclasp_bench::peer::Backend;
-use handclasp_bench::process::Running;
+use handclasp_bench::process::{Running, cpu_of};
 use handclasp_cli::load::{
     Client, Credential, Crowd, CrowdPlan, Negotiated, Offer, Pace, Plan, Process, Report, Request, Trust,
+    Version,
 };
 use handclasp_cli::pki::{Authority, Identity};
 
 use crate::args::Args;
-use crate::backend::{self, UPGRADE};
+use crate::backend::{self, UPGRADE, UPGRADED};
 use crate::configs::Setup;
-use crate::floor;
 use crate::results::{Cell, Cells, Unable};
-use crate::rows::{CROWD, Clients, Load, Metric, Row};
+use crate::rows::{CROWD, Clients, Load, Metric, Row, Service};
 use crate::servers::{FLOOR, Program, TOKIO_RUSTLS};
+use crate::{floor, round_trips};
 
 /// A server that cannot do exactly the row's work gets the reason in place of a figure.
 pub(crate) fn row(row: &Row, programs: &[Program], machine: &Machine, args: &Args) -> Result<Cells> {
     let dir = tempfile::tempdir()?;
     let mut trial = Trial::new(row, machine, args)?;
-    let backend = match row.metric {
-        Metric::BulkEcho => Backend::Echo,
-        Metric::BulkProxy => Backend::Proxy(backend::start()?),
-        _ => Backend::Ok,
+    let backend = match row.service {
+        Service::Ok => Backend::Ok,
+        Service::Echo => Backend::Echo,
+        Service::Proxy => Backend::Proxy(backend::start(None)?),
+        Service::Passthrough | Service::BackendTls => Backend::Proxy(backend::start(Some(&trial.server))?),
     };
     let client_ca = row
         .clients
         .have_certificates()
         .then(|| trial.client_root.as_ref().unwrap_or(trial.client_ca.identity()));
     let held = if row.metric == Metric::IdleMemory { usize::from(args.idle) } else { 0 };
-    let setup = Setup::write(dir.path(), &trial.server, client_ca, backend, held + MAX_IN_FLIGHT + 64)?;
+    let (service, connections) = (row.service, held + MAX_IN_FLIGHT + 64);
+    let setup =
+        Setup { dir: dir.path(), client_ca, service, backend, connections, no_avx512: args.no_avx512 };
+    setup.write(&trial.server, trial.server_ca.identity())?;
 
     let mut cells = Cells::new();
     let mut runners = Vec::new();
-    let has_floor = row.metric == Metric::Cpu && row.load != Load::Saturated;
+    let has_floor = row.metric == Metric::Cpu
+        && row.load != Load::Saturated
+        && (row.service, row.version) == (Service::Ok, Version::Tls13);
     for program in programs.iter().filter(|program| program.server.id != FLOOR || has_floor) {
         machine.check_interrupt()?;
         match setup.start(program, machine).and_then(|running| trial.warm_up(program, running)) {
@@ -109,12 +116,14 @@ impl<'a> Trial<'a> {
             client_ca,
             client_root,
             credentials: Vec::new(),
-            request: match row.metric {
-                Metric::BulkEcho | Metric::BulkProxy => Request::Raw {
+            request: match (row.service, row.metric) {
+                (Service::Ok, _) => Request::Get("/".to_owned()),
+                (_, Metric::Bulk) => Request::Raw {
                     bytes: [UPGRADE, &vec![b'x'; BULK_BYTES]].concat().into(),
                     reply_bytes: Some(BULK_BYTES as u64),
                 },
-                _ => Request::Get("/".to_owned()),
+                // Less than the whole, since an HTTP proxy writes its own head.
+                _ => Request::Raw { bytes: UPGRADE.into(), reply_bytes: Some(UPGRADED.len() as u64 / 2) },
             },
             capacity: 0.0,
         };
@@ -169,6 +178,10 @@ impl<'a> Trial<'a> {
             if self.row.clients == Clients::NeverSeen { self.client()? } else { runner.client.clone() };
         let mut plan = self.plan(*address, client);
         match self.row.metric {
+            Metric::RoundTrip => {
+                let run = || round_trips::run(*address, self.server_ca.identity(), self.args.slice);
+                return cpu_of(process, run).map(|(count, micros)| micros / count as f64);
+            }
             Metric::IdleMemory => return self.idle_memory(plan, process),
             Metric::Latency => {
                 plan.pace = Pace::Open { rate: self.capacity / 10.0, max_in_flight: MAX_IN_FLIGHT }
@@ -183,8 +196,9 @@ impl<'a> Trial<'a> {
         ensure!(choice == runner.cell.choice, "its choice of group changed during the run");
         Ok(match self.row.metric {
             Metric::Latency => report.total_latency.context("there were no replies")?.p50_us as f64,
-            Metric::BulkEcho | Metric::BulkProxy => micros / (report.reply_bytes as f64 / 1e6),
-            Metric::Cpu | Metric::IdleMemory => micros / report.succeeded as f64,
+            Metric::Interval => 1e6 / report.rate,
+            Metric::Bulk => micros / (report.reply_bytes as f64 / 1e6),
+            Metric::Cpu | Metric::IdleMemory | Metric::RoundTrip => micros / report.succeeded as f64,
         })
     }
 
@@ -208,7 +222,8 @@ impl<'a> Trial<'a> {
     fn client(&self) -> Result<Arc<Client>> {
         let offer = Offer {
             groups: self.row.groups.iter().map(|group| (*group).to_owned()).collect(),
-            ciphers: vec![CIPHER.to_owned()],
+            ciphers: vec![cipher(self.row).to_owned()],
+            version: Some(self.row.version),
             resume: if self.row.clients == Clients::Resuming { 1.0 } else { 0.0 },
             credentials: self.credentials.clone(),
             ..Offer::new("localhost", Trust::Roots(vec![self.server_ca.identity().cert.clone()]))
@@ -217,7 +232,7 @@ impl<'a> Trial<'a> {
     }
 
     fn plan(&self, address: SocketAddr, client: Arc<Client>) -> Plan {
-        let bulk = matches!(self.request, Request::Raw { .. });
+        let bulk = self.row.metric == Metric::Bulk;
         Plan {
             pace: Pace::Closed { concurrency: if bulk { BULK_STREAMS } else { self.concurrency() } },
             duration: Some(self.args.slice),
@@ -235,12 +250,18 @@ impl<'a> Trial<'a> {
             bail!("connections failed: {}", failure.value);
         }
         let first = &report.negotiated.first().context("no connection was made")?.value;
+        // Resumed TLS 1.2 has no group.
+        let is_keyless = (self.row.version, self.row.clients) == (Version::Tls12, Clients::Resuming);
         for negotiated in report.negotiated.iter().map(|counted| &counted.value) {
             ensure!(fits(self.row, negotiated, resumed), Unable(format!("it negotiated {negotiated}")));
-            ensure!(negotiated.group == first.group, "it chose more than one group");
+            ensure!(negotiated.group == first.group || is_keyless, "it chose more than one group");
         }
         let retry = if first.hello_retry { " after a retry" } else { "" };
-        Ok(first.group.as_ref().filter(|_| self.row.any_group).map(|group| format!("{group}{retry}")))
+        Ok(first
+            .group
+            .as_ref()
+            .filter(|_| self.row.any_group && !is_keyless)
+            .map(|group| format!("{group}{retry}")))
     }
 }
 
@@ -256,30 +277,26 @@ struct Runner {
 
 fn fits(row: &Row, negotiated: &Negotiated, resumed: Option<bool>) -> bool {
     let right_group = negotiated.group.as_deref() == Some(row.groups[0]) && !negotiated.hello_retry;
-    negotiated.cipher == CIPHER
+    negotiated.cipher == cipher(row)
         && (row.any_group || right_group)
         && resumed.is_none_or(|resumed| negotiated.resumed == resumed)
         && negotiated.client_certificate == row.clients.have_certificates()
 }
 
-/// Returns what `work` returns, and the µs of CPU that it cost `process`.
-fn cpu_of<T>(process: &Process, work: impl FnOnce() -> Result<T>) -> Result<(T, f64)> {
-    let before = process.cpu_time()?;
-    let outcome = work()?;
-    thread::sleep(CPU_SETTLE);
-    Ok((outcome, process.cpu_time()?.saturating_sub(before).as_secs_f64() * 1e6))
+/// The only suite offered.
+fn cipher(row: &Row) -> &'static str {
+    match row.version {
+        Version::Tls12 => "ECDHE-ECDSA-AES128-GCM-SHA256",
+        Version::Tls13 => "TLS_AES_128_GCM_SHA256",
+    }
 }
 
-/// The only suite offered, which also fixes the version at TLS 1.3.
-const CIPHER: &str = "TLS_AES_128_GCM_SHA256";
 /// Enough that the handshake is about a hundredth of the work.
 const BULK_BYTES: usize = 32 << 20;
 const BULK_STREAMS: usize = 2;
 const MAX_IN_FLIGHT: usize = 1000;
 /// Sizes a batch of client certificates. A faster client only ends its turn early.
 const FASTEST_CLIENT_US: u128 = 400;
-/// The kernel brings a thread's CPU time up to date when it sleeps, so the server must be let finish.
-const CPU_SETTLE: Duration = Duration::from_millis(5);
 const MEMORY_SETTLE: Duration = Duration::from_millis(300);
 
 #[cfg(test)]
@@ -292,7 +309,7 @@ mod tests {
         let row = |id| ROWS.iter().find(|row| row.id == id).unwrap();
         let hybrid = || Negotiated {
             version: "TLSv1.3",
-            cipher: CIPHER.to_owned(),
+            cipher: cipher(row("full")).to_owned(),
             group: Some("X25519MLKEM768".to_owned()),
             alpn: None,
             resumed: false,

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use handclasp_bench::spread::Spread;
+
 use crate::rows::Row;
 use crate::servers::Server;
 
@@ -55,26 +57,6 @@ impl Cell {
     /// Divides round by round, which cancels whatever slowed both in that round.
     pub(crate) fn ratio_to(&self, other: &Self) -> Spread {
         Spread::of(self.samples.iter().zip(&other.samples).map(|(own, other)| own / other).collect())
-    }
-}
-
-/// The median and the quartiles of at least one sample.
-#[derive(Debug, PartialEq)]
-pub(crate) struct Spread {
-    pub(crate) low: f64,
-    pub(crate) median: f64,
-    pub(crate) high: f64,
-}
-
-impl Spread {
-    fn of(mut samples: Vec<f64>) -> Self {
-        samples.sort_by(f64::total_cmp);
-        let quantile = |share: f64| {
-            let at = share * (samples.len() - 1) as f64;
-            let (below, above) = (samples[at.floor() as usize], samples[at.ceil() as usize]);
-            below + (above - below) * at.fract()
-        };
-        Self { low: quantile(0.25), median: quantile(0.5), high: quantile(0.75) }
     }
 }
 

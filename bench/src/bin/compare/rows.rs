@@ -1,11 +1,14 @@
 //! The kinds of work that are compared.
 
+use handclasp_cli::load::Version;
 use handclasp_cli::pki::KeyType;
 
 pub(crate) struct Row {
     pub(crate) id: &'static str,
     pub(crate) title: &'static str,
     pub(crate) metric: Metric,
+    pub(crate) service: Service,
+    pub(crate) version: Version,
     pub(crate) key: KeyType,
     /// What the client lists. The first is what it shares and what the floor uses.
     pub(crate) groups: &'static [&'static str],
@@ -32,19 +35,34 @@ pub(crate) const CROWD: usize = 32;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Metric {
     Cpu,
+    /// The inverse of the rate, for a key so slow that one core of clients saturates the server.
+    Interval,
     Latency,
     IdleMemory,
-    BulkEcho,
-    BulkProxy,
+    Bulk,
+    RoundTrip,
+}
+
+/// What the server does with a connection.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Service {
+    Ok,
+    Echo,
+    Proxy,
+    /// The backend ends the client's TLS.
+    Passthrough,
+    BackendTls,
 }
 
 impl Metric {
     pub(crate) fn unit(self) -> &'static str {
         match self {
             Self::Cpu => "µs of CPU per connection",
+            Self::Interval => "µs from one connection to the next",
+            Self::RoundTrip => "µs of CPU per request",
             Self::Latency => "µs from connect to reply",
             Self::IdleMemory => "bytes per connection",
-            Self::BulkEcho | Self::BulkProxy => "µs of CPU per MB each way",
+            Self::Bulk => "µs of CPU per MB each way",
         }
     }
 }
@@ -75,6 +93,10 @@ pub(crate) static ROWS: &[Row] = &[
         INTERMEDIATE,
     ),
     saturated("saturated-rsa", "Saturated: full, RSA-2048", RSA),
+    saturated("saturated-tls12", "Saturated: TLS 1.2, P-256", TLS12),
+    saturated("saturated-secp256r1", "Saturated: full, secp256r1, P-256", SECP256R1),
+    Row { id: "flood-rsa", title: "Flooded: full, RSA-2048", ..FLOOD },
+    Row { id: "flood-rsa4096", title: "Flooded: full, RSA-4096", key: KeyType::Rsa4096, ..FLOOD },
     Row { id: "crowd", title: "Keeping up with 32 clients: full", load: Load::Crowd, ..FULL },
     FULL,
     RESUMED,
@@ -94,23 +116,29 @@ pub(crate) static ROWS: &[Row] = &[
         ..FULL
     },
     Row { id: "x25519", title: "Full, X25519, P-256", groups: &["X25519"], ..FULL },
+    SECP256R1,
     RSA,
+    TLS12,
+    Row { id: "tls12-resumed", title: "TLS 1.2, resumed", clients: Clients::Resuming, ..TLS12 },
     Row { id: "latency", title: "Median latency at a tenth of capacity", metric: Metric::Latency, ..FULL },
     Row { id: "idle", title: "Idle memory", metric: Metric::IdleMemory, ..FULL },
-    Row { id: "echo", title: "Bulk data, echoed", metric: Metric::BulkEcho, groups: &["X25519"], ..FULL },
-    Row {
-        id: "proxy",
-        title: "Bulk data, proxied to a TCP backend",
-        metric: Metric::BulkProxy,
-        groups: &["X25519"],
-        ..FULL
-    },
+    relayed("echo", "Bulk data, echoed", Service::Echo, Metric::Bulk),
+    relayed("proxy", "Bulk data, proxied to a TCP backend", Service::Proxy, Metric::Bulk),
+    relayed("proxy-request", "A small request, proxied to a TCP backend", Service::Proxy, Metric::RoundTrip),
+    relayed("passthrough", "Passthrough: a connection", Service::Passthrough, Metric::Cpu),
+    relayed("passthrough-request", "Passthrough: a small request", Service::Passthrough, Metric::RoundTrip),
+    relayed("passthrough-bulk", "Passthrough: bulk data", Service::Passthrough, Metric::Bulk),
+    relayed("backend-tls", "Backend TLS: a connection", Service::BackendTls, Metric::Cpu),
+    relayed("backend-tls-request", "Backend TLS: a small request", Service::BackendTls, Metric::RoundTrip),
+    relayed("backend-tls-bulk", "Backend TLS: bulk data", Service::BackendTls, Metric::Bulk),
 ];
 
 const FULL: Row = Row {
     id: "full",
     title: "Full, X25519MLKEM768, P-256",
     metric: Metric::Cpu,
+    service: Service::Ok,
+    version: Version::Tls13,
     key: KeyType::P256,
     groups: &["X25519MLKEM768", "X25519"],
     any_group: false,
@@ -134,6 +162,23 @@ const INTERMEDIATE: Row = Row {
     ..FULL
 };
 const RSA: Row = Row { id: "rsa", title: "Full, X25519MLKEM768, RSA-2048", key: KeyType::Rsa2048, ..FULL };
+const FLOOD: Row = Row { metric: Metric::Interval, load: Load::Crowd, ..RSA };
+const SECP256R1: Row =
+    Row { id: "secp256r1", title: "Full, secp256r1, P-256", groups: &["secp256r1"], ..FULL };
+/// Its client must list the certificate's curve too.
+const TLS12: Row = Row {
+    id: "tls12",
+    title: "TLS 1.2, P-256",
+    version: Version::Tls12,
+    groups: &["X25519", "secp256r1"],
+    any_group: true,
+    ..FULL
+};
+
+/// With a group that every server has.
+const fn relayed(id: &'static str, title: &'static str, service: Service, metric: Metric) -> Row {
+    Row { id, title, service, metric, groups: &["X25519"], ..FULL }
+}
 
 const fn saturated(id: &'static str, title: &'static str, row: Row) -> Row {
     Row { id, title, load: Load::Saturated, ..row }

@@ -1,11 +1,11 @@
 //! The servers that can be compared, and finding or building each.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, fs};
 
 use anyhow::Result;
-use handclasp_bench::process::{output, workspace_binary};
+use handclasp_bench::process::{find_tool, output, workspace_binary};
 
 /// To add a server of our own, write a binary around `handclasp_bench::peer::serve` and list it as a `Peer`.
 pub(crate) static SERVERS: &[Server] = &[
@@ -141,13 +141,6 @@ pub(crate) struct Program {
     pub(crate) server: &'static Server,
     pub(crate) path: PathBuf,
     pub(crate) version: String,
-}
-
-fn find_tool(name: &str) -> Option<PathBuf> {
-    let path = env::var_os("PATH").unwrap_or_default();
-    let folders =
-        env::var_os("HANDCLASP_TOOLS").map(PathBuf::from).into_iter().chain(env::split_paths(&path));
-    folders.map(|folder| folder.join(name)).find(|path| path.is_file())
 }
 
 pub(crate) const HANDCLASP: &str = "handclasp";

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
 
-use crate::results::{Cell, Cells, Results, Spread};
+use handclasp_bench::spread::Spread;
+
+use crate::results::{Cell, Cells, Results};
 use crate::servers::{Server, TOKIO_RUSTLS};
 
 pub(crate) struct Markdown<'a>(pub(crate) &'a Results);
@@ -79,17 +81,6 @@ impl Markdown<'_> {
 
     fn servers(&self) -> impl Iterator<Item = &Server> {
         self.0.servers.iter().map(|(server, _)| *server)
-    }
-}
-
-impl Display for Spread {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let (Self { low, median, high }, places) = (self, f.precision().unwrap_or(2));
-        write!(f, "{median:.places$}")?;
-        if low < high {
-            write!(f, " ({low:.places$}–{high:.places$})")?;
-        }
-        Ok(())
     }
 }
 
