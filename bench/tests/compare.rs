@@ -43,6 +43,15 @@ fn each_runtime_is_saturated_and_set_against_tokio_rustls_on_the_same() {
 }
 
 #[test]
+fn tls_1_2_and_the_other_groups_and_loads_yield_figures() {
+    let rows = "tls12,tls12-resumed,saturated-tls12,secp256r1,flood-rsa,proxy-request";
+    let Some(output) = compare(&format!("--servers handclasp-tokio --rows {rows}")) else { return };
+    let table = String::from_utf8_lossy(&output.stdout);
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    assert!(table.matches("| µs ").count() == 6 && !table.contains("n/a"), "{table}");
+}
+
+#[test]
 fn a_server_that_does_not_start_fails_the_run() {
     let Some(output) = compare("--servers handclasp --handclasp /bin/true --rows full") else { return };
     assert!(!output.status.success());
