@@ -1,11 +1,17 @@
 //! What an operation costs in each kernel and at each fill, beside aws-lc.
 
 use std::hint::black_box;
+use std::sync::Arc;
 use std::time::Instant;
 
 use aws_lc_rs::rand::SystemRandom;
-use aws_lc_rs::signature::{ECDSA_P256_SHA256_ASN1_SIGNING, EcdsaKeyPair, KeyPair};
-use handclasp_crypto::internals::{Exchange, Signing, Verification, aws_lc_accepts, vector_kernels};
+use aws_lc_rs::rsa::KeySize;
+use aws_lc_rs::signature::{
+    ECDSA_P256_SHA256_ASN1_SIGNING, EcdsaKeyPair, KeyPair, RSA_PSS_SHA256, RsaKeyPair,
+};
+use handclasp_crypto::internals::{
+    Exchange, RsaKey, RsaSigning, Signing, Verification, aws_lc_accepts, vector_kernels,
+};
 use rustls::crypto::aws_lc_rs::kx_group::X25519;
 
 fn main() {

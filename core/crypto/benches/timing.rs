@@ -114,7 +114,7 @@ fn t_value<J>(lanes: usize, fixed: [u8; 32], job: impl Fn([u8; 32]) -> J, work: 
     [10, 25, 50, 75, 90, 99].map(welch).into_iter().fold(0.0, f64::max)
 }
 
-const RUNS: usize = 100_000;
+const RUNS: usize = 250_000;
 const LONGEST: Duration = Duration::from_secs(15);
 /// dudect's own.
 const LIMIT: f64 = 10.0;
