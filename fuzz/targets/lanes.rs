@@ -1,6 +1,6 @@
 //! The vector arithmetic against aws-lc, in each kernel that can run here.
 //!
-//! The input is jobs of four 32-byte numbers. Each makes a key exchange, a signature and a verification, and all go in one batch.
+//! The input is jobs of four 32-byte numbers. Each makes two key exchanges, a signature and a verification, and all go in one batch.
 //! Each 512 bytes of it are also a message and a blinding for RSA.
 
 #![no_main]
@@ -47,9 +47,30 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         kernel.verify(&mut verifications);
         assert!(verifications.iter().zip(truth).all(|(job, holds)| holds || !job.is_confirmed), "{kernel:?}");
 
+        check_secp256r1(kernel, jobs);
         check_rsa(kernel, input);
     }
 });
+
+fn check_secp256r1(kernel: &Kernel, jobs: &[[[u8; 32]; 4]]) {
+    let order = b"ffffffff00000000ffffffffffffffffbce6faada7179e84f3b9cac2fc632551";
+    let order = BigUint::parse_bytes(order, 16).unwrap();
+    // The comb cannot do this key, nor its negative.
+    let rare = (BigUint::from(1u8) << 256) - &order;
+    let case = |[upper, lower, peer, [.., at, change]]: &[[u8; 32]; 4]| {
+        let mut peer = p256_point(peer)?;
+        peer.get_mut(usize::from(*at)).into_iter().for_each(|byte| *byte ^= change);
+        let key = BigUint::from_bytes_be([*upper, *lower].as_flattened()) % &order;
+        let padded = *[vec![0; 32], key.to_bytes_be()].concat().last_chunk()?;
+        let truth = aws_lc_agreement(&padded, &peer).filter(|_| key != rare && &key + &rare != order);
+        Some((Box::new(Agreement::new([*upper, *lower], &peer)?), truth))
+    };
+    let (mut agreements, truth): (Vec<_>, Vec<_>) = jobs.iter().filter_map(case).unzip();
+    kernel.agree(&mut agreements);
+    for (job, truth) in agreements.iter().zip(truth) {
+        assert_eq!(job.result().map(|(public, secret)| (public, *secret)), truth, "{kernel:?}");
+    }
+}
 
 fn check_rsa(kernel: &Kernel, input: &[u8]) {
     let (Some(sign), cases @ [_, ..]) = (kernel.sign_rsa, input.as_chunks::<512>().0) else { return };

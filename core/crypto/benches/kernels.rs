@@ -10,9 +10,9 @@ use aws_lc_rs::signature::{
     ECDSA_P256_SHA256_ASN1_SIGNING, EcdsaKeyPair, KeyPair, RSA_PSS_SHA256, RsaKeyPair,
 };
 use handclasp_crypto::internals::{
-    Exchange, RsaKey, RsaSigning, Signing, Verification, aws_lc_accepts, vector_kernels,
+    Agreement, Exchange, RsaKey, RsaSigning, Signing, Verification, aws_lc_accepts, vector_kernels,
 };
-use rustls::crypto::aws_lc_rs::kx_group::X25519;
+use rustls::crypto::aws_lc_rs::kx_group::{SECP256R1, X25519};
 
 fn main() {
     let key = EcdsaKeyPair::generate(&ECDSA_P256_SHA256_ASN1_SIGNING).unwrap();
@@ -32,7 +32,7 @@ fn main() {
     let kernels = vector_kernels();
     println!("Making the tables of {kernels:?}: {:.1?}\n", began.elapsed());
     println!(
-        "| µs each | At once | X25519 | aws-lc | P-256 signature | aws-lc | P-256 verification | aws-lc |\n|---|---|---|---|---|---|---|---|"
+        "| µs each | At once | X25519 | aws-lc | secp256r1 | aws-lc | P-256 signature | aws-lc | P-256 verification | aws-lc |\n|---|---|---|---|---|---|---|---|---|---|"
     );
     for (kernel, count) in kernels.iter().flat_map(|kernel| [1, 2, 3, 4, 8, 16].map(|count| (kernel, count)))
     {
@@ -41,9 +41,12 @@ fn main() {
         let (point, signature) = (key.public_key().as_ref(), key.sign(&SystemRandom::new(), &[]).unwrap());
         let mut verifications =
             vec![Box::new(Verification::new(point, [8; 32], signature.as_ref()).unwrap()); count];
+        let mut agreements = vec![Box::new(Agreement::new([[7; 32]; 2], point).unwrap()); count];
         let figures = least([
             &mut || kernel.exchange(black_box(&mut exchanges)),
             &mut || (0..count).for_each(|_| drop(black_box(X25519.start_and_complete(&[9; 32])))),
+            &mut || kernel.agree(black_box(&mut agreements)),
+            &mut || (0..count).for_each(|_| drop(black_box(SECP256R1.start_and_complete(point)))),
             &mut || kernel.sign(black_box(&mut signings)),
             &mut || (0..count).for_each(|_| _ = black_box(key.sign(&SystemRandom::new(), &[0; 130]))),
             &mut || kernel.verify(black_box(&mut verifications)),

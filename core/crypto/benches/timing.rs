@@ -8,7 +8,9 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use handclasp_crypto::internals::{Exchange, RsaKey, RsaSigning, Signing, vector_kernels};
+use handclasp_crypto::internals::{
+    Agreement, Exchange, RsaKey, RsaSigning, Signing, p256_point, vector_kernels,
+};
 
 fn main() -> ExitCode {
     let (kernels, mut passed) = (vector_kernels(), true);
@@ -20,6 +22,9 @@ fn main() -> ExitCode {
         one[31] = 1;
         let (lanes, exchanges, sign) =
             (kernel.lanes, |jobs: &mut _| kernel.exchange(jobs), |jobs: &mut _| kernel.sign(jobs));
+        let peer = p256_point(&[7; 32]).unwrap();
+        let agreement = |key| Box::new(Agreement::new([[0; 32], key], &peer).unwrap());
+        let agree = |jobs: &mut _| kernel.agree(jobs);
         let leaky = |jobs: &mut [Box<Exchange>]| {
             kernel.exchange(jobs);
             (0..jobs[0].private[0].count_ones() * 100).for_each(|turn| _ = black_box(turn));
@@ -55,6 +60,8 @@ fn main() -> ExitCode {
                 t_value(lanes, [0; 32], |peer| exchange([7; 32], peer), exchanges),
                 false,
             ),
+            ("secp256r1, a key of 1", t_value(lanes, one, agreement, agree), false),
+            ("secp256r1, an even key", t_value(lanes, [0xaa; 32], agreement, agree), false),
             ("P-256, a nonce of 1", t_value(lanes, one, |nonce| signing([7; 32], nonce), sign), false),
             (
                 "P-256, an even nonce",

@@ -4,7 +4,7 @@ use aws_lc_rs::agreement::{self, ECDH_P256, PrivateKey, UnparsedPublicKey, X2551
 use aws_lc_rs::digest::{Digest, SHA256};
 use aws_lc_rs::signature::{ECDSA_P256_SHA256_ASN1, ParsedPublicKey};
 
-pub use crate::arithmetic::p256::{Signing, Verification};
+pub use crate::arithmetic::p256::{Agreement, Signing, Verification};
 pub use crate::arithmetic::rsa::{RsaKey, RsaSigning};
 pub use crate::arithmetic::x25519::Exchange;
 pub use crate::kernel::Kernel;
@@ -31,6 +31,15 @@ pub fn exchange_agrees(job: &Exchange) -> bool {
     let secret =
         agreement::agree(&key, UnparsedPublicKey::new(&X25519, job.peer), (), |secret| Ok(secret.to_vec()));
     public.as_ref() == job.public && secret.unwrap_or(vec![0; 32]) == job.secret
+}
+
+/// Our point and the secret, by aws-lc. `None` if it refuses the key or the peer.
+pub fn aws_lc_agreement(private: &[u8; 32], peer: &[u8]) -> Option<(Vec<u8>, [u8; 32])> {
+    let key = PrivateKey::from_private_key(&ECDH_P256, private).ok()?;
+    let secret = agreement::agree(&key, UnparsedPublicKey::new(&ECDH_P256, peer), (), |secret| {
+        secret.try_into().map_err(drop)
+    });
+    p256_point(private).zip(secret.ok())
 }
 
 /// Whether aws-lc accepts the signature of a finished job. `None` if it has none, or aws-lc does not take its key.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::arithmetic::p256::{P256, Signing, Verification};
+use crate::arithmetic::p256::{Agreement, P256, Signing, Verification};
 use crate::arithmetic::rsa::{self, SignRsa};
 use crate::arithmetic::x25519::{Exchange, X25519};
 use crate::lanes::{Lanes, WithLanes};
@@ -28,6 +28,10 @@ impl Kernel {
 
     pub fn exchange(&self, jobs: &mut [Box<Exchange>]) {
         self.arithmetic.exchange(jobs);
+    }
+
+    pub fn agree(&self, jobs: &mut [Box<Agreement>]) {
+        self.arithmetic.agree(jobs);
     }
 
     pub fn sign(&self, jobs: &mut [Box<Signing>]) {
@@ -57,8 +61,20 @@ impl Kernel {
             return false;
         };
         self.verify(&mut verifications);
+        // And that point once as a peer's share, and once off the curve. The nonce is the key.
+        let off_curve = [&point[..33], &key].concat();
+        let job = |at| {
+            Agreement::new([[0; 32], nonce], if is_right(at) { &point } else { &off_curve }).map(Box::new)
+        };
+        let Some(mut agreements) = Option::<Vec<_>>::from_iter((0..2 * self.lanes).map(job)) else {
+            return false;
+        };
+        self.agree(&mut agreements);
+        let [y, shared] = &KNOWN_AGREEMENT;
+        let agreed = |at| is_right(at).then(|| ([&[4][..], &r, y].concat(), shared));
         verifications.iter().enumerate().all(|(at, job)| job.is_confirmed == is_right(at))
             && exchanges.iter().all(|job| (job.public, job.secret) == (public, secret))
+            && agreements.iter().enumerate().all(|(at, job)| job.result() == agreed(at))
             && signings.iter().all(|job| (job.r, job.s) == (r, s))
     }
 }
@@ -83,6 +99,7 @@ impl WithLanes for Named {
 
 pub(crate) trait Arithmetic: Send + Sync {
     fn exchange(&self, jobs: &mut [Box<Exchange>]);
+    fn agree(&self, jobs: &mut [Box<Agreement>]);
     fn sign(&self, jobs: &mut [Box<Signing>]);
     fn verify(&self, jobs: &mut [Box<Verification>]);
 }
@@ -90,6 +107,10 @@ pub(crate) trait Arithmetic: Send + Sync {
 impl<V: Lanes> Arithmetic for (X25519<V>, P256<V>) {
     fn exchange(&self, jobs: &mut [Box<Exchange>]) {
         self.0.exchange(jobs);
+    }
+
+    fn agree(&self, jobs: &mut [Box<Agreement>]) {
+        self.1.agree(jobs);
     }
 
     fn sign(&self, jobs: &mut [Box<Signing>]) {
@@ -123,6 +144,12 @@ const KNOWN_SIGNATURE: [[u8; 32]; 5] = [
     hex("a6e3c57dd01abe90086538398355dd4c3b17aa873382b0f24d6129493d8aad60"),
     hex("efd48b2aacb6a8fd1140dd9cd45e81d69d2c877b56aaf991c34d0ea84eaf3716"),
     hex("f7cb1c942d657c41d436c7a1b6e29f65f3e900dbb9aff4064dc4ab2f843acda8"),
+];
+
+/// Of that nonce times the generator, the y that goes with r. Of the nonce times the point below, the x.
+const KNOWN_AGREEMENT: [[u8; 32]; 2] = [
+    hex("34a7e72c423213443152c82df94fe0f6851bf894fd91c64b19555346093ff492"),
+    hex("3ffbbd4fe496a30ea456822f31c21e76482462fca119bece403abf00bed50fbb"),
 ];
 
 const KNOWN_POINT: [[u8; 32]; 2] = [

@@ -3,8 +3,8 @@
 //! It is a part of that crate, and its API may change in any release.
 //!
 //! Nearly all of the cryptography is aws-lc's. But the steps of handshakes that run in one [`Batch`] are suspended at
-//! X25519, at an RSA signature and at making or checking a P-256 signature, which are then computed together in the
-//! lanes of a vector unit.
+//! X25519, at secp256r1, at an RSA signature and at making or checking a P-256 signature, which are then computed
+//! together in the lanes of a vector unit.
 
 #![allow(clippy::vec_box, reason = "moving a boxed job leaves no copy of its secrets")]
 #![cfg_attr(not(feature = "unstable-internals"), allow(unreachable_pub, reason = "see `internals`"))]

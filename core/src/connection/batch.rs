@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use crate::admission::Admission;
 use crate::base::time::Moment;
-use crate::handshake::{KeyStep, SlowWork};
+use crate::handshake::{KeyStep, SlowWork, WorkAhead};
 use crate::tls;
 
 /// Steps that have begun, each with a tag by which its driver finds the handshake again.
@@ -35,8 +35,13 @@ impl Intake {
     }
 
     /// Counts a step that began at `now`, and whose engine allows so many in a batch.
-    fn add(&mut self, work: SlowWork, most: usize, now: Instant) {
+    fn add(&mut self, ahead: WorkAhead, most: usize, now: Instant) {
         (self.size, self.most) = (self.size + 1, self.most.min(most));
+        self.add_slow_work(ahead.slow, now);
+        self.to_come += VERIFICATION * u32::from(ahead.has_secp256r1);
+    }
+
+    fn add_slow_work(&mut self, work: SlowWork, now: Instant) {
         if matches!(work, SlowWork::Rsa { bits, .. } if self.rsa_room.0 == bits && self.rsa_room.1 > 0) {
             self.rsa_room.1 -= 1;
             self.to_come += USUAL_REST;
@@ -129,7 +134,7 @@ mod tests {
             let now = Instant::now();
             let mut intake = Intake::new(Arc::default(), Duration::from_millis(1), now);
             for work in [&first].into_iter().chain(rest.iter().cycle()) {
-                intake.add(*work, 64, now);
+                intake.add(WorkAhead { slow: *work, has_secp256r1: false }, 64, now);
                 if !intake.is_filling(now) {
                     break;
                 }
@@ -141,5 +146,18 @@ mod tests {
             assert_eq!(size(large, &[other, large]), 2, "{other:?}");
         }
         assert_eq!([size(SlowWork::Yes, &[small]), size(small, &[SlowWork::Yes])], [1, 3]);
+    }
+
+    #[test]
+    fn fewer_hellos_of_secp256r1_fit_a_batch() {
+        let size = |has_secp256r1| {
+            let now = Instant::now();
+            let mut intake = Intake::new(Arc::default(), Duration::from_millis(1), now);
+            while intake.is_filling(now) {
+                intake.add(WorkAhead { slow: SlowWork::No, has_secp256r1 }, 64, now);
+            }
+            intake.size
+        };
+        assert_eq!([false, true].map(size), [34, 15]);
     }
 }

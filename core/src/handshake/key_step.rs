@@ -9,7 +9,7 @@ use std::thread;
 use super::Arrival;
 use super::fault::Fault;
 use super::negotiation::{Fed, Negotiation, Overrides, Withheld};
-use crate::base::algorithm::Version;
+use crate::base::algorithm::{Group, Version};
 use crate::base::sync::Mutex;
 use crate::base::time::Moment;
 use crate::tls;
@@ -42,7 +42,7 @@ pub(super) struct Outcome {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum SlowWork {
     No,
-    /// A client's signatures, in lanes.
+    /// A client's signatures, or its share of TLS 1.2, in lanes.
     Verification,
     /// A signature in lanes with an RSA key of so many bits, of which so many take the time of one.
     Rsa {
@@ -54,19 +54,28 @@ pub(crate) enum SlowWork {
     Yes,
 }
 
+/// What a step that has begun still has to do.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct WorkAhead {
+    pub(crate) slow: SlowWork,
+    /// In lanes, that costs as much as a verification.
+    pub(crate) has_secp256r1: bool,
+}
+
 impl KeyStep {
     pub(super) fn new(input: Input) -> Self {
         Self(Arc::new(Mutex::new(State::Waiting(input))))
     }
 
     /// Runs it in `batch` up to its first public-key operation. The batch gives `tag` once it is done.
-    pub(crate) fn start<T>(&self, batch: &mut tls::Batch<T>, tag: T, now: Moment) -> SlowWork {
+    pub(crate) fn start<T>(&self, batch: &mut tls::Batch<T>, tag: T, now: Moment) -> WorkAhead {
         let State::Waiting(input) = std::mem::replace(&mut *self.0.lock(), State::Absent) else {
             unreachable!("a step is started once")
         };
         let has_more = matches!(&input, Input::FirstHello(_, reader, _) if reader.has_more());
         let (this, begun) = (self.clone(), catch_unwind(AssertUnwindSafe(|| input.begin(now))));
         let is_answered = matches!(&begun, Ok(Ok((negotiation, _))) if !negotiation.may_sign());
+        let has_secp256r1 = matches!(&begun, Ok(Ok((negotiation, _))) if negotiation.next_exchange() == Some(Group::Secp256r1));
         let (may_verify, slow_signer) = match &begun {
             // In TLS 1.2 a client need not wait for our flight before it sends a chain.
             Ok(Ok((negotiation, _))) => {
@@ -80,8 +89,9 @@ impl KeyStep {
             let done = begun.and_then(|begun| catch_unwind(AssertUnwindSafe(|| answer(begun))));
             *this.0.lock() = State::Done(done);
         });
-        match slow_signer {
-            _ if matches!(*self.0.lock(), State::Done(_)) => SlowWork::No,
+        let is_done = matches!(*self.0.lock(), State::Done(_));
+        let slow = match slow_signer {
+            _ if is_done => SlowWork::No,
             _ if may_verify => SlowWork::Yes,
             _ if is_answered => SlowWork::Verification,
             None => SlowWork::No,
@@ -92,7 +102,8 @@ impl KeyStep {
                     _ => SlowWork::Yes,
                 }
             }
-        }
+        };
+        WorkAhead { slow, has_secp256r1: has_secp256r1 && !is_done }
     }
 
     pub(super) fn is_unstarted(&self) -> bool {

@@ -37,7 +37,7 @@ pub use failure::Failure;
 pub use hooks::Event;
 pub(crate) use hooks::{Hooks, Reload, Subscription};
 pub use host_check::HostCheck;
-pub(crate) use key_step::{KeyStep, SlowWork};
+pub(crate) use key_step::{KeyStep, SlowWork, WorkAhead};
 pub(crate) use pause::Action;
 pub use pause::{Decision, Hello, Passthrough};
 pub use port::Port;

@@ -155,13 +155,25 @@ impl Negotiation {
         self.records.handshake_kind() == Some(HandshakeKind::Retried) && !self.context.retried()
     }
 
-    /// Whether the client's next bytes may need work that has lanes: a second hello, or a certificate and its proof.
+    /// Whether the client's next bytes may need work that has lanes: a second hello, a certificate and its proof, or
+    /// TLS 1.2's share.
     pub(super) fn gains_in_batch(&self) -> bool {
-        let may_prove = || {
-            self.context.asks_for_certificate()
-                && self.records.handshake_kind() != Some(HandshakeKind::Resumed)
+        let has_share = || matches!(self.next_exchange(), Some(Group::X25519 | Group::Secp256r1));
+        let may_prove = || self.context.asks_for_certificate() && !self.has_resumed();
+        self.pool().is_none() && (self.awaits_second_hello() || has_share() || may_prove())
+    }
+
+    /// The group whose secret the client's next bytes may have us compute.
+    pub(super) fn next_exchange(&self) -> Option<Group> {
+        let is_next = match self.version {
+            Version::Tls12 => !self.may_sign() && !self.has_resumed() && !self.records.exchanged_keys(),
+            Version::Tls13 => self.may_sign(),
         };
-        self.pool().is_none() && (self.awaits_second_hello() || may_prove())
+        is_next.then_some(self.group)
+    }
+
+    fn has_resumed(&self) -> bool {
+        self.records.handshake_kind() == Some(HandshakeKind::Resumed)
     }
 
     pub(super) fn may_sign(&self) -> bool {
@@ -175,7 +187,7 @@ impl Negotiation {
     /// Judges the finished handshake by what rustls reports, under the port's state of now.
     pub(super) fn admit(&self, tracker: &Tracker, now: Moment) -> Result<Session, Fault> {
         let (tls, state) = (&self.records, tracker.port.peek());
-        let resumed = tls.handshake_kind() == Some(HandshakeKind::Resumed);
+        let resumed = self.has_resumed();
         let suite = tls.suite();
         let cipher = state.profile.ciphers().find(|cipher| Some(cipher.code()) == suite);
         // TLS 1.2 resumes without a key exchange.

@@ -9,13 +9,15 @@ use super::field25519::Element;
 use super::limbs::{self, Words};
 use crate::lanes::Lanes;
 
-/// One key exchange: the first two go in, and the last two come out.
+/// One key exchange: the first three go in, and the last two come out.
 ///
 /// Jobs are boxed, so that moving one leaves no copy of its secrets behind.
 #[derive(Clone)]
 #[allow(missing_debug_implementations, reason = "it holds secrets")]
 pub struct Exchange {
     pub private: [u8; 32],
+    /// Whether the peer already has the public key, so that a batch must not draw another.
+    pub keeps_key: bool,
     pub peer: [u8; 32],
     pub public: [u8; 32],
     /// All zero if the peer's point has a low order.
@@ -24,7 +26,7 @@ pub struct Exchange {
 
 impl Exchange {
     pub fn new(private: [u8; 32], peer: [u8; 32]) -> Self {
-        Self { private, peer, public: [0; 32], secret: [0; 32] }
+        Self { private, keeps_key: false, peer, public: [0; 32], secret: [0; 32] }
     }
 }
 

@@ -30,6 +30,8 @@ pub(super) struct Choice {
     pub(super) kernel: Kernel,
     /// With fewer operations on a curve than these, aws-lc is quicker. The `kernels` benchmark shows that.
     pub(super) fewest: usize,
+    /// The same for those that multiply a peer's point of P-256: verifying, and secp256r1.
+    pub(super) fewest_on_p256_points: usize,
     /// Where keys and the fresh part of nonces come from.
     pub(super) draw: fn(&mut [u8]),
 }
@@ -46,9 +48,14 @@ impl Choice {
         if cfg!(debug_assertions) {
             return None;
         }
-        let with = |kernel, fewest| Self { kernel, fewest, draw: crate::fill_random };
+        let with = |kernel, fewest, fewest_on_p256_points| Self {
+            kernel,
+            fewest,
+            fewest_on_p256_points,
+            draw: crate::fill_random,
+        };
         let ifma = allows_avx512().then(Kernel::ifma).flatten();
-        ifma.map(|kernel| with(kernel, 2)).or_else(|| Some(with(Kernel::avx2()?, 3)))
+        ifma.map(|kernel| with(kernel, 2, 2)).or_else(|| Some(with(Kernel::avx2()?, 3, 4)))
     }
 
     pub(super) fn tested(self) -> Option<Self> {

@@ -1,17 +1,20 @@
-//! The server's side of each group. X25519 waits for its batch, alone and with ML-KEM-768, and the rest is done aside.
+//! The server's side of each group. secp256r1 and X25519 wait for their batch, as does X25519MLKEM768's half. The rest is done aside.
 //!
 //! A bad share gets the error that rustls's own groups give.
 
 use std::sync::LazyLock;
 
+use aws_lc_rs::constant_time::verify_slices_are_equal;
 use graviola::key_agreement::mlkem768::EncapKey;
 use rustls::crypto::aws_lc_rs::{ALL_KX_GROUPS, kx_group};
-use rustls::crypto::{ActiveKeyExchange, CompletedKeyExchange, SharedSecret, SupportedKxGroup};
+use rustls::crypto::{ActiveKeyExchange, CompletedKeyExchange, SupportedKxGroup};
 use rustls::ffdhe_groups::FfdheGroup;
 use rustls::{Error, NamedGroup, PeerMisbehaved, ProtocolVersion};
 
 use super::choice::allows_avx512;
+use super::started::Started;
 use super::step::{Operation, aside, suspend};
+use crate::arithmetic::p256::Agreement;
 use crate::arithmetic::x25519::Exchange;
 
 pub(crate) fn group(name: NamedGroup) -> Option<&'static dyn SupportedKxGroup> {
@@ -26,12 +29,13 @@ struct Group(&'static dyn SupportedKxGroup);
 impl SupportedKxGroup for Group {
     /// For TLS 1.2, where the server's share comes first.
     fn start(&self) -> Result<Box<dyn ActiveKeyExchange>, Error> {
-        Ok(Box::new(Started(aside(|| self.0.start())?)))
+        Ok(Box::new(aside(|| Started::new(self.name()))?))
     }
 
     fn start_and_complete(&self, share: &[u8]) -> Result<CompletedKeyExchange, Error> {
         match self.name() {
             NamedGroup::X25519 => x25519(share),
+            NamedGroup::secp256r1 => secp256r1(share),
             NamedGroup::X25519MLKEM768 if aside(|| *USES_GRAVIOLA) => with_graviola(share),
             NamedGroup::X25519MLKEM768 => with_aws_lc(share),
             _ => aside(|| self.0.start_and_complete(share)),
@@ -51,43 +55,33 @@ impl SupportedKxGroup for Group {
     }
 }
 
-/// TLS 1.2's exchange, whose end may come in a batched flight. Its secrets stay off the coroutine's stack.
-struct Started(Box<dyn ActiveKeyExchange>);
-
-impl ActiveKeyExchange for Started {
-    fn complete(self: Box<Self>, share: &[u8]) -> Result<SharedSecret, Error> {
-        aside(|| self.0.complete(share))
-    }
-
-    fn pub_key(&self) -> &[u8] {
-        self.0.pub_key()
-    }
-
-    fn ffdhe_group(&self) -> Option<FfdheGroup<'static>> {
-        None
-    }
-
-    fn group(&self) -> NamedGroup {
-        self.0.group()
-    }
+fn x25519(share: &[u8]) -> Result<CompletedKeyExchange, Error> {
+    let job = || Some(Operation::Exchange(Box::new(Exchange::new([0; 32], share.try_into().ok()?))));
+    in_lanes(job).unwrap_or_else(|| aside(|| kx_group::X25519.start_and_complete(share)))
 }
 
-fn x25519(share: &[u8]) -> Result<CompletedKeyExchange, Error> {
-    let peer = share.try_into().map_err(|_| INVALID)?;
-    let Some(Operation::Exchange(job)) =
-        suspend(|| Some(Operation::Exchange(Box::new(Exchange::new([0; 32], peer)))))
-    else {
-        return aside(|| kx_group::X25519.start_and_complete(share));
-    };
-    // RFC 8446 section 7.4.2.
-    if aws_lc_rs::constant_time::verify_slices_are_equal(&job.secret, &[0; 32]).is_ok() {
-        return Err(INVALID);
+fn secp256r1(share: &[u8]) -> Result<CompletedKeyExchange, Error> {
+    let job = || Some(Operation::Agree(Box::new(Agreement::new([[0; 32]; 2], share)?)));
+    in_lanes(job).unwrap_or_else(|| aside(|| kx_group::SECP256R1.start_and_complete(share)))
+}
+
+/// `None` leaves the exchange to aws-lc, and with it the judgment of a share that the lanes did not take.
+pub(super) fn in_lanes(
+    job: impl FnOnce() -> Option<Operation>,
+) -> Option<Result<CompletedKeyExchange, Error>> {
+    let completed =
+        |group, pub_key, secret: &[u8]| Ok(CompletedKeyExchange { group, pub_key, secret: secret.into() });
+    match suspend(job)? {
+        // RFC 8446 section 7.4.2, and RFC 8422 section 5.11.
+        Operation::Exchange(job) if verify_slices_are_equal(&job.secret, &[0; 32]).is_ok() => {
+            Some(Err(INVALID))
+        }
+        Operation::Exchange(job) => Some(completed(NamedGroup::X25519, job.public.into(), &job.secret)),
+        Operation::Agree(job) => {
+            job.result().map(|(public, secret)| completed(NamedGroup::secp256r1, public, secret))
+        }
+        _ => None,
     }
-    Ok(CompletedKeyExchange {
-        group: NamedGroup::X25519,
-        pub_key: job.public.into(),
-        secret: job.secret[..].into(),
-    })
 }
 
 /// Only its AVX-512 code gains on aws-lc's.
@@ -137,4 +131,4 @@ fn join(ciphertext: &[u8], secret: &[u8], classical: &CompletedKeyExchange) -> C
     }
 }
 
-const INVALID: Error = Error::PeerMisbehaved(PeerMisbehaved::InvalidKeyShare);
+pub(super) const INVALID: Error = Error::PeerMisbehaved(PeerMisbehaved::InvalidKeyShare);

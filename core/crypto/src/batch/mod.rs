@@ -9,6 +9,7 @@ mod keys;
 mod rounds;
 mod rsa_key;
 mod stack;
+mod started;
 mod step;
 #[cfg(test)]
 mod tests;
@@ -25,7 +26,7 @@ pub use self::keys::{any_key, confirm_in_batch, ecdsa_key};
 use self::stack::Stack;
 pub use self::step::aside;
 use self::step::{Coroutine, Operation};
-use crate::arithmetic::p256::{Signing, Verification};
+use crate::arithmetic::p256::{Agreement, Signing, Verification};
 use crate::arithmetic::rsa::RsaSigning;
 use crate::arithmetic::x25519::Exchange;
 
@@ -37,6 +38,7 @@ pub struct Batch<T> {
     /// With the result of their operation, or with none if they are to do it themselves.
     ready: VecDeque<(Member<T>, Option<Operation>)>,
     exchanging: (Vec<Member<T>>, Vec<Box<Exchange>>),
+    agreeing: (Vec<Member<T>>, Vec<Box<Agreement>>),
     signing: (Vec<Member<T>>, Vec<Box<Signing>>),
     verifying: (Vec<Member<T>>, Vec<Box<Verification>>),
     signing_rsa: Vec<(Member<T>, Box<RsaSigning>)>,
@@ -72,6 +74,11 @@ impl<T> Batch<T> {
             {
                 rounds::exchange((self.choice)(), jobs);
                 release(members, jobs.drain(..).map(Operation::Exchange), &mut self.ready);
+            } else if let (members, jobs) = &mut self.agreeing
+                && !members.is_empty()
+            {
+                rounds::agree((self.choice)(), jobs);
+                release(members, jobs.drain(..).map(Operation::Agree), &mut self.ready);
             } else if let (members, jobs) = &mut self.signing
                 && !members.is_empty()
             {
@@ -98,6 +105,7 @@ impl<T> Batch<T> {
     fn resume(&mut self, mut member: Member<T>, result: Option<Operation>) {
         match member.coroutine.resume(result) {
             CoroutineResult::Yield(Operation::Exchange(job)) => self.exchanging.extend([(member, job)]),
+            CoroutineResult::Yield(Operation::Agree(job)) => self.agreeing.extend([(member, job)]),
             CoroutineResult::Yield(Operation::Sign(job)) => self.signing.extend([(member, job)]),
             CoroutineResult::Yield(Operation::Verify(job)) => self.verifying.extend([(member, job)]),
             CoroutineResult::Yield(Operation::SignRsa(job)) => self.signing_rsa.push((member, job)),
@@ -121,8 +129,19 @@ fn release<T>(
 
 impl<T> Default for Batch<T> {
     fn default() -> Self {
-        let (finished, ready, exchanging, signing, verifying, signing_rsa, slow) = Default::default();
-        Self { choice: Choice::get, finished, ready, exchanging, signing, verifying, signing_rsa, slow }
+        let (finished, ready, exchanging, agreeing, signing, verifying, signing_rsa, slow) =
+            Default::default();
+        Self {
+            choice: Choice::get,
+            finished,
+            ready,
+            exchanging,
+            agreeing,
+            signing,
+            verifying,
+            signing_rsa,
+            slow,
+        }
     }
 }
 

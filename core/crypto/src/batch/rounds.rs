@@ -7,7 +7,7 @@ use zeroize::Zeroizing;
 
 use super::choice::{Choice, FEWEST_RSA};
 use super::stack::Stack;
-use crate::arithmetic::p256::{Signing, Verification};
+use crate::arithmetic::p256::{Agreement, Signing, Verification};
 use crate::arithmetic::rsa::RsaSigning;
 use crate::arithmetic::x25519::Exchange;
 use crate::kernel::Kernel;
@@ -17,8 +17,26 @@ pub(super) fn exchange(choice: Option<&Choice>, jobs: &mut Vec<Box<Exchange>>) {
     let Some(Choice { kernel, fewest, draw, .. }) = choice else { return jobs.clear() };
     drop_last_few(jobs, kernel.lanes, *fewest);
     run(jobs, CURVE_DEPTH, |jobs| {
-        with_fresh_bytes(jobs, *draw, |job, fresh| job.private = *fresh);
+        with_fresh_bytes(jobs, *draw, |job, fresh| {
+            if !job.keeps_key {
+                job.private = *fresh;
+            }
+        });
         kernel.exchange(jobs);
+    });
+}
+
+/// The same for secp256r1.
+pub(super) fn agree(choice: Option<&Choice>, jobs: &mut Vec<Box<Agreement>>) {
+    let Some(Choice { kernel, fewest_on_p256_points, draw, .. }) = choice else { return jobs.clear() };
+    drop_last_few(jobs, kernel.lanes, *fewest_on_p256_points);
+    run(jobs, CURVE_DEPTH, |jobs| {
+        with_fresh_bytes::<_, 64>(jobs, *draw, |job, fresh| {
+            if !job.keeps_key {
+                job.private.as_flattened_mut().copy_from_slice(fresh);
+            }
+        });
+        kernel.agree(jobs);
     });
 }
 
@@ -48,8 +66,8 @@ pub(super) fn sign_rsa(choice: Option<&Choice>, jobs: &mut Vec<Box<RsaSigning>>)
 
 /// The same for verifications. They have no secrets, and so need no stack of their own.
 pub(super) fn verify(choice: Option<&Choice>, jobs: &mut Vec<Box<Verification>>) {
-    let Some(Choice { kernel, fewest, .. }) = choice else { return jobs.clear() };
-    drop_last_few(jobs, kernel.lanes, *fewest);
+    let Some(Choice { kernel, fewest_on_p256_points, .. }) = choice else { return jobs.clear() };
+    drop_last_few(jobs, kernel.lanes, *fewest_on_p256_points);
     if catch_unwind(AssertUnwindSafe(|| kernel.verify(jobs))).is_err() {
         jobs.clear();
     }
@@ -68,8 +86,12 @@ fn make_nonce(job: &mut Signing, fresh: &[u8; 32]) {
     job.nonce.as_flattened_mut().copy_from_slice(hash.as_ref());
 }
 
-fn with_fresh_bytes<J>(jobs: &mut [Box<J>], draw: fn(&mut [u8]), prepare: impl Fn(&mut J, &[u8; 32])) {
-    let mut fresh = Zeroizing::new(vec![0; 32 * jobs.len()]);
+fn with_fresh_bytes<J, const N: usize>(
+    jobs: &mut [Box<J>],
+    draw: fn(&mut [u8]),
+    prepare: impl Fn(&mut J, &[u8; N]),
+) {
+    let mut fresh = Zeroizing::new(vec![0; N * jobs.len()]);
     draw(&mut fresh);
     jobs.iter_mut().zip(fresh.as_chunks().0).for_each(|(job, fresh)| prepare(job, fresh));
 }

@@ -9,7 +9,7 @@ use std::cell::Cell;
 use std::ptr::NonNull;
 
 use super::stack::Stack;
-use crate::arithmetic::p256::{Signing, Verification};
+use crate::arithmetic::p256::{Agreement, Signing, Verification};
 use crate::arithmetic::rsa::RsaSigning;
 use crate::arithmetic::x25519::Exchange;
 use crate::{early_data, random};
@@ -19,6 +19,7 @@ type Yielder = corosensei::Yielder<Option<Operation>, Operation>;
 
 pub(super) enum Operation {
     Exchange(Box<Exchange>),
+    Agree(Box<Agreement>),
     Sign(Box<Signing>),
     SignRsa(Box<RsaSigning>),
     Verify(Box<Verification>),

@@ -29,7 +29,8 @@ use crate::{RandomBytes, early_data, fill_public, provider, random};
 #[test]
 fn handshakes_complete_in_batches_of_any_size_and_leave_nothing_on_the_stacks() {
     let groups = ALL_KX_GROUPS.iter().map(|group| (group.name(), &TLS13));
-    let often = [(NamedGroup::X25519MLKEM768, &TLS13), (NamedGroup::X25519, &TLS12)];
+    let often =
+        [(NamedGroup::X25519MLKEM768, &TLS13), (NamedGroup::X25519, &TLS12), (NamedGroup::secp256r1, &TLS13)];
     let hellos = Vec::from_iter(often.into_iter().chain(often).chain(groups));
     let mut kinds = Vec::new();
     for algorithm in [&PKCS_ECDSA_P256_SHA256, &PKCS_ECDSA_P384_SHA384] {
@@ -123,7 +124,14 @@ fn the_groups_and_a_p256_key_take_their_results_from_the_kernel() {
                 group(NamedGroup::X25519MLKEM768).unwrap().start_and_complete(&share),
             ]
             .map(Result::unwrap);
-            alone.secret.secret_bytes() == [1; 32]
+            let point = kx_group::SECP256R1.start().unwrap().pub_key().to_vec();
+            let secrets = [
+                secp256r1().start_and_complete(&point).map(|completed| completed.secret),
+                secp256r1().start().unwrap().complete(&point),
+                x25519().start().unwrap().complete(&[9; 32]),
+                Ok(alone.secret),
+            ];
+            secrets.into_iter().all(|secret| secret.unwrap().secret_bytes() == [1; 32])
                 && hybrid.secret.secret_bytes()[32..] == [1; 32]
                 && sign(&*key).ends_with(&[1; 32])
         },
@@ -227,6 +235,10 @@ fn a_kernel_that_confirms_too_much_or_too_little_fails_its_self_test() {
             self.0.exchange(jobs);
         }
 
+        fn agree(&self, jobs: &mut [Box<Agreement>]) {
+            self.0.agree(jobs);
+        }
+
         fn sign(&self, jobs: &mut [Box<Signing>]) {
             self.0.sign(jobs);
         }
@@ -243,8 +255,20 @@ fn a_kernel_that_confirms_too_much_or_too_little_fails_its_self_test() {
 #[test]
 fn a_bad_share_gets_the_stock_error_and_the_others_their_secret() {
     type Answer = fn(&[u8]) -> Result<CompletedKeyExchange, rustls::Error>;
+    fn as_in_tls12(
+        group: &dyn SupportedKxGroup,
+        share: &[u8],
+    ) -> Result<CompletedKeyExchange, rustls::Error> {
+        let started = group.start()?;
+        let pub_key = started.pub_key().into();
+        Ok(CompletedKeyExchange { group: group.name(), pub_key, secret: started.complete(share)? })
+    }
     let mut answers: Vec<(Answer, _)> = vec![
         (|share| x25519().start_and_complete(share), kx_group::X25519),
+        (|share| secp256r1().start_and_complete(share), kx_group::SECP256R1),
+        (|share| as_in_tls12(x25519(), share), kx_group::X25519),
+        (|share| as_in_tls12(secp256r1(), share), kx_group::SECP256R1),
+        (|share| as_in_tls12(group(NamedGroup::secp384r1).unwrap(), share), kx_group::SECP384R1),
         (groups::with_aws_lc, kx_group::X25519MLKEM768),
     ];
     if graviola::util::is_cpu_supported() {
@@ -261,11 +285,21 @@ fn a_bad_share_gets_the_stock_error_and_the_others_their_secret() {
             [good, &[0]].concat(),
             Vec::new(),
         ];
+        // The forms that aws-lc reads and TLS does not allow: compressed, hybrid, and X25519 as a SubjectPublicKeyInfo.
+        let sign = good[good.len() - 1] & 1;
+        if good.len() % 2 == 1 {
+            bad.extend([
+                [&[2 | sign], &good[1..=good.len() / 2]].concat(),
+                [&[6 | sign], &good[1..]].concat(),
+            ]);
+        }
+        bad.push([b"\x30\x2a\x30\x05\x06\x03\x2b\x65\x6e\x03\x21\x00", good].concat());
         // A coefficient of ML-KEM's that is not below its modulus.
         bad.extend((!head.is_empty()).then(|| [&[0xff; 2], &good[2..]].concat()));
         let shares =
             Vec::from_iter(bad.iter().cloned().chain(clients.iter().map(|client| client.pub_key().to_vec())));
         let mut results = run(real, shares, move |share| ours(&share)).into_iter();
+        assert!(bad.iter().all(|share| ours(share).err() == stock.start_and_complete(share).err()));
         for (share, result) in bad.iter().zip(&mut results) {
             assert_eq!(result.err(), Some(stock.start_and_complete(share).err().unwrap()));
         }
@@ -276,6 +310,14 @@ fn a_bad_share_gets_the_stock_error_and_the_others_their_secret() {
             );
         }
     }
+}
+
+#[test]
+fn each_exchange_of_secp256r1_has_a_fresh_key_of_512_bits() {
+    let point = kx_group::SECP256R1.start().unwrap().pub_key().to_vec();
+    let mut jobs = vec![Box::new(Agreement::new([[0; 32]; 2], &point).unwrap()); 4];
+    rounds::agree(real(), &mut jobs);
+    assert_eq!(HashSet::<_>::from_iter(jobs.iter().flat_map(|job| job.private)).len(), 8);
 }
 
 #[test]
@@ -313,12 +355,17 @@ fn an_ml_kem_that_disagrees_with_aws_lc_is_not_used() {
 #[test]
 #[expect(unsafe_code, reason = "to look at what a drop leaves")]
 fn a_job_is_wiped_when_it_is_dropped() {
-    let mut jobs =
-        ManuallyDrop::new((Exchange::new([1; 32], [2; 32]), Signing::new([3; 32], [4; 32], [[5; 32]; 2])));
-    jobs.0.secret = [6; 32];
+    let agreement = Agreement::new([[7; 32]; 2], &[4; 65]).unwrap();
+    let mut jobs = ManuallyDrop::new((
+        Exchange::new([1; 32], [2; 32]),
+        Signing::new([3; 32], [4; 32], [[5; 32]; 2]),
+        agreement,
+    ));
+    (jobs.0.secret, jobs.2.secret) = ([6; 32], [8; 32]);
     // SAFETY: it is dropped once, and what is read afterwards is plain bytes.
     unsafe { ManuallyDrop::drop(&mut jobs) };
     assert_eq!([jobs.0.private, jobs.0.secret, jobs.1.key, jobs.1.nonce[0], jobs.1.nonce[1]], [[0; 32]; 5]);
+    assert_eq!([jobs.2.private[0], jobs.2.private[1], jobs.2.secret], [[0; 32]; 3]);
 }
 
 #[test]
@@ -392,7 +439,7 @@ fn batch<T>(choice: fn() -> Option<&'static Choice>) -> Batch<T> {
 }
 
 fn choice(kernel: Kernel) -> Choice {
-    Choice { kernel, fewest: 3, draw: crate::fill_random }
+    Choice { kernel, fewest: 3, fewest_on_p256_points: 3, draw: crate::fill_random }
 }
 
 fn real() -> Option<&'static Choice> {
@@ -414,6 +461,10 @@ fn serving() -> Option<&'static Choice> {
 
 fn x25519() -> &'static dyn SupportedKxGroup {
     group(NamedGroup::X25519).unwrap()
+}
+
+fn secp256r1() -> &'static dyn SupportedKxGroup {
+    group(NamedGroup::secp256r1).unwrap()
 }
 
 fn panicking() -> Option<&'static Choice> {
@@ -445,6 +496,10 @@ impl Arithmetic for Marking {
         jobs.iter_mut().for_each(|job| job.secret = [1; 32]);
     }
 
+    fn agree(&self, jobs: &mut [Box<Agreement>]) {
+        jobs.iter_mut().for_each(|job| (job.secret, job.is_done) = ([1; 32], true));
+    }
+
     fn sign(&self, jobs: &mut [Box<Signing>]) {
         jobs.iter_mut().for_each(|job| (job.r, job.s) = ([1; 32], [1; 32]));
     }
@@ -457,6 +512,8 @@ struct Idle;
 impl Arithmetic for Idle {
     fn exchange(&self, _: &mut [Box<Exchange>]) {}
 
+    fn agree(&self, _: &mut [Box<Agreement>]) {}
+
     fn sign(&self, _: &mut [Box<Signing>]) {}
 
     fn verify(&self, _: &mut [Box<Verification>]) {}
@@ -466,6 +523,10 @@ struct Panicking;
 
 impl Arithmetic for Panicking {
     fn exchange(&self, _: &mut [Box<Exchange>]) {
+        std::panic::resume_unwind(Box::new(()))
+    }
+
+    fn agree(&self, _: &mut [Box<Agreement>]) {
         std::panic::resume_unwind(Box::new(()))
     }
 

@@ -1,5 +1,6 @@
 //! Every kernel that can run here, against aws-lc and against big integers.
 
+mod agreement;
 pub(crate) mod rsa;
 mod verification;
 
@@ -29,9 +30,15 @@ fn no_input_makes_a_limb_overflow() {
             let mut verifications = vec![Box::new(job.unwrap()); count];
             kernel.verify(&mut verifications);
             assert!(verifications.iter().all(|job| job.is_confirmed));
+            let job = Agreement::new([[0; 32]; 2], &[&[4][..], &[0; 64]].concat());
+            let mut agreements = vec![Box::new(job.unwrap()); count];
+            kernel.agree(&mut agreements);
             // What comes out is the upper bound, which shows that the input was taken to be anything.
             assert!(exchanges.iter().all(|job| job.secret[..31] == [0xff; 31]));
             assert!(signings.iter().all(|job| job.s == [0xff; 32]));
+            assert!(
+                agreements.iter().all(|job| job.result().is_some_and(|(_, secret)| *secret == [0xff; 32]))
+            );
         }
     }
 }
@@ -223,6 +230,10 @@ fn runs(random: &mut fastrand::Rng) -> [u8; 32] {
 
 fn order() -> BigUint {
     value(&hex("ffffffff00000000ffffffffffffffffbce6faada7179e84f3b9cac2fc632551"))
+}
+
+fn prime() -> BigUint {
+    value(&hex("ffffffff00000001000000000000000000000000ffffffffffffffffffffffff"))
 }
 
 fn power(exponent: u32) -> BigUint {

@@ -2,9 +2,8 @@
 
 use num_bigint::BigUint;
 
-use super::{KERNELS, any, big, order, power, runs, value};
+use super::{KERNELS, any, big, order, power, prime, runs, value};
 use crate::internals::*;
-use crate::kernel::hex;
 
 #[test]
 fn every_fill_confirms_just_the_signatures_that_hold() {
@@ -237,8 +236,4 @@ fn der(r: &BigUint, s: &BigUint) -> Vec<u8> {
     let integer =
         |number: &BigUint| element(2, &num_bigint::BigInt::from(number.clone()).to_signed_bytes_be());
     element(0x30, &[integer(r), integer(s)].concat())
-}
-
-fn prime() -> BigUint {
-    value(&hex("ffffffff00000001000000000000000000000000ffffffffffffffffffffffff"))
 }

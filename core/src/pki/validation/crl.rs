@@ -179,7 +179,7 @@ impl Crl {
     }
 
     fn read_entries(&mut self, mut entries: Fields<'_>) -> Result<(), Fault> {
-        let mut ahead = entries.clone();
+        let mut ahead = entries;
         // One that is too short for a serial and a date is an error below, and must not claim memory first.
         self.entries
             .reserve(std::iter::from_fn(|| ahead.any()).take_while(|entry| entry.content.len() > 15).count());

@@ -21,7 +21,8 @@ use super::{Driver, Plan, Rig, limits, port};
 on_drivers!(
     [event_loop: EventLoop, tokio_accept: TokioAccept, tokio_current_thread: TokioCurrentThread]
     every_kind_of_hello_is_served_in_full_batches,
-    second_hellos_are_batched_too,
+    second_hellos_and_the_shares_of_tls_1_2_are_batched_too,
+    a_tls_1_2_flight_may_come_in_pieces_and_a_bad_share_in_one_fails_alone,
     each_client_of_a_batch_is_judged_as_itself,
     forgers_among_the_flights_of_a_batch_are_refused_and_the_rest_get_in,
     a_flight_sent_on_the_heels_of_a_hello_ends_the_batch,
@@ -56,12 +57,45 @@ fn every_kind_of_hello_is_served_in_full_batches(driver: Driver) {
     assert_eq!((resumed.count(), batches(&rig).last().copied()), (16, can_batch().then_some(16)));
 }
 
-fn second_hellos_are_batched_too(driver: Driver) {
+fn second_hellos_and_the_shares_of_tls_1_2_are_batched_too(driver: Driver) {
+    let tls12 = |groups: &[Group]| Offer { versions: vec![Version::Tls12], ..Offer::groups(groups) }.client();
+    let kinds: [&dyn Fn() -> Client; 3] =
+        [&retrying, &|| tls12(&[Group::X25519, Group::Secp256r1]), &|| tls12(&[Group::Secp256r1])];
+    for client in kinds {
+        let rig = serve(driver, port(), |_| {});
+        let mut crowd = crowd(&rig, (0..16).map(|_| client()).collect(), "a.test");
+        let batched = send_next_flights(&rig, &mut crowd, |_| {});
+        crowd.iter_mut().for_each(|tls| ping(tls).unwrap());
+        assert_eq!(batched() >= 8, can_batch(), "{}", batched());
+    }
+}
+
+fn a_tls_1_2_flight_may_come_in_pieces_and_a_bad_share_in_one_fails_alone(driver: Driver) {
     let rig = serve(driver, port(), |_| {});
-    let mut crowd = crowd(&rig, (0..16).map(|_| retrying()).collect(), "a.test");
-    let batched = send_next_flights(&rig, &mut crowd, |_| {});
-    crowd.iter_mut().for_each(|tls| ping(tls).unwrap());
-    assert_eq!(batched() >= 8, can_batch(), "{}", batched());
+    let mut crowd = crowd(&rig, (0..12).map(|_| Offer::only(Version::Tls12).client()).collect(), "a.test");
+    crowd.iter_mut().for_each(await_flight);
+    let blocked = rig.block();
+    let rests = Vec::from_iter(crowd.iter_mut().enumerate().map(|(at, tls)| {
+        // Its first record ends with the 32 bytes of X25519.
+        let mut flight = take_output(&mut tls.conn);
+        let rest = flight.split_off(42);
+        assert_eq!(flight[5..10], [16, 0, 0, 33, 32]);
+        if at % 3 == 0 {
+            flight[10..].fill(0);
+        }
+        tls.sock.write_all(&flight).unwrap();
+        rest
+    }));
+    drop(blocked);
+    for (at, (tls, rest)) in crowd.iter_mut().zip(rests).enumerate() {
+        if at % 3 == 0 {
+            let mut alert = [0; 7];
+            io::Read::read_exact(&mut tls.sock, &mut alert).unwrap();
+            assert_eq!(alert, [21, 3, 3, 0, 2, 2, 47]);
+        } else {
+            tls.sock.write_all(&rest).and_then(|()| ping(tls)).unwrap();
+        }
+    }
 }
 
 fn each_client_of_a_batch_is_judged_as_itself(driver: Driver) {
@@ -135,18 +169,20 @@ fn forgers_among_the_flights_of_a_batch_are_refused_and_the_rest_get_in(driver: 
     assert_eq!((32..=56).contains(&batched()), can_batch(), "{}", batched());
 }
 
+fn await_flight(Tls { conn, sock }: &mut Tls) {
+    while !conn.wants_write() {
+        conn.read_tls(sock).unwrap();
+        conn.process_new_packets().unwrap();
+    }
+}
+
 /// Has them all waiting at once. The answer gives how many steps have been in batches since.
 fn send_next_flights<'a>(
     rig: &'a Rig,
     crowd: &mut [Tls],
     then: fn(&TcpStream),
 ) -> impl Fn() -> usize + use<'a> {
-    for Tls { conn, sock } in &mut *crowd {
-        while !conn.wants_write() {
-            conn.read_tls(sock).unwrap();
-            conn.process_new_packets().unwrap();
-        }
-    }
+    crowd.iter_mut().for_each(await_flight);
     let (_blocked, before) = (rig.block(), batches(rig).iter().sum::<usize>());
     for tls in crowd {
         tls.sock.write_all(&take_output(&mut tls.conn)).unwrap();

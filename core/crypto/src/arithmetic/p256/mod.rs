@@ -1,11 +1,14 @@
 //! The curve P-256.
 
+mod agree;
+mod point;
 mod sign;
 mod verify;
 
+pub use self::agree::Agreement;
 pub use self::sign::Signing;
 pub use self::verify::Verification;
-use super::comb;
+use super::comb::{self, Point as _, WINDOWS};
 use super::field::{Field, invert_all};
 use super::limbs::{self, Words};
 use super::montgomery::{Modulus, Order, Prime, Residue};
@@ -21,6 +24,27 @@ impl<V: Lanes> P256<V> {
         Self(comb::Table::new::<Jacobian<V>>())
     }
 
+    /// The generator times an odd scalar that is below the order.
+    ///
+    /// An addition fails if its two points are equal or opposite. Before window `i` the sum is an odd multiple below
+    /// `32^i` in size, and the entry an even one from `32^i` to `31 * 32^i`. Their sum and their difference are then not
+    /// zero and are below `32^(i + 1)`, which is below the order in all but the last window. In that one the sum is
+    /// the scalar, and the difference is the scalar less 2^256. So only the scalar 2^256 less the order fails.
+    ///
+    /// It gives a z of zero. A scalar of zero is taken for 1.
+    fn multiple(&self, scalar: &Words<V>) -> Jacobian<V> {
+        V::call(
+            #[inline(always)]
+            || {
+                let mut sum = Jacobian::from_entry(&self.signed_entry(scalar, 0));
+                for window in 1..WINDOWS {
+                    sum = sum.add(&self.signed_entry(scalar, window));
+                }
+                sum
+            },
+        )
+    }
+
     #[inline(always)]
     fn signed_entry(&self, scalar: &Words<V>, window: usize) -> [V::Limbs; 2] {
         let ([x, y], is_negative) = self.0.entry(scalar, window);
@@ -31,6 +55,20 @@ impl<V: Lanes> P256<V> {
 #[inline(always)]
 fn load<V: Lanes, M: Modulus, J>(jobs: &[Box<J>], number: impl Fn(&J) -> [u8; 32]) -> Residue<V, M> {
     Residue::plain(&limbs::load(jobs, |job| reversed(number(job))))
+}
+
+/// From the upper and the lower half of 512 bits, so that no bias is left. The result is plain.
+#[inline(always)]
+fn load_reduced<V: Lanes, J>(jobs: &[Box<J>], halves: impl Fn(&J) -> &[[u8; 32]; 2]) -> Scalar<V> {
+    let (upper, lower): (Scalar<V>, Scalar<V>) =
+        (load(jobs, |job| halves(job)[0]), load(jobs, |job| halves(job)[1]));
+    upper.scaled::<256>().add(&lower.scaled::<0>()).unscaled()
+}
+
+/// For public numbers only.
+fn is_below<M: Modulus>(number: &[u8; 32]) -> bool {
+    let words = number.as_chunks().0.iter().map(|word| u64::from_be_bytes(*word));
+    words.lt(M::WORDS.into_iter().rev())
 }
 
 /// As a sequence of two integers (RFC 5480 appendix A). `None` if either is zero.

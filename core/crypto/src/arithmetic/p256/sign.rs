@@ -2,11 +2,10 @@
 
 use zeroize::Zeroize;
 
-use super::{Coordinate, Jacobian, P256, Scalar, load, reversed, signature_der};
+use super::{Coordinate, P256, Scalar, load, load_reduced, reversed, signature_der};
 use crate::arithmetic::VECTORS_AT_ONCE;
-use crate::arithmetic::comb::{Point as _, WINDOWS};
 use crate::arithmetic::field::{Field, invert_all};
-use crate::arithmetic::limbs::{self, Words};
+use crate::arithmetic::limbs;
 use crate::lanes::Lanes;
 
 /// One signature: the first three go in, and the last two come out. All are big-endian.
@@ -55,10 +54,8 @@ impl<V: Lanes> P256<V> {
         let (mut nonces, mut xs) = ([Scalar::zero(); VECTORS_AT_ONCE], [Coordinate::zero(); VECTORS_AT_ONCE]);
         let (mut zs, vectors) = (xs, jobs.len().div_ceil(V::COUNT));
         for (i, jobs) in jobs.chunks(V::COUNT).enumerate() {
-            let (upper, lower): (Scalar<V>, Scalar<V>) =
-                (load(jobs, |job| job.nonce[0]), load(jobs, |job| job.nonce[1]));
-            let nonce = upper.scaled::<256>().add(&lower.scaled::<0>()).unscaled();
-            // A point and its negative have the same x.
+            let nonce = load_reduced::<V, _>(jobs, |job| &job.nonce);
+            // A point and its negative have the same x. A z of zero gives an r of zero, and a nonce of zero an s of zero.
             let point = self.multiple(&nonce.odd_up_to_sign().0);
             (nonces[i], xs[i], zs[i]) = (nonce.scaled::<0>(), point.x, point.z);
         }
@@ -72,26 +69,5 @@ impl<V: Lanes> P256<V> {
             limbs::store(r.to_words(), jobs, |job, bytes| job.r = reversed(bytes));
             limbs::store(s.to_words(), jobs, |job, bytes| job.s = reversed(bytes));
         }
-    }
-
-    /// The generator times an odd scalar that is below the order.
-    ///
-    /// An addition fails if its two points are equal or opposite. Before window `i` the sum is an odd multiple below
-    /// `32^i` in size, and the entry an even one from `32^i` to `31 * 32^i`. Their sum and their difference are then not
-    /// zero and are below `32^(i + 1)`, which is below the order in all but the last window. In that one the sum is
-    /// the scalar, and the difference is the scalar less 2^256. So only the scalar 2^256 less the order fails.
-    ///
-    /// It gives a z of zero, and so an r of zero. A nonce of zero, which is taken for 1 here, gives an s of zero.
-    fn multiple(&self, scalar: &Words<V>) -> Jacobian<V> {
-        V::call(
-            #[inline(always)]
-            || {
-                let mut sum = Jacobian::from_entry(&self.signed_entry(scalar, 0));
-                for window in 1..WINDOWS {
-                    sum = sum.add(&self.signed_entry(scalar, window));
-                }
-                sum
-            },
-        )
     }
 }
