@@ -32,6 +32,7 @@ pub(super) struct Choice {
     pub(super) fewest: usize,
     /// The same for those that multiply a peer's point of P-256: verifying, and secp256r1.
     pub(super) fewest_on_p256_points: usize,
+    pub(super) does_secp256r1: bool,
     /// Where keys and the fresh part of nonces come from.
     pub(super) draw: fn(&mut [u8]),
 }
@@ -48,14 +49,16 @@ impl Choice {
         if cfg!(debug_assertions) {
             return None;
         }
-        let with = |kernel, fewest, fewest_on_p256_points| Self {
+        let with = |kernel, fewest, fewest_on_p256_points, does_secp256r1| Self {
             kernel,
             fewest,
             fewest_on_p256_points,
+            does_secp256r1,
             draw: crate::fill_random,
         };
         let ifma = allows_avx512().then(Kernel::ifma).flatten();
-        ifma.map(|kernel| with(kernel, 2, 2)).or_else(|| Some(with(Kernel::avx2()?, 3, 4)))
+        // IFMA's secp256r1 has not been through `timing`.
+        ifma.map(|kernel| with(kernel, 2, 2, false)).or_else(|| Some(with(Kernel::avx2()?, 3, 4, true)))
     }
 
     pub(super) fn tested(self) -> Option<Self> {
