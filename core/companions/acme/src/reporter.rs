@@ -1,6 +1,7 @@
 //! Reporting each job's outcome: what it brought and its finding for the engine, and the counts for metrics.
 
 use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -116,11 +117,15 @@ impl Reporter {
     pub(crate) fn publish(&self) -> bool {
         // Reporting may wait for a reload, and a scrape must not.
         let findings = self.stats.0.lock().faults.values().cloned().collect();
-        self.supplier.report(findings);
-        let has_loaded = self.supplier.publish();
-        self.on_update.lock()();
+        // It runs the embedder's callbacks. Every job waits for it, so a panic here would end all fetching.
+        let has_loaded = catch_unwind(AssertUnwindSafe(|| {
+            self.supplier.report(findings);
+            let has_loaded = self.supplier.publish();
+            self.on_update.lock()();
+            has_loaded
+        }));
         self.done.send_replace(());
-        has_loaded
+        has_loaded.unwrap_or(true)
     }
 
     /// Counts an attempt, and has its fault stand until the next.

@@ -304,6 +304,21 @@ fn many_urls_share_their_loads_and_a_stalled_server_holds_up_only_its_own() {
     assert_eq!((restarted.generation() - before, restarted.ports()[0].trust().crls().len()), (1, 130));
 }
 
+#[test]
+fn a_callback_that_panics_stops_no_later_fetch() {
+    let (site, web, cas) = (Site::new(), Web::start(None), many_cas(1));
+    web.answer("200 OK", "", cas[0].crl(&[]));
+    let (engine, _) = engine_with_urls(&site, &cas, |_| &web);
+    let builder = handclasp_acme::Fetcher::builder(&engine).on_update(|| panic!("the embedder's"));
+    let fetcher = builder.start().unwrap();
+    wait_until("the first is in", || fetcher.stats().counts()[1].succeeded == 1);
+    web.answer("200 OK", "", cas[0].crl(&[&cas[0].client("alice")]));
+    wait_until("the next is in force", || {
+        fetcher.refresh();
+        engine.ports()[0].trust().crls().iter().any(|crl| crl.entry_count() == 1)
+    });
+}
+
 fn many_cas(count: usize) -> Vec<Ca> {
     (0..count).map(|number| Ca::new(&format!("ca {number}"))).collect()
 }
