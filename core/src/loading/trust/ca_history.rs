@@ -45,10 +45,13 @@ pub(super) struct CaHistory {
 impl CaHistory {
     /// Takes note of what restrains a CA now, and warns of each restraint that only the history keeps up.
     pub(super) fn update(&mut self, inputs: &Inputs, authorities: &Authorities) -> Vec<Diagnostic> {
-        if self.subordinates.len() > authorities.iter().count() + MAX_REMEMBERED {
+        // With no CAs, as when a file has gone bad, nothing says which of these will be back.
+        let count = authorities.iter().count();
+        let is_too_many = |names: &HashSet<Name>| count > 0 && names.len() > count + MAX_REMEMBERED;
+        if is_too_many(&self.subordinates) {
             self.subordinates.retain(|name| authorities.named(name).next().is_some());
         }
-        if self.unlisted_issuers.len() > authorities.iter().count() + MAX_REMEMBERED {
+        if is_too_many(&self.unlisted_issuers) {
             let issuers = HashSet::<_>::from_iter(authorities.iter().map(|ca| &ca.certificate.issuer));
             self.unlisted_issuers.retain(|name| issuers.contains(name));
         }
@@ -82,7 +85,7 @@ impl CaHistory {
                 .any(|each| !each.trust_domains.is_empty())
         };
         let is_only_remembered = |(ca, why): &&(Trusted, Restraint)| match why {
-            _ if authorities.iter().next().is_none() => false,
+            _ if count == 0 => false,
             Restraint::Distrusted => !marked.iter().any(|each| is_same(each, ca)),
             Restraint::Bundled(_) => !is_bound(&ca.certificate),
         };

@@ -108,10 +108,20 @@ impl CrlHistory {
     }
 
     /// Verifies a CRL, if its issuer is known here.
-    pub(super) fn attribute(&self, crl: &Arc<Crl>, authorities: &Authorities) -> Result<InForce, Diagnostic> {
+    fn attribute(&self, crl: &Arc<Crl>, authorities: &Authorities) -> Result<InForce, Diagnostic> {
+        self.attribute_by(crl, authorities, |ca| crl.is_signed_by(ca))
+    }
+
+    /// The same, with each check of a listed CA's signature left to `has_signed`.
+    pub(super) fn attribute_by(
+        &self,
+        crl: &Arc<Crl>,
+        authorities: &Authorities,
+        has_signed: impl Fn(&Certificate) -> bool,
+    ) -> Result<InForce, Diagnostic> {
         let signed = |signer| Ok(InForce { crl: crl.clone(), signer, superseded: false });
         // A name in somebody's bundle must not turn away the CRL of a CA that only clients present.
-        let is_a_stranger = |ca: &Authority| ca.is_only_bundled && !crl.is_signed_by(&ca.certificate);
+        let is_a_stranger = |ca: &Authority| ca.is_only_bundled && !has_signed(&ca.certificate);
         if authorities.named(&crl.issuer).all(is_a_stranger) {
             // A CA that has left `ca_files` may still be presented, and its CRLs remain one series.
             let first = self.in_force.partition_point(|each| each.crl.issuer < crl.issuer);
@@ -122,7 +132,7 @@ impl CrlHistory {
         let signs_crls = |ca: &Certificate| ca.extensions.allows(KeyUsage::CrlSign);
         let signer_among = |mut cas: Vec<&Authority>| {
             cas.sort_by_key(|ca| !signs_crls(&ca.certificate));
-            cas.into_iter().map(|ca| &ca.certificate).find(|ca| crl.is_signed_by(ca)).cloned()
+            cas.into_iter().map(|ca| &ca.certificate).find(|ca| has_signed(ca)).cloned()
         };
         let others =
             || authorities.named(&crl.issuer).filter(|ca| !crl.may_be_from(&ca.certificate)).collect();

@@ -3,6 +3,7 @@
 //! Ports then treat those as a file. But a file's history ends with the process or with a new list of files, and whoever
 //! can answer for a URL must not gain by either.
 
+use std::cell::Cell;
 use std::collections::HashSet;
 use std::sync::Arc;
 
@@ -13,6 +14,7 @@ use crate::pki::key_files::{CRL_LIMIT, check_size};
 use crate::pki::validation::authority::Authorities;
 use crate::pki::validation::crl::{Crl, CrlFile};
 use crate::pki::validation::revocation::InForce;
+use crate::pki::x509::Certificate;
 
 /// One of `crl_urls`, as the ports that list it see it.
 pub(crate) struct CrlUrl<'a> {
@@ -22,6 +24,8 @@ pub(crate) struct CrlUrl<'a> {
     held: Vec<InForce>,
     /// Those whose CA is not listed now. It may be again, or by another process that shares the saved copy.
     dormant: Vec<InForce>,
+    /// How much more may go on signature checks that fail, in bytes hashed.
+    patience: Cell<u64>,
 }
 
 impl<'a> CrlUrl<'a> {
@@ -37,7 +41,9 @@ impl<'a> CrlUrl<'a> {
             );
         }
         let is_authenticated = url.get(..6).is_some_and(|scheme| scheme.eq_ignore_ascii_case("https:"));
-        let mut this = Self { origin, is_authenticated, ports, held: Vec::new(), dormant: Vec::new() };
+        let patience = Cell::new(u64::MAX);
+        let mut this =
+            Self { origin, is_authenticated, ports, held: Vec::new(), dormant: Vec::new(), patience };
         (this.held, this.dormant, _) = this.sort(last.into_iter().flat_map(FetchedCrls::all));
         // What proved to be damaged must not keep its repair out.
         this.held.retain(|each| each.signer.is_some() || !each.crl.is_discredited());
@@ -51,7 +57,13 @@ impl<'a> CrlUrl<'a> {
             return Err(Diagnostic::error("crl_not_fetched", message, "spread them over several URLs")
                 .at(&self.origin));
         }
+        self.patience.set(MAX_FAILED_WORK);
         let (new, _, fault) = self.sort(&answer.crls);
+        if self.patience.get() == 0 {
+            let message = "its CRLs failed too many signature checks with the listed CAs of their names";
+            let remedy = "check the URL, and that each CRL has its CA's authority key identifier";
+            return Err(Diagnostic::error("unverified_crl", message, remedy).at(&self.origin));
+        }
         let fault = answer.fault.or(fault);
         if let (Some(fault), []) = (&fault, &self.held[..]) {
             return Err(fault.clone());
@@ -112,8 +124,15 @@ impl<'a> CrlUrl<'a> {
     /// A port that knows the issuer has the word over one that does not.
     fn verify(&self, crl: &Arc<Crl>) -> Result<InForce, Diagnostic> {
         let (history, mut verdict) = (CrlHistory::default(), None);
+        let has_signed = |ca: &Certificate| {
+            let has_signed = self.patience.get() > 0 && crl.is_signed_by(ca);
+            if !has_signed {
+                self.patience.update(|left| left.saturating_sub(CHECK + crl.der().len() as u64));
+            }
+            has_signed
+        };
         for authorities in &self.ports {
-            match history.attribute(crl, authorities) {
+            match history.attribute_by(crl, authorities, has_signed) {
                 Ok(signed) if signed.signer.is_some() => return Ok(signed),
                 Ok(unknown) if self.is_authenticated => verdict = Some(Ok(unknown)),
                 // Anyone on the way could otherwise open the port with a list that revokes no one.
@@ -146,3 +165,7 @@ fn advance(held: &mut Vec<InForce>, new: &[InForce]) -> Vec<InForce> {
 
 /// Each costs a signature check, during which no reload can happen.
 const MAX_CRLS: usize = 256;
+/// One that is forged costs a check for every CA of its name.
+const MAX_FAILED_WORK: u64 = 1 << 30;
+/// About as much as is hashed in the time of one check.
+const CHECK: u64 = 256 << 10;

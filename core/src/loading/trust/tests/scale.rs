@@ -1,9 +1,12 @@
 //! What a load costs, in signature checks and in what it builds again.
 
 use super::*;
+use crate::base::diagnostic::Origin;
 use crate::config::Allow;
 use crate::loading::trust::crl_history::{CrlHistory, Predecessors};
+use crate::loading::trust::fetched::CrlUrl;
 use crate::loading::trust::inputs::Inputs;
+use crate::pki::validation::crl::CrlFile;
 use crate::pki::x509::CHECKS;
 
 fn checks<T>(work: impl FnOnce() -> T) -> (T, usize) {
@@ -78,6 +81,42 @@ fn too_many_namesakes_without_key_identifiers_close_the_port_before_the_work_is_
     let (port, count) = checks(|| load(require(&Vec::from_iter(roots.iter().chain(&middles)))));
     assert_eq!((count, port.says(&[&roots[0].leaf()])), (1001, "trust_unavailable"));
     assert_eq!(port.codes, ["too_many_cas", "port_closed"]);
+}
+
+#[test]
+fn a_forged_answer_is_refused_before_every_namesake_has_checked_every_crl() {
+    let (roots, forger) = (Vec::from_iter((0..100).map(|_| Cert::ca("root", None))), Cert::ca("root", None));
+    let port = load(require(&Vec::from_iter(&roots)));
+    let take = |answer: Vec<u8>| {
+        let url = "http://ca.test/";
+        let mut judge = CrlUrl::new(url, vec![&port.policy.validator.authorities], None).unwrap();
+        let answer = CrlFile::parse(&answer, &Origin::new(url)).unwrap();
+        checks(|| judge.take_answer(answer).map_err(|fault| fault.code()))
+    };
+    let (outcome, count) = take((0..256).flat_map(|number| forger.crl(number, &[])).collect());
+    assert!(outcome == Err("unverified_crl") && (4000..=4096).contains(&count), "{outcome:?}, {count}");
+    assert_eq!(take(roots.iter().flat_map(|root| root.crl(1, &[])).collect()), (Ok(()), 100));
+}
+
+#[test]
+fn a_load_with_no_cas_forgets_none_of_those_that_were_below_a_root() {
+    let (mut bench, root) = (Bench::new(), Cert::ca("root", None));
+    let middles = Vec::from_iter((0..1100).map(|number| Cert::ca(&format!("middle {number}"), Some(&root))));
+    let leaf = middles[7].leaf();
+    assert_eq!(
+        bench.load(&require(&Vec::from_iter(middles.iter().chain([&root])))).says(&[&leaf]),
+        "verified"
+    );
+    assert_eq!(
+        bench.load(&ClientValidation::require(Source::bytes("other", ""))).says(&[&leaf]),
+        "trust_unavailable"
+    );
+    let port = bench.load(&require(&Vec::from_iter(&middles)));
+    assert!(
+        port.says(&[&leaf]) != "verified" && port.codes.contains(&"guessed_anchor"),
+        "{:?}",
+        port.codes[0]
+    );
 }
 
 #[test]
