@@ -32,7 +32,6 @@ pub(super) struct Choice {
     pub(super) fewest: usize,
     /// The same for those that multiply a peer's point of P-256: verifying, and secp256r1.
     pub(super) fewest_on_p256_points: usize,
-    pub(super) does_secp256r1: bool,
     /// Where keys and the fresh part of nonces come from.
     pub(super) draw: fn(&mut [u8]),
 }
@@ -49,16 +48,14 @@ impl Choice {
         if cfg!(debug_assertions) {
             return None;
         }
-        let with = |kernel, fewest, fewest_on_p256_points, does_secp256r1| Self {
+        let with = |kernel, fewest, fewest_on_p256_points| Self {
             kernel,
             fewest,
             fewest_on_p256_points,
-            does_secp256r1,
             draw: crate::fill_random,
         };
         let ifma = allows_avx512().then(Kernel::ifma).flatten();
-        // IFMA's secp256r1 has not been through `timing`.
-        ifma.map(|kernel| with(kernel, 2, 2, false)).or_else(|| Some(with(Kernel::avx2()?, 3, 4, true)))
+        ifma.map(|kernel| with(kernel, 2, 2)).or_else(|| Some(with(Kernel::avx2()?, 3, 4)))
     }
 
     pub(super) fn tested(self) -> Option<Self> {

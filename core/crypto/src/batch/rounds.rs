@@ -28,9 +28,7 @@ pub(super) fn exchange(choice: Option<&Choice>, jobs: &mut Vec<Box<Exchange>>) {
 
 /// The same for secp256r1.
 pub(super) fn agree(choice: Option<&Choice>, jobs: &mut Vec<Box<Agreement>>) {
-    let Some(Choice { kernel, fewest_on_p256_points, draw, does_secp256r1: true, .. }) = choice else {
-        return jobs.clear();
-    };
+    let Some(Choice { kernel, fewest_on_p256_points, draw, .. }) = choice else { return jobs.clear() };
     drop_last_few(jobs, kernel.lanes, *fewest_on_p256_points);
     run(jobs, CURVE_DEPTH, |jobs| {
         with_fresh_bytes::<_, 64>(jobs, *draw, |job, fresh| {

@@ -111,17 +111,6 @@ fn too_few_are_left_to_aws_lc_and_no_secret_comes_twice() {
 }
 
 #[test]
-fn a_kernel_that_is_not_chosen_for_secp256r1_is_not_given_it() {
-    let point = kx_group::SECP256R1.start().unwrap().pub_key().to_vec();
-    let done = |does_secp256r1| {
-        let mut jobs = vec![Box::new(Agreement::new([[0; 32]; 2], &point).unwrap()); 4];
-        rounds::agree(Some(&Choice { does_secp256r1, ..with_arithmetic(Marking) }), &mut jobs);
-        jobs.len()
-    };
-    assert_eq!([true, false].map(done), [4, 0]);
-}
-
-#[test]
 fn the_groups_and_a_p256_key_take_their_results_from_the_kernel() {
     static MARKING: LazyLock<Choice> = LazyLock::new(|| with_arithmetic(Marking));
     let share = kx_group::X25519MLKEM768.start().unwrap().pub_key().to_vec();
@@ -450,7 +439,7 @@ fn batch<T>(choice: fn() -> Option<&'static Choice>) -> Batch<T> {
 }
 
 fn choice(kernel: Kernel) -> Choice {
-    Choice { kernel, fewest: 3, fewest_on_p256_points: 3, does_secp256r1: true, draw: crate::fill_random }
+    Choice { kernel, fewest: 3, fewest_on_p256_points: 3, draw: crate::fill_random }
 }
 
 fn real() -> Option<&'static Choice> {
