@@ -4,7 +4,7 @@ use std::io::{self, IoSlice};
 use std::os::fd::AsRawFd;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 
 use async_trait::async_trait;
 use handclasp::Version;
@@ -16,13 +16,13 @@ use pingora_core::protocols::{
     UniqueID, UniqueIDType,
 };
 use pingora_http::ResponseHeader;
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufWriter, ReadBuf};
 use tokio::net::TcpStream;
 
 /// Pingora asks for the digests again at every HTTP/1.1 request, so they are made once.
 #[derive(Debug)]
 pub(crate) struct Connection {
-    stream: TlsStream<TcpStream>,
+    stream: BufWriter<TlsStream<TcpStream>>,
     ssl: Arc<SslDigest>,
     proxy: Arc<ProxyDigest>,
     socket: Arc<SocketDigest>,
@@ -30,7 +30,8 @@ pub(crate) struct Connection {
 }
 
 impl Connection {
-    pub(crate) fn new(stream: TlsStream<TcpStream>) -> Self {
+    /// Writes wait for a flush while they fit in `write_buffer` bytes.
+    pub(crate) fn new(stream: TlsStream<TcpStream>, write_buffer: usize) -> Self {
         let (session, tcp) = (stream.session(), stream.get_ref());
         let version = if session.version() == Version::Tls12 { "TLSv1.2" } else { "TLSv1.3" };
         let client = session.client().verified();
@@ -49,7 +50,17 @@ impl Connection {
             establishment_duration: Some(session.handshake_time()),
             ..TimingDigest::default()
         };
+        let stream = BufWriter::with_capacity(write_buffer, stream);
         Self { stream, ssl: ssl.into(), proxy: proxy.into(), socket: socket.into(), timing }
+    }
+}
+
+/// As Pingora's own stream does, so that the start of a reply that was given up still arrives.
+impl Drop for Connection {
+    fn drop(&mut self) {
+        if !self.stream.buffer().is_empty() {
+            _ = Pin::new(&mut self.stream).poll_flush(&mut Context::from_waker(Waker::noop()));
+        }
     }
 }
 
@@ -59,7 +70,7 @@ impl Ssl for Connection {
     }
 
     fn selected_alpn_proto(&self) -> Option<ALPN> {
-        match self.stream.session().alpn()? {
+        match self.stream.get_ref().session().alpn()? {
             b"h2" => Some(ALPN::H2),
             b"http/1.1" => Some(ALPN::H1),
             _ => None,
@@ -88,7 +99,7 @@ impl GetTimingDigest for Connection {
 
 impl UniqueID for Connection {
     fn id(&self) -> UniqueIDType {
-        self.stream.get_ref().as_raw_fd()
+        self.stream.get_ref().get_ref().as_raw_fd()
     }
 }
 

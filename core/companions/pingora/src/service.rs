@@ -9,6 +9,7 @@ use handclasp::tokio::{Accepted, TlsAcceptor, TlsListener};
 use pingora_core::apps::ServerApp;
 use pingora_core::connectors::http::custom::Connector;
 use pingora_core::protocols::Stream;
+use pingora_core::protocols::l4::stream::DEFAULT_L4_WRITE_BUFFER_SIZE;
 use pingora_core::server::{ListenFds, ShutdownWatch};
 use pingora_core::services::Service;
 use pingora_proxy::HttpProxy;
@@ -24,6 +25,7 @@ pub struct TlsService<A> {
     socket: Option<net::TcpListener>,
     app: Arc<A>,
     close_idle: Option<bool>,
+    write_buffer: usize,
 }
 
 impl<SV, C: Connector> TlsService<Vouched<HttpProxy<SV, C>>> {
@@ -40,7 +42,7 @@ impl<SV, C: Connector> TlsService<Vouched<HttpProxy<SV, C>>> {
         socket: net::TcpListener,
         proxy: HttpProxy<SV, C>,
     ) -> io::Result<Self> {
-        Self::unchecked(engine, port, socket, Vouched::new(proxy, VouchModule { any_host: false }))
+        Self::for_proxy(engine, port, socket, Vouched::new(proxy, VouchModule { any_host: false }))
     }
 
     /// [`TlsService::new`] without the check of the host, for a forward proxy, whose requests name other servers.
@@ -50,7 +52,20 @@ impl<SV, C: Connector> TlsService<Vouched<HttpProxy<SV, C>>> {
         socket: net::TcpListener,
         proxy: HttpProxy<SV, C>,
     ) -> io::Result<Self> {
-        Self::unchecked(engine, port, socket, Vouched::new(proxy, VouchModule { any_host: true }))
+        Self::for_proxy(engine, port, socket, Vouched::new(proxy, VouchModule { any_host: true }))
+    }
+
+    /// A proxy writes a reply's head and body apart, and counts on its stream to join them until it flushes.
+    fn for_proxy(
+        engine: &Engine,
+        port: &str,
+        socket: net::TcpListener,
+        proxy: Vouched<HttpProxy<SV, C>>,
+    ) -> io::Result<Self> {
+        Ok(Self {
+            write_buffer: DEFAULT_L4_WRITE_BUFFER_SIZE,
+            ..Self::unchecked(engine, port, socket, proxy)?
+        })
     }
 }
 
@@ -68,6 +83,7 @@ impl<A> TlsService<A> {
             socket: Some(socket),
             app: Arc::new(app),
             close_idle: None,
+            write_buffer: 0,
         })
     }
 
@@ -100,9 +116,9 @@ impl<A: ServerApp + Send + Sync + 'static> Service for TlsService<A> {
         });
         while let Some(accepted) = listener.next().await {
             let Accepted::Tls(stream) = accepted else { continue };
-            let (app, shutdown) = (self.app.clone(), shutdown.clone());
+            let (app, shutdown, write_buffer) = (self.app.clone(), shutdown.clone(), self.write_buffer);
             tokio::spawn(async move {
-                let mut reusable = Some(Box::new(Connection::new(stream)) as Stream);
+                let mut reusable = Some(Box::new(Connection::new(stream, write_buffer)) as Stream);
                 while let Some(stream) = reusable {
                     reusable = app.process_new(stream, &shutdown).await;
                 }

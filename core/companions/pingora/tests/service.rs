@@ -13,6 +13,7 @@ use handclasp_tests::wire::{loopback, wait_until};
 use pingora_core::server::configuration::ServerConf;
 use pingora_core::services::Service;
 use pingora_core::upstreams::peer::HttpPeer;
+use pingora_http::ResponseHeader;
 use pingora_proxy::{HttpProxy, ProxyHttp, Session, http_proxy};
 use tokio::runtime::Runtime;
 
@@ -41,7 +42,30 @@ fn a_silent_client_loses_its_slot_and_one_with_a_slow_handler_does_not() {
     });
 }
 
-/// Answers with the identity that it sees.
+#[test]
+fn a_short_reply_leaves_as_one_record() {
+    let (_running, address) = start(100, TlsService::new);
+    let (mut tls, mut wire) = (dial(address, "http/1.1"), Vec::new());
+    tls.write_all(b"GET / HTTP/1.1\r\nHost: a.test\r\nEcho: hello\r\nConnection: close\r\n\r\n").unwrap();
+    let _ = tls.sock.read_to_end(&mut wire);
+    // Byte by byte, so that no more than the first record is decrypted.
+    let first = wire.chunks(1).find_map(|mut byte| {
+        tls.conn.read_tls(&mut byte).unwrap();
+        let mut text = vec![0; tls.conn.process_new_packets().unwrap().plaintext_bytes_to_read()];
+        tls.conn.reader().read_exact(&mut text).unwrap();
+        String::from_utf8(text).ok().filter(|text| !text.is_empty())
+    });
+    assert!(first.as_ref().is_some_and(|first| first.ends_with("\r\n\r\nhello")), "{first:?}");
+}
+
+#[test]
+fn the_start_of_a_reply_that_is_given_up_arrives() {
+    let (_running, address) = start(100, TlsService::new);
+    let answer = ask(address, "Host: a.test\r\nGive-Up: yes");
+    assert!(answer.starts_with("HTTP/1.1 200"), "{answer}");
+}
+
+/// Answers with the identity that it sees, and any `Echo` header.
 struct Mirror;
 
 #[async_trait::async_trait]
@@ -58,8 +82,14 @@ impl ProxyHttp for Mirror {
                 closed = session.read_body_or_idle(true) => drop(closed?),
             }
         }
-        let identity = session.get_header_bytes("client-cert").to_vec();
-        session.respond_error_with_body(200, identity.into()).await.map(|()| true)
+        if session.get_header("give-up").is_some() {
+            let mut head = ResponseHeader::build(200, None)?;
+            head.insert_header("content-length", 5)?;
+            session.write_response_header(Box::new(head), false).await?;
+            return pingora_core::Error::e_explain(pingora_core::ErrorType::InternalError, "given up");
+        }
+        let body = ["client-cert", "echo"].map(|name| session.get_header_bytes(name)).concat();
+        session.respond_error_with_body(200, body.into()).await.map(|()| true)
     }
 
     async fn upstream_peer(&self, _: &mut Session, _: &mut ()) -> pingora_core::Result<Box<HttpPeer>> {
