@@ -130,14 +130,41 @@ mod imp {
 
     /// Has the kernel hold a connection until its first bytes come, for one second at most: while it is held,
     /// no deadline or cap of ours sees it.
-    #[expect(unsafe_code, reason = "socket2 does not have this option")]
     pub(crate) fn defer_accept(listener: &TcpListener, defer: bool) -> io::Result<()> {
-        let seconds = libc::c_int::from(defer);
-        let (value, size) = ((&raw const seconds).cast(), size_of_val(&seconds) as libc::socklen_t);
-        // SAFETY: the descriptor is open while `listener` is borrowed, and `value` points at `size` live bytes.
-        succeeded(unsafe {
-            libc::setsockopt(listener.as_raw_fd(), libc::IPPROTO_TCP, libc::TCP_DEFER_ACCEPT, value, size)
-        })
+        set_tcp_option(listener.into(), libc::TCP_DEFER_ACCEPT, defer.into())
+    }
+
+    /// Lets [`receive`] tell when it has emptied a socket that this listener accepts from now on.
+    #[cfg(feature = "tokio")]
+    pub(crate) fn report_unread(listener: SockRef<'_>) -> io::Result<()> {
+        set_tcp_option(listener, libc::TCP_INQ, 1)
+    }
+
+    /// Reads, and says whether the next read is sure to wait. A short read does not show that: one also stops at an
+    /// urgent byte.
+    #[cfg(feature = "tokio")]
+    #[expect(unsafe_code, reason = "socket2 does not parse control messages")]
+    pub(crate) fn receive(socket: SockRef<'_>, buffer: &mut [u8]) -> io::Result<(usize, bool)> {
+        #[repr(C)]
+        struct Control(libc::cmsghdr, libc::c_int);
+        // SAFETY: both hold only integers and raw pointers.
+        let (mut message, mut control): (libc::msghdr, Control) = unsafe { std::mem::zeroed() };
+        let mut slice = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
+        (message.msg_iov, message.msg_iovlen) = (&raw mut slice, 1);
+        (message.msg_control, message.msg_controllen) =
+            ((&raw mut control).cast(), size_of::<Control>() as _);
+        // SAFETY: the descriptor is open while `socket` is borrowed, and `message` points at live bytes of the sizes given.
+        let count = unsafe { libc::recvmsg(socket.as_raw_fd(), &mut message, 0) };
+        let count = usize::try_from(count).map_err(|_| io::Error::last_os_error())?;
+        let Control(header, unread) = control;
+        Ok((count, (header.cmsg_level, header.cmsg_type, unread) == (libc::IPPROTO_TCP, libc::TCP_CM_INQ, 0)))
+    }
+
+    #[expect(unsafe_code, reason = "socket2 does not have these options")]
+    fn set_tcp_option(socket: SockRef<'_>, option: libc::c_int, value: libc::c_int) -> io::Result<()> {
+        let (value, size) = ((&raw const value).cast(), size_of_val(&value) as libc::socklen_t);
+        // SAFETY: the descriptor is open while `socket` is borrowed, and `value` points at `size` live bytes.
+        succeeded(unsafe { libc::setsockopt(socket.as_raw_fd(), libc::IPPROTO_TCP, option, value, size) })
     }
 
     #[expect(unsafe_code, reason = "socket2 does not have this option")]
@@ -215,6 +242,16 @@ mod imp {
 
     pub(crate) fn defer_accept(_: &TcpListener, _: bool) -> io::Result<()> {
         Ok(())
+    }
+
+    #[cfg(feature = "tokio")]
+    pub(crate) fn report_unread(_: socket2::SockRef<'_>) -> io::Result<()> {
+        Ok(())
+    }
+
+    #[cfg(feature = "tokio")]
+    pub(crate) fn receive(socket: socket2::SockRef<'_>, buffer: &mut [u8]) -> io::Result<(usize, bool)> {
+        Ok((io::Read::read(&mut &*socket, buffer)?, false))
     }
 
     pub(crate) fn delivery(_: socket2::SockRef<'_>) -> super::Delivery {

@@ -34,6 +34,8 @@ impl Intake {
         let (backoff, retry_at, rest, earliest) = Default::default();
         let handed_down = sys::INHERITS_NODELAY && SockRef::from(&socket).set_tcp_nodelay(true).is_ok();
         let nodelay = if handed_down { Nodelay::NotYetAccepting } else { Nodelay::NeverInherited };
+        // Without it, a client only costs more reads.
+        let _ = sys::report_unread(SockRef::from(&socket));
         let (_member, acceptor) = (acceptor.service.join(), acceptor.clone());
         let closing = Box::pin(async move { acceptor.draining().await });
         Self { socket, address, backoff, retry_at, rest, closing, earliest, nodelay, _member }

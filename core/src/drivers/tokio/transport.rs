@@ -13,6 +13,7 @@ use tokio::net::TcpStream;
 use super::timer::{Timer, now};
 use super::wakers::Wakers;
 use crate::admission::Service;
+use crate::base::sys;
 use crate::base::time::Moment;
 use crate::connection::{Idling, Pending, unless_blocked};
 use crate::handshake::Port;
@@ -65,7 +66,14 @@ pub(super) fn read_socket(
 ) -> Poll<io::Result<usize>> {
     loop {
         ready!(socket.poll_read_ready(cx))?;
-        if let Some(count) = unless_blocked(socket.try_read(buffer))? {
+        let mut count = None;
+        unless_blocked(socket.try_io(Interest::READABLE, || {
+            let (read, is_emptied) = sys::receive(socket.into(), buffer)?;
+            count = Some(read);
+            // This makes tokio wait for more, which spares the read that would find nothing.
+            if is_emptied && read > 0 { Err(io::ErrorKind::WouldBlock.into()) } else { Ok(()) }
+        }))?;
+        if let Some(count) = count {
             return Poll::Ready(Ok(count));
         }
     }
@@ -76,5 +84,37 @@ pub(super) fn known(socket: &TcpStream, interest: Interest) -> Ready {
     match pin!(socket.ready(interest)).poll(&mut Context::from_waker(Waker::noop())) {
         Poll::Ready(Ok(ready)) => ready,
         _ => Ready::EMPTY,
+    }
+}
+
+#[cfg(all(test, target_os = "linux", not(handclasp_portable)))]
+mod tests {
+    use std::future::poll_fn;
+    use std::io::Write;
+
+    use socket2::SockRef;
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_socket_stays_readable_past_an_urgent_byte_and_until_it_is_empty() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        sys::report_unread(SockRef::from(&listener)).unwrap();
+        let mut client = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        client.set_nodelay(true).unwrap();
+        client.write_all(b"before").unwrap();
+        SockRef::from(&client).send_out_of_band(b"!").unwrap();
+        client.write_all(b"after").unwrap();
+        let (socket, _) = listener.accept().await.unwrap();
+        while sys::delivery(SockRef::from(&client)).pending {
+            tokio::task::yield_now().await;
+        }
+        for (expected, is_more) in [("before", true), ("after", false)] {
+            let mut buffer = [0; 64];
+            let count = poll_fn(|cx| read_socket(&socket, cx, &mut buffer)).await.unwrap();
+            assert_eq!(&buffer[..count], expected.as_bytes());
+            assert_eq!(known(&socket, Interest::READABLE).is_readable(), is_more);
+        }
     }
 }
