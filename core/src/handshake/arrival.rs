@@ -37,6 +37,15 @@ impl Arrival {
         &self.0.listener
     }
 
+    /// The same listener as it is now, with the backends and tags of the last reload.
+    ///
+    /// There is none once the client's name has gone to another listener, or to none, or the listener's mode has changed.
+    pub fn current_listener(&self) -> Option<Listener> {
+        let (state, then) = (self.port().governing_state(), self.listener());
+        let now = &state.routes.find(self.sni())?.listener;
+        (now.hostname() == then.hostname() && now.mode() == then.mode()).then(|| now.clone())
+    }
+
     /// The name asked for. An IP address counts as none.
     pub fn sni(&self) -> Option<&Hostname> {
         self.0.sni.as_ref()

@@ -106,6 +106,11 @@ impl Port {
         self.peek().routes.find(sni).map(|route| route.listener.clone())
     }
 
+    /// The limits now in force, which are its [engine's](crate::Engine::limits).
+    pub fn limits(&self) -> crate::config::Limits {
+        crate::config::Limits::clone(&self.admission().limits())
+    }
+
     /// Its counters, which reloads do not reset.
     pub fn stats(&self) -> PortStats {
         self.0.counters.read()

@@ -58,5 +58,6 @@ fn load_tls(
         dns_names: tls.dns_names.clone(),
         uris: tls.uris.clone(),
         certificate,
+        attachments: Default::default(),
     })
 }

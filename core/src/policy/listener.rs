@@ -8,6 +8,7 @@ use zeroize::Zeroizing;
 
 use crate::base::name::{HostPattern, Hostname};
 use crate::base::profile::Profile;
+use crate::base::sync::Mutex;
 use crate::config::{BackendAddress, ListenerMode};
 
 /// A listener as it was when a connection arrived. Cheap to clone.
@@ -70,7 +71,7 @@ impl Listener {
     /// The last `T` given to [`ListenerConfig::tag`](crate::config::ListenerConfig::tag).
     ///
     /// An open connection keeps the tags that it arrived under. For those of now, such as a list of who may ask
-    /// for what, go through [`Port::listener_for`](crate::Port::listener_for).
+    /// for what, go through [`Arrival::current_listener`](crate::Arrival::current_listener).
     pub fn tag<T: Any>(&self) -> Option<&T> {
         self.0.tags.iter().rev().find_map(|tag| tag.downcast_ref())
     }
@@ -95,7 +96,7 @@ impl Backend {
         self.weight
     }
 
-    /// How to speak TLS to it. A reload gives a new `Arc`, so a client built from one may be cached by pointer.
+    /// How to speak TLS to it. The crate `handclasp-upstream` does it for you. A reload gives a new `Arc`.
     pub fn tls(&self) -> Option<&Arc<BackendTls>> {
         self.tls.as_ref()
     }
@@ -111,6 +112,7 @@ pub struct BackendTls {
     pub(crate) dns_names: Vec<Hostname>,
     pub(crate) uris: Vec<String>,
     pub(crate) certificate: Option<Arc<ClientCertificate>>,
+    pub(crate) attachments: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
 }
 
 impl BackendTls {
@@ -147,6 +149,18 @@ impl BackendTls {
     /// The chain and key to present.
     pub fn certificate(&self) -> Option<(&[CertificateDer<'static>], &PrivateKeyDer<'static>)> {
         self.certificate.as_deref().map(|(chain, key)| (&chain[..], &**key))
+    }
+
+    /// The one `T` that is kept with these settings, such as a TLS client made from them. It starts as the default.
+    ///
+    /// It is dropped with them, so a reload leaves nothing to clear.
+    pub fn attachment<T: Any + Default + Send + Sync>(&self) -> Arc<T> {
+        let mut all = self.attachments.lock();
+        all.iter().find_map(|each| each.clone().downcast().ok()).unwrap_or_else(|| {
+            let new = Arc::<T>::default();
+            all.push(new.clone());
+            new
+        })
     }
 }
 

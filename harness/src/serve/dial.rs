@@ -4,14 +4,15 @@ use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use handclasp::config::BackendAddress;
 use handclasp::server::{Conn, Upstream};
 use handclasp::{Backend, Hostname};
+use handclasp_upstream::poll_client_config;
 use rustls::{ClientConfig, ClientConnection};
 
-use super::backend_tls::Settings;
 use super::flow::{Backlog, blocked};
 use super::lookup::Lookups;
 use super::own_sockets::OwnSockets;
@@ -21,13 +22,12 @@ use super::upstream::BackendStream;
 /// What all workers have found out about backends.
 pub(super) struct Directory {
     names: Lookups<(Hostname, u16)>,
-    clients: Lookups<Settings>,
     pub(super) own: OwnSockets,
 }
 
 impl Directory {
     pub(super) fn new(own: OwnSockets) -> Self {
-        Self { names: Lookups::new(), clients: Lookups::new(), own }
+        Self { names: Lookups::new(), own }
     }
 }
 
@@ -109,8 +109,11 @@ impl Dial {
                 Stage::SettingUpTls
             }
             Stage::SettingUpTls => {
-                let client = |tls| directory.clients.get(&Settings::of(tls), now, || conn.waker());
-                self.tls = self.backend.tls().map(client).transpose()?;
+                self.tls = match self.backend.tls().map(|tls| poll_client_config(tls, || conn.waker())) {
+                    Some(Poll::Pending) => return Err(ErrorKind::WouldBlock.into()),
+                    Some(Poll::Ready(config)) => Some(config?),
+                    None => None,
+                };
                 Stage::NextAddress
             }
             Stage::NextAddress => self.connect(conn, directory, now, deadline)?,

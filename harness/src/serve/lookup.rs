@@ -22,11 +22,6 @@ pub(super) trait Question: Clone + Eq + Hash + Send + 'static {
     const FRESH: Duration;
 
     fn ask(&self) -> Result<Self::Answer, String>;
-
-    /// Whether it can never be asked again.
-    fn is_obsolete(&self) -> bool {
-        false
-    }
 }
 
 /// A backend's host name and port.
@@ -114,9 +109,7 @@ impl<Q: Question> Table<Q> {
     fn sweep(&mut self, now: Instant) {
         if now >= self.swept + RETRY {
             self.swept = now;
-            self.entries.retain(|question, entry| {
-                entry.waiting.is_some() || !(question.is_obsolete() || now >= entry.stale_at + FORGOTTEN)
-            });
+            self.entries.retain(|_, entry| entry.waiting.is_some() || now < entry.stale_at + FORGOTTEN);
         }
     }
 }

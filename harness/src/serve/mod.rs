@@ -1,7 +1,6 @@
 //! `handclasp serve`: a terminating proxy on the library's event loop.
 
 mod access_log;
-mod backend_tls;
 mod banner;
 mod builtin;
 mod dial;

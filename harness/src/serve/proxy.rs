@@ -8,6 +8,7 @@ use std::time::Instant;
 use handclasp::config::{BackendAddress, Builtin};
 use handclasp::server::{Closed, Conn, Handler, Relay};
 use handclasp::{Peer, Relayed};
+use handclasp_upstream::is_dialled;
 
 use super::access_log::{ClosedBy, Visit};
 use super::builtin::{self, Answer, Head};
@@ -15,7 +16,7 @@ use super::dial::{Dial, Directory};
 use super::events::Record;
 use super::flow::{self, Backlog, Traffic};
 use super::upstream::BackendStream;
-use crate::state::backends::{Counted, is_dialled};
+use crate::state::backends::Counted;
 
 /// One worker's proxy.
 pub(super) struct Proxy {
@@ -97,7 +98,7 @@ impl Proxy {
             };
             status.failed(Instant::now());
             self.record.backend_failed(conn.arrival(), dial.backend(), dial.stage(), &error);
-            let next = (tried.len() < MOST_TRIES).then(|| self.choose(conn, tried)).flatten().ok_or(error)?;
+            let next = self.choose(conn, tried).ok_or(error)?;
             tried.push(next);
             *dial = Dial::new(conn.arrival().listener().backends()[next].clone());
         }
@@ -203,5 +204,3 @@ fn backend_fault(relayed: &Relayed) -> Option<&io::Error> {
 
 /// Four full records, which is what the library reads and writes at a time.
 const BUFFER: usize = 64 << 10;
-/// So that one client cannot make a thousand connections to backends that are all down.
-const MOST_TRIES: usize = 8;

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use handclasp::config::BackendAddress;
 use handclasp::{Arrival, Backend, Port};
+use handclasp_upstream::{draw, is_dialled, next_backend};
 use parking_lot::{Mutex, RwLock};
 
 /// Those that have been tried, by port and address.
@@ -29,8 +30,7 @@ struct Rest {
 }
 
 impl Backends {
-    /// Draws by weight among the listener's backends, and gives the index. With some `tried`, it draws another that can
-    /// be dialled. One that rests is drawn only if all do.
+    /// The index of the listener's backend to try after those `tried`. One that rests is drawn only if all do.
     pub(crate) fn choose(
         &self,
         arrival: &Arrival,
@@ -38,9 +38,7 @@ impl Backends {
         connect_timeout: Duration,
     ) -> Option<usize> {
         let all = arrival.listener().backends();
-        let weighted = || all.iter().enumerate().filter(|(index, _)| !tried.contains(index));
-        let first = draw(weighted().filter(|(_, backend)| tried.is_empty() || is_dialled(backend)))?;
-        // The share of `builtin:refuse` is refused: the Gateway API wants it so for a reference that does not resolve.
+        let first = next_backend(all, tried)?;
         if all.len() == 1 || !is_dialled(&all[first]) {
             return Some(first);
         }
@@ -48,10 +46,7 @@ impl Backends {
         let status = |backend: &Backend| table.get(arrival.port().name())?.get(backend.address());
         let is_resting = |backend: &Backend| status(backend).is_some_and(|status| status.is_resting(now));
         let chosen = match is_resting(&all[first]) {
-            true => draw(
-                Vec::from_iter(weighted().filter(|(_, each)| is_dialled(each) && !is_resting(each)))
-                    .into_iter(),
-            ),
+            true => draw(all, |at| !tried.contains(&at) && is_dialled(&all[at]) && !is_resting(&all[at])),
             false => Some(first),
         };
         chosen
@@ -145,17 +140,6 @@ impl Drop for Counted {
     fn drop(&mut self) {
         self.0.open.fetch_sub(1, Relaxed);
     }
-}
-
-pub(crate) fn is_dialled(backend: &Backend) -> bool {
-    matches!(backend.address(), BackendAddress::Ip(_) | BackendAddress::Dns(..) | BackendAddress::Unix(_))
-}
-
-fn draw<'a>(mut backends: impl Iterator<Item = (usize, &'a Backend)> + Clone) -> Option<usize> {
-    let weight = |(_, backend): &(usize, &Backend)| u64::from(backend.weight());
-    let total = Some(backends.clone().map(|each| weight(&each)).sum::<u64>()).filter(|total| *total > 0)?;
-    let mut lot = fastrand::u64(..total);
-    Some(backends.find(|each| lot.checked_sub(weight(each)).map(|rest| lot = rest).is_none())?.0)
 }
 
 const FIRST_REST: Duration = Duration::from_secs(1);

@@ -48,6 +48,7 @@ mod stored_formats;
 mod stream;
 mod system_calls;
 mod tenants;
+mod upstream;
 mod validation;
 #[cfg(unix)]
 mod withdrawal;
