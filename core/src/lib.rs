@@ -124,13 +124,16 @@ pub mod reexports {
     pub use {mio, rustls_pki_types};
 }
 
-/// What a [`Port`] says about itself, for status pages and metrics.
+/// What an [`Engine`] and its ports say about themselves, for status pages and metrics.
 pub mod report {
-    pub use crate::engine::{ChosenCertificate, Explanation, ListenerCertificates};
+    pub use crate::engine::{ChosenCertificate, Explanation, ListenerCertificates, Loads};
     pub use crate::handshake::{HandshakeCount, LatencyBucket, PortStats};
     pub use crate::policy::CertificateMatch;
     pub use crate::policy::trust::{CrlSummary, TrustSummary, TrustedCertificate};
     pub use crate::tls::fips_module;
+
+    /// The version of this library.
+    pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 }
 
 /// Parsers and tables that the benchmarks and fuzzers reach directly. Not part of the API: it may change at any time.

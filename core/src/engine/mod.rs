@@ -2,6 +2,7 @@
 
 mod explain;
 mod guard;
+mod loads;
 mod needs;
 mod reload;
 mod succession;
@@ -13,9 +14,13 @@ mod watched;
 
 use std::collections::HashSet;
 use std::sync::{Arc, Weak};
+use std::time::Instant;
 use std::{fmt, io};
 
 pub use self::explain::{ChosenCertificate, Explanation, ListenerCertificates};
+use self::loads::History;
+pub use self::loads::Loads;
+pub(crate) use self::loads::Offer;
 use self::reload::{Live, Published, Reloader};
 use self::timer::{Timed, Timer};
 #[cfg(feature = "watch")]
@@ -53,6 +58,8 @@ pub struct Engine(Arc<Shared>);
 struct Shared {
     published: Published,
     reloader: Mutex<Reloader>,
+    /// Apart from the reloader, so that a scrape waits for no reload.
+    history: Mutex<History>,
 }
 
 impl Timed for Shared {
@@ -82,9 +89,10 @@ impl Engine {
         let engine = Self(Arc::new_cyclic(|this: &Weak<Shared>| Shared {
             published: Published::default(),
             reloader: Mutex::new(Reloader::new(config, Timer::new(this.clone()))),
+            history: Mutex::default(),
         }));
         // They stay in `diagnostics`.
-        let _ = engine.reload_files();
+        engine.0.reloader.lock().run(&engine.0.published, None, Scope::All);
         engine
     }
 
@@ -98,7 +106,27 @@ impl Engine {
     /// and an error says how to give the thing up on purpose, as by [`no_crls`](crate::config::ClientValidation::no_crls).
     #[must_use = "a file that cannot be read may have closed a port"]
     pub fn reload(&self, config: Config) -> Diagnostics {
-        self.0.reloader.lock().run(&self.0.published, Some(config), Scope::All)
+        self.reload_from(Ok(config), Instant::now()).unwrap_or_else(|objections| objections)
+    }
+
+    /// [`Engine::reload`] with whatever a source of your own has `made` since it `began`, so that [`Engine::loads`]
+    /// counts its failures and its time too.
+    ///
+    /// # Errors
+    ///
+    /// If there is no configuration, or it would weaken a port. The last one then stays in force.
+    pub fn reload_from(
+        &self,
+        made: Result<Config, Diagnostics>,
+        began: Instant,
+    ) -> Result<Diagnostics, Diagnostics> {
+        let mut reloader = self.0.reloader.lock();
+        let config = made.inspect_err(|why| self.count_reload(Some(Offer::rejected(why.clone())), began))?;
+        let found = reloader.run(&self.0.published, Some(config), Scope::All);
+        let objections = reloader.objections.take();
+        let outcome = if objections.is_some() { Err(found) } else { Ok(found) };
+        self.count_reload(Some(objections.map_or_else(Offer::accepted, Offer::rejected)), began);
+        outcome
     }
 
     /// [`Engine::reload`], but all or nothing. It gives the warnings.
@@ -108,13 +136,20 @@ impl Engine {
     /// If any finding is an error, even one that costs only one name, or an address that a running
     /// [`Server`](crate::server::Server) cannot bind. Nothing has then changed.
     pub fn try_reload(&self, config: Config) -> Result<Diagnostics, Diagnostics> {
-        self.0.reloader.lock().try_run(&self.0.published, config)
+        let (began, mut reloader) = (Instant::now(), self.0.reloader.lock());
+        let outcome = reloader.try_run(&self.0.published, config);
+        let why_not = outcome.as_ref().err().cloned();
+        self.count_reload(Some(why_not.map_or_else(Offer::accepted, Offer::rejected)), began);
+        outcome
     }
 
     /// [Reloads](Engine::reload) the files of the current configuration.
     #[must_use = "a file that cannot be read may have closed a port"]
     pub fn reload_files(&self) -> Diagnostics {
-        self.0.reloader.lock().run(&self.0.published, None, Scope::All)
+        let (began, mut reloader) = (Instant::now(), self.0.reloader.lock());
+        let found = reloader.run(&self.0.published, None, Scope::All);
+        self.count_reload(None, began);
+        found
     }
 
     /// Calls `observer` once for each handshake's outcome, on the thread that drove it. It replaces any earlier one.
@@ -153,6 +188,17 @@ impl Engine {
     /// How many loads there have been, counting the first.
     pub fn generation(&self) -> u64 {
         self.0.published.live.load().generation
+    }
+
+    /// How its reloads have gone, and every finding that stands.
+    pub fn loads(&self) -> Loads {
+        let history = self.0.history.lock().clone();
+        history.read(&self.0.published.live.load().diagnostics)
+    }
+
+    /// Call once the reload is published.
+    pub(crate) fn count_reload(&self, offer: Option<Offer>, began: Instant) {
+        self.0.history.lock().count(offer, &self.0.published.live.load().diagnostics, began.elapsed());
     }
 
     /// Puts `now` in the place of what a driver found `before`, unless there has been a load since `generation`.

@@ -51,6 +51,8 @@ pub(super) struct Reloader {
     pub(super) loader: Loader,
     pub(super) subscriber: Subscriber,
     pub(super) timer: Timer,
+    /// Why the guard refused the configuration of the last run, if it did.
+    pub(super) objections: Option<Diagnostics>,
     /// Removed ports that connections or embedders still hold. One that comes back is the same port to them.
     removed: HashMap<String, WeakPort>,
     retired: Retired,
@@ -61,7 +63,16 @@ impl Reloader {
         let mut loader = Loader::default();
         loader.files.loading = if config.defers_keys { Loading::Deferred } else { Loading::Now };
         let (subscriber, removed, retired) = Default::default();
-        Self { guard: Guard::new(&config), config, loader, subscriber, timer, removed, retired }
+        Self {
+            guard: Guard::new(&config),
+            config,
+            loader,
+            subscriber,
+            timer,
+            objections: None,
+            removed,
+            retired,
+        }
     }
 
     pub(super) fn run(&mut self, engine: &Published, config: Option<Config>, scope: Scope) -> Diagnostics {
@@ -72,6 +83,7 @@ impl Reloader {
             Some(Err(objections)) => found = objections,
             None => {}
         }
+        self.objections = (!found.is_empty()).then(|| found.clone());
         found.extend(self.config.diagnostics().clone());
         let states = self.loader.load(&self.config, scope, SystemTime::now(), &mut found);
         self.publish(engine, states, found)

@@ -27,6 +27,11 @@ impl Engine {
         self.0.reloader.lock().run(&self.0.published, config, Scope::Polled);
     }
 
+    /// Records whether some file's content on disk is not in force.
+    pub(crate) fn set_waiting(&self, is_waiting: bool) {
+        self.0.history.lock().set_waiting(is_waiting);
+    }
+
     /// What the last load produced, without a copy of its diagnostics.
     pub(crate) fn live(&self) -> Arc<Live> {
         self.0.published.live.load_full()

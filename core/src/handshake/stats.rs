@@ -1,20 +1,24 @@
 //! Counters for one port. A handshake costs a handful of relaxed additions.
 
 use std::array::from_fn;
+use std::ops::AddAssign;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::FailureKind;
+use super::fault::Fault;
 use crate::base::algorithm::{Group, Version};
 use crate::base::stripe::{Padded, Stripe, Striped};
+use crate::pki::validation::RejectionReason;
 
-/// A reading of a [`Port`](crate::Port)'s counters. No peer can add a series to it.
+/// A reading of a [`Port`](crate::Port)'s counters. No peer can add a series to it. `+=` sums those of several ports.
 #[derive(Clone, Debug)]
 pub struct PortStats {
     established: [u64; KINDS],
     failed: [u64; FailureKind::ALL.len()],
+    rejected: [u64; RejectionReason::ALL.len()],
     latency: [u64; LATENCY_BOUNDS.len() + 1],
     latency_sum: Duration,
     passed_through: u64,
@@ -40,6 +44,11 @@ impl PortStats {
     /// Handshakes that failed in this way.
     pub fn failed(&self, kind: FailureKind) -> u64 {
         self.failed[kind as usize]
+    }
+
+    /// Handshakes that failed because the client's certificate was refused for this reason.
+    pub fn rejected(&self, reason: RejectionReason) -> u64 {
+        self.rejected[reason as usize]
     }
 
     /// Connections handed over with TLS intact.
@@ -74,6 +83,33 @@ impl PortStats {
     /// The time that all finished handshakes took together.
     pub fn latency_sum(&self) -> Duration {
         self.latency_sum
+    }
+}
+
+impl AddAssign<&Self> for PortStats {
+    fn add_assign(&mut self, other: &Self) {
+        let Self {
+            established,
+            failed,
+            rejected,
+            latency,
+            latency_sum,
+            passed_through,
+            retries,
+            pending,
+            open,
+        } = other;
+        let add =
+            |own: &mut [u64], more: &[u64]| own.iter_mut().zip(more).for_each(|(own, more)| *own += more);
+        add(&mut self.established, established);
+        add(&mut self.failed, failed);
+        add(&mut self.rejected, rejected);
+        add(&mut self.latency, latency);
+        self.latency_sum += *latency_sum;
+        self.passed_through += passed_through;
+        self.retries += retries;
+        self.pending += pending;
+        self.open += open;
     }
 }
 
@@ -118,6 +154,7 @@ impl StripedCounters {
         PortStats {
             established: from_fn(|at| sum(&|stripe| &stripe.established[at])),
             failed: from_fn(|at| sum(&|stripe| &stripe.failed[at])),
+            rejected: from_fn(|at| sum(&|stripe| &stripe.rejected[at])),
             latency: from_fn(|at| sum(&|stripe| &stripe.latency[at])),
             latency_sum: Duration::from_micros(sum(&|stripe| &stripe.latency_micros)),
             passed_through: sum(&|stripe| &stripe.passed_through),
@@ -132,6 +169,7 @@ impl StripedCounters {
 pub(super) struct Counters {
     established: [AtomicU64; KINDS],
     failed: [AtomicU64; FailureKind::ALL.len()],
+    rejected: [AtomicU64; RejectionReason::ALL.len()],
     latency: [AtomicU64; LATENCY_BOUNDS.len() + 1],
     latency_micros: AtomicU64,
     pub(super) retries: AtomicU64,
@@ -154,8 +192,11 @@ impl Counters {
         self.latency_micros.fetch_add(micros, Relaxed);
     }
 
-    pub(super) fn count_failed(&self, kind: FailureKind) {
-        self.failed[kind as usize].fetch_add(1, Relaxed);
+    pub(super) fn count_failed(&self, fault: &Fault) {
+        self.failed[fault.kind as usize].fetch_add(1, Relaxed);
+        if let Some(rejection) = &fault.rejection {
+            self.rejected[rejection.reason() as usize].fetch_add(1, Relaxed);
+        }
     }
 }
 
@@ -164,6 +205,7 @@ impl Default for Counters {
         Self {
             established: from_fn(|_| AtomicU64::new(0)),
             failed: from_fn(|_| AtomicU64::new(0)),
+            rejected: from_fn(|_| AtomicU64::new(0)),
             latency: Default::default(),
             latency_micros: AtomicU64::new(0),
             retries: AtomicU64::new(0),

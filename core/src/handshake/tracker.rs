@@ -98,7 +98,7 @@ impl Tracker {
     }
 
     fn conclude_failed(&mut self, fault: Fault) -> Failure {
-        self.counters().count_failed(fault.kind);
+        self.counters().count_failed(&fault);
         let facts = FailureFacts {
             fault,
             port: self.port.clone(),

@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime};
 use handclasp::config::{Adherence, ListenerMode};
 use handclasp::report::{CrlSummary, HandshakeCount, LatencyBucket, PortStats};
 use handclasp::server::ServerStats;
-use handclasp::{FailureKind, Origin, Port, Severity};
+use handclasp::{FailureKind, Origin, Port, RejectionReason, Severity};
 use handclasp_acme::{Count, Stats};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet};
@@ -29,12 +29,6 @@ impl Collector for View {
     fn encode(&self, encoder: DescriptorEncoder<'_>) -> fmt::Result {
         let (mut page, ports) = (Page(encoder), self.engine.ports());
         page.handshakes(&Vec::from_iter(ports.iter().map(|port| (port.name(), port.stats()))))?;
-        page.tally(
-            "client_rejections",
-            "Clients refused for their certificate.",
-            "reason",
-            &self.state.rejections,
-        )?;
         page.tally(
             "backend_failures",
             "Attempts and connections that a backend failed.",
@@ -77,6 +71,12 @@ impl Page<'_> {
             outcomes.extend(FailureKind::ALL.iter().map(failed));
         }
         self.counter("handshakes", "Handshakes, by how they ended.", outcomes)?;
+        let rejections = ports.iter().flat_map(|(port, stats)| {
+            let all = RejectionReason::ALL.iter().map(|reason| (reason.name(), stats.rejected(*reason)));
+            all.filter(|(_, count)| *count > 0)
+                .map(move |(reason, count)| (labels!(port = port, reason = reason), count))
+        });
+        self.counter("client_rejections", "Clients refused for their certificate.", rejections)?;
         let each = |read: fn(&PortStats) -> u64| {
             ports.iter().map(move |(port, stats)| (labels!(port = port), read(stats)))
         };
@@ -253,7 +253,7 @@ impl Page<'_> {
     }
 
     fn process(&mut self, view: &View) -> fmt::Result {
-        let history = view.state.reloads.read(&view.engine);
+        let history = view.engine.loads();
         let reloads = [("ok", history.clean), ("errors", history.faulty), ("rejected", history.rejected)];
         self.counter(
             "reloads",
@@ -265,7 +265,7 @@ impl Page<'_> {
             "When files were last loaded.",
             only(unix_time(history.last)),
         )?;
-        let took = history.last_took.map(|took| (labels!(), took.as_secs_f64()));
+        let took = history.last_duration.map(|took| (labels!(), took.as_secs_f64()));
         let help = "How long the last reload took.";
         self.family("last_reload_duration_seconds", help, MetricType::Gauge, took, |metric, took| {
             metric.encode_gauge(&took)

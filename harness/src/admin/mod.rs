@@ -69,8 +69,8 @@ impl View {
     }
 
     fn status(&self) -> Value {
-        let (history, bound) = (self.state.reloads.read(&self.engine), self.server.bindings());
-        let mut findings = Vec::from_iter(&*history.diagnostics);
+        let (history, bound) = (self.engine.loads(), self.server.bindings());
+        let mut findings = Vec::from_iter(&history.diagnostics);
         findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity()));
         let listed = Diagnostics::from_iter(findings.iter().copied().take(LISTED_DIAGNOSTICS).cloned());
         let (ports, room) = (self.engine.ports(), report::Room::for_status());

@@ -18,9 +18,6 @@ pub(super) struct Record {
 impl Record {
     pub(super) fn handshake(&self, event: Event<'_>) {
         if let Event::Failed(failure) = event {
-            failure
-                .rejection()
-                .inspect(|why| self.state.rejections.add(failure.port().name(), why.reason().name()));
             self.access_log.iter().for_each(|log| log.refused(failure));
         }
         log_handshake(event);

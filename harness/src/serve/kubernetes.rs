@@ -14,11 +14,11 @@ use handclasp::Engine;
 use handclasp::server::{Binding, Server};
 use sd_notify::NotifyState;
 
+use super::reloads::ReloadLog;
 use super::{banner, systemd};
 use crate::input::Input;
 use crate::input::flags::{OBJECTS, ONE_PORT, SOURCE};
 use crate::logging::Sink;
-use crate::state::reloads::Load;
 use crate::state::{ClusterHealth, State};
 
 #[derive(Clone, Debug, clap::Args)]
@@ -55,7 +55,7 @@ impl Flags {
     pub(super) fn start(
         self,
         input: &Input,
-        (engine, server, state): (&Engine, &Arc<Server>, &Arc<State>),
+        (engine, server, state, log): (&Engine, &Arc<Server>, &Arc<State>, &Arc<ReloadLog>),
         output: Sink,
     ) -> Result<impl Sized + use<>> {
         use handclasp_kube::{Controller, ControllerBuilder};
@@ -73,20 +73,11 @@ impl Flags {
             .tickets(input.manifests.tickets());
         builder = self.kubeconfig.into_iter().fold(builder, ControllerBuilder::kubeconfig);
         builder = self.controller_name.into_iter().fold(builder, ControllerBuilder::controller_name);
-        let (engine, server, notes) = (engine.clone(), server.clone(), state.clone());
+        let (engine, server, notes, log) = (engine.clone(), server.clone(), state.clone(), log.clone());
         let (mut announced, mut was_ready) = (HashSet::new(), false);
         let on_update = move |update: &handclasp_kube::Update| {
             notes.backends.retain(&engine.ports());
-            let (config_rejected, none) = (update.config_rejected(), Default::default());
-            let of_source = if config_rejected { update.diagnostics() } else { &none };
-            let load = Load {
-                cause: "kubernetes",
-                of_source,
-                config_rejected,
-                is_waiting: None,
-                duration: update.duration(),
-            };
-            notes.reloads.note(&load, &engine);
+            log.reloaded("kubernetes");
             let bound = Vec::from_iter(server.bindings().iter().map(Binding::address));
             output.push(
                 banner::listening(bound.iter().copied().filter(|each| !announced.contains(each))).as_bytes(),
@@ -109,7 +100,12 @@ impl Flags {
     }
 
     #[cfg(not(feature = "kubernetes"))]
-    pub(super) fn start(self, _: &Input, _: (&Engine, &Arc<Server>, &Arc<State>), _: Sink) -> Result<()> {
+    pub(super) fn start(
+        self,
+        _: &Input,
+        _: (&Engine, &Arc<Server>, &Arc<State>, &Arc<ReloadLog>),
+        _: Sink,
+    ) -> Result<()> {
         anyhow::bail!("this build has no --kubernetes; build it with `--features kubernetes`")
     }
 }

@@ -11,6 +11,7 @@ mod lookup;
 mod own_sockets;
 mod proxy;
 mod proxy_header;
+mod reloads;
 mod systemd;
 mod throwaway;
 mod upstream;
@@ -37,11 +38,12 @@ use self::dial::Directory;
 use self::events::Record;
 use self::own_sockets::OwnSockets;
 use self::proxy::Proxy;
+use self::reloads::ReloadLog;
 use self::throwaway::Throwaway;
 use crate::admin::{self, Readers, View};
 use crate::input::{self, Input};
 use crate::logging::{self, Console};
-use crate::state::{State, reloads};
+use crate::state::State;
 
 /// Terminate TLS and pass the plaintext to a backend
 #[derive(Debug, clap::Args)]
@@ -107,7 +109,7 @@ fn serve(args: Args, mut inherited: Vec<TcpListener>, signals: Signals, console:
         );
     }
     let access_log = args.access_log.as_deref().map(AccessLog::open).transpose()?;
-    let state = Arc::new(State::new(engine.diagnostics()));
+    let (state, log) = (Arc::<State>::default(), Arc::new(ReloadLog::new(&engine)));
     let record = Arc::new(Record { state: state.clone(), access_log });
     let observer = record.clone();
     engine.set_observer(move |event| observer.handshake(event));
@@ -129,8 +131,8 @@ fn serve(args: Args, mut inherited: Vec<TcpListener>, signals: Signals, console:
     let shared = (directory.clone(), record.clone());
     let server = Arc::new(builder.start(move |_| Proxy::new(shared.0.clone(), shared.1.clone()))?);
     directory.own.follow(&server);
-    let fetcher = fetch(&engine, &state)?;
-    let follow = || args.cluster.start(&input, (&engine, &server, &state), console.output.clone());
+    let fetcher = fetch(&engine, &state, log.clone())?;
+    let follow = || args.cluster.start(&input, (&engine, &server, &state, &log), console.output.clone());
     let _controller = in_cluster.then(follow).transpose()?;
     let status_readers = if args.public_status { Readers::Anyone } else { Readers::Loopback };
     let access_lines_lost = record.access_log.as_ref().map(|_| AccessLog::lost as fn() -> u64);
@@ -138,7 +140,7 @@ fn serve(args: Args, mut inherited: Vec<TcpListener>, signals: Signals, console:
         View { engine: engine.clone(), server: server.clone(), state: state.clone(), access_lines_lost };
     let admin = endpoint.map(|endpoint| admin::start(endpoint, view, status_readers)).transpose()?;
     let needs_client_certificate = input.requires_client_certificates();
-    let watcher = watch(&engine, (!in_cluster).then_some(input), !args.no_watch, state)?;
+    let watcher = watch(&engine, (!in_cluster).then_some(input), !args.no_watch, state, log)?;
 
     // A controller announces its own ports, and says when it is ready.
     let addresses = Vec::from_iter(server.bindings().iter().map(Binding::address).filter(|_| !in_cluster));
@@ -157,16 +159,21 @@ fn serve(args: Args, mut inherited: Vec<TcpListener>, signals: Signals, console:
     outcome
 }
 
-fn fetch(engine: &Engine, state: &Arc<State>) -> Result<Fetcher> {
-    let (fetched, notes) = (engine.clone(), state.clone());
-    let builder = Fetcher::builder(engine).on_update(move || notes.reloads.review(&fetched));
+fn fetch(engine: &Engine, state: &State, log: Arc<ReloadLog>) -> Result<Fetcher> {
+    let builder = Fetcher::builder(engine).on_update(move || log.review());
     let fetcher = builder.start().context("cannot start fetching")?;
     state.fetches.get_or_init(|| fetcher.stats());
     Ok(fetcher)
 }
 
 /// Follows the files that the engine names, and those of `input`.
-fn watch(engine: &Engine, input: Option<Input>, is_automatic: bool, state: Arc<State>) -> Result<Watcher> {
+fn watch(
+    engine: &Engine,
+    input: Option<Input>,
+    is_automatic: bool,
+    state: Arc<State>,
+    log: Arc<ReloadLog>,
+) -> Result<Watcher> {
     let mut builder = Watcher::builder(engine);
     if let Some(input) = input {
         builder = builder.config(input.paths(), move || input.load());
@@ -176,7 +183,7 @@ fn watch(engine: &Engine, input: Option<Input>, is_automatic: bool, state: Arc<S
         .detection(if is_automatic { Detection::default() } else { Detection::Manual })
         .on_reload(move |reload| {
             state.backends.retain(&engine.ports());
-            state.reloads.note(&reload.into(), &engine);
+            log.reloaded(if reload.was_requested() { reloads::SIGNAL } else { "files" });
         })
         .start()
         .context("cannot start watching files")

@@ -1,39 +1,24 @@
 //! What a running server knows beyond the library's own counters. `serve` writes it, and the admin port reads it.
 
 pub(crate) mod backends;
-pub(crate) mod reloads;
 
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
-use handclasp::Diagnostics;
 use parking_lot::Mutex;
 
 use self::backends::Backends;
-use self::reloads::Reloads;
 
+#[derive(Default)]
 pub(crate) struct State {
-    pub(crate) rejections: Tally,
     pub(crate) backend_failures: Tally,
     pub(crate) backends: Backends,
-    pub(crate) reloads: Reloads,
     pub(crate) fetches: OnceLock<handclasp_acme::Stats>,
     /// Only with `--kubernetes`.
     pub(crate) cluster: OnceLock<Box<dyn Fn() -> ClusterHealth + Send + Sync>>,
 }
 
 impl State {
-    pub(crate) fn new(diagnostics: Diagnostics) -> Self {
-        Self {
-            rejections: Tally::default(),
-            backend_failures: Tally::default(),
-            backends: Backends::default(),
-            reloads: Reloads::new(diagnostics),
-            fetches: OnceLock::new(),
-            cluster: OnceLock::new(),
-        }
-    }
-
     pub(crate) fn cluster_health(&self) -> Option<ClusterHealth> {
         self.cluster.get().map(|read| read())
     }

@@ -31,6 +31,7 @@ mod key_files;
 mod kubernetes;
 mod layers;
 mod manual;
+mod metrics;
 #[cfg(unix)]
 mod omissions;
 mod operator_commands;

@@ -186,13 +186,13 @@ impl Reconciler {
             Phase::Applied { ref translation, ref mut has_renewals } if *has_renewals => {
                 *has_renewals = false;
                 let config = translation.config.clone();
-                let outcome = self.reload(config);
+                let outcome = self.reload(config, started);
                 self.announce(outcome, started);
             }
             Phase::Applied { .. } | Phase::Rejected | Phase::Unbound(_) => {}
         }
         if has_news && !self.health.is_ready() {
-            let outcome = self.reload(Config::builder());
+            let outcome = self.reload(Config::builder(), started);
             self.announce(outcome, started);
         }
         let is_cut_off = |(task, fault): (&Task, &Diagnostic)| {
@@ -240,7 +240,7 @@ impl Reconciler {
     fn apply(&mut self, mut translation: Translation, started: Instant) {
         let mut statuses = std::mem::take(&mut translation.statuses);
         let before = matches!(self.phase, Phase::Unbound(_)).then(|| self.settings.engine.diagnostics());
-        let outcome = self.reload(translation.config.clone());
+        let outcome = self.reload(translation.config.clone(), started);
         let Ok(found) = &outcome else {
             self.phase = Phase::Rejected;
             // No status may claim what is not served.
@@ -264,11 +264,11 @@ impl Reconciler {
         self.statuses.want(statuses);
     }
 
-    fn reload(&self, config: ConfigBuilder) -> Result<Diagnostics, Diagnostics> {
+    fn reload(&self, config: ConfigBuilder, started: Instant) -> Result<Diagnostics, Diagnostics> {
         let Settings { engine, limits, tickets, profile, .. } = &self.settings;
         let config = config.limits(limits.clone()).tickets(tickets.clone()).profile(profile.clone());
         let config = self.store.profile.iter().cloned().fold(config, ConfigBuilder::cluster_profile);
-        Ok(engine.reload(self.reported.iter().cloned().fold(config, ConfigBuilder::report).build()?))
+        engine.reload_from(self.reported.iter().cloned().fold(config, ConfigBuilder::report).build(), started)
     }
 
     fn announce(&mut self, outcome: Result<Diagnostics, Diagnostics>, started: Instant) {

@@ -8,6 +8,7 @@ use super::inbox::{Inbox, Mail};
 use super::inputs::Inputs;
 use super::{Detection, Reload, WatcherBuilder};
 use crate::base::diagnostic::Diagnostics;
+use crate::engine::Offer;
 use crate::loading::files::{FileCache, Hints};
 
 pub(super) struct Worker {
@@ -96,6 +97,9 @@ impl Worker {
             let config_rejected = self.rejected().is_some();
             let mut waiting = self.setup.engine.faulty_trust_files();
             waiting.extend(self.setup.inputs.iter().flat_map(Inputs::waiting));
+            let offer = Offer { is_rejected: config_rejected, findings: own.clone() };
+            self.setup.engine.count_reload(self.setup.inputs.is_some().then_some(offer), started);
+            self.setup.engine.set_waiting(!waiting.is_empty());
             let waiting = waiting.into_iter().collect();
             (self.setup.on_reload)(&Reload {
                 requested,
