@@ -5,6 +5,8 @@
 //!     127.0.0.1:5433 server.crt server.key ca.crt 127.0.0.1:5432
 //! openssl s_client -starttls postgres -connect 127.0.0.1:5433 -cert client.crt -key client.key
 //! ```
+//!
+//! Behind a balancer that sends a PROXY header, add its network, such as `10.0.0.0/8`, as a last argument.
 
 use std::error::Error;
 use std::io;
@@ -12,7 +14,10 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use handclasp::Engine;
-use handclasp::config::{CertificateConfig, ClientValidation, Config, PortConfig};
+use handclasp::config::{
+    BackendAddress, BackendConfig, CertificateConfig, ClientValidation, Config, ListenerConfig, PortConfig,
+    ProxyProtocol,
+};
 use handclasp::tokio::{Accepted, TlsAcceptor};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
@@ -20,15 +25,25 @@ use tokio::time::{sleep, timeout};
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn Error>> {
-    let [_, address, chain, key, client_ca, backend] = &Vec::from_iter(std::env::args())[..] else {
-        return Err("usage: starttls ADDRESS CERT_FILE KEY_FILE CLIENT_CA_FILE BACKEND_IP:PORT".into());
+    let [_, address, chain, key, client_ca, backend, balancers @ ..] = &Vec::from_iter(std::env::args())[..]
+    else {
+        return Err(
+            "usage: starttls ADDRESS CERT_FILE KEY_FILE CLIENT_CA_FILE BACKEND_IP:PORT [BALANCER_NETWORK]..."
+                .into(),
+        );
     };
-    let port = PortConfig::named("postgres")
-        .certificate(CertificateConfig::pair(chain, key))
+    let backend = backend.parse()?;
+    // Naming the backend here leaves each connection a descriptor for it.
+    let only = ListenerConfig::new().backend(BackendConfig::new(BackendAddress::Ip(backend)));
+    let mut port = PortConfig::named("postgres")
+        .listener(only.certificate(CertificateConfig::pair(chain, key)))
         .client_validation(ClientValidation::require(client_ca))
         .alpn(["postgresql"]);
+    if !balancers.is_empty() {
+        port = port.accept_proxy_protocol(ProxyProtocol::from_networks(balancers)?);
+    }
     let acceptor = TlsAcceptor::new(&Engine::new(Config::builder().port(port).build()?)?, "postgres")?;
-    let (listener, backend) = (TcpListener::bind(address).await?, backend.parse()?);
+    let listener = TcpListener::bind(address).await?;
     println!("listening on {}", listener.local_addr()?);
     loop {
         match listener.accept().await {
@@ -40,9 +55,11 @@ async fn main() -> Result<(), Box<dyn Error>> {
 }
 
 async fn serve(acceptor: TlsAcceptor, mut socket: TcpStream, backend: SocketAddr) -> io::Result<()> {
-    // The engine's deadline begins only with the handshake.
+    let peer = socket.peer_addr()?;
+    let remote = acceptor.read_proxy_header(&mut socket, peer).await?;
+    // The engine has no deadline between the header and the handshake.
     timeout(Duration::from_secs(5), agree_on_tls(&mut socket)).await??;
-    let client = Accepted::Tls(acceptor.accept_tcp(socket).await?);
+    let client = Accepted::Tls(acceptor.accept_tcp_from(socket, remote).await?);
     client.relay(TcpStream::connect(backend).await?).await;
     Ok(())
 }

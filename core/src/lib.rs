@@ -98,7 +98,7 @@ pub use drivers::{event_loop as server, poll_stream as stream};
 pub use engine::{Engine, supply};
 pub use handshake::{
     Arrival, Connection, ConnectionError, Decision, Event, Failure, FailureKind, Handshake, HeaderEdits,
-    Hello, HostCheck, Passthrough, Port, Session, Step,
+    Hello, HostCheck, Passthrough, Port, ProxyHeaderReader, Remote, Session, Step,
 };
 pub use pki::certificate_set::CertificateSet;
 pub use pki::key_files::{KeyPair, KeyType, SignatureScheme, Signer};

@@ -17,6 +17,7 @@ mod link;
 mod open;
 mod outbox;
 mod pending;
+mod preamble;
 mod scratch;
 #[cfg(test)]
 mod tests;
@@ -31,5 +32,6 @@ pub(crate) use lease::Cutoff;
 pub(crate) use open::Open;
 pub(crate) use outbox::Outbox;
 pub(crate) use pending::{Next, Paused, Pending, Refused};
+pub(crate) use preamble::Preamble;
 pub(crate) use scratch::with_relay_buffer;
 pub(crate) use transport::Transport;

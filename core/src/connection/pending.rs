@@ -1,6 +1,5 @@
 //! A connection up to the end of its handshake.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Instant;
@@ -16,7 +15,7 @@ use super::{Closing, Idling, Open, Transport};
 use crate::admission::{Permit, Service, Work};
 use crate::base::sys;
 use crate::base::time::Moment;
-use crate::handshake::{Failure, FailureKind, Handshake, Hello, KeyStep, Port, Step};
+use crate::handshake::{Failure, FailureKind, Handshake, Hello, KeyStep, Port, Remote, Step};
 
 #[derive(Debug)]
 pub(crate) struct Pending {
@@ -47,13 +46,14 @@ impl Pending {
     pub(crate) fn new(
         port: &Port,
         service: &Arc<Service>,
-        peer: Option<SocketAddr>,
+        peer: impl Into<Remote>,
         idling: Idling,
         waker: Option<Waker>,
         now: Moment,
     ) -> Self {
-        let handshake = port.handshake(peer, now);
-        let client = peer.filter(|_| !handshake.awaits_proxy_header()).map(|peer| peer.ip());
+        let remote = peer.into();
+        let handshake = port.handshake(remote, now);
+        let client = remote.peer().filter(|_| !handshake.awaits_proxy_header()).map(|peer| peer.ip());
         let permit = Permit::new(service, client, waker, now.instant());
         Self {
             stage: Stage::Exchanging(handshake),

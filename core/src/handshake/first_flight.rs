@@ -82,6 +82,10 @@ impl FirstFlight {
         matches!(self.header, Header::Due(_))
     }
 
+    pub(super) fn header_wanted(&self) -> usize {
+        if let Header::Due(so_far) = &self.header { ProxyHeader::least_missing(so_far) } else { 0 }
+    }
+
     pub(super) fn into_hello(self) -> HelloReader {
         self.hello
     }

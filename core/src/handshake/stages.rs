@@ -12,15 +12,16 @@ use super::negotiation::{Fed, Negotiation, Withheld};
 use super::pause::Held;
 use super::tracker::Tracker;
 use super::waiting::{Awaited, Waiting};
-use super::{Connection, Failure, FailureKind, Hello, Port, Session};
+use super::{Connection, Failure, FailureKind, Hello, Port, Remote, Session};
 use crate::base::time::Moment;
 
 impl Port {
     /// Starts a handshake with a peer that has just connected, from `peer` if the transport has addresses.
-    pub fn handshake(&self, peer: impl Into<Option<SocketAddr>>, now: Moment) -> Handshake {
-        let (peer, state) = (peer.into(), self.peek());
-        let first_flight = FirstFlight::new(state.proxy_protocol.as_ref(), peer);
-        let tracker = Tracker::new(self.clone(), peer, now.instant(), state.handshake_timeout);
+    pub fn handshake(&self, peer: impl Into<Remote>, now: Moment) -> Handshake {
+        let (Remote { peer, destination, is_past_header }, state) = (peer.into(), self.peek());
+        let first_flight = FirstFlight::new(state.proxy_protocol.as_ref().filter(|_| !is_past_header), peer);
+        let mut tracker = Tracker::new(self.clone(), peer, now.instant(), state.handshake_timeout);
+        tracker.destination = destination;
         Handshake { tracker: Box::new(tracker), stage: Stage::FirstFlight(Box::new(first_flight)) }
     }
 }
@@ -244,6 +245,18 @@ impl Handshake {
     /// Whether the peer is a balancer that has yet to say who the client is.
     pub(crate) fn awaits_proxy_header(&self) -> bool {
         matches!(&self.stage, Stage::FirstFlight(first_flight) if first_flight.awaits_header())
+    }
+
+    /// How many bytes that header still has at least.
+    pub(super) fn header_wanted(&self) -> usize {
+        if let Stage::FirstFlight(first_flight) = &self.stage { first_flight.header_wanted() } else { 0 }
+    }
+
+    /// Ends it with no outcome, once it is known who the client is.
+    pub(super) fn withdraw(self) -> Remote {
+        let (peer, destination) = (self.tracker.peer, self.tracker.destination);
+        self.tracker.withdraw();
+        Remote { peer, destination, is_past_header: true }
     }
 
     /// The client's address, once a PROXY header has given it.

@@ -69,6 +69,12 @@ impl Tracker {
         self.conclude(Event::PassedThrough(arrival));
     }
 
+    /// Ends it with no outcome, since only its PROXY header was wanted.
+    pub(super) fn withdraw(mut self) {
+        self.concluded = true;
+        self.counters().pending.fetch_sub(1, Relaxed);
+    }
+
     pub(super) fn arrival(&self, listener: Listener) -> Arrival {
         let (port, sni) = (self.port.clone(), self.sni.clone());
         Arrival(Arc::new(ArrivalFacts {

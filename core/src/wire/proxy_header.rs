@@ -27,6 +27,18 @@ impl ProxyHeader {
         }
     }
 
+    /// How many more bytes a header that begins with `bytes`, and is not yet whole, has at least.
+    pub fn least_missing(bytes: &[u8]) -> usize {
+        let length = match (bytes, bytes.strip_prefix(SIGNATURE)) {
+            ([] | [b'P', ..], _) => MIN_LINE.max(bytes.len() + if bytes.ends_with(b"\r") { 1 } else { 2 }),
+            (_, Some(&[_, _, high, low, ..])) => {
+                SIGNATURE.len() + 4 + usize::from(u16::from_be_bytes([high, low]))
+            }
+            _ => SIGNATURE.len() + 4,
+        };
+        length.saturating_sub(bytes.len())
+    }
+
     fn text(bytes: &[u8]) -> Result<Option<Self>, InvalidProxyHeader> {
         let Some(newline) = bytes.iter().take(MAX_LINE).position(|byte| *byte == b'\n') else {
             return wait_if(bytes.len() < MAX_LINE && starts_like(bytes, b"PROXY "));
@@ -94,6 +106,7 @@ const LOCAL: u8 = 0x20;
 const PROXY: u8 = 0x21;
 /// The specification's longest v1 line.
 const MAX_LINE: usize = 107;
+const MIN_LINE: usize = b"PROXY UNKNOWN\r\n".len();
 
 #[cfg(test)]
 mod tests {

@@ -152,6 +152,21 @@ fn postgres_starts_tls_and_only_a_verified_client_reaches_the_backend() {
 }
 
 #[test]
+fn postgres_starts_tls_behind_a_balancer() {
+    let (ca, backend) = (Ca::new("ca"), TcpListener::bind(loopback()).unwrap());
+    let (files, address) = (files(&ca), backend.local_addr().unwrap().to_string());
+    thread::spawn(move || backend.accept()?.0.write_all(b"visitor"));
+    let arguments = ["server.pem", "server.pem", "ca.crt", &address, "127.0.0.1/32"];
+    let example = Example::start("starttls", files.path(), &arguments);
+    let (mut socket, mut answer) = (handclasp_tests::wire::tcp(example.address), [0]);
+    socket.write_all(b"PROXY TCP4 192.0.2.7 10.0.0.2 50312 5432\r\n\0\0\0\x08\x04\xd2\x16\x2f").unwrap();
+    socket.read_exact(&mut answer).unwrap();
+    assert_eq!(&answer, b"S");
+    let tls = Client::default().presenting(&ca.client("deck")).start("a.test");
+    assert_eq!(std::io::read_to_string(rustls::StreamOwned::new(tls, socket)).unwrap(), "visitor");
+}
+
+#[test]
 fn tonic_knows_a_python_client() {
     let has_grpc = |said: &str| said.trim() == "grpc";
     let probe = "-cimport grpc; print(grpc.__name__)";

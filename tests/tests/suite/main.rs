@@ -45,6 +45,7 @@ mod reload;
 mod serve;
 #[cfg(target_os = "linux")]
 mod sizes;
+mod starttls;
 mod stored_formats;
 mod stream;
 mod system_calls;

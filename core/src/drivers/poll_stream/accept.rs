@@ -1,7 +1,6 @@
 //! The stages of a handshake, each with its transport.
 
 use std::io::{Read, Write};
-use std::net::SocketAddr;
 use std::task::Waker;
 use std::thread;
 use std::time::Instant;
@@ -12,7 +11,7 @@ use super::transport::{Io, interest};
 use super::{Refusal, Stream};
 use crate::base::time::Moment;
 use crate::connection::{self, Idling, Next, Pending, Turn};
-use crate::handshake::{Failure, FailureKind, Hello, Passthrough, Port};
+use crate::handshake::{Failure, FailureKind, Hello, Passthrough, Port, Remote};
 
 /// Runs a whole handshake over a blocking transport, accepting whatever hello the port accepts.
 ///
@@ -21,7 +20,7 @@ use crate::handshake::{Failure, FailureKind, Hello, Passthrough, Port};
 pub fn accept<T: Read + Write>(
     port: &Port,
     transport: T,
-    peer: impl Into<Option<SocketAddr>>,
+    peer: impl Into<Remote>,
 ) -> Result<Stream<T>, Failure> {
     let mut progress = Accept::new(port, transport, peer).advance()?;
     loop {
@@ -81,7 +80,7 @@ pub enum Progress<T> {
 
 impl<T> Accept<T> {
     /// Starts with a peer that has just connected.
-    pub fn new(port: &Port, transport: T, peer: impl Into<Option<SocketAddr>>) -> Self {
+    pub fn new(port: &Port, transport: T, peer: impl Into<Remote>) -> Self {
         let pending = Pending::new(port, port.service(), peer.into(), Idling::Never, None, Moment::now());
         Self { transport, pending, waker: None }
     }

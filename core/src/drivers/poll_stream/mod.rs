@@ -8,10 +8,12 @@
 //! at its next step: see [`Accept::set_waker`].
 
 mod accept;
+mod proxy_header;
 mod refusal;
 mod stream;
 mod transport;
 
 pub use accept::{Accept, Paused, Progress, accept};
+pub use proxy_header::{ReadProxyHeader, read_proxy_header};
 pub use refusal::Refusal;
 pub use stream::Stream;

@@ -1,6 +1,5 @@
 //! Handshakes on transports that the embedder accepted.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -18,7 +17,7 @@ use crate::admission::{ServerStats, Service, Stage};
 use crate::base::diagnostic::{Diagnostic, unknown_name};
 use crate::connection::{Idling, Pending};
 use crate::engine::Engine;
-use crate::handshake::{FailureKind, Port};
+use crate::handshake::{FailureKind, Port, Remote};
 
 /// Runs handshakes for one port under the engine's [limits](crate::config::Limits), and drains them at a shutdown.
 ///
@@ -105,7 +104,7 @@ impl TlsAcceptor {
     ) -> impl Future<Output = Result<TlsStream<T>, Refusal<T>>> + use<T, P>
     where
         T: AsyncRead + AsyncWrite + Unpin,
-        P: Into<Option<SocketAddr>>,
+        P: Into<Remote>,
     {
         let pausing = self.pause(transport, peer);
         async { Ok(pausing.await?.accept().await?) }
@@ -121,6 +120,16 @@ impl TlsAcceptor {
         async { Ok(pausing.await?.accept().await?) }
     }
 
+    /// [`TlsAcceptor::accept_tcp`], once you have [read the PROXY header](TlsAcceptor::read_proxy_header).
+    pub fn accept_tcp_from(
+        &self,
+        socket: TcpStream,
+        remote: Remote,
+    ) -> impl Future<Output = Result<TlsStream<TcpStream>, Refusal<TcpStream>>> + use<> {
+        let pausing = self.pause_tcp_from(socket, remote);
+        async { Ok(pausing.await?.accept().await?) }
+    }
+
     /// Reads the hello, and stops before any key work.
     pub fn pause<T, P>(
         &self,
@@ -129,7 +138,7 @@ impl TlsAcceptor {
     ) -> impl Future<Output = Result<Paused<T>, Refusal<T>>> + use<T, P>
     where
         T: AsyncRead + AsyncWrite + Unpin,
-        P: Into<Option<SocketAddr>>,
+        P: Into<Remote>,
     {
         self.pause_over(AsyncTransport::new(transport), peer.into())
     }
@@ -140,9 +149,18 @@ impl TlsAcceptor {
         socket: TcpStream,
     ) -> impl Future<Output = Result<Paused<TcpStream>, Refusal<TcpStream>>> + use<> {
         let peer = socket.peer_addr().ok();
+        self.pause_tcp_from(socket, peer.into())
+    }
+
+    /// [`TlsAcceptor::pause_tcp`], once you have [read the PROXY header](TlsAcceptor::read_proxy_header).
+    pub fn pause_tcp_from(
+        &self,
+        socket: TcpStream,
+        remote: Remote,
+    ) -> impl Future<Output = Result<Paused<TcpStream>, Refusal<TcpStream>>> + use<> {
         // It fails only for a socket that is already dead, which the first read reports.
         let _ = socket.set_nodelay(true);
-        self.pause_over(AsyncTransport::from_tcp(socket), peer)
+        self.pause_over(AsyncTransport::from_tcp(socket), remote)
     }
 
     /// Begins to stop, and returns. New handshakes are taken for `shutdown_delay`; open connections then get
@@ -178,7 +196,7 @@ impl TlsAcceptor {
         self.service.stats(vec![self.shared.accepted.load(Relaxed)])
     }
 
-    pub(super) fn begin<T>(&self, transport: &AsyncTransport<T>, peer: Option<SocketAddr>) -> Pending {
+    pub(super) fn begin<T>(&self, transport: &AsyncTransport<T>, peer: Remote) -> Pending {
         self.shared.accepted.fetch_add(1, Relaxed);
         transport.begin(&self.port, &self.service, peer, self.idling)
     }
@@ -186,7 +204,7 @@ impl TlsAcceptor {
     fn pause_over<T>(
         &self,
         transport: AsyncTransport<T>,
-        peer: Option<SocketAddr>,
+        peer: Remote,
     ) -> impl Future<Output = Result<Paused<T>, Refusal<T>>> + use<T>
     where
         T: AsyncRead + AsyncWrite + Unpin,

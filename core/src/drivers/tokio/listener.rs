@@ -177,7 +177,7 @@ impl TlsListener {
     /// Gives the handshake's deadline.
     fn admit(&mut self, socket: TcpStream, peer: Option<SocketAddr>) -> Instant {
         let transport = AsyncTransport::from_tcp(socket);
-        let pending = self.acceptor.begin(&transport, peer);
+        let pending = self.acceptor.begin(&transport, peer.into());
         let deadline = pending.deadline();
         self.handshakes.spawn(self.hooks.clone().run(transport, pending));
         deadline

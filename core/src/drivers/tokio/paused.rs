@@ -1,7 +1,6 @@
 //! A handshake up to its pause, and on from there.
 
 use std::future::poll_fn;
-use std::net::SocketAddr;
 use std::pin::pin;
 use std::task::Poll;
 
@@ -14,7 +13,7 @@ use super::transport::AsyncTransport;
 use super::wakers::Side;
 use super::{Refusal, Replay, TlsStream};
 use crate::connection::{self, Idling, Next, Pending};
-use crate::handshake::{Failure, FailureKind, Hello, Port};
+use crate::handshake::{Failure, FailureKind, Hello, Port, Remote};
 
 /// Runs a whole handshake with a peer that has just connected, under the engine's limits.
 ///
@@ -37,7 +36,7 @@ pub fn accept<T, P>(
 ) -> impl Future<Output = Result<TlsStream<T>, Failure>> + use<T, P>
 where
     T: AsyncRead + AsyncWrite + Unpin,
-    P: Into<Option<SocketAddr>>,
+    P: Into<Remote>,
 {
     let pausing = pause(port, transport, peer);
     async { pausing.await?.accept().await }
@@ -63,7 +62,7 @@ pub fn pause<T, P>(
 ) -> impl Future<Output = Result<Paused<T>, Failure>> + use<T, P>
 where
     T: AsyncRead + AsyncWrite + Unpin,
-    P: Into<Option<SocketAddr>>,
+    P: Into<Remote>,
 {
     let transport = AsyncTransport::new(transport);
     let pending = transport.begin(port, port.service(), peer.into(), Idling::ByTurn);

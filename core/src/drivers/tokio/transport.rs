@@ -1,7 +1,6 @@
 //! An embedder's transport, with all that its connection needs of the runtime: one waker and one timer.
 
 use std::io;
-use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
@@ -16,7 +15,7 @@ use crate::admission::Service;
 use crate::base::sys;
 use crate::base::time::Moment;
 use crate::connection::{Idling, Pending, unless_blocked};
-use crate::handshake::Port;
+use crate::handshake::{Port, Remote};
 
 #[derive(Debug)]
 pub(super) struct AsyncTransport<T> {
@@ -39,13 +38,7 @@ impl<T> AsyncTransport<T> {
         Self { io, as_tcp: None, peeked: None, wakers: Arc::default(), timer: Timer::default() }
     }
 
-    pub(super) fn begin(
-        &self,
-        port: &Port,
-        service: &Arc<Service>,
-        peer: Option<SocketAddr>,
-        idling: Idling,
-    ) -> Pending {
+    pub(super) fn begin(&self, port: &Port, service: &Arc<Service>, peer: Remote, idling: Idling) -> Pending {
         Pending::new(port, service, peer, idling, Some(self.waker()), Moment::new(now(), SystemTime::now()))
     }
 
