@@ -14,7 +14,7 @@ impl TestClient {
     pub(crate) fn new(
         name: ServerName<'static>,
         ca: CertificateDer<'_>,
-        own: Option<(CertificateDer<'static>, PrivateKeyDer<'static>)>,
+        own: Option<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>)>,
     ) -> Result<Self, Error> {
         let mut roots = RootCertStore::empty();
         roots.add(ca).map_err(Error)?;
@@ -22,9 +22,7 @@ impl TestClient {
         let builder =
             builder.with_safe_default_protocol_versions().map_err(Error)?.with_root_certificates(roots);
         let config = match own {
-            Some((certificate, key)) => {
-                builder.with_client_auth_cert(vec![certificate], key).map_err(Error)?
-            }
+            Some((chain, key)) => builder.with_client_auth_cert(chain, key).map_err(Error)?,
             None => builder.with_no_client_auth(),
         };
         ClientConnection::new(Arc::new(config), name).map(Self).map_err(Error)

@@ -50,6 +50,7 @@ mod stored_formats;
 mod stream;
 mod system_calls;
 mod tenants;
+mod test_pki;
 mod upstream;
 mod validation;
 #[cfg(unix)]
