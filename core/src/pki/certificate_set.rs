@@ -56,9 +56,9 @@ impl CertificateSet {
     ///
     /// # Errors
     ///
-    /// If it names no host and no address, so that it could never be served.
+    /// If it names no host and no address, so that it could never be served. `key` then keeps what it had.
     pub fn insert(&self, key: impl Into<String>, pair: KeyPair) -> Result<(), Diagnostic> {
-        self.apply([(key, Some(pair))])
+        self.apply([(key, Some(pair))]).or_else(|faults| faults.into_iter().next().map_or(Ok(()), Err))
     }
 
     /// Withdraws the pair that `key` has, and gives it.
@@ -66,25 +66,25 @@ impl CertificateSet {
         self.change(vec![(key.into(), None)]).pop()
     }
 
-    /// Makes several changes, in order, as one: a handshake sees all of them or none. `None` removes a key.
+    /// Makes several changes, in order, as one: no handshake sees them half made. `None` removes a key.
     ///
     /// # Errors
     ///
-    /// As for [`CertificateSet::insert`]. Nothing has then changed.
+    /// One for each pair that [`CertificateSet::insert`] would refuse. Such a pair fails alone: its key keeps what it
+    /// had, and the other changes have been made.
     pub fn apply<K: Into<String>>(
         &self,
         changes: impl IntoIterator<Item = (K, Option<KeyPair>)>,
-    ) -> Result<(), Diagnostic> {
-        let changes = Vec::from_iter(changes.into_iter().map(|(key, pair)| (key.into(), pair)));
-        if let Some((key, _)) =
-            changes.iter().find(|(_, pair)| pair.as_ref().is_some_and(KeyPair::is_nameless))
-        {
-            let message = format!(
-                "the certificate for `{}` names no host, or none that it is limited to",
-                key.escape_debug()
-            );
-            return Err(Diagnostic::error("no_hostname", message, "have it issued with a DNS name"));
-        }
+    ) -> Result<(), Diagnostics> {
+        let mut changes = Vec::from_iter(changes.into_iter().map(|(key, pair)| (key.into(), pair)));
+        let mut faults = Diagnostics::default();
+        changes.retain(|(key, pair)| {
+            let Some(why) = pair.as_ref().and_then(KeyPair::why_nameless) else { return true };
+            let message =
+                format!("the certificate for `{}` is not served: {}", key.escape_debug(), why.message());
+            faults.push(Diagnostic::error(why.code(), message, why.remedy()));
+            false
+        });
         self.change(changes.clone());
         let index = self.0.by_name.load_full();
         for (key, pair) in &changes {
@@ -93,7 +93,7 @@ impl CertificateSet {
                 tracing::warn!(code = warning.code(), "{warning}");
             }
         }
-        Ok(())
+        if faults.is_empty() { Ok(()) } else { Err(faults) }
     }
 
     /// A `name_clash` warning for each pair that competes for a name with another, up to 100. The first call after

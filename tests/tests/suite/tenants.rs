@@ -104,11 +104,25 @@ fn no_handshake_sees_half_a_batch() {
 }
 
 #[test]
-fn a_batch_with_one_bad_pair_changes_nothing() {
+fn a_pair_with_no_name_says_so_and_fails_alone_in_a_batch() {
     let (ca, set) = (Ca::new("ca"), CertificateSet::new());
-    set.insert("a", ca.server(&["a.test"]).key_pair()).unwrap();
-    let fault = set.apply([("a", None), ("b", Some(ca.client("no host").key_pair()))]).unwrap_err();
-    assert_eq!((fault.code(), set.len(), set.get("a").is_some()), ("no_hostname", 1, true));
+    let [a, b, c] = ["a.test", "b.test", "c.test"].map(|name| ca.server(&[name]).key_pair());
+    let (nameless, foreign) = (ca.client("no host").key_pair(), c.limited_to(&["d.test".parse().unwrap()]));
+    let codes = |found: handclasp::Diagnostics| Vec::from_iter(found.iter().map(|each| each.code()));
+    assert_eq!([codes(nameless.diagnostics()), codes(c.diagnostics())], [vec!["no_hostname"], vec![]]);
+
+    set.apply([("a", Some(a)), ("b", Some(b))]).unwrap();
+    let faults =
+        set.apply([("a", None), ("b", Some(nameless)), ("c", Some(c)), ("d", Some(foreign))]).unwrap_err();
+    let messages = Vec::from_iter(faults.iter().map(|fault| fault.message()));
+    assert_eq!(messages[0], "the certificate for `b` is not served: `CN=no host` names no host");
+    assert!(
+        messages.len() == 2 && messages[1].contains("`d`") && messages[1].contains("limited to"),
+        "{faults}"
+    );
+    let port = serving(&set);
+    let is_served = ["a.test", "b.test", "c.test", "d.test"].map(|name| served(&port, name).is_some());
+    assert_eq!((is_served, set.len()), ([false, true, true, false], 2));
 }
 
 #[test]

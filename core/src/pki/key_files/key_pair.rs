@@ -9,7 +9,7 @@ use std::time::SystemTime;
 use rustls_pki_types::CertificateDer;
 
 use super::key_type::KeyType;
-use crate::base::diagnostic::{Diagnostic, Origin};
+use crate::base::diagnostic::{Diagnostic, Diagnostics, Origin};
 use crate::base::name::{HostPattern, Hostname};
 use crate::base::pool::SignerPool;
 use crate::pki::x509::{Certificate, Fingerprint, Form, GeneralName};
@@ -126,6 +126,11 @@ impl KeyPair {
         self.0.credential.chain()
     }
 
+    /// Warnings about it, such as `no_hostname` if it has no name for which a [set](crate::CertificateSet) could serve it.
+    pub fn diagnostics(&self) -> Diagnostics {
+        self.warnings().iter().cloned().chain(self.why_nameless()).collect()
+    }
+
     /// Its IP subject alternative names.
     pub(crate) fn addresses(&self) -> &[IpAddr] {
         &self.0.addresses
@@ -137,6 +142,17 @@ impl KeyPair {
 
     pub(crate) fn is_nameless(&self) -> bool {
         self.hostnames().is_empty() && self.addresses().is_empty()
+    }
+
+    pub(crate) fn why_nameless(&self) -> Option<Diagnostic> {
+        let (what, remedy) = match (self.is_nameless(), self.is_limited()) {
+            (false, _) => return None,
+            (true, false) => {
+                ("names no host", "have it issued with a DNS name in its subject alternative names")
+            }
+            (true, true) => ("has none of the names that it is limited to", "have it issued for one of them"),
+        };
+        Some(Diagnostic::warning("no_hostname", format!("`{}` {what}", self.subject()), remedy))
     }
 
     /// Whether a client would take it for `name`.

@@ -17,6 +17,9 @@ use crate::tls::{DeferredKey, PrivateKey};
 
 impl KeyPair {
     /// Reads a chain and its key, each in any form that a file may have. If they are together, pass them twice.
+    ///
+    /// A pair that names no host is no error, since a listener can serve it as its default. It is logged, and is
+    /// among the pair's [`diagnostics`](KeyPair::diagnostics).
     pub fn from_bytes(chain: &[u8], key: &[u8]) -> Result<Self, Diagnostic> {
         Self::read(chain, key, None)
     }
@@ -31,7 +34,9 @@ impl KeyPair {
         check_size(chain.len().max(key.len()) as u64, SMALL_LIMIT)?;
         let chain = Input { bytes: chain, origin: &Origin::new("<chain>"), password };
         let key = Input { bytes: key, origin: &Origin::new("<key>"), password };
-        Matched::read(chain, Some(key), Loading::Now).map(Self::from)
+        let pair = Self::from(Matched::read(chain, Some(key), Loading::Now)?);
+        pair.why_nameless().inspect(|warning| tracing::warn!(code = warning.code(), "{warning}"));
+        Ok(pair)
     }
 }
 
