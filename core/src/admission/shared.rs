@@ -95,14 +95,24 @@ impl Admission {
     fn apply(&self, update: impl FnOnce(&mut Settings), descriptors: Option<usize>, now: Instant) {
         let mut settings = self.settings.lock();
         update(&mut settings);
+        let descriptors_each = 1 + usize::from(settings.needs.proxies);
         let derived = descriptors.map(|limit| {
             let reserve = RESERVED_DESCRIPTORS.min(limit / 2);
             let uncovered = (settings.needs.addresses + settings.for_workers).saturating_sub(reserve / 4);
-            ((limit - reserve).saturating_sub(uncovered) / (1 + usize::from(settings.needs.proxies))).max(1)
+            ((limit - reserve).saturating_sub(uncovered) / descriptors_each).max(1)
         });
         let max_connections = settings.configured.max_connections.or(derived);
-        self.limits.store(Arc::new(Limits { max_connections, ..settings.configured.clone() }));
+        let before = self.limits.swap(Arc::new(Limits { max_connections, ..settings.configured.clone() }));
+        let is_news = settings.configured.max_connections.is_none() && before.max_connections != derived;
         drop(settings);
+        if is_news {
+            tracing::info!(
+                max_connections,
+                descriptor_limit = descriptors,
+                descriptors_each,
+                "connections are capped by the descriptor limit; for more, raise that limit"
+            );
+        }
         self.settle(now);
     }
 

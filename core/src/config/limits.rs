@@ -28,8 +28,8 @@ pub struct Limits {
     pub idle_timeout: Duration,
     /// How long a proxy should wait for a backend. The engine only carries it. Default 5 s.
     pub connect_timeout: Duration,
-    /// Open connections, handshakes included. By default half the descriptor limit, less a reserve, which
-    /// leaves each an upstream socket.
+    /// Open connections, handshakes included. By default the descriptor limit less a reserve, and half of that if a
+    /// listener may have an upstream: a backend to dial or, in its place, a tag or passthrough. The cap is logged.
     pub max_connections: Option<usize>,
     /// Open connections from one IPv4 address or IPv6 /64. By default no cap.
     pub max_connections_per_source: Option<usize>,

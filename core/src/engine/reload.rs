@@ -18,8 +18,8 @@ use crate::handshake::{Hooks, Port, WeakPort};
 use crate::loading::Loader;
 use crate::loading::files::Scope;
 use crate::pki::key_files::Loading;
+use crate::policy::PortState;
 use crate::policy::trust::ClientPolicy;
-use crate::policy::{Listener, PortState};
 
 /// What a reload changes, and what it tells.
 #[derive(Default)]
@@ -107,7 +107,7 @@ impl Reloader {
         found.dedup();
         let ports = self.swap_ports(engine, states);
 
-        let proxies = !ports.iter().flat_map(Port::listeners).all(|listener| answers_itself(&listener));
+        let proxies = ports.iter().flat_map(Port::listeners).any(|listener| listener.has_upstream());
         engine.admission.configure(
             self.config.limits.clone(),
             Needs { proxies, addresses: ports.iter().map(|port| port.addresses().len()).sum() },
@@ -194,8 +194,4 @@ impl Retired {
         self.states.push(old);
         port
     }
-}
-
-fn answers_itself(listener: &Listener) -> bool {
-    !listener.backends().is_empty() && listener.backends().iter().all(|each| each.address().is_builtin())
 }

@@ -49,6 +49,16 @@ impl Listener {
         self.0.strict_sni
     }
 
+    /// Whether each of its connections may need a second descriptor.
+    pub(crate) fn has_upstream(&self) -> bool {
+        match (self.mode(), self.backends()) {
+            (ListenerMode::Close, _) => false,
+            // Passed-through bytes are of use only to another server, and a tag is how many programs name theirs.
+            (mode, []) => mode == ListenerMode::Passthrough || !self.0.tags.is_empty(),
+            (_, backends) => backends.iter().any(|each| !each.address.is_builtin()),
+        }
+    }
+
     pub(crate) fn exports_keys(&self) -> bool {
         self.0.export_keys
     }

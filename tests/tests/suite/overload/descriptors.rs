@@ -1,8 +1,9 @@
-//! A real `handclasp serve` that has 64 descriptors.
+//! The cap that the descriptor limit sets, and a real `handclasp serve` that has too few descriptors.
 
 use std::net::TcpStream;
 use std::time::Instant;
 
+use handclasp::config::{BackendConfig, ListenerConfig, ListenerMode, PortConfig};
 use handclasp_cli::load;
 use handclasp_tests::client::Client;
 use handclasp_tests::pki::Ca;
@@ -29,6 +30,42 @@ fn stalled(server: &Process) -> TcpStream {
     let mut socket = tcp(server.address());
     std::io::Write::write_all(&mut socket, &[22]).unwrap();
     socket
+}
+
+#[test]
+fn the_cap_is_halved_only_for_listeners_that_may_have_an_upstream() {
+    let certificate = Ca::new("ca").server(&["a.test"]).certificate();
+    // Other tests raise this process's limit.
+    let all = load::raise_descriptor_limit() as usize - 128;
+    let cap = |other: ListenerConfig| {
+        let port = PortConfig::named("p").certificate(certificate.clone());
+        let port = port.listener(other.hostname("a.test".parse().unwrap()));
+        handclasp_tests::port(port).limits().max_connections.unwrap()
+    };
+    let (plain, mode) =
+        (ListenerConfig::new().certificate(certificate.clone()), |mode| ListenerConfig::new().mode(mode));
+    let to = |address: &str| plain.clone().backend(BackendConfig::new(address.parse().unwrap()));
+    assert_eq!([plain.clone(), mode(ListenerMode::Close), to("builtin:ok")].map(cap), [all; 3]);
+    assert_eq!([to("127.0.0.1:1"), mode(ListenerMode::Passthrough), plain.tag("app")].map(cap), [all / 2; 3]);
+}
+
+#[test]
+fn the_cap_is_logged_at_the_start_and_when_it_changes() {
+    let site = Site::new();
+    let configure = |backend: &str| {
+        let listener = format!("{{certificates: [{{cert_file: server.pem}}], backend: '{backend}'}}");
+        site.write("c.yaml", format!("ports: [{{listen: '127.0.0.1:0', listeners: [{listener}]}}]"))
+    };
+    configure("builtin:ok").write_leaf("server.pem", &Ca::new("ca").server(&["a.test"]));
+    let mut command = std::process::Command::new("sh");
+    command.current_dir(site.path("")).args(["-c", "ulimit -n 1024 && exec \"$@\"", "sh"]);
+    command.arg(site.command(&[]).get_program()).args(["serve", "--config=c.yaml", "--workers=1"]);
+    let server = site.spawn(command).listening();
+    server.wait_for_log("max_connections=896 descriptor_limit=1024 descriptors_each=1");
+    server.reload();
+    configure("127.0.0.1:1");
+    server.wait_for_log("max_connections=448 descriptor_limit=1024 descriptors_each=2");
+    assert_eq!(server.stderr().matches("max_connections=").count(), 2);
 }
 
 #[test]

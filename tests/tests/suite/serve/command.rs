@@ -136,7 +136,8 @@ fn a_start_that_fails_keeps_to_the_log_format() {
         let (status, _, stderr) = site.run(&Vec::from_iter(line.split(' ')));
         let lines = Vec::from_iter(stderr.lines().map(|line| line.parse::<Value>().unwrap()));
         assert_eq!((status, &lines.last().unwrap()["message"]), (1, &json!("cannot serve")));
-        assert!(lines[0][field].as_str().unwrap().contains(&mention), "{stderr}");
+        let first_error = lines.iter().find(|line| line["level"] == "error").unwrap();
+        assert!(first_error[field].as_str().unwrap().contains(&mention), "{stderr}");
     }
 }
 
