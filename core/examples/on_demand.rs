@@ -52,11 +52,13 @@ async fn main() -> Result<(), Box<dyn Error>> {
         async { search.await.map_or(Decision::Refuse, Decision::AcceptWith) }
     });
     println!("listening on {}", listener.local_addr()?);
-    loop {
-        let Accepted::Tls(mut stream) = listener.accept().await else { continue };
+    while let Some(accepted) = listener.next().await {
+        let Accepted::Tls(mut stream) = accepted else { continue };
         tokio::spawn(async move {
             stream.write_all(b"hello\n").await?;
             stream.close().await
         });
     }
+    engine.drained().await;
+    Ok(())
 }

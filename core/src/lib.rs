@@ -110,6 +110,7 @@ pub use relay::{Peer, Relayed};
 pub use sources::gateway;
 #[cfg(feature = "watch")]
 pub use sources::watch;
+pub use wire::grpc::grpc_refusal;
 
 /// The engine's file formats, for tools that work beside it. Serving needs none of this.
 pub mod files {
@@ -126,6 +127,7 @@ pub mod reexports {
 
 /// What an [`Engine`] and its ports say about themselves, for status pages and metrics.
 pub mod report {
+    pub use crate::admission::EngineStats;
     pub use crate::engine::{ChosenCertificate, Explanation, ListenerCertificates, Loads};
     pub use crate::handshake::{HandshakeCount, LatencyBucket, PortStats};
     pub use crate::policy::CertificateMatch;

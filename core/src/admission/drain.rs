@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crate::config::Limits;
 
@@ -30,8 +30,12 @@ pub(crate) enum Stage {
 impl Drain {
     /// Only the first call counts, and no reload moves its dates.
     pub(crate) fn begin(&self, limits: &Limits, now: Instant) {
-        let stop_accepting = now + limits.shutdown_delay;
-        self.dates.get_or_init(|| Dates { stop_accepting, stop: stop_accepting + limits.drain_timeout });
+        self.begin_with(limits.shutdown_delay, limits.drain_timeout, now);
+    }
+
+    pub(crate) fn begin_with(&self, delay: Duration, timeout: Duration, now: Instant) {
+        let stop_accepting = now + delay;
+        self.dates.get_or_init(|| Dates { stop_accepting, stop: stop_accepting + timeout.min(NO_END) });
     }
 
     /// Goes straight to [`Stage::Over`].
@@ -67,3 +71,8 @@ impl Drain {
 /// How many connections a listener takes from the kernel before it closes, which would reset them: a full queue,
 /// at the usual `somaxconn`.
 pub(crate) const LAST_ACCEPTS: usize = 4096;
+/// How long a drain waits for a new connection's first request before it asks that client to go: a few round trips on a
+/// slow path, one of them lost. Browsers connect ahead of need, so none may ever come.
+pub(crate) const LAST_REQUESTS: Duration = Duration::from_secs(3);
+/// As good as for ever, and within what every clock and timer can hold.
+const NO_END: Duration = Duration::from_secs(365 * 86_400);

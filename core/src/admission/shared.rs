@@ -10,6 +10,7 @@ use arc_swap::{ArcSwap, Guard};
 
 use super::batching::BatchSizes;
 use super::caps::{Caps, Room};
+use super::roster::Roster;
 use super::shard::{ServiceId, Shard};
 use super::sources::Sources;
 use crate::base::stripe::{Padded, Stripe, Striped};
@@ -28,6 +29,7 @@ pub(crate) struct Admission {
     limits: ArcSwap<Limits>,
     settings: Mutex<Settings>,
     pub(crate) batches: Padded<BatchSizes>,
+    pub(crate) roster: Roster,
 }
 
 #[derive(Default)]

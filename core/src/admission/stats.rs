@@ -1,4 +1,4 @@
-//! What the policy has done to the connections of one server or acceptor.
+//! What the policy has done to the connections of one server or acceptor, and what an engine's share.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -9,9 +9,9 @@ use super::Admission;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ServerStats {
-    /// Client connections now open at any stage, on all of the engine's drivers.
+    /// Its own client connections that are now open, at any stage.
     pub connections: usize,
-    /// The cap on those, configured or derived.
+    /// The cap, configured or derived. It holds for all of the [engine's connections](EngineStats::connections) together.
     pub max_connections: Option<usize>,
     /// Connections accepted, by worker. On tokio there is one figure.
     pub accepted: Vec<u64>,
@@ -29,8 +29,22 @@ pub struct ServerStats {
     pub panics: u64,
     /// Turns of a worker that ended with handshakes still waiting.
     pub budget_spent: u64,
-    /// At each index from 2 on, how many batches of key work have had so many steps, on all of the engine's drivers.
+}
+
+/// A reading of what all of an [`Engine`](crate::Engine)'s drivers count together.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct EngineStats {
+    /// Client connections now open, at any stage. They count against `max_connections`.
+    pub connections: usize,
+    /// At each index from 2 on, how many batches of key work have had so many steps.
     pub key_work_batches: Vec<u64>,
+}
+
+impl EngineStats {
+    pub(crate) fn read(admission: &Admission) -> Self {
+        Self { connections: admission.connections(), key_work_batches: admission.batches.read() }
+    }
 }
 
 #[derive(Debug, Default)]
@@ -45,10 +59,15 @@ pub(crate) struct Counters {
 }
 
 impl Counters {
-    pub(crate) fn read(&self, admission: &Admission, accepted: Vec<u64>) -> ServerStats {
+    pub(crate) fn read(
+        &self,
+        connections: usize,
+        max_connections: Option<usize>,
+        accepted: Vec<u64>,
+    ) -> ServerStats {
         ServerStats {
-            connections: admission.connections(),
-            max_connections: admission.limits().max_connections,
+            connections,
+            max_connections,
             accepted,
             accept_errors: self.accept_errors.load(Relaxed),
             closed_idle: self.closed_idle.load(Relaxed),
@@ -57,7 +76,6 @@ impl Counters {
             closed_at_shutdown: self.closed_at_shutdown.load(Relaxed),
             panics: self.panics.load(Relaxed),
             budget_spent: self.budget_spent.load(Relaxed),
-            key_work_batches: admission.batches.read(),
         }
     }
 }

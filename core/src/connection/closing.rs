@@ -70,6 +70,9 @@ impl Closing {
         } else if self.linger.is_reply() && now >= self.deadline() {
             self.since = transport.delivery().progress.map_or(self.since, |last| last.max(self.since));
         }
+        if self.linger == Linger::ReplyToQuiet && now >= self.deadline() && transport.delivery().queued {
+            self.note_work();
+        }
         let deadline = self.deadline();
         if now >= deadline {
             return Lingering::Over(self.cut_off(Cutoff::Idle, transport));
@@ -141,17 +144,27 @@ impl Closing {
     }
 
     /// Says whether the client has closed, and whether it stopped only to let others run.
-    fn discard(&self, transport: &mut impl Read) -> io::Result<(bool, bool)> {
+    fn discard(&mut self, transport: &mut impl Read) -> io::Result<(bool, bool)> {
         with_scratch(|scratch| {
             let mut discarded = 0;
             while discarded < DISCARD_AT_ONCE {
                 match unless_blocked(uninterrupted(|| transport.read(scratch)))? {
-                    Some(count @ 1..) => discarded += count,
+                    Some(count @ 1..) => {
+                        discarded += count;
+                        self.note_work();
+                    }
                     end => return Ok((end.is_some(), false)),
                 }
             }
             Ok((false, true))
         })
+    }
+
+    /// The client is still sending, or still receiving.
+    fn note_work(&mut self) {
+        if self.linger == Linger::ReplyToQuiet {
+            self.linger = Linger::Reply;
+        }
     }
 
     fn is_all_sent(&self) -> bool {

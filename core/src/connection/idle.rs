@@ -6,6 +6,7 @@ use std::io::IoSlice;
 use std::time::{Duration, Instant};
 
 use crate::handshake::Session;
+use crate::wire::http1::Heads;
 use crate::wire::http2::Requests;
 
 /// Which silences end a connection. Unless it is by `Bytes`, HTTP/2 is judged by its requests.
@@ -34,7 +35,16 @@ enum Protocol {
     Unknown {
         client_spoke_last: bool,
     },
-    Http2(Box<Requests>),
+    /// The same, except that a request's head has a deadline.
+    Http1 {
+        heads: Box<Heads>,
+        client_spoke_last: bool,
+        idling: Idling,
+    },
+    Http2 {
+        requests: Box<Requests>,
+        idling: Idling,
+    },
 }
 
 /// What a connection's silence comes to.
@@ -59,9 +69,29 @@ impl Activity {
         let protocol = match idling {
             Idling::Never => return None,
             Idling::Bytes => Protocol::Bytes,
-            _ if session.and_then(Session::alpn) == Some(b"h2") => Protocol::Http2(Box::default()),
+            _ if session.and_then(Session::alpn) == Some(b"h2") => {
+                Protocol::Http2 { requests: Box::default(), idling }
+            }
             Idling::Strictly => Protocol::Bytes,
             Idling::ByTurn => Protocol::Unknown { client_spoke_last: false },
+        };
+        Some(Self { since: now, protocol })
+    }
+
+    /// What takes the place of `known` if its owner speaks HTTP. Even one that cannot idle must then send its heads in time.
+    pub(super) fn of_http(known: Option<Self>, session: &Session, now: Instant) -> Option<Self> {
+        let idling = match known.as_ref().map(|known| &known.protocol) {
+            None => Idling::Never,
+            Some(Protocol::Bytes) => Idling::Strictly,
+            Some(Protocol::Unknown { .. }) => Idling::ByTurn,
+            Some(Protocol::Http1 { .. } | Protocol::Http2 { .. }) => return known,
+        };
+        let protocol = match session.alpn() {
+            Some(b"h2") => Protocol::Http2 { requests: Box::default(), idling },
+            None | Some(b"http/1.1" | b"http/1.0") => {
+                Protocol::Http1 { heads: Box::new(Heads::new()), client_spoke_last: false, idling }
+            }
+            Some(_) => return known,
         };
         Some(Self { since: now, protocol })
     }
@@ -70,9 +100,9 @@ impl Activity {
         self.since
     }
 
-    /// Whether what passes on the transport may be no activity, as a PING is not.
+    /// Whether what passes on the transport may be no activity, as a PING or the middle of a head is not.
     pub(super) fn has_chatter(&self) -> bool {
-        matches!(self.protocol, Protocol::Http2(_))
+        matches!(self.protocol, Protocol::Http1 { .. } | Protocol::Http2 { .. })
     }
 
     /// Follows the client's plaintext. Says whether it is activity that the transport's bytes do not stand for.
@@ -80,7 +110,11 @@ impl Activity {
         match &mut self.protocol {
             Protocol::Bytes => {}
             Protocol::Unknown { client_spoke_last } => *client_spoke_last |= !bytes.is_empty(),
-            Protocol::Http2(requests) => {
+            Protocol::Http1 { heads, client_spoke_last, .. } => {
+                *client_spoke_last |= !bytes.is_empty();
+                return heads.receive(bytes);
+            }
+            Protocol::Http2 { requests, .. } => {
                 return requests.receive(bytes).unwrap_or_else(|_| {
                     self.protocol = Protocol::Unknown { client_spoke_last: true };
                     true
@@ -95,7 +129,12 @@ impl Activity {
         match &mut self.protocol {
             Protocol::Bytes => {}
             Protocol::Unknown { client_spoke_last } => *client_spoke_last &= count == 0,
-            Protocol::Http2(requests) => {
+            Protocol::Http1 { heads, client_spoke_last, .. } => {
+                *client_spoke_last &= count == 0;
+                slices.first().inspect(|first| heads.send(first));
+                return count > 0;
+            }
+            Protocol::Http2 { requests, .. } => {
                 return slices.iter().fold(false, |is_active, slice| {
                     let taken = &slice[..slice.len().min(count)];
                     count -= taken.len();
@@ -118,9 +157,10 @@ impl Activity {
         now: Instant,
         progress: impl FnOnce() -> Option<Instant>,
     ) -> Silence {
-        let timeout = match &self.protocol {
-            Protocol::Http2(requests) if !requests.have_begun() => idle_timeout.min(FIRST_REQUEST),
-            _ => idle_timeout,
+        let timeout = match self.awaits_head() {
+            true if self.never_idles() => HEAD,
+            true => idle_timeout.min(HEAD),
+            false => idle_timeout,
         };
         if now < self.since + timeout / 2 {
             return Silence::Until(self.since + timeout);
@@ -135,13 +175,29 @@ impl Activity {
 
     fn turn(&self, wait: Wait) -> Turn {
         match (wait, &self.protocol) {
+            _ if self.never_idles() && !self.awaits_head() => Turn::Handler,
             (Wait::ToSend, _) => Turn::Client,
             (Wait::DuringRequest, _) => Turn::Handler,
-            (_, Protocol::Http2(requests)) if requests.any_unanswered() => Turn::Handler,
-            (_, Protocol::Http2(requests)) if requests.any_open() => Turn::Unknown,
+            _ if self.awaits_head() => Turn::Client,
+            (_, Protocol::Http2 { requests, .. }) if requests.any_unanswered() => Turn::Handler,
+            (_, Protocol::Http2 { requests, .. }) if requests.any_open() => Turn::Unknown,
+            (_, Protocol::Http1 { client_spoke_last: true, idling: Idling::ByTurn, .. }) => Turn::Unknown,
             (_, Protocol::Unknown { client_spoke_last: true }) => Turn::Unknown,
             _ => Turn::Client,
         }
+    }
+
+    fn awaits_head(&self) -> bool {
+        match &self.protocol {
+            Protocol::Http1 { heads, .. } => heads.is_due(),
+            Protocol::Http2 { requests, .. } => !requests.have_begun(),
+            Protocol::Bytes | Protocol::Unknown { .. } => false,
+        }
+    }
+
+    fn never_idles(&self) -> bool {
+        use Protocol::{Http1, Http2};
+        matches!(self.protocol, Http1 { idling: Idling::Never, .. } | Http2 { idling: Idling::Never, .. })
     }
 }
 
@@ -156,4 +212,4 @@ pub(super) enum Wait {
 }
 
 /// What hyper gives HTTP/1.1 for a request's head. Browsers connect ahead of need, so it is more than a handshake gets.
-const FIRST_REQUEST: Duration = Duration::from_secs(30);
+const HEAD: Duration = Duration::from_secs(30);

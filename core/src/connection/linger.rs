@@ -14,6 +14,8 @@ pub(super) enum Linger {
     Reply,
     /// The same, to a client that has nothing more to send.
     FinalReply,
+    /// The same, to a client that may be done, and slow to notice a close. Any sign of work makes it a `Reply`.
+    ReplyToQuiet,
 }
 
 impl Linger {
@@ -33,13 +35,13 @@ impl Linger {
 
     /// For a reply, the wait starts again each time that the client takes some, and the stats count a cut-off.
     pub(super) fn is_reply(self) -> bool {
-        matches!(self, Self::Reply | Self::FinalReply)
+        matches!(self, Self::Reply | Self::FinalReply | Self::ReplyToQuiet)
     }
 
     pub(super) fn time(self, all_sent: bool, idle_timeout: impl FnOnce() -> Duration) -> Duration {
         match self {
-            Self::Alert => FOR_AN_ALERT,
-            Self::Reply | Self::FinalReply if !all_sent => idle_timeout(),
+            _ if self.is_reply() && !all_sent => idle_timeout(),
+            Self::Alert | Self::ReplyToQuiet => FOR_AN_ALERT,
             Self::Reply => FOR_A_REPLY,
             Self::Nothing | Self::FinalReply => Duration::ZERO,
         }
@@ -56,7 +58,7 @@ fn an_alert_gets_two_seconds_and_a_reply_the_time_to_be_read() {
     let seconds =
         |linger: Linger| [false, true].map(|sent| linger.time(sent, || Duration::from_secs(300)).as_secs());
     assert_eq!(
-        [Linger::Alert, Linger::Reply, Linger::FinalReply].map(seconds),
-        [[2, 2], [300, 30], [300, 0]]
+        [Linger::Alert, Linger::Reply, Linger::FinalReply, Linger::ReplyToQuiet].map(seconds),
+        [[2, 2], [300, 30], [300, 0], [300, 2]]
     );
 }

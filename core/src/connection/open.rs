@@ -38,6 +38,13 @@ impl Open {
         Self { link: passthrough.into(), output, lease, activity, cutoff }
     }
 
+    /// Gives requests' heads a deadline. Call it before the first read.
+    pub(crate) fn expect_http(&mut self, now: Instant) {
+        if let (_, Some(session)) = self.link.client() {
+            self.activity = Activity::of_http(self.activity.take(), session, now);
+        }
+    }
+
     pub(crate) fn read(&mut self, transport: &mut impl Transport, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.operate(transport, |link, _, transport| link.read(transport, buffer))?;
         if self.activity.as_mut().is_some_and(|activity| activity.receive(&buffer[..count])) {
@@ -152,6 +159,16 @@ impl Open {
     pub(crate) fn close(self, may_send_more: bool, now: Instant) -> Closing {
         let has_closed = self.link.tls().is_some_and(|channel| channel.connection().peer_has_closed());
         self.into_closing(if may_send_more && !has_closed { Linger::Reply } else { Linger::FinalReply }, now)
+    }
+
+    /// [`Open::close`], for one that its owner has dropped. None if the socket can close at once.
+    pub(crate) fn abandon(self, now: Instant) -> Option<Closing> {
+        let has_closed = self.link.tls().is_some_and(|channel| channel.connection().peer_has_closed());
+        let is_finished = has_closed && self.output.end == End::Sent;
+        // Its owner has already waited for this client for as long as it meant to.
+        let is_given_up = self.is_blocked() && self.output.end == End::NotYet;
+        (self.cutoff.is_none() && !is_finished && !is_given_up)
+            .then(|| self.into_closing(Linger::ReplyToQuiet, now))
     }
 
     /// Ends it so that the client cannot take it for a clean end: with the alert if TLS failed, else with a reset.

@@ -5,6 +5,7 @@ mod guard;
 mod loads;
 mod needs;
 mod reload;
+mod services;
 mod succession;
 pub mod supply;
 mod timer;

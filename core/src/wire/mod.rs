@@ -1,5 +1,7 @@
-//! Parsers for what a peer sends ahead of the handshake, and for the frame headers of HTTP/2.
+//! Parsers for what a peer sends ahead of the handshake, and for where HTTP's requests begin and end.
 
+pub(crate) mod grpc;
 pub(crate) mod hello;
+pub(crate) mod http1;
 pub(crate) mod http2;
 pub(crate) mod proxy_header;

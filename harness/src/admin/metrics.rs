@@ -37,7 +37,7 @@ impl Collector for View {
         )?;
         page.backends(&self.state.backends.read())?;
         page.fetches(&self.state.fetches.get().map(Stats::counts).unwrap_or_default())?;
-        page.server(&self.server.stats())?;
+        page.server(&self.server.stats(), &self.engine.stats())?;
         page.certificates(&ports)?;
         page.policy(&ports)?;
         page.process(self)
@@ -142,11 +142,11 @@ impl Page<'_> {
         self.gauge("fetch_failing", "Certificates and URLs whose last attempt failed.", failing)
     }
 
-    fn server(&mut self, stats: &ServerStats) -> fmt::Result {
+    fn server(&mut self, stats: &ServerStats, engine: &handclasp::report::EngineStats) -> fmt::Result {
         self.gauge(
             "connections",
             "Client sockets that are open, at any stage.",
-            only(stats.connections as u64),
+            only(engine.connections as u64),
         )?;
         let limit = stats.max_connections.map(|limit| (labels!(), limit as u64));
         self.gauge("max_connections", "The cap on client sockets.", limit)?;
@@ -172,7 +172,7 @@ impl Page<'_> {
             "Turns of a worker that left handshakes waiting.",
             only(stats.budget_spent),
         )?;
-        let (help, batches) = ("Handshakes whose key work was done together.", &stats.key_work_batches);
+        let (help, batches) = ("Handshakes whose key work was done together.", &engine.key_work_batches);
         self.family(
             "key_work_batch_size",
             help,

@@ -32,12 +32,14 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let socket = TcpListener::bind(address).await?;
     println!("listening on {}", socket.local_addr()?);
     let mut listener = TlsListener::new(&engine, "443", socket)?;
-    loop {
-        let Accepted::Tls(mut stream) = listener.accept().await else { continue };
+    while let Some(accepted) = listener.next().await {
+        let Accepted::Tls(mut stream) = accepted else { continue };
         tokio::spawn(async move {
             let name = stream.session().client().verified().map_or("stranger", |client| client.subject());
             stream.write_all(format!("hello, {name}\n").as_bytes()).await?;
             stream.close().await
         });
     }
+    engine.drained().await;
+    Ok(())
 }

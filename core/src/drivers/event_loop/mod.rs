@@ -122,12 +122,12 @@ impl Server {
         !self.control.service.drain.has_begun()
     }
 
-    /// Its counters. Those of handshakes are each [`Port`]'s.
+    /// Its counters. Those of handshakes are each [`Port`]'s, and [`Engine::stats`] has the engine's.
     pub fn stats(&self) -> ServerStats {
         self.control.stats()
     }
 
-    /// Waits until the workers have stopped, which takes a [`Server::shutdown`].
+    /// Waits until the workers have stopped, which takes a [`Server::shutdown`] or an [`Engine::shutdown`].
     ///
     /// # Errors
     ///
@@ -263,14 +263,20 @@ impl ServerBuilder {
         for (number, poll) in polls.into_iter().enumerate() {
             let (control, handler) = (server.control.clone(), handler.clone());
             let worker = WorkerState::new(&poll, control.clone(), number).map_err(failed)?;
+            let hold = control.service.hold();
             let run = move || {
-                let _last_words = ShutDownOnExit(control);
+                let (_hold, _last_words) = (hold, ShutDownOnExit(control));
                 Worker::start(poll, worker, handler(number))
             };
             let worker =
                 thread::Builder::new().name(format!("handclasp-{number}")).spawn(run).map_err(failed)?;
             server.workers.lock().push(worker);
         }
+        let control = Arc::downgrade(&server.control);
+        server
+            .control
+            .service
+            .enrol(move |_| control.upgrade().iter().for_each(|control| control.shut_down()));
         Ok(server)
     }
 }

@@ -1,9 +1,12 @@
 //! Handshakes on transports that the embedder accepted.
 
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::Wake;
+use std::task::{Poll, Wake, Waker};
+use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
@@ -17,7 +20,7 @@ use crate::admission::{ServerStats, Service, Stage};
 use crate::base::diagnostic::{Diagnostic, unknown_name};
 use crate::connection::{Idling, Pending};
 use crate::engine::Engine;
-use crate::handshake::{FailureKind, Port, Remote};
+use crate::handshake::{FailureKind, Hooks, Port, Remote};
 
 /// Runs handshakes for one port under the engine's [limits](crate::config::Limits), and drains them at a shutdown.
 ///
@@ -59,6 +62,16 @@ struct Shared {
     changed: Notify,
 }
 
+impl Shared {
+    /// Tells all who wait that the drain of `service` has changed.
+    fn announce(&self, service: &Service, hooks: &Hooks) {
+        service.admission.wake_all(service.id());
+        hooks.waiters.wake_all(service.id());
+        self.changed.notify_waiters();
+        service.admission.roster.wake();
+    }
+}
+
 impl Wake for Shared {
     fn wake(self: Arc<Self>) {
         self.changed.notify_waiters();
@@ -76,6 +89,11 @@ impl TlsAcceptor {
         let port = engine.port(port).ok_or_else(unknown)?;
         let shared = Arc::<Shared>::default();
         let service = Service::new(port.admission().clone(), Some(shared.clone().into()));
+        let (told, hooks) = (shared.clone(), engine.hooks().clone());
+        service.enrol(move |service| {
+            service.drain.begin(&service.admission.limits(), now());
+            told.announce(service, &hooks);
+        });
         Ok(Self { port, service, idling: Idling::ByTurn, shared })
     }
 
@@ -165,8 +183,15 @@ impl TlsAcceptor {
 
     /// Begins to stop, and returns. New handshakes are taken for `shutdown_delay`; open connections then get
     /// `drain_timeout` to finish, after which their reads and writes fail with `ConnectionAborted`.
+    ///
+    /// [`Engine::shutdown`] does this for every acceptor.
     pub fn shutdown(&self) {
-        self.service.drain.begin(&self.port.admission().limits(), now());
+        self.shutdown_within(self.port.admission().limits().drain_timeout);
+    }
+
+    /// [`TlsAcceptor::shutdown`] with another time to drain, for a program that has a grace period of its own.
+    pub fn shutdown_within(&self, drain_timeout: Duration) {
+        self.service.drain.begin_with(self.port.admission().limits().shutdown_delay, drain_timeout, now());
         self.wake_all();
     }
 
@@ -188,10 +213,10 @@ impl TlsAcceptor {
 
     /// Resolves when a shutdown is over: every connection has been dropped, or the time to drain has run out.
     pub async fn drained(&self) {
-        self.until(|stage| stage == Stage::Over || stage == Stage::Draining && self.service.is_empty()).await;
+        self.until(|stage| self.service.is_drained(stage)).await;
     }
 
-    /// Its counters. Those of handshakes are the [`Port`]'s.
+    /// Its counters. Those of handshakes are the [`Port`]'s, and [`Engine::stats`] has the engine's.
     pub fn stats(&self) -> ServerStats {
         self.service.stats(vec![self.shared.accepted.load(Relaxed)])
     }
@@ -222,9 +247,7 @@ impl TlsAcceptor {
     }
 
     fn wake_all(&self) {
-        self.service.admission.wake_all(self.service.id());
-        self.port.hooks().waiters.wake_all(self.service.id());
-        self.shared.changed.notify_waiters();
+        self.shared.announce(&self.service, self.port.hooks());
     }
 
     async fn until(&self, reached: impl Fn(Stage) -> bool) {
@@ -233,8 +256,22 @@ impl TlsAcceptor {
             match self.service.drain.end_of(stage) {
                 _ if reached(stage) => return,
                 Some(time) => drop(timeout_at(time.into(), changed).await),
-                None => changed.await,
+                None => self.poll_sparingly(changed).await,
             }
         }
+    }
+
+    /// A connection polls this at every request, and a poll of `changed` takes a lock that all of them share. So while
+    /// there is no shutdown, it is polled only to be given a new waker.
+    async fn poll_sparingly(&self, changed: impl Future<Output = ()>) {
+        let (mut changed, mut given) = (pin!(changed), None::<Waker>);
+        poll_fn(|cx| {
+            if self.is_ready() && given.as_ref().is_some_and(|given| given.will_wake(cx.waker())) {
+                return Poll::Pending;
+            }
+            given = Some(cx.waker().clone());
+            changed.as_mut().poll(cx)
+        })
+        .await;
     }
 }

@@ -11,7 +11,7 @@ use tokio::net::{TcpListener, TcpStream};
 
 use super::TlsAcceptor;
 use super::timer::{Timer, now};
-use crate::admission::{Backoff, LAST_ACCEPTS, Member, Retry};
+use crate::admission::{Backoff, Hold, LAST_ACCEPTS, Retry};
 use crate::base::sys;
 
 pub(super) struct Intake {
@@ -26,7 +26,7 @@ pub(super) struct Intake {
     /// Due before any newcomer's deadline. To set its earliest timer, tokio spends a system call and a turn.
     earliest: Timer,
     nodelay: Nodelay,
-    _member: Member,
+    _hold: Hold,
 }
 
 impl Intake {
@@ -36,9 +36,9 @@ impl Intake {
         let nodelay = if handed_down { Nodelay::NotYetAccepting } else { Nodelay::NeverInherited };
         // Without it, a client only costs more reads.
         let _ = sys::report_unread(SockRef::from(&socket));
-        let (_member, acceptor) = (acceptor.service.join(), acceptor.clone());
+        let (_hold, acceptor) = (acceptor.service.hold(), acceptor.clone());
         let closing = Box::pin(async move { acceptor.draining().await });
-        Self { socket, address, backoff, retry_at, rest, closing, earliest, nodelay, _member }
+        Self { socket, address, backoff, retry_at, rest, closing, earliest, nodelay, _hold }
     }
 
     pub(super) fn poll_accept(

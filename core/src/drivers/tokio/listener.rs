@@ -120,7 +120,8 @@ impl TlsListener {
     /// The next finished connection. Cancelling it loses none.
     ///
     /// New clients are accepted only while you wait here. It has no error: when descriptors run out, it sheds a
-    /// stalled handshake or backs off, and logs a warning. After a shutdown it waits for ever.
+    /// stalled handshake or backs off, and logs a warning. After a shutdown it waits for ever, so a loop that is to
+    /// end calls [`TlsListener::next`].
     pub async fn accept(&mut self) -> Accepted {
         poll_fn(|cx| self.poll_accept(cx)).await
     }

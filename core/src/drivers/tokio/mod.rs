@@ -2,7 +2,8 @@
 //!
 //! A [`TlsListener`] owns a socket and yields finished connections. A [`TlsAcceptor`] takes transports that you
 //! accepted. [`accept`] and [`pause`] do so with nothing but a [`Port`](crate::Port). All apply the engine's caps, and
-//! keep key work from holding up the runtime's other tasks.
+//! keep key work from holding up the runtime's other tasks. An [`HttpListener`] is for a library that takes streams and
+//! never gives them back, as hyper does.
 //!
 //! ```no_run
 //! use handclasp::tokio::{Accepted, TlsListener};
@@ -11,22 +12,25 @@
 //! # async fn serve(engine: handclasp::Engine) -> Result<(), Box<dyn std::error::Error>> {
 //! let socket = tokio::net::TcpListener::bind("127.0.0.1:8443").await?;
 //! let mut listener = TlsListener::new(&engine, "https", socket)?;
-//! loop {
-//!     let Accepted::Tls(mut stream) = listener.accept().await else { continue };
+//! while let Some(accepted) = listener.next().await {
+//!     let Accepted::Tls(mut stream) = accepted else { continue };
 //!     tokio::spawn(async move {
 //!         let greeting = format!("your certificate: {}\n", stream.session().client().status());
 //!         stream.write_all(greeting.as_bytes()).await?;
 //!         stream.close().await
 //!     });
 //! }
-//! # }
+//! # Ok(()) }
 //! ```
 
 mod accepted;
 mod acceptor;
 mod bridge;
+mod drained;
 mod handover;
 mod hooks;
+mod http_listener;
+mod http_stream;
 mod intake;
 mod key_queue;
 mod key_time;
@@ -47,6 +51,8 @@ mod wakers;
 
 pub use accepted::Accepted;
 pub use acceptor::TlsAcceptor;
+pub use http_listener::HttpListener;
+pub use http_stream::HttpStream;
 pub use lapse::lapsed;
 pub use listener::TlsListener;
 pub use paused::{Paused, accept, pause};

@@ -6,7 +6,6 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use handclasp::config::{ClientValidation, Config, Limits, PortConfig, Source};
-use handclasp::tokio::TlsAcceptor;
 use handclasp::{FailureKind, Group, Version};
 use handclasp_tests::client::{Client, Offer};
 use handclasp_tests::pair::take_output;
@@ -358,7 +357,7 @@ fn greet(rig: &Rig, client: &Client, name: &str) -> Tls {
 
 /// The size of each so far, smallest first.
 fn batches(rig: &Rig) -> Vec<usize> {
-    let counts = TlsAcceptor::new(&rig.engine, "test").unwrap().stats().key_work_batches;
+    let counts = rig.engine.stats().key_work_batches;
     counts
         .into_iter()
         .enumerate()

@@ -41,6 +41,7 @@ async fn a_client_that_spoke_last_is_kept_until_its_slot_is_needed() {
     assert!(pair.survives(IDLE * 3).await);
     let _newcomer = Pair::new(&acceptor, "http/1.1").await.unwrap();
     assert!(!pair.survives(IDLE).await);
+    drop(pair);
     assert_eq!((acceptor.stats().closed_idle, acceptor.stats().connections), (1, 1));
 }
 

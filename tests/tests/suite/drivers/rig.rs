@@ -8,7 +8,6 @@ use std::sync::{Arc, mpsc};
 
 use handclasp::config::{Config, Limits, PortConfig};
 use handclasp::server::ServerStats;
-use handclasp::tokio::TlsAcceptor;
 use handclasp::{Engine, Event, Failure, FailureKind, Hello, KeyPair, Port};
 use handclasp_tests::client::Client;
 use handclasp_tests::mtls::describe;
@@ -207,8 +206,7 @@ impl Rig {
 
     #[track_caller]
     pub(super) fn await_connections(&self, count: usize) {
-        let any_acceptor = TlsAcceptor::new(&self.engine, "test").unwrap();
-        wait_until("so many are counted", || any_acceptor.stats().connections == count);
+        wait_until("so many are counted", || self.engine.stats().connections == count);
     }
 
     pub(super) fn stats(&self) -> ServerStats {
