@@ -5,6 +5,8 @@ use std::io::{self, Read};
 pub const DATA: u8 = 0;
 pub const HEADERS: u8 = 1;
 pub const RST_STREAM: u8 = 3;
+pub const SETTINGS: u8 = 4;
+pub const GOAWAY: u8 = 7;
 pub const END_STREAM: u8 = 1;
 
 pub fn frame(kind: u8, flags: u8, stream: u32, payload: &[u8]) -> Vec<u8> {
@@ -14,7 +16,7 @@ pub fn frame(kind: u8, flags: u8, stream: u32, payload: &[u8]) -> Vec<u8> {
 
 /// With its empty SETTINGS.
 pub fn preface() -> Vec<u8> {
-    [&b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"[..], &frame(4, 0, 0, &[])].concat()
+    [&b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"[..], &frame(SETTINGS, 0, 0, &[])].concat()
 }
 
 pub fn ping() -> Vec<u8> {
@@ -23,12 +25,13 @@ pub fn ping() -> Vec<u8> {
 
 /// A whole request for `https://HOST/`.
 pub fn get(stream: u32, host: &str) -> Vec<u8> {
-    frame(
-        HEADERS,
-        END_STREAM,
-        stream,
-        &[&[0x82, 0x87, 0x84, 0x01, host.len() as u8], host.as_bytes()].concat(),
-    )
+    get_with(stream, host, &[])
+}
+
+pub fn get_with(stream: u32, host: &str, headers: &[(&str, &str)]) -> Vec<u8> {
+    let text = |text: &str| [&[text.len() as u8], text.as_bytes()].concat();
+    let fields = headers.iter().flat_map(|(name, value)| [vec![0], text(name), text(value)].concat());
+    frame(HEADERS, END_STREAM, stream, &[vec![0x82, 0x87, 0x84, 0x01], text(host), fields.collect()].concat())
 }
 
 /// The payload of the next frame of this kind.

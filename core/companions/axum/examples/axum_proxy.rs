@@ -40,8 +40,8 @@ async fn main() -> Result<(), BoxError> {
     let listener = TlsListener::new(&engine, "https", TcpListener::bind(address).await?)?;
     println!("listening on {}", listener.local_addr()?);
 
-    let acceptor = listener.acceptor().clone();
-    tokio::spawn(async move { tokio::signal::ctrl_c().await.map(|()| acceptor.shutdown()) });
+    let stopping = engine.clone();
+    tokio::spawn(async move { tokio::signal::ctrl_c().await.map(|()| stopping.shutdown()) });
     let backends = Client::builder(TokioExecutor::new()).build_http();
     let app = Router::new().fallback(answer).with_state(backends);
     handclasp_axum::serve(listener, app).await;

@@ -62,6 +62,15 @@ impl Deref for Client {
     }
 }
 
+/// In each form that a handler may ask for.
+pub(crate) fn add_session(extensions: &mut Extensions, session: &Session) {
+    extensions.insert(session.clone());
+    extensions.insert(ConnectInfo(Tls(session.clone())));
+    if let Some(peer) = session.peer() {
+        extensions.insert(ConnectInfo(peer));
+    }
+}
+
 pub(crate) fn session(extensions: &Extensions) -> Result<&Session, StatusCode> {
     extensions.get().or_else(|| extensions.get::<ConnectInfo<Tls>>().map(|info| &info.0.0)).ok_or_else(|| {
         tracing::error!(

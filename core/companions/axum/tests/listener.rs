@@ -1,14 +1,24 @@
 //! `axum::serve` on the engine's listener.
 
+mod app;
+
 use axum::{Router, routing::get};
 use handclasp::Engine;
 use handclasp::config::{ClientMode, ClientValidation};
 use handclasp::tokio::TlsListener;
-use handclasp_axum::{Client, Listener, Tls};
+use handclasp_axum::{Client, Listener, Tls, VouchLayer};
 use handclasp_tests::client::Client as Caller;
+use handclasp_tests::companion::{Running, engine};
 use handclasp_tests::mtls::{NAME, port_config};
 use handclasp_tests::pki::Ca;
 use handclasp_tests::{config, serve, wire};
+
+handclasp_tests::http_checks!(start);
+
+#[test]
+fn a_handler_can_extract_either_kind_of_connect_info() {
+    app::assert_both_kinds_of_connect_info(&start(&engine(100)));
+}
 
 #[test]
 fn a_handler_gets_the_client_of_its_own_connection() {
@@ -33,4 +43,13 @@ fn a_handler_gets_the_client_of_its_own_connection() {
     }
     assert_eq!(ask(Caller::default()), Some((403, String::new())));
     assert_eq!(ask(Caller::default().presenting(&Ca::new("other").client("deck"))), None);
+}
+
+fn start(engine: &Engine) -> Running {
+    Running::new(engine, async |listener| {
+        let listener = Listener::new(listener);
+        let signal = listener.winding_down();
+        let app = app::app().layer(VouchLayer::new()).into_make_service_with_connect_info::<Tls>();
+        axum::serve(listener, app).with_graceful_shutdown(signal).await.unwrap();
+    })
 }

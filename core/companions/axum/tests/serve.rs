@@ -1,24 +1,49 @@
 //! What `serve` does unasked.
 
+mod app;
+
 use std::io::{Read, Write};
 use std::net::SocketAddr;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc;
 
 use axum::Router;
 use axum::body::{Body, Bytes};
-use axum::http::HeaderMap;
+use axum::http::{HeaderMap, StatusCode};
 use axum::routing::{get, post};
+use handclasp::Engine;
 use handclasp::tokio::TlsListener;
-use handclasp_axum::VouchLayer;
-use handclasp_tests::companion::{IDLE, dial, engine};
-use handclasp_tests::wire::{self, PATIENCE, wait_until};
+use handclasp_axum::Settings;
+use handclasp_tests::companion::{IDLE, Running, dial, engine, head};
+use handclasp_tests::http_checks::assert_status;
+use handclasp_tests::wire::{PATIENCE, wait_until};
 use handclasp_tests::{h2, serve};
-use tokio::runtime::Runtime;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::sleep;
+
+handclasp_tests::http_checks!(start_app);
+
+#[test]
+fn a_handler_can_extract_either_kind_of_connect_info() {
+    app::assert_both_kinds_of_connect_info(&start_app(&engine(100)));
+}
+
+#[test]
+fn a_routers_layers_are_built_once_so_that_they_can_keep_state() {
+    static BUILT: AtomicUsize = AtomicUsize::new(0);
+    let app = identities().layer(tower_layer::layer_fn(|inner| {
+        BUILT.fetch_add(1, Relaxed);
+        inner
+    }));
+    let (_running, address) = start(100, |listener| handclasp_axum::serve(listener, app));
+    let [first, second] = [(); 2].map(|()| (ask_with_a_forgery(address, "a.test"), BUILT.load(Relaxed)));
+    assert!(second.0.starts_with("HTTP/1.1 200") && first.1 == second.1, "{first:?} {second:?}");
+}
 
 #[test]
 fn it_checks_the_host_and_removes_forged_identities() {
-    let (_runtime, address) = start(100, |listener| handclasp_axum::serve(listener, identities()));
+    let (_running, address) = start(100, |listener| handclasp_axum::serve(listener, identities()));
     let answers = ["a.test", "b.test", "c.test"].map(|host| ask_with_a_forgery(address, host));
     assert!(answers[0].starts_with("HTTP/1.1 200") && answers[0].ends_with("None"), "{answers:?}");
     assert!(answers[1].starts_with("HTTP/1.1 421") && answers[2].starts_with("HTTP/1.1 404"), "{answers:?}");
@@ -26,8 +51,9 @@ fn it_checks_the_host_and_removes_forged_identities() {
 
 #[test]
 fn a_forward_proxy_takes_any_host_but_no_forged_identity() {
-    let (_runtime, address) =
-        start(100, |listener| handclasp_axum::serve_with(listener, identities(), VouchLayer::for_any_host()));
+    let (_running, address) = start(100, |listener| {
+        handclasp_axum::serve_with(listener, identities(), Settings::new().for_any_host())
+    });
     let answer = ask_with_a_forgery(address, "c.test");
     assert!(answer.starts_with("HTTP/1.1 200") && answer.ends_with("None"), "{answer}");
 }
@@ -43,7 +69,7 @@ fn a_slow_handler_keeps_its_connection_and_its_slot_until_it_has_answered() {
     let app = Router::new().route("/", get(pause));
     for close_idle in [true, false] {
         let with = |listener: TlsListener| if close_idle { listener.close_idle(true) } else { listener };
-        let (_runtime, address) = start(2, |listener| handclasp_axum::serve(with(listener), app.clone()));
+        let (_running, address) = start(2, |listener| handclasp_axum::serve(with(listener), app.clone()));
         let (mut one, mut two) = (dial(address, "http/1.1"), dial(address, "h2"));
         two.write_all(&[h2::preface(), h2::get(1, "a.test")].concat()).unwrap();
         one.write_all(b"GET / HTTP/1.1\r\nHost: a.test\r\n\r\n").unwrap();
@@ -67,6 +93,49 @@ fn a_slow_handler_keeps_its_connection_and_its_slot_until_it_has_answered() {
 }
 
 #[test]
+fn hypers_settings_can_be_changed() {
+    let settings =
+        Settings::new().http1(|http| http.max_headers(2)).http2(|http| http.max_concurrent_streams(7));
+    let (_running, address) =
+        start(100, |listener| handclasp_axum::serve_with(listener, identities(), settings));
+    assert_status(&ask_with_a_forgery(address, "a.test"), 431);
+    let mut tls = dial(address, "h2");
+    tls.write_all(&h2::preface()).unwrap();
+    assert!(h2::next(&mut tls, h2::SETTINGS).unwrap().chunks(6).any(|setting| setting == [0, 3, 0, 0, 0, 7]));
+}
+
+#[test]
+fn it_serves_a_service_that_is_no_router() {
+    let service = axum::handler::HandlerWithoutStateExt::into_service(async || "plain");
+    let (_running, address) = start(100, |listener| handclasp_axum::serve(listener, service));
+    assert!(ask_with_a_forgery(address, "a.test").ends_with("plain"));
+}
+
+#[test]
+fn what_follows_an_upgrade_is_not_taken_for_a_head() {
+    let echo = async |request: axum::extract::Request| {
+        tokio::spawn(async {
+            let mut tunnel = hyper_util::rt::TokioIo::new(hyper::upgrade::on(request).await.unwrap());
+            let mut message = [0; 40];
+            tunnel.read_exact(&mut message).await.unwrap();
+            tunnel.write_all(&message).await.unwrap();
+        });
+        (StatusCode::SWITCHING_PROTOCOLS, [("connection", "upgrade"), ("upgrade", "echo")])
+    };
+    let (_running, address) =
+        start(100, |listener| handclasp_axum::serve(listener, Router::new().fallback(echo)));
+    let (mut tls, mut echoed) = (dial(address, "http/1.1"), [0; 40]);
+    tls.write_all(b"GET / HTTP/1.1\r\nHost: a.test\r\nConnection: upgrade\r\nUpgrade: echo\r\n\r\n").unwrap();
+    assert_status(&head(&mut tls).unwrap(), 101);
+    for _ in 0..40 {
+        std::thread::sleep(IDLE / 20);
+        tls.write_all(b"a").unwrap();
+    }
+    tls.read_exact(&mut echoed).unwrap();
+    assert_eq!(echoed, [b'a'; 40]);
+}
+
+#[test]
 fn a_reply_may_pause() {
     let pieces = |count: u8| async move {
         sleep(IDLE * 2 * count.into()).await;
@@ -76,14 +145,14 @@ fn a_reply_may_pause() {
         Body::from_stream(futures_util::StreamExt::take(futures_util::stream::unfold(0, pieces), 2))
     };
     let app = Router::new().route("/", get(reply));
-    let (_runtime, address) = start(1, |listener| handclasp_axum::serve(listener, app));
+    let (_running, address) = start(1, |listener| handclasp_axum::serve(listener, app));
     assert_eq!(ask_with_a_forgery(address, "a.test").matches("piece").count(), 2);
 }
 
 #[test]
 fn a_client_that_stalls_anywhere_locks_no_one_out() {
     let app = identities().route("/", post(|_: Bytes| async {}));
-    let (_runtime, address) = start(1, |listener| handclasp_axum::serve(listener, app));
+    let (_running, address) = start(1, |listener| handclasp_axum::serve(listener, app));
     for (protocol, sent) in [
         ("h2", Vec::new()),
         ("h2", h2::preface()),
@@ -110,13 +179,15 @@ fn ask_with_a_forgery(address: SocketAddr, host: &str) -> String {
     std::io::read_to_string(tls).unwrap()
 }
 
-fn start<F>(max_connections: usize, serve: impl FnOnce(TlsListener) -> F) -> (Runtime, SocketAddr)
+fn start_app(engine: &Engine) -> Running {
+    Running::new(engine, |listener| handclasp_axum::serve(listener, app::app()))
+}
+
+fn start<F>(max_connections: usize, serve: impl FnOnce(TlsListener) -> F) -> (Running, SocketAddr)
 where
     F: Future<Output = ()> + Send + 'static,
 {
-    let (engine, runtime) = (engine(max_connections), Runtime::new().unwrap());
-    let socket = runtime.block_on(tokio::net::TcpListener::bind(wire::loopback())).unwrap();
-    let address = socket.local_addr().unwrap();
-    runtime.spawn(serve(TlsListener::new(&engine, "https", socket).unwrap()));
-    (runtime, address)
+    let running = Running::new(&engine(max_connections), serve);
+    let address = running.address;
+    (running, address)
 }

@@ -6,7 +6,7 @@
 //! ```
 
 use std::error::Error;
-use std::net::{SocketAddr, TcpListener};
+use std::net::SocketAddr;
 
 use handclasp::Engine;
 use handclasp::config::{CertificateConfig, ClientValidation, Config, ListenerConfig, PortConfig};
@@ -27,12 +27,13 @@ fn main() -> Result<(), Box<dyn Error>> {
         port = port.listener(listener.certificate(CertificateConfig::pair(chain, key)));
     }
     let engine = Engine::new(Config::builder().port(port).build()?)?;
-    let socket = TcpListener::bind(address)?;
-    println!("listening on {}", socket.local_addr()?);
 
     let mut server = Server::new(None)?;
     server.bootstrap();
-    server.add_service(TlsService::new(&engine, "https", socket, http_proxy(&server.configuration, Proxy))?);
+    let service =
+        TlsService::new(&engine, "https", address.as_str(), http_proxy(&server.configuration, Proxy))?;
+    println!("listening on {}", service.local_addr());
+    server.add_service(service);
     server.run_forever()
 }
 

@@ -8,21 +8,20 @@ use std::task::{Context, Poll, Waker};
 
 use async_trait::async_trait;
 use handclasp::Version;
-use handclasp::tokio::TlsStream;
+use handclasp::tokio::HttpStream;
 use pingora_core::protocols::raw_connect::ProxyDigest;
-use pingora_core::protocols::tls::SslDigest;
+use pingora_core::protocols::tls::{CustomALPN, SslDigest};
 use pingora_core::protocols::{
     ALPN, GetProxyDigest, GetSocketDigest, GetTimingDigest, Peek, Shutdown, SocketDigest, Ssl, TimingDigest,
     UniqueID, UniqueIDType,
 };
 use pingora_http::ResponseHeader;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufWriter, ReadBuf};
-use tokio::net::TcpStream;
 
 /// Pingora asks for the digests again at every HTTP/1.1 request, so they are made once.
 #[derive(Debug)]
 pub(crate) struct Connection {
-    stream: BufWriter<TlsStream<TcpStream>>,
+    stream: BufWriter<HttpStream>,
     ssl: Arc<SslDigest>,
     proxy: Arc<ProxyDigest>,
     socket: Arc<SocketDigest>,
@@ -31,7 +30,7 @@ pub(crate) struct Connection {
 
 impl Connection {
     /// Writes wait for a flush while they fit in `write_buffer` bytes.
-    pub(crate) fn new(stream: TlsStream<TcpStream>, write_buffer: usize) -> Self {
+    pub(crate) fn new(stream: HttpStream, write_buffer: usize) -> Self {
         let (session, tcp) = (stream.session(), stream.get_ref());
         let version = if session.version() == Version::Tls12 { "TLSv1.2" } else { "TLSv1.3" };
         let client = session.client().verified();
@@ -72,8 +71,9 @@ impl Ssl for Connection {
     fn selected_alpn_proto(&self) -> Option<ALPN> {
         match self.stream.get_ref().session().alpn()? {
             b"h2" => Some(ALPN::H2),
-            b"http/1.1" => Some(ALPN::H1),
-            _ => None,
+            b"http/1.1" | b"http/1.0" => Some(ALPN::H1),
+            // It takes 1 to 255 bytes, as ALPN itself does.
+            other => Some(ALPN::Custom(CustomALPN::new(other.to_vec()))),
         }
     }
 }

@@ -13,21 +13,24 @@ use pingora_core::apps::{HttpServerApp, HttpServerOptions, ReusedHttpStream};
 use pingora_core::connectors::http::custom::Connector;
 use pingora_core::modules::http::{HttpModule, HttpModuleBuilder, Module};
 use pingora_core::protocols::Stream;
-use pingora_core::protocols::http::ServerSession;
 use pingora_core::protocols::http::v2::server::H2Options;
+use pingora_core::protocols::http::{HttpTask, ServerSession};
 use pingora_core::server::ShutdownWatch;
 use pingora_http::RequestHeader;
 use pingora_proxy::HttpProxy;
 
-use crate::session::{SessionExt, UNVOUCHED, vouch};
+use crate::session::{SessionExt, UNVOUCHED, refuse_grpc, vouch};
 
 /// A proxy as [`TlsService::new`](crate::TlsService::new) serves it.
-pub struct Vouched<A>(Arc<A>);
+pub struct Vouched<A> {
+    app: Arc<A>,
+    any_host: bool,
+}
 
 impl<SV, C: Connector> Vouched<HttpProxy<SV, C>> {
-    pub(crate) fn new(mut proxy: HttpProxy<SV, C>, module: VouchModule) -> Self {
-        proxy.downstream_modules.add_module(Box::new(module));
-        Self(Arc::new(proxy))
+    pub(crate) fn new(mut proxy: HttpProxy<SV, C>, any_host: bool) -> Self {
+        proxy.downstream_modules.add_module(Box::new(VouchModule { any_host }));
+        Self { app: Arc::new(proxy), any_host }
     }
 }
 
@@ -35,24 +38,29 @@ impl<SV, C: Connector> Vouched<HttpProxy<SV, C>> {
 impl<A: HttpServerApp + Send + Sync + 'static> HttpServerApp for Vouched<A> {
     async fn process_new_http(
         self: &Arc<Self>,
-        session: ServerSession,
+        mut session: ServerSession,
         shutdown: &ShutdownWatch,
     ) -> Option<ReusedHttpStream> {
+        // A module's error can only be a bare HTTP status, so a gRPC call is refused here.
+        if let Some(refusal) = refuse_grpc(&session, self.any_host) {
+            session.response_duplex_vec(vec![HttpTask::Header(Box::new(refusal), true)]).await.ok()?;
+            return None;
+        }
         // An HTTP/1.1 request has not been read yet, and the module that will see it is not shown its connection.
         let tls = RefCell::new(Some(session.tls().ok()?.clone()));
-        UNVOUCHED.scope(tls, self.0.process_new_http(session, shutdown)).await
+        UNVOUCHED.scope(tls, self.app.process_new_http(session, shutdown)).await
     }
 
     fn h2_options(&self) -> Option<H2Options> {
-        self.0.h2_options()
+        self.app.h2_options()
     }
 
     fn server_options(&self) -> Option<&HttpServerOptions> {
-        self.0.server_options()
+        self.app.server_options()
     }
 
     async fn http_cleanup(&self) {
-        self.0.http_cleanup().await;
+        self.app.http_cleanup().await;
     }
 
     async fn process_custom_session(
@@ -60,7 +68,7 @@ impl<A: HttpServerApp + Send + Sync + 'static> HttpServerApp for Vouched<A> {
         stream: Stream,
         shutdown: &ShutdownWatch,
     ) -> Option<Stream> {
-        self.0.clone().process_custom_session(stream, shutdown).await
+        self.app.clone().process_custom_session(stream, shutdown).await
     }
 }
 
@@ -70,8 +78,8 @@ impl<A> fmt::Debug for Vouched<A> {
     }
 }
 
-pub(crate) struct VouchModule {
-    pub(crate) any_host: bool,
+struct VouchModule {
+    any_host: bool,
 }
 
 impl HttpModuleBuilder for VouchModule {

@@ -7,15 +7,64 @@ use std::sync::Arc;
 
 use handclasp::Engine;
 use handclasp_pingora::{TlsService, Vouched};
-use handclasp_tests::companion::{IDLE, dial, engine};
+use handclasp_tests::companion::{IDLE, Running, await_end, dial, engine, engine_with, head};
+use handclasp_tests::grpc::Grpc;
 use handclasp_tests::h2;
+use handclasp_tests::http_checks::assert_status;
 use handclasp_tests::wire::{loopback, wait_until};
+use pingora_core::apps::ServerApp;
+use pingora_core::protocols::{ALPN, Stream};
+use pingora_core::server::ShutdownWatch;
 use pingora_core::server::configuration::ServerConf;
 use pingora_core::services::Service;
 use pingora_core::upstreams::peer::HttpPeer;
 use pingora_http::ResponseHeader;
 use pingora_proxy::{HttpProxy, ProxyHttp, Session, http_proxy};
+use tokio::io::AsyncWriteExt;
 use tokio::runtime::Runtime;
+
+handclasp_tests::http_checks!(start_proxy);
+
+#[test]
+fn a_request_under_way_has_pingoras_grace_period_and_not_the_engines_time_to_drain() {
+    let server = start_proxy(&engine_with(|limits| limits.drain_timeout = IDLE / 10));
+    let mut tls = dial(server.address, "http/1.1");
+    tls.write_all(b"GET / HTTP/1.1\r\nHost: a.test\r\nSlow: yes\r\n\r\n").unwrap();
+    server.drain();
+    assert_status(&head(&mut tls).unwrap(), 200);
+}
+
+#[test]
+fn the_engines_shutdown_drains_it_too() {
+    let engine = engine_with(|_| {});
+    let server = start_proxy(&engine);
+    let mut tls = dial(server.address, "h2");
+    tls.write_all(&[h2::preface(), h2::get(1, "a.test")].concat()).unwrap();
+    h2::next(&mut tls, h2::HEADERS).unwrap();
+    engine.shutdown();
+    h2::next(&mut tls, h2::GOAWAY).unwrap();
+    wait_until("it returns", || server.task.is_finished());
+}
+
+#[test]
+fn a_misdirected_grpc_call_gets_a_grpc_status() {
+    let Some(grpc) = Grpc::find() else { return };
+    let server = start_proxy(&grpc.engine());
+    let answer = grpc.check(server.address, "a.test", "b.test");
+    assert_eq!(answer, "UNAVAILABLE this authority needs a connection of its own");
+}
+
+#[test]
+fn a_protocol_that_is_not_http_is_not_taken_for_it() {
+    let server = run(|socket| TlsService::unchecked(&engine(100), "https", socket, NameProtocol).unwrap());
+    for (offered, seen) in [("other", "Custom(other)"), ("h2", "H2"), ("http/1.1", "H1")] {
+        assert_eq!(std::io::read_to_string(dial(server.address, offered)).unwrap(), seen);
+    }
+    let proxy = start_proxy(&engine(100));
+    let mut tls = dial(proxy.address, "other");
+    handclasp_tests::companion::ask(&mut tls, "a.test").unwrap_err();
+    await_end(&mut tls);
+}
 
 #[test]
 fn it_checks_the_host_unless_it_is_a_forward_proxy_and_always_removes_forged_identities() {
@@ -65,6 +114,19 @@ fn the_start_of_a_reply_that_is_given_up_arrives() {
     assert!(answer.starts_with("HTTP/1.1 200"), "{answer}");
 }
 
+/// Says what ALPN chose, and closes.
+struct NameProtocol;
+
+#[async_trait::async_trait]
+impl ServerApp for NameProtocol {
+    async fn process_new(self: &Arc<Self>, mut stream: Stream, _: &ShutdownWatch) -> Option<Stream> {
+        let name = stream.selected_alpn_proto().as_ref().map(ALPN::to_string).unwrap_or_default();
+        stream.write_all(name.as_bytes()).await.ok()?;
+        AsyncWriteExt::shutdown(&mut stream).await.ok()?;
+        None
+    }
+}
+
 /// Answers with the identity that it sees, and any `Echo` header.
 struct Mirror;
 
@@ -75,6 +137,7 @@ impl ProxyHttp for Mirror {
     fn new_ctx(&self) {}
 
     async fn request_filter(&self, session: &mut Session, _: &mut ()) -> pingora_core::Result<bool> {
+        while session.read_request_body().await?.is_some() {}
         if session.get_header("slow").is_some() {
             // As the proxy does while it waits for a backend.
             tokio::select! {
@@ -89,7 +152,10 @@ impl ProxyHttp for Mirror {
             return pingora_core::Error::e_explain(pingora_core::ErrorType::InternalError, "given up");
         }
         let body = ["client-cert", "echo"].map(|name| session.get_header_bytes(name)).concat();
-        session.respond_error_with_body(200, body.into()).await.map(|()| true)
+        let mut head = ResponseHeader::build(200, None)?;
+        head.insert_header("content-length", body.len())?;
+        session.write_response_header(Box::new(head), false).await?;
+        session.write_response_body(Some(body.into()), true).await.map(|()| true)
     }
 
     async fn upstream_peer(&self, _: &mut Session, _: &mut ()) -> pingora_core::Result<Box<HttpPeer>> {
@@ -104,14 +170,26 @@ type Make = fn(
     HttpProxy<Mirror>,
 ) -> std::io::Result<TlsService<Vouched<HttpProxy<Mirror>>>>;
 
-fn start(max_connections: usize, make: Make) -> (impl Sized, SocketAddr) {
+fn start(max_connections: usize, make: Make) -> (Running, SocketAddr) {
+    let running = run(|socket| make(&engine(max_connections), "https", socket, proxy()).unwrap());
+    let address = running.address;
+    (running, address)
+}
+
+fn start_proxy(engine: &Engine) -> Running {
+    run(|socket| TlsService::new(engine, "https", socket, proxy()).unwrap())
+}
+
+fn proxy() -> HttpProxy<Mirror> {
+    http_proxy(&Arc::new(ServerConf::default()), Mirror)
+}
+
+fn run<S: Service + 'static>(make: impl FnOnce(TcpListener) -> S) -> Running {
     let (runtime, socket) = (Runtime::new().unwrap(), TcpListener::bind(loopback()).unwrap());
-    let (address, proxy) =
-        (socket.local_addr().unwrap(), http_proxy(&Arc::new(ServerConf::default()), Mirror));
-    let mut service = make(&engine(max_connections), "https", socket, proxy).unwrap();
-    let (running, shutdown) = tokio::sync::watch::channel(false);
-    runtime.spawn(async move { service.start_service(None, shutdown, 1).await });
-    ((runtime, running), address)
+    let (address, mut service) = (socket.local_addr().unwrap(), make(socket));
+    let (signal, shutdown) = tokio::sync::watch::channel(false);
+    let task = runtime.spawn(async move { service.start_service(None, shutdown, 1).await });
+    Running { address, task, shut_down: Box::new(move || _ = signal.send(true)), runtime }
 }
 
 /// What comes back, however it ends.

@@ -29,8 +29,8 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let listener = TlsListener::new(&engine, "grpc", TcpListener::bind(address).await?)?;
     println!("listening on {}", listener.local_addr()?);
 
-    let acceptor = listener.acceptor().clone();
-    tokio::spawn(async move { tokio::signal::ctrl_c().await.map(|()| acceptor.shutdown()) });
+    let stopping = engine.clone();
+    tokio::spawn(async move { tokio::signal::ctrl_c().await.map(|()| stopping.shutdown()) });
     let only_for_subject = move |request: Request<()>| match request.client()?.subject() {
         other if other != subject => Err(Status::permission_denied(format!("not for {other}"))),
         _ => Ok(request),

@@ -1,7 +1,7 @@
 use std::error::Error;
 use std::future::pending;
 
-use handclasp::tokio::TlsListener;
+use handclasp::tokio::{HttpListener, TlsListener};
 use handclasp_axum::VouchLayer;
 use tonic::body::Body;
 use tonic::codegen::http::{Request, Response};
@@ -11,21 +11,21 @@ use tonic::transport::server::Router;
 use tonic::transport::{self, Server};
 use tower_layer::{Identity, Layer, Stack};
 
-use crate::Incoming;
+use crate::{AddressLayer, Incoming};
 
 /// Serves what `build` adds to the server that it is given. It closes passthrough connections.
 ///
-/// That server has one layer already, which comes before yours. It checks each request's `:authority`, removes the identity
-/// metadata that came with it, and sets the true one.
+/// That server has our layers already, which come before yours. They check each request's `:authority`, remove the identity
+/// metadata that came with it, and set the true one.
 ///
-/// After [`TlsAcceptor::shutdown`](handclasp::tokio::TlsAcceptor::shutdown) it finishes the calls under way, and returns.
+/// After [`Engine::shutdown`](handclasp::Engine::shutdown) it finishes the calls under way, and returns.
 ///
 /// # Errors
 ///
 /// Those of tonic's `serve_with_incoming_shutdown`.
 pub async fn serve<L, B>(
     listener: TlsListener,
-    build: impl FnOnce(Server<Stack<VouchLayer, Identity>>) -> Router<L>,
+    build: impl FnOnce(Server<Stack<AddressLayer, Stack<VouchLayer, Identity>>>) -> Router<L>,
 ) -> Result<(), transport::Error>
 where
     L: Layer<Routes>,
@@ -35,9 +35,12 @@ where
         + 'static,
     B: codegen::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
 {
-    let router = build(Server::builder().layer(VouchLayer::new()));
+    let (acceptor, addresses) = (listener.acceptor().clone(), AddressLayer::new(listener.local_addr().ok()));
+    let router = build(Server::builder().layer(VouchLayer::new()).layer(addresses));
     // tonic waits for open connections only if it was given a signal.
-    router.serve_with_incoming_shutdown(Incoming::new(listener), pending()).await
+    router.serve_with_incoming_shutdown(Incoming::over(HttpListener::new(listener)), pending()).await?;
+    acceptor.drained().await;
+    Ok(())
 }
 
 type BoxError = Box<dyn Error + Send + Sync>;
