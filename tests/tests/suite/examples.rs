@@ -7,9 +7,10 @@ use std::{fs, thread};
 
 use handclasp::Version;
 use handclasp_tests::client::Client;
+use handclasp_tests::grpc::Grpc;
 use handclasp_tests::mtls::client;
 use handclasp_tests::pki::Ca;
-use handclasp_tests::tools::{curl_with_ml_kem, openssl_with_ml_kem, program_where};
+use handclasp_tests::tools::{curl_with_ml_kem, openssl_with_ml_kem};
 use handclasp_tests::wire::{dial, loopback, ping};
 use tempfile::tempdir;
 
@@ -168,27 +169,14 @@ fn postgres_starts_tls_behind_a_balancer() {
 
 #[test]
 fn tonic_knows_a_python_client() {
-    let has_grpc = |said: &str| said.trim() == "grpc";
-    let probe = "-cimport grpc; print(grpc.__name__)";
-    let Some(python) = program_where("python3", "Python with grpcio", probe, has_grpc) else { return };
-    let ca = Ca::new("ca");
-    let files = files(&ca);
-    ["deck", "mast"].iter().for_each(|name| write_pem(&files.path().join(name), &ca.client(name)));
+    let Some(grpc) = Grpc::find() else { return };
+    let files = files(&grpc.ca);
     let example =
         Example::start("tonic_health", files.path(), &["server.pem", "server.pem", "ca.crt", "CN=deck"]);
-    let call = |who: &str| {
-        let mut command = Command::new(&python);
-        command.current_dir(&files).args([
-            "-c",
-            include_str!("grpc_client.py"),
-            &example.address.to_string(),
-            who,
-        ]);
-        let output = command.output().unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        String::from_utf8(output.stdout).unwrap()
-    };
-    assert_eq!(call("deck"), "SERVING\n");
-    assert_eq!(call("mast"), "PERMISSION_DENIED not for CN=mast\n");
-    assert!(call("").starts_with("UNAVAILABLE"));
+    let call = || grpc.check(example.address, "a.test", "a.test");
+    assert!(call().starts_with("UNAVAILABLE"));
+    for (who, answer) in [("deck", "SERVING"), ("mast", "PERMISSION_DENIED not for CN=mast")] {
+        grpc.site.write_leaf("client.pem", &grpc.ca.client(who));
+        assert_eq!(call(), answer);
+    }
 }
