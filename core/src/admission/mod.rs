@@ -17,6 +17,7 @@ mod stats;
 mod sweep;
 #[cfg(test)]
 pub(crate) mod tests;
+mod totals;
 
 pub(crate) use accepting::{ACCEPT_BURST, Backoff, Retry};
 pub(crate) use batching::{Patience, is_worth_batching};
@@ -30,3 +31,4 @@ pub(crate) use shared::{Admission, Needs};
 pub(crate) use stats::Counters;
 pub use stats::{EngineStats, ServerStats};
 pub(crate) use sweep::Sweep;
+pub(crate) use totals::Accepts;

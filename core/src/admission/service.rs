@@ -14,7 +14,7 @@ use crate::base::stripe::Padded;
 pub(crate) struct Service {
     pub(crate) admission: Arc<Admission>,
     pub(crate) drain: Drain,
-    pub(crate) counters: Counters,
+    pub(crate) counters: Arc<Counters>,
     /// Apart, so that writing it or the count of handles slows no reader of the drain.
     members: Padded<AtomicU64>,
     on_drained: Option<Waker>,
@@ -26,7 +26,7 @@ type ShutDown = dyn Fn(&Service) + Send + Sync;
 impl Service {
     /// `on_drained` is woken when the last member leaves during a shutdown.
     pub(crate) fn new(admission: Arc<Admission>, on_drained: Option<Waker>) -> Arc<Self> {
-        let (drain, counters, members) = Default::default();
+        let ((drain, members), counters) = (Default::default(), admission.totals.lock().new_counters());
         Arc::new(Self { admission, drain, counters, members, on_drained, shut_down: OnceLock::new() })
     }
 

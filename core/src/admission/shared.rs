@@ -13,6 +13,8 @@ use super::caps::{Caps, Room};
 use super::roster::Roster;
 use super::shard::{ServiceId, Shard};
 use super::sources::Sources;
+use super::stats::EngineStats;
+use super::totals::{Accepts, Totals};
 use crate::base::stripe::{Padded, Stripe, Striped};
 use crate::base::sync::Mutex;
 use crate::config::Limits;
@@ -30,6 +32,7 @@ pub(crate) struct Admission {
     settings: Mutex<Settings>,
     pub(crate) batches: Padded<BatchSizes>,
     pub(crate) roster: Roster,
+    pub(super) totals: Mutex<Totals>,
 }
 
 #[derive(Default)]
@@ -81,6 +84,16 @@ impl Admission {
 
     pub(crate) fn connections(&self) -> usize {
         self.with_all(|caps| caps.usage()[0])
+    }
+
+    pub(crate) fn stats(&self) -> EngineStats {
+        let totals = self.totals.lock().read();
+        EngineStats { connections: self.connections(), key_work_batches: self.batches.read(), ..totals }
+    }
+
+    /// A counter for the worker of that number, which the engine's stats include.
+    pub(crate) fn count_accepts(&self, worker: usize) -> Accepts {
+        self.totals.lock().new_accepts(worker)
     }
 
     /// Wakes the connections of `service` that have a place: those that are not open, and those that have long been silent.

@@ -3,8 +3,6 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::Admission;
-
 /// A reading of the counters of a [`Server`](crate::server::Server), or of an acceptor on tokio.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -31,20 +29,30 @@ pub struct ServerStats {
     pub budget_spent: u64,
 }
 
-/// A reading of what all of an [`Engine`](crate::Engine)'s drivers count together.
-#[derive(Clone, Debug)]
+/// A reading of what all of an [`Engine`](crate::Engine)'s drivers count together, those that have been dropped included.
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct EngineStats {
     /// Client connections now open, at any stage. They count against `max_connections`.
     pub connections: usize,
     /// At each index from 2 on, how many batches of key work have had so many steps.
     pub key_work_batches: Vec<u64>,
-}
-
-impl EngineStats {
-    pub(crate) fn read(admission: &Admission) -> Self {
-        Self { connections: admission.connections(), key_work_batches: admission.batches.read() }
-    }
+    /// The sum of [`ServerStats::accepted`], by worker. Acceptors on tokio count as worker 0.
+    pub accepted: Vec<u64>,
+    /// The sum of [`ServerStats::accept_errors`].
+    pub accept_errors: u64,
+    /// The sum of [`ServerStats::closed_idle`].
+    pub closed_idle: u64,
+    /// The sum of [`ServerStats::closed_lapsed`].
+    pub closed_lapsed: u64,
+    /// The sum of [`ServerStats::closed_lingering`].
+    pub closed_lingering: u64,
+    /// The sum of [`ServerStats::closed_at_shutdown`].
+    pub closed_at_shutdown: u64,
+    /// The sum of [`ServerStats::panics`].
+    pub panics: u64,
+    /// The sum of [`ServerStats::budget_spent`].
+    pub budget_spent: u64,
 }
 
 #[derive(Debug, Default)]
@@ -59,6 +67,16 @@ pub(crate) struct Counters {
 }
 
 impl Counters {
+    pub(super) fn add_to(&self, sum: &mut EngineStats) {
+        sum.accept_errors += self.accept_errors.load(Relaxed);
+        sum.closed_idle += self.closed_idle.load(Relaxed);
+        sum.closed_lapsed += self.closed_lapsed.load(Relaxed);
+        sum.closed_lingering += self.closed_lingering.load(Relaxed);
+        sum.closed_at_shutdown += self.closed_at_shutdown.load(Relaxed);
+        sum.panics += self.panics.load(Relaxed);
+        sum.budget_spent += self.budget_spent.load(Relaxed);
+    }
+
     pub(crate) fn read(
         &self,
         connections: usize,

@@ -23,6 +23,6 @@ impl Engine {
 
     /// What its drivers count together. Each server, acceptor and [`Port`](crate::Port) has counters of its own.
     pub fn stats(&self) -> EngineStats {
-        EngineStats::read(self.admission())
+        self.admission().stats()
     }
 }

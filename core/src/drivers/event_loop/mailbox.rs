@@ -3,12 +3,13 @@
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::AcqRel;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::AtomicBool;
 use std::task::Wake;
 
 use mio::{Registry, Token};
 
 use super::id::Id;
+use crate::admission::Accepts;
 use crate::base::sync::Mutex;
 use crate::handshake::Decision;
 
@@ -18,7 +19,7 @@ pub(super) struct Mailbox {
     waker: mio::Waker,
     /// Apart from the messages, so that a worker can close those that were shed between any two accepts.
     woken: Mutex<Vec<Id>>,
-    pub(super) accepted: AtomicU64,
+    pub(super) accepted: Accepts,
 }
 
 #[derive(Debug)]
@@ -31,14 +32,9 @@ pub(super) enum Message {
 impl Mailbox {
     pub(super) const TOKEN: Token = Token(usize::MAX);
 
-    pub(super) fn new(registry: &Registry) -> io::Result<Arc<Self>> {
+    pub(super) fn new(registry: &Registry, accepted: Accepts) -> io::Result<Arc<Self>> {
         let waker = mio::Waker::new(registry, Self::TOKEN)?;
-        Ok(Arc::new(Self {
-            messages: Mutex::default(),
-            waker,
-            accepted: AtomicU64::new(0),
-            woken: Mutex::default(),
-        }))
+        Ok(Arc::new(Self { messages: Mutex::default(), waker, accepted, woken: Mutex::default() }))
     }
 
     pub(super) fn send(&self, message: Message) {

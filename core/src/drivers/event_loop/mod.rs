@@ -233,7 +233,10 @@ impl ServerBuilder {
             .map_err(failed)?;
         let mailboxes = polls
             .iter()
-            .map(|poll| Mailbox::new(poll.registry()))
+            .enumerate()
+            .map(|(worker, poll)| {
+                Mailbox::new(poll.registry(), self.engine.admission().count_accepts(worker))
+            })
             .collect::<io::Result<_>>()
             .map_err(failed)?;
         let control = Arc::new(Control::new(

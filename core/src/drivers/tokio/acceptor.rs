@@ -3,7 +3,6 @@
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Poll, Wake, Waker};
 use std::time::Duration;
@@ -16,7 +15,7 @@ use tokio::time::timeout_at;
 use super::timer::now;
 use super::transport::AsyncTransport;
 use super::{Paused, Refusal, TlsStream};
-use crate::admission::{ServerStats, Service, Stage};
+use crate::admission::{Accepts, ServerStats, Service, Stage};
 use crate::base::diagnostic::{Diagnostic, unknown_name};
 use crate::connection::{Idling, Pending};
 use crate::engine::Engine;
@@ -55,9 +54,9 @@ pub struct TlsAcceptor {
     shared: Arc<Shared>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 struct Shared {
-    accepted: AtomicU64,
+    accepted: Accepts,
     /// Told when a shutdown begins or is cut short, and when its last connection ends.
     changed: Notify,
 }
@@ -87,7 +86,7 @@ impl TlsAcceptor {
     pub fn new(engine: &Engine, port: &str) -> Result<Self, Diagnostic> {
         let unknown = || unknown_name("unknown_port", "port", port, engine.ports().iter().map(Port::name));
         let port = engine.port(port).ok_or_else(unknown)?;
-        let shared = Arc::<Shared>::default();
+        let shared = Arc::new(Shared { accepted: port.admission().count_accepts(0), changed: Notify::new() });
         let service = Service::new(port.admission().clone(), Some(shared.clone().into()));
         let (told, hooks) = (shared.clone(), engine.hooks().clone());
         service.enrol(move |service| {
