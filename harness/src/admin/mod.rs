@@ -10,6 +10,7 @@ use std::thread;
 
 use anyhow::{Context, Result};
 use handclasp::Diagnostics;
+use handclasp_prometheus::{CONTENT_TYPE, Metrics};
 use hyper::StatusCode;
 use prometheus_client::encoding::prometheus_text;
 use prometheus_client::registry::Registry;
@@ -33,10 +34,16 @@ impl Readers {
 }
 
 /// Serves on a thread of its own until the process ends, and gives the address that it bound.
-pub(crate) fn start(endpoint: Endpoint, view: View, status_readers: Readers) -> Result<SocketAddr> {
+pub(crate) fn start(
+    endpoint: Endpoint,
+    view: View,
+    metrics: Metrics,
+    status_readers: Readers,
+) -> Result<SocketAddr> {
     let (bound, view) = (endpoint.address()?, Arc::new(view));
-    let mut registry = Registry::with_prefix("handclasp");
-    registry.register_collector(Box::new(view.clone()));
+    let mut registry = Registry::default();
+    metrics.register(&mut registry);
+    registry.sub_registry_with_prefix("handclasp").register_collector(Box::new(view.clone()));
     thread::Builder::new().name("handclasp-admin".into()).spawn(move || {
         endpoint.serve(move |path, peer| view.answer(path, status_readers.include(peer), &registry))
     })?;
@@ -60,7 +67,7 @@ impl View {
             "/metrics" => {
                 let mut body = String::new();
                 match prometheus_text::encode(&mut body, registry) {
-                    Ok(()) => Response::ok("text/plain; version=0.0.4; charset=utf-8", body),
+                    Ok(()) => Response::ok(CONTENT_TYPE, body),
                     Err(_) => Response::text(StatusCode::INTERNAL_SERVER_ERROR, "cannot encode the metrics"),
                 }
             }

@@ -18,7 +18,7 @@ pub(crate) struct View {
 
 impl View {
     pub(super) fn is_ready(&self) -> bool {
-        self.server.is_ready() && self.state.cluster_health().is_none_or(|cluster| cluster.ready)
+        self.server.is_ready() && self.state.is_cluster_ready.get().is_none_or(|is_ready| is_ready())
     }
 }
 

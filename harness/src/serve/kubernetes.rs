@@ -12,6 +12,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use handclasp::Engine;
 use handclasp::server::{Binding, Server};
+use handclasp_prometheus::Metrics;
 use sd_notify::NotifyState;
 
 use super::reloads::ReloadLog;
@@ -19,7 +20,7 @@ use super::{banner, systemd};
 use crate::input::Input;
 use crate::input::flags::{OBJECTS, ONE_PORT, SOURCE};
 use crate::logging::Sink;
-use crate::state::{ClusterHealth, State};
+use crate::state::State;
 
 #[derive(Clone, Debug, clap::Args)]
 #[group(skip)]
@@ -56,6 +57,7 @@ impl Flags {
         self,
         input: &Input,
         (engine, server, state, log): (&Engine, &Arc<Server>, &Arc<State>, &Arc<ReloadLog>),
+        metrics: &mut Metrics,
         output: Sink,
     ) -> Result<impl Sized + use<>> {
         use handclasp_kube::{Controller, ControllerBuilder};
@@ -89,13 +91,8 @@ impl Flags {
         };
         let controller = builder.on_update(on_update).start()?;
         let health = controller.health();
-        state.cluster.get_or_init(|| {
-            Box::new(move || ClusterHealth {
-                ready: health.is_ready(),
-                connected: health.is_connected(),
-                leader: health.is_leader(),
-            })
-        });
+        *metrics = metrics.clone().controller(health.clone());
+        state.is_cluster_ready.get_or_init(|| Box::new(move || health.is_ready()));
         Ok(controller)
     }
 
@@ -104,6 +101,7 @@ impl Flags {
         self,
         _: &Input,
         _: (&Engine, &Arc<Server>, &Arc<State>, &Arc<ReloadLog>),
+        _: &mut Metrics,
         _: Sink,
     ) -> Result<()> {
         anyhow::bail!("this build has no --kubernetes; build it with `--features kubernetes`")

@@ -29,6 +29,7 @@ use handclasp::config::Config;
 use handclasp::server::{Binding, Server, ServerBuilder};
 use handclasp::watch::{Detection, Watcher};
 use handclasp_acme::Fetcher;
+use handclasp_prometheus::Metrics;
 use sd_notify::NotifyState;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
@@ -131,14 +132,18 @@ fn serve(args: Args, mut inherited: Vec<TcpListener>, signals: Signals, console:
     let shared = (directory.clone(), record.clone());
     let server = Arc::new(builder.start(move |_| Proxy::new(shared.0.clone(), shared.1.clone()))?);
     directory.own.follow(&server);
-    let fetcher = fetch(&engine, &state, log.clone())?;
-    let follow = || args.cluster.start(&input, (&engine, &server, &state, &log), console.output.clone());
+    let fetch_log = log.clone();
+    let fetcher = Fetcher::builder(&engine).on_update(move || fetch_log.review()).start();
+    let fetcher = fetcher.context("cannot start fetching")?;
+    let mut metrics = Metrics::new(&engine).fetcher(fetcher.stats());
+    let follow =
+        || args.cluster.start(&input, (&engine, &server, &state, &log), &mut metrics, console.output.clone());
     let _controller = in_cluster.then(follow).transpose()?;
     let status_readers = if args.public_status { Readers::Anyone } else { Readers::Loopback };
     let access_lines_lost = record.access_log.as_ref().map(|_| AccessLog::lost as fn() -> u64);
     let view =
         View { engine: engine.clone(), server: server.clone(), state: state.clone(), access_lines_lost };
-    let admin = endpoint.map(|endpoint| admin::start(endpoint, view, status_readers)).transpose()?;
+    let admin = endpoint.map(|endpoint| admin::start(endpoint, view, metrics, status_readers)).transpose()?;
     let needs_client_certificate = input.requires_client_certificates();
     let watcher = watch(&engine, (!in_cluster).then_some(input), !args.no_watch, state, log)?;
 
@@ -157,13 +162,6 @@ fn serve(args: Args, mut inherited: Vec<TcpListener>, signals: Signals, console:
     let outcome = obey(signals, &server, (&watcher, &fetcher), record.access_log.as_ref());
     record.access_log.iter().for_each(AccessLog::flush);
     outcome
-}
-
-fn fetch(engine: &Engine, state: &State, log: Arc<ReloadLog>) -> Result<Fetcher> {
-    let builder = Fetcher::builder(engine).on_update(move || log.review());
-    let fetcher = builder.start().context("cannot start fetching")?;
-    state.fetches.get_or_init(|| fetcher.stats());
-    Ok(fetcher)
 }
 
 /// Follows the files that the engine names, and those of `input`.

@@ -13,22 +13,8 @@ use self::backends::Backends;
 pub(crate) struct State {
     pub(crate) backend_failures: Tally,
     pub(crate) backends: Backends,
-    pub(crate) fetches: OnceLock<handclasp_acme::Stats>,
     /// Only with `--kubernetes`.
-    pub(crate) cluster: OnceLock<Box<dyn Fn() -> ClusterHealth + Send + Sync>>,
-}
-
-impl State {
-    pub(crate) fn cluster_health(&self) -> Option<ClusterHealth> {
-        self.cluster.get().map(|read| read())
-    }
-}
-
-/// How the Kubernetes controller is doing.
-pub(crate) struct ClusterHealth {
-    pub(crate) ready: bool,
-    pub(crate) connected: bool,
-    pub(crate) leader: bool,
+    pub(crate) is_cluster_ready: OnceLock<Box<dyn Fn() -> bool + Send + Sync>>,
 }
 
 /// Counts of failures, by port and by a name of ours.

@@ -1,15 +1,21 @@
-//! What the library counts for an embedder.
+//! What the library counts for an embedder, and what `handclasp-prometheus` makes of it.
 
+use std::collections::BTreeSet;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use handclasp::config::{CertificateConfig, ClientValidation, Config, ConfigBuilder, PortConfig};
 use handclasp::testing::Pki;
+use handclasp::tokio::TlsAcceptor;
 use handclasp::watch::{Detection, Watcher};
 use handclasp::{Diagnostic, Engine, RejectionReason};
+use handclasp_prometheus::Metrics;
+use handclasp_tests::client::Client;
 use handclasp_tests::config;
 use handclasp_tests::serve::Site;
-use handclasp_tests::wire::PATIENCE;
+use handclasp_tests::wire::{PATIENCE, dial, echo_server, loopback, ping};
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::registry::Registry;
 
 fn open_port(pki: &Pki, name: &str) -> PortConfig {
     PortConfig::named(name).certificate(pki.issue("a", &["a.test"]).certificate())
@@ -110,4 +116,78 @@ fn refusals_are_counted_by_reason_and_the_counts_of_ports_add_up() {
         [("no_certificate", 1), ("revoked", 2)]
     );
     assert_eq!([sum.established().next().unwrap().count, sum.latency().last().unwrap().count], [2, 2]);
+}
+
+fn assert_has(page: &str, lines: &[&str]) {
+    let missing = lines.iter().filter(|line| !page.contains(&format!("\nhandclasp_{line}\n")));
+    assert_eq!(Vec::from_iter(missing), [&""; 0], "{page}");
+}
+
+#[test]
+fn one_call_gives_what_the_alerts_and_the_dashboard_ask_of_an_engine() {
+    let pki = Pki::new();
+    let engine = Engine::new(config([port(&pki, "p")])).unwrap();
+    for client in [None, Some(&pki.issue("friend", &[]))] {
+        let _ = pki.connect(&engine.ports()[0], "a.test", client);
+    }
+    let _ = engine.reload(config([open_port(&pki, "p")]));
+    let page = Metrics::new(&engine).text();
+    assert_has(
+        &page,
+        &[
+            r#"client_rejections_total{port="p",reason="no_certificate"} 1"#,
+            r#"handshake_duration_seconds_bucket{port="p",le="+Inf"} 1"#,
+            r#"reloads_total{result="rejected"} 1"#,
+            r#"diagnostics{severity="error"} 1"#,
+            "config_rejected 1",
+        ],
+    );
+
+    let names = |text: &str| {
+        let words = text.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_');
+        BTreeSet::from_iter(words.filter_map(|word| word.strip_prefix("handclasp_")).map(str::to_owned))
+    };
+    let asked = names(concat!(
+        include_str!("../../../deploy/prometheus/alerts.yaml"),
+        include_str!("../../../deploy/grafana/dashboard.json")
+    ));
+    let served = names(&Vec::from_iter(page.lines().filter(|line| !line.starts_with('#'))).join("\n"));
+    let of_others =
+        ["access_log_lines_lost_total", "fetch_failing", "kubernetes_connected", "log_lines_skipped_total"];
+    assert_eq!(
+        Vec::from_iter(asked.difference(&served).filter(|name| !name.starts_with("backend_"))),
+        of_others
+    );
+}
+
+#[test]
+fn they_join_a_registry_and_follow_the_engine() {
+    let pki = Pki::new();
+    let (engine, mut registry) = (Engine::new(config([open_port(&pki, "p")])).unwrap(), Registry::default());
+    registry.register("requests", "The program's own", Counter::<u64>::default());
+    Metrics::new(&engine).register(&mut registry);
+    engine.try_reload(config([open_port(&pki, "p"), open_port(&pki, "later")])).unwrap();
+    let mut page = String::new();
+    prometheus_client::encoding::text::encode(&mut page, &registry).unwrap();
+    assert_has(&page, &[r#"reloads_total{result="ok"} 1"#, r#"tls_connections{port="later"} 0"#]);
+    assert!(page.contains("\nrequests_total 0\n"), "{page}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_connections_of_all_drivers_add_up_even_once_a_driver_has_gone() {
+    let engine = Engine::new(config([open_port(&Pki::new(), "p").listen(loopback())])).unwrap();
+    let (server, address) = echo_server(&engine, 1);
+    let mut client = dial(address, &Client::default(), "a.test");
+    ping(&mut client).unwrap();
+    let counted = |lines: &[&str]| assert_has(&Metrics::new(&engine).text(), lines);
+    counted(&["connections 1", r#"connections_accepted_total{worker="0"} 1"#]);
+    drop(server);
+    for _ in 0..20 {
+        let (near, _silent) = tokio::io::duplex(64);
+        TlsAcceptor::new(&engine, "p").unwrap().accept(near, None).await.unwrap_err();
+    }
+    for _ in 0..2 {
+        let accepted = r#"connections_accepted_total{worker="0"} 21"#;
+        counted(&["connections 0", accepted, r#"connections_cut_total{reason="shutdown"} 1"#]);
+    }
 }
