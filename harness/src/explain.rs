@@ -21,7 +21,7 @@ use crate::report::{self, text};
 pub(crate) struct Args {
     #[command(flatten)]
     input: Input,
-    /// The port's name, or a number that it listens on [default: the only port]
+    /// The port's name, or a number that it listens on [default: the only port that listens]
     #[arg(long)]
     port: Option<String>,
     /// The name that the client sends. Without it, or for an IP address, the client sends none
@@ -50,6 +50,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     let sni = args.sni.and_then(|sni| sni.0);
     let explanation = port.explain(sni.as_ref(), now);
     let explanation = explanation.as_ref();
+    let port = explanation.map_or(&port, Explanation::port);
     let certificate = |chosen: &ChosenCertificate| {
         let (pair, how) = (chosen.key_pair(), chosen.matched());
         let lapsed = !(pair.not_before()..=pair.valid_until()).contains(&now);
@@ -60,14 +61,15 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
         let (how, why) = why_listener(listener, sni.as_ref());
         with(report::listener(listener, &report::Room::unlimited()), how, why.into())
     });
-    let (outcome, why) = outcome(&port, explanation);
+    let (outcome, why) = outcome(port, explanation);
     let host = args.host.map(|host| {
         let (verdict, why) =
             match explanation.filter(|_| outcome == "terminate").map(|it| it.check_host(&host)) {
                 Some(HostCheck::Serve) => ("serve", "it belongs to this connection's listener"),
-                Some(HostCheck::Misdirected) => {
-                    ("misdirected", "it belongs to another listener, so an HTTP proxy should answer 421")
-                }
+                Some(HostCheck::Misdirected) => (
+                    "misdirected",
+                    "it belongs to another listener or tenant, so an HTTP proxy should answer 421",
+                ),
                 Some(HostCheck::Unknown) => {
                     ("unknown", "no listener takes it, so an HTTP proxy should answer 404")
                 }
@@ -75,7 +77,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
             };
         json!({"name": host, "verdict": verdict, "why": why})
     });
-    let client = args.client_cert_file.map(|path| client(&port, &path, now)).transpose()?;
+    let client = args.client_cert_file.map(|path| client(port, &path, now)).transpose()?;
     let answer = json!({
         "sni": sni.as_ref().map(Hostname::as_str),
         "outcome": outcome,
@@ -85,7 +87,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
         "rsa_certificate": explanation.and_then(Explanation::rsa_certificate).map(certificate),
         "host": host,
         "client": client,
-        "port": report::policy(&port, &report::Room::unlimited()),
+        "port": report::policy(port, &report::Room::unlimited()),
     });
     crate::print(&if args.json { format!("{answer:#}\n") } else { text::explanation(&answer) })?;
     Ok(ExitCode::SUCCESS)
@@ -117,7 +119,8 @@ fn client(port: &Port, path: &Path, now: SystemTime) -> Result<Value> {
 }
 
 fn find_port(engine: &Engine, wanted: Option<&str>) -> Result<Port> {
-    let mut ports = engine.ports();
+    // The name that a client sends leads to a tenant.
+    let mut ports = Vec::from_iter(engine.ports().into_iter().filter(|port| port.via().is_none()));
     let names = Vec::from_iter(ports.iter().map(Port::name)).join(", ");
     let wanted = match (wanted, &ports[..]) {
         (Some(wanted), _) => wanted,
@@ -141,6 +144,7 @@ fn outcome(port: &Port, explanation: Option<&Explanation>) -> (&'static str, &'s
             "refuse",
             "the listener is closed for this name: by `mode: close`, by a fault, or for want of a TLSRoute",
         ),
+        ListenerMode::Delegate => ("refuse", "the name is left to tenants, and no working tenant has it"),
         _ if explanation.certificate().is_none() => {
             ("refuse", "no certificate has this name, and none that is listed by file can stand in")
         }

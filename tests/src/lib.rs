@@ -13,6 +13,7 @@ pub mod pair;
 pub mod pebble;
 pub mod pki;
 pub mod serve;
+pub mod tenant;
 pub mod tools;
 pub mod web;
 pub mod wire;

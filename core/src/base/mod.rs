@@ -5,6 +5,7 @@ pub(crate) mod cursor;
 pub(crate) mod diagnostic;
 pub(crate) mod failure_kind;
 pub(crate) mod name;
+pub(crate) mod name_map;
 pub(crate) mod pool;
 pub(crate) mod profile;
 pub(crate) mod stripe;

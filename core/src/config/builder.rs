@@ -34,6 +34,8 @@ pub struct ConfigBuilder {
     pub(crate) limit_origins: HashMap<&'static str, Origin>,
     pub(crate) cluster: Option<ClusterProfile>,
     pub(crate) ports: Vec<PortConfig>,
+    pub(crate) tenants: Vec<PortConfig>,
+    pub(crate) checks_hosts: bool,
     pub(crate) key_store: KeyStore,
     pub(crate) acme: Option<AcmeConfig>,
     pub(crate) acme_origin: Origin,
@@ -100,7 +102,16 @@ impl ConfigBuilder {
 
     /// Adds a port.
     pub fn port(mut self, port: PortConfig) -> Self {
-        self.ports.push(port);
+        if port.via.is_some() { &mut self.tenants } else { &mut self.ports }.push(port);
+        self
+    }
+
+    /// Says that your program puts every request through [`Session::vouch`](crate::Session::vouch), as the companions do.
+    ///
+    /// [Tenants](PortConfig::via) may then share backends, and offer HTTP/2 with a certificate that covers each other's
+    /// names. Both are refused by default, since a proxy that only relays bytes would let requests cross.
+    pub fn proxy_checks_hosts(mut self) -> Self {
+        self.checks_hosts = true;
         self
     }
 
@@ -141,7 +152,7 @@ impl ConfigBuilder {
     /// Puts `chain` and `key` in the place of each listener's own [pair](super::CertificateConfig::pair) whose chain
     /// is `old`. A front end can so take in a renewal without starting afresh.
     pub fn replace_pair(&mut self, old: &Source, chain: &Source, key: &Source) {
-        let listeners = self.ports.iter_mut().flat_map(|port| &mut port.listeners);
+        let listeners = self.ports.iter_mut().chain(&mut self.tenants).flat_map(|port| &mut port.listeners);
         for certificate in listeners.flat_map(|listener| &mut listener.certificates) {
             if matches!(&certificate.files, CertificateFiles::Pair { chain, .. } if chain == old) {
                 certificate.files = CertificateFiles::Pair { chain: chain.clone(), key: Some(key.clone()) };

@@ -6,9 +6,9 @@ use super::{Allow, CertificateFiles, ConfigBuilder, ListenerConfig};
 use crate::base::diagnostic::{Diagnostic, Diagnostics};
 
 pub(super) fn check(config: &ConfigBuilder) -> Diagnostics {
-    let listeners = || config.ports.iter().flat_map(|port| &port.listeners);
-    let validations =
-        || config.ports.iter().flat_map(|port| &port.client_validation).chain(&config.client_validation);
+    let ports = || config.ports.iter().chain(&config.tenants);
+    let listeners = || ports().flat_map(|port| &port.listeners);
+    let validations = || ports().flat_map(|port| &port.client_validation).chain(&config.client_validation);
     let backends = listeners().map(|listener| listener.backends.len()).sum();
     let longest_allow = validations().flat_map(|each| &each.allow).map(Allow::len).max().unwrap_or(0);
     let urls = HashSet::<_>::from_iter(validations().flat_map(|each| &each.crl_urls));
@@ -18,7 +18,8 @@ pub(super) fn check(config: &ConfigBuilder) -> Diagnostics {
     });
     let orders = HashSet::<_>::from_iter(orders);
     let counts = [
-        ("ports", config.ports.len(), 100_000, "serve many hostnames as `listeners` of one port"),
+        ("ports", config.ports.len(), MAX_PORTS, "serve many hostnames as `listeners` of one port"),
+        ("tenants", config.tenants.len(), MAX_PORTS, "spread them over several processes"),
         ("listeners", listeners().count(), 1_000_000, "give one listener a `dir` of many certificates"),
         ("backends", backends, 3_000_000, "put them behind a name or a balancer"),
         (
@@ -46,3 +47,6 @@ pub(super) fn check(config: &ConfigBuilder) -> Diagnostics {
         })
         .collect()
 }
+
+/// Of ordinary ports, and again of tenants.
+pub(crate) const MAX_PORTS: usize = 100_000;

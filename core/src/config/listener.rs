@@ -38,6 +38,7 @@ pub struct ListenerConfig {
     pub(crate) alpn: Option<Vec<Vec<u8>>>,
     pub(crate) backends: Vec<BackendConfig>,
     pub(crate) send_proxy_protocol: bool,
+    pub(crate) backend_checks_host: bool,
     pub(crate) tags: Vec<Arc<dyn Any + Send + Sync>>,
     pub(crate) origin: Origin,
 }
@@ -125,6 +126,13 @@ impl ListenerConfig {
         self
     }
 
+    /// Says that its backends refuse a request whose host is not the SNI in the PROXY header, which it must
+    /// [send](ListenerConfig::send_proxy_protocol). [Tenants](super::PortConfig::via) that all say so may share a backend.
+    pub fn backend_checks_host(mut self, checks: bool) -> Self {
+        self.backend_checks_host = checks;
+        self
+    }
+
     /// Attaches a value of yours, which [`Listener::tag`](crate::Listener::tag) gives back. There may be one of
     /// each type.
     pub fn tag(mut self, tag: impl Any + Send + Sync) -> Self {
@@ -141,6 +149,11 @@ impl ListenerConfig {
     /// Its own certificates, and its tenants'.
     pub(crate) fn entries(&self) -> impl Iterator<Item = &CertificateConfig> {
         self.certificates.iter().chain(self.delegations.iter().map(|claim| &claim.certificate))
+    }
+
+    /// Those that a proxy dials.
+    pub(crate) fn real_backends(&self) -> impl Iterator<Item = &BackendConfig> {
+        self.backends.iter().filter(|each| !each.address.is_builtin())
     }
 
     pub(crate) fn effective_name(&self) -> String {
@@ -160,6 +173,8 @@ pub enum ListenerMode {
     Passthrough,
     /// Closes it without an alert. This reserves names that must not fall to a broader listener.
     Close,
+    /// Hands it to the [tenant](super::PortConfig::via) that has its name, and refuses it if none does.
+    Delegate,
 }
 
 impl ListenerMode {
@@ -169,6 +184,7 @@ impl ListenerMode {
             Self::Terminate => "terminate",
             Self::Passthrough => "passthrough",
             Self::Close => "close",
+            Self::Delegate => "delegate",
         }
     }
 }

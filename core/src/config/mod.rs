@@ -12,14 +12,17 @@ mod certificate;
 mod client;
 mod cluster;
 mod counts;
+mod front;
 mod limits;
 mod listener;
 mod port;
 mod restrictions;
 mod source;
 mod stated;
+mod tenant;
 mod validate;
 
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 
 pub use acme::AcmeConfig;
@@ -40,6 +43,8 @@ pub use stated::Dialect;
 #[cfg(feature = "yaml")]
 pub(crate) use self::allow::AllowLists;
 pub(crate) use self::certificate::{CertificateFiles, KeyStore, KeyUri};
+pub(crate) use self::counts::MAX_PORTS;
+pub(crate) use self::front::Front;
 pub(crate) use self::listener::protocols;
 pub(crate) use self::source::Content;
 #[cfg(any(feature = "watch", feature = "yaml"))]
@@ -64,6 +69,15 @@ use crate::base::diagnostic::Diagnostics;
 pub struct Config {
     /// Each with its name, profile and client validation filled in.
     pub(crate) ports: Vec<PortConfig>,
+    /// The ports with `via`, as they were written, until the engine takes them.
+    pub(crate) tenants: Vec<PortConfig>,
+    /// Those of `ports` that have tenants, by name.
+    pub(crate) fronts: HashMap<String, Front>,
+    /// The names of `ports`, if any is a front.
+    names: HashSet<String>,
+    client_validation: Option<ClientValidation>,
+    cluster: Option<ClusterProfile>,
+    pub(crate) checks_hosts: bool,
     pub(crate) tickets: Tickets,
     pub(crate) limits: Limits,
     pub(crate) key_store: KeyStore,
@@ -110,15 +124,30 @@ impl Config {
 
 impl ConfigBuilder {
     /// Checks the whole, and gives every finding at once if any is an error.
+    ///
+    /// A [tenant](PortConfig::via) is checked when an engine loads it, so that it fails alone.
     pub fn build(mut self) -> Result<Config, Diagnostics> {
         let found = validate::resolve(&mut self);
         let usable = !found.has_errors();
         let mut diagnostics = self.reported;
         diagnostics.extend(found);
         diagnostics.dedup();
+        let front = |(at, port): (_, &PortConfig)| Some((port.name.clone()?, Front::of(at, port)?));
+        let fronts = HashMap::from_iter(self.ports.iter().enumerate().filter_map(front));
         match usable {
             true => Ok(Config {
+                names: self
+                    .ports
+                    .iter()
+                    .filter(|_| !fronts.is_empty())
+                    .flat_map(|port| port.name.clone())
+                    .collect(),
+                fronts,
                 ports: self.ports,
+                tenants: self.tenants,
+                client_validation: self.client_validation,
+                cluster: self.cluster,
+                checks_hosts: self.checks_hosts,
                 tickets: self.tickets,
                 limits: self.limits,
                 key_store: self.key_store,

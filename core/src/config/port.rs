@@ -3,10 +3,11 @@ use std::net::{IpAddr, SocketAddr};
 use ipnet::IpNet;
 
 use super::certificate::CertificateConfig;
-use super::listener::{self, ListenerConfig};
+use super::listener::{self, ListenerConfig, ListenerMode};
 use super::stated::{Key, Stated, StatedTls, TlsKeys};
 use super::{Adherence, ClientValidation};
 use crate::base::diagnostic::{Diagnostic, Origin};
+use crate::base::name::HostPattern;
 use crate::base::profile::Profile;
 
 /// One port: its addresses, the policy that every connection to it meets, and its listeners.
@@ -29,6 +30,10 @@ pub struct PortConfig {
     /// Its front end chose them, for want of any in the configuration.
     pub(crate) has_default_address: bool,
     pub(crate) name: Option<String>,
+    /// For a tenant, the name of its front.
+    pub(crate) via: Option<String>,
+    /// What a front end found wrong with a tenant, which must not stop the others.
+    pub(crate) faults: Vec<Diagnostic>,
     pub(crate) profile: Option<Profile>,
     pub(crate) stated_tls: StatedTls,
     /// Filled in by the build, if there is a cluster profile.
@@ -53,6 +58,8 @@ impl PortConfig {
         Self {
             addresses: Vec::new(),
             name: Some(name.into()),
+            via: None,
+            faults: Vec::new(),
             has_default_address: false,
             profile: None,
             stated_tls: StatedTls::default(),
@@ -65,6 +72,35 @@ impl PortConfig {
             listeners: Vec::new(),
             origin: Origin::default(),
         }
+    }
+
+    /// Makes it a tenant: a port with no address, whose clients come by the socket of the port named `front`.
+    ///
+    /// ```
+    /// # let pki = handclasp::testing::Pki::new();
+    /// # let (certificate, shop_ca) = (pki.issue("shop", &["shop.saas.test"]).certificate(), pki.ca());
+    /// use handclasp::Engine;
+    /// use handclasp::config::{ClientValidation, Config, ListenerConfig, ListenerMode, PortConfig};
+    ///
+    /// let customers = ListenerConfig::new().hostname("*.saas.test".parse()?).mode(ListenerMode::Delegate);
+    /// let shop = PortConfig::named("shop")
+    ///     .via("edge")
+    ///     .client_validation(ClientValidation::require(shop_ca))
+    ///     .listener(ListenerConfig::new().hostname("shop.saas.test".parse()?).certificate(certificate));
+    /// let engine = Engine::new(Config::builder().port(PortConfig::named("edge").listener(customers)).port(shop).build()?)?;
+    ///
+    /// let session = pki.connect(&engine.port("edge").unwrap(), "shop.saas.test", Some(&pki.issue("till", &[])))?;
+    /// assert_eq!(session.port().name(), "shop");
+    /// assert_eq!(session.check_host("blog.saas.test"), handclasp::HostCheck::Misdirected);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// Each of its listeners needs a hostname that the front [delegates](ListenerMode::Delegate), and that no other tenant
+    /// has. It takes the front's profile and ALPN unless it has its own, and never another port's CAs.
+    /// [`Engine::put_port`](crate::Engine::put_port) adds or changes one while serving.
+    pub fn via(mut self, front: impl Into<String>) -> Self {
+        self.via = Some(front.into());
+        self
     }
 
     /// Adds an address.
@@ -171,6 +207,25 @@ impl PortConfig {
             "add `client_validation` at the top level, or write `client_validation: {mode: none}` here";
         (asks_for_it && default.is_none())
             .then(|| Diagnostic::error("no_trust", message, remedy).at(&self.origin))
+    }
+
+    /// The hostname of each listener that leaves its names to tenants.
+    pub(crate) fn delegated(&self) -> impl Iterator<Item = &Option<HostPattern>> {
+        self.listeners.iter().filter(|each| each.mode == ListenerMode::Delegate).map(|each| &each.hostname)
+    }
+
+    pub(crate) fn hostnames(&self) -> impl Iterator<Item = &HostPattern> {
+        self.listeners.iter().flat_map(|listener| &listener.hostname)
+    }
+
+    /// Whether one of its hostnames covers `pattern`.
+    pub(crate) fn takes(&self, pattern: &HostPattern) -> bool {
+        self.hostnames().any(|own| own.covers(pattern))
+    }
+
+    /// Whether it takes any name that `pattern` does.
+    pub(crate) fn overlaps(&self, pattern: &HostPattern) -> bool {
+        self.hostnames().any(|own| own.covers(pattern) || pattern.covers(own))
     }
 
     /// Every port of a built `Config` has a name.

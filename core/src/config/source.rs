@@ -1,6 +1,7 @@
 use std::fmt;
+use std::hash::{BuildHasher, RandomState};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use zeroize::Zeroizing;
 
@@ -31,10 +32,7 @@ impl Source {
     /// A port knows its CAs and CRLs by their labels from one reload to the next, as it knows files by their paths. So
     /// keep a label the same when the bytes change: an older or damaged CRL then cannot replace the one in force.
     pub fn bytes(label: impl Into<String>, bytes: impl Into<Vec<u8>>) -> Self {
-        Self(Content::Bytes {
-            label: label.into(),
-            bytes: SecretBytes(Arc::new(Zeroizing::new(bytes.into()))),
-        })
+        Self(Content::Bytes { label: label.into(), bytes: SecretBytes::new(bytes.into()) })
     }
 
     pub(crate) fn origin(&self) -> Origin {
@@ -106,19 +104,30 @@ pub(crate) enum Content {
 
 /// Bytes that may hold a private key: wiped when dropped, and never printed.
 #[derive(Clone, PartialEq, Eq)]
-pub(crate) struct SecretBytes(SharedBytes);
+pub(crate) struct SecretBytes {
+    /// Taken once, since they are keys in tables that may grow while one tenant is changed.
+    hash: u64,
+    bytes: SharedBytes,
+}
+
+impl SecretBytes {
+    fn new(bytes: Vec<u8>) -> Self {
+        static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+        Self { hash: HASHER.hash_one(&bytes), bytes: Arc::new(Zeroizing::new(bytes)) }
+    }
+}
 
 impl std::ops::Deref for SecretBytes {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        &self.0
+        &self.bytes
     }
 }
 
 impl std::hash::Hash for SecretBytes {
     fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-        self[..].hash(state);
+        state.write_u64(self.hash);
     }
 }
 

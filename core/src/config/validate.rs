@@ -5,11 +5,12 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use super::{
-    CertificateFiles, ClientMode, ClientValidation, ConfigBuilder, Delegation, Key, Limits, ListenerConfig,
-    ListenerMode, PortConfig, acme, counts,
+    CertificateFiles, ClientMode, ClientValidation, ClusterProfile, ConfigBuilder, Delegation, Key, Limits,
+    ListenerConfig, ListenerMode, PortConfig, TlsKeys, acme, counts,
 };
 use crate::base::diagnostic::{Diagnostic, Diagnostics};
 use crate::base::name::HostPattern;
+use crate::base::profile::Profile;
 use crate::pki::validation::spiffe;
 
 /// Checks everything, and gives each port its name, profile and client validation.
@@ -32,7 +33,7 @@ pub(super) fn resolve(config: &mut ConfigBuilder) -> Diagnostics {
     if let Some(default) = &config.client_validation
         && Key::ALL.into_iter().all(|key| default.restricts(key) == (key == Key::Block))
         && !config.ports.is_empty()
-        && config.ports.iter().all(|port| port.client_validation.is_some())
+        && config.ports.iter().chain(&config.tenants).all(|port| port.client_validation.is_some())
     {
         let message = "the default `client_validation` applies to no port: each has its own";
         found.push(
@@ -43,27 +44,51 @@ pub(super) fn resolve(config: &mut ConfigBuilder) -> Diagnostics {
     fetched(config, &mut found);
     name_ports(&mut config.ports, &mut found);
     addresses(&config.ports, &mut found);
+    let defaults = Defaults {
+        profile: &config.profile,
+        tls_keys: config.tls_keys,
+        alpn: config.alpn.as_ref(),
+        client_validation: config.client_validation.as_ref(),
+        cluster: config.cluster.as_ref(),
+    };
     for port in &mut config.ports {
         let mut on_port = Diagnostics::default();
-        if let Some(own) = &port.profile {
-            own.validate(&mut on_port);
-        }
-        if let Some(own) = &port.client_validation {
-            client_validation(own, &mut on_port);
-        }
-        on_port.extend(port.inherit_validation(config.client_validation.as_ref()));
-        if let Some(cluster) = &config.cluster {
-            cluster.govern(port, &config.profile, &mut on_port);
-        }
-        port.stated_tls.default = config.tls_keys;
-        port.profile.get_or_insert_with(|| config.profile.clone());
-        port.alpn = port.alpn.take().or_else(|| config.alpn.clone());
-        let mode = port.client_validation.as_ref().map_or(ClientMode::None, |each| each.mode);
-        listeners(port, mode, &mut on_port);
-        let name = port.name.as_deref().unwrap_or_default();
-        found.extend(on_port.into_iter().map(|diagnostic| diagnostic.on_port(name)));
+        resolve_port(port, &defaults, &mut on_port);
+        found.extend(on_port.into_iter().map(|diagnostic| diagnostic.on_port(port.resolved_name())));
     }
     found
+}
+
+/// What a port has unless it says otherwise.
+pub(super) struct Defaults<'a> {
+    pub(super) profile: &'a Profile,
+    pub(super) tls_keys: TlsKeys,
+    pub(super) alpn: Option<&'a Vec<Vec<u8>>>,
+    pub(super) client_validation: Option<&'a ClientValidation>,
+    pub(super) cluster: Option<&'a ClusterProfile>,
+}
+
+pub(super) fn resolve_port(port: &mut PortConfig, defaults: &Defaults<'_>, found: &mut Diagnostics) {
+    if let Some(own) = &port.profile {
+        own.validate(found);
+    }
+    if let Some(own) = &port.client_validation {
+        client_validation(own, found);
+    }
+    found.extend(port.inherit_validation(defaults.client_validation));
+    if let Some(cluster) = defaults.cluster {
+        cluster.govern(port, defaults.profile, found);
+    }
+    port.stated_tls.default = defaults.tls_keys;
+    port.profile.get_or_insert_with(|| defaults.profile.clone());
+    port.alpn = port.alpn.take().or_else(|| defaults.alpn.cloned());
+    let mode = port.client_validation.as_ref().map_or(ClientMode::None, |each| each.mode);
+    listeners(port, mode, found);
+}
+
+pub(super) fn no_state_dir() -> Diagnostic {
+    let message = "ACME and CRL URLs need a folder for what must outlive a restart";
+    Diagnostic::error("no_state_dir", message, "set `state_dir`")
 }
 
 fn fetched(config: &ConfigBuilder, found: &mut Diagnostics) {
@@ -75,8 +100,7 @@ fn fetched(config: &ConfigBuilder, found: &mut Diagnostics) {
     if config.state_dir.is_none()
         && (config.acme.is_some() || validations.any(|each| !each.crl_urls.is_empty()))
     {
-        let message = "ACME and CRL URLs need a folder for what must outlive a restart";
-        found.push(Diagnostic::error("no_state_dir", message, "set `state_dir`"));
+        found.push(no_state_dir());
     }
 }
 
@@ -282,6 +306,20 @@ fn listener(listener: &ListenerConfig, mode: ClientMode) -> Vec<Diagnostic> {
     if passthrough && terminates {
         let remedy = "remove `certificates` and `backend_tls`, or the passthrough mode";
         error("passthrough_with_tls", "passes TLS through, so its own TLS settings would do nothing", remedy);
+    }
+    let has_own =
+        terminates || !listener.backends.is_empty() || listener.on_demand || listener.alpn.is_some();
+    if listener.mode == ListenerMode::Delegate && has_own {
+        let remedy = "move its `certificates`, `backend` and `alpn` to a tenant";
+        error("invalid_tenant", "leaves its names to tenants, so its own settings would do nothing", remedy);
+    }
+    if listener.backend_checks_host && !listener.send_proxy_protocol {
+        let remedy = "set `send_proxy_protocol: true`, which tells the backend the name that the client was admitted to";
+        error(
+            "invalid_backend",
+            "has `backend_checks_host`, but its backend has nothing to check against",
+            remedy,
+        );
     }
     for certificate in &listener.certificates {
         let many = matches!(certificate.files, CertificateFiles::Folder(_) | CertificateFiles::Set(_));

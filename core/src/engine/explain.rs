@@ -16,6 +16,9 @@ impl Port {
     ///
     /// A client that sends none is taken to have dialled the port's first address.
     pub fn explain(&self, sni: Option<&Hostname>, now: SystemTime) -> Option<Explanation> {
+        if let Some(tenant) = sni.and_then(|sni| self.tenant_for(sni)) {
+            return tenant.explain(sni, now);
+        }
         let state = self.peek();
         let route = state.routes.find(sni)?;
         let address = state.addresses.first().map(|address| address.ip());
@@ -78,6 +81,11 @@ pub struct Explanation {
 }
 
 impl Explanation {
+    /// The port whose policy applies: the one that was asked, or its tenant.
+    pub fn port(&self) -> &Port {
+        &self.port
+    }
+
     /// The listener that takes the name.
     pub fn listener(&self) -> &Listener {
         &self.listener

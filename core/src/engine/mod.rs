@@ -4,10 +4,13 @@ mod explain;
 mod guard;
 mod loads;
 mod needs;
+mod put;
 mod reload;
+mod retired;
 mod services;
 mod succession;
 pub mod supply;
+mod tenants;
 mod timer;
 mod upkeep;
 #[cfg(feature = "watch")]
@@ -167,12 +170,21 @@ impl Engine {
 
     /// The port of that name. Unless it was given one, a port's name is its number.
     pub fn port(&self, name: &str) -> Option<Port> {
-        self.0.published.live.load().by_name.get(name).cloned()
+        let ordinary = self.0.published.live.load().by_name.get(name).cloned();
+        ordinary.or_else(|| self.0.published.tenants.load().get(name).cloned())
     }
 
-    /// Every port, in the order of the configuration.
+    /// Every port, in the order of the configuration, and then every tenant, by name.
     pub fn ports(&self) -> Vec<Port> {
-        self.0.published.live.load().ports.clone()
+        self.0
+            .published
+            .live
+            .load()
+            .ports
+            .iter()
+            .chain(self.0.published.tenants.load().ports())
+            .cloned()
+            .collect()
     }
 
     /// The limits now in force. Where `max_connections` was not set, it is the cap derived from the descriptor limit,
@@ -183,10 +195,10 @@ impl Engine {
 
     /// What the last load had to say.
     pub fn diagnostics(&self) -> Diagnostics {
-        self.0.published.live.load().diagnostics.clone()
+        self.0.published.diagnostics()
     }
 
-    /// How many loads there have been, counting the first.
+    /// How many loads of all ports there have been, counting the first.
     pub fn generation(&self) -> u64 {
         self.0.published.live.load().generation
     }
@@ -194,12 +206,12 @@ impl Engine {
     /// How its reloads have gone, and every finding that stands.
     pub fn loads(&self) -> Loads {
         let history = self.0.history.lock().clone();
-        history.read(&self.0.published.live.load().diagnostics)
+        history.read(&self.diagnostics())
     }
 
     /// Call once the reload is published.
     pub(crate) fn count_reload(&self, offer: Option<Offer>, began: Instant) {
-        self.0.history.lock().count(offer, &self.0.published.live.load().diagnostics, began.elapsed());
+        self.0.history.lock().count(offer, &self.diagnostics(), began.elapsed());
     }
 
     /// Puts `now` in the place of what a driver found `before`, unless there has been a load since `generation`.

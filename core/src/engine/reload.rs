@@ -1,14 +1,17 @@
 //! One reload: load, swap, tell the drivers, and free what nothing uses any more.
 
 use std::collections::HashMap;
+use std::mem;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
 use arc_swap::ArcSwap;
 
-use super::guard::Guard;
-use super::needs::Subscriber;
+use super::guard::{Around, Checked, Guard};
+use super::needs::{Subscriber, Wants};
+use super::retired::Retired;
 use super::succession::{Fate, Succession};
+use super::tenants::{LiveTenants, Loaded, Tenants};
 use super::timer::Timer;
 use crate::admission::{Admission, Needs};
 use crate::base::diagnostic::Diagnostics;
@@ -19,22 +22,29 @@ use crate::loading::Loader;
 use crate::loading::files::Scope;
 use crate::pki::key_files::Loading;
 use crate::policy::PortState;
-use crate::policy::trust::ClientPolicy;
 
 /// What a reload changes, and what it tells.
 #[derive(Default)]
 pub(super) struct Published {
     pub(super) live: ArcSwap<Live>,
+    pub(super) tenants: ArcSwap<LiveTenants>,
     pub(super) hooks: Arc<Hooks>,
     pub(super) admission: Arc<Admission>,
 }
 
-/// What the last load produced.
+impl Published {
+    /// Every finding that stands.
+    pub(super) fn diagnostics(&self) -> Diagnostics {
+        self.live.load().diagnostics.iter().chain(self.tenants.load().findings()).cloned().collect()
+    }
+}
+
+/// What the last load produced, tenants aside.
 #[derive(Clone, Default)]
-pub(crate) struct Live {
+pub(super) struct Live {
     pub(super) ports: Vec<Port>,
     pub(super) by_name: HashMap<String, Port>,
-    pub(crate) diagnostics: Diagnostics,
+    pub(super) diagnostics: Diagnostics,
     pub(super) generation: u64,
 }
 
@@ -49,65 +59,86 @@ pub(super) struct Reloader {
     pub(super) config: Config,
     pub(super) guard: Guard,
     pub(super) loader: Loader,
+    pub(super) tenants: Tenants,
     pub(super) subscriber: Subscriber,
     pub(super) timer: Timer,
     /// Why the guard refused the configuration of the last run, if it did.
     pub(super) objections: Option<Diagnostics>,
     /// Removed ports that connections or embedders still hold. One that comes back is the same port to them.
     removed: HashMap<String, WeakPort>,
-    retired: Retired,
+    pub(super) retired: Retired,
+}
+
+/// A load that has yet to be published.
+struct Load {
+    ports: Vec<PortState>,
+    /// Those of `ports`.
+    wants: Wants,
+    tenants: Vec<Loaded>,
+    found: Diagnostics,
 }
 
 impl Reloader {
-    pub(super) fn new(config: Config, timer: Timer) -> Self {
+    pub(super) fn new(mut config: Config, timer: Timer) -> Self {
         let mut loader = Loader::default();
         loader.files.loading = if config.defers_keys { Loading::Deferred } else { Loading::Now };
         let (subscriber, removed, retired) = Default::default();
-        Self {
-            guard: Guard::new(&config),
-            config,
-            loader,
-            subscriber,
-            timer,
-            objections: None,
-            removed,
-            retired,
-        }
+        let (guard, mut tenants) = (Guard::new(&config), Tenants::default());
+        tenants.settle(&mut config, &guard, SystemTime::now());
+        Self { guard, config, loader, tenants, subscriber, timer, objections: None, removed, retired }
     }
 
     pub(super) fn run(&mut self, engine: &Published, config: Option<Config>, scope: Scope) -> Diagnostics {
         let mut found = Diagnostics::default();
-        match config.map(|config| self.guard.check(config, &engine.hooks)) {
-            Some(Ok(checked)) => self.config = self.guard.accept(checked, &engine.hooks),
+        match config.map(|config| self.check(config, &engine.hooks)) {
+            Some(Ok(mut checked)) => {
+                self.tenants.settle(&mut checked.config, &self.guard, SystemTime::now());
+                self.config = self.guard.accept(checked, &engine.hooks);
+            }
             // The files are read all the same, since they may withdraw trust.
             Some(Err(objections)) => found = objections,
             None => {}
         }
         self.objections = (!found.is_empty()).then(|| found.clone());
-        found.extend(self.config.diagnostics().clone());
-        let states = self.loader.load(&self.config, scope, SystemTime::now(), &mut found);
-        self.publish(engine, states, found)
+        let load = Load::new(&self.config, &mut self.loader, &mut self.tenants, scope, found);
+        self.publish(engine, load)
     }
 
     /// Compiles on a copy, so that a configuration which is refused leaves nothing behind, not even in a cache.
     pub(super) fn try_run(&mut self, engine: &Published, config: Config) -> Result<Diagnostics, Diagnostics> {
-        let checked = self.guard.check(config, &engine.hooks)?;
-        let (mut loader, mut found) = (self.loader.clone(), checked.config.diagnostics().clone());
-        let states = loader.load(&checked.config, Scope::All, SystemTime::now(), &mut found);
-        engine.hooks.proposed(&checked.config, &mut found);
+        let mut checked = self.check(config, &engine.hooks)?;
+        let (mut loader, mut tenants) = (self.loader.clone(), self.tenants.clone());
+        tenants.settle(&mut checked.config, &self.guard, SystemTime::now());
+        let mut load =
+            Load::new(&checked.config, &mut loader, &mut tenants, Scope::All, Diagnostics::default());
+        engine.hooks.proposed(&checked.config, &mut load.found);
+        let (mut found, live) = (load.found.clone(), engine.tenants.load());
+        for tenant in &load.tenants {
+            // One that was put, and was broken before, is no fault of this configuration.
+            let is_old = |finding: &&_| tenants.is_put(tenant) && live.has_finding(tenant, finding);
+            found.extend(tenant.found.iter().filter(|finding| !is_old(finding)).cloned());
+        }
         if found.has_errors() {
             found.dedup();
             return Err(found);
         }
-        (self.loader, self.config) = (loader, self.guard.accept(checked, &engine.hooks));
-        Ok(self.publish(engine, states, found))
+        (self.loader, self.tenants, self.config) =
+            (loader, tenants, self.guard.accept(checked, &engine.hooks));
+        Ok(self.publish(engine, load))
     }
 
-    fn publish(&mut self, engine: &Published, states: Vec<PortState>, mut found: Diagnostics) -> Diagnostics {
-        found.dedup();
-        let ports = self.swap_ports(engine, states);
+    fn check(&self, config: Config, hooks: &Hooks) -> Result<Checked, Diagnostics> {
+        self.guard.check(config, Around { hooks, tenant: &|port| self.tenants.guard_of(port) })
+    }
 
-        let proxies = ports.iter().flat_map(Port::listeners).any(|listener| listener.has_upstream());
+    fn publish(&mut self, engine: &Published, load: Load) -> Diagnostics {
+        let Load { ports, wants, tenants, mut found } = load;
+        found.dedup();
+        let ports = self.swap_ports(engine, ports);
+
+        // A tenant with a backend may be put at any time.
+        let proxies = !self.config.fronts.is_empty()
+            || ports.iter().flat_map(Port::listeners).any(|listener| listener.has_upstream());
         engine.admission.configure(
             self.config.limits.clone(),
             Needs { proxies, addresses: ports.iter().map(|port| port.addresses().len()).sum() },
@@ -116,17 +147,26 @@ impl Reloader {
         );
         let generation = engine.live.load().generation + 1;
         let by_name = ports.iter().map(|port| (port.name().to_owned(), port.clone())).collect();
+        let mut live_tenants = LiveTenants::clone(&engine.tenants.load());
+        live_tenants.replace_all(tenants, &by_name, &mut self.retired);
+        engine.tenants.store(Arc::new(live_tenants));
         let live = Live { generation, ports, by_name, diagnostics: found.clone() };
         engine.live.store(Arc::new(live.clone()));
         engine.hooks.reloaded(&mut found);
         engine.hooks.waiters.review(self.config.limits.idle_timeout, SystemTime::now());
-        engine.live.store(Arc::new(Live { diagnostics: found.clone(), ..live }));
-        self.subscriber.review(&self.config, &mut self.loader);
+        engine.live.store(Arc::new(Live { diagnostics: found, ..live }));
+        let wants = [&wants].into_iter().chain(self.tenants.wants());
+        self.subscriber.review(&self.config, wants, &mut self.loader.files.supplied);
+        self.tidy_up();
+        engine.diagnostics()
+    }
+
+    /// What follows any load.
+    pub(super) fn tidy_up(&mut self) {
         if self.loader.trust.schedule.is_needed() {
             self.timer.set();
         }
         self.free_unused();
-        found
     }
 
     /// Gives each port its new state, and tells it what becomes of its open connections.
@@ -165,6 +205,7 @@ impl Reloader {
             states.iter().flat_map(|state| state.routes.iter()).any(|route| route.certificates.any(|_| true));
         let mut listeners = self.config.ports.iter().flat_map(|port| &port.listeners);
         let needs_none = self.config.acme.is_some()
+            || !self.config.fronts.is_empty()
             || listeners.any(|listener| listener.on_demand || listener.mode == ListenerMode::Passthrough);
         self.loader.trust.is_fit_to_start()
             && states.iter().all(|state| state.resumption.is_some() == self.config.tickets.are_enabled())
@@ -172,26 +213,26 @@ impl Reloader {
     }
 
     pub(super) fn free_unused(&mut self) {
-        self.retired.states.retain(|state| Arc::strong_count(state) > 1);
-        self.retired.policies.retain(|policy| Arc::strong_count(policy) > 1);
+        self.retired.free_unused();
         self.removed.retain(|_, port| port.upgrade().is_some());
     }
 }
 
-/// Held until no handshake does, so that it is never a worker that frees a large table.
-#[derive(Default)]
-struct Retired {
-    states: Vec<Arc<PortState>>,
-    policies: Vec<Arc<ClientPolicy>>,
-}
-
-impl Retired {
-    fn replace(&mut self, port: Port, state: PortState) -> Port {
-        let old = port.replace(state);
-        if !Arc::ptr_eq(&old.clients, &port.state().clients) {
-            self.policies.push(old.clients.clone());
-        }
-        self.states.push(old);
-        port
+impl Load {
+    fn new(
+        config: &Config,
+        loader: &mut Loader,
+        tenants: &mut Tenants,
+        scope: Scope,
+        mut found: Diagnostics,
+    ) -> Self {
+        let now = SystemTime::now();
+        found.extend(config.diagnostics().clone());
+        let ports = loader.begin(config, scope, now, &mut found);
+        let wants =
+            Wants::new(config.ports.iter().zip(&ports), mem::take(&mut loader.files.supplied.to_staple));
+        let tenants = tenants.load(config, loader, now);
+        loader.finish(&mut found);
+        Self { ports, wants, tenants, found }
     }
 }

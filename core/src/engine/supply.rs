@@ -215,11 +215,7 @@ impl Supplier {
     ) -> Result<bool, Diagnostic> {
         let mut reloader = self.engine.0.reloader.lock();
         let last = reloader.loader.files.supplied.crls.get(url).cloned();
-        let mut judge = CrlUrl::new(
-            url,
-            reloader.loader.trust.cas_for(url).map(|cas| &*cas.authorities).collect(),
-            last.as_ref(),
-        )?;
+        let mut judge = CrlUrl::new(url, reloader.subscriber.needs.judges(url).collect(), last.as_ref())?;
         let (outcome, mut new) = (change(&mut judge), judge.finish()?);
         let same = last.filter(|last| last.file.ders().eq(new.file.ders()));
         let (has_changed, is_in_force) = (same.is_none(), new.in_force().is_some());

@@ -18,7 +18,8 @@ pub(super) fn tick(reloader: &mut Reloader, engine: &Published, is_held: bool) -
     let is_watched = files.polled.is_some_and(|last| last.elapsed() < WATCHER_SILENCE);
     let is_due = schedule.due.has_passed(SystemTime::now());
     if !is_watched && (is_due || schedule.rereads_crls && files.poll_crls()) {
-        reloader.run(engine, None, Scope::Crls).log_new(&before.diagnostics);
+        let known = engine.diagnostics();
+        reloader.run(engine, None, Scope::Crls).log_new(&known);
     }
     true
 }

@@ -2,11 +2,10 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::Engine;
-use super::reload::Live;
+use super::guard::Around;
 use crate::base::diagnostic::{Diagnostics, Severity};
 use crate::config::{ClientValidation, Config, ConfigFile};
 use crate::loading::files::{FileCache, Hints, Scope};
@@ -19,7 +18,9 @@ impl Engine {
 
     /// `config`, unless a reload would refuse it.
     pub(crate) fn check(&self, config: Config) -> Result<Config, Diagnostics> {
-        self.0.reloader.lock().guard.objections(&config, self.hooks()).map_or(Ok(config), Err)
+        let reloader = self.0.reloader.lock();
+        let around = Around { hooks: self.hooks(), tenant: &|port| reloader.tenants.guard_of(port) };
+        reloader.guard.objections(&config, around).map_or(Ok(config), Err)
     }
 
     /// Reloads, taking folders as [`Engine::poll_files`] left them.
@@ -32,22 +33,19 @@ impl Engine {
         self.0.history.lock().set_waiting(is_waiting);
     }
 
-    /// What the last load produced, without a copy of its diagnostics.
-    pub(crate) fn live(&self) -> Arc<Live> {
-        self.0.published.live.load_full()
+    /// It moves whenever the files that the engine names may have.
+    pub(crate) fn changes(&self) -> u64 {
+        self.generation() + self.0.published.tenants.load().changes
     }
 
-    /// The files of client CAs, pins and CRLs that have an error, so that what they say now is not in force.
+    /// The files of client CAs, pins, CRLs and tenants that have an error, so that what they say now is not in force.
     pub(crate) fn faulty_trust_files(&self) -> BTreeSet<PathBuf> {
-        let (live, reloader) = (self.live(), self.0.reloader.lock());
-        let faulty = files_at_fault(&live.diagnostics);
-        let sources = reloader
-            .config
-            .ports
-            .iter()
-            .flat_map(|port| &port.client_validation)
-            .flat_map(ClientValidation::sources);
-        sources.filter_map(|source| Some(faulty.get(source.origin().file()?)?.to_path_buf())).collect()
+        let (found, reloader) = (self.diagnostics(), self.0.reloader.lock());
+        let (faulty, ports) =
+            (files_at_fault(&found), reloader.config.ports.iter().chain(reloader.tenants.in_force()));
+        let sources = ports.flat_map(|port| &port.client_validation).flat_map(ClientValidation::sources);
+        let of_trust = sources.filter_map(|source| faulty.get(source.origin().file()?).copied());
+        of_trust.chain(reloader.tenants.verdicts().flat_map(files_at_fault)).map(Path::to_path_buf).collect()
     }
 
     pub(crate) fn files_read(&self) -> Vec<ConfigFile> {

@@ -1,18 +1,18 @@
 //! The embedder's last word on a client that its port has admitted.
 
-use std::collections::HashMap;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 use arc_swap::ArcSwapOption;
+use rpds::HashTrieMapSync;
 
 use super::Session;
 use crate::base::sync::Mutex;
 
 /// By port name and not in the port, so that one which a reload removes and a later one brings back has them still.
 #[derive(Default)]
-pub(crate) struct Authorizers(ArcSwapOption<HashMap<String, Vec<Authorizer>>>);
+pub(crate) struct Authorizers(ArcSwapOption<HashTrieMapSync<String, Vec<Authorizer>>>);
 
 pub(super) type Authorizer = Arc<dyn Fn(Session) -> Answer + Send + Sync>;
 type Answer = Pin<Box<dyn Future<Output = bool> + Send>>;
@@ -23,17 +23,17 @@ pub(super) struct Authorization(Mutex<Answer>);
 impl Authorizers {
     pub(super) fn add(&self, port: &str, hook: Authorizer) {
         self.0.rcu(|all| {
-            let mut all = all.as_deref().cloned().unwrap_or_default();
-            all.entry(port.to_owned()).or_default().push(hook.clone());
-            Some(Arc::new(all))
+            let all = all.as_deref().cloned().unwrap_or_default();
+            let own = all.get(port).into_iter().flatten().chain([&hook]).cloned().collect();
+            Some(Arc::new(all.insert(port.to_owned(), own)))
         });
     }
 
     /// Gives the port `to` those hooks of `from` that it lacks.
     pub(crate) fn share(&self, from: &str, to: &str) {
-        let of = |port| self.0.load().as_ref().and_then(|all| all.get(port).cloned()).unwrap_or_default();
-        let own = of(to);
-        for hook in of(from).into_iter().filter(|hook| !own.iter().any(|each| Arc::ptr_eq(each, hook))) {
+        let own = self.of([to]);
+        for hook in self.of([from]).into_iter().filter(|hook| !own.iter().any(|each| Arc::ptr_eq(each, hook)))
+        {
             self.add(to, hook);
         }
     }
@@ -42,9 +42,10 @@ impl Authorizers {
         self.0.load().as_ref().is_some_and(|all| all.contains_key(port))
     }
 
-    /// `None` if its port has no hook.
+    /// `None` if neither its port nor that one's front has a hook.
     pub(super) fn ask(&self, session: &Session) -> Option<Authorization> {
-        let (hooks, session) = (self.0.load().as_ref()?.get(session.port().name())?.clone(), session.clone());
+        let hooks = self.of(session.port().via().into_iter().chain([session.port().name()]));
+        let session = (!hooks.is_empty()).then(|| session.clone())?;
         Some(Authorization(Mutex::new(Box::pin(async move {
             for hook in hooks {
                 if !hook(session.clone()).await {
@@ -53,6 +54,11 @@ impl Authorizers {
             }
             true
         }))))
+    }
+
+    fn of<'a>(&self, ports: impl IntoIterator<Item = &'a str>) -> Vec<Authorizer> {
+        let Some(all) = &*self.0.load() else { return Vec::new() };
+        ports.into_iter().filter_map(|port| all.get(port)).flatten().cloned().collect()
     }
 }
 

@@ -44,7 +44,7 @@ impl Connection {
         broken: Option<tls::Error>,
     ) -> Self {
         let stripe = Stripe::own();
-        session.port().counters(stripe).open.fetch_add(1, Relaxed);
+        session.port().count(stripe, |counters| _ = counters.open.fetch_add(1, Relaxed));
         Self(Box::new(Established {
             records,
             session,
@@ -146,7 +146,7 @@ impl Connection {
 
 impl Drop for Established {
     fn drop(&mut self) {
-        self.session.port().counters(self.stripe).open.fetch_sub(1, Relaxed);
+        self.session.port().count(self.stripe, |counters| _ = counters.open.fetch_sub(1, Relaxed));
     }
 }
 

@@ -237,20 +237,21 @@ impl Callbacks for Context {
     }
 
     fn seal_ticket(&self, state: &[u8]) -> Option<Vec<u8>> {
-        let (Resumption { keys, lifetime }, notes) = (self.resumption.as_ref()?, self.notes.lock());
+        let (Resumption { keys, lifetime, .. }, notes) = (self.resumption.as_ref()?, self.notes.lock());
         let anonymous = Claim { since: unix_seconds(notes.now), verified: false, chain: Vec::new() };
         self.basis(&notes).unwrap_or(&anonymous).seal(state, &keys.ring(notes.now, *lifetime), &self.binding)
     }
 
     fn open_ticket(&self, ticket: &[u8]) -> Option<Vec<u8>> {
-        let (Resumption { keys, lifetime }, mut notes) = (self.resumption.as_ref()?, self.notes.lock());
+        let (Resumption { keys, lifetime, not_before }, mut notes) =
+            (self.resumption.as_ref()?, self.notes.lock());
         notes.tickets_tried = notes.tickets_tried.saturating_add(1);
         if notes.tickets_tried > MAX_TICKETS_TRIED {
             return None;
         }
         let (claim, state) = Claim::open(ticket, &keys.ring(notes.now, *lifetime), &self.binding)?;
         let valid = claim.since.saturating_sub(CLOCK_SKEW)..claim.since.saturating_add(lifetime.as_secs());
-        if !valid.contains(&unix_seconds(notes.now)) {
+        if !valid.contains(&unix_seconds(notes.now)) || claim.since < *not_before {
             return None;
         }
         let judged = self.judge(claim.chain, claim.since, notes.now).ok()?;

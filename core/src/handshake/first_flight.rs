@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use super::acme::AcmeValidation;
 use super::fault::{Fault, Request};
 use super::tracker::Tracker;
-use super::{FailureKind, routing};
+use super::{FailureKind, Port, routing};
 use crate::base::time::Moment;
 use crate::config::ProxyProtocol;
 use crate::policy::Listener;
@@ -68,8 +68,14 @@ impl FirstFlight {
         if !whole {
             return Ok(None);
         }
-        let (hello, state) = (self.hello.parse()?, tracker.port.peek());
+        let (hello, mut state) = (self.hello.parse()?, tracker.port.peek());
         tracker.sni = hello.sni()?;
+        if let Some(tenant) =
+            tracker.sni.as_ref().and_then(|sni| tracker.port.with_tenant(&state, sni, Port::clone))
+        {
+            state = tenant.peek();
+            tracker.hand_to(tenant);
+        }
         Ok(Some(match AcmeValidation::recognise(&hello, tracker.sni.as_ref(), &tracker.port, &state)? {
             Some(certificate) => {
                 Caller::Ca(Box::new(AcmeValidation::start(&hello, certificate, &state, now)?))

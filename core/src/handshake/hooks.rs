@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::{Arc, Weak};
+use std::time::SystemTime;
 
 use arc_swap::ArcSwapOption;
 use slab::Slab;
@@ -66,6 +67,8 @@ pub(crate) enum Reload<'a> {
     /// An error can still stop it.
     Proposed(&'a Config),
     Applied,
+    /// Only this tenant has changed or gone.
+    Tenant(&'a Port),
 }
 
 impl Port {
@@ -73,7 +76,8 @@ impl Port {
     ///
     /// It can only refuse: the handshake then fails as `not_authorized`, with a close and no alert. It runs on the
     /// thread that drives the handshake, so keep it quick. Every hook that is added must agree, and each stays with the
-    /// port through all reloads, even one that changes its name or its number. Add it before you accept.
+    /// port through all reloads, even one that changes its name or its number. Add it before you accept. A hook on a port
+    /// with tenants is asked about their clients too.
     pub fn authorize(&self, admit: impl Fn(&Session) -> bool + Send + Sync + 'static) {
         self.authorize_async(move |session| std::future::ready(admit(&session)));
     }
@@ -89,7 +93,7 @@ impl Port {
     }
 
     pub(crate) fn has_authorizers(&self) -> bool {
-        self.hooks().authorizers.has(self.name())
+        self.via().into_iter().chain([self.name()]).any(|name| self.hooks().authorizers.has(name))
     }
 }
 
@@ -119,6 +123,11 @@ impl Hooks {
 
     pub(crate) fn reloaded(&self, found: &mut Diagnostics) {
         self.tell(Reload::Applied, found);
+    }
+
+    pub(crate) fn tenant_changed(&self, tenant: &Port, now: SystemTime) {
+        self.tell(Reload::Tenant(tenant), &mut Diagnostics::default());
+        self.waiters.review_port(tenant, now);
     }
 
     pub(super) fn emit(&self, event: Event<'_>) {

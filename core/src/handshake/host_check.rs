@@ -13,7 +13,7 @@ use crate::policy::{Listener, Offer, Route};
 pub enum HostCheck {
     /// The host belongs to this connection's listener.
     Serve,
-    /// It belongs to another listener or, under `strict_sni`, another certificate: answer 421, and the client will open a connection for it.
+    /// It belongs to another listener, another tenant or, under `strict_sni`, another certificate: answer 421, and the client will open a connection for it.
     Misdirected,
     /// No listener takes it, or it is not a host: answer 404.
     Unknown,
@@ -49,6 +49,13 @@ impl HostCheck {
                     || sni.is_some() && name.as_ref() == sni
                     || certificate.is_some_and(|pair| covered(route, pair)))
         };
+        // The front's table comes first, as it did for the hello.
+        if port.via().is_some() && !port.is_tenant_for(name.as_ref()) {
+            let is_taken = port
+                .front()
+                .is_some_and(|front| front.governing_state().routes.find(name.as_ref()).is_some());
+            return if is_taken { Self::Misdirected } else { Self::Unknown };
+        }
         match port.governing_state().routes.find(name.as_ref()) {
             Some(route) if ours(route) => Self::Serve,
             Some(_) => Self::Misdirected,

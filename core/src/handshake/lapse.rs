@@ -29,7 +29,7 @@ impl Session {
     ///
     /// A port that is removed learns of no more revocations, so all of its verified clients have lapsed. If another
     /// port takes over its address, as when it is renamed, they are that port's clients instead. But if its
-    /// name then serves at another address, all its earlier clients have lapsed.
+    /// name then serves at another address, all its earlier clients have lapsed. So have all of a tenant that is removed.
     pub fn lapsed(&self, now: SystemTime) -> Option<Rejection> {
         self.withdrawn(&self.port().governing_state(), now).or_else(|| self.expired(now))
     }
@@ -102,6 +102,9 @@ impl Arrival {
         let (revision, is_removed) = (self.port().revision(), !self.port().peek().open);
         let state = self.port().governing_state();
         let rejection = match session {
+            _ if is_removed && self.port().via().is_some() => {
+                Some(Rejection::new(RejectionReason::PortRemoved, &[]))
+            }
             _ if !state.clients.closes_untrusted() && !state.clients.closes_lapsed() => None,
             Some(session) => session.withdrawn(&state, now),
             None => self.withdrawn_from_passthrough(&state),

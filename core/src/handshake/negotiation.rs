@@ -198,8 +198,10 @@ impl Negotiation {
             return Err(FailureKind::PolicyChanged.into());
         };
         let arrival = self.context.arrival();
-        if routing::route_again(&state, arrival).is_err() {
-            return Err(if state.open { FailureKind::PolicyChanged } else { FailureKind::PortRemoved }.into());
+        if let Err(Fault { kind, .. }) = routing::route_again(&state, arrival) {
+            return Err(
+                if kind == FailureKind::PortRemoved { kind } else { FailureKind::PolicyChanged }.into()
+            );
         }
 
         let chain = tls.peer_chain();

@@ -147,7 +147,7 @@ impl Hello {
         }
         match self.listener().mode() {
             ListenerMode::Passthrough => Action::Passthrough,
-            ListenerMode::Terminate | ListenerMode::Close => Action::Terminate,
+            ListenerMode::Terminate | ListenerMode::Close | ListenerMode::Delegate => Action::Terminate,
         }
     }
 

@@ -2,7 +2,7 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use arc_swap::{ArcSwap, ArcSwapOption, Guard};
 
@@ -10,15 +10,17 @@ use super::hooks::Hooks;
 use super::stats::{Counters, PortStats, StripedCounters};
 use crate::admission::{Admission, Service};
 use crate::base::name::Hostname;
+use crate::base::name_map::NameMap;
 use crate::base::profile::Profile;
 use crate::base::stripe::Stripe;
-use crate::config::{Adherence, ClientMode};
+use crate::config::{Adherence, ClientMode, Limits, ListenerMode};
 use crate::policy::trust::TrustSummary;
 use crate::policy::{Listener, PortState};
 
 /// One port of an [`Engine`](crate::Engine). Cheap to clone, and always current: it follows reloads.
 ///
-/// Once a reload removes it, it refuses handshakes, until a later one brings its name back.
+/// Once a reload removes it, it refuses handshakes, until a later one brings its name back. A tenant that comes back is
+/// another port.
 ///
 /// ```
 /// # let pki = handclasp::testing::Pki::new();
@@ -46,29 +48,72 @@ struct PortCell {
     moved_at: AtomicU32,
     /// While it is removed: the port that took over its address, and with that its open connections.
     successor: ArcSwapOption<Port>,
-    counters: StripedCounters,
+    /// A tenant has its front's.
+    counters: Arc<StripedCounters>,
+    /// Its tenants, by their hostnames.
+    tenants: ArcSwapOption<NameMap<Port>>,
+    tenancy: Option<Tenancy>,
     hooks: Arc<Hooks>,
     /// For the connections that belong to no server or acceptor.
     service: Arc<Service>,
 }
 
+/// What only a tenant has.
+struct Tenancy {
+    via: String,
+    /// Weak, since the front holds its tenants.
+    front: WeakPort,
+    /// Its own part of the front's. Not striped, since there may be 100,000 tenants.
+    counters: OnceLock<Box<Counters>>,
+}
+
 impl Port {
     pub(crate) fn new(name: String, state: PortState, hooks: Arc<Hooks>, admission: Arc<Admission>) -> Self {
+        Self::with(name, state, hooks, Service::new(admission, None), Arc::default(), None)
+    }
+
+    pub(crate) fn new_tenant(&self, name: String, state: PortState) -> Self {
+        let tenancy = Tenancy { via: self.name().into(), front: self.downgrade(), counters: OnceLock::new() };
+        Self::with(
+            name,
+            state,
+            self.0.hooks.clone(),
+            self.0.service.clone(),
+            self.0.counters.clone(),
+            Some(tenancy),
+        )
+    }
+
+    fn with(
+        name: String,
+        state: PortState,
+        hooks: Arc<Hooks>,
+        service: Arc<Service>,
+        counters: Arc<StripedCounters>,
+        tenancy: Option<Tenancy>,
+    ) -> Self {
         Self(Arc::new(PortCell {
             name,
             state: ArcSwap::from_pointee(state),
             revision: AtomicU32::new(0),
             moved_at: AtomicU32::new(0),
             successor: ArcSwapOption::empty(),
-            counters: StripedCounters::default(),
+            counters,
+            tenants: ArcSwapOption::empty(),
+            tenancy,
             hooks,
-            service: Service::new(admission, None),
+            service,
         }))
     }
 
     /// Its name.
     pub fn name(&self) -> &str {
         &self.0.name
+    }
+
+    /// For a [tenant](crate::config::PortConfig::via), the name of the port whose socket it shares.
+    pub fn via(&self) -> Option<&str> {
+        self.0.tenancy.as_ref().map(|tenancy| &*tenancy.via)
     }
 
     /// The addresses that it is configured to listen on.
@@ -107,13 +152,58 @@ impl Port {
     }
 
     /// The limits now in force, which are its [engine's](crate::Engine::limits).
-    pub fn limits(&self) -> crate::config::Limits {
-        crate::config::Limits::clone(&self.admission().limits())
+    pub fn limits(&self) -> Limits {
+        Limits::clone(&self.admission().limits())
     }
 
-    /// Its counters, which reloads do not reset.
+    /// The tenant that gets a client which sends `sni` to this port.
+    pub fn tenant_for(&self, sni: &Hostname) -> Option<Port> {
+        self.with_tenant(&self.peek(), sni, Port::clone)
+    }
+
+    /// Its counters, which reloads do not reset. A tenant's clients count on its front too.
     pub fn stats(&self) -> PortStats {
-        self.0.counters.read()
+        match &self.0.tenancy {
+            Some(tenancy) => PortStats::sum(tenancy.counters.get().map(|counters| &**counters).as_slice()),
+            None => self.0.counters.read(),
+        }
+    }
+
+    /// What `look` makes of the tenant that has `name`, if this port's `state` leaves that name to tenants.
+    pub(super) fn with_tenant<T>(
+        &self,
+        state: &PortState,
+        name: &Hostname,
+        look: impl FnOnce(&Port) -> T,
+    ) -> Option<T> {
+        if !state.routes.delegates || state.routes.find(Some(name))?.listener.mode() != ListenerMode::Delegate
+        {
+            return None;
+        }
+        self.0.tenants.load().as_ref()?.find(name).map(look)
+    }
+
+    /// Whether it is the tenant that its front now sends `name` to.
+    pub(super) fn is_tenant_for(&self, name: Option<&Hostname>) -> bool {
+        let is_ours =
+            |(front, name): (Port, _)| front.with_tenant(&front.peek(), name, |tenant| tenant.is(self));
+        self.front().zip(name).and_then(is_ours) == Some(true)
+    }
+
+    pub(crate) fn front(&self) -> Option<Port> {
+        self.0.tenancy.as_ref()?.front.upgrade()
+    }
+
+    pub(crate) fn tenants(&self) -> NameMap<Port> {
+        self.0.tenants.load().as_deref().cloned().unwrap_or_default()
+    }
+
+    pub(crate) fn set_tenants(&self, tenants: NameMap<Port>) {
+        self.0.tenants.store(Some(Arc::new(tenants)));
+    }
+
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
     }
 
     pub(crate) fn state(&self) -> Arc<PortState> {
@@ -185,8 +275,15 @@ impl Port {
         &self.0.service.admission
     }
 
+    /// Those of its socket.
     pub(super) fn counters(&self, stripe: Stripe) -> &Counters {
         self.0.counters.of(stripe)
+    }
+
+    /// Has `add` change those of its socket and, for a tenant, its own.
+    pub(super) fn count(&self, stripe: Stripe, add: impl Fn(&Counters)) {
+        add(self.counters(stripe));
+        self.0.tenancy.iter().for_each(|tenancy| add(tenancy.counters.get_or_init(Box::default)));
     }
 }
 

@@ -33,12 +33,13 @@ impl Session {
     ///
     /// # Errors
     ///
-    /// 400 if it has several hosts, or for its `Connection` header.
+    /// 400 if it has several hosts, or for its `Connection` header. 421 if the session
+    /// [shares its socket](Session::shares_socket), where every host must be checked.
     pub fn vouch_for_any_host<'a>(
         &self,
         headers: impl IntoIterator<Item = (&'a str, &'a [u8])>,
     ) -> Result<HeaderEdits, u16> {
-        self.edit(headers, |_| Ok(None))
+        self.edit(headers, |_| if self.shares_socket() { Err(421) } else { Ok(None) })
     }
 
     /// `check` is given the Host header, and gives the one to set.

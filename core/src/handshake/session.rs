@@ -102,6 +102,12 @@ impl Session {
         self.0.handshake_time
     }
 
+    /// Whether its socket has [tenants](crate::config::PortConfig::via) now. If so, a request that is not
+    /// [checked](Session::check_host) may reach a tenant whose validation this client never met.
+    pub fn shares_socket(&self) -> bool {
+        self.port().via().is_some() || self.port().governing_state().routes.delegates
+    }
+
     /// Whether a request for `host`, a Host or `:authority` value, belongs on this connection.
     ///
     /// An HTTP/2 client may reuse a connection for other names, so ask for every request. The answer comes from

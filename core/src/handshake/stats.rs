@@ -147,11 +147,18 @@ impl StripedCounters {
     }
 
     pub(super) fn read(&self) -> PortStats {
-        let used = Vec::from_iter(self.0.each().into_iter().filter_map(OnceLock::get));
+        PortStats::sum(&Vec::from_iter(
+            self.0.each().into_iter().filter_map(OnceLock::get).map(|stripe| &***stripe),
+        ))
+    }
+}
+
+impl PortStats {
+    pub(super) fn sum(used: &[&Counters]) -> Self {
         let sum = |counter: &dyn Fn(&Counters) -> &AtomicU64| {
             used.iter().fold(0, |sum: u64, stripe| sum.wrapping_add(counter(stripe).load(Relaxed)))
         };
-        PortStats {
+        Self {
             established: from_fn(|at| sum(&|stripe| &stripe.established[at])),
             failed: from_fn(|at| sum(&|stripe| &stripe.failed[at])),
             rejected: from_fn(|at| sum(&|stripe| &stripe.rejected[at])),

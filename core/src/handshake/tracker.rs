@@ -32,7 +32,7 @@ pub(super) struct Tracker {
 impl Tracker {
     pub(super) fn new(port: Port, peer: Option<SocketAddr>, started: Instant, timeout: Duration) -> Self {
         let stripe = Stripe::own();
-        port.counters(stripe).pending.fetch_add(1, Relaxed);
+        port.count(stripe, |counters| _ = counters.pending.fetch_add(1, Relaxed));
         Self {
             port,
             peer,
@@ -46,33 +46,42 @@ impl Tracker {
         }
     }
 
+    /// From here on it is that tenant's handshake, under the deadline that it has.
+    pub(super) fn hand_to(&mut self, tenant: Port) {
+        tenant.count(self.stripe, |counters| _ = counters.pending.fetch_add(1, Relaxed));
+        self.count(|counters| _ = counters.pending.fetch_sub(1, Relaxed));
+        self.port = tenant;
+    }
+
     pub(super) fn fail(mut self, fault: Fault, out: &mut Vec<u8>) -> Failure {
         out.extend(fault.alert.into_iter().flat_map(Alert::record));
         self.conclude_failed(fault)
     }
 
     pub(super) fn establish(mut self, session: &Session) {
-        self.counters().count_established(
-            session.version(),
-            session.group(),
-            session.resumed(),
-            session.handshake_time(),
-        );
-        if session.hello_retry() {
-            self.counters().retries.fetch_add(1, Relaxed);
-        }
+        self.count(|counters| {
+            counters.count_established(
+                session.version(),
+                session.group(),
+                session.resumed(),
+                session.handshake_time(),
+            );
+            if session.hello_retry() {
+                counters.retries.fetch_add(1, Relaxed);
+            }
+        });
         self.conclude(Event::Established(session));
     }
 
     pub(super) fn pass_through(mut self, arrival: &Arrival) {
-        self.counters().passed_through.fetch_add(1, Relaxed);
+        self.count(|counters| _ = counters.passed_through.fetch_add(1, Relaxed));
         self.conclude(Event::PassedThrough(arrival));
     }
 
     /// Ends it with no outcome, since only its PROXY header was wanted.
     pub(super) fn withdraw(mut self) {
         self.concluded = true;
-        self.counters().pending.fetch_sub(1, Relaxed);
+        self.count(|counters| _ = counters.pending.fetch_sub(1, Relaxed));
     }
 
     pub(super) fn arrival(&self, listener: Listener) -> Arrival {
@@ -93,18 +102,18 @@ impl Tracker {
         self.destination.and(self.peer)
     }
 
-    /// How many handshakes that began where it did are under way on its port, itself among them.
+    /// How many handshakes that began where it did are under way on its socket, itself among them.
     #[cfg(feature = "tokio")]
     pub(super) fn companions(&self) -> usize {
-        self.counters().pending.load(Relaxed) as usize
+        self.port.counters(self.stripe).pending.load(Relaxed) as usize
     }
 
-    fn counters(&self) -> &Counters {
-        self.port.counters(self.stripe)
+    fn count(&self, add: impl Fn(&Counters)) {
+        self.port.count(self.stripe, add);
     }
 
     fn conclude_failed(&mut self, fault: Fault) -> Failure {
-        self.counters().count_failed(&fault);
+        self.count(|counters| counters.count_failed(&fault));
         let facts = FailureFacts {
             fault,
             port: self.port.clone(),
@@ -120,7 +129,7 @@ impl Tracker {
 
     fn conclude(&mut self, event: Event<'_>) {
         self.concluded = true;
-        self.counters().pending.fetch_sub(1, Relaxed);
+        self.count(|counters| _ = counters.pending.fetch_sub(1, Relaxed));
         self.port.hooks().emit(event);
     }
 }

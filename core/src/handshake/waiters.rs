@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use slab::Slab;
 
-use super::{Arrival, Session};
+use super::{Arrival, Port, Session};
 use crate::admission::ServiceId;
 use crate::base::stripe::{Padded, Stripe, Striped};
 use crate::base::sync::Mutex;
@@ -27,24 +27,33 @@ struct Entry {
     closes_at_expiry: bool,
 }
 
+impl Entry {
+    fn is_shut_out(&self, now: SystemTime) -> bool {
+        self.arrival.shut_out(self.session.as_ref(), || now).is_some()
+    }
+}
+
 impl Waiters {
     /// Call after a reload. It wakes only those that must end, or set their timer again.
     pub(crate) fn review(&self, idle_timeout: Duration, now: SystemTime) {
         let idles_differently =
             std::mem::replace(&mut *self.idle_timeout.lock(), idle_timeout) != idle_timeout;
-        self.wake_if(|entry, expires_differently| {
-            idles_differently
-                || expires_differently
-                || entry.arrival.shut_out(entry.session.as_ref(), || now).is_some()
+        self.wake_if(None, |entry, expires_differently| {
+            idles_differently || expires_differently || entry.is_shut_out(now)
         });
     }
 
+    /// The same after a change to one port.
+    pub(crate) fn review_port(&self, port: &Port, now: SystemTime) {
+        self.wake_if(Some(port), |entry, expires_differently| expires_differently || entry.is_shut_out(now));
+    }
+
     pub(crate) fn wake_all(&self, service: ServiceId) {
-        self.wake_if(|entry, expires_differently| expires_differently || entry.service == service);
+        self.wake_if(None, |entry, expires_differently| expires_differently || entry.service == service);
     }
 
     /// `concerns` may verify a chain, so it is asked outside the lock.
-    fn wake_if(&self, concerns: impl Fn(&Entry, bool) -> bool) {
+    fn wake_if(&self, only: Option<&Port>, concerns: impl Fn(&Entry, bool) -> bool) {
         let starts = self.entries.each().into_iter().flat_map(|stripe| {
             let end = stripe.lock().capacity();
             (0..end).step_by(AT_ONCE).map(move |start| (stripe, start))
@@ -52,7 +61,9 @@ impl Waiters {
         for (stripe, start) in starts {
             let mut entries = stripe.lock();
             let some = Vec::from_iter((start..start + AT_ONCE).filter_map(|key| {
-                let entry = entries.get_mut(key)?;
+                let entry = entries
+                    .get_mut(key)
+                    .filter(|entry| only.is_none_or(|port| port.is(entry.arrival.port())))?;
                 let closes = entry.session.as_ref().is_some_and(Session::closes_at_expiry);
                 let has_changed = std::mem::replace(&mut entry.closes_at_expiry, closes) != closes;
                 Some((entry.clone(), has_changed))

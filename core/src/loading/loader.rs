@@ -1,14 +1,16 @@
 //! One load, port by port.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::files::{FileCache, Scope};
+use super::files::{FileCache, Scope, Visited};
 use super::tables::Tables;
-use super::trust::TrustLoader;
-use super::{advice, backends, tickets};
+use super::trust::{TenantTrust, TrustLoader};
+use super::{advice, backends, coalescing, tickets};
 use crate::base::diagnostic::Diagnostics;
 use crate::base::profile::Profile;
+use crate::base::time::unix_seconds;
 use crate::config::{Config, ListenerConfig, PortConfig, Tickets};
 use crate::policy::ticket::{Binding, TicketKeys};
 use crate::policy::{Listener, ListenerFacts, PortState, Resumption, Route};
@@ -21,11 +23,32 @@ pub(crate) struct Loader {
     tables: Tables,
     pub(crate) trust: TrustLoader,
     random_keys: Option<Arc<TicketKeys>>,
+    resumption: Option<Resumption>,
+    /// By what a profile negotiates, since each is costly to keep and to warm.
+    providers: HashMap<Vec<u8>, Arc<Providers>>,
+}
+
+/// What the loader knows of one tenant, which no other port may draw on.
+#[derive(Clone, Default)]
+pub(crate) struct TenantMemory {
+    trust: TenantTrust,
+    /// When a tenant of its name last went out of service. Tickets from until then are void.
+    closed_at: Option<SystemTime>,
+}
+
+impl TenantMemory {
+    /// Lets go of all but what must still hold if it comes back.
+    pub(crate) fn close(&mut self, now: SystemTime) {
+        self.trust.close();
+        self.closed_at = Some(now);
+    }
 }
 
 impl Loader {
-    /// Gives every port a state, in order. What cannot be loaded is reported, and left out or closed.
-    pub(crate) fn load(
+    /// Gives every ordinary port a state, in order. What cannot be loaded is reported, and left out or closed.
+    ///
+    /// Each [tenant](Loader::tenant) comes next, and then [`Loader::finish`].
+    pub(crate) fn begin(
         &mut self,
         config: &Config,
         scope: Scope,
@@ -33,16 +56,46 @@ impl Loader {
         found: &mut Diagnostics,
     ) -> Vec<PortState> {
         self.files.begin(scope, now);
+        self.tables.0.begin();
+        self.providers.clear();
         self.files.key_store = config.key_store.clone();
         self.trust.begin(&config.ports.iter().map(PortConfig::resolved_name).collect());
-        let resumption = self.resumption(&config.tickets, now, found);
-        let states =
-            config.ports.iter().map(|port| self.port(config, port, resumption.clone(), now, found)).collect();
+        self.resumption = self.resumption(&config.tickets, now, found);
+        config.ports.iter().map(|port| self.port(config, port, None, now, found)).collect()
+    }
+
+    pub(crate) fn finish(&mut self, found: &mut Diagnostics) {
         self.trust.finish();
-        self.tables.finish();
+        self.tables.0.finish();
         self.files.finish();
         found.extend(self.files.supplied.findings.clone());
-        states
+    }
+
+    /// Runs `load`, in which [tenants](Loader::tenant) are loaded again while all other ports stay as they are.
+    pub(crate) fn change<T>(&mut self, now: SystemTime, load: impl FnOnce(&mut Self) -> T) -> T {
+        self.files.begin_change(now);
+        let loaded = load(self);
+        self.trust.finish();
+        loaded
+    }
+
+    /// Loads the tenant of that name. With no `port`, it only lets go of what that had.
+    pub(crate) fn tenant(
+        &mut self,
+        config: &Config,
+        (name, port): (&Arc<str>, Option<&PortConfig>),
+        memory: &mut TenantMemory,
+        now: SystemTime,
+        found: &mut Diagnostics,
+    ) -> Option<PortState> {
+        let mut own = Diagnostics::default();
+        self.files.begin_tenant(name);
+        self.tables.0.begin_tenant(name);
+        let state = port.map(|port| self.port(config, port, Some(memory), now, &mut own));
+        self.tables.0.finish_tenant(name);
+        self.files.finish_tenant(name);
+        found.extend(own.into_iter().map(|finding| finding.on_port(name)));
+        state
     }
 
     fn resumption(
@@ -56,51 +109,67 @@ impl Loader {
             Some(source) => tickets::from_file(source, &mut self.files, now, found)?,
             None => self.random_keys.get_or_insert_with(|| Arc::new(TicketKeys::random(now))).clone(),
         };
-        Some(Resumption { keys, lifetime: tickets.lifetime })
+        Some(Resumption { keys, lifetime: tickets.lifetime, not_before: 0 })
     }
 
     fn port(
         &mut self,
         config: &Config,
         port: &PortConfig,
-        resumption: Option<Resumption>,
+        tenant: Option<&mut TenantMemory>,
         now: SystemTime,
         found: &mut Diagnostics,
     ) -> PortState {
         let name = port.resolved_name();
         let profile = Arc::new(port.profile.clone().expect("building a Config fills it in"));
         let validation = port.client_validation.as_ref().expect("building a Config fills it in");
-        let clients = self.trust.policy(name, validation, &mut self.files, now, found);
+        let not_before =
+            tenant.as_ref().and_then(|tenant| tenant.closed_at).map_or(0, |at| unix_seconds(at) + 1);
+        let clients = match tenant {
+            Some(tenant) => {
+                self.trust.tenant_policy(&mut tenant.trust, validation, &mut self.files, now, found)
+            }
+            None => self.trust.policy(name, validation, &mut self.files, now, found),
+        };
         let route = |listener: &ListenerConfig| {
             let certificates = self.tables.of(listener, &mut self.files, found);
-            let findings =
-                [advice::uncovered(listener, &certificates, now), advice::backend_loop(port, listener)];
+            let mut alpn = listener.alpn.as_ref().or(port.alpn.as_ref()).cloned().unwrap_or_default();
+            let findings = [
+                advice::uncovered(listener, &certificates, now),
+                advice::backend_loop(
+                    config.front_of(port).map_or(port, |front| &config.ports[front.at]),
+                    listener,
+                ),
+                coalescing::prevent(config, (port, listener), &certificates, &mut alpn),
+            ];
             found.extend(findings.into_iter().flatten().map(|finding| finding.on_port(name)));
             Route {
-                listener: self.listener(port, listener, &profile, found),
+                listener: self.listener(listener, alpn, &profile, found),
                 certificates,
                 binding: Binding::new(name, listener.hostname.as_ref(), validation.mode, &profile),
             }
         };
+        let routes = port.listeners.iter().map(route).collect();
+        let providers = self.providers.entry(profile.canonical_bytes());
         PortState {
             open: true,
             answers_challenges: config.acme.is_some(),
             addresses: port.addresses.clone(),
             handshake_timeout: config.limits.handshake_timeout,
             proxy_protocol: port.proxy_protocol.clone(),
-            routes: port.listeners.iter().map(route).collect(),
-            providers: Arc::new(Providers::new(&profile)),
+            routes,
+            providers: providers.or_insert_with(|| Arc::new(Providers::new(&profile))).clone(),
             profile,
             adherence: port.adherence,
             clients,
-            resumption,
+            resumption: self.resumption.clone().map(|resumption| Resumption { not_before, ..resumption }),
         }
     }
 
     fn listener(
         &mut self,
-        port: &PortConfig,
         listener: &ListenerConfig,
+        alpn: Vec<Vec<u8>>,
         profile: &Arc<Profile>,
         found: &mut Diagnostics,
     ) -> Listener {
@@ -110,7 +179,7 @@ impl Loader {
             mode: listener.mode,
             strict_sni: listener.strict_sni,
             export_keys: listener.export_keys,
-            alpn: listener.alpn.as_ref().or(port.alpn.as_ref()).cloned().unwrap_or_default(),
+            alpn,
             backends: backends::load(&listener.backends, profile, &mut self.files, found),
             send_proxy_protocol: listener.send_proxy_protocol,
             tags: listener.tags.clone(),

@@ -2,6 +2,7 @@
 
 mod advice;
 mod backends;
+mod coalescing;
 pub(crate) mod files;
 mod loader;
 mod tables;
@@ -9,5 +10,5 @@ mod ticket_file;
 mod tickets;
 pub(crate) mod trust;
 
-pub(crate) use loader::Loader;
+pub(crate) use loader::{Loader, TenantMemory};
 pub use ticket_file::TicketKeyFile;

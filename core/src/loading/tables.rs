@@ -1,19 +1,15 @@
 //! Certificate tables, built only when their pairs change and shared by the listeners that have the same.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::files::FileCache;
+use super::files::{FileCache, Table};
 use crate::base::diagnostic::Diagnostics;
 use crate::base::name::HostPattern;
 use crate::config::{Delegation, ListenerConfig};
 use crate::policy::{CertificateTable, Pairs};
 
 #[derive(Clone, Default)]
-pub(super) struct Tables {
-    earlier: HashMap<Vec<Part>, Arc<CertificateTable>>,
-    current: HashMap<Vec<Part>, Arc<CertificateTable>>,
-}
+pub(super) struct Tables(pub(super) Table<Vec<Part>, Arc<CertificateTable>>);
 
 impl Tables {
     pub(super) fn of(
@@ -33,13 +29,7 @@ impl Tables {
                 parts.push((files.key_pairs(&claim.certificate, found), Role::Delegated(name.clone())));
             }
         }
-        let table = |parts: &Vec<Part>| self.earlier.remove(parts).unwrap_or_else(|| Arc::new(build(parts)));
-        self.current.entry(parts).or_insert_with_key(table).clone()
-    }
-
-    /// Forgets the tables that this load did not ask for.
-    pub(super) fn finish(&mut self) {
-        self.earlier = std::mem::take(&mut self.current);
+        self.0.visit(parts, |parts| Arc::new(build(parts))).0.clone()
     }
 }
 
@@ -56,10 +46,10 @@ fn build(parts: &[Part]) -> CertificateTable {
     table
 }
 
-type Part = (Pairs, Role);
+pub(super) type Part = (Pairs, Role);
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-enum Role {
+pub(super) enum Role {
     Own { hostnames: Option<Vec<HostPattern>>, is_default: bool },
     Delegated(HostPattern),
 }

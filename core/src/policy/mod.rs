@@ -21,7 +21,7 @@ pub(crate) use pairs::Pairs;
 use crate::base::name::Hostname;
 use crate::base::profile::Profile;
 use crate::base::trie::Trie;
-use crate::config::{Adherence, ProxyProtocol};
+use crate::config::{Adherence, ListenerMode, ProxyProtocol};
 use crate::policy::ticket::{Binding, TicketKeys};
 use crate::policy::trust::ClientPolicy;
 use crate::tls::Providers;
@@ -66,6 +66,8 @@ impl PortState {
 pub(crate) struct Resumption {
     pub(crate) keys: Arc<TicketKeys>,
     pub(crate) lifetime: Duration,
+    /// In Unix seconds: no earlier handshake is resumed.
+    pub(crate) not_before: u64,
 }
 
 /// A port's listeners by name.
@@ -74,6 +76,8 @@ pub(crate) struct Routes {
     all: Vec<Route>,
     by_name: Trie<usize>,
     catch_all: Option<usize>,
+    /// Whether any leaves its names to tenants.
+    pub(crate) delegates: bool,
 }
 
 impl Routes {
@@ -94,6 +98,7 @@ impl FromIterator<Route> for Routes {
         for (index, route) in table.all.iter().enumerate() {
             *route.listener.hostname().map_or(&mut table.catch_all, |name| table.by_name.slot(name)) =
                 Some(index);
+            table.delegates |= route.listener.mode() == ListenerMode::Delegate;
         }
         table
     }

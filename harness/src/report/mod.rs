@@ -105,6 +105,7 @@ pub(crate) fn policy(port: &Port, room: &Room) -> Value {
     json!({
         "name": port.name(),
         "listen": strings(port.addresses()),
+        "via": port.via(),
         "tls": profile(&port.profile()),
         "cluster_profile": port.adherence().map(|adherence| adherence.name()),
         "client_validation": client_validation(port.name(), &port.trust(), room),

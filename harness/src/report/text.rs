@@ -30,7 +30,10 @@ pub(crate) fn explanation(answer: &Value) -> String {
 /// A port's policy and, if the report has them, its listeners.
 pub(crate) fn port(port: &Value) -> String {
     let (tls, clients, tickets) = (&port["tls"], &port["client_validation"], &port["tickets"]);
-    let mut out = format!("port {} on {}\n", plain(&port["name"]), plain(&port["listen"]));
+    let mut out = fill(
+        if port["via"].is_null() { "port {name} on {listen}\n" } else { "port {name} via {via}\n" },
+        port,
+    );
     let mut line = |name: &str, value: String| out += &format!("  {name:<12} {value}\n");
     let upwards = if tls["max_version"] == Version::Tls12.name() { "only" } else { "or later" };
     line("profile", format!("{}, {} {upwards}", plain(&tls["profile"]), plain(&tls["min_version"])));

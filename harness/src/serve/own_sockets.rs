@@ -49,7 +49,7 @@ impl OwnSockets {
         for (_, port) in sockets.filter(|(bound, _)| table.takes(*bound, target.ip())) {
             let fault = match port {
                 None => "this server's admin port",
-                Some(to) if !table.add_hop(from.name(), to) => {
+                Some(to) if !table.add_hop(from.via().unwrap_or(from.name()), to) => {
                     "this server's own, and leads back to the same port"
                 }
                 Some(_) => continue,

@@ -43,6 +43,8 @@ mod records;
 mod reload;
 #[cfg(unix)]
 mod serve;
+#[cfg(unix)]
+mod shared_socket;
 #[cfg(target_os = "linux")]
 mod sizes;
 mod starttls;

@@ -109,7 +109,7 @@ impl Control {
         self.service.stats(accepted)
     }
 
-    fn tell_all(&self) {
+    pub(super) fn tell_all(&self) {
         self.mailboxes.iter().for_each(|mailbox| mailbox.send(Message::Changed));
     }
 }

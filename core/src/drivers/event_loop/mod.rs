@@ -251,6 +251,7 @@ impl ServerBuilder {
             self.engine.hooks().on_reload(move |reload, found| match (subscriber.upgrade(), reload) {
                 (Some(control), Reload::Proposed(config)) => control.listeners.try_out(config, found),
                 (Some(control), Reload::Applied) => control.follow_engine(found),
+                (Some(control), Reload::Tenant(_)) => control.tell_all(),
                 (None, _) => {}
             });
         let mut found = Diagnostics::default();

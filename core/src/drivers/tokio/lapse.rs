@@ -4,7 +4,7 @@ use std::time::SystemTime;
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
-use crate::handshake::Session;
+use crate::handshake::{Reload, Session};
 use crate::pki::validation::Rejection;
 
 /// Resolves when the client has [lapsed](Session::lapsed), by a reload or by its certificate's expiry.
@@ -16,8 +16,9 @@ pub fn lapsed(session: &Session) -> impl Future<Output = Rejection> + Send + use
         let reloaded = Arc::new(Notify::new());
         let (notify, watched) = (reloaded.clone(), session.clone());
         // Subscribed first, so that no reload can fall between looking and waiting.
-        let _subscription = session.port().hooks().on_reload(move |_, _| {
-            if watched.lapsed(SystemTime::now()).is_some() {
+        let _subscription = session.port().hooks().on_reload(move |reload, _| {
+            let is_anothers = matches!(reload, Reload::Tenant(port) if !port.is(watched.port()));
+            if !is_anothers && watched.lapsed(SystemTime::now()).is_some() {
                 notify.notify_one();
             }
         });

@@ -24,6 +24,8 @@ pub(super) struct Demands {
     /// Whether only its balancers may connect.
     pub(super) needs_proxy: bool,
     pub(super) tls_towards: HashSet<Destination>,
+    /// The hostnames that it left to tenants.
+    pub(super) delegated: HashSet<Option<HostPattern>>,
 }
 
 /// Where a port may speak TLS to.
@@ -53,6 +55,11 @@ impl Demands {
                 false => tls_towards.remove(&destination),
             };
         }
+        // One that is only left out may come back too, so it counts until a listener takes its place.
+        let mut delegated = earlier.map(|port| port.delegated.clone()).unwrap_or_default();
+        delegated.retain(|_| earlier.is_some_and(|port| port.delegated.len() < MAX_GONE));
+        port.listeners.iter().for_each(|listener| _ = delegated.remove(&listener.hostname));
+        delegated.extend(port.delegated().cloned());
         let validation = port.client_validation.clone().unwrap_or_default();
         Self {
             domains: validation.bundles.iter().map(|(domain, _)| domain.clone()).collect(),
@@ -63,6 +70,7 @@ impl Demands {
             is_confined: !listens_everywhere(port),
             needs_proxy: port.proxy_protocol.as_ref().is_some_and(|proxies| !proxies.allow_direct),
             tls_towards,
+            delegated,
         }
     }
 
@@ -118,6 +126,7 @@ impl Demands {
         };
         self.domains.extend(other.domains.iter().cloned());
         self.tls_towards.extend(other.tls_towards.iter().cloned());
+        self.delegated.extend(other.delegated.iter().cloned());
     }
 }
 

@@ -65,6 +65,10 @@ impl History {
         }
     }
 
+    pub(super) fn find(&self, name: &str) -> Option<&Demands> {
+        self.ports.get(name).map(|port| &port.demands)
+    }
+
     fn get(&self, name: &str) -> &Demands {
         &self.ports[name].demands
     }

@@ -8,12 +8,14 @@ mod demands;
 mod history;
 mod hooks;
 mod omissions;
+mod tenant;
 #[cfg(test)]
 mod tests;
 
 use self::history::{History, Predecessors};
+pub(super) use self::tenant::TenantGuard;
 use crate::base::diagnostic::Diagnostics;
-use crate::config::Config;
+use crate::config::{Config, PortConfig};
 use crate::handshake::Hooks;
 
 #[derive(Default)]
@@ -22,6 +24,13 @@ pub(super) struct Guard {
     bans_tickets: bool,
     #[cfg(feature = "yaml")]
     texts: cut::Texts,
+}
+
+/// What else the guard needs to know.
+pub(super) struct Around<'a> {
+    pub(super) hooks: &'a Hooks,
+    #[cfg_attr(not(feature = "yaml"), expect(dead_code, reason = "only a file can be cut short"))]
+    pub(super) tenant: &'a dyn Fn(&PortConfig) -> Option<&'a TenantGuard>,
 }
 
 /// A configuration that has passed the guard.
@@ -46,8 +55,8 @@ impl Guard {
     }
 
     /// Refuses `config`, or gives it back with the trust domains that it must keep.
-    pub(super) fn check(&self, mut config: Config, hooks: &Hooks) -> Result<Checked, Diagnostics> {
-        let earlier = self.predecessors_unless_weaker(&config, hooks)?;
+    pub(super) fn check(&self, mut config: Config, around: Around<'_>) -> Result<Checked, Diagnostics> {
+        let earlier = self.predecessors_unless_weaker(&config, around)?;
         for (at, port) in config.ports.iter_mut().enumerate().filter(|_| !config.is_whole) {
             for (_, demands) in earlier.demands_on(at, &self.ports) {
                 config.diagnostics.extend(omissions::keep_domains(port, demands, config.dialect));
@@ -56,16 +65,21 @@ impl Guard {
         Ok(Checked { config, earlier })
     }
 
+    /// That of a new tenant, which may have been an ordinary port until now.
+    pub(super) fn for_tenant(&self, name: &str) -> TenantGuard {
+        TenantGuard::new(self.ports.find(name).cloned())
+    }
+
     /// Why `config` would be refused, if it would.
     #[cfg(feature = "watch")]
-    pub(super) fn objections(&self, config: &Config, hooks: &Hooks) -> Option<Diagnostics> {
-        self.predecessors_unless_weaker(config, hooks).err()
+    pub(super) fn objections(&self, config: &Config, around: Around<'_>) -> Option<Diagnostics> {
+        self.predecessors_unless_weaker(config, around).err()
     }
 
     fn predecessors_unless_weaker(
         &self,
         config: &Config,
-        hooks: &Hooks,
+        around: Around<'_>,
     ) -> Result<Predecessors, Diagnostics> {
         let (earlier, mut found) = (self.ports.predecessors(config), Diagnostics::default());
         if config.is_whole {
@@ -75,8 +89,11 @@ impl Guard {
             config.ports.iter().enumerate().map(|(at, port)| (port, earlier.demands_on(at, &self.ports)));
         #[cfg(feature = "yaml")]
         {
-            let loses_crls =
-                ports.clone().any(|(port, mut all)| all.any(|(_, each)| cut::loses_crls(port, each)));
+            let loses_crls = config
+                .tenants
+                .iter()
+                .any(|port| (around.tenant)(port).is_some_and(|guard| guard.loses_crls(port)))
+                || ports.clone().any(|(port, mut all)| all.any(|(_, each)| cut::loses_crls(port, each)));
             found.extend(self.texts.cut_short(&config.read, loses_crls));
         }
         found.extend(omissions::tickets(config).filter(|_| self.bans_tickets));
@@ -84,7 +101,7 @@ impl Guard {
             let mut faults = all.map(|(name, demands)| omissions::find(port, name, demands, config.dialect));
             found.extend(faults.find(|faults| !faults.is_empty()).unwrap_or_default());
         }
-        found.extend(hooks::in_doubt(config, &earlier, hooks));
+        found.extend(hooks::in_doubt(config, &earlier, around.hooks));
         if found.is_empty() { Ok(earlier) } else { Err(found) }
     }
 

@@ -2,6 +2,7 @@
 
 use super::demands::{Demands, Destination, listens_everywhere, own_profile, serves};
 use crate::base::diagnostic::Diagnostic;
+use crate::base::name::HostPattern;
 use crate::config::{BackendAddress, ClientMode, Config, Dialect, Key, ListenerMode, PortConfig, Source};
 
 /// An error for each demand of the `earlier` port of that `name` that `port` leaves out.
@@ -43,6 +44,12 @@ pub(super) fn find(
         };
         found.push(error("list of balancers", words).at(&port.origin));
     }
+    for hostname in
+        earlier.delegated.iter().flatten().filter(|hostname| falls_to_a_broader_listener(hostname, port))
+    {
+        let words = "keep that listener, and give it the mode `close` or the one that it is to have";
+        found.push(error(&format!("`delegate` listener for {hostname}"), words).at(&port.origin));
+    }
     for listener in port.listeners.iter().filter(|listener| listener.mode == ListenerMode::Terminate) {
         let mut bare = listener.backends.iter().filter(|each| each.tls.is_none() && !each.waives_tls);
         let had_tls_to_all = earlier.tls_towards.contains(&Destination::Listener(listener.hostname.clone()));
@@ -60,6 +67,16 @@ pub(super) fn find(
         }
     }
     found
+}
+
+fn falls_to_a_broader_listener(hostname: &HostPattern, port: &PortConfig) -> bool {
+    let covering =
+        port.listeners.iter().filter(|each| each.hostname.as_ref().is_none_or(|own| own.covers(hostname)));
+    let narrowest = covering.max_by_key(|each| each.hostname.as_ref().map(|own| own.base().as_str().len()));
+    narrowest.is_some_and(|listener| {
+        listener.hostname.as_ref() != Some(hostname)
+            && matches!(listener.mode, ListenerMode::Terminate | ListenerMode::Passthrough)
+    })
 }
 
 /// The error for a `config` that would turn tickets on again, if it does not say so.

@@ -112,6 +112,10 @@ impl Folder {
         });
         own.summarize(&self.path);
         report.due.by(self.due.0);
+        self.index()
+    }
+
+    pub(super) fn index(&self) -> Arc<NameIndex> {
         self.index.clone()
     }
 

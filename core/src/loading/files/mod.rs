@@ -34,12 +34,13 @@ use self::pair::{KeyAccess, Pair, read_pair};
 use self::plain::Files;
 use self::report::Report;
 pub(crate) use self::supplied::FetchedCrls;
-use self::supplied::Supplied;
+pub(crate) use self::supplied::Supplied;
 pub(crate) use self::table::{Deadline, Pass, Scope};
-use self::table::{FileTable, Table, Visit, Visited};
+use self::table::{FileTable, Visit};
+pub(super) use self::table::{Table, Visited};
 pub(super) use self::trusted::{GRACE, TrustFile, TrustFiles};
 use super::TicketKeyFile;
-use crate::base::diagnostic::Diagnostics;
+use crate::base::diagnostic::{Diagnostics, Origin};
 use crate::config::{CertificateConfig, CertificateFiles, Content, KeyStore, Source};
 use crate::pki::key_files::{self, CRL_LIMIT, KeyPair, Loading, Matched, Purpose, SMALL_LIMIT, Staple};
 use crate::pki::validation::crl::CrlFile;
@@ -65,7 +66,11 @@ pub(crate) struct FileCache {
     stapled: Table<(Fingerprint, Option<Source>), Stapled>,
     folders: Table<PathBuf, Folder>,
     /// The certificate sets that this load has looked at, by address.
-    sets: HashSet<usize>,
+    sets: Table<usize, ()>,
+    /// The last good pair that each tenant has had under some labels. Bytes that change are new to `pairs`.
+    labelled: Table<(Arc<str>, Vec<Origin>), Option<KeyPair>>,
+    /// The one that is being loaded.
+    tenant: Option<Arc<str>>,
     pub(super) key_store: KeyStore,
     pub(crate) supplied: Supplied,
     /// For the folders of the next load only, so that an unchecked key never replaces a good one.
@@ -77,25 +82,36 @@ pub(crate) struct FileCache {
 impl FileCache {
     pub(super) fn begin(&mut self, scope: Scope, now: SystemTime) {
         self.pass = Pass::new(scope, now);
-        self.supplied.to_staple.clear();
         self.supplied.is_ahead = false;
-        self.sets.clear();
-        self.tables().into_iter().for_each(Visited::begin);
-        self.stapled.begin();
-        self.folders.begin();
+        self.all_tables().for_each(Visited::begin);
+    }
+
+    /// Begins a load of one tenant, which reads the files that no other port has.
+    pub(super) fn begin_change(&mut self, now: SystemTime) {
+        self.pass = Pass { due: self.pass.due, ..Pass::new(Scope::All, now) };
     }
 
     /// Forgets what this load did not ask for.
     pub(super) fn finish(&mut self) {
         self.loading = Loading::Now;
-        self.tables().into_iter().for_each(Visited::finish);
-        self.stapled.finish();
-        self.folders.finish();
+        self.all_tables().for_each(Visited::finish);
+    }
+
+    pub(super) fn begin_tenant(&mut self, name: &Arc<str>) {
+        self.all_tables().for_each(|table| table.begin_tenant(name));
+        self.tenant = Some(name.clone());
+    }
+
+    pub(super) fn finish_tenant(&mut self, name: &Arc<str>) {
+        self.all_tables().for_each(|table| table.finish_tenant(name));
+        self.tenant = None;
     }
 
     pub(super) fn crls(&mut self, source: &Source, found: &mut Diagnostics) -> Option<Arc<CrlFile>> {
         let parse = |read: &Contents| CrlFile::parse(&read[0], &source.origin());
-        self.crls.load(slice::from_ref(source), self.pass.scope, parse, found)
+        // A CRL remembers the keys that it has failed with. One tenant's copy of another's must not spoil it.
+        let owner = self.tenant.clone().filter(|_| matches!(source.0, Content::Bytes { .. }));
+        self.crls.load((slice::from_ref(source), owner), self.pass.scope, parse, found)
     }
 
     pub(super) fn ticket_keys(
@@ -104,7 +120,7 @@ impl FileCache {
         found: &mut Diagnostics,
     ) -> Option<Arc<TicketKeys>> {
         let parse = |read: &Contents| Ok(TicketKeyFile::parse(&read[0], &source.origin())?.keys());
-        self.ticket_keys.load(slice::from_ref(source), self.pass.scope, parse, found)
+        self.ticket_keys.load((slice::from_ref(source), None), self.pass.scope, parse, found)
     }
 
     /// The pairs of one entry of a listener's list: equal while nothing changed.
@@ -112,17 +128,24 @@ impl FileCache {
         let ocsp = certificate.ocsp.as_ref();
         let staple = ocsp.and_then(|source| {
             let parse = |read: &Contents| Staple::parse(&read[0], &source.origin());
-            self.staples.load(slice::from_ref(source), self.pass.scope, parse, found)
+            self.staples.load((slice::from_ref(source), None), self.pass.scope, parse, found)
         });
         let (now, own_names) = (self.pass.now, certificate.hostnames.is_none());
         let mut report = Report::new(found, now, &mut self.pass.due);
         let mut from_files = |sources: Vec<Source>, access: KeyAccess, report: &mut Report<'_>| {
-            let (pair, visit) = self.pairs.visit((sources.clone(), access.clone()), Pair::default);
+            let (pair, visit) = self.pairs.visit((sources.clone(), access.clone()), |_| Pair::default());
             if self.pass.scope.looks_at(visit) {
                 pair.refresh_with(&sources, &access, &self.key_store, now);
             }
             pair.report(own_names, report);
-            pair.served().cloned()
+            let are_bytes = sources.iter().any(|source| matches!(source.0, Content::Bytes { .. }));
+            let Some(tenant) = self.tenant.clone().filter(|_| are_bytes) else {
+                return pair.served().cloned();
+            };
+            let (last, _) =
+                self.labelled.visit((tenant, sources.iter().map(Source::origin).collect()), |_| None);
+            *last = pair.served().cloned().or(last.take());
+            last.clone()
         };
         let pair = match &certificate.files {
             CertificateFiles::Pair { chain, key } => {
@@ -146,15 +169,19 @@ impl FileCache {
                 .certificate(certificate, names, report.found)
                 .inspect(|pair| report.on_served(pair, own_names)),
             CertificateFiles::Folder(path) => {
-                let (folder, visit) = self.folders.visit(path.clone(), || Folder::new(path));
-                if visit == Visit::New || visit == Visit::First && self.pass.scope == Scope::All {
+                let (folder, visit) = self.folders.visit(path.clone(), |_| Folder::new(path));
+                // Once a load, though every tenant may share it.
+                if visit == Visit::Again {
+                    return Pairs::Folder(folder.index());
+                }
+                if visit == Visit::New || self.pass.scope == Scope::All {
                     folder.sweep(self.loading, now);
                 }
                 return Pairs::Folder(folder.pairs(&mut report));
             }
             CertificateFiles::Set(set) => {
                 // Once a load, though many listeners may share it.
-                if self.sets.insert(set.address()) {
+                if self.sets.visit(set.address(), |_| ()).1 != Visit::Again {
                     report.found.extend(set.clashes());
                 }
                 return Pairs::Set(set.clone());
@@ -170,7 +197,7 @@ impl FileCache {
         report.due.by(until);
         let new =
             || Stapled { pair: pair.clone(), staple: staple.clone(), served: staple.attach(pair, until) };
-        let (stapled, _) = self.stapled.visit((pair.fingerprint(), ocsp.cloned()), new);
+        let (stapled, _) = self.stapled.visit((pair.fingerprint(), ocsp.cloned()), |_| new());
         if !stapled.pair.is(pair) || !Arc::ptr_eq(&stapled.staple, &staple) {
             *stapled = new();
         }
@@ -186,7 +213,7 @@ impl FileCache {
     ) -> Option<Arc<ClientCertificate>> {
         let sources = sources(chain, key);
         let parse = |read: &_| read_pair(&sources, read, None, Loading::Now).map(Matched::into_der);
-        self.client_certificates.load(&sources, self.pass.scope, parse, found)
+        self.client_certificates.load((&sources, None), self.pass.scope, parse, found)
     }
 
     /// Whether a load would give something new. It looks at every singly listed file, and brings folders up to
@@ -203,7 +230,7 @@ impl FileCache {
                 }
             };
         }
-        changed || self.tables().into_iter().any(FileTable::is_stale)
+        changed || self.tables().0.into_iter().any(FileTable::is_stale)
     }
 
     /// Whether a load with [`Scope::Crls`] would read something new.
@@ -213,7 +240,7 @@ impl FileCache {
 
     /// Every singly listed file.
     pub(crate) fn files(&mut self) -> Vec<PathBuf> {
-        let entries = self.tables().into_iter().flat_map(FileTable::entries);
+        let entries = self.tables().0.into_iter().flat_map(FileTable::entries);
         let paths = entries.flat_map(|(sources, _)| sources).filter_map(|source| match &source.0 {
             Content::File(path) => Some(path.clone()),
             Content::Bytes { .. } => None,
@@ -230,8 +257,14 @@ impl FileCache {
         self.folders.iter_mut().flat_map(|(_, folder)| folder.subfolders()).collect()
     }
 
-    fn tables(&mut self) -> [&mut dyn FileTable; 10] {
-        [
+    fn all_tables(&mut self) -> impl Iterator<Item = &mut dyn Visited> {
+        let (files, others) = self.tables();
+        files.into_iter().map(|table| table as _).chain(others)
+    }
+
+    /// Those of singly listed files, and the others.
+    fn tables(&mut self) -> ([&mut dyn FileTable; 10], [&mut dyn Visited; 4]) {
+        let files: [&mut dyn FileTable; 10] = [
             &mut self.cas.table,
             &mut self.intermediates.table,
             &mut self.bundles.table,
@@ -242,7 +275,8 @@ impl FileCache {
             &mut self.ticket_keys.table,
             &mut self.client_certificates.table,
             &mut self.pairs,
-        ]
+        ];
+        (files, [&mut self.stapled, &mut self.folders, &mut self.sets, &mut self.labelled])
     }
 }
 
@@ -262,7 +296,9 @@ impl Default for FileCache {
             pairs: Table::default(),
             stapled: Table::default(),
             folders: Table::default(),
-            sets: HashSet::new(),
+            sets: Table::default(),
+            labelled: Table::default(),
+            tenant: None,
             key_store: KeyStore::default(),
             supplied: Supplied::default(),
             loading: Loading::Now,

@@ -10,7 +10,7 @@ use crate::config::Source;
 /// Those of one kind.
 #[derive(Clone)]
 pub(super) struct Files<T> {
-    pub(super) table: Table<(Vec<Source>, ()), File<T>>,
+    pub(super) table: Table<(Vec<Source>, Option<Arc<str>>), File<T>>,
     limit: u64,
     looks_at: fn(Scope, Visit) -> bool,
 }
@@ -21,16 +21,16 @@ impl<T> Files<Arc<T>> {
     }
 
     /// What `parse` makes of `sources`: the same `Arc` while the content is the same, and the last good one,
-    /// with an error, while it is bad.
+    /// with an error, while it is bad. Only the same `owner` gets the same `Arc`.
     pub(super) fn load(
         &mut self,
-        sources: &[Source],
+        (sources, owner): (&[Source], Option<Arc<str>>),
         scope: Scope,
         parse: impl FnOnce(&Contents) -> Result<T, Diagnostic>,
         found: &mut Diagnostics,
     ) -> Option<Arc<T>> {
-        let new = || File { cached: Cached::default(), limit: self.limit };
-        let (file, visit) = self.table.visit((sources.to_vec(), ()), new);
+        let new = |_: &_| File { cached: Cached::default(), limit: self.limit };
+        let (file, visit) = self.table.visit((sources.to_vec(), owner), new);
         if (self.looks_at)(scope, visit) {
             file.cached.refresh(sources, file.limit, |contents| Ok(Arc::new(parse(contents)?)));
         }

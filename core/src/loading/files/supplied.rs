@@ -17,7 +17,7 @@ pub(crate) struct Supplied {
     /// By URL.
     pub(crate) crls: HashMap<String, FetchedCrls>,
     pub(crate) staples: HashMap<Fingerprint, Arc<Staple>>,
-    /// The pairs with `ocsp_fetch` that the last load served.
+    /// The pairs with `ocsp_fetch` that this load has served, until they are taken.
     pub(crate) to_staple: Vec<KeyPair>,
     pub(crate) findings: Diagnostics,
     /// Something has come since the last load.

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::hash::Hash;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use crate::config::Source;
@@ -64,44 +65,82 @@ impl Deadline {
 }
 
 #[derive(Clone)]
-pub(super) struct Table<K, V>(HashMap<K, (V, Visit)>);
+pub(crate) struct Table<K, V> {
+    /// Each with how often it has been asked for since the last load of all ports began.
+    entries: HashMap<K, (V, usize)>,
+    /// What each tenant has asked for, so that it can be loaded again by itself.
+    by_tenant: HashMap<Arc<str>, Vec<K>>,
+    /// While a tenant is loaded: what it had before, and what it has asked for now.
+    turn: Option<(Vec<K>, Vec<K>)>,
+}
 
-impl<K: Hash + Eq, V> Table<K, V> {
-    pub(super) fn visit(&mut self, key: K, new: impl FnOnce() -> V) -> (&mut V, Visit) {
-        let (value, next) = self.0.entry(key).or_insert_with(|| (new(), Visit::New));
-        (value, std::mem::replace(next, Visit::Again))
+impl<K: Hash + Eq + Clone, V> Table<K, V> {
+    pub(crate) fn visit(&mut self, key: K, new: impl FnOnce(&K) -> V) -> (&mut V, Visit) {
+        self.turn.iter_mut().for_each(|(_, asked)| asked.push(key.clone()));
+        let mut visit = Visit::First;
+        let (value, uses) = self.entries.entry(key).or_insert_with_key(|key| {
+            visit = Visit::New;
+            (new(key), 0)
+        });
+        *uses += 1;
+        (value, if *uses > 1 { Visit::Again } else { visit })
     }
 
     pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = (&K, &mut V)> {
-        self.0.iter_mut().map(|(key, (value, _))| (key, value))
+        self.entries.iter_mut().map(|(key, (value, _))| (key, value))
     }
 }
 
 impl<K, V> Default for Table<K, V> {
     fn default() -> Self {
-        Self(HashMap::new())
+        Self { entries: HashMap::new(), by_tenant: HashMap::new(), turn: None }
     }
 }
 
-/// What every table does at the two ends of a load.
-pub(super) trait Visited {
+/// What every table does at the two ends of a load, and of each tenant's part in one.
+pub(crate) trait Visited {
     fn begin(&mut self);
 
     fn finish(&mut self);
+
+    /// What other ports use too then counts as visited, so it is not read again behind their backs.
+    fn begin_tenant(&mut self, name: &str);
+
+    fn finish_tenant(&mut self, name: &Arc<str>);
 }
 
-impl<K, V> Visited for Table<K, V> {
+impl<K: Hash + Eq, V> Visited for Table<K, V> {
     fn begin(&mut self) {
-        self.0.values_mut().for_each(|(_, next)| *next = Visit::First);
+        self.by_tenant.clear();
+        self.entries.values_mut().for_each(|(_, uses)| *uses = 0);
     }
 
     fn finish(&mut self) {
-        self.0.retain(|_, (_, next)| *next == Visit::Again);
+        self.entries.retain(|_, (_, uses)| *uses > 0);
+    }
+
+    fn begin_tenant(&mut self, name: &str) {
+        let earlier = self.by_tenant.remove(name).unwrap_or_default();
+        earlier.iter().for_each(|key| self.entries.get_mut(key).into_iter().for_each(|(_, uses)| *uses -= 1));
+        self.turn = Some((earlier, Vec::new()));
+    }
+
+    fn finish_tenant(&mut self, name: &Arc<str>) {
+        let (earlier, mut asked) = self.turn.take().unwrap_or_default();
+        for key in earlier {
+            if self.entries.get(&key).is_some_and(|(_, uses)| *uses == 0) {
+                self.entries.remove(&key);
+            }
+        }
+        if !asked.is_empty() {
+            asked.shrink_to_fit();
+            self.by_tenant.insert(name.clone(), asked);
+        }
     }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Visit {
+pub(crate) enum Visit {
     New,
     /// The first in this load.
     First,
@@ -118,7 +157,7 @@ pub(super) trait FileTable: Visited {
 }
 
 /// Its key is the files, and whatever else decides how they are read.
-impl<K: Hash + Eq, V: Entry> FileTable for Table<(Vec<Source>, K), V> {
+impl<K: Hash + Eq + Clone, V: Entry> FileTable for Table<(Vec<Source>, K), V> {
     fn entries(&mut self) -> Vec<(&[Source], &mut dyn Entry)> {
         self.iter_mut().map(|((sources, _), entry)| (&sources[..], entry as _)).collect()
     }

@@ -35,7 +35,7 @@ impl<T> TrustFiles<T> {
         pass: &mut Pass,
         found: &mut Diagnostics,
     ) -> TrustFile<T> {
-        let (file, visit) = self.table.visit((vec![source.clone()], ()), File::new);
+        let (file, visit) = self.table.visit((vec![source.clone()], ()), |_| File::new());
         // A file that has come back must be found before its absence ends any connection.
         if pass.scope.looks_at(visit) || file.remains.is_some() && pass.scope.looks_at_urgent(visit) {
             let was_whole = file.cached.good.is_some() && file.remains.is_none();

@@ -1,10 +1,11 @@
 //! From a port's settings and files to its policy, reload after reload.
 
 use std::collections::{HashMap, HashSet};
+use std::mem;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::ca_history::CaHistories;
+use super::ca_history::{CaHistories, CaHistory};
 use super::crl_history::{CrlHistory, Predecessors};
 use super::inputs::{CasKey, Inputs};
 use super::withdrawal::Withdrawals;
@@ -13,7 +14,7 @@ use crate::base::diagnostic::{Diagnostic, Diagnostics, Severity};
 use crate::config::ClientValidation;
 use crate::loading::files::{Deadline, FileCache};
 use crate::pki::validation::barred::Barred;
-use crate::policy::trust::{AllowList, Cas, ClientPolicy, Trust};
+use crate::policy::trust::{AllowList, Cas, Chains, ClientPolicy, Trust};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct TrustLoader {
@@ -25,9 +26,29 @@ pub(crate) struct TrustLoader {
     cas: HashMap<CasKey, (Arc<Cas>, Arc<Inputs>)>,
     /// The same for allow-lists, by their digests.
     allow_lists: HashMap<[u8; 32], Arc<AllowList>>,
-    /// For each of `crl_urls`, the CAs of the ports that list it, by address.
-    judges: HashMap<String, HashMap<usize, Arc<Cas>>>,
+    /// One for all tenants, or their number would multiply its bound.
+    tenants_chains: Option<Arc<Chains>>,
     pub(crate) schedule: Schedule,
+}
+
+/// All that is remembered of one tenant's trust.
+#[derive(Clone, Default)]
+pub(crate) struct TenantTrust {
+    loaded: Option<Loaded>,
+    ca_history: CaHistory,
+}
+
+impl TenantTrust {
+    /// As of a port that has gone, only what held its CAs back is kept.
+    pub(crate) fn close(&mut self) {
+        self.loaded = None;
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Kind {
+    Port,
+    Tenant,
 }
 
 /// What trust needs of the engine between loads.
@@ -55,14 +76,10 @@ impl TrustLoader {
         self.histories =
             Predecessors::new(self.ports.iter().filter(is_inherited).map(|(_, loaded)| &loaded.history));
         self.ca_histories.begin(ports, self.ports.keys().filter(|port| !ports.contains(port.as_str())));
-        let cas = |port: &Loaded| (port.inputs.key_of_cas(), (port.cas.clone(), port.inputs.clone()));
-        self.cas = self.ports.values().map(cas).collect();
-        let allow = |port: &Loaded| {
-            Some((port.inputs.validation.allow.as_ref()?.digest(), port.policy.allow.clone()?))
-        };
-        self.allow_lists = self.ports.values().filter_map(allow).collect();
-        self.ports.retain(|port, _| ports.contains(port.as_str()));
-        self.judges.clear();
+        let mut known = mem::take(&mut self.ports);
+        known.values().for_each(|loaded| self.share(loaded));
+        known.retain(|port, _| ports.contains(port.as_str()));
+        self.ports = known;
         self.schedule = Schedule::default();
     }
 
@@ -80,41 +97,30 @@ impl TrustLoader {
         now: SystemTime,
         found: &mut Diagnostics,
     ) -> Arc<ClientPolicy> {
+        let (mut ca_history, mut own) = (mem::take(self.ca_histories.of(port)), Diagnostics::default());
         let earlier = self.ports.remove(port);
         let inputs = Inputs::load(validation, earlier.as_ref().map(|earlier| &*earlier.inputs), files, found);
-        let loaded = match earlier {
-            Some(loaded) if *loaded.inputs == inputs && loaded.until.is_none_or(|until| now < until) => {
-                loaded
-            }
-            earlier => self.load(port, inputs, earlier, now),
-        };
-        let policy = loaded.policy.clone();
-        let findings = loaded.lasting.iter().cloned().chain(advice::on_dates(&policy, now));
-        found.extend(findings.map(|finding| finding.on_port(port)));
-
-        let summary = policy.summary();
-        let moments = summary.crls().iter().flat_map(advice::turning_points).chain(loaded.until);
-        let (past, coming): (Vec<_>, Vec<_>) = moments.partition(|moment| *moment <= now);
-        self.schedule.due.by(coming.into_iter().min());
-        self.schedule.rereads_crls |= !past.is_empty();
-        files.pass.due.by(self.schedule.due.0);
-        for url in &validation.crl_urls {
-            self.judges
-                .entry(url.clone())
-                .or_default()
-                .insert(Arc::as_ptr(&loaded.cas).addr(), loaded.cas.clone());
-        }
+        let loaded = self.refresh(inputs, earlier, (&mut ca_history, Kind::Port), now);
+        let policy = self.review(&loaded, files, now, &mut own);
+        found.extend(own.into_iter().map(|finding| finding.on_port(port)));
+        *self.ca_histories.of(port) = ca_history;
         self.ports.insert(port.to_owned(), loaded);
         policy
     }
 
-    pub(crate) fn crl_urls(&self) -> impl Iterator<Item = &String> {
-        self.judges.keys()
-    }
-
-    /// The CAs of the ports that list `url`, once for all that share them.
-    pub(crate) fn cas_for(&self, url: &str) -> impl Iterator<Item = &Cas> {
-        self.judges.get(url).into_iter().flat_map(HashMap::values).map(|cas| &**cas)
+    /// The same for a tenant, which takes over no other port's history and leaves none its own.
+    pub(crate) fn tenant_policy(
+        &mut self,
+        tenant: &mut TenantTrust,
+        validation: &ClientValidation,
+        files: &mut FileCache,
+        now: SystemTime,
+        found: &mut Diagnostics,
+    ) -> Arc<ClientPolicy> {
+        let earlier = tenant.loaded.take();
+        let inputs = Inputs::load(validation, earlier.as_ref().map(|earlier| &*earlier.inputs), files, found);
+        let loaded = self.refresh(inputs, earlier, (&mut tenant.ca_history, Kind::Tenant), now);
+        self.review(tenant.loaded.insert(loaded), files, now, found)
     }
 
     /// Whether every port's trust is whole and means one thing, or only waits for its CRLs to be fetched.
@@ -122,7 +128,46 @@ impl TrustLoader {
         self.ports.values().all(|loaded| loaded.is_fit_to_start)
     }
 
-    fn load(&mut self, port: &str, inputs: Inputs, earlier: Option<Loaded>, now: SystemTime) -> Loaded {
+    /// Says what there is to say of it now, and takes note of when that may change.
+    fn review(
+        &mut self,
+        loaded: &Loaded,
+        files: &mut FileCache,
+        now: SystemTime,
+        found: &mut Diagnostics,
+    ) -> Arc<ClientPolicy> {
+        found.extend(loaded.lasting.iter().cloned().chain(advice::on_dates(&loaded.policy, now)));
+        let summary = loaded.policy.summary();
+        let moments = summary.crls().iter().flat_map(advice::turning_points).chain(loaded.until);
+        let (past, coming): (Vec<_>, Vec<_>) = moments.partition(|moment| *moment <= now);
+        self.schedule.due.by(coming.into_iter().min());
+        self.schedule.rereads_crls |= !past.is_empty();
+        files.pass.due.by(self.schedule.due.0);
+        loaded.policy.clone()
+    }
+
+    /// Offers what `loaded` has built to whichever port of this load has the same inputs.
+    fn share(&mut self, loaded: &Loaded) {
+        self.cas
+            .entry(loaded.inputs.key_of_cas())
+            .or_insert_with(|| (loaded.cas.clone(), loaded.inputs.clone()));
+        let allow = loaded.inputs.validation.allow.as_ref().zip(loaded.policy.allow.clone());
+        self.allow_lists.extend(allow.map(|(allow, list)| (allow.digest(), list)));
+    }
+
+    fn refresh(
+        &mut self,
+        inputs: Inputs,
+        earlier: Option<Loaded>,
+        (ca_history, kind): (&mut CaHistory, Kind),
+        now: SystemTime,
+    ) -> Loaded {
+        let earlier = match earlier {
+            Some(loaded) if *loaded.inputs == inputs && loaded.until.is_none_or(|until| now < until) => {
+                return loaded;
+            }
+            earlier => earlier.inspect(|earlier| self.share(earlier)),
+        };
         let (mut history, mut withdrawals) =
             earlier.map(|earlier| (earlier.history, earlier.withdrawals)).unwrap_or_default();
         let inputs = Arc::new(inputs);
@@ -133,10 +178,16 @@ impl TrustLoader {
         let mut pins = Vec::from_iter(pinned.usable().flat_map(|file| &file.0));
         pins.sort_by_key(|&each| each.rank());
         pins.dedup_by_key(|each| each.certificate.fingerprint());
-        let crls_usable = history.update(crls, &cas.authorities, &self.histories, &mut lasting);
+        let (predecessors, chains) = match kind {
+            Kind::Port => (&self.histories, Chains::for_a_port()),
+            Kind::Tenant => (
+                &Predecessors::default(),
+                self.tenants_chains.get_or_insert_with(Chains::for_tenants).clone(),
+            ),
+        };
+        let crls_usable = history.update(crls, &cas.authorities, predecessors, &mut lasting);
         withdrawals.update(&inputs, now);
         let mut on_trust = Vec::new();
-        let ca_history = self.ca_histories.of(port);
         lasting.extend(ca_history.update(&inputs, &cas.authorities));
         let guessed = guessed::bars(&cas.authorities, history.listed(), ca_history, &mut on_trust);
         let allow = validation.allow.as_ref().map(|allow| {
@@ -144,6 +195,7 @@ impl TrustLoader {
         });
         let trust = Trust {
             allow,
+            chains,
             cas: &cas,
             pinned: pins.into_iter().cloned().collect(),
             crls: history.in_force(),

@@ -11,4 +11,4 @@ mod loader;
 mod tests;
 mod withdrawal;
 
-pub(crate) use loader::TrustLoader;
+pub(crate) use loader::{TenantTrust, TrustLoader};

@@ -1,8 +1,9 @@
 //! Chains that were verified lately, so that a returning client costs no signature check for its chain.
 
 use std::collections::HashMap;
+use std::fmt;
 use std::ops::RangeInclusive;
-use std::sync::RwLock;
+use std::sync::{Arc, RwLock};
 use std::time::SystemTime;
 
 use rustls_pki_types::CertificateDer;
@@ -14,7 +15,31 @@ use crate::tls::Sha256;
 pub(super) struct ChainCache {
     /// Part of every key, so that what another policy verified can never be found here.
     policy: u64,
+    chains: Arc<Chains>,
+}
+
+/// The room in which one or more policies keep theirs.
+pub(crate) struct Chains {
     shards: [RwLock<Shard>; SHARDS],
+    generation: usize,
+}
+
+impl Chains {
+    /// With two generations, 8,192 chains: about 20 MB of typical ones.
+    pub(crate) fn for_a_port() -> Arc<Self> {
+        Arc::new(Self { shards: Default::default(), generation: 128 })
+    }
+
+    /// Eight times that.
+    pub(crate) fn for_tenants() -> Arc<Self> {
+        Arc::new(Self { shards: Default::default(), generation: 1024 })
+    }
+}
+
+impl fmt::Debug for Chains {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Chains").finish_non_exhaustive()
+    }
 }
 
 /// When `young` fills it becomes `old`, so an entry that nobody uses is soon gone.
@@ -41,8 +66,8 @@ pub(super) enum Hit {
 }
 
 impl ChainCache {
-    pub(super) fn new(policy: u64) -> Self {
-        Self { policy, shards: Default::default() }
+    pub(super) fn new(policy: u64, chains: Arc<Chains>) -> Self {
+        Self { policy, chains }
     }
 
     pub(super) fn key(&self, chain: &[CertificateDer<'_>]) -> Key {
@@ -66,20 +91,18 @@ impl ChainCache {
 
     pub(super) fn insert(&self, key: Key, entry: Entry) {
         let Ok(mut shard) = self.shard(&key).try_write() else { return };
-        if shard.young.len() >= GENERATION {
+        if shard.young.len() >= self.chains.generation {
             shard.old = std::mem::take(&mut shard.young);
         }
         shard.young.insert(key, entry);
     }
 
     fn shard(&self, key: &Key) -> &RwLock<Shard> {
-        &self.shards[usize::from(key.0[0]) % SHARDS]
+        &self.chains.shards[usize::from(key.0[0]) % SHARDS]
     }
 }
 
-/// With two generations, at most 8,192 chains a port: about 20 MB of typical ones.
 const SHARDS: usize = 32;
-const GENERATION: usize = 128;
 
 #[cfg(test)]
 mod tests {
@@ -87,7 +110,7 @@ mod tests {
 
     #[test]
     fn it_is_bounded_and_keeps_what_is_used() {
-        let (cache, now) = (ChainCache::new(0), SystemTime::UNIX_EPOCH);
+        let (cache, now) = (ChainCache::new(0, Chains::for_a_port()), SystemTime::UNIX_EPOCH);
         let entry = Entry { identity: Identity::new(vec![], 0), holds: now..=now };
         let key = |number: u32| cache.key(&[number.to_be_bytes().to_vec().into()]);
         let (regular, once) = (key(0), key(1));
@@ -99,6 +122,7 @@ mod tests {
         }
         assert!(cache.get(&once, now).is_none());
         let held = cache
+            .chains
             .shards
             .iter()
             .map(|shard| shard.read().unwrap())
@@ -108,7 +132,7 @@ mod tests {
 
     #[test]
     fn the_key_depends_on_where_the_chain_is_cut() {
-        let cache = ChainCache::new(0);
+        let cache = ChainCache::new(0, Chains::for_a_port());
         let key = |parts: [&[u8]; 2]| cache.key(&parts.map(CertificateDer::from));
         assert_ne!(key([b"ab", b"c"]), key([b"a", b"bc"]));
     }

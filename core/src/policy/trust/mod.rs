@@ -7,6 +7,7 @@ mod policy;
 mod summary;
 
 pub(crate) use allow::AllowList;
+pub(crate) use cache::Chains;
 pub(crate) use policy::{ClientPolicy, Judgement, whole_seconds};
 pub(crate) use summary::{Cas, Trust};
 pub use summary::{CrlSummary, TrustSummary, TrustedCertificate};

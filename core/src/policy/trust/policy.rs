@@ -63,7 +63,7 @@ impl ClientPolicy {
                 trust.barred,
                 validation.any_key_usage,
             ),
-            cache: ChainCache::new(number),
+            cache: ChainCache::new(number, trust.chains),
         }
     }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use super::AllowList;
+use super::cache::Chains;
 use crate::base::diagnostic::{Diagnostic, Origin};
 use crate::config::{Allow, ClientMode, ClientValidation, CrlPolicy};
 use crate::pki::validation::authority::{Authorities, Authority, Role};
@@ -121,6 +122,7 @@ pub(crate) struct Trust<'a> {
     pub(crate) listed_crls: &'a [InForce],
     pub(crate) barred: Barred,
     pub(crate) allow: Option<Arc<AllowList>>,
+    pub(crate) chains: Arc<Chains>,
     /// Some file has no usable content.
     pub(crate) closed: bool,
 }

@@ -18,7 +18,7 @@ pub(super) struct Worker {
     sweep_at: Instant,
     last_sweep: Duration,
     review_at: Instant,
-    /// The engine's generation when its files were last listed.
+    /// The engine's count of changes when its files were last listed.
     followed: Option<u64>,
 }
 
@@ -78,12 +78,14 @@ impl Worker {
         // The first look only makes sure that nothing changed since the engine was made.
         let changed = config_changed && !first && (config.is_some() || self.rejected().is_some());
         let news = requested || files_changed || changed;
-        let live = self.setup.engine.live();
-        if requested || files_changed || review || config.is_some() {
+        let is_due = requested || files_changed || review || config.is_some();
+        if !is_due && !news && self.own_diagnostics() == reported {
+            return;
+        }
+        let known = self.setup.engine.diagnostics();
+        if is_due {
             self.setup.engine.reload_polled(config);
             self.review_at = started + REVIEW;
-        } else if !news && self.own_diagnostics() == reported {
-            return;
         }
         let (own, duration) = (self.own_diagnostics(), started.elapsed());
         let diagnostics = Diagnostics::from_iter(own.iter().cloned().chain(self.setup.engine.diagnostics()));
@@ -93,7 +95,7 @@ impl Worker {
         if unwatched.sweep {
             self.inbox.stir(|hints| hints.sweep = true);
         }
-        if news || !diagnostics.iter().eq(reported.iter().chain(&live.diagnostics)) {
+        if news || !diagnostics.iter().eq(reported.iter().chain(&known)) {
             let config_rejected = self.rejected().is_some();
             let mut waiting = self.setup.engine.faulty_trust_files();
             waiting.extend(self.setup.inputs.iter().flat_map(Inputs::waiting));
@@ -124,8 +126,8 @@ impl Worker {
     fn follow(&mut self, hints: &mut Hints) {
         let Some(events) = &mut self.events else { return };
         let engine = &self.setup.engine;
-        let generation = Some(engine.generation());
-        if std::mem::replace(&mut self.followed, generation) != generation || events.folder_replaced() {
+        let changes = Some(engine.changes());
+        if std::mem::replace(&mut self.followed, changes) != changes || events.folder_replaced() {
             let (files, folders) = engine.with_file_cache(|cache| (cache.files(), cache.folders()));
             let inputs = self.setup.inputs.iter().flat_map(Inputs::paths);
             hints.sweep |= events.follow(files.iter().chain(inputs), &folders);

@@ -17,7 +17,7 @@ pub(super) fn misplaced(field: Field<'_>, known: &[&str]) -> Diagnostic {
     let remedy = match field.key() {
         _ if homes.is_empty() => return unknown,
         "client_validation" | "tls" if known == LISTENER_KEYS => format!(
-            "it belongs {homes}: one connection may serve several hostnames, so a listener has no policy of its own"
+            "it belongs {homes}: one connection may serve several hostnames, so a listener has no policy of its own. A port with `via` shares another's socket"
         ),
         _ => format!("{}. As it is spelt, it belongs {homes}", unknown.remedy()),
     };
@@ -63,7 +63,7 @@ pub(super) const LIMIT_KEYS: &[&str] = &[
     "drain_timeout",
 ];
 pub(super) const PORT_KEYS: &[&str] =
-    &["listen", "name", "tls", "client_validation", "alpn", "accept_proxy_protocol", "listeners"];
+    &["listen", "via", "name", "tls", "client_validation", "alpn", "accept_proxy_protocol", "listeners"];
 pub(super) const PROXY_KEYS: &[&str] = &["from", "allow_direct"];
 pub(super) const LISTENER_KEYS: &[&str] = &[
     "name",
@@ -75,6 +75,7 @@ pub(super) const LISTENER_KEYS: &[&str] = &[
     "backend",
     "backends",
     "send_proxy_protocol",
+    "backend_checks_host",
     "backend_tls",
 ];
 pub(super) const CERTIFICATE_KEYS: &[&str] = &[

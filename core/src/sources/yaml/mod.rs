@@ -49,6 +49,7 @@ impl ConfigBuilder {
         if found.is_empty() {
             return Ok(builder);
         }
+        found.extend(builder.tenants.iter().flat_map(|tenant| tenant.faults.clone()));
         found.extend(builder.build().map_or_else(|all| all, |config| config.diagnostics().clone()));
         found.dedup();
         let mut by_line = Vec::from_iter(found);

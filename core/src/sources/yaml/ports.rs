@@ -15,12 +15,26 @@ use crate::sources::tree::Field;
 
 impl Reader<'_> {
     pub(super) fn port(self, field: Field<'_>) -> PortConfig {
+        let Some(via) = field.get("via") else { return self.any_port(field, field.require("listen")) };
+        let read = |field: Field<'_>| {
+            field.require("name");
+            self.any_port(field, field.get("listen")).via(via.text().unwrap_or_default())
+        };
+        // A tenant's faults are its own. It keeps its name, by which the engine knows what it had before.
+        field.checked(read).unwrap_or_else(|mut faults| {
+            let name = field.checked(|field| field.get("name")?.text()).ok().flatten();
+            faults.truncate(FAULTS_OF_A_TENANT);
+            let name = name.map_or_else(|| nameless(field), str::to_owned);
+            PortConfig { faults, ..PortConfig::named(name).via("").at(&field.origin()) }
+        })
+    }
+
+    fn any_port(self, field: Field<'_>, listen: Option<Field<'_>>) -> PortConfig {
         let block = block(field, PORT_KEYS);
-        let addresses = block.require("listen").map(addresses).unwrap_or_default();
+        let addresses = listen.map(addresses).unwrap_or_default();
         let name = block.get("name").and_then(Field::text).map(str::to_owned);
-        let line = block.origin().line().unwrap_or_default();
         let mut port = PortConfig::named("").at(&block.origin());
-        port.name = name.or_else(|| addresses.is_empty().then(|| format!("on line {line}")));
+        port.name = name.or_else(|| addresses.is_empty().then(|| nameless(block)));
         port.addresses = addresses;
         port.profile = block.get("tls").map(profile);
         port.stated_tls.own = block.get("tls").map(tls_keys);
@@ -40,7 +54,8 @@ impl Reader<'_> {
 
     fn listener(self, field: Field<'_>) -> ListenerConfig {
         let block = block(field, LISTENER_KEYS);
-        let modes = [ListenerMode::Terminate, ListenerMode::Passthrough, ListenerMode::Close];
+        let modes =
+            [ListenerMode::Terminate, ListenerMode::Passthrough, ListenerMode::Close, ListenerMode::Delegate];
         let mode = |field: Field<'_>| field.choice(&modes.map(|mode| (mode.name(), mode)));
         let mut listener = ListenerConfig::new().at(&block.origin());
         listener.mode =
@@ -53,6 +68,8 @@ impl Reader<'_> {
         listener.strict_sni = block.get("strict_sni").and_then(Field::boolean).unwrap_or(false);
         listener.send_proxy_protocol =
             block.get("send_proxy_protocol").and_then(Field::boolean).unwrap_or(false);
+        listener.backend_checks_host =
+            block.get("backend_checks_host").and_then(Field::boolean).unwrap_or(false);
         let certificates = |block: Field<'_>| {
             block.list("certificates").filter_map(|field| self.certificate(field)).collect()
         };
@@ -130,7 +147,9 @@ impl Reader<'_> {
                 }
                 (list, backends.unwrap_or_default())
             }
-            (None, None) if mode == ListenerMode::Close && tls.is_none() => return Vec::new(),
+            (None, None) if matches!(mode, ListenerMode::Close | ListenerMode::Delegate) && tls.is_none() => {
+                return Vec::new();
+            }
             (None, None) => (listener, vec![BackendConfig::new(BackendAddress::Builtin(Builtin::Inspect))]),
         };
         if mode == ListenerMode::Passthrough && backends.iter().any(|each| each.address.is_builtin()) {
@@ -176,6 +195,10 @@ impl Reader<'_> {
             certificate: chain.and_then(source).map(|chain| (chain, key)),
         }
     }
+}
+
+fn nameless(port: Field<'_>) -> String {
+    format!("on line {}", port.origin().line().unwrap_or_default())
 }
 
 fn acme_name(item: Field<'_>) -> Option<Hostname> {
@@ -226,3 +249,6 @@ fn proxies(field: Field<'_>) -> ProxyProtocol {
         allow_direct: block.get("allow_direct").and_then(Field::boolean).unwrap_or(false),
     }
 }
+
+/// Aliases could otherwise multiply a thousand faults by every tenant.
+const FAULTS_OF_A_TENANT: usize = 10;

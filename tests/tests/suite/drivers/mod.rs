@@ -38,6 +38,7 @@ mod on_own_poll;
 mod on_tokio;
 mod pause;
 mod rig;
+mod tenants;
 mod tokio_runtime;
 mod tokio_stream;
 mod waiting;

@@ -1,0 +1,79 @@
+//! Values by host pattern, in a form that can change one at a time while handshakes read it.
+
+use rpds::HashTrieMapSync;
+
+use crate::base::name::{HostPattern, Hostname};
+
+/// It matches as listeners do. A clone shares all of it, and a change copies only a few nodes.
+#[derive(Clone, Debug)]
+pub(crate) struct NameMap<V> {
+    exact: HashTrieMapSync<Box<str>, V>,
+    wildcards: HashTrieMapSync<Box<str>, V>,
+}
+
+impl<V> NameMap<V> {
+    pub(crate) fn insert(&mut self, pattern: &HostPattern, value: V) {
+        self.half(pattern).insert_mut(pattern.base().as_str().into(), value);
+    }
+
+    pub(crate) fn remove(&mut self, pattern: &HostPattern) {
+        self.half(pattern).remove_mut(pattern.base().as_str());
+    }
+
+    /// The exact name, then the longest wildcard.
+    pub(crate) fn find(&self, name: &Hostname) -> Option<&V> {
+        self.exact.get(name.as_str()).or_else(|| self.above(name))
+    }
+
+    /// The most specific that takes every name of `pattern`.
+    pub(crate) fn covering(&self, pattern: &HostPattern) -> Option<&V> {
+        let half = if pattern.is_wildcard() { &self.wildcards } else { &self.exact };
+        half.get(pattern.base().as_str()).or_else(|| self.above(pattern.base()))
+    }
+
+    fn above(&self, name: &Hostname) -> Option<&V> {
+        let name = Some(name.as_str()).filter(|_| !self.wildcards.is_empty())?;
+        name.match_indices('.').find_map(|(dot, _)| self.wildcards.get(&name[dot + 1..]))
+    }
+
+    fn half(&mut self, pattern: &HostPattern) -> &mut HashTrieMapSync<Box<str>, V> {
+        if pattern.is_wildcard() { &mut self.wildcards } else { &mut self.exact }
+    }
+}
+
+impl<V> Default for NameMap<V> {
+    fn default() -> Self {
+        Self { exact: HashTrieMapSync::new_sync(), wildcards: HashTrieMapSync::new_sync() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn it_gives_the_narrowest_pattern_that_covers(
+            patterns in prop::collection::vec(r"(\*\.)?((a|b|ab)\.){0,3}(a|b)", 1..24),
+            asked in prop::collection::vec(r"(\*\.)?((a|b|ab)\.){0,4}(a|b)", 16),
+        ) {
+            let mut patterns = Vec::from_iter(patterns.iter().map(|text| text.parse::<HostPattern>().unwrap()));
+            let mut map = NameMap::default();
+            patterns.iter().for_each(|pattern| map.insert(pattern, pattern.clone()));
+            let gone = patterns[0].clone();
+            map.remove(&gone);
+            patterns.retain(|pattern| *pattern != gone);
+            for asked in asked.iter().map(|text| text.parse::<HostPattern>().unwrap()) {
+                let covering = patterns.iter().filter(|pattern| pattern.covers(&asked));
+                let narrowest = covering.max_by_key(|pattern| pattern.base().as_str().len());
+                prop_assert_eq!(map.covering(&asked), narrowest);
+                prop_assert!(asked.is_wildcard() || map.find(asked.base()) == narrowest);
+            }
+        }
+    }
+}
