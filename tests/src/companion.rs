@@ -43,18 +43,22 @@ pub fn dial(address: SocketAddr, protocol: &str) -> Tls {
     wire::dial(address, &client, "a.test")
 }
 
-/// The head of the answer to a request for `host`, which leaves the connection open. The answer must have no body.
+/// The head of the answer to a request for `host`, which leaves the connection open.
 pub fn ask(tls: &mut Tls, host: &str) -> io::Result<String> {
     tls.write_all(format!("GET / HTTP/1.1\r\nHost: {host}\r\n\r\n").as_bytes())?;
     head(tls)
 }
 
+/// That of the next answer, whose body it reads past.
 pub fn head(tls: &mut Tls) -> io::Result<String> {
     let (mut head, mut byte) = (String::new(), [0]);
     while !head.ends_with("\r\n\r\n") {
         tls.read_exact(&mut byte)?;
         head.push(byte[0].into());
     }
+    let length =
+        head.lines().find_map(|line| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok());
+    tls.read_exact(&mut vec![0; length.unwrap_or(0)])?;
     Ok(head)
 }
 

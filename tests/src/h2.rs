@@ -19,6 +19,11 @@ pub fn preface() -> Vec<u8> {
     [&b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"[..], &frame(SETTINGS, 0, 0, &[])].concat()
 }
 
+/// One after which no answer's headers refer to an earlier one's.
+pub fn preface_without_table() -> Vec<u8> {
+    [preface(), frame(SETTINGS, 0, 0, &[0, 1, 0, 0, 0, 0])].concat()
+}
+
 pub fn ping() -> Vec<u8> {
     frame(6, 0, 0, &[0; 8])
 }
@@ -32,6 +37,17 @@ pub fn get_with(stream: u32, host: &str, headers: &[(&str, &str)]) -> Vec<u8> {
     let text = |text: &str| [&[text.len() as u8], text.as_bytes()].concat();
     let fields = headers.iter().flat_map(|(name, value)| [vec![0], text(name), text(value)].concat());
     frame(HEADERS, END_STREAM, stream, &[vec![0x82, 0x87, 0x84, 0x01], text(host), fields.collect()].concat())
+}
+
+/// The status of the next answer, which must be 200 or 421, on a connection that began with [`preface_without_table`].
+pub fn status(stream: &mut impl Read) -> u16 {
+    let block = next(stream, HEADERS).unwrap();
+    // RFC 7541: the table's new size, then entry 8 itself, or its name with the digits in Huffman's code.
+    match block.strip_prefix(&[0x20]).unwrap_or(&block) {
+        [0x88, ..] => 200,
+        [0x08, 0x82, 0x68, 0x41, ..] => 421,
+        other => panic!("another status: {other:02x?}"),
+    }
 }
 
 /// The payload of the next frame of this kind.

@@ -1,6 +1,6 @@
 //! What is demanded of every way to serve HTTP through a companion.
 //!
-//! Each check is given a function that serves the port `https`. Its application answers 200 with no body, and takes
+//! Each check is given a function that serves the port `https`. Its application answers 200, and takes
 //! three times [`IDLE`] over a request that has the header `slow`.
 
 use std::io::Write;

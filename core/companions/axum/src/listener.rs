@@ -15,6 +15,8 @@ use crate::Tls;
 /// A listener sees no requests, so add a [`VouchLayer`](crate::VouchLayer) after every route and fallback. Without it,
 /// a client can forge identity headers, or ask for another listener's host. It closes passthrough connections.
 ///
+/// It cannot tell whether you added that layer, so it serves no one on a socket with tenants. Use [`serve`](crate::serve()) there.
+///
 /// ```no_run
 /// use handclasp_axum::{Listener, Tls, VouchLayer};
 ///
@@ -45,7 +47,8 @@ impl axum::serve::Listener for Listener {
     type Addr = SocketAddr;
 
     async fn accept(&mut self) -> (Self::Io, SocketAddr) {
-        let Some(stream) = self.0.next().await else { return pending().await };
+        let Some(mut stream) = self.0.next().await else { return pending().await };
+        stream.mark_unchecked("`handclasp_axum::serve` in the place of `Listener`");
         let peer = stream.session().peer().unwrap_or((Ipv4Addr::UNSPECIFIED, 0).into());
         (stream, peer)
     }

@@ -11,9 +11,14 @@ use handclasp_tests::client::Client as Caller;
 use handclasp_tests::companion::{Running, engine};
 use handclasp_tests::mtls::{NAME, port_config};
 use handclasp_tests::pki::Ca;
-use handclasp_tests::{config, serve, wire};
+use handclasp_tests::{config, serve, tenant_checks, wire};
 
 handclasp_tests::http_checks!(start);
+
+#[test]
+fn it_serves_no_one_once_there_are_tenants() {
+    tenant_checks::no_one_is_served_once_there_are_tenants(start, "use `handclasp_axum::serve`");
+}
 
 #[test]
 fn a_handler_can_extract_either_kind_of_connect_info() {

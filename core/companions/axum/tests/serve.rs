@@ -18,11 +18,16 @@ use handclasp_axum::Settings;
 use handclasp_tests::companion::{IDLE, Running, dial, engine, head};
 use handclasp_tests::http_checks::assert_status;
 use handclasp_tests::wire::{PATIENCE, wait_until};
-use handclasp_tests::{h2, serve};
+use handclasp_tests::{h2, serve, tenant_checks};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::sleep;
 
 handclasp_tests::http_checks!(start_app);
+
+#[test]
+fn each_tenant_is_served_its_own_host_and_no_other() {
+    tenant_checks::each_client_is_served_its_own_host_and_no_other(start_app);
+}
 
 #[test]
 fn a_handler_can_extract_either_kind_of_connect_info() {

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 use async_trait::async_trait;
-use handclasp::Version;
 use handclasp::tokio::HttpStream;
+use handclasp::{Session, Version};
 use pingora_core::protocols::raw_connect::ProxyDigest;
 use pingora_core::protocols::tls::{CustomALPN, SslDigest};
 use pingora_core::protocols::{
@@ -69,13 +69,17 @@ impl Ssl for Connection {
     }
 
     fn selected_alpn_proto(&self) -> Option<ALPN> {
-        match self.stream.get_ref().session().alpn()? {
-            b"h2" => Some(ALPN::H2),
-            b"http/1.1" | b"http/1.0" => Some(ALPN::H1),
-            // It takes 1 to 255 bytes, as ALPN itself does.
-            other => Some(ALPN::Custom(CustomALPN::new(other.to_vec()))),
-        }
+        alpn(self.stream.get_ref().session())
     }
+}
+
+pub(crate) fn alpn(session: &Session) -> Option<ALPN> {
+    Some(match session.alpn()? {
+        b"h2" => ALPN::H2,
+        b"http/1.1" | b"http/1.0" => ALPN::H1,
+        // It takes 1 to 255 bytes, as ALPN itself does.
+        other => ALPN::Custom(CustomALPN::new(other.to_vec())),
+    })
 }
 
 impl GetProxyDigest for Connection {

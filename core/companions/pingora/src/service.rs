@@ -10,14 +10,14 @@ use handclasp::Engine;
 use handclasp::tokio::{HttpListener, TlsAcceptor, TlsListener};
 use pingora_core::apps::ServerApp;
 use pingora_core::connectors::http::custom::Connector;
-use pingora_core::protocols::Stream;
 use pingora_core::protocols::l4::stream::DEFAULT_L4_WRITE_BUFFER_SIZE;
+use pingora_core::protocols::{ALPN, Stream};
 use pingora_core::server::{ListenFds, ShutdownWatch};
 use pingora_core::services::Service;
 use pingora_proxy::HttpProxy;
 use tokio::sync::watch;
 
-use crate::connection::Connection;
+use crate::connection::{Connection, alpn};
 use crate::endpoint::{Endpoint, Socket};
 use crate::proxy::Vouched;
 
@@ -28,8 +28,9 @@ pub struct TlsService<A> {
     socket: Socket,
     app: Arc<A>,
     close_idle: Option<bool>,
-    wrap: fn(TlsListener) -> HttpListener,
     write_buffer: usize,
+    /// Whether its application is a proxy, whose HTTP requests we see.
+    is_checked: bool,
 }
 
 impl<SV, C: Connector> TlsService<Vouched<HttpProxy<SV, C>>> {
@@ -71,9 +72,7 @@ impl<SV, C: Connector> TlsService<Vouched<HttpProxy<SV, C>>> {
         let mut service = Self::unchecked(engine, port, endpoint, Vouched::new(proxy, any_host))?;
         // A proxy writes a reply's head and body apart, and counts on its stream to join them until it flushes.
         service.write_buffer = DEFAULT_L4_WRITE_BUFFER_SIZE;
-        if !is_custom {
-            service.wrap = HttpListener::new;
-        }
+        service.is_checked = !is_custom;
         Ok(service)
     }
 }
@@ -81,7 +80,8 @@ impl<SV, C: Connector> TlsService<Vouched<HttpProxy<SV, C>>> {
 impl<A> TlsService<A> {
     /// [`TlsService::new`] for any `ServerApp`, whose requests we do not see.
     ///
-    /// If it speaks HTTP, it must call [`SessionExt::vouch`](crate::SessionExt::vouch) for each of them.
+    /// If it speaks HTTP, it must call [`SessionExt::vouch`](crate::SessionExt::vouch) for each of them. We cannot tell
+    /// whether it does, so it serves no one on a socket with tenants.
     pub fn unchecked(engine: &Engine, port: &str, endpoint: impl Into<Endpoint>, app: A) -> io::Result<Self> {
         // Pingora has no way to report a service that fails to start.
         TlsAcceptor::new(engine, port).map_err(io::Error::other)?;
@@ -91,8 +91,8 @@ impl<A> TlsService<A> {
             socket: endpoint.into().into_socket()?,
             app: Arc::new(app),
             close_idle: None,
-            wrap: HttpListener::for_any_protocol,
             write_buffer: 0,
+            is_checked: false,
         })
     }
 
@@ -111,7 +111,12 @@ impl<A> TlsService<A> {
     async fn listen(&mut self, table: Option<&ListenFds>) -> io::Result<HttpListener> {
         let socket = self.socket.open(table).await?;
         let listener = TlsListener::new(&self.engine, &self.port, socket).map_err(io::Error::other)?;
-        Ok((self.wrap)(self.close_idle.into_iter().fold(listener, TlsListener::close_idle)))
+        let listener = self.close_idle.into_iter().fold(listener, TlsListener::close_idle);
+        Ok(if self.is_checked {
+            HttpListener::new(listener)
+        } else {
+            HttpListener::for_any_protocol(listener)
+        })
     }
 }
 
@@ -126,7 +131,14 @@ impl<A: ServerApp + Send + Sync + 'static> Service for TlsService<A> {
         // The application is told when our drain begins, whether Pingora or the engine began it.
         let (tell_app, draining) = watch::channel(false);
         let accepting = async {
-            while let Some(stream) = listener.next().await {
+            while let Some(mut stream) = listener.next().await {
+                if !self.is_checked {
+                    stream.mark_unchecked(
+                        "`TlsService::new` and an `HttpProxy` in the place of `TlsService::unchecked`",
+                    );
+                } else if matches!(alpn(stream.session()), Some(ALPN::Custom(_))) {
+                    stream.mark_unchecked("only `h2` and `http/1.1` in its `alpn`");
+                }
                 let (app, draining, write_buffer) = (self.app.clone(), draining.clone(), self.write_buffer);
                 tokio::spawn(async move {
                     let mut reusable = Some(Box::new(Connection::new(stream, write_buffer)) as Stream);

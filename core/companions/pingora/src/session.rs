@@ -62,8 +62,11 @@ pub(crate) fn vouch(session: &Session, request: &mut RequestHeader, any_host: bo
 pub(crate) fn refuse_grpc(http: &ServerSession, any_host: bool) -> Option<ResponseHeader> {
     let (request, session) = (http.is_http2().then(|| http.req_header())?, http.tls().ok()?);
     let content_type = request.headers.get("content-type")?;
-    let is_served =
-        |host: Option<&str>| host.is_some_and(|host| session.check_host(host) == HostCheck::Serve);
+    // This spares the calls that will be served from having their headers made twice.
+    let is_served = |host: Option<&str>| match any_host {
+        true => !session.shares_socket(),
+        false => host.is_some_and(|host| session.check_host(host) == HostCheck::Serve),
+    };
     if grpc_refusal(content_type.as_bytes(), 421).is_none() || authority(request).is_ok_and(is_served) {
         return None;
     }

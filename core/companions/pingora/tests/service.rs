@@ -9,9 +9,10 @@ use handclasp::Engine;
 use handclasp_pingora::{TlsService, Vouched};
 use handclasp_tests::companion::{IDLE, Running, await_end, dial, engine, engine_with, head};
 use handclasp_tests::grpc::Grpc;
-use handclasp_tests::h2;
 use handclasp_tests::http_checks::assert_status;
+use handclasp_tests::tenant::Tenant;
 use handclasp_tests::wire::{loopback, wait_until};
+use handclasp_tests::{h2, log, tenant_checks};
 use pingora_core::apps::ServerApp;
 use pingora_core::protocols::{ALPN, Stream};
 use pingora_core::server::ShutdownWatch;
@@ -19,11 +20,47 @@ use pingora_core::server::configuration::ServerConf;
 use pingora_core::services::Service;
 use pingora_core::upstreams::peer::HttpPeer;
 use pingora_http::ResponseHeader;
-use pingora_proxy::{HttpProxy, ProxyHttp, Session, http_proxy};
+use pingora_proxy::{
+    HttpProxy, ProcessCustomSession, ProxyHttp, Session, http_proxy, http_proxy_service_with_name_custom,
+};
 use tokio::io::AsyncWriteExt;
 use tokio::runtime::Runtime;
 
 handclasp_tests::http_checks!(start_proxy);
+
+#[test]
+fn each_tenant_is_served_its_own_host_and_no_other() {
+    tenant_checks::each_client_is_served_its_own_host_and_no_other(start_proxy);
+}
+
+#[test]
+fn unchecked_serves_no_one_once_there_are_tenants() {
+    let start =
+        |engine: &Engine| run(|socket| TlsService::unchecked(engine, "https", socket, proxy()).unwrap());
+    tenant_checks::no_one_is_served_once_there_are_tenants(start, "use `TlsService::new`");
+}
+
+#[test]
+fn a_proxys_own_protocol_is_not_served_on_a_socket_with_tenants() {
+    log::listen();
+    let on_custom: ProcessCustomSession<Mirror, ()> = Arc::new(|_, mut stream, _| {
+        Box::pin(async move {
+            stream.write_all(b"custom").await.ok()?;
+            stream.flush().await.ok().and(None)
+        })
+    });
+    for (engine, expected) in [(engine(100), "custom"), (tenant_checks::engine(&[&Tenant::new("a")]), "")] {
+        let conf = Arc::new(ServerConf::default());
+        let mut own = http_proxy_service_with_name_custom(&conf, Mirror, "", (), on_custom.clone());
+        let spare = http_proxy(&conf, Mirror);
+        let proxy = std::mem::replace(own.app_logic_mut().unwrap(), spare);
+        let server = run(|socket| TlsService::new(&engine, "https", socket, proxy).unwrap());
+        let mut said = Vec::new();
+        let _ = dial(server.address, "other").read_to_end(&mut said);
+        assert_eq!(said, expected.as_bytes());
+    }
+    assert_eq!(log::errors_with("use only `h2` and `http/1.1`"), 1);
+}
 
 #[test]
 fn a_request_under_way_has_pingoras_grace_period_and_not_the_engines_time_to_drain() {

@@ -18,8 +18,10 @@ use tonic::transport::server::Connected;
 ///
 /// It sees no requests, so prefer [`serve`](crate::serve()). If you use it yourself, make `handclasp_axum::VouchLayer` your
 /// server's first layer. Without that, a client can forge identity metadata, or ask for another listener's host.
+/// It cannot tell whether you did, so it serves no one on a socket with tenants.
 pub struct Incoming {
     listener: HttpListener,
+    is_checked: bool,
     /// None once it has ended.
     winding_down: Option<Pin<Box<dyn Future<Output = ()> + Send + Sync>>>,
 }
@@ -27,11 +29,13 @@ pub struct Incoming {
 impl Incoming {
     /// Wraps the engine's listener, whose port must offer `h2`.
     pub fn new(listener: TlsListener) -> Self {
-        Self::over(HttpListener::new(listener))
+        let listener = HttpListener::new(listener);
+        Self { winding_down: Some(Box::pin(listener.winding_down())), listener, is_checked: false }
     }
 
-    pub(crate) fn over(listener: HttpListener) -> Self {
-        Self { winding_down: Some(Box::pin(listener.winding_down())), listener }
+    /// For a server that is known to have the layer.
+    pub(crate) fn checked(listener: TlsListener) -> Self {
+        Self { is_checked: true, ..Self::new(listener) }
     }
 }
 
@@ -40,8 +44,11 @@ impl Stream for Incoming {
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         if self.winding_down.is_some()
-            && let Poll::Ready(Some(stream)) = self.listener.poll_next(cx)
+            && let Poll::Ready(Some(mut stream)) = self.listener.poll_next(cx)
         {
+            if !self.is_checked {
+                stream.mark_unchecked("`handclasp_tonic::serve` in the place of `Incoming`");
+            }
             return Poll::Ready(Some(Ok(Connection(stream))));
         }
         self.winding_down.take_if(|signal| signal.as_mut().poll(cx).is_ready());

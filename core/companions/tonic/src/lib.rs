@@ -10,7 +10,7 @@ use tonic::{Request, Status};
 
 pub use crate::addresses::{AddressLayer, WithAddresses};
 pub use crate::incoming::{Connection, Incoming};
-pub use crate::serve::serve;
+pub use crate::serve::{Vouches, serve};
 
 /// What a request knows of its connection.
 pub trait RequestExt {

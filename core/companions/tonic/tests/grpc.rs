@@ -4,6 +4,8 @@ use std::sync::mpsc;
 
 use handclasp_tests::companion::Running;
 use handclasp_tests::grpc::Grpc;
+use handclasp_tests::tenant::Tenant;
+use handclasp_tests::tenant_checks;
 use handclasp_tests::wire::{PATIENCE, tcp, wait_until};
 use tonic::service::InterceptorLayer;
 use tonic_health::ServingStatus;
@@ -22,6 +24,20 @@ fn a_refusal_has_a_grpc_status_and_says_why() {
             "UNAVAILABLE this authority needs a connection of its own",
             "UNIMPLEMENTED this authority is not served here"
         ]
+    );
+}
+
+#[test]
+fn a_tenants_client_cannot_call_another_tenant() {
+    let Some(grpc) = Grpc::find() else { return };
+    let (a, b) = (Tenant::new("a"), Tenant::new("b"));
+    grpc.site.write("ca.crt", a.ca.pem()).write_leaf("client.pem", &a.member);
+    let server = Running::new(&tenant_checks::engine(&[&a, &b]), async |listener| {
+        handclasp_tonic::serve(listener, |mut server| server.add_service(health_reporter().1)).await.unwrap();
+    });
+    assert_eq!(
+        [&a.host, &b.host].map(|authority| grpc.check(server.address, &a.host, authority)),
+        ["SERVING", "UNAVAILABLE this authority needs a connection of its own"]
     );
 }
 

@@ -4,12 +4,18 @@ use axum::body::Bytes;
 use axum::http::HeaderMap;
 use handclasp::Engine;
 use handclasp_tests::companion::{IDLE, Running};
+use handclasp_tests::tenant_checks;
 use tonic::service::Routes;
 
 mod serve {
     use super::*;
 
     handclasp_tests::http_checks!(start);
+
+    #[test]
+    fn each_tenant_is_served_its_own_host_and_no_other() {
+        tenant_checks::each_client_is_served_its_own_host_and_no_other(start);
+    }
 
     fn start(engine: &Engine) -> Running {
         Running::new(engine, async |listener| {
@@ -23,6 +29,11 @@ mod incoming {
     use super::*;
 
     handclasp_tests::http_checks!(start);
+
+    #[test]
+    fn it_serves_no_one_once_there_are_tenants() {
+        tenant_checks::no_one_is_served_once_there_are_tenants(start, "use `handclasp_tonic::serve`");
+    }
 
     fn start(engine: &Engine) -> Running {
         Running::new(engine, async |listener| {

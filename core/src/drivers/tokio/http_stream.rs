@@ -28,6 +28,9 @@ pub struct HttpStream {
     stream: Option<TlsStream<TcpStream>>,
     /// Held until its first write, for those who wait to wind down: its listener's, and its own.
     unanswered: [Option<watch::Receiver<()>>; 2],
+    /// If no one checks its requests' hosts: what to use instead.
+    advice: Option<&'static str>,
+    is_refused: bool,
 }
 
 impl HttpStream {
@@ -39,7 +42,15 @@ impl HttpStream {
         if expects_http {
             stream.0.open.expect_http(now());
         }
-        Self { stream: Some(stream), unanswered: [newcomer, None] }
+        Self { stream: Some(stream), unanswered: [newcomer, None], advice: None, is_refused: false }
+    }
+
+    /// Says that no one is known to [check](Session::check_host) its requests' hosts.
+    ///
+    /// As soon as it [shares its socket](Session::shares_socket) with tenants, even through a reload, it fails with
+    /// `PermissionDenied`. An error is logged that tells the reader to use `instead`.
+    pub fn mark_unchecked(&mut self, instead: &'static str) {
+        self.advice = Some(instead);
     }
 
     /// Resolves when it is time to tell this client to go: when `acceptor` is [draining](TlsAcceptor::draining), and the
@@ -66,6 +77,13 @@ impl HttpStream {
     }
 
     fn stream(&mut self) -> io::Result<Pin<&mut TlsStream<TcpStream>>> {
+        if let Some(instead) = self.advice.filter(|_| !self.is_refused && self.session().shares_socket()) {
+            tracing::error!(port = self.session().port().name(), "{UNCHECKED}: use {instead}");
+            self.is_refused = true;
+        }
+        if self.is_refused {
+            return Err(io::Error::new(io::ErrorKind::PermissionDenied, UNCHECKED));
+        }
         Ok(Pin::new(self.stream.as_mut().expect(PRESENT)))
     }
 }
@@ -122,4 +140,6 @@ pub(super) async fn wind_down(acceptor: TlsAcceptor, newcomers: watch::Sender<()
     let _ = timeout(LAST_REQUESTS, newcomers.closed()).await;
 }
 
+const UNCHECKED: &str =
+    "a connection was closed, since its socket has tenants and its requests' hosts go unchecked";
 const PRESENT: &str = "it is taken only when it is dropped";
