@@ -1,4 +1,4 @@
-//! What is demanded of a companion on a socket with tenants. The application is that of [`crate::http_checks`].
+//! What is demanded of a companion on a socket with tenants. The application is that of `http_checks`.
 
 use std::io::Write;
 
