@@ -1,5 +1,6 @@
 //! What a port serves, and what a name would get from it, answered by the tables that handshakes use.
 
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use rustls_pki_types::CertificateDer;
@@ -9,7 +10,7 @@ use crate::config::ListenerMode;
 use crate::handshake::{HostCheck, Port};
 use crate::pki::key_files::KeyPair;
 use crate::pki::validation::{Rejection, Verdict};
-use crate::policy::{CertificateMatch, Listener, Offer, Route};
+use crate::policy::{CertificateMatch, CertificateTable, Listener, Offer, Route};
 
 impl Port {
     /// What a client that sends `sni` gets at `now`. None if no listener takes the name.
@@ -54,7 +55,8 @@ impl Port {
         let state = self.peek();
         let loaded = |route: &Route| ListenerCertificates {
             listener: route.listener.clone(),
-            pairs: route.certificates.list(),
+            table: route.certificates.clone(),
+            pairs: OnceLock::new(),
         };
         state.routes.iter().map(loaded).collect()
     }
@@ -131,7 +133,8 @@ impl ChosenCertificate {
 #[derive(Clone, Debug)]
 pub struct ListenerCertificates {
     listener: Listener,
-    pairs: Vec<KeyPair>,
+    table: Arc<CertificateTable>,
+    pairs: OnceLock<Vec<KeyPair>>,
 }
 
 impl ListenerCertificates {
@@ -142,6 +145,11 @@ impl ListenerCertificates {
 
     /// Its own certificates, and then those that tenants have delegated to it.
     pub fn key_pairs(&self) -> &[KeyPair] {
-        &self.pairs
+        self.pairs.get_or_init(|| self.table.list())
+    }
+
+    /// The same for listeners that list the same certificates in the same way, for as long as you hold one of these.
+    pub fn id(&self) -> usize {
+        Arc::as_ptr(&self.table).addr()
     }
 }

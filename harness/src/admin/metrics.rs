@@ -10,7 +10,7 @@ use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 
 use super::view::View;
-use crate::state::backends::{Backends, Status};
+use crate::state::backends::{Backends, Traffic};
 
 impl Collector for View {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
@@ -47,21 +47,23 @@ impl Collector for View {
 }
 
 fn backends(page: &mut DescriptorEncoder<'_>, backends: &Backends) -> fmt::Result {
-    let all = backends.read();
-    let each = |read: fn(&Status) -> u64| {
-        all.iter().map(move |((port, backend), status)| {
-            (vec![("port", &**port), ("backend", backend)], read(status))
-        })
+    let (health, traffic) = (backends.health(), backends.traffic());
+    let each = |read: fn(&Traffic) -> u64| {
+        traffic
+            .iter()
+            .map(move |((port, backend), sum)| (vec![("port", &**port), ("backend", backend)], read(sum)))
     };
-    let up = each(|status| status.is_up().into());
+    let up = health
+        .iter()
+        .map(|((port, backend), is_up)| (vec![("port", &**port), ("backend", backend)], u64::from(*is_up)));
     family(page, GAUGE, "backend_up", "Whether the last attempt to reach it succeeded.", up)?;
-    let made = each(|status| status.connections.load(Relaxed));
+    let made = each(|sum| sum.connections.load(Relaxed));
     family(page, COUNTER, "backend_connections", "Connections made to it.", made)?;
-    let open = each(|status| status.open.load(Relaxed));
+    let open = each(|sum| sum.open.load(Relaxed));
     family(page, GAUGE, "backend_open_connections", "Connections to it that are open.", open)?;
-    let uploaded = each(|status| status.uploaded.load(Relaxed));
+    let uploaded = each(|sum| sum.uploaded.load(Relaxed));
     family(page, COUNTER, "backend_uploaded_bytes", "Bytes from clients to it.", uploaded)?;
-    let downloaded = each(|status| status.downloaded.load(Relaxed));
+    let downloaded = each(|sum| sum.downloaded.load(Relaxed));
     family(page, COUNTER, "backend_downloaded_bytes", "Bytes from it to clients.", downloaded)
 }
 

@@ -30,7 +30,7 @@ impl Record {
         kind: &'static str,
         error: &io::Error,
     ) {
-        self.state.backend_failures.add(arrival.port().name(), kind);
+        self.state.backend_failures.add(arrival.port(), kind);
         rationed!(
             WARN,
             kind,

@@ -145,7 +145,7 @@ impl Handler for Proxy {
                 Task::Dial(Box::new(Dialling { dial: Dial::new(backend.clone()), tried: vec![index] }))
             }
             _ => {
-                self.record.state.backend_failures.add(conn.arrival().port().name(), "refused");
+                self.record.state.backend_failures.add(conn.arrival().port(), "refused");
                 Task::Refuse
             }
         };

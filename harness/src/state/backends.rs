@@ -10,18 +10,31 @@ use handclasp::{Arrival, Backend, Port};
 use handclasp_upstream::{draw, is_dialled, next_backend};
 use parking_lot::{Mutex, RwLock};
 
-/// Those that have been tried, by port and address.
 #[derive(Default)]
-pub(crate) struct Backends(RwLock<HashMap<String, HashMap<BackendAddress, Arc<Status>>>>);
+pub(crate) struct Backends {
+    /// Those that have been tried, by port and address.
+    tried: RwLock<HashMap<String, HashMap<BackendAddress, Arc<Status>>>>,
+    /// By front: one sum for all its tenants' backends, so that their number adds no series.
+    of_tenants: Mutex<BTreeMap<String, Arc<Traffic>>>,
+}
 
 #[derive(Default)]
 pub(crate) struct Status {
     rest: Mutex<Option<Rest>>,
+    is_a_tenant_s: bool,
+    traffic: Arc<Traffic>,
+}
+
+#[derive(Default)]
+pub(crate) struct Traffic {
     pub(crate) connections: AtomicU64,
     pub(crate) open: AtomicU64,
     pub(crate) uploaded: AtomicU64,
     pub(crate) downloaded: AtomicU64,
 }
+
+/// A port and a backend, as the metrics name them.
+type Names = (String, String);
 
 /// A backend that has failed is passed over for a while.
 struct Rest {
@@ -42,7 +55,7 @@ impl Backends {
         if all.len() == 1 || !is_dialled(&all[first]) {
             return Some(first);
         }
-        let (now, table) = (Instant::now(), self.0.read());
+        let (now, table) = (Instant::now(), self.tried.read());
         let status = |backend: &Backend| table.get(arrival.port().name())?.get(backend.address());
         let is_resting = |backend: &Backend| status(backend).is_some_and(|status| status.is_resting(now));
         let chosen = match is_resting(&all[first]) {
@@ -56,14 +69,21 @@ impl Backends {
     }
 
     pub(crate) fn status(&self, port: &Port, backend: &Backend) -> Arc<Status> {
-        let known = self.0.read().get(port.name()).and_then(|all| all.get(backend.address()).cloned());
+        let known = self.tried.read().get(port.name()).and_then(|all| all.get(backend.address()).cloned());
         known.unwrap_or_else(|| {
-            let mut table = self.0.write();
+            let shared =
+                port.via().map(|front| self.of_tenants.lock().entry(front.to_owned()).or_default().clone());
+            let new = Status {
+                is_a_tenant_s: shared.is_some(),
+                traffic: shared.unwrap_or_default(),
+                rest: Mutex::default(),
+            };
+            let mut table = self.tried.write();
             table
                 .entry(port.name().to_owned())
                 .or_default()
                 .entry(backend.address().clone())
-                .or_default()
+                .or_insert(new.into())
                 .clone()
         })
     }
@@ -77,24 +97,44 @@ impl Backends {
             )
         };
         let named = HashMap::<_, _>::from_iter(ports.iter().map(|port| (port.name(), addresses(port))));
-        self.0.write().retain(|port, known| {
+        self.of_tenants.lock().retain(|front, _| named.contains_key(front.as_str()));
+        self.tried.write().retain(|port, known| {
             known.retain(|address, _| named.get(port.as_str()).is_some_and(|all| all.contains(address)));
             !known.is_empty()
         });
     }
 
-    pub(crate) fn read(&self) -> BTreeMap<(String, String), Arc<Status>> {
-        let table = self.0.read().clone();
-        let each = table.into_iter().flat_map(|(port, known)| {
-            known.into_iter().map(move |(address, status)| ((port.clone(), address.to_string()), status))
-        });
-        each.collect()
+    /// Whether each is up. Of the tenants', only a few that are not.
+    pub(crate) fn health(&self) -> Vec<(Names, bool)> {
+        let own = self.listed(|status| !status.is_a_tenant_s);
+        let down =
+            self.listed(|status| status.is_a_tenant_s && !status.is_up()).into_iter().take(LISTED_TENANTS);
+        own.into_iter().chain(down).map(|(names, status)| (names, status.is_up())).collect()
+    }
+
+    pub(crate) fn traffic(&self) -> Vec<(Names, Arc<Traffic>)> {
+        let own = self
+            .listed(|status| !status.is_a_tenant_s)
+            .into_iter()
+            .map(|(names, status)| (names, status.traffic.clone()));
+        let sums =
+            self.of_tenants.lock().clone().into_iter().map(|(front, sum)| ((front, "tenants".into()), sum));
+        own.chain(sums).collect()
+    }
+
+    fn listed(&self, is_wanted: impl Fn(&Status) -> bool) -> BTreeMap<Names, Arc<Status>> {
+        let table = self.tried.read();
+        let all = table
+            .iter()
+            .flat_map(|(port, known)| known.iter().map(move |(address, status)| (port, address, status)));
+        let wanted = all.filter(|(.., status)| is_wanted(status));
+        wanted.map(|(port, address, status)| ((port.clone(), address.to_string()), status.clone())).collect()
     }
 }
 
 impl Status {
     /// Whether the last attempt to reach it succeeded.
-    pub(crate) fn is_up(&self) -> bool {
+    fn is_up(&self) -> bool {
         self.rest.lock().is_none()
     }
 
@@ -117,14 +157,14 @@ impl Status {
 }
 
 /// One open connection to a backend, as the metrics count it.
-pub(crate) struct Counted(Arc<Status>);
+pub(crate) struct Counted(Arc<Traffic>);
 
 impl Counted {
     pub(crate) fn new(status: Arc<Status>) -> Self {
         *status.rest.lock() = None;
-        status.connections.fetch_add(1, Relaxed);
-        status.open.fetch_add(1, Relaxed);
-        Self(status)
+        status.traffic.connections.fetch_add(1, Relaxed);
+        status.traffic.open.fetch_add(1, Relaxed);
+        Self(status.traffic.clone())
     }
 
     pub(crate) fn add(&self, uploaded: u64, downloaded: u64) {
@@ -142,6 +182,7 @@ impl Drop for Counted {
     }
 }
 
+const LISTED_TENANTS: usize = 20;
 const FIRST_REST: Duration = Duration::from_secs(1);
 const LONGEST_REST: Duration = Duration::from_secs(8);
 

@@ -5,6 +5,7 @@ pub(crate) mod backends;
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
+use handclasp::Port;
 use parking_lot::Mutex;
 
 use self::backends::Backends;
@@ -22,8 +23,9 @@ pub(crate) struct State {
 pub(crate) struct Tally(Mutex<BTreeMap<(String, &'static str), u64>>);
 
 impl Tally {
-    pub(crate) fn add(&self, port: &str, name: &'static str) {
-        *self.0.lock().entry((port.to_owned(), name)).or_default() += 1;
+    /// A tenant's count on its front.
+    pub(crate) fn add(&self, port: &Port, name: &'static str) {
+        *self.0.lock().entry((port.via().unwrap_or(port.name()).to_owned(), name)).or_default() += 1;
     }
 
     pub(crate) fn read(&self) -> BTreeMap<(String, &'static str), u64> {

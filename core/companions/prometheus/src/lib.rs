@@ -1,9 +1,11 @@
 #![doc = include_str!("../README.md")]
 #![warn(missing_docs)]
 
+mod dates;
 mod engine;
 mod page;
 mod ports;
+mod socket;
 
 use std::fmt;
 
@@ -13,6 +15,7 @@ use prometheus_client::encoding::{DescriptorEncoder, prometheus_text};
 use prometheus_client::registry::Registry;
 
 use self::page::Page;
+use self::socket::Socket;
 
 /// The content type of [`Metrics::text`].
 pub const CONTENT_TYPE: &str = prometheus_text::CONTENT_TYPE;
@@ -81,7 +84,9 @@ struct Scraper(Metrics);
 impl Collector for Scraper {
     fn encode(&self, encoder: DescriptorEncoder<'_>) -> fmt::Result {
         let (Self(metrics), page) = (self, &mut Page(encoder));
-        ports::write(page, &metrics.engine.ports())?;
+        let sockets = Socket::all(&metrics.engine);
+        ports::write(page, &sockets)?;
+        dates::write(page, &sockets)?;
         engine::write(page, &metrics.engine)?;
         #[cfg(feature = "acme")]
         metrics.fetcher.iter().try_for_each(|stats| engine::fetches(page, &stats.counts()))?;
