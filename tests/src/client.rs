@@ -3,10 +3,14 @@
 use std::sync::{Arc, Mutex};
 
 use handclasp::{Cipher, Group, Version};
-use rustls::client::{KeyShareSelection, KeyShareSelector, ResolvesClientCert};
+use rustls::client::{
+    ClientSessionMemoryCache, ClientSessionStore, KeyShareSelection, KeyShareSelector, ResolvesClientCert,
+    Resumption, Tls12ClientSessionValue, Tls13ClientSessionValue,
+};
 use rustls::crypto::{self, CryptoProvider, aws_lc_rs};
+use rustls::pki_types::ServerName;
 use rustls::sign::CertifiedKey;
-use rustls::{ClientConfig, ClientConnection, SignatureScheme};
+use rustls::{ClientConfig, ClientConnection, NamedGroup, SignatureScheme};
 
 use crate::any_server::AnyServer;
 use crate::pki::Leaf;
@@ -98,6 +102,12 @@ impl Client {
         self
     }
 
+    /// Offers a ticket at every name for which `key` gives the same, as no honest client does.
+    pub fn filing_tickets_under(mut self, key: fn(&str) -> &str) -> Self {
+        self.config.resumption = Resumption::store(Arc::new(Jar(ClientSessionMemoryCache::new(256), key)));
+        self
+    }
+
     /// The same client, tickets and all, making another offer. Its signature schemes stay.
     pub fn offering(&self, offer: &Offer) -> Self {
         let mut other = offer.client_with(self.wallet.clone(), self.verifier.clone());
@@ -130,6 +140,43 @@ impl KeyShareSelector for FirstGroup {
         _: &[&'static dyn crypto::SupportedKxGroup],
     ) -> KeyShareSelection {
         KeyShareSelection::new().with(0)
+    }
+}
+
+#[derive(Debug)]
+struct Jar(ClientSessionMemoryCache, fn(&str) -> &str);
+
+impl Jar {
+    fn key(&self, name: &ServerName<'_>) -> ServerName<'static> {
+        self.1(&name.to_str()).to_owned().try_into().unwrap()
+    }
+}
+
+impl ClientSessionStore for Jar {
+    fn set_kx_hint(&self, _: ServerName<'static>, _: NamedGroup) {}
+
+    fn kx_hint(&self, _: &ServerName<'_>) -> Option<NamedGroup> {
+        None
+    }
+
+    fn set_tls12_session(&self, name: ServerName<'static>, value: Tls12ClientSessionValue) {
+        self.0.set_tls12_session(self.key(&name), value);
+    }
+
+    fn tls12_session(&self, name: &ServerName<'_>) -> Option<Tls12ClientSessionValue> {
+        self.0.tls12_session(&self.key(name))
+    }
+
+    fn remove_tls12_session(&self, name: &ServerName<'static>) {
+        self.0.remove_tls12_session(&self.key(name));
+    }
+
+    fn insert_tls13_ticket(&self, name: ServerName<'static>, value: Tls13ClientSessionValue) {
+        self.0.insert_tls13_ticket(self.key(&name), value);
+    }
+
+    fn take_tls13_ticket(&self, name: &ServerName<'static>) -> Option<Tls13ClientSessionValue> {
+        self.0.take_tls13_ticket(&self.key(name))
     }
 }
 

@@ -12,13 +12,9 @@ use handclasp_tests::mtls::{client, crl, outcome};
 use handclasp_tests::pair::{Meeting, connect};
 use handclasp_tests::pki::Ca;
 use handclasp_tests::tenant::{Tenant, front};
-use rustls::client::{
-    ClientSessionMemoryCache, ClientSessionStore, ResolvesClientCert, Resumption, Tls12ClientSessionValue,
-    Tls13ClientSessionValue,
-};
-use rustls::pki_types::ServerName;
+use rustls::SignatureScheme;
+use rustls::client::ResolvesClientCert;
 use rustls::sign::CertifiedKey;
-use rustls::{NamedGroup, SignatureScheme};
 
 use super::{EDGE, Edge, NONE, errors, says};
 
@@ -76,8 +72,7 @@ fn a_ticket_is_good_only_at_its_own_tenant_even_under_one_ca() {
     let Edge { a, b, .. } = &edge;
     assert_eq!(edge.put(b.port(EDGE).client_validation(ClientValidation::require(a.ca.source()))), NONE);
     for version in Version::ALL {
-        let mut client = client(*version, &a.member);
-        client.config.resumption = Resumption::store(Arc::new(OneJar(ClientSessionMemoryCache::new(32))));
+        let client = client(*version, &a.member).filing_tickets_under(|_| "any.test");
         assert_eq!(edge.says(&client, &a.host), "verified");
         // Only a ticket can get it in now.
         client.present(None);
@@ -242,40 +237,6 @@ fn a_hook_on_the_front_is_asked_about_every_tenant_s_clients() {
         panic!()
     };
     assert_eq!(hello.passthrough().unwrap_err().kind(), FailureKind::WrongMode);
-}
-
-/// Offers a ticket from any name at every name, as no honest client does.
-#[derive(Debug)]
-struct OneJar(ClientSessionMemoryCache);
-
-fn jar() -> ServerName<'static> {
-    "jar.test".try_into().unwrap()
-}
-
-impl ClientSessionStore for OneJar {
-    fn set_kx_hint(&self, _: ServerName<'static>, _: NamedGroup) {}
-
-    fn kx_hint(&self, _: &ServerName<'_>) -> Option<NamedGroup> {
-        None
-    }
-
-    fn set_tls12_session(&self, _: ServerName<'static>, value: Tls12ClientSessionValue) {
-        self.0.set_tls12_session(jar(), value);
-    }
-
-    fn tls12_session(&self, _: &ServerName<'_>) -> Option<Tls12ClientSessionValue> {
-        self.0.tls12_session(&jar())
-    }
-
-    fn remove_tls12_session(&self, _: &ServerName<'static>) {}
-
-    fn insert_tls13_ticket(&self, _: ServerName<'static>, value: Tls13ClientSessionValue) {
-        self.0.insert_tls13_ticket(jar(), value);
-    }
-
-    fn take_tls13_ticket(&self, _: &ServerName<'static>) -> Option<Tls13ClientSessionValue> {
-        self.0.take_tls13_ticket(&jar())
-    }
 }
 
 /// Notes the CAs that it is asked for, and has no certificate.

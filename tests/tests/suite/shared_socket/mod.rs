@@ -4,6 +4,8 @@ mod backends;
 mod changes;
 mod command;
 mod crossing;
+mod example;
+mod metrics;
 mod names;
 
 use handclasp::config::PortConfig;
