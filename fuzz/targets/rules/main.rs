@@ -7,27 +7,34 @@
 //! 3. The operator's group order is the order.
 //! 4. Trust fails closed, and a server certificate fails alone.
 //! 5. The outcome does not depend on the order of the inputs.
+//!
+//! Each input is played twice: the second time, the two ports are tenants on one socket, and also come and go.
 
 #![no_main]
 
 mod model;
 mod pki;
 mod traffic;
+mod world;
 
 use std::collections::HashMap;
 
 use handclasp::config::ClientMode;
-use handclasp::{Cipher, Engine, HostCheck, Session, Version};
+use handclasp::{Cipher, HostCheck, Session, Version};
 use handclasp_fuzz::{Dice, assert_one_line};
 use handclasp_tests::client::{Client, Offer};
 use handclasp_tests::pair::{Flight, Meeting, Pair, Refused};
 
 use crate::model::*;
-use crate::pki::PKI;
+use crate::pki::{FRONT, PKI};
+use crate::world::World;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let dice = &mut Dice(input);
-    let mut world = World::roll(dice);
+    [Layout::OwnSockets, Layout::Tenants].into_iter().for_each(|layout| play(layout, &mut Dice(input)));
+});
+
+fn play(layout: Layout, dice: &mut Dice) {
+    let mut world = World::roll(layout, dice);
     let mut visitors = [Visitor::roll(dice), Visitor::roll(dice)];
     for _ in 0..MAX_STEPS {
         let visitor = &mut visitors[dice.below(2)];
@@ -44,54 +51,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
             break;
         }
     }
-});
+}
 
 const MAX_STEPS: usize = 24;
-
-struct World {
-    engine: Engine,
-    ports: [PortModel; 2],
-    minute: u64,
-}
-
-impl World {
-    fn roll(dice: &mut Dice) -> Self {
-        let first = PortModel::roll(dice);
-        // Twins are the hard case for tickets.
-        let ports = [first.clone(), if dice.one_in(2) { PortModel::roll(dice) } else { first }];
-        let world = Self { engine: Engine::new_despite_errors(PKI.config(&ports, dice)), ports, minute: 0 };
-        world.check_diagnostics();
-        world
-    }
-
-    /// Moves the clock, or reloads with one thing about `port` changed.
-    fn change(&mut self, port: usize, dice: &mut Dice) {
-        let port = &mut self.ports[port];
-        match dice.below(8) {
-            0 | 1 => return self.minute += dice.below(64) as u64,
-            2 | 3 => port.trust = Trust { mode: port.trust.mode, ..Trust::roll(dice) },
-            4 => port.trust.mode = Trust::roll(dice).mode,
-            5 => port.profile = Ranking::roll(dice),
-            6 => port.listeners[dice.below(4)] = Serves::roll(dice),
-            _ => {}
-        }
-        if port.listeners == [Serves::Absent; 4] {
-            port.listeners[0] = Serves::Closed;
-        }
-        let _ = self.engine.reload(PKI.config(&self.ports, dice).known_whole());
-        self.check_diagnostics();
-    }
-
-    /// Nothing is skipped without an error, and nothing else is an error.
-    fn check_diagnostics(&self) {
-        let is_faulty = |port: &PortModel| {
-            (port.trust.damage.is_some() && port.trust.mode != ClientMode::None)
-                || port.listeners.iter().any(|serves| matches!(serves, Serves::Broken | Serves::BesideBroken))
-        };
-        let found = self.engine.diagnostics();
-        assert_eq!(found.has_errors(), self.ports.iter().any(is_faulty), "{found}\n{:?}", self.ports);
-    }
-}
 
 struct Visitor {
     who: Who,
@@ -120,11 +82,12 @@ struct Open {
     port: usize,
     name: &'static str,
     shown: Who,
+    removals: u32,
 }
 
 impl Visitor {
     fn roll(dice: &mut Dice) -> Self {
-        let (who, client) = (Who::roll(dice), Client::default());
+        let (who, client) = (Who::roll(dice), Client::default().filing_tickets_under(Layout::without_zone));
         client.present(PKI.client(who));
         Self {
             who,
@@ -140,6 +103,9 @@ impl Visitor {
     fn connect(&mut self, world: &mut World, dice: &mut Dice) {
         let (then, started) = (world.ports[self.port].clone(), world.minute);
         let result = self.meet(world, dice);
+        if world.layout == Layout::Tenants && self.hello.name == NO_SNI {
+            return assert!(result.iter().all(|pair| pair.session().port().name() == FRONT));
+        }
         let (now, last) = (&world.ports[self.port], self.last.take());
         let undisturbed = then == *now && started == world.minute;
         let story = format!(
@@ -150,8 +116,9 @@ impl Visitor {
         // The hello is answered under the policy of its time, and the client judged under that of the end.
         let shown = if then.trust.mode == ClientMode::None { Who::Anonymous } else { self.who };
         let in_time = world.minute - started < HANDSHAKE_MINUTES && shown != Who::Impostor;
+        let is_possible = in_time && then.removals == now.removals;
         let expected =
-            then.answer(&self.hello).zip(now.trust.admits(shown, world.minute)).filter(|_| in_time);
+            then.answer(&self.hello).zip(now.trust.admits(shown, world.minute)).filter(|_| is_possible);
         let (mut pair, (answer, status)) = match (result, expected) {
             (Ok(pair), Some(expected)) => (pair, expected),
             (Ok(pair), None) => panic!("admitted against the model: {:?}\n{story}", pair.session()),
@@ -175,7 +142,8 @@ impl Visitor {
         assert!(answer.version >= now.profile.min_version, "a withdrawn version\n{story}");
         let group_seen = pair.client.negotiated_key_exchange_group().map(|group| u16::from(group.name()));
         assert_eq!(group_seen, session.group().map(|group| group.code()), "{story}");
-        assert_eq!(hostname(&session), HOSTNAMES[answer.listener], "{story}");
+        assert_eq!(session.port().name(), self.port.to_string(), "{story}");
+        assert_eq!(hostname(&session), world.layout.name(self.port, HOSTNAMES[answer.listener]), "{story}");
         if let Some(identity) = session.client().verified() {
             assert_eq!(identity.subject(), format!("CN={:?}", self.who));
         }
@@ -198,12 +166,14 @@ impl Visitor {
         } else {
             // A TLS 1.2 ticket is also bound to its suite, which a change of the listener's keys can change.
             let due = good_ticket && repeat.is_some() && repeat == last && answer.version == Version::Tls13;
-            assert!(!due, "a good ticket did not resume\n{story}");
+            // A removal voids tickets by the real clock, which this one runs ahead of.
+            assert!(!due || now.removals > 0, "a good ticket did not resume\n{story}");
             assert_eq!(*pair.served(), PKI.server(answer.listener, answer.rsa).chain[0], "{story}");
             self.tickets.insert(slot, (terms, world.minute));
         }
         self.last = repeat;
-        self.open = Some(Open { session, port: self.port, name: self.hello.name, shown });
+        self.open =
+            Some(Open { session, port: self.port, name: self.hello.name, shown, removals: now.removals });
         traffic::exchange(&mut pair, dice);
     }
 
@@ -220,8 +190,8 @@ impl Visitor {
             ..Offer::default()
         });
         client.config.max_fragment_size = dice.pick(&[None, None, None, Some(32), Some(500)]);
-        let port = world.engine.port(&self.port.to_string()).unwrap();
-        let mut meeting = Meeting::new(&port, &client, self.hello.name, PKI.moment(world.minute));
+        let name = world.layout.name(self.port, self.hello.name);
+        let mut meeting = Meeting::new(&world.socket(self.port), &client, &name, PKI.moment(world.minute));
         meeting.segment = traffic::segment(dice);
         loop {
             match meeting.flight(|_| {})? {
@@ -237,18 +207,22 @@ impl Visitor {
 
     /// What a proxy may ask of a connection that outlives reloads.
     fn check_open_session(&self, world: &World) {
-        let Some(Open { session, port, name, shown }) = &self.open else { return };
-        let port = &world.ports[*port];
-        let verdict = session.recheck(PKI.moment(world.minute).wall());
+        let Some(Open { session, port: number, name, shown, removals }) = &self.open else { return };
+        let (port, now) = (&world.ports[*number], PKI.moment(world.minute).wall());
+        let is_alive = *removals == port.removals;
+        let verdict = session.recheck(now).ok().map(|verdict| verdict.status());
         assert_eq!(
-            verdict.ok().map(|verdict| verdict.status()),
-            port.trust.admits(*shown, world.minute),
+            verdict,
+            port.trust.admits(*shown, world.minute).filter(|_| is_alive),
             "{shown:?} {port:?}"
         );
-        for host in &NAMES[..5] {
-            let same = port.listener(host).is_some_and(|at| HOSTNAMES[at] == hostname(session));
+        assert!(is_alive || session.lapsed(now).is_some(), "it outlived its tenant");
+        for (owner, bare) in NAMES[..5].iter().flat_map(|name| [(0, name), (1, name)]) {
+            let (host, own_host) = (world.layout.name(owner, bare), world.layout.name(*number, bare));
+            let listener = port.listener(bare).map(|at| world.layout.name(*number, HOSTNAMES[at]));
+            let same = is_alive && host == own_host && listener == Some(hostname(session));
             assert!(
-                same || session.check_host(host) != HostCheck::Serve,
+                same || session.check_host(&host) != HostCheck::Serve,
                 "{host} on a connection for {name}"
             );
         }

@@ -11,13 +11,47 @@ pub struct PortModel {
     pub profile: Ranking,
     /// One for each of [`HOSTNAMES`].
     pub listeners: [Serves; 4],
+    /// Only a tenant is ever removed.
+    pub is_present: bool,
+    /// How often it has been.
+    pub removals: u32,
+}
+
+/// How clients reach the two ports.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Layout {
+    OwnSockets,
+    /// Each has a zone of its own, behind a front that serves every name outside `zone` to anyone.
+    Tenants,
+}
+
+impl Layout {
+    /// What one of [`NAMES`] or [`HOSTNAMES`] is on that port.
+    pub fn name(self, port: usize, name: &str) -> String {
+        match (self, name) {
+            (Self::OwnSockets, _) | (_, NO_SNI) => name.into(),
+            (Self::Tenants, "") => format!("*.t{port}.zone"),
+            (Self::Tenants, _) => format!("{name}.t{port}.zone"),
+        }
+    }
+
+    /// The reverse, for a name.
+    pub fn without_zone(name: &str) -> &str {
+        name.strip_suffix(".t0.zone").or(name.strip_suffix(".t1.zone")).unwrap_or(name)
+    }
 }
 
 impl PortModel {
     pub fn roll(dice: &mut Dice) -> Self {
         let listeners =
             [Serves::roll_present(dice), Serves::roll(dice), Serves::roll(dice), Serves::roll(dice)];
-        Self { trust: Trust::roll(dice), profile: Ranking::roll(dice), listeners }
+        Self {
+            trust: Trust::roll(dice),
+            profile: Ranking::roll(dice),
+            listeners,
+            is_present: true,
+            removals: 0,
+        }
     }
 
     /// Where in [`HOSTNAMES`] the listener for `name` is.
@@ -26,7 +60,7 @@ impl PortModel {
             Some(suffix) => name.ends_with(suffix),
             None => hostname.is_empty() || hostname == name,
         };
-        (0..4).rfind(|at| self.listeners[*at] != Serves::Absent && takes(HOSTNAMES[*at]))
+        (0..4).rfind(|at| self.is_present && self.listeners[*at] != Serves::Absent && takes(HOSTNAMES[*at]))
     }
 
     /// What a hello gets, whoever sent it.
@@ -55,8 +89,8 @@ impl PortModel {
 
 /// From the least specific to the most. Empty for the listener with none.
 pub const HOSTNAMES: [&str; 4] = ["", "*.x.test", "*.b.x.test", "a.b.x.test"];
-/// An address means no SNI.
-pub const NAMES: [&str; 6] = ["a.b.x.test", "c.b.x.test", "b.x.test", "d.c.x.test", "x.test", "127.0.0.1"];
+pub const NO_SNI: &str = "127.0.0.1";
+pub const NAMES: [&str; 6] = ["a.b.x.test", "c.b.x.test", "b.x.test", "d.c.x.test", "x.test", NO_SNI];
 const CLASSICAL: [Group; 3] = [Group::X25519, Group::Secp256r1, Group::Secp384r1];
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -4,15 +4,18 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use handclasp::config::{
-    Allow, ClientMode, ClientValidation, Config, CrlPolicy, Limits, ListenerConfig, ListenerMode, PortConfig,
-    Source, Tickets,
+    Allow, CertificateConfig, ClientMode, ClientValidation, Config, ConfigBuilder, CrlPolicy, Limits,
+    ListenerConfig, ListenerMode, PortConfig, Source, Tickets,
 };
 use handclasp::{Moment, Profile};
 use handclasp_fuzz::Dice;
 use handclasp_tests::mtls::expiring;
 use handclasp_tests::pki::{Ca, Leaf, ca_params, server_params};
+use handclasp_tests::tenant::delegating;
 
 use crate::model::*;
+
+pub const FRONT: &str = "front";
 
 pub static PKI: LazyLock<Pki> = LazyLock::new(Pki::new);
 
@@ -79,7 +82,7 @@ impl Pki {
         &self.servers[listener][usize::from(rsa)]
     }
 
-    pub fn config(&self, ports: &[PortModel], dice: &mut Dice) -> Config {
+    pub fn config(&self, layout: Layout, ports: &[PortModel], dice: &mut Dice) -> Config {
         // One byte stands for every order in the configuration, to keep inputs short.
         let seed = dice.byte();
         let order = Vec::from_iter(
@@ -88,26 +91,45 @@ impl Pki {
         let dice = &mut Dice(&order);
         let mut limits = Limits::default();
         limits.handshake_timeout = minutes(HANDSHAKE_MINUTES);
-        let mut config =
+        let config =
             Config::builder().limits(limits).tickets(Tickets::new().lifetime(minutes(TICKET_MINUTES)));
-        for (number, model) in dice.shuffled(ports.iter().enumerate()) {
-            let profile = Profile::default()
-                .with_min_version(model.profile.min_version)
-                .with_groups(model.profile.ranks.clone());
-            let port = PortConfig::named(number.to_string())
-                .profile(profile)
-                .client_validation(self.validation(model.trust, dice));
-            let listeners = (0..4).filter_map(|at| self.listener(at, model.listeners[at]));
-            config = config.port(dice.shuffled(listeners).into_iter().fold(port, PortConfig::listener));
-        }
-        config.build().unwrap()
+        let present = dice.shuffled(ports.iter().enumerate().filter(|(_, model)| model.is_present));
+        let ports = present.into_iter().map(|(number, model)| self.port(layout, number, model, dice));
+        let front = || {
+            PortConfig::named(FRONT)
+                .certificate(self.server(0, false).certificate())
+                .listener(delegating("*.zone"))
+        };
+        let ports = ports.chain((layout == Layout::Tenants).then(front));
+        ports.fold(config, ConfigBuilder::port).build().unwrap().known_whole()
     }
 
-    fn listener(&self, at: usize, serves: Serves) -> Option<ListenerConfig> {
-        let listener =
-            HOSTNAMES[at].parse().into_iter().fold(ListenerConfig::new(), ListenerConfig::hostname);
-        let [ed25519, rsa] = &self.servers[at];
-        let broken = &Leaf { key_pem: self.clients[0].key_pem.clone(), ..ed25519.clone() };
+    pub fn port(&self, layout: Layout, number: usize, model: &PortModel, dice: &mut Dice) -> PortConfig {
+        let profile = Profile::default()
+            .with_min_version(model.profile.min_version)
+            .with_groups(model.profile.ranks.clone());
+        let port = PortConfig::named(number.to_string())
+            .profile(profile)
+            .client_validation(self.validation(model.trust, dice));
+        let port = if layout == Layout::Tenants { port.via(FRONT) } else { port };
+        let listeners = (0..4)
+            .filter_map(|at| self.listener(&layout.name(number, HOSTNAMES[at]), at, model.listeners[at]));
+        dice.shuffled(listeners).into_iter().fold(port, PortConfig::listener)
+    }
+
+    /// A tenant that admits anyone to `hostname`.
+    pub fn intruder(&self, hostname: &str) -> PortConfig {
+        PortConfig::named("intruder")
+            .via(FRONT)
+            .listener(self.listener(hostname, 0, Serves::Ed25519).unwrap())
+    }
+
+    fn listener(&self, hostname: &str, at: usize, serves: Serves) -> Option<ListenerConfig> {
+        let listener = hostname.parse().into_iter().fold(ListenerConfig::new(), ListenerConfig::hostname);
+        let [ed25519, rsa] = self.servers[at].each_ref().map(Leaf::certificate);
+        // Under labels of its own, so that a tenant has no last good pair to fall back on.
+        let (chain, key) = (&*self.servers[at][0].chain_pem, &*self.clients[0].key_pem);
+        let broken = CertificateConfig::pair(Source::bytes("broken", chain), Source::bytes("broken", key));
         let leaves = match serves {
             Serves::Absent => return None,
             Serves::Closed => return Some(listener.mode(ListenerMode::Close)),
@@ -117,7 +139,7 @@ impl Pki {
             Serves::Broken => vec![broken],
             Serves::BesideBroken => vec![broken, ed25519],
         };
-        Some(leaves.into_iter().map(Leaf::certificate).fold(listener, ListenerConfig::certificate))
+        Some(leaves.into_iter().fold(listener, ListenerConfig::certificate))
     }
 
     fn validation(&self, trust: Trust, dice: &mut Dice) -> ClientValidation {
