@@ -32,7 +32,7 @@ fn no_files_import_each_other_in_a_circle() {
 
 #[test]
 fn nor_do_those_of_the_command_or_the_benchmarks() {
-    let programs = ["compare", "frameworks", "meter", "scale", "scenarios", "sizes"]
+    let programs = ["compare", "frameworks", "meter", "scale", "scenarios", "sizes", "tenants"]
         .map(|name| format!("bench/src/bin/{name}/main.rs"));
     let others = ["harness/src/lib.rs", "bench/src/lib.rs", "bench/benches/engine/main.rs"];
     for root in programs.iter().map(String::as_str).chain(others) {

@@ -1,16 +1,16 @@
 //! Measures what a folder of many key pairs costs: to load, to hold, to serve from, to change and to watch.
 
-mod cpu;
 mod tenants;
 
 use std::sync::mpsc;
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use handclasp::watch::Watcher;
 use handclasp::{CertificateSet, Engine};
+use handclasp_bench::usage::{cpu_of_process, median, resident};
 
 use self::tenants::{Issuer, Layout, Tenants};
 
@@ -68,9 +68,9 @@ fn main() -> Result<()> {
 
     change_a_set(&large)?;
 
-    let started = cpu::of_process();
+    let started = cpu_of_process();
     anyhow::ensure!(!large.reload_files().has_errors(), "{}", large.diagnostics());
-    let refresh = cpu::of_process() - started;
+    let refresh = cpu_of_process() - started;
     println!(
         "look at every file, as on SIGHUP: {refresh:.0?} of CPU, {:.1}% of a load",
         share(refresh, full_load)
@@ -80,12 +80,12 @@ fn main() -> Result<()> {
 
 /// The engine, made as `serve` makes it, and the CPU that that took.
 fn load(tenants: &Tenants<'_>) -> Result<(Engine, Duration)> {
-    let (memory, started, started_cpu) = (resident()?, Instant::now(), cpu::of_process());
+    let (memory, started, started_cpu) = (resident()?, Instant::now(), cpu_of_process());
     let engine = Engine::new(tenants.config()?.defer_key_checks())?;
     tenants.connect(&engine, 0)?;
     let first = started.elapsed();
     let found = engine.reload_files();
-    let (wall, used) = (started.elapsed(), cpu::of_process() - started_cpu);
+    let (wall, used) = (started.elapsed(), cpu_of_process() - started_cpu);
     ensure!(found.is_empty(), "the pairs did not load cleanly:\n{found}");
     let each = resident()?.saturating_sub(memory) / u64::from(tenants.count);
     println!(
@@ -138,9 +138,9 @@ fn watch(args: &Args, tenants: &Tenants<'_>, engine: &Engine, full_load: Duratio
     for turn in 0..args.reloads {
         let (before, _) = tenants.connect(engine, turn)?;
         tenants.replace(turn)?;
-        let (started, started_cpu) = (Instant::now(), cpu::of_process());
+        let (started, started_cpu) = (Instant::now(), cpu_of_process());
         reloaded()?;
-        costs.push(cpu::of_process() - started_cpu);
+        costs.push(cpu_of_process() - started_cpu);
         delays.push(started.elapsed());
         let (after, _) = tenants.connect(engine, turn)?;
         ensure!(
@@ -160,21 +160,10 @@ fn watch(args: &Args, tenants: &Tenants<'_>, engine: &Engine, full_load: Duratio
     let marks = [1, sizes.len().div_ceil(5), sizes.len() / 2, sizes.len()];
     println!("memory over reloads, holding a connection from before each: {}", marks.map(at).join(", "));
 
-    let (started, idle) = (cpu::of_process(), Duration::from_secs(args.idle));
+    let (started, idle) = (cpu_of_process(), Duration::from_secs(args.idle));
     thread::sleep(idle);
-    println!("idle for {idle:?}: {:.2}% of a core", share(cpu::of_process() - started, idle));
+    println!("idle for {idle:?}: {:.2}% of a core", share(cpu_of_process() - started, idle));
     Ok(())
-}
-
-fn resident() -> Result<u64> {
-    let status = fs::read_to_string("/proc/self/status").context("cannot read this process's memory use")?;
-    let kilobytes = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.trim().strip_suffix(" kB"));
-    Ok(kilobytes.context("no VmRSS in /proc/self/status")?.parse::<u64>()? << 10)
-}
-
-fn median(mut samples: Vec<Duration>) -> Duration {
-    samples.sort();
-    samples[samples.len() / 2]
 }
 
 fn share(part: Duration, whole: Duration) -> f64 {

@@ -4,12 +4,13 @@ use std::fs;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use handclasp::config::{CertificateConfig, Config, PortConfig};
-use handclasp::{Connection, Engine, Moment, Step};
+use handclasp::{Connection, Engine};
+use handclasp_bench::in_memory;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use rustls::client::Resumption;
-use rustls::{ClientConfig, ClientConnection, RootCertStore};
+use rustls::{ClientConfig, RootCertStore};
 use tempfile::TempDir;
 
 pub(crate) struct Tenants<'a> {
@@ -39,35 +40,7 @@ impl<'a> Tenants<'a> {
 
     /// A full handshake, and the CPU of the server's side.
     pub(crate) fn connect(&self, engine: &Engine, turn: u32) -> Result<(Connection, Duration)> {
-        let mut client =
-            ClientConnection::new(self.issuer.client.clone(), hostname(self.pick(turn)).try_into()?)?;
-        let mut handshake = engine.ports()[0].handshake(None, Moment::now());
-        let mut used = Duration::ZERO;
-        loop {
-            let (mut up, mut down) = (Vec::new(), Vec::new());
-            while client.wants_write() {
-                client.write_tls(&mut up)?;
-            }
-            if up.is_empty() {
-                bail!("the handshake stalled");
-            }
-            let started = crate::cpu::of_thread();
-            let step = match handshake.receive(&mut up, Moment::now(), &mut down)? {
-                Step::Hello(hello) => Step::Pending(hello.accept(Moment::now(), &mut down)?),
-                step => step,
-            };
-            used += crate::cpu::of_thread() - started;
-            handshake = match step {
-                Step::Pending(handshake) => handshake,
-                Step::Done(connection) => return Ok((connection, used)),
-                Step::Hello(_) => bail!("the handshake paused twice"),
-            };
-            let mut down = &down[..];
-            while !down.is_empty() {
-                client.read_tls(&mut down)?;
-                client.process_new_packets()?;
-            }
-        }
+        in_memory::handshake(&engine.ports()[0], &self.issuer.client, &hostname(self.pick(turn)))
     }
 
     /// Strides through the folder, so that no turn finds its tenant in the processor's cache.
@@ -121,11 +94,7 @@ impl Issuer {
         let ca = CertifiedIssuer::self_signed(params, p256()?)?;
         let mut roots = RootCertStore::empty();
         roots.add(ca.der().clone())?;
-        let mut provider = rustls::crypto::aws_lc_rs::default_provider();
-        provider.kx_groups = vec![rustls::crypto::aws_lc_rs::kx_group::X25519MLKEM768];
-        let builder =
-            ClientConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions()?;
-        let mut client = builder.with_root_certificates(roots).with_no_client_auth();
+        let mut client = in_memory::client(roots)?.with_no_client_auth();
         client.resumption = Resumption::disabled();
         Ok(Self { ca, client: client.into() })
     }
