@@ -10,10 +10,13 @@ use crate::config::Source;
 /// Those of one kind.
 #[derive(Clone)]
 pub(super) struct Files<T> {
-    pub(super) table: Table<(Vec<Source>, Option<Arc<str>>), File<T>>,
+    pub(super) table: Table<(Vec<Source>, Owner), File<T>>,
     limit: u64,
     looks_at: fn(Scope, Visit) -> bool,
 }
+
+/// A tenant, for what no other port may share.
+type Owner = Option<Arc<str>>;
 
 impl<T> Files<Arc<T>> {
     pub(super) fn new(limit: u64, looks_at: fn(Scope, Visit) -> bool) -> Self {
@@ -24,7 +27,7 @@ impl<T> Files<Arc<T>> {
     /// with an error, while it is bad. Only the same `owner` gets the same `Arc`.
     pub(super) fn load(
         &mut self,
-        (sources, owner): (&[Source], Option<Arc<str>>),
+        (sources, owner): (&[Source], Owner),
         scope: Scope,
         parse: impl FnOnce(&Contents) -> Result<T, Diagnostic>,
         found: &mut Diagnostics,

@@ -184,7 +184,11 @@ fn a_name_that_moves_during_a_handshake_admits_no_one() {
             );
             let meeting =
                 Meeting::new(&edge.port(), &offer.client().presenting(&edge.a.member), host, Moment::now());
-            let greeted = meeting.greet(|_| is_at_pause.then(|| change(&edge)).unwrap_or_default());
+            let greeted = meeting.greet(|_| {
+                if is_at_pause {
+                    change(&edge)
+                }
+            });
             let result = greeted.inspect(|_| change(&edge)).and_then(Meeting::finish);
             assert_eq!(outcome(&result), "refused policy_changed", "{host}");
         }
