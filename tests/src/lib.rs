@@ -78,7 +78,7 @@ mod manual {
     struct Readme;
 
     #[doc = include_str!("../../docs/embedding.md")]
-    #[doc = include_str!("../../docs/tenants-and-keys.md")]
+    #[doc = include_str!("../../docs/keys-and-hooks.md")]
     #[doc = include_str!("../../docs/relay.md")]
     #[doc = include_str!("../../docs/certificates.md")]
     struct Embedding;
