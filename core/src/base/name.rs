@@ -85,6 +85,11 @@ impl HostPattern {
         &self.base
     }
 
+    /// Its labels from the right, as in `org.example.*`. Sorted so, the names below a wildcard stand together.
+    pub(crate) fn reversed(&self) -> String {
+        Vec::from_iter(self.base.as_str().rsplit('.').chain(self.wildcard.then_some("*"))).join(".")
+    }
+
     /// Whether every name that `other` takes on a listener is one that this takes.
     pub fn covers(&self, other: &Self) -> bool {
         let below =

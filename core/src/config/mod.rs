@@ -43,7 +43,7 @@ pub use stated::Dialect;
 #[cfg(feature = "yaml")]
 pub(crate) use self::allow::AllowLists;
 pub(crate) use self::certificate::{CertificateFiles, KeyStore, KeyUri};
-pub(crate) use self::counts::MAX_PORTS;
+pub(crate) use self::counts::check_tenants;
 pub(crate) use self::front::Front;
 pub(crate) use self::listener::protocols;
 pub(crate) use self::source::Content;
@@ -75,7 +75,7 @@ pub struct Config {
     pub(crate) fronts: HashMap<String, Front>,
     /// The names of `ports`, if any is a front.
     names: HashSet<String>,
-    client_validation: Option<ClientValidation>,
+    pub(crate) client_validation: Option<ClientValidation>,
     cluster: Option<ClusterProfile>,
     pub(crate) checks_hosts: bool,
     pub(crate) tickets: Tickets,
@@ -132,7 +132,9 @@ impl ConfigBuilder {
         let mut diagnostics = self.reported;
         diagnostics.extend(found);
         diagnostics.dedup();
-        let front = |(at, port): (_, &PortConfig)| Some((port.name.clone()?, Front::of(at, port)?));
+        let front = |(at, port): (_, &PortConfig)| {
+            port.delegated().next().and(port.name.clone()).map(|name| (name, Front::new(at, port)))
+        };
         let fronts = HashMap::from_iter(self.ports.iter().enumerate().filter_map(front));
         match usable {
             true => Ok(Config {

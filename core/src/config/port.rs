@@ -223,11 +223,6 @@ impl PortConfig {
         self.hostnames().any(|own| own.covers(pattern))
     }
 
-    /// Whether it takes any name that `pattern` does.
-    pub(crate) fn overlaps(&self, pattern: &HostPattern) -> bool {
-        self.hostnames().any(|own| own.covers(pattern) || pattern.covers(own))
-    }
-
     /// Every port of a built `Config` has a name.
     pub(crate) fn resolved_name(&self) -> &str {
         self.name.as_deref().unwrap_or_default()

@@ -2,7 +2,7 @@
 
 use super::validate::{self, Defaults};
 use super::{
-    CertificateFiles, ClientMode, Config, Front, Key, ListenerConfig, ListenerMode, PortConfig, acme,
+    CertificateFiles, ClientMode, Config, Front, Key, ListenerConfig, ListenerMode, PortConfig, acme, counts,
 };
 use crate::base::diagnostic::{Diagnostic, Diagnostics};
 
@@ -10,6 +10,7 @@ impl Config {
     /// The tenant with its defaults filled in, or nothing if an error has gone to `found`.
     pub(crate) fn resolve_tenant(&self, stated: &PortConfig, found: &mut Diagnostics) -> Option<PortConfig> {
         let (mut own, mut port) = (Diagnostics::from_iter(stated.faults.iter().cloned()), stated.clone());
+        own.extend(counts::check_tenant(stated));
         match self.place(stated) {
             Ok(front) if own.is_empty() => self.fill_in(&mut port, &self.ports[front.at], &mut own),
             place => own.extend(place.err().filter(|_| stated.faults.is_empty())),
@@ -20,7 +21,7 @@ impl Config {
     }
 
     /// The port that a tenant is behind, if that leaves it all its names.
-    pub(crate) fn place(&self, tenant: &PortConfig) -> Result<&Front, Diagnostic> {
+    fn place(&self, tenant: &PortConfig) -> Result<&Front, Diagnostic> {
         let error =
             |code, message: String, remedy: &str| Diagnostic::error(code, message, remedy).at(&tenant.origin);
         let Some(via) = &tenant.via else {
@@ -45,9 +46,9 @@ impl Config {
                     ("delegates, but a tenant has no tenants", "put each tenant behind the port that listens")
                 }
                 None => ("has no hostname, and a tenant is reached only by name", "give it a `hostname`"),
-                Some(hostname) if front.mode_for(hostname) != Some(ListenerMode::Delegate) => (
-                    "has a hostname that its front does not delegate",
-                    "correct `hostname`, or cover it with a `delegate` listener on the port in `via`",
+                Some(hostname) if !front.delegates(hostname) => (
+                    "has a hostname that its front does not delegate, or only in part",
+                    "correct `hostname`, or have a `delegate` listener of the port in `via` take all of its names",
                 ),
                 Some(_) => continue,
             };

@@ -1,6 +1,7 @@
 //! What a configuration wants from the network, and telling a supplier when that changes.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 use std::{fmt, mem};
@@ -9,7 +10,7 @@ use rpds::RedBlackTreeMapSync;
 
 use crate::base::name::Hostname;
 use crate::config::{AcmeConfig, CertificateFiles, Config, ListenerConfig, PortConfig};
-use crate::loading::files::Supplied;
+use crate::loading::files::{Owner, Supplied};
 use crate::pki::key_files::KeyPair;
 use crate::pki::validation::authority::Authorities;
 use crate::pki::x509::Fingerprint;
@@ -21,29 +22,30 @@ pub struct Needs {
     acme: Option<AcmeConfig>,
     state_dir: Option<PathBuf>,
     /// By their first names.
-    certificates: Counted<Hostname, Vec<Hostname>>,
-    /// Each URL with the CAs that judge it, by their address. Under others, an answer may be judged differently.
-    crls: Counted<(String, usize), Arc<Authorities>>,
-    staples: Counted<Fingerprint, KeyPair>,
+    certificates: Wanted<Hostname, Vec<Hostname>>,
+    /// Each URL with the CAs that judge it. Under others, an answer may be judged differently.
+    crls: Wanted<String, Vec<Arc<Authorities>>>,
+    staples: Wanted<Fingerprint, KeyPair>,
+    withdrawals: u64,
 }
 
-/// What some ports want, so that one tenant's part can be taken out again.
+/// What one owner wants, so that its part can be taken out again.
 #[derive(Clone, Default)]
 pub(super) struct Wants {
-    certificates: Vec<(Hostname, Vec<Hostname>)>,
-    crls: Vec<((String, usize), Arc<Authorities>)>,
-    staples: Vec<(Fingerprint, KeyPair)>,
+    owner: Owner,
+    certificates: BTreeMap<Hostname, Vec<Hostname>>,
+    crls: BTreeMap<String, Vec<Arc<Authorities>>>,
+    staples: BTreeMap<Fingerprint, KeyPair>,
 }
 
 impl Wants {
     pub(super) fn new<'a>(
+        owner: Owner,
         ports: impl IntoIterator<Item = (&'a PortConfig, &'a PortState)>,
         staples: Vec<KeyPair>,
     ) -> Self {
-        let mut wants = Self {
-            staples: staples.into_iter().map(|pair| (pair.fingerprint(), pair)).collect(),
-            ..Self::default()
-        };
+        let staples = staples.into_iter().rev().map(|pair| (pair.fingerprint(), pair)).collect();
+        let (mut wants, mut seen) = (Self { owner, staples, ..Self::default() }, HashSet::new());
         for (port, state) in ports {
             let entries = port.listeners.iter().flat_map(ListenerConfig::entries);
             wants.certificates.extend(entries.filter_map(|entry| match &entry.files {
@@ -54,7 +56,10 @@ impl Wants {
                 port.client_validation.iter().flat_map(|each| &each.crl_urls),
                 &state.clients.validator.authorities,
             );
-            wants.crls.extend(urls.map(|url| ((url.clone(), Arc::as_ptr(judges).addr()), judges.clone())));
+            // Once for all the ports that share them.
+            for url in urls.filter(|url| seen.insert((*url, Arc::as_ptr(judges)))) {
+                wants.crls.entry(url.clone()).or_default().push(judges.clone());
+            }
         }
         wants
     }
@@ -73,18 +78,32 @@ impl Needs {
 
     /// The names of each certificate to order. No two lists start with the same name.
     pub fn certificates(&self) -> impl Iterator<Item = &[Hostname]> {
-        self.certificates.values().map(Vec::as_slice)
+        self.certificates.distinct().map(|(_, names)| names.as_slice())
     }
 
     /// The URLs of CRLs.
     pub fn crl_urls(&self) -> impl Iterator<Item = &str> {
-        let mut last = None;
-        self.crls.0.keys().map(|(url, _)| url.as_str()).filter(move |url| last.replace(*url) != Some(url))
+        self.crls.distinct().map(|(url, _)| url.as_str())
+    }
+
+    /// A number that changes when `url` gets other CAs to judge it, or another tenant. Supply its CRLs again when it has.
+    pub fn crl_version(&self, url: &str) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        for (owner, judges) in self.judges(url) {
+            (owner, BTreeSet::from_iter(judges.iter().map(|each| each.digest()))).hash(&mut hasher);
+        }
+        hasher.finish()
     }
 
     /// The certificates that want an OCSP response.
     pub fn staples(&self) -> impl Iterator<Item = &KeyPair> {
-        self.staples.values()
+        self.staples.distinct().map(|(_, pair)| pair)
+    }
+
+    /// A count that moves when something may have been dropped as no longer wanted. If it is wanted again, it must be
+    /// supplied again. So a supplier that skips some changes, to keep up, must not skip one that moves this.
+    pub fn withdrawals(&self) -> u64 {
+        self.withdrawals
     }
 
     /// Whether nothing is wanted.
@@ -92,33 +111,36 @@ impl Needs {
         self.acme.is_none() && self.crls.0.is_empty() && self.staples.0.is_empty()
     }
 
-    pub(super) fn has_certificate(&self, first_name: &Hostname) -> bool {
-        self.certificates.0.contains_key(first_name)
+    pub(super) fn owners_of_certificate(&self, first_name: &Hostname) -> impl Iterator<Item = &Owner> {
+        self.certificates.of(first_name.clone()).map(|(owner, _)| owner)
     }
 
-    /// The CAs of the ports that list `url`, once for all that share them.
-    pub(super) fn judges(&self, url: &str) -> impl Iterator<Item = &Authorities> {
-        self.crls
-            .0
-            .range((url.to_owned(), 0)..=(url.to_owned(), usize::MAX))
-            .map(|(_, (judges, _))| &**judges)
+    pub(super) fn owners_of_staple(&self, leaf: Fingerprint) -> impl Iterator<Item = &Owner> {
+        self.staples.of(leaf).map(|(owner, _)| owner)
+    }
+
+    /// Who lists `url`, each with their CAs. The ordinary ports come first.
+    pub(super) fn judges(
+        &self,
+        url: &str,
+    ) -> impl Iterator<Item = (&Owner, &Vec<Arc<Authorities>>)> + use<'_> {
+        self.crls.of(url.to_owned())
     }
 
     fn add(&mut self, wants: &Wants) {
-        self.certificates.add(&wants.certificates);
-        self.crls.add(&wants.crls);
-        self.staples.add(&wants.staples);
+        self.certificates.add(&wants.owner, &wants.certificates);
+        self.crls.add(&wants.owner, &wants.crls);
+        self.staples.add(&wants.owner, &wants.staples);
     }
 
     fn is(&self, other: &Self) -> bool {
+        let crls = |needs: &Self| {
+            Vec::from_iter(needs.crl_urls().map(|url| (url.to_owned(), needs.crl_version(url))))
+        };
         (&self.acme, &self.state_dir) == (&other.acme, &other.state_dir)
             && self.certificates().eq(other.certificates())
-            && self.crls_by_content() == other.crls_by_content()
+            && crls(self) == crls(other)
             && self.staples().map(KeyPair::chain).eq(other.staples().map(KeyPair::chain))
-    }
-
-    fn crls_by_content(&self) -> BTreeSet<(&str, [u8; 32])> {
-        self.crls.0.iter().map(|((url, _), (judges, _))| (url.as_str(), judges.digest())).collect()
     }
 }
 
@@ -131,33 +153,35 @@ impl fmt::Debug for Needs {
     }
 }
 
-/// Each value with how many want it. The last to come says what it is.
+/// Each thing with everyone who wants it.
 #[derive(Clone)]
-struct Counted<K: Ord, V>(RedBlackTreeMapSync<K, (V, usize)>);
+struct Wanted<K: Ord, V>(RedBlackTreeMapSync<(K, Owner), V>);
 
-impl<K: Ord + Clone, V: Clone> Counted<K, V> {
-    fn add(&mut self, all: &[(K, V)]) {
-        for (key, value) in all {
-            let count = self.0.get(key).map_or(0, |(_, count)| *count);
-            self.0.insert_mut(key.clone(), (value.clone(), count + 1));
-        }
+impl<K: Ord + Clone, V: Clone> Wanted<K, V> {
+    fn add(&mut self, owner: &Owner, all: &BTreeMap<K, V>) {
+        all.iter().for_each(|(key, value)| self.0.insert_mut((key.clone(), owner.clone()), value.clone()));
     }
 
-    fn remove(&mut self, all: &[(K, V)]) {
-        for (key, _) in all {
-            match self.0.get_mut(key) {
-                Some((_, count @ 2..)) => *count -= 1,
-                _ => drop(self.0.remove_mut(key)),
-            }
-        }
+    fn remove(&mut self, owner: &Owner, all: &BTreeMap<K, V>) {
+        all.keys().for_each(|key| _ = self.0.remove_mut(&(key.clone(), owner.clone())));
     }
 
-    fn values(&self) -> impl Iterator<Item = &V> {
-        self.0.values().map(|(value, _)| value)
+    fn of(&self, key: K) -> impl Iterator<Item = (&Owner, &V)> {
+        let all = self.0.range((key.clone(), None)..).take_while(move |((own, _), _)| *own == key);
+        all.map(|((_, owner), value)| (owner, value))
+    }
+
+    /// Each thing once, as its first owner has it. So no tenant changes what an ordinary port wants.
+    fn distinct(&self) -> impl Iterator<Item = (&K, &V)> {
+        let mut last = None;
+        self.0
+            .iter()
+            .map(|((key, _), value)| (key, value))
+            .filter(move |(key, _)| last.replace(*key) != Some(key))
     }
 }
 
-impl<K: Ord, V> Default for Counted<K, V> {
+impl<K: Ord, V> Default for Wanted<K, V> {
     fn default() -> Self {
         Self(RedBlackTreeMapSync::new_sync())
     }
@@ -182,40 +206,44 @@ impl Subscriber {
         let mut needs =
             Needs { acme: config.acme.clone(), state_dir: config.state_dir.clone(), ..Needs::default() };
         all.for_each(|wants| needs.add(wants));
+        needs.withdrawals = self.needs.withdrawals + 1;
         if mem::replace(&mut self.needs, needs).is(&self.needs) {
             return;
         }
-        supplied.certificates.retain(|name, _| self.needs.has_certificate(name));
-        supplied.crls.retain(|url, _| self.needs.judges(url).next().is_some());
-        supplied.staples.retain(|leaf, _| self.needs.staples.0.contains_key(leaf));
+        let needs = &self.needs;
+        supplied.certificates.retain(|name, _| needs.owners_of_certificate(name).next().is_some());
+        supplied.crls.retain(|key, _| needs.crls.0.contains_key(key));
+        supplied.staples.retain(|leaf, _| needs.owners_of_staple(*leaf).next().is_some());
         self.tell();
     }
 
     /// The same after a load of one tenant.
     pub(super) fn replace(&mut self, [before, now]: [Wants; 2], supplied: &mut Supplied) {
         let needs = &mut self.needs;
+        needs.certificates.remove(&before.owner, &before.certificates);
+        needs.crls.remove(&before.owner, &before.crls);
+        needs.staples.remove(&before.owner, &before.staples);
         needs.add(&now);
-        needs.certificates.remove(&before.certificates);
-        needs.crls.remove(&before.crls);
-        needs.staples.remove(&before.staples);
-        let [only_before, only_now] = [&before, &now].map(|wants| {
-            let mut alone = Needs::default();
-            alone.add(wants);
-            alone
-        });
-        if only_before.is(&only_now) {
-            return;
-        }
-        for (name, _) in before.certificates.iter().filter(|(name, _)| !needs.has_certificate(name)) {
+        for name in
+            before.certificates.keys().filter(|name| needs.owners_of_certificate(name).next().is_none())
+        {
             supplied.certificates.remove(name);
         }
-        for url in only_before.crl_urls().filter(|url| needs.judges(url).next().is_none()) {
-            supplied.crls.remove(url);
+        for url in before.crls.keys().filter(|url| !now.crls.contains_key(*url)) {
+            supplied.crls.remove(&(url.clone(), before.owner.clone()));
         }
-        for (leaf, _) in before.staples.iter().filter(|(leaf, _)| !needs.staples.0.contains_key(leaf)) {
+        for leaf in before.staples.keys().filter(|leaf| needs.owners_of_staple(**leaf).next().is_none()) {
             supplied.staples.remove(leaf);
         }
-        self.tell();
+        let [before, now] = [before, now].map(|wants| {
+            let mut alone = Needs::default();
+            alone.add(&wants);
+            alone
+        });
+        if !before.is(&now) {
+            self.needs.withdrawals += u64::from(!before.is_empty());
+            self.tell();
+        }
     }
 
     fn tell(&self) {

@@ -4,10 +4,12 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::Engine;
+use super::needs::Wants;
 use super::reload::{Published, Reloader};
-use super::tenants::LiveTenants;
+use super::tenants::{LiveTenants, Loaded};
 use crate::base::diagnostic::Diagnostics;
 use crate::config::PortConfig;
+use crate::loading::files::Scope;
 
 impl Engine {
     /// Adds a [tenant](PortConfig::via), or replaces the one of that name, and says what is wrong with it now.
@@ -33,15 +35,23 @@ impl Engine {
     /// It is a [reload](Engine::reload) of that tenant alone, by the same rules. If the tenant's settings are wrong, clash
     /// with another port's, or are weaker by omission, nothing changes. A CA that cannot be read admits no new client.
     ///
-    /// It reads the tenant's files, except those that other ports use too. The tenant stays through later reloads,
+    /// It reads the tenant's files. If one that other ports use too has changed, they are reloaded as well. The tenant stays through later reloads,
     /// unless one lists a tenant of its name, which then takes its place.
     #[must_use = "the tenant may have been refused"]
     pub fn put_port(&self, tenant: PortConfig) -> Diagnostics {
         let reloader = &mut *self.0.reloader.lock();
-        match reloader.tenants.put(tenant, &reloader.config, &reloader.guard) {
-            Ok(name) => reloader.publish_tenant(&self.0.published, &name),
-            Err(why) => why,
+        let (name, handovers) = match reloader.tenants.put(tenant, &reloader.config, &reloader.guard) {
+            Ok(accepted) => accepted,
+            Err(why) => return why,
+        };
+        let engine = &self.0.published;
+        handovers.iter().for_each(|handover| handover.apply(&engine.hooks));
+        let (loaded, wants) = reloader.load_tenant(&name, Scope::All);
+        match reloader.loader.files.is_stale_for(&name) {
+            true => drop(reloader.run(engine, None, Scope::Polled)),
+            false => reloader.publish_tenant(engine, &name, loaded, wants),
         }
+        engine.tenants.load().findings_of(&name)
     }
 
     /// Removes a [tenant](PortConfig::via), and says whether there was one of that name.
@@ -53,24 +63,38 @@ impl Engine {
         let Some(name) = reloader.tenants.withdraw(name, &reloader.config, SystemTime::now()) else {
             return false;
         };
-        reloader.publish_tenant(&self.0.published, &name);
+        let (loaded, wants) = reloader.load_tenant(&name, Scope::Supplied);
+        reloader.publish_tenant(&self.0.published, &name, loaded, wants);
         reloader.tenants.forget(&name);
         true
     }
 }
 
 impl Reloader {
-    fn publish_tenant(&mut self, engine: &Published, name: &Arc<str>) -> Diagnostics {
-        let now = SystemTime::now();
-        let (loaded, wants) = self.tenants.load_one(name, &self.config, &mut self.loader, now);
-        let (found, mut live) = (loaded.found.clone(), LiveTenants::clone(&engine.tenants.load()));
+    /// Puts in force what a supplier has brought. What is only for tenants costs a load of only those.
+    pub(super) fn catch_up(&mut self, engine: &Published) {
+        let ahead = std::mem::take(&mut self.loader.files.supplied.ahead);
+        if ahead.contains(&None) {
+            return drop(self.run(engine, None, Scope::Supplied));
+        }
+        for name in ahead.into_iter().flatten().filter(|name| engine.tenants.load().get(name).is_some()) {
+            let (loaded, wants) = self.load_tenant(&name, Scope::Supplied);
+            self.publish_tenant(engine, &name, loaded, wants);
+        }
+    }
+
+    fn load_tenant(&mut self, name: &Arc<str>, scope: Scope) -> (Loaded, [Wants; 2]) {
+        self.tenants.load_one(name, &self.config, &mut self.loader, (scope, SystemTime::now()))
+    }
+
+    fn publish_tenant(&mut self, engine: &Published, name: &str, loaded: Loaded, wants: [Wants; 2]) {
+        let mut live = LiveTenants::clone(&engine.tenants.load());
         let before = live.get(name).cloned();
         live.replace([loaded], &engine.live.load().by_name, &mut self.retired);
         live.changes += 1;
         engine.tenants.store(Arc::new(live));
-        before.iter().for_each(|port| engine.hooks.tenant_changed(port, now));
+        before.iter().for_each(|port| engine.hooks.tenant_changed(port, SystemTime::now()));
         self.subscriber.replace(wants, &mut self.loader.files.supplied);
         self.tidy_up();
-        found
     }
 }

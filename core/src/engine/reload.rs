@@ -92,7 +92,8 @@ impl Reloader {
         let mut found = Diagnostics::default();
         match config.map(|config| self.check(config, &engine.hooks)) {
             Some(Ok(mut checked)) => {
-                self.tenants.settle(&mut checked.config, &self.guard, SystemTime::now());
+                let handovers = self.tenants.settle(&mut checked.config, &self.guard, SystemTime::now());
+                handovers.iter().for_each(|handover| handover.apply(&engine.hooks));
                 self.config = self.guard.accept(checked, &engine.hooks);
             }
             // The files are read all the same, since they may withdraw trust.
@@ -108,7 +109,7 @@ impl Reloader {
     pub(super) fn try_run(&mut self, engine: &Published, config: Config) -> Result<Diagnostics, Diagnostics> {
         let mut checked = self.check(config, &engine.hooks)?;
         let (mut loader, mut tenants) = (self.loader.clone(), self.tenants.clone());
-        tenants.settle(&mut checked.config, &self.guard, SystemTime::now());
+        let handovers = tenants.settle(&mut checked.config, &self.guard, SystemTime::now());
         let mut load =
             Load::new(&checked.config, &mut loader, &mut tenants, Scope::All, Diagnostics::default());
         engine.hooks.proposed(&checked.config, &mut load.found);
@@ -122,6 +123,7 @@ impl Reloader {
             found.dedup();
             return Err(found);
         }
+        handovers.iter().for_each(|handover| handover.apply(&engine.hooks));
         (self.loader, self.tenants, self.config) =
             (loader, tenants, self.guard.accept(checked, &engine.hooks));
         Ok(self.publish(engine, load))
@@ -229,8 +231,11 @@ impl Load {
         let now = SystemTime::now();
         found.extend(config.diagnostics().clone());
         let ports = loader.begin(config, scope, now, &mut found);
-        let wants =
-            Wants::new(config.ports.iter().zip(&ports), mem::take(&mut loader.files.supplied.to_staple));
+        let wants = Wants::new(
+            None,
+            config.ports.iter().zip(&ports),
+            mem::take(&mut loader.files.supplied.to_staple),
+        );
         let tenants = tenants.load(config, loader, now);
         loader.finish(&mut found);
         Self { ports, wants, tenants, found }

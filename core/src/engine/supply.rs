@@ -23,6 +23,7 @@
 //! # Ok::<(), handclasp::Diagnostics>(())
 //! ```
 
+use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -34,10 +35,11 @@ use super::reload::Reloader;
 use crate::base::diagnostic::{Diagnostic, Diagnostics, Origin};
 use crate::base::name::Hostname;
 pub use crate::handshake::Challenge;
-use crate::loading::files::{FetchedCrls, Scope};
+use crate::loading::files::{FetchedCrls, Owner};
 use crate::loading::trust::fetched::CrlUrl;
 use crate::pki::key_files::{CRL_LIMIT, KeyPair, check_size};
 use crate::pki::responder::Question;
+use crate::pki::validation::authority::Authorities;
 use crate::pki::validation::crl::CrlFile;
 
 /// Hands an engine what has been fetched for it. Each call may wait for a reload, but holds up no handshake.
@@ -93,10 +95,8 @@ impl Supplier {
     /// Puts in force, in one load, all that [batching](Self::batching) has kept back. It says whether there was anything.
     pub fn publish(&self) -> bool {
         let mut reloader = self.engine.0.reloader.lock();
-        let is_ahead = reloader.loader.files.supplied.is_ahead;
-        if is_ahead {
-            reloader.run(&self.engine.0.published, None, Scope::Supplied);
-        }
+        let is_ahead = !reloader.loader.files.supplied.ahead.is_empty();
+        reloader.catch_up(&self.engine.0.published);
         is_ahead
     }
 
@@ -108,11 +108,11 @@ impl Supplier {
     /// Serves `pair` for the [entry](crate::config::CertificateConfig::acme) whose first name is `name`, if there is one.
     pub fn certificate(&self, name: &Hostname, pair: &KeyPair) {
         let mut reloader = self.engine.0.reloader.lock();
-        let is_wanted = reloader.subscriber.needs.has_certificate(name);
+        let owners = Vec::from_iter(reloader.subscriber.needs.owners_of_certificate(name).cloned());
         let held = &mut reloader.loader.files.supplied.certificates;
-        if is_wanted && held.get(name).is_none_or(|held| held.chain() != pair.chain()) {
+        if !owners.is_empty() && held.get(name).is_none_or(|held| held.chain() != pair.chain()) {
             held.insert(name.clone(), pair.with_origin(Origin::new(format!("acme:{name}"))));
-            self.changed(&mut reloader);
+            self.changed(&mut reloader, owners);
         }
     }
 
@@ -130,16 +130,27 @@ impl Supplier {
     ///
     /// If one is damaged, does not verify, is older than the last or has gone. The last one then stays in force. The
     /// others in the answer still count, unless it is the first.
+    ///
+    /// Each tenant that lists `url` judges the answer by itself. If it is good for some, the others' faults are among the
+    /// engine's diagnostics instead.
     pub fn crl(&self, url: &str, answer: &[u8]) -> Result<Option<SystemTime>, Diagnostic> {
         let new = parse_crls(url, answer)?;
         let due = new.crls.iter().filter_map(|crl| crl.next_update).min();
-        self.change_crls(url, |judge| judge.take_answer(new)).map(|_| due)
+        self.change_crls(url, new, |judge, new| judge.take_answer(new)).map(|_| due)
     }
 
     /// What to keep on disk for `url`, after each answer, good or not: the latest CRLs that it has given.
     pub fn saved_crls(&self, url: &str) -> Vec<u8> {
-        let held = self.engine.0.reloader.lock().loader.files.supplied.crls.get(url).cloned();
-        Vec::from_iter(held.iter().flat_map(FetchedCrls::all).map(|crl| crl.der())).concat()
+        let (reloader, mut seen) = (self.engine.0.reloader.lock(), HashSet::new());
+        let held = |(owner, _): (&Owner, _)| {
+            reloader.loader.files.supplied.crls.get(&(url.to_owned(), owner.clone()))
+        };
+        let all = reloader.subscriber.needs.judges(url).filter_map(held).flat_map(FetchedCrls::all);
+        // Tenants' copies share their bytes, and are told apart without reading those.
+        let mut copies = Vec::from_iter(all.map(|crl| crl.der()).filter(|der| seen.insert(der.as_ptr())));
+        let mut distinct = HashSet::new();
+        copies.retain(|der| distinct.insert(*der));
+        copies.concat()
     }
 
     /// Puts in force those of [`saved_crls`](Self::saved_crls) that are later than the engine's, and whose CA is still
@@ -150,7 +161,7 @@ impl Supplier {
     /// If they are damaged. Nothing has then changed.
     pub fn restore_crls(&self, url: &str, saved: &[u8]) -> Result<bool, Diagnostic> {
         let saved = parse_crls(url, saved)?;
-        self.change_crls(url, |judge| judge.take_saved(saved))
+        self.change_crls(url, saved, |judge, saved| judge.take_saved(saved))
     }
 
     /// The URL of `pair`'s OCSP responder, and the request to post there.
@@ -192,7 +203,9 @@ impl Supplier {
             && held.get(&pair.fingerprint()).is_some_and(|last| last.check(pair, now) == verdict);
         if (verdict.is_ok() || is_revoked) && !is_held {
             held.insert(pair.fingerprint(), Arc::new(new));
-            self.changed(&mut reloader);
+            let owners =
+                Vec::from_iter(reloader.subscriber.needs.owners_of_staple(pair.fingerprint()).cloned());
+            self.changed(&mut reloader, owners);
         }
         let error =
             |why: Diagnostic| Diagnostic::error(why.code(), why.message(), why.remedy()).at(why.origin());
@@ -204,34 +217,57 @@ impl Supplier {
         let mut reloader = self.engine.0.reloader.lock();
         if reloader.loader.files.supplied.findings != findings {
             reloader.loader.files.supplied.findings = findings;
-            self.changed(&mut reloader);
+            self.changed(&mut reloader, [None]);
         }
     }
 
+    /// Says whether any CRL of `url` is then in force.
     fn change_crls(
         &self,
         url: &str,
-        change: impl FnOnce(&mut CrlUrl<'_>) -> Result<(), Diagnostic>,
+        crls: CrlFile,
+        change: impl Fn(&mut CrlUrl<'_>, CrlFile) -> Result<(), Diagnostic>,
     ) -> Result<bool, Diagnostic> {
         let mut reloader = self.engine.0.reloader.lock();
-        let last = reloader.loader.files.supplied.crls.get(url).cloned();
-        let mut judge = CrlUrl::new(url, reloader.subscriber.needs.judges(url).collect(), last.as_ref())?;
-        let (outcome, mut new) = (change(&mut judge), judge.finish()?);
-        let same = last.filter(|last| last.file.ders().eq(new.file.ders()));
-        let (has_changed, is_in_force) = (same.is_none(), new.in_force().is_some());
-        // Ports know an unchanged file by its address.
-        new.file = same.map_or(new.file, |same| same.file);
-        reloader.loader.files.supplied.crls.insert(url.into(), new);
-        if has_changed {
-            self.changed(&mut reloader);
+        let (needs, held) = (reloader.subscriber.needs.clone(), &mut reloader.loader.files.supplied.crls);
+        let judge = |(owner, judges): (&Owner, &Vec<Arc<Authorities>>)| {
+            let key = (url.to_owned(), owner.clone());
+            let mut judge = CrlUrl::new(url, judges.iter().map(|each| &**each).collect(), held.get(&key));
+            let fault = change(&mut judge, crls.unjudged()).err();
+            match judge.finish() {
+                Ok(new) => (key, Some(new), fault),
+                Err(too_large) => (key, None, Some(too_large)),
+            }
+        };
+        let judged = Vec::from_iter(needs.judges(url).map(judge));
+        let is_good_for_any = judged.iter().any(|(.., fault)| fault.is_none());
+        let told = match judged.first() {
+            None => Some(
+                Diagnostic::error("invalid_url", "no port lists it", "add it to `crl_urls`")
+                    .at(&Origin::new(url)),
+            ),
+            Some(((_, owner), _, fault)) => fault.clone().filter(|_| owner.is_none() || !is_good_for_any),
+        };
+        let (mut changed, mut is_in_force) = (Vec::new(), false);
+        for (key, new, fault) in judged {
+            let last = held.get(&key);
+            let Some(mut new) = new.or(last.cloned()) else { continue };
+            new.fault = fault.filter(|fault| key.1.is_some() && told.as_ref() != Some(fault));
+            let same = last.filter(|last| last.file.ders().eq(new.file.ders()));
+            changed.extend(same.is_none_or(|same| same.fault != new.fault).then(|| key.1.clone()));
+            // Ports know an unchanged file by its address.
+            new.file = same.map_or(new.file, |same| same.file.clone());
+            is_in_force |= new.in_force().is_some();
+            held.insert(key, new);
         }
-        outcome.map(|()| is_in_force)
+        self.changed(&mut reloader, changed);
+        told.map_or(Ok(is_in_force), Err)
     }
 
-    fn changed(&self, reloader: &mut Reloader) {
-        reloader.loader.files.supplied.is_ahead = true;
+    fn changed(&self, reloader: &mut Reloader, owners: impl IntoIterator<Item = Owner>) {
+        reloader.loader.files.supplied.ahead.extend(owners);
         if !self.is_batching {
-            reloader.run(&self.engine.0.published, None, Scope::Supplied);
+            reloader.catch_up(&self.engine.0.published);
         }
     }
 }

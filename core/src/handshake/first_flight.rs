@@ -1,6 +1,6 @@
 //! The first stage: an optional PROXY header, then the hello, up to the choice of listener.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use super::acme::AcmeValidation;
 use super::fault::{Fault, Request};
@@ -32,8 +32,17 @@ enum Header {
 }
 
 impl FirstFlight {
-    pub(super) fn new(proxies: Option<&ProxyProtocol>, peer: Option<SocketAddr>) -> Self {
+    /// A `balancer` has sent its header already.
+    pub(super) fn new(
+        proxies: Option<&ProxyProtocol>,
+        peer: Option<SocketAddr>,
+        balancer: Option<IpAddr>,
+    ) -> Self {
         let header = match proxies {
+            Some(proxies) if let Some(balancer) = balancer => match proxies.trusts(balancer) {
+                true => Header::NoneDue,
+                false => Header::UntrustedPeer,
+            },
             Some(proxies) if peer.is_some_and(|peer| proxies.trusts(peer.ip())) => Header::Due(Vec::new()),
             Some(proxies) if !proxies.allow_direct => Header::UntrustedPeer,
             _ => Header::NoneDue,

@@ -1,7 +1,7 @@
 //! A PROXY header read by itself, for protocols that speak in the clear between it and the hello.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::ops::ControlFlow;
 use std::time::Instant;
 
@@ -46,14 +46,20 @@ impl Port {
         now: Moment,
     ) -> Result<ControlFlow<Remote, ProxyHeaderReader>, Failure> {
         // A stranger is refused before it has sent anything, since it may be waiting for our greeting.
-        ProxyHeaderReader(self.handshake(peer.into(), now)).take(&[], now)
+        let peer = peer.into();
+        let handshake = self.handshake(peer, now);
+        let balancer = peer.filter(|_| handshake.awaits_proxy_header()).map(|peer| peer.ip());
+        ProxyHeaderReader { handshake, balancer }.take(&[], now)
     }
 }
 
 /// A PROXY header that is not yet whole. A failure is counted and observed as a handshake's is, and a success is not.
 #[derive(Debug)]
 #[must_use]
-pub struct ProxyHeaderReader(Handshake);
+pub struct ProxyHeaderReader {
+    handshake: Handshake,
+    balancer: Option<IpAddr>,
+}
 
 impl ProxyHeaderReader {
     /// Takes the header's bytes off the front of `bytes`, and leaves whatever follows it.
@@ -70,43 +76,44 @@ impl ProxyHeaderReader {
 
     /// How many bytes you can read with no risk of passing the header's end. It is never 0.
     pub fn wanted(&self) -> usize {
-        self.0.header_wanted()
+        self.handshake.header_wanted()
     }
 
     /// When to give up: `handshake_timeout` after its start. The handshake later gets as long again.
     pub fn deadline(&self) -> Instant {
-        self.0.deadline()
+        self.handshake.deadline()
     }
 
     /// Ends it because the peer closed the connection.
     pub fn peer_closed(self) -> Failure {
-        self.0.peer_closed()
+        self.handshake.peer_closed()
     }
 
     /// Ends it because its [deadline](Self::deadline) has passed.
     pub fn time_out(self) -> Failure {
-        self.0.time_out()
+        self.handshake.time_out()
     }
 
     /// Ends it because the transport failed.
     pub fn transport_failed(self, error: &io::Error) -> Failure {
-        self.0.transport_failed(error)
+        self.handshake.transport_failed(error)
     }
 
     pub(crate) fn buffered(&self) -> usize {
-        self.0.buffered()
+        self.handshake.buffered()
     }
 
     pub(crate) fn shed(self, kind: FailureKind) -> Failure {
-        self.0.shed(kind)
+        self.handshake.shed(kind)
     }
 
     fn take(self, own: &[u8], now: Moment) -> Result<ControlFlow<Remote, Self>, Failure> {
-        match self.0.receive(&mut own.to_vec(), now, &mut Vec::new())? {
+        let Self { handshake, balancer } = self;
+        match handshake.receive(&mut own.to_vec(), now, &mut Vec::new())? {
             Step::Pending(handshake) if handshake.awaits_proxy_header() => {
-                Ok(ControlFlow::Continue(Self(handshake)))
+                Ok(ControlFlow::Continue(Self { handshake, balancer }))
             }
-            Step::Pending(handshake) => Ok(ControlFlow::Break(handshake.withdraw())),
+            Step::Pending(handshake) => Ok(ControlFlow::Break(handshake.withdraw(balancer))),
             Step::Hello(_) | Step::Done(_) => unreachable!("it was given nothing beyond the header"),
         }
     }

@@ -1,6 +1,6 @@
 //! Who is at the other end of a transport, as a handshake is told.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 /// Whom a handshake is with: the transport's peer, or the client that a PROXY header has already named.
 ///
@@ -10,8 +10,8 @@ use std::net::SocketAddr;
 pub struct Remote {
     pub(super) peer: Option<SocketAddr>,
     pub(super) destination: Option<SocketAddr>,
-    /// Whether the port's rules on PROXY headers have been applied.
-    pub(super) is_past_header: bool,
+    /// The transport's peer, if a header has been read from it. The handshake's port must trust it too.
+    pub(super) balancer: Option<IpAddr>,
 }
 
 impl Remote {
@@ -28,6 +28,6 @@ impl Remote {
 
 impl<P: Into<Option<SocketAddr>>> From<P> for Remote {
     fn from(peer: P) -> Self {
-        Self { peer: peer.into(), destination: None, is_past_header: false }
+        Self { peer: peer.into(), destination: None, balancer: None }
     }
 }

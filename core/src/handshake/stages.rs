@@ -1,6 +1,6 @@
 //! A handshake from its first byte to its last, and what leads from one stage to the next.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::task::{Poll, Waker};
 use std::time::Instant;
 
@@ -18,8 +18,8 @@ use crate::base::time::Moment;
 impl Port {
     /// Starts a handshake with a peer that has just connected, from `peer` if the transport has addresses.
     pub fn handshake(&self, peer: impl Into<Remote>, now: Moment) -> Handshake {
-        let (Remote { peer, destination, is_past_header }, state) = (peer.into(), self.peek());
-        let first_flight = FirstFlight::new(state.proxy_protocol.as_ref().filter(|_| !is_past_header), peer);
+        let (Remote { peer, destination, balancer }, state) = (peer.into(), self.peek());
+        let first_flight = FirstFlight::new(state.proxy_protocol.as_ref(), peer, balancer);
         let mut tracker = Tracker::new(self.clone(), peer, now.instant(), state.handshake_timeout);
         tracker.destination = destination;
         Handshake { tracker: Box::new(tracker), stage: Stage::FirstFlight(Box::new(first_flight)) }
@@ -253,10 +253,10 @@ impl Handshake {
     }
 
     /// Ends it with no outcome, once it is known who the client is.
-    pub(super) fn withdraw(self) -> Remote {
+    pub(super) fn withdraw(self, balancer: Option<IpAddr>) -> Remote {
         let (peer, destination) = (self.tracker.peer, self.tracker.destination);
         self.tracker.withdraw();
-        Remote { peer, destination, is_past_header: true }
+        Remote { peer, destination, balancer }
     }
 
     /// The client's address, once a PROXY header has given it.

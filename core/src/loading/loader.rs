@@ -42,6 +42,11 @@ impl TenantMemory {
         self.trust.close();
         self.closed_at = Some(now);
     }
+
+    /// It has got the hostname of `other`, and may be that one under a new name.
+    pub(crate) fn succeed(&mut self, other: &Self) {
+        self.trust.succeed(&other.trust);
+    }
 }
 
 impl Loader {
@@ -72,8 +77,13 @@ impl Loader {
     }
 
     /// Runs `load`, in which [tenants](Loader::tenant) are loaded again while all other ports stay as they are.
-    pub(crate) fn change<T>(&mut self, now: SystemTime, load: impl FnOnce(&mut Self) -> T) -> T {
-        self.files.begin_change(now);
+    pub(crate) fn change<T>(
+        &mut self,
+        scope: Scope,
+        now: SystemTime,
+        load: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        self.files.begin_change(scope, now);
         let loaded = load(self);
         self.trust.finish();
         loaded
@@ -131,15 +141,13 @@ impl Loader {
             }
             None => self.trust.policy(name, validation, &mut self.files, now, found),
         };
+        let socket = config.front_of(port).map_or(port, |front| &config.ports[front.at]);
         let route = |listener: &ListenerConfig| {
             let certificates = self.tables.of(listener, &mut self.files, found);
             let mut alpn = listener.alpn.as_ref().or(port.alpn.as_ref()).cloned().unwrap_or_default();
             let findings = [
                 advice::uncovered(listener, &certificates, now),
-                advice::backend_loop(
-                    config.front_of(port).map_or(port, |front| &config.ports[front.at]),
-                    listener,
-                ),
+                advice::backend_loop(socket, listener),
                 coalescing::prevent(config, (port, listener), &certificates, &mut alpn),
             ];
             found.extend(findings.into_iter().flatten().map(|finding| finding.on_port(name)));
@@ -156,7 +164,7 @@ impl Loader {
             answers_challenges: config.acme.is_some(),
             addresses: port.addresses.clone(),
             handshake_timeout: config.limits.handshake_timeout,
-            proxy_protocol: port.proxy_protocol.clone(),
+            proxy_protocol: socket.proxy_protocol.clone(),
             routes,
             providers: providers.or_insert_with(|| Arc::new(Providers::new(&profile))).clone(),
             profile,

@@ -200,13 +200,25 @@ fn run(
     runtime.spawn(supervisor.reporter.clone().keep_publishing());
     runtime.block_on(async {
         let (mut command, mut hours) = (Some(first), tokio::time::interval(HOUR));
+        let (mut latest, mut withdrawals) = (None, None);
         loop {
             match command.take() {
-                Some(Command::Follow(needs, started)) => supervisor.follow(&needs, started.as_ref()),
+                // Thousands of tenants may be added in a row, and then only the last needs count.
+                Some(Command::Follow(needs, None)) if withdrawals == Some(needs.withdrawals()) => {
+                    latest = Some(needs)
+                }
+                Some(Command::Follow(needs, started)) => {
+                    (latest, withdrawals) = (None, Some(needs.withdrawals()));
+                    supervisor.follow(&needs, started.as_ref());
+                }
                 Some(Command::Refresh) => supervisor.refresh(),
                 Some(Command::Stop) => return,
                 None => {}
             }
+            latest
+                .take_if(|_| inbox.is_empty())
+                .into_iter()
+                .for_each(|needs| supervisor.follow(&needs, None));
             tokio::select! {
                 next = inbox.recv() => command = next.or(Some(Command::Stop)),
                 Some(name) = async { asked.as_mut()?.recv().await } => supervisor.look(name),

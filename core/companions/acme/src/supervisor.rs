@@ -26,13 +26,12 @@ pub(crate) struct Supervisor {
     on_demand: Option<Arc<OnDemand>>,
     settings: (Option<AcmeConfig>, Option<PathBuf>),
     ca: Option<Arc<Ca>>,
-    /// Each with the length of its chain, which a staple's task depends on.
-    running: BTreeMap<Job, (AbortHandle, usize)>,
+    /// Each with a version of what it depends on: a staple's chain, or the CAs that judge a URL.
+    running: BTreeMap<Job, (AbortHandle, u64)>,
     looks: JoinSet<()>,
     crl_turns: Arc<Turns>,
     ocsp_turns: Arc<Semaphore>,
-    /// To the tasks for CRLs, and to all others.
-    nudges: [watch::Sender<()>; 2],
+    nudges: watch::Sender<()>,
 }
 
 impl Supervisor {
@@ -62,40 +61,38 @@ impl Supervisor {
             self.looks.abort_all();
             self.on_demand.iter().for_each(|on_demand| on_demand.clear());
         }
-        // Their CAs may have changed.
-        self.nudges[0].send_replace(());
         let (reporter, mut earlier) = (&self.reporter, std::mem::take(&mut self.running));
-        let mut run = |job: Job, length: usize, spawn: &dyn Fn(Job) -> AbortHandle| {
-            let kept = earlier.extract_if(&job..=&job, |_, (_, known)| *known == length).next();
-            self.running.insert(job.clone(), kept.map_or_else(|| (spawn(job), length), |(_, task)| task));
+        let mut run = |job: Job, version: u64, spawn: &dyn Fn(Job) -> AbortHandle| {
+            let kept = earlier.extract_if(&job..=&job, |_, (_, known)| *known == version).next();
+            self.running.insert(job.clone(), kept.map_or_else(|| (spawn(job), version), |(_, task)| task));
         };
-        let [for_crls, for_others] = &self.nudges;
+        let nudges = &self.nudges;
         for (ca, names) in self.ca.iter().flat_map(|ca| needs.certificates().map(move |names| (ca, names))) {
             run(Job::Certificate(names.into()), 0, &|job| {
                 let certificate = Certificate::new(reporter.clone(), ca.clone(), job, names.into());
-                tokio::spawn(certificate::keep(certificate, for_others.subscribe())).abort_handle()
+                tokio::spawn(certificate::keep(certificate, nudges.subscribe())).abort_handle()
             });
         }
         for (root, url) in
             needs.state_dir().into_iter().flat_map(|root| needs.crl_urls().map(move |url| (root, url)))
         {
-            run(Job::Crl(url.into()), 0, &|_| {
+            run(Job::Crl(url.into()), needs.crl_version(url), &|_| {
                 let folder = Folder::of_crl(root, url);
                 tokio::spawn(crl::keep(
                     reporter.clone(),
                     folder,
                     url.into(),
                     self.crl_turns.clone(),
-                    for_crls.subscribe(),
+                    nudges.subscribe(),
                     started.cloned(),
                 ))
                 .abort_handle()
             });
         }
         for pair in needs.staples() {
-            run(Job::Staple(pair.fingerprint().to_string()), pair.chain().len(), &|job| {
+            run(Job::Staple(pair.fingerprint().to_string()), pair.chain().len() as u64, &|job| {
                 let turns = self.ocsp_turns.clone();
-                tokio::spawn(ocsp::keep(reporter.clone(), job, pair.clone(), turns, for_others.subscribe()))
+                tokio::spawn(ocsp::keep(reporter.clone(), job, pair.clone(), turns, nudges.subscribe()))
                     .abort_handle()
             });
         }
@@ -104,7 +101,7 @@ impl Supervisor {
     }
 
     pub(crate) fn refresh(&self) {
-        self.nudges.iter().for_each(|nudge| nudge.send_replace(()));
+        self.nudges.send_replace(());
     }
 
     pub(crate) fn look(&mut self, name: Hostname) {

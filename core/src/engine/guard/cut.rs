@@ -3,9 +3,8 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 
-use super::demands::Demands;
 use crate::base::diagnostic::{Diagnostic, Origin};
-use crate::config::{ConfigFile, Key, PortConfig, SharedBytes};
+use crate::config::{ClientValidation, ConfigFile, Key, SharedBytes};
 use crate::pki::key_files::lossy_text;
 
 /// Each file of the configuration as it last was, at its longest.
@@ -49,9 +48,8 @@ impl Texts {
     }
 }
 
-pub(super) fn loses_crls(port: &PortConfig, earlier: &Demands) -> bool {
-    let loses =
-        |key| port.client_validation.as_ref().is_some_and(|now| now.is_weaker(key, &earlier.validation));
+pub(super) fn loses_crls(now: &Option<ClientValidation>, earlier: &ClientValidation) -> bool {
+    let loses = |key| now.as_ref().is_some_and(|now| now.is_weaker(key, earlier));
     loses(Key::CrlFiles) || loses(Key::CrlUrls)
 }
 

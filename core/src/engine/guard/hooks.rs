@@ -1,5 +1,7 @@
 //! `authorize` hooks follow their port to a new name.
 
+use std::sync::Arc;
+
 use super::history::{History, Predecessors};
 use crate::base::diagnostic::Diagnostic;
 use crate::config::{Config, PortConfig};
@@ -40,4 +42,17 @@ pub(super) fn in_doubt(config: &Config, earlier: &Predecessors, hooks: &Hooks) -
             .on_port(port.resolved_name())
     };
     unknown.into_iter().map(error).collect()
+}
+
+/// One tenant's hooks are to be another's too.
+pub(crate) struct Handover {
+    pub(crate) from: Arc<str>,
+    pub(crate) to: Arc<str>,
+}
+
+impl Handover {
+    /// Call before the new one serves.
+    pub(crate) fn apply(&self, hooks: &Hooks) {
+        hooks.authorizers.share(&self.from, &self.to);
+    }
 }

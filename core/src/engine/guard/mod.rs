@@ -13,6 +13,7 @@ mod tenant;
 mod tests;
 
 use self::history::{History, Predecessors};
+pub(super) use self::hooks::Handover;
 pub(super) use self::tenant::TenantGuard;
 use crate::base::diagnostic::Diagnostics;
 use crate::config::{Config, PortConfig};
@@ -24,12 +25,15 @@ pub(super) struct Guard {
     bans_tickets: bool,
     #[cfg(feature = "yaml")]
     texts: cut::Texts,
+    /// The top-level validation, which tenants may inherit where no port does.
+    #[cfg(feature = "yaml")]
+    default: crate::config::ClientValidation,
 }
 
 /// What else the guard needs to know.
 pub(super) struct Around<'a> {
     pub(super) hooks: &'a Hooks,
-    #[cfg_attr(not(feature = "yaml"), expect(dead_code, reason = "only a file can be cut short"))]
+    /// That of the tenant which has or had a port's name.
     pub(super) tenant: &'a dyn Fn(&PortConfig) -> Option<&'a TenantGuard>,
 }
 
@@ -67,7 +71,7 @@ impl Guard {
 
     /// That of a new tenant, which may have been an ordinary port until now.
     pub(super) fn for_tenant(&self, name: &str) -> TenantGuard {
-        TenantGuard::new(self.ports.find(name).cloned())
+        TenantGuard(self.ports.find(name).cloned())
     }
 
     /// Why `config` would be refused, if it would.
@@ -85,15 +89,21 @@ impl Guard {
         if config.is_whole {
             return Ok(earlier);
         }
-        let ports =
-            config.ports.iter().enumerate().map(|(at, port)| (port, earlier.demands_on(at, &self.ports)));
+        let as_tenant = |port| (around.tenant)(port)?.0.as_ref();
+        let ports = config.ports.iter().enumerate().map(|(at, port)| {
+            let name = port.resolved_name();
+            let until_now =
+                as_tenant(port).filter(|_| self.ports.is_new(name)).map(|demands| (Some(name), demands));
+            (port, earlier.demands_on(at, &self.ports).chain(until_now))
+        });
         #[cfg(feature = "yaml")]
         {
-            let loses_crls = config
-                .tenants
-                .iter()
-                .any(|port| (around.tenant)(port).is_some_and(|guard| guard.loses_crls(port)))
-                || ports.clone().any(|(port, mut all)| all.any(|(_, each)| cut::loses_crls(port, each)));
+            let loses = |port: &PortConfig, demands: &demands::Demands| {
+                cut::loses_crls(&port.client_validation, &demands.validation)
+            };
+            let loses_crls = ports.clone().any(|(port, mut all)| all.any(|(_, each)| loses(port, each)))
+                || config.tenants.iter().any(|port| as_tenant(port).is_some_and(|each| loses(port, each)))
+                || !config.fronts.is_empty() && cut::loses_crls(&config.client_validation, &self.default);
             found.extend(self.texts.cut_short(&config.read, loses_crls));
         }
         found.extend(omissions::tickets(config).filter(|_| self.bans_tickets));
@@ -109,6 +119,9 @@ impl Guard {
         self.ports.remember(config, earlier);
         self.bans_tickets = !config.tickets.are_enabled();
         #[cfg(feature = "yaml")]
-        self.texts.remember(&config.read);
+        {
+            self.texts.remember(&config.read);
+            self.default = config.client_validation.clone().unwrap_or_default();
+        }
     }
 }

@@ -1,9 +1,13 @@
 //! What a port no longer demands, though nothing says so.
 
+use std::collections::HashSet;
+
 use super::demands::{Demands, Destination, listens_everywhere, own_profile, serves};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::name::HostPattern;
-use crate::config::{BackendAddress, ClientMode, Config, Dialect, Key, ListenerMode, PortConfig, Source};
+use crate::config::{
+    BackendAddress, ClientMode, Config, Dialect, Front, Key, ListenerMode, PortConfig, Source,
+};
 
 /// An error for each demand of the `earlier` port of that `name` that `port` leaves out.
 pub(super) fn find(
@@ -44,9 +48,7 @@ pub(super) fn find(
         };
         found.push(error("list of balancers", words).at(&port.origin));
     }
-    for hostname in
-        earlier.delegated.iter().flatten().filter(|hostname| falls_to_a_broader_listener(hostname, port))
-    {
+    for hostname in falling_to_a_broader_listener(earlier, port) {
         let words = "keep that listener, and give it the mode `close` or the one that it is to have";
         found.push(error(&format!("`delegate` listener for {hostname}"), words).at(&port.origin));
     }
@@ -69,14 +71,22 @@ pub(super) fn find(
     found
 }
 
-fn falls_to_a_broader_listener(hostname: &HostPattern, port: &PortConfig) -> bool {
-    let covering =
-        port.listeners.iter().filter(|each| each.hostname.as_ref().is_none_or(|own| own.covers(hostname)));
-    let narrowest = covering.max_by_key(|each| each.hostname.as_ref().map(|own| own.base().as_str().len()));
-    narrowest.is_some_and(|listener| {
-        listener.hostname.as_ref() != Some(hostname)
-            && matches!(listener.mode, ListenerMode::Terminate | ListenerMode::Passthrough)
-    })
+/// The hostnames that were left to tenants, and would now be served by a listener that never mentions them.
+fn falling_to_a_broader_listener<'a>(earlier: &'a Demands, port: &PortConfig) -> Vec<&'a HostPattern> {
+    if earlier.delegated.is_empty() {
+        return Vec::new();
+    }
+    let (front, mentioned) = (Front::new(0, port), HashSet::<_>::from_iter(port.hostnames()));
+    let is_served = |hostname: &&HostPattern| {
+        matches!(front.mode_for(hostname), Some(ListenerMode::Terminate | ListenerMode::Passthrough))
+    };
+    earlier
+        .delegated
+        .iter()
+        .flatten()
+        .filter(|hostname| !mentioned.contains(hostname))
+        .filter(is_served)
+        .collect()
 }
 
 /// The error for a `config` that would turn tickets on again, if it does not say so.

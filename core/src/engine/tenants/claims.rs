@@ -17,7 +17,7 @@ pub(super) struct Claims(BTreeSet<(Key, Arc<str>)>);
 struct Key {
     front: Arc<str>,
     kind: Kind,
-    /// A name's labels from the right, so that those below a wildcard stand together, or a backend's address.
+    /// A [reversed](HostPattern::reversed) name, or a backend's address.
     text: String,
 }
 
@@ -57,7 +57,7 @@ impl Claim {
                 })
             };
             if let Some(name) = listener.hostname.as_ref().filter(|_| port.via.is_some()) {
-                claim(Kind::Name, from_the_right(name), What::Name(name.clone()));
+                claim(Kind::Name, name.reversed(), What::Name(name.clone()));
             }
             if let Some(kind) = kind_of_backends(listener, config) {
                 for backend in listener.real_backends() {
@@ -104,31 +104,57 @@ impl Claims {
         self.0.contains(&(claim.key.clone(), owner.clone()))
     }
 
-    /// Another port, whose claim stands in the way of this one.
-    pub(super) fn rival(&self, claim: &Claim, owner: &str) -> Option<&Arc<str>> {
+    pub(super) fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Adds the names among `other`'s.
+    pub(super) fn add_names(&mut self, other: &Self) {
+        self.0.extend(other.0.iter().filter(|(key, _)| key.kind == Kind::Name).cloned());
+    }
+
+    /// Lets go of just what `claim` is for, whoever had it.
+    pub(super) fn clear(&mut self, claim: &Claim) {
+        let all =
+            self.0.range((claim.key.clone(), Arc::default())..).take_while(|(key, _)| *key == claim.key);
+        Vec::from_iter(all.cloned()).iter().for_each(|each| _ = self.0.remove(each));
+    }
+
+    pub(super) fn retain(&mut self, keeps: impl Fn(&str) -> bool) {
+        self.0.retain(|(_, owner)| keeps(owner));
+    }
+
+    /// The other ports whose claims stand in the way of this one. The first costs no more as they grow.
+    pub(super) fn rivals<'a>(
+        &'a self,
+        claim: &'a Claim,
+        owner: &'a str,
+    ) -> impl Iterator<Item = &'a Arc<str>> {
         let Key { front, kind: own, text } = &claim.key;
-        let find = |kind, start: &str, is_match: fn(&str, &str) -> bool| {
-            let first = Key { front: front.clone(), kind, text: start.to_owned() };
-            let from_there = self.0.range((first, Arc::default())..);
-            let matching = from_there
-                .take_while(|(key, _)| key.front == *front && key.kind == kind && is_match(&key.text, start));
-            matching.map(|(_, other)| other).find(|other| ***other != *owner)
-        };
-        let equal = |kind, text: &str| find(kind, text, |a, b| a == b);
-        match own {
+        // Each is a kind, a text, and whether that is only how the text starts.
+        let places = match own {
             Kind::Name => {
-                let mut above = text.match_indices('.').map(|(dot, _)| format!("{}*", &text[..=dot]));
-                let below =
-                    || find(Kind::Name, text.strip_suffix('*')?, |name, start| name.starts_with(start));
-                equal(Kind::Name, text)
-                    .or_else(|| above.find_map(|wider| equal(Kind::Name, &wider)))
-                    .or_else(below)
+                let above = text.match_indices('.').map(|(dot, _)| (format!("{}*", &text[..=dot]), false));
+                let at =
+                    text.strip_suffix('*').map_or((text.clone(), false), |start| (start.to_owned(), true));
+                Vec::from_iter(
+                    [at].into_iter().chain(above).map(|(text, is_start)| (Kind::Name, text, is_start)),
+                )
             }
             _ => [Kind::Backend, Kind::CheckingBackend, Kind::TlsBackend]
                 .into_iter()
                 .filter(|other| other != own || *own == Kind::Backend)
-                .find_map(|other| equal(other, text)),
-        }
+                .map(|other| (other, text.clone(), false))
+                .collect(),
+        };
+        let found = places.into_iter().flat_map(move |(kind, text, is_start)| {
+            let from_there =
+                self.0.range((Key { front: front.clone(), kind, text: text.clone() }, Arc::default())..);
+            let is_match = move |other: &str| if is_start { other.starts_with(&text) } else { other == text };
+            from_there
+                .take_while(move |(key, _)| key.front == *front && key.kind == kind && is_match(&key.text))
+        });
+        found.map(|(_, other)| other).filter(move |other| ***other != *owner)
     }
 }
 
@@ -141,10 +167,6 @@ fn kind_of_backends(listener: &ListenerConfig, config: &Config) -> Option<Kind> 
         ListenerMode::Passthrough => Some(Kind::TlsBackend),
         ListenerMode::Close | ListenerMode::Delegate => None,
     }
-}
-
-fn from_the_right(name: &HostPattern) -> String {
-    Vec::from_iter(name.base().as_str().rsplit('.').chain(name.is_wildcard().then_some("*"))).join(".")
 }
 
 /// The same for the spellings of one address that can be told without asking a resolver or a disk.

@@ -34,6 +34,10 @@ impl LiveTenants {
         self.findings.values().flatten()
     }
 
+    pub(crate) fn findings_of(&self, name: &str) -> Diagnostics {
+        self.findings.get(name).cloned().unwrap_or_default()
+    }
+
     /// Whether `finding` stands for that tenant already.
     pub(in crate::engine) fn has_finding(&self, of: &Loaded, finding: &Diagnostic) -> bool {
         self.findings.get(&of.name).is_some_and(|known| known.iter().any(|each| each == finding))

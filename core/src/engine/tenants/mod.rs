@@ -3,6 +3,7 @@
 mod claims;
 mod live;
 mod settle;
+mod succession;
 
 use std::collections::{BTreeMap, HashMap};
 use std::mem;
@@ -11,10 +12,11 @@ use std::time::SystemTime;
 
 use self::claims::{Claim, Claims};
 pub(crate) use self::live::LiveTenants;
-use super::guard::{Guard, TenantGuard};
+use super::guard::{Guard, Handover, TenantGuard};
 use super::needs::Wants;
-use crate::base::diagnostic::{Diagnostic, Diagnostics};
-use crate::config::{Config, MAX_PORTS, PortConfig};
+use crate::base::diagnostic::Diagnostics;
+use crate::config::{Config, Dialect, PortConfig, check_tenants};
+use crate::loading::files::Scope;
 use crate::loading::{Loader, TenantMemory};
 use crate::policy::PortState;
 
@@ -23,6 +25,8 @@ pub(super) struct Tenants {
     all: BTreeMap<Arc<str>, Box<Tenant>>,
     /// Those of the tenants in force, and of their fronts.
     claims: Claims,
+    /// The hostnames that tenants had before a reload, which pass their demands on to whoever gets them next.
+    past: Claims,
     /// The later and the earlier of those that have gone. A file that is written slowly drops one, and brings it back bare.
     gone: [HashMap<Arc<str>, Box<Tenant>>; 2],
     /// The most that there have been at once.
@@ -31,9 +35,11 @@ pub(super) struct Tenants {
 
 #[derive(Clone, Default)]
 struct Tenant {
-    /// What `put_port` gave. Without it, the tenant is the configuration's.
-    put: Option<PortConfig>,
-    /// With its defaults filled in. It is an earlier version if the last was refused.
+    /// Whether it came by `put_port`, and not from the configuration.
+    is_put: bool,
+    /// The last version that was accepted, as it was written.
+    stated: Option<PortConfig>,
+    /// The same with its defaults filled in, unless it cannot be served.
     in_force: Option<PortConfig>,
     /// What the checks of the last version had to say.
     verdict: Diagnostics,
@@ -56,7 +62,7 @@ impl Tenants {
         self.all.iter_mut().map(|(name, tenant)| tenant.load(name, config, loader, now)).collect()
     }
 
-    /// Takes in one tenant, and gives its name.
+    /// Takes in one tenant, and gives its name. The configuration's being whole does not excuse its omissions.
     ///
     /// # Errors
     ///
@@ -66,31 +72,30 @@ impl Tenants {
         stated: PortConfig,
         config: &Config,
         ports: &Guard,
-    ) -> Result<Arc<str>, Diagnostics> {
+    ) -> Result<(Arc<str>, Vec<Handover>), Diagnostics> {
         let (name, mut verdict) = (Arc::<str>::from(stated.resolved_name()), Diagnostics::default());
-        if self.all.len() >= MAX_PORTS && !self.all.contains_key(&name) {
-            let message = format!("there are {MAX_PORTS} tenants already, which is the limit");
-            return Err(Diagnostic::error("too_many", message, "spread them over several processes")
-                .on_port(&name)
-                .into());
+        if let Some(error) = check_tenants(self.all.len() + usize::from(!self.all.contains_key(&name))) {
+            return Err(error.on_port(&name).into());
         }
-        let guard = self.guard_of(&stated).cloned().unwrap_or_else(|| ports.for_tenant(&name));
-        let resolved = config.resolve_tenant(&stated, &mut verdict);
-        let Some(port) = resolved.and_then(|port| guard.check(port, config, &mut verdict)) else {
-            return Err(verdict);
-        };
-        let wanted = Claim::all_of(&port, config);
+        let Some(mut port) = config.resolve_tenant(&stated, &mut verdict) else { return Err(verdict) };
+        let claims = Claim::all_of(&port, config);
         if let Some(lost) =
-            wanted.iter().find_map(|claim| Some(claim.lost_to(self.claims.rival(claim, &name)?)))
+            claims.iter().find_map(|claim| Some(claim.lost_to(self.claims.rivals(claim, &name).next()?)))
         {
             return Err(lost.on_port(&name).into());
         }
+        let earlier = self.predecessors(&name, &claims, &self.claims);
+        if !self.is_no_weaker(&mut port, &earlier, (ports, Dialect::Code), &mut verdict) {
+            return Err(verdict);
+        }
         self.release_claims(&name, config);
-        wanted.iter().for_each(|claim| self.claims.insert(claim, &name));
+        claims.iter().for_each(|claim| self.claims.insert(claim, &name));
         let tenant = self.entry(&name, ports);
         tenant.guard.remember(&port);
-        (tenant.put, tenant.in_force, tenant.verdict) = (Some(stated), Some(port), verdict);
-        Ok(name)
+        (tenant.is_put, tenant.stated, tenant.in_force, tenant.verdict) =
+            (true, Some(stated), Some(port), verdict);
+        let handovers = self.succeed(&name, &claims, earlier);
+        Ok((name, handovers))
     }
 
     /// Takes one out of service, and gives its name if there is one. [`Tenants::forget`] it once it has been loaded so.
@@ -110,11 +115,11 @@ impl Tenants {
         name: &Arc<str>,
         config: &Config,
         loader: &mut Loader,
-        now: SystemTime,
+        (scope, now): (Scope, SystemTime),
     ) -> (Loaded, [Wants; 2]) {
-        let tenant = self.all.get_mut(name).expect("it was put or withdrawn");
+        let tenant = self.all.get_mut(name).expect("only a known one is loaded");
         let before = mem::take(&mut tenant.wants);
-        let loaded = loader.change(now, |loader| tenant.load(name, config, loader, now));
+        let loaded = loader.change(scope, now, |loader| tenant.load(name, config, loader, now));
         (loaded, [before, tenant.wants.clone()])
     }
 
@@ -131,7 +136,7 @@ impl Tenants {
 
     /// Whether the tenant came by [`Tenants::put`].
     pub(super) fn is_put(&self, loaded: &Loaded) -> bool {
-        self.all[&loaded.name].put.is_some()
+        self.all[&loaded.name].is_put
     }
 
     pub(super) fn wants(&self) -> impl Iterator<Item = &Wants> {
@@ -150,8 +155,14 @@ impl Tenants {
 
     /// That of the tenant whose name `port` has, even if it has gone.
     pub(super) fn guard_of(&self, port: &PortConfig) -> Option<&TenantGuard> {
-        let name = port.resolved_name();
-        Some(&self.all.get(name).or_else(|| self.gone.iter().find_map(|gone| gone.get(name)))?.guard)
+        Some(&self.known(port.resolved_name())?.guard)
+    }
+
+    fn known(&self, name: &str) -> Option<&Tenant> {
+        self.all
+            .get(name)
+            .or_else(|| self.gone.iter().find_map(|gone| gone.get(name)))
+            .map(|tenant| &**tenant)
     }
 
     /// The tenant of that name, which is new or has come back if there is none.
@@ -174,7 +185,11 @@ impl Tenant {
     fn load(&mut self, name: &Arc<str>, config: &Config, loader: &mut Loader, now: SystemTime) -> Loaded {
         let (port, mut found) = (self.in_force.as_ref(), self.verdict.clone());
         let state = loader.tenant(config, (name, port), &mut self.memory, now, &mut found);
-        self.wants = Wants::new(port.zip(state.as_ref()), mem::take(&mut loader.files.supplied.to_staple));
+        self.wants = Wants::new(
+            Some(name.clone()),
+            port.zip(state.as_ref()),
+            mem::take(&mut loader.files.supplied.to_staple),
+        );
         found.dedup();
         Loaded { name: name.clone(), serving: port.and_then(|port| port.via.clone()).zip(state), found }
     }

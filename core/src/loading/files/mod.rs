@@ -33,8 +33,7 @@ use self::folder::Folder;
 use self::pair::{KeyAccess, Pair, read_pair};
 use self::plain::Files;
 use self::report::Report;
-pub(crate) use self::supplied::FetchedCrls;
-pub(crate) use self::supplied::Supplied;
+pub(crate) use self::supplied::{FetchedCrls, Owner, Supplied};
 pub(crate) use self::table::{Deadline, Pass, Scope};
 use self::table::{FileTable, Visit};
 pub(super) use self::table::{Table, Visited};
@@ -69,8 +68,10 @@ pub(crate) struct FileCache {
     sets: Table<usize, ()>,
     /// The last good pair that each tenant has had under some labels. Bytes that change are new to `pairs`.
     labelled: Table<(Arc<str>, Vec<Origin>), Option<KeyPair>>,
+    /// Each tenant's file of CRLs as it was read, and that tenant's copy of it.
+    crl_copies: Table<(Arc<str>, Source), CrlCopy>,
     /// The one that is being loaded.
-    tenant: Option<Arc<str>>,
+    tenant: Owner,
     pub(super) key_store: KeyStore,
     pub(crate) supplied: Supplied,
     /// For the folders of the next load only, so that an unchecked key never replaces a good one.
@@ -82,13 +83,13 @@ pub(crate) struct FileCache {
 impl FileCache {
     pub(super) fn begin(&mut self, scope: Scope, now: SystemTime) {
         self.pass = Pass::new(scope, now);
-        self.supplied.is_ahead = false;
+        self.supplied.ahead.clear();
         self.all_tables().for_each(Visited::begin);
     }
 
-    /// Begins a load of one tenant, which reads the files that no other port has.
-    pub(super) fn begin_change(&mut self, now: SystemTime) {
-        self.pass = Pass { due: self.pass.due, ..Pass::new(Scope::All, now) };
+    /// Begins a load of one tenant, which reads no file that another port has too.
+    pub(super) fn begin_change(&mut self, scope: Scope, now: SystemTime) {
+        self.pass = Pass { due: self.pass.due, ..Pass::new(scope, now) };
     }
 
     /// Forgets what this load did not ask for.
@@ -109,9 +110,21 @@ impl FileCache {
 
     pub(super) fn crls(&mut self, source: &Source, found: &mut Diagnostics) -> Option<Arc<CrlFile>> {
         let parse = |read: &Contents| CrlFile::parse(&read[0], &source.origin());
-        // A CRL remembers the keys that it has failed with. One tenant's copy of another's must not spoil it.
-        let owner = self.tenant.clone().filter(|_| matches!(source.0, Content::Bytes { .. }));
-        self.crls.load((slice::from_ref(source), owner), self.pass.scope, parse, found)
+        let file = self.crls.load(slice::from_ref(source), self.pass.scope, parse, found)?;
+        let Some(tenant) = self.tenant.clone() else { return Some(file) };
+        let new = || (file.clone(), Arc::new(file.unjudged()));
+        let (copy, _) = self.crl_copies.visit((tenant, source.clone()), |_| new());
+        if !Arc::ptr_eq(&copy.0, &file) {
+            *copy = new();
+        }
+        Some(copy.1.clone())
+    }
+
+    /// What `url` has given, as judged for the port that is being loaded.
+    pub(super) fn fetched_crls(&self, url: &str, found: &mut Diagnostics) -> Option<Arc<CrlFile>> {
+        let fetched = self.supplied.crls.get(&(url.to_owned(), self.tenant.clone()))?;
+        found.extend(fetched.fault.clone());
+        fetched.in_force().cloned()
     }
 
     pub(super) fn ticket_keys(
@@ -120,7 +133,7 @@ impl FileCache {
         found: &mut Diagnostics,
     ) -> Option<Arc<TicketKeys>> {
         let parse = |read: &Contents| Ok(TicketKeyFile::parse(&read[0], &source.origin())?.keys());
-        self.ticket_keys.load((slice::from_ref(source), None), self.pass.scope, parse, found)
+        self.ticket_keys.load(slice::from_ref(source), self.pass.scope, parse, found)
     }
 
     /// The pairs of one entry of a listener's list: equal while nothing changed.
@@ -128,7 +141,7 @@ impl FileCache {
         let ocsp = certificate.ocsp.as_ref();
         let staple = ocsp.and_then(|source| {
             let parse = |read: &Contents| Staple::parse(&read[0], &source.origin());
-            self.staples.load((slice::from_ref(source), None), self.pass.scope, parse, found)
+            self.staples.load(slice::from_ref(source), self.pass.scope, parse, found)
         });
         let (now, own_names) = (self.pass.now, certificate.hostnames.is_none());
         let mut report = Report::new(found, now, &mut self.pass.due);
@@ -213,7 +226,7 @@ impl FileCache {
     ) -> Option<Arc<ClientCertificate>> {
         let sources = sources(chain, key);
         let parse = |read: &_| read_pair(&sources, read, None, Loading::Now).map(Matched::into_der);
-        self.client_certificates.load((&sources, None), self.pass.scope, parse, found)
+        self.client_certificates.load(&sources, self.pass.scope, parse, found)
     }
 
     /// Whether a load would give something new. It looks at every singly listed file, and brings folders up to
@@ -231,6 +244,11 @@ impl FileCache {
             };
         }
         changed || self.tables().0.into_iter().any(FileTable::is_stale)
+    }
+
+    /// Whether a file that the tenant shares with other ports has changed, so that all must be loaded again.
+    pub(crate) fn is_stale_for(&mut self, tenant: &str) -> bool {
+        self.tables().0.into_iter().any(|table| table.is_stale_for(tenant))
     }
 
     /// Whether a load with [`Scope::Crls`] would read something new.
@@ -263,7 +281,7 @@ impl FileCache {
     }
 
     /// Those of singly listed files, and the others.
-    fn tables(&mut self) -> ([&mut dyn FileTable; 10], [&mut dyn Visited; 4]) {
+    fn tables(&mut self) -> ([&mut dyn FileTable; 10], [&mut dyn Visited; 5]) {
         let files: [&mut dyn FileTable; 10] = [
             &mut self.cas.table,
             &mut self.intermediates.table,
@@ -276,7 +294,10 @@ impl FileCache {
             &mut self.client_certificates.table,
             &mut self.pairs,
         ];
-        (files, [&mut self.stapled, &mut self.folders, &mut self.sets, &mut self.labelled])
+        (
+            files,
+            [&mut self.stapled, &mut self.folders, &mut self.sets, &mut self.labelled, &mut self.crl_copies],
+        )
     }
 }
 
@@ -298,6 +319,7 @@ impl Default for FileCache {
             folders: Table::default(),
             sets: Table::default(),
             labelled: Table::default(),
+            crl_copies: Table::default(),
             tenant: None,
             key_store: KeyStore::default(),
             supplied: Supplied::default(),
@@ -325,6 +347,8 @@ impl Hints {
         }
     }
 }
+
+type CrlCopy = (Arc<CrlFile>, Arc<CrlFile>);
 
 #[derive(Clone)]
 struct Stapled {

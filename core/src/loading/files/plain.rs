@@ -10,13 +10,10 @@ use crate::config::Source;
 /// Those of one kind.
 #[derive(Clone)]
 pub(super) struct Files<T> {
-    pub(super) table: Table<(Vec<Source>, Owner), File<T>>,
+    pub(super) table: Table<(Vec<Source>, ()), File<T>>,
     limit: u64,
     looks_at: fn(Scope, Visit) -> bool,
 }
-
-/// A tenant, for what no other port may share.
-type Owner = Option<Arc<str>>;
 
 impl<T> Files<Arc<T>> {
     pub(super) fn new(limit: u64, looks_at: fn(Scope, Visit) -> bool) -> Self {
@@ -24,16 +21,16 @@ impl<T> Files<Arc<T>> {
     }
 
     /// What `parse` makes of `sources`: the same `Arc` while the content is the same, and the last good one,
-    /// with an error, while it is bad. Only the same `owner` gets the same `Arc`.
+    /// with an error, while it is bad.
     pub(super) fn load(
         &mut self,
-        (sources, owner): (&[Source], Owner),
+        sources: &[Source],
         scope: Scope,
         parse: impl FnOnce(&Contents) -> Result<T, Diagnostic>,
         found: &mut Diagnostics,
     ) -> Option<Arc<T>> {
         let new = |_: &_| File { cached: Cached::default(), limit: self.limit };
-        let (file, visit) = self.table.visit((sources.to_vec(), owner), new);
+        let (file, visit) = self.table.visit((sources.to_vec(), ()), new);
         if (self.looks_at)(scope, visit) {
             file.cached.refresh(sources, file.limit, |contents| Ok(Arc::new(parse(contents)?)));
         }

@@ -1,6 +1,6 @@
 //! What has come from the network by way of a supplier, and stands in for files.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use crate::base::diagnostic::{Diagnostic, Diagnostics};
@@ -14,15 +14,18 @@ use crate::pki::x509::Fingerprint;
 pub(crate) struct Supplied {
     /// By the first name of their entry.
     pub(crate) certificates: HashMap<Hostname, KeyPair>,
-    /// By URL.
-    pub(crate) crls: HashMap<String, FetchedCrls>,
+    /// By URL. Each tenant has its own, so that no other's CAs have a say in them.
+    pub(crate) crls: HashMap<(String, Owner), FetchedCrls>,
     pub(crate) staples: HashMap<Fingerprint, Arc<Staple>>,
     /// The pairs with `ocsp_fetch` that this load has served, until they are taken.
     pub(crate) to_staple: Vec<KeyPair>,
     pub(crate) findings: Diagnostics,
-    /// Something has come since the last load.
-    pub(crate) is_ahead: bool,
+    /// Those for whom something has come since they were last loaded.
+    pub(crate) ahead: BTreeSet<Owner>,
 }
+
+/// A tenant's name, or none for all ordinary ports together.
+pub(crate) type Owner = Option<Arc<str>>;
 
 #[derive(Clone)]
 pub(crate) struct FetchedCrls {
@@ -30,6 +33,8 @@ pub(crate) struct FetchedCrls {
     pub(crate) file: Arc<CrlFile>,
     /// Those of CAs that no port lists now. They are only saved.
     pub(crate) dormant: Vec<Arc<Crl>>,
+    /// What was wrong with the last answer for this tenant, if the supplier was not told.
+    pub(crate) fault: Option<Diagnostic>,
 }
 
 impl FetchedCrls {

@@ -151,6 +151,8 @@ pub(crate) enum Visit {
 pub(super) trait FileTable: Visited {
     fn entries(&mut self) -> Vec<(&[Source], &mut dyn Entry)>;
 
+    fn is_stale_for(&mut self, tenant: &str) -> bool;
+
     fn is_stale(&mut self) -> bool {
         self.entries().into_iter().any(|(sources, entry)| entry.is_stale(sources))
     }
@@ -160,6 +162,13 @@ pub(super) trait FileTable: Visited {
 impl<K: Hash + Eq + Clone, V: Entry> FileTable for Table<(Vec<Source>, K), V> {
     fn entries(&mut self) -> Vec<(&[Source], &mut dyn Entry)> {
         self.iter_mut().map(|((sources, _), entry)| (&sources[..], entry as _)).collect()
+    }
+
+    fn is_stale_for(&mut self, tenant: &str) -> bool {
+        let mut keys = self.by_tenant.get(tenant).into_iter().flatten();
+        keys.any(|key| {
+            self.entries.get_mut(key).is_some_and(|(entry, uses)| *uses > 1 && entry.is_stale(&key.0))
+        })
     }
 }
 

@@ -70,7 +70,7 @@ impl Bench {
         };
         let mut found = Diagnostics::default();
         self.numbers.table.begin();
-        let number = self.numbers.load((slice::from_ref(source), None), Scope::All, parse, &mut found);
+        let number = self.numbers.load(slice::from_ref(source), Scope::All, parse, &mut found);
         self.numbers.table.finish();
         (number, found.iter().map(Diagnostic::code).collect())
     }

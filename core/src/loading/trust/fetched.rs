@@ -29,17 +29,8 @@ pub(crate) struct CrlUrl<'a> {
 }
 
 impl<'a> CrlUrl<'a> {
-    pub(crate) fn new(
-        url: &str,
-        ports: Vec<&'a Authorities>,
-        last: Option<&FetchedCrls>,
-    ) -> Result<Self, Diagnostic> {
+    pub(crate) fn new(url: &str, ports: Vec<&'a Authorities>, last: Option<&FetchedCrls>) -> Self {
         let origin = Origin::new(url);
-        if ports.is_empty() {
-            return Err(
-                Diagnostic::error("invalid_url", "no port lists it", "add it to `crl_urls`").at(&origin)
-            );
-        }
         let is_authenticated = url.get(..6).is_some_and(|scheme| scheme.eq_ignore_ascii_case("https:"));
         let patience = Cell::new(u64::MAX);
         let mut this =
@@ -47,7 +38,7 @@ impl<'a> CrlUrl<'a> {
         (this.held, this.dormant, _) = this.sort(last.into_iter().flat_map(FetchedCrls::all));
         // What proved to be damaged must not keep its repair out.
         this.held.retain(|each| each.signer.is_some() || !each.crl.is_discredited());
-        Ok(this)
+        this
     }
 
     /// Takes what is good in an answer, and gives the first fault in the rest. As with a file, the first must be whole.
@@ -98,7 +89,7 @@ impl<'a> CrlUrl<'a> {
             crls.sort_by(|a, b| a.der().cmp(b.der()));
             crls
         });
-        let fetched = FetchedCrls { file: Arc::new(CrlFile { crls, fault: None }), dormant };
+        let fetched = FetchedCrls { file: Arc::new(CrlFile { crls, fault: None }), dormant, fault: None };
         let size = fetched.all().map(|crl| crl.der().len() as u64).sum();
         check_size(size, CRL_LIMIT).map(|_| fetched).map_err(|fault| fault.at(&self.origin))
     }

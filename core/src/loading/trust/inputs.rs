@@ -31,7 +31,7 @@ impl Inputs {
         found: &mut Diagnostics,
     ) -> Self {
         let mut crls = Vec::from_iter(validation.crls.iter().map(|source| files.crls(source, found)));
-        crls.extend(validation.crl_urls.iter().map(|url| files.supplied.crls.get(url)?.in_force().cloned()));
+        crls.extend(validation.crl_urls.iter().map(|url| files.fetched_crls(url, found)));
         let crls = names(&validation.all_crls()).into_iter().zip(crls);
         let bundles = Vec::from_iter(validation.bundles.iter().map(|(_, source)| source.clone()));
         let pass = &mut files.pass;

@@ -11,7 +11,7 @@ use super::inputs::{CasKey, Inputs};
 use super::withdrawal::Withdrawals;
 use super::{advice, guessed};
 use crate::base::diagnostic::{Diagnostic, Diagnostics, Severity};
-use crate::config::ClientValidation;
+use crate::config::{ClientValidation, Content};
 use crate::loading::files::{Deadline, FileCache};
 use crate::pki::validation::barred::Barred;
 use crate::policy::trust::{AllowList, Cas, Chains, ClientPolicy, Trust};
@@ -35,20 +35,30 @@ pub(crate) struct TrustLoader {
 #[derive(Clone, Default)]
 pub(crate) struct TenantTrust {
     loaded: Option<Loaded>,
+    /// Its CRLs while it is closed, so that an older one does not come back with it.
+    crl_history: Option<CrlHistory>,
     ca_history: CaHistory,
 }
 
 impl TenantTrust {
-    /// As of a port that has gone, only what held its CAs back is kept.
     pub(crate) fn close(&mut self) {
-        self.loaded = None;
+        self.crl_history = self.loaded.take().map(|loaded| loaded.history).or(self.crl_history.take());
+    }
+
+    /// A new one takes over what `other` knows of files, since a path is one file to both. A label is not.
+    pub(crate) fn succeed(&mut self, other: &Self) {
+        if self.loaded.is_none() && self.crl_history.is_none() {
+            let history = other.loaded.as_ref().map(|loaded| &loaded.history).or(other.crl_history.as_ref());
+            self.crl_history = history.filter(|history| !history.has_labels()).cloned();
+            self.ca_history = other.ca_history.clone();
+        }
     }
 }
 
-#[derive(Clone, Copy)]
 enum Kind {
     Port,
-    Tenant,
+    /// With the history of its CRLs, if it has been closed.
+    Tenant(Option<CrlHistory>),
 }
 
 /// What trust needs of the engine between loads.
@@ -108,7 +118,7 @@ impl TrustLoader {
         policy
     }
 
-    /// The same for a tenant, which takes over no other port's history and leaves none its own.
+    /// The same for a tenant, whose labels and fetched CRLs are its own.
     pub(crate) fn tenant_policy(
         &mut self,
         tenant: &mut TenantTrust,
@@ -119,7 +129,12 @@ impl TrustLoader {
     ) -> Arc<ClientPolicy> {
         let earlier = tenant.loaded.take();
         let inputs = Inputs::load(validation, earlier.as_ref().map(|earlier| &*earlier.inputs), files, found);
-        let loaded = self.refresh(inputs, earlier, (&mut tenant.ca_history, Kind::Tenant), now);
+        let loaded = self.refresh(
+            inputs,
+            earlier,
+            (&mut tenant.ca_history, Kind::Tenant(tenant.crl_history.take())),
+            now,
+        );
         self.review(tenant.loaded.insert(loaded), files, now, found)
     }
 
@@ -178,12 +193,15 @@ impl TrustLoader {
         let mut pins = Vec::from_iter(pinned.usable().flat_map(|file| &file.0));
         pins.sort_by_key(|&each| each.rank());
         pins.dedup_by_key(|each| each.certificate.fingerprint());
+        let has_labels = validation.crls.iter().any(|source| matches!(source.0, Content::Bytes { .. }));
         let (predecessors, chains) = match kind {
             Kind::Port => (&self.histories, Chains::for_a_port()),
-            Kind::Tenant => (
-                &Predecessors::default(),
-                self.tenants_chains.get_or_insert_with(Chains::for_tenants).clone(),
-            ),
+            Kind::Tenant(kept) => {
+                history = kept.unwrap_or(history);
+                let chains = self.tenants_chains.get_or_insert_with(Chains::for_tenants).clone();
+                // It may have been an ordinary port until now.
+                (if has_labels { &Predecessors::default() } else { &self.histories }, chains)
+            }
         };
         let crls_usable = history.update(crls, &cas.authorities, predecessors, &mut lasting);
         withdrawals.update(&inputs, now);

@@ -24,12 +24,21 @@ impl CrlFile {
     pub(crate) fn parse(bytes: &[u8], origin: &Origin) -> Result<Self, Diagnostic> {
         let mut this = Self { crls: Vec::new(), fault: None };
         for (index, der) in key_files::crls(bytes, origin)?.into_iter().enumerate() {
-            match Crl::parse(der, origin) {
-                Ok(crl) => this.crls.push(Arc::new(crl)),
+            match CrlContent::parse(der, origin) {
+                Ok(content) => {
+                    this.crls.push(Arc::new(Crl { content: content.into(), checked: Default::default() }))
+                }
                 Err(fault) => drop(this.fault.get_or_insert_with(|| fault.explain(index, origin))),
             }
         }
         this.fault.take_if(|_| this.crls.is_empty()).map_or(Ok(this), Err)
+    }
+
+    /// A cheap copy that knows of no failed check. One tenant's CAs must not discredit a CRL for another.
+    pub(crate) fn unjudged(&self) -> Self {
+        let copy =
+            |crl: &Arc<Crl>| Arc::new(Crl { content: crl.content.clone(), checked: Default::default() });
+        Self { crls: self.crls.iter().map(copy).collect(), fault: self.fault.clone() }
     }
 
     pub(crate) fn ders(&self) -> impl Iterator<Item = &[u8]> {
@@ -38,6 +47,12 @@ impl CrlFile {
 }
 
 pub(crate) struct Crl {
+    content: Arc<CrlContent>,
+    /// Kept, since a check hashes the whole list.
+    checked: [OnceLock<Checked>; 8],
+}
+
+pub(crate) struct CrlContent {
     pub(crate) origin: Origin,
     pub(crate) issuer: Name,
     pub(crate) issuer_text: String,
@@ -48,9 +63,7 @@ pub(crate) struct Crl {
     pub(crate) scope: Scope,
     entries: HashMap<Serial, Listing, foldhash::fast::RandomState>,
     der: CertificateRevocationListDer<'static>,
-    /// Kept, since a check hashes the whole list.
-    checked: [OnceLock<Checked>; 8],
-    /// Apart from those, which a sub-CA could fill with namesakes of the issuer.
+    /// Apart from the other checks, which a sub-CA could fill with namesakes of the issuer.
     signer: OnceLock<SubjectPublicKeyInfoDer<'static>>,
 }
 
@@ -115,7 +128,7 @@ impl Scope {
     }
 }
 
-impl Crl {
+impl CrlContent {
     fn parse(der: CertificateRevocationListDer<'static>, origin: &Origin) -> Result<Self, Fault> {
         let (mut this, entries, extensions) = Self::outline(&der, origin).ok_or(Fault::Malformed)?;
         if !Signed::parse(&der).is_some_and(Signed::has_known_algorithm) {
@@ -154,7 +167,6 @@ impl Crl {
             scope: Scope::default(),
             entries: HashMap::default(),
             der: Vec::new().into(),
-            checked: Default::default(),
             signer: OnceLock::new(),
         };
         fields.end((this, entries, extensions.unwrap_or_default()))
@@ -224,6 +236,13 @@ impl Crl {
         &self.der
     }
 
+    /// Whether its key identifier, where both have one, points at `issuer`.
+    pub(crate) fn may_be_from(&self, issuer: &Certificate) -> bool {
+        issuer.may_have_key_id(self.issuer_key_id.as_deref())
+    }
+}
+
+impl Crl {
     pub(crate) fn is_signed_by(&self, ca: &Certificate) -> bool {
         let key = ca.key();
         if self.signer.get() == Some(&key) {
@@ -246,10 +265,13 @@ impl Crl {
     pub(crate) fn is_discredited(&self) -> bool {
         self.signer.get().is_none() && self.checked.iter().filter_map(OnceLock::get).any(|each| each.named)
     }
+}
 
-    /// Whether its key identifier, where both have one, points at `issuer`.
-    pub(crate) fn may_be_from(&self, issuer: &Certificate) -> bool {
-        issuer.may_have_key_id(self.issuer_key_id.as_deref())
+impl std::ops::Deref for Crl {
+    type Target = CrlContent;
+
+    fn deref(&self) -> &CrlContent {
+        &self.content
     }
 }
 

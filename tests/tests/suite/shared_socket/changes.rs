@@ -1,20 +1,15 @@
 //! Tenants come, change and go, by themselves and with reloads.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use handclasp::config::{
-    AcmeConfig, CertificateConfig, ClientMode, ClientValidation, Config, ListenerConfig, PortConfig, Source,
-};
-use handclasp::supply::Supplier;
-use handclasp::watch::Watcher;
-use handclasp::{Engine, Profile};
+use handclasp::Profile;
+use handclasp::config::{CertificateConfig, ClientValidation, Config, ListenerConfig, Source};
 use handclasp_tests::client::Client;
 use handclasp_tests::config;
 use handclasp_tests::mtls::crl;
 use handclasp_tests::pair::connect;
 use handclasp_tests::serve::Site;
 use handclasp_tests::tenant::{Tenant, front};
-use handclasp_tests::wire::wait_until;
 
 use super::{EDGE, Edge, NONE, errors, says, start};
 
@@ -61,32 +56,6 @@ fn a_change_that_is_refused_leaves_the_last_version_and_holds_up_no_other() {
         assert_eq!(edge.says(&b.client(), &b.host), "refused revoked");
     }
     assert_eq!(edge.reload([a.port(EDGE), a.port(EDGE), revoking]), ["a: duplicate_port_name"]);
-}
-
-#[test]
-fn a_tenant_is_not_opened_by_going_and_coming_back_bare_or_by_a_new_name() {
-    let edge = Edge::new();
-    let (a, anyone) = (&edge.a, Client::default());
-    let bare = a.bare(EDGE).listener(a.listener());
-    for _ in 0..2 {
-        assert_eq!(edge.reload([bare.clone().name("renamed")]), ["renamed: weakened_by_omission"]);
-    }
-    assert_eq!(edge.reload([bare.clone()]), ["a: weakened_by_omission"]);
-    assert_eq!(edge.says(&anyone, &a.host), "refused unknown_name");
-    assert_eq!(edge.reload([bare.client_validation(ClientValidation::new(ClientMode::None))]), NONE);
-    assert_eq!(edge.says(&anyone, &a.host), "none");
-}
-
-#[test]
-fn an_ordinary_port_that_becomes_a_tenant_is_held_to_what_it_demanded() {
-    let a = Tenant::new("a");
-    let ordinary = PortConfig::named("a")
-        .client_validation(ClientValidation::require(a.ca.source()))
-        .listener(a.listener());
-    let engine = Engine::new(config([front(EDGE), ordinary])).unwrap();
-    let found = engine.reload(config([front(EDGE), a.bare(EDGE).listener(a.listener())]));
-    assert_eq!(errors(&found), ["a: weakened_by_omission"]);
-    assert!(engine.reload(config([front(EDGE), a.port(EDGE)])).is_empty());
 }
 
 #[test]
@@ -141,7 +110,7 @@ fn try_reload_is_all_or_nothing_but_for_what_was_put_broken() {
 }
 
 #[test]
-fn a_change_reads_its_own_files_and_hides_no_change_of_a_shared_one() {
+fn a_change_reads_its_own_files_and_a_shared_one_that_has_changed_for_all() {
     let (site, a, b) = (Site::new(), Tenant::new("a"), Tenant::new("b"));
     let port = |tenant: &Tenant, file| {
         tenant.port(EDGE).client_validation(ClientValidation::require(a.ca.source()).crl(site.path(file)))
@@ -156,10 +125,7 @@ fn a_change_reads_its_own_files_and_hides_no_change_of_a_shared_one() {
     assert!([&a, &b].iter().all(|tenant| engine.put_port(port(tenant, "shared.crl")).is_empty()));
     site.write("shared.crl", a.ca.crl(&[&a.member]));
     assert!(engine.put_port(port(&a, "shared.crl")).is_empty());
-    let _watcher = Watcher::builder(&engine).start().unwrap();
-    wait_until("both have it", || {
-        [&a, &b].iter().all(|tenant| says(&engine, &a.client(), &tenant.host) == "refused revoked")
-    });
+    assert_eq!([&a, &b].map(|tenant| says(&engine, &a.client(), &tenant.host)), ["refused revoked"; 2]);
 }
 
 #[test]
@@ -181,38 +147,4 @@ fn a_change_touches_no_other_tenant_and_keeps_nothing_of_the_last_version() {
         (Arc::strong_count(&mark), certificate("b"), edge.engine.generation()),
         (1, before, generation)
     );
-}
-
-#[test]
-fn a_supplier_hears_of_what_each_tenant_wants_fetched() {
-    let (a, b, url) = (Tenant::new("a"), Tenant::new("b"), "http://ca.test/a.crl");
-    let mut acme = AcmeConfig::new("https://ca.test/directory");
-    acme.accept_terms = true;
-    let engine =
-        Engine::new(Config::builder().acme(acme).state_dir("state").port(front(EDGE)).build().unwrap())
-            .unwrap();
-    let heard = Arc::new(Mutex::new(Vec::new()));
-    let notes = heard.clone();
-    let supplier = Supplier::following(&engine, move |needs| {
-        notes.lock().unwrap().push((needs.certificates().count(), needs.crl_urls().count()))
-    });
-    let fetching = |tenant: &Tenant, name: &str| {
-        let listener = ListenerConfig::new().hostname(tenant.host.parse().unwrap());
-        let validation = ClientValidation::require(a.ca.source()).crl_url(url);
-        tenant
-            .bare(EDGE)
-            .client_validation(validation)
-            .listener(listener.certificate(CertificateConfig::acme([name.parse().unwrap()])))
-    };
-    assert_eq!(errors(&engine.put_port(fetching(&a, &b.host))), ["a: invalid_certificate_entry"]);
-    for tenant in [&a, &a, &b] {
-        assert_eq!(errors(&engine.put_port(fetching(tenant, &tenant.host))), NONE);
-    }
-    supplier.certificate(&b.host.parse().unwrap(), &b.server.key_pair());
-    supplier.crl(url, a.ca.crl(&[]).as_bytes()).unwrap();
-    engine.remove_port("a");
-    assert_eq!(says(&engine, &a.client(), &b.host), "verified");
-    engine.remove_port("b");
-    assert_eq!(*heard.lock().unwrap(), [(0, 0), (1, 1), (2, 1), (1, 1), (0, 0)]);
-    assert!(supplier.saved_crls(url).is_empty());
 }

@@ -5,8 +5,10 @@ mod changes;
 mod command;
 mod crossing;
 mod example;
+mod fetched;
 mod metrics;
 mod names;
+mod succession;
 
 use handclasp::config::PortConfig;
 use handclasp::{Diagnostics, Engine, Port, Session, Severity};

@@ -1,5 +1,8 @@
 //! Which port a name leads to.
 
+use std::net::SocketAddr;
+use std::ops::ControlFlow;
+
 use handclasp::config::{
     CertificateConfig, ClientMode, ClientValidation, Config, ListenerConfig, ListenerMode, PortConfig,
     ProxyProtocol,
@@ -117,6 +120,53 @@ fn two_tenants_can_swap_names_in_one_reload() {
 }
 
 #[test]
+fn a_tenant_s_wildcard_covers_none_of_the_front_s_own_names() {
+    let a = Tenant::new("a");
+    let engine = Engine::new(config([
+        front(EDGE).listener(a.listener().hostname("admin.x.saas.test".parse().unwrap()))
+    ]))
+    .unwrap();
+    let put = |hostname: &str| {
+        errors(&engine.put_port(a.bare(EDGE).listener(a.listener().hostname(hostname.parse().unwrap()))))
+    };
+    assert_eq!(
+        ["*.saas.test", "*.x.saas.test", "admin.x.saas.test"].map(put),
+        [["a: name_not_delegated"]; 3]
+    );
+    assert_eq!(["x.saas.test", "*.y.saas.test", "*.admin.x.saas.test"].map(put), [NONE; 3]);
+}
+
+#[test]
+fn the_front_s_balancers_are_not_bypassed_by_way_of_another_port() {
+    let (a, now) = (Tenant::new("a"), Moment::now());
+    let behind = |port: PortConfig, network| {
+        port.accept_proxy_protocol(ProxyProtocol::from_networks([network]).unwrap())
+    };
+    let others = [
+        PortConfig::named("bare").listener(a.listener()),
+        behind(PortConfig::named("lax").listener(a.listener()), "0.0.0.0/0"),
+    ];
+    let engine =
+        Engine::new(config([behind(front(EDGE), "10.0.0.0/8"), a.port(EDGE)].into_iter().chain(others)))
+            .unwrap();
+    let (port, stranger) = (|name| engine.port(name).unwrap(), "192.0.2.1:1".parse::<SocketAddr>().unwrap());
+    let read_on = |name| match port(name).read_proxy_header(stranger, now).unwrap() {
+        ControlFlow::Break(remote) => remote,
+        ControlFlow::Continue(reader) => reader
+            .receive(&mut &b"PROXY TCP4 10.0.0.1 10.0.0.2 1 443\r\n"[..], now)
+            .unwrap()
+            .break_value()
+            .unwrap(),
+    };
+    for (name, remote) in [(EDGE, read_on("bare")), (EDGE, read_on("lax")), ("a", stranger.into())] {
+        let mut hello = handclasp_tests::pair::take_output(&mut a.client().start(&a.host));
+        let failure =
+            port(name).handshake(remote, now).receive(&mut hello, now, &mut Vec::new()).unwrap_err();
+        assert_eq!(failure.kind(), FailureKind::UntrustedProxy);
+    }
+}
+
+#[test]
 fn without_sni_no_tenant_is_reached() {
     let a = Tenant::new("a");
     let any_name = PortConfig::named(EDGE).listener(ListenerConfig::new().mode(ListenerMode::Delegate));
@@ -164,7 +214,7 @@ fn a_name_that_moves_during_a_handshake_admits_no_one() {
     let to_the_front: Move = |edge| {
         let wide = edge.a.port(EDGE).listener(edge.a.listener().hostname("*.a.saas.test".parse().unwrap()));
         let own = front(EDGE).listener(edge.a.listener().hostname("x.a.saas.test".parse().unwrap()));
-        assert_eq!(errors(&edge.engine.reload(config([own, wide]))), NONE);
+        assert_eq!(errors(&edge.engine.reload(config([own, wide]))), ["a: name_not_delegated"]);
     };
     for (change, host) in
         [(to_another, "a.saas.test"), (to_a_namesake, "a.saas.test"), (to_the_front, "x.a.saas.test")]
