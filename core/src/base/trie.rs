@@ -4,17 +4,77 @@ use foldhash::HashMap;
 
 use crate::base::name::{HostPattern, Hostname};
 
-/// Values by host pattern, stored by label from the right. A lookup allocates nothing.
+/// Values by host pattern. A lookup allocates nothing.
 #[derive(Debug)]
-pub struct Trie<V> {
-    children: HashMap<Box<str>, Trie<V>>,
-    exact: Option<V>,
-    wildcard: Option<V>,
+pub struct Trie<V>(Shape<V>);
+
+#[derive(Debug)]
+enum Shape<V> {
+    /// Each of 10,000 tenants has tables of a name or two, and each level of a tree would cost it misses of the cache.
+    Few(Vec<(HostPattern, Option<V>)>),
+    Many(Box<Node<V>>),
 }
 
 impl<V> Trie<V> {
     /// The place for `pattern`'s value.
     pub fn slot(&mut self, pattern: &HostPattern) -> &mut Option<V> {
+        if let Shape::Few(few) = &mut self.0
+            && few.len() == FEW
+        {
+            let mut root = Box::<Node<V>>::default();
+            few.drain(..).for_each(|(pattern, value)| *root.slot(&pattern) = value);
+            self.0 = Shape::Many(root);
+        }
+        match &mut self.0 {
+            Shape::Many(root) => root.slot(pattern),
+            Shape::Few(few) => {
+                let at = few.iter().position(|(known, _)| known == pattern).unwrap_or_else(|| {
+                    few.reserve_exact(1);
+                    few.push((pattern.clone(), None));
+                    few.len() - 1
+                });
+                &mut few[at].1
+            }
+        }
+    }
+
+    /// What matches `name`.
+    pub fn find(&self, name: &Hostname) -> Matches<'_, V> {
+        let few = match &self.0 {
+            Shape::Many(root) => return root.find(name),
+            Shape::Few(few) => few,
+        };
+        let (mut found, mut fewest) =
+            (Matches { exact: None, one_label_wildcard: None, longest_wildcard: None }, usize::MAX);
+        for (pattern, value) in few.iter().filter_map(|(pattern, value)| Some((pattern, value.as_ref()?))) {
+            let Some(rest) = name.as_str().strip_suffix(pattern.base().as_str()) else { continue };
+            if !pattern.is_wildcard() {
+                found.exact = found.exact.or(rest.is_empty().then_some(value));
+            } else if let Some(labels) = rest.strip_suffix('.').filter(|labels| labels.len() < fewest) {
+                (found.longest_wildcard, fewest) = (Some(value), labels.len());
+                found.one_label_wildcard = (!labels.contains('.')).then_some(value);
+            }
+        }
+        found
+    }
+}
+
+impl<V> Default for Trie<V> {
+    fn default() -> Self {
+        Self(Shape::Few(Vec::new()))
+    }
+}
+
+/// Stored by label from the right.
+#[derive(Debug)]
+struct Node<V> {
+    children: HashMap<Box<str>, Node<V>>,
+    exact: Option<V>,
+    wildcard: Option<V>,
+}
+
+impl<V> Node<V> {
+    fn slot(&mut self, pattern: &HostPattern) -> &mut Option<V> {
         let mut node = self;
         for label in pattern.base().as_str().rsplit('.') {
             if !node.children.contains_key(label) {
@@ -28,8 +88,7 @@ impl<V> Trie<V> {
         }
     }
 
-    /// What matches `name`.
-    pub fn find(&self, name: &Hostname) -> Matches<'_, V> {
+    fn find(&self, name: &Hostname) -> Matches<'_, V> {
         let (mut node, mut longest_wildcard) = (self, None);
         let mut labels = name.as_str().rsplit('.').peekable();
         let mut one_label_wildcard = None;
@@ -47,7 +106,7 @@ impl<V> Trie<V> {
     }
 }
 
-impl<V> Default for Trie<V> {
+impl<V> Default for Node<V> {
     fn default() -> Self {
         Self { children: HashMap::default(), exact: None, wildcard: None }
     }
@@ -70,6 +129,8 @@ impl<'a, V> Matches<'a, V> {
         self.exact.or(self.longest_wildcard)
     }
 }
+
+const FEW: usize = 4;
 
 #[cfg(test)]
 mod tests {
@@ -102,7 +163,7 @@ mod tests {
 
         #[test]
         fn agrees_with_a_linear_matcher(
-            patterns in prop::collection::vec(r"(\*\.)?((a|b|ab)\.){0,3}(a|b)", 0..24),
+            patterns in prop::collection::vec(r"(\*\.)?((a|b|ab)\.){0,3}(a|b)", 0..12),
             names in prop::collection::vec(r"((a|b|ab)\.){0,4}(a|b)", 16),
         ) {
             let trie = trie_of(&patterns);

@@ -40,7 +40,7 @@ impl Engine {
     #[must_use = "the tenant may have been refused"]
     pub fn put_port(&self, tenant: PortConfig) -> Diagnostics {
         let reloader = &mut *self.0.reloader.lock();
-        let (name, handovers) = match reloader.tenants.put(tenant, &reloader.config, &reloader.guard) {
+        let (name, handovers) = match reloader.tenants.put(&tenant, &reloader.config, &reloader.guard) {
             Ok(accepted) => accepted,
             Err(why) => return why,
         };

@@ -24,9 +24,11 @@ pub(crate) struct Loader {
     pub(crate) trust: TrustLoader,
     random_keys: Option<Arc<TicketKeys>>,
     resumption: Option<Resumption>,
-    /// By what a profile negotiates, since each is costly to keep and to warm.
-    providers: HashMap<Vec<u8>, Arc<Providers>>,
+    /// Ports that negotiate alike share these, which are costly to keep and to warm.
+    profiles: HashMap<(String, Vec<u8>), Negotiating>,
 }
+
+type Negotiating = (Arc<Profile>, Arc<Providers>);
 
 /// What the loader knows of one tenant, which no other port may draw on.
 #[derive(Clone, Default)]
@@ -62,7 +64,7 @@ impl Loader {
     ) -> Vec<PortState> {
         self.files.begin(scope, now);
         self.tables.0.begin();
-        self.providers.clear();
+        self.profiles.clear();
         self.files.key_store = config.key_store.clone();
         self.trust.begin(&config.ports.iter().map(PortConfig::resolved_name).collect());
         self.resumption = self.resumption(&config.tickets, now, found);
@@ -131,7 +133,13 @@ impl Loader {
         found: &mut Diagnostics,
     ) -> PortState {
         let name = port.resolved_name();
-        let profile = Arc::new(port.profile.clone().expect("building a Config fills it in"));
+        let profile = port.profile.as_ref().expect("building a Config fills it in");
+        let new = || (Arc::new(profile.clone()), Arc::new(Providers::new(profile)));
+        let (profile, providers) = self
+            .profiles
+            .entry((profile.name().to_owned(), profile.canonical_bytes()))
+            .or_insert_with(new)
+            .clone();
         let validation = port.client_validation.as_ref().expect("building a Config fills it in");
         let not_before =
             tenant.as_ref().and_then(|tenant| tenant.closed_at).map_or(0, |at| unix_seconds(at) + 1);
@@ -158,7 +166,6 @@ impl Loader {
             }
         };
         let routes = port.listeners.iter().map(route).collect();
-        let providers = self.providers.entry(profile.canonical_bytes());
         PortState {
             open: true,
             answers_challenges: config.acme.is_some(),
@@ -166,7 +173,7 @@ impl Loader {
             handshake_timeout: config.limits.handshake_timeout,
             proxy_protocol: socket.proxy_protocol.clone(),
             routes,
-            providers: providers.or_insert_with(|| Arc::new(Providers::new(&profile))).clone(),
+            providers,
             profile,
             adherence: port.adherence,
             clients,

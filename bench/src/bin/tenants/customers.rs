@@ -47,9 +47,9 @@ impl Customer {
         self.port_with(Source::bytes("CRL", &*self.crl))
     }
 
-    pub(crate) fn port_revoking(&self) -> Result<PortConfig> {
+    pub(crate) fn port_revoking(&self) -> PortConfig {
         self.pki.revoke(&self.pki.issue("leaver", &[]));
-        Ok(self.port_with(Source::bytes("CRL", self.pki.crl_pem())))
+        self.port_with(Source::bytes("CRL", self.pki.crl_pem()))
     }
 
     /// For one with a new CA, whose CRL does not follow the last.

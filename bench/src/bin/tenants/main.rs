@@ -4,10 +4,10 @@ mod customers;
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::Parser;
 use handclasp::config::{Config, ListenerConfig, ListenerMode, PortConfig};
-use handclasp::{Engine, Listener};
+use handclasp::{Diagnostics, Engine, Listener};
 use handclasp_bench::usage::{median, resident};
 use handclasp_prometheus::Metrics;
 
@@ -91,12 +91,18 @@ fn changes(all: &[Customer], engine: &Engine) -> Result<()> {
         )
     };
     let (before, changing) = (listeners(), || all.iter().step_by(2));
-    report("revoke a client of", changing().map(|each| put(engine, each.port_revoking()?)))?;
+    report("revoke a client of", changing().map(|each| put(engine, each.port_revoking())))?;
     report(
         "renew every key of",
         changing().map(|each| put(engine, Customer::new(each.number)?.port_with_new_crl_label())),
     )?;
-    report("remove", changing().map(|each| timed(|| Ok(ensure!(engine.remove_port(&each.name))))))?;
+    report(
+        "remove",
+        changing().map(|each| match timed(|| engine.remove_port(&each.name)) {
+            (true, time) => Ok(time),
+            (false, _) => bail!("{} was not there", each.name),
+        }),
+    )?;
     report("bring back", changing().map(|each| put(engine, each.port())))?;
     let is_same = |(a, b): &(&Listener, Listener)| std::ptr::eq(a.backends(), b.backends());
     let untouched = before.iter().zip(listeners()).filter(is_same).count();
@@ -105,13 +111,14 @@ fn changes(all: &[Customer], engine: &Engine) -> Result<()> {
 }
 
 fn reloads(all: &[Customer], engine: &Engine) -> Result<()> {
-    let files = timed(|| Ok(ensure!(engine.reload_files().is_empty())))?;
+    let files = clean(|| engine.reload_files())?;
     let config =
         all.iter().fold(Config::builder().port(edge()), |config, each| config.port(each.port())).build()?;
-    let start = timed(|| Ok(std::mem::forget(Engine::new(config.clone())?)))?;
-    let whole = timed(|| Ok(ensure!(engine.reload(config).is_empty())))?;
+    let (started, start) = timed(|| Engine::new(config.clone()));
+    ensure!(started?.diagnostics().is_empty());
+    let whole = clean(|| engine.reload(config))?;
     println!(
-        "all at once: start {start:.0?}, reload the configuration {whole:.0?}, reload the files {files:.0?}"
+        "all at once: start {start:.1?}, reload the configuration {whole:.0?}, reload the files {files:.0?}"
     );
     Ok(())
 }
@@ -125,15 +132,19 @@ fn edge() -> PortConfig {
 }
 
 fn put(engine: &Engine, tenant: PortConfig) -> Result<Duration> {
-    timed(|| {
-        let found = engine.put_port(tenant);
-        Ok(ensure!(found.is_empty(), "{found}"))
-    })
+    clean(|| engine.put_port(tenant))
 }
 
-fn timed(work: impl FnOnce() -> Result<()>) -> Result<Duration> {
+/// How long `load` takes, which must have nothing to say.
+fn clean(load: impl FnOnce() -> Diagnostics) -> Result<Duration> {
+    let (found, time) = timed(load);
+    ensure!(found.is_empty(), "{found}");
+    Ok(time)
+}
+
+fn timed<T>(work: impl FnOnce() -> T) -> (T, Duration) {
     let started = Instant::now();
-    work().map(|()| started.elapsed())
+    (work(), started.elapsed())
 }
 
 fn report(what: &str, times: impl Iterator<Item = Result<Duration>>) -> Result<()> {

@@ -69,7 +69,7 @@ impl Tenants {
     /// If it is refused. Nothing has then changed.
     pub(super) fn put(
         &mut self,
-        stated: PortConfig,
+        stated: &PortConfig,
         config: &Config,
         ports: &Guard,
     ) -> Result<(Arc<str>, Vec<Handover>), Diagnostics> {
@@ -77,7 +77,7 @@ impl Tenants {
         if let Some(error) = check_tenants(self.all.len() + usize::from(!self.all.contains_key(&name))) {
             return Err(error.on_port(&name).into());
         }
-        let Some(mut port) = config.resolve_tenant(&stated, &mut verdict) else { return Err(verdict) };
+        let Some(mut port) = config.resolve_tenant(stated, &mut verdict) else { return Err(verdict) };
         let claims = Claim::all_of(&port, config);
         if let Some(lost) =
             claims.iter().find_map(|claim| Some(claim.lost_to(self.claims.rivals(claim, &name).next()?)))
@@ -93,7 +93,7 @@ impl Tenants {
         let tenant = self.entry(&name, ports);
         tenant.guard.remember(&port);
         (tenant.is_put, tenant.stated, tenant.in_force, tenant.verdict) =
-            (true, Some(stated), Some(port), verdict);
+            (true, Some(stated.clone()), Some(port), verdict);
         let handovers = self.succeed(&name, &claims, earlier);
         Ok((name, handovers))
     }
