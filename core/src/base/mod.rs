@@ -8,6 +8,7 @@ pub(crate) mod name;
 pub(crate) mod name_map;
 pub(crate) mod pool;
 pub(crate) mod profile;
+pub(crate) mod sharded;
 pub(crate) mod stripe;
 pub(crate) mod sync;
 pub(crate) mod sys;

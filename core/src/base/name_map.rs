@@ -1,23 +1,26 @@
 //! Values by host pattern, in a form that can change one at a time while handshakes read it.
 
-use rpds::HashTrieMapSync;
+use std::sync::Arc;
 
 use crate::base::name::{HostPattern, Hostname};
+use crate::base::sharded::Sharded;
 
-/// It matches as listeners do. A clone shares all of it, and a change copies only a few nodes.
+/// It matches as listeners do. A clone shares all of it, and a change copies only a small part.
 #[derive(Clone, Debug)]
 pub(crate) struct NameMap<V> {
-    exact: HashTrieMapSync<Box<str>, V>,
-    wildcards: HashTrieMapSync<Box<str>, V>,
+    exact: Sharded<Arc<str>, V>,
+    wildcards: Sharded<Arc<str>, V>,
 }
 
-impl<V> NameMap<V> {
+impl<V: Clone> NameMap<V> {
     pub(crate) fn insert(&mut self, pattern: &HostPattern, value: V) {
-        self.half(pattern).insert_mut(pattern.base().as_str().into(), value);
+        let name = pattern.base().as_str();
+        self.half(pattern).shard(name).insert(name.into(), value);
     }
 
     pub(crate) fn remove(&mut self, pattern: &HostPattern) {
-        self.half(pattern).remove_mut(pattern.base().as_str());
+        let name = pattern.base().as_str();
+        self.half(pattern).shard(name).remove(name);
     }
 
     /// The exact name, then the longest wildcard.
@@ -32,18 +35,18 @@ impl<V> NameMap<V> {
     }
 
     fn above(&self, name: &Hostname) -> Option<&V> {
-        let name = Some(name.as_str()).filter(|_| !self.wildcards.is_empty())?;
+        let name = Some(name.as_str()).filter(|_| !self.wildcards.is_unused())?;
         name.match_indices('.').find_map(|(dot, _)| self.wildcards.get(&name[dot + 1..]))
     }
 
-    fn half(&mut self, pattern: &HostPattern) -> &mut HashTrieMapSync<Box<str>, V> {
+    fn half(&mut self, pattern: &HostPattern) -> &mut Sharded<Arc<str>, V> {
         if pattern.is_wildcard() { &mut self.wildcards } else { &mut self.exact }
     }
 }
 
 impl<V> Default for NameMap<V> {
     fn default() -> Self {
-        Self { exact: HashTrieMapSync::new_sync(), wildcards: HashTrieMapSync::new_sync() }
+        Self { exact: Sharded::default(), wildcards: Sharded::default() }
     }
 }
 

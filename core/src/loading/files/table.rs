@@ -1,10 +1,11 @@
 //! What one load looks at, and tables that forget whatever it did not ask for.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::hash::Hash;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use crate::base::sharded::Sharded;
 use crate::config::Source;
 
 /// The load that is under way, or the last one.
@@ -67,18 +68,18 @@ impl Deadline {
 #[derive(Clone)]
 pub(crate) struct Table<K, V> {
     /// Each with how often it has been asked for since the last load of all ports began.
-    entries: HashMap<K, (V, usize)>,
+    entries: Sharded<K, (V, usize)>,
     /// What each tenant has asked for, so that it can be loaded again by itself.
-    by_tenant: HashMap<Arc<str>, Vec<K>>,
+    by_tenant: BTreeMap<Arc<str>, Vec<K>>,
     /// While a tenant is loaded: what it had before, and what it has asked for now.
     turn: Option<(Vec<K>, Vec<K>)>,
 }
 
-impl<K: Hash + Eq + Clone, V> Table<K, V> {
+impl<K: Hash + Eq + Clone, V: Clone> Table<K, V> {
     pub(crate) fn visit(&mut self, key: K, new: impl FnOnce(&K) -> V) -> (&mut V, Visit) {
         self.turn.iter_mut().for_each(|(_, asked)| asked.push(key.clone()));
         let mut visit = Visit::First;
-        let (value, uses) = self.entries.entry(key).or_insert_with_key(|key| {
+        let (value, uses) = self.entries.shard(&key).entry(key).or_insert_with_key(|key| {
             visit = Visit::New;
             (new(key), 0)
         });
@@ -87,13 +88,13 @@ impl<K: Hash + Eq + Clone, V> Table<K, V> {
     }
 
     pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = (&K, &mut V)> {
-        self.entries.iter_mut().map(|(key, (value, _))| (key, value))
+        self.entries.shards().flatten().map(|(key, (value, _))| (key, value))
     }
 }
 
 impl<K, V> Default for Table<K, V> {
     fn default() -> Self {
-        Self { entries: HashMap::new(), by_tenant: HashMap::new(), turn: None }
+        Self { entries: Sharded::default(), by_tenant: BTreeMap::new(), turn: None }
     }
 }
 
@@ -109,19 +110,21 @@ pub(crate) trait Visited {
     fn finish_tenant(&mut self, name: &Arc<str>);
 }
 
-impl<K: Hash + Eq, V> Visited for Table<K, V> {
+impl<K: Hash + Eq + Clone, V: Clone> Visited for Table<K, V> {
     fn begin(&mut self) {
         self.by_tenant.clear();
-        self.entries.values_mut().for_each(|(_, uses)| *uses = 0);
+        self.entries.shards().flatten().for_each(|(_, (_, uses))| *uses = 0);
     }
 
     fn finish(&mut self) {
-        self.entries.retain(|_, (_, uses)| *uses > 0);
+        self.entries.shards().for_each(|shard| shard.retain(|_, (_, uses)| *uses > 0));
     }
 
     fn begin_tenant(&mut self, name: &str) {
         let earlier = self.by_tenant.remove(name).unwrap_or_default();
-        earlier.iter().for_each(|key| self.entries.get_mut(key).into_iter().for_each(|(_, uses)| *uses -= 1));
+        earlier.iter().for_each(|key| {
+            self.entries.shard(key).get_mut(key).into_iter().for_each(|(_, uses)| *uses -= 1)
+        });
         self.turn = Some((earlier, Vec::new()));
     }
 
@@ -129,7 +132,7 @@ impl<K: Hash + Eq, V> Visited for Table<K, V> {
         let (earlier, mut asked) = self.turn.take().unwrap_or_default();
         for key in earlier {
             if self.entries.get(&key).is_some_and(|(_, uses)| *uses == 0) {
-                self.entries.remove(&key);
+                self.entries.shard(&key).remove(&key);
             }
         }
         if !asked.is_empty() {
@@ -159,7 +162,7 @@ pub(super) trait FileTable: Visited {
 }
 
 /// Its key is the files, and whatever else decides how they are read.
-impl<K: Hash + Eq + Clone, V: Entry> FileTable for Table<(Vec<Source>, K), V> {
+impl<K: Hash + Eq + Clone, V: Entry + Clone> FileTable for Table<(Vec<Source>, K), V> {
     fn entries(&mut self) -> Vec<(&[Source], &mut dyn Entry)> {
         self.iter_mut().map(|((sources, _), entry)| (&sources[..], entry as _)).collect()
     }
@@ -167,7 +170,10 @@ impl<K: Hash + Eq + Clone, V: Entry> FileTable for Table<(Vec<Source>, K), V> {
     fn is_stale_for(&mut self, tenant: &str) -> bool {
         let mut keys = self.by_tenant.get(tenant).into_iter().flatten();
         keys.any(|key| {
-            self.entries.get_mut(key).is_some_and(|(entry, uses)| *uses > 1 && entry.is_stale(&key.0))
+            self.entries
+                .shard(key)
+                .get_mut(key)
+                .is_some_and(|(entry, uses)| *uses > 1 && entry.is_stale(&key.0))
         })
     }
 }
