@@ -131,7 +131,7 @@ impl Activity {
             Protocol::Unknown { client_spoke_last } => *client_spoke_last &= count == 0,
             Protocol::Http1 { heads, client_spoke_last, .. } => {
                 *client_spoke_last &= count == 0;
-                slices.first().inspect(|first| heads.send(first));
+                slices.first().filter(|_| count > 0).inspect(|first| heads.send(first));
                 return count > 0;
             }
             Protocol::Http2 { requests, .. } => {

@@ -241,7 +241,7 @@ impl Subscriber {
             alone
         });
         if !before.is(&now) {
-            self.needs.withdrawals += u64::from(!before.is_empty());
+            self.needs.withdrawals += u64::from(!(before.is_empty() && before.certificates.0.is_empty()));
             self.tell();
         }
     }

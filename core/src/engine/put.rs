@@ -81,6 +81,12 @@ impl Reloader {
             let (loaded, wants) = self.load_tenant(&name, Scope::Supplied);
             self.publish_tenant(engine, &name, loaded, wants);
         }
+        self.publish_report(engine);
+    }
+
+    /// Call after what was supplied is in force, so that no fault is withdrawn before it is mended.
+    pub(super) fn publish_report(&self, engine: &Published) {
+        engine.reported.store(Arc::new(self.loader.files.supplied.findings.clone()));
     }
 
     fn load_tenant(&mut self, name: &Arc<str>, scope: Scope) -> (Loaded, [Wants; 2]) {

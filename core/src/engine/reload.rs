@@ -28,6 +28,8 @@ use crate::policy::PortState;
 pub(super) struct Published {
     pub(super) live: ArcSwap<Live>,
     pub(super) tenants: ArcSwap<LiveTenants>,
+    /// What a supplier has reported. Apart, so that a fetch which fails costs no load.
+    pub(super) reported: ArcSwap<Diagnostics>,
     pub(super) hooks: Arc<Hooks>,
     pub(super) admission: Arc<Admission>,
 }
@@ -35,7 +37,8 @@ pub(super) struct Published {
 impl Published {
     /// Every finding that stands.
     pub(super) fn diagnostics(&self) -> Diagnostics {
-        self.live.load().diagnostics.iter().chain(self.tenants.load().findings()).cloned().collect()
+        let (live, tenants, reported) = (self.live.load(), self.tenants.load(), self.reported.load());
+        live.diagnostics.iter().chain(reported.iter()).chain(tenants.findings()).cloned().collect()
     }
 }
 
@@ -92,7 +95,8 @@ impl Reloader {
         let mut found = Diagnostics::default();
         match config.map(|config| self.check(config, &engine.hooks)) {
             Some(Ok(mut checked)) => {
-                let handovers = self.tenants.settle(&mut checked.config, &self.guard, SystemTime::now());
+                let handovers =
+                    self.tenants.resettle(&mut checked, &self.config, &self.guard, SystemTime::now());
                 handovers.iter().for_each(|handover| handover.apply(&engine.hooks));
                 self.config = self.guard.accept(checked, &engine.hooks);
             }
@@ -109,7 +113,7 @@ impl Reloader {
     pub(super) fn try_run(&mut self, engine: &Published, config: Config) -> Result<Diagnostics, Diagnostics> {
         let mut checked = self.check(config, &engine.hooks)?;
         let (mut loader, mut tenants) = (self.loader.clone(), self.tenants.clone());
-        let handovers = tenants.settle(&mut checked.config, &self.guard, SystemTime::now());
+        let handovers = tenants.resettle(&mut checked, &self.config, &self.guard, SystemTime::now());
         let mut load =
             Load::new(&checked.config, &mut loader, &mut tenants, Scope::All, Diagnostics::default());
         engine.hooks.proposed(&checked.config, &mut load.found);
@@ -130,7 +134,11 @@ impl Reloader {
     }
 
     fn check(&self, config: Config, hooks: &Hooks) -> Result<Checked, Diagnostics> {
-        self.guard.check(config, Around { hooks, tenant: &|port| self.tenants.guard_of(port) })
+        self.guard.check(config, self.around(hooks))
+    }
+
+    pub(super) fn around<'a>(&'a self, hooks: &'a Hooks) -> Around<'a> {
+        Around { hooks, tenants: &self.tenants, last: &self.config }
     }
 
     fn publish(&mut self, engine: &Published, load: Load) -> Diagnostics {
@@ -160,6 +168,7 @@ impl Reloader {
         let wants = [&wants].into_iter().chain(self.tenants.wants());
         self.subscriber.review(&self.config, wants, &mut self.loader.files.supplied);
         self.tidy_up();
+        self.publish_report(engine);
         engine.diagnostics()
     }
 
@@ -237,7 +246,7 @@ impl Load {
             mem::take(&mut loader.files.supplied.to_staple),
         );
         let tenants = tenants.load(config, loader, now);
-        loader.finish(&mut found);
+        loader.finish();
         Self { ports, wants, tenants, found }
     }
 }

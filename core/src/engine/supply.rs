@@ -25,6 +25,7 @@
 
 use std::collections::HashSet;
 use std::fmt;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -213,12 +214,20 @@ impl Supplier {
     }
 
     /// Has `findings` stand among the engine's [diagnostics](Engine::diagnostics), in the place of those last reported.
+    ///
+    /// It takes no load. One that is at a CRL's URL which only one tenant lists is given that tenant's name.
     pub fn report(&self, findings: Diagnostics) {
         let mut reloader = self.engine.0.reloader.lock();
-        if reloader.loader.files.supplied.findings != findings {
-            reloader.loader.files.supplied.findings = findings;
-            self.changed(&mut reloader, [None]);
-        }
+        let needs = &reloader.subscriber.needs;
+        let named = findings.into_iter().map(|finding| {
+            let url = finding.origin().file().and_then(Path::to_str);
+            match Vec::from_iter(url.into_iter().flat_map(|url| needs.judges(url)).take(2))[..] {
+                [(Some(tenant), _)] => finding.on_port(tenant),
+                _ => finding,
+            }
+        });
+        reloader.loader.files.supplied.findings = named.collect();
+        self.changed(&mut reloader, []);
     }
 
     /// Says whether any CRL of `url` is then in force.

@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use super::Engine;
-use super::guard::Around;
 use crate::base::diagnostic::{Diagnostics, Severity};
 use crate::config::{ClientValidation, Config, ConfigFile};
 use crate::loading::files::{FileCache, Hints, Scope};
@@ -19,8 +18,7 @@ impl Engine {
     /// `config`, unless a reload would refuse it.
     pub(crate) fn check(&self, config: Config) -> Result<Config, Diagnostics> {
         let reloader = self.0.reloader.lock();
-        let around = Around { hooks: self.hooks(), tenant: &|port| reloader.tenants.guard_of(port) };
-        reloader.guard.objections(&config, around).map_or(Ok(config), Err)
+        reloader.guard.objections(&config, reloader.around(self.hooks())).map_or(Ok(config), Err)
     }
 
     /// Reloads, taking folders as [`Engine::poll_files`] left them.

@@ -71,11 +71,10 @@ impl Loader {
         config.ports.iter().map(|port| self.port(config, port, None, now, found)).collect()
     }
 
-    pub(crate) fn finish(&mut self, found: &mut Diagnostics) {
+    pub(crate) fn finish(&mut self) {
         self.trust.finish();
         self.tables.0.finish();
         self.files.finish();
-        found.extend(self.files.supplied.findings.clone());
     }
 
     /// Runs `load`, in which [tenants](Loader::tenant) are loaded again while all other ports stay as they are.

@@ -11,7 +11,11 @@ pub(crate) struct Heads {
     filled: usize,
     /// What follows the head that is arriving.
     body: Part,
-    is_connect: bool,
+    /// How many request lines have come, and how many final answers have gone.
+    asked: u32,
+    answered: u32,
+    /// Which request is the first CONNECT that has no answer.
+    connect: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,7 +36,15 @@ enum Part {
 
 impl Heads {
     pub(crate) fn new() -> Self {
-        Self { part: Part::RequestLine, line: [0; 64], filled: 0, body: Part::Between, is_connect: false }
+        Self {
+            part: Part::RequestLine,
+            line: [0; 64],
+            filled: 0,
+            body: Part::Between,
+            asked: 0,
+            answered: 0,
+            connect: None,
+        }
     }
 
     /// Follows bytes from the client. Says whether they do more than lengthen a head that is due.
@@ -60,7 +72,11 @@ impl Heads {
     /// Looks at the start of a write, which may be the answer that changes the protocol.
     pub(crate) fn send(&mut self, bytes: &[u8]) {
         let status = bytes.strip_prefix(b"HTTP/1.").and_then(|rest| rest.get(2..5));
-        if status.is_some_and(|status| status == b"101" || self.is_connect && status[0] == b'2') {
+        let is_final = |status: &&[u8]| *status == b"101" || status[0] != b'1';
+        let Some(status) = status.filter(is_final).filter(|_| self.answered != self.asked) else { return };
+        self.answered = self.answered.wrapping_add(1);
+        let is_connect = self.connect.take_if(|number| *number == self.answered).is_some();
+        if status == b"101" || is_connect && status[0] == b'2' {
             self.part = Part::Tunnel;
         }
     }
@@ -73,9 +89,14 @@ impl Heads {
     /// Takes `bytes` up to the end of a line, and gives None if that has not come.
     fn take_line(&mut self, bytes: &mut &[u8]) -> Option<()> {
         let end = bytes.iter().position(|byte| *byte == b'\n');
-        let kept = end.unwrap_or(bytes.len()).min(self.line.len() - self.filled);
-        self.line[self.filled..][..kept].copy_from_slice(&bytes[..kept]);
-        self.filled += kept;
+        for &byte in &bytes[..end.unwrap_or(bytes.len())] {
+            // Padding must not push a number out of the buffer.
+            match (&self.line[..self.filled], byte) {
+                _ if self.filled == self.line.len() => break,
+                ([.., b' ' | b'\t'], b' ' | b'\t') | ([b'0'] | [.., b':' | b' ' | b'\t', b'0'], b'0') => {}
+                _ => (self.line[self.filled], self.filled) = (byte, self.filled + 1),
+            }
+        }
         *bytes = end.map_or(&[], |end| &bytes[end + 1..]);
         end.map(drop)
     }
@@ -87,9 +108,10 @@ impl Heads {
             start.eq_ignore_ascii_case(name.as_bytes()).then_some(value)
         };
         match (self.part, line) {
-            (Part::RequestLine, b"PRI * HTTP/2.0") => Part::Tunnel,
+            (Part::RequestLine, b"PRI * HTTP/2.0") if self.asked == 0 => Part::Tunnel,
             (Part::RequestLine, [_, ..]) => {
-                self.is_connect = line.starts_with(b"CONNECT ");
+                self.asked = self.asked.wrapping_add(1);
+                self.connect = self.connect.or(line.starts_with(b"CONNECT ").then_some(self.asked));
                 Part::Fields
             }
             (Part::Fields, []) => std::mem::replace(&mut self.body, Part::Between),
@@ -203,6 +225,40 @@ mod tests {
             heads.receive(b"more");
             assert_eq!(heads.is_due(), !is_tunnel, "{request}: {answer}");
         }
+    }
+
+    #[test]
+    fn no_other_answer_and_no_later_preface_makes_a_tunnel() {
+        let get = "GET / HTTP/1.1\r\n\r\n";
+        let mut heads = Heads::new();
+        heads.receive(format!("{get}CONNECT a:1 HTTP/1.1\r\n").as_bytes());
+        heads.send(b"HTTP/1.1 100 Continue");
+        heads.send(b"HTTP/1.1 200 OK");
+        assert!(heads.is_due());
+        heads.receive(b"\r\n");
+        heads.send(b"HTTP/1.1 200 OK");
+        assert_eq!(heads.part, Part::Tunnel);
+
+        let mut heads = Heads::new();
+        heads.receive(get.as_bytes());
+        heads.send(b"HTTP/1.1 200 OK");
+        heads.send(b"HTTP/1.1 101 is how an echoed body starts");
+        heads.receive(b"PRI * HTTP/2.0\r\n");
+        assert!(heads.is_due());
+    }
+
+    #[test]
+    fn padding_hides_no_length() {
+        for padding in [" ", "\t ", "0"].map(|each| each.repeat(99)) {
+            let mut heads = Heads::new();
+            heads.receive(format!("PUT / HTTP/1.1\nContent-Length:{padding}100\n\n").as_bytes());
+            assert_eq!(heads.part, Part::Body(100));
+        }
+        let mut heads = Heads::new();
+        heads.receive(
+            format!("PUT / HTTP/1.1\nTransfer-Encoding: chunked\n\n{}100\n", "0".repeat(99)).as_bytes(),
+        );
+        assert_eq!(heads.part, Part::Chunk(0x102));
     }
 
     #[test]

@@ -10,7 +10,7 @@ use handclasp::supply::Supplier;
 use handclasp::{Diagnostic, Origin};
 use iri_string::types::{UriReferenceStr, UriStr};
 use tokio::sync::watch;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use crate::http::{Body, Http, Limits, retry_after};
 use crate::reporter::{Job, Reporter};
@@ -25,24 +25,48 @@ pub(crate) fn restore(supplier: &Supplier, folder: &Folder, url: &str) -> Result
 }
 
 /// Never ends. `started` is dropped once there is a copy in force, or the first attempt is over.
+///
+/// When `version` changes, the URL has a new judge, which gets the copy on disk at once and a whole answer soon.
 pub(crate) async fn keep(
     reporter: Arc<Reporter>,
     folder: Folder,
     url: String,
     turns: Arc<Turns>,
-    mut nudges: watch::Receiver<()>,
+    nudges: watch::Receiver<()>,
+    version: watch::Receiver<u64>,
     started: impl Send,
 ) {
     // A damaged copy is no fault of the URL's, and the first answer replaces it.
-    let restored = restore(&reporter.supplier, &folder, &url).inspect_err(|fault| tracing::warn!("{fault}"));
-    reporter.published().await;
-    let mut started = (restored != Ok(true)).then_some(started);
-    let job = Job::Crl(url.clone());
-    let mut keeper =
+    let put_in_force = async || {
+        let restored =
+            restore(&reporter.supplier, &folder, &url).inspect_err(|fault| tracing::warn!("{fault}"));
+        reporter.published().await;
+        restored == Ok(true)
+    };
+    let (mut seen, started) = (version.clone(), (!put_in_force().await).then_some(started));
+    let restoring = async {
+        while seen.changed().await.is_ok() {
+            put_in_force().await;
+        }
+    };
+    let (reporter, folder, url) = (reporter.clone(), folder.clone(), url.clone());
+    let keeper =
         Keeper { reporter, folder, url, turns, condition: None, due: None, asked_to_wait: Duration::ZERO };
-    let mut backoff = Backoff::default();
+    tokio::join!(restoring, keep_fetching(keeper, nudges, version, started));
+}
+
+async fn keep_fetching(
+    mut keeper: Keeper,
+    mut nudges: watch::Receiver<()>,
+    mut version: watch::Receiver<u64>,
+    mut started: Option<impl Send>,
+) {
+    let (job, mut backoff) = (Job::Crl(keeper.url.clone()), Backoff::default());
     loop {
         nudges.mark_unchanged();
+        if version.borrow_and_update().has_changed() {
+            keeper.condition = None;
+        }
         let outcome = keeper.refresh().await;
         // Saving may have met a newer copy, and an attempt counts only once it is in force.
         keeper.reporter.published().await;
@@ -60,8 +84,13 @@ pub(crate) async fn keep(
             _ => backoff.next(SECOND, usual.min(MINUTE)),
         };
         // Over plain HTTP anyone could ask for a long wait.
-        let wait = wait.max(std::mem::take(&mut keeper.asked_to_wait).min(10 * MINUTE));
-        let _ = timeout(wait, nudges.changed()).await;
+        let least = std::mem::take(&mut keeper.asked_to_wait).clamp(SECOND, 10 * MINUTE);
+        let mut unseen = version.clone();
+        tokio::select! {
+            () = sleep(wait.max(least)) => {}
+            _ = nudges.changed() => {}
+            (Ok(()), ()) = async { tokio::join!(unseen.changed(), sleep(least)) } => {}
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! One task for each thing that the engine wants, started and stopped as its needs change.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 
@@ -26,8 +26,10 @@ pub(crate) struct Supervisor {
     on_demand: Option<Arc<OnDemand>>,
     settings: (Option<AcmeConfig>, Option<PathBuf>),
     ca: Option<Arc<Ca>>,
-    /// Each with a version of what it depends on: a staple's chain, or the CAs that judge a URL.
-    running: BTreeMap<Job, (AbortHandle, u64)>,
+    /// Each with the length of its chain, if it is a staple.
+    running: BTreeMap<Job, (AbortHandle, usize)>,
+    /// Each URL's [version](Needs::crl_version). A change is told to its task, since a restart would lose a fetch that is under way.
+    crl_versions: HashMap<String, watch::Sender<u64>>,
     looks: JoinSet<()>,
     crl_turns: Arc<Turns>,
     ocsp_turns: Arc<Semaphore>,
@@ -36,13 +38,14 @@ pub(crate) struct Supervisor {
 
 impl Supervisor {
     pub(crate) fn new(reporter: Arc<Reporter>, on_demand: Option<Arc<OnDemand>>) -> Self {
-        let (settings, ca, running, looks, crl_turns, nudges) = Default::default();
+        let (settings, ca, running, crl_versions, looks, crl_turns, nudges) = Default::default();
         Self {
             reporter,
             on_demand,
             settings,
             ca,
             running,
+            crl_versions,
             looks,
             crl_turns,
             ocsp_turns: Semaphore::new(8).into(),
@@ -62,11 +65,11 @@ impl Supervisor {
             self.on_demand.iter().for_each(|on_demand| on_demand.clear());
         }
         let (reporter, mut earlier) = (&self.reporter, std::mem::take(&mut self.running));
-        let mut run = |job: Job, version: u64, spawn: &dyn Fn(Job) -> AbortHandle| {
+        let mut run = |job: Job, version: usize, spawn: &dyn Fn(Job) -> AbortHandle| {
             let kept = earlier.extract_if(&job..=&job, |_, (_, known)| *known == version).next();
             self.running.insert(job.clone(), kept.map_or_else(|| (spawn(job), version), |(_, task)| task));
         };
-        let nudges = &self.nudges;
+        let (nudges, mut versions) = (&self.nudges, std::mem::take(&mut self.crl_versions));
         for (ca, names) in self.ca.iter().flat_map(|ca| needs.certificates().map(move |names| (ca, names))) {
             run(Job::Certificate(names.into()), 0, &|job| {
                 let certificate = Certificate::new(reporter.clone(), ca.clone(), job, names.into());
@@ -76,7 +79,9 @@ impl Supervisor {
         for (root, url) in
             needs.state_dir().into_iter().flat_map(|root| needs.crl_urls().map(move |url| (root, url)))
         {
-            run(Job::Crl(url.into()), needs.crl_version(url), &|_| {
+            let (new, version) = (needs.crl_version(url), versions.remove(url).unwrap_or_default());
+            version.send_if_modified(|known| std::mem::replace(known, new) != new);
+            run(Job::Crl(url.into()), 0, &|_| {
                 let folder = Folder::of_crl(root, url);
                 tokio::spawn(crl::keep(
                     reporter.clone(),
@@ -84,13 +89,15 @@ impl Supervisor {
                     url.into(),
                     self.crl_turns.clone(),
                     nudges.subscribe(),
+                    version.subscribe(),
                     started.cloned(),
                 ))
                 .abort_handle()
             });
+            self.crl_versions.insert(url.into(), version);
         }
         for pair in needs.staples() {
-            run(Job::Staple(pair.fingerprint().to_string()), pair.chain().len() as u64, &|job| {
+            run(Job::Staple(pair.fingerprint().to_string()), pair.chain().len(), &|job| {
                 let turns = self.ocsp_turns.clone();
                 tokio::spawn(ocsp::keep(reporter.clone(), job, pair.clone(), turns, nudges.subscribe()))
                     .abort_handle()

@@ -75,7 +75,8 @@ fn select_all() -> io::Result<Rows> {
             ["server.crt", "server.key", "ca.crt", "ca.crl"].map(column),
         )
     };
-    fs::read_dir("db")?.map(|entry| entry.map(row)).collect()
+    let entries = fs::read_dir("db")?.collect::<io::Result<Vec<_>>>()?;
+    Ok(entries.into_iter().filter(|entry| entry.path().is_dir()).map(row).collect())
 }
 
 fn tenant(name: &str, row: [Vec<u8>; 4], upstream: &BackendConfig) -> Result<PortConfig, Diagnostic> {

@@ -32,6 +32,11 @@ pub(super) struct Predecessors {
 }
 
 impl Predecessors {
+    /// The names of those of the port `at` that place, if need be by a guess.
+    pub(super) fn of(&self, at: usize, guesses: bool) -> &[String] {
+        if guesses && self.known[at].is_empty() { &self.going } else { &self.known[at] }
+    }
+
     /// What the port `at` that place is held to, and by which port, if by only one.
     pub(super) fn demands_on<'a>(
         &'a self,

@@ -44,6 +44,18 @@ pub(super) fn in_doubt(config: &Config, earlier: &Predecessors, hooks: &Hooks) -
     unknown.into_iter().map(error).collect()
 }
 
+/// The error for a port that would serve the clients of a `tenant` without asking its hooks. A front's hooks are asked
+/// about all its tenants' clients, so it cannot be given them.
+pub(super) fn left_behind(port: &PortConfig, tenant: &str, hooks: &Hooks) -> Option<Diagnostic> {
+    let name = port.resolved_name();
+    (hooks.authorizers.has(tenant) && !hooks.authorizers.has(name)).then(|| {
+        let message =
+            format!("it takes a hostname from `{tenant}`, and lacks that tenant's `authorize` hook");
+        let remedy = "give this port a hook first, or remove the tenant with `remove_port`";
+        Diagnostic::error("port_without_hooks", message, remedy).at(&port.origin).on_port(name)
+    })
+}
+
 /// One tenant's hooks are to be another's too.
 pub(crate) struct Handover {
     pub(crate) from: Arc<str>,

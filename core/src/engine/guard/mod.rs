@@ -12,9 +12,11 @@ mod tenant;
 #[cfg(test)]
 mod tests;
 
+use self::demands::Demands;
 use self::history::{History, Predecessors};
 pub(super) use self::hooks::Handover;
 pub(super) use self::tenant::TenantGuard;
+use super::tenants::Tenants;
 use crate::base::diagnostic::Diagnostics;
 use crate::config::{Config, PortConfig};
 use crate::handshake::Hooks;
@@ -31,16 +33,33 @@ pub(super) struct Guard {
 }
 
 /// What else the guard needs to know.
+#[derive(Clone, Copy)]
 pub(super) struct Around<'a> {
     pub(super) hooks: &'a Hooks,
-    /// That of the tenant which has or had a port's name.
-    pub(super) tenant: &'a dyn Fn(&PortConfig) -> Option<&'a TenantGuard>,
+    pub(super) tenants: &'a Tenants,
+    /// The configuration in force.
+    pub(super) last: &'a Config,
+}
+
+impl<'a> Around<'a> {
+    /// The tenants whose hostnames the port `at` that place would serve itself, with their demands.
+    fn displaced(self, port: &PortConfig, at: usize, earlier: &Predecessors) -> Vec<(&'a str, &'a Demands)> {
+        let all = self.tenants.displaced_by(port, earlier.of(at, true), self.last);
+        all.into_iter().filter_map(|(name, guard)| Some((name, guard.0.as_ref()?))).collect()
+    }
 }
 
 /// A configuration that has passed the guard.
-pub(super) struct Checked {
+pub(crate) struct Checked {
     pub(super) config: Config,
     earlier: Predecessors,
+}
+
+impl Checked {
+    /// The names of the earlier ports whose clients come to the port `at` that place, or with `guesses` may.
+    pub(super) fn predecessors(&self, at: usize, guesses: bool) -> &[String] {
+        self.earlier.of(at, guesses)
+    }
 }
 
 impl Guard {
@@ -62,7 +81,8 @@ impl Guard {
     pub(super) fn check(&self, mut config: Config, around: Around<'_>) -> Result<Checked, Diagnostics> {
         let earlier = self.predecessors_unless_weaker(&config, around)?;
         for (at, port) in config.ports.iter_mut().enumerate().filter(|_| !config.is_whole) {
-            for (_, demands) in earlier.demands_on(at, &self.ports) {
+            let displaced = around.displaced(port, at, &earlier).into_iter().map(|(_, demands)| demands);
+            for demands in earlier.demands_on(at, &self.ports).map(|(_, demands)| demands).chain(displaced) {
                 config.diagnostics.extend(omissions::keep_domains(port, demands, config.dialect));
             }
         }
@@ -89,16 +109,20 @@ impl Guard {
         if config.is_whole {
             return Ok(earlier);
         }
-        let as_tenant = |port| (around.tenant)(port)?.0.as_ref();
+        let as_tenant = |port| around.tenants.guard_of(port)?.0.as_ref();
+        let displaced = Vec::from_iter(
+            config.ports.iter().enumerate().map(|(at, port)| around.displaced(port, at, &earlier)),
+        );
         let ports = config.ports.iter().enumerate().map(|(at, port)| {
             let name = port.resolved_name();
             let until_now =
                 as_tenant(port).filter(|_| self.ports.is_new(name)).map(|demands| (Some(name), demands));
-            (port, earlier.demands_on(at, &self.ports).chain(until_now))
+            let displaced = displaced[at].iter().map(|(name, demands)| (Some(*name), *demands));
+            (port, earlier.demands_on(at, &self.ports).chain(until_now).chain(displaced))
         });
         #[cfg(feature = "yaml")]
         {
-            let loses = |port: &PortConfig, demands: &demands::Demands| {
+            let loses = |port: &PortConfig, demands: &Demands| {
                 cut::loses_crls(&port.client_validation, &demands.validation)
             };
             let loses_crls = ports.clone().any(|(port, mut all)| all.any(|(_, each)| loses(port, each)))
@@ -110,6 +134,11 @@ impl Guard {
         for (port, all) in ports {
             let mut faults = all.map(|(name, demands)| omissions::find(port, name, demands, config.dialect));
             found.extend(faults.find(|faults| !faults.is_empty()).unwrap_or_default());
+        }
+        for (port, tenants) in config.ports.iter().zip(&displaced) {
+            found.extend(
+                tenants.iter().find_map(|(tenant, _)| hooks::left_behind(port, tenant, around.hooks)),
+            );
         }
         found.extend(hooks::in_doubt(config, &earlier, around.hooks));
         if found.is_empty() { Ok(earlier) } else { Err(found) }

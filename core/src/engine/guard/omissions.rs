@@ -103,7 +103,7 @@ pub(super) fn tickets(config: &Config) -> Option<Diagnostic> {
 }
 
 fn weakened(what: &str, words: &str) -> Diagnostic {
-    let message = format!("{what} would be lost by being left out, so the reload is refused");
+    let message = format!("{what} would be lost by being left out, so the change is refused");
     Diagnostic::error("weakened_by_omission", message, format!("restore it, or if that is meant, {words}"))
 }
 

@@ -25,6 +25,12 @@ impl TenantGuard {
         is_met
     }
 
+    /// Without what only a port with a socket can demand.
+    pub(crate) fn without_socket(self) -> Self {
+        let (is_confined, needs_proxy, delegated) = Default::default();
+        Self(self.0.map(|demands| Demands { is_confined, needs_proxy, delegated, ..demands }))
+    }
+
     pub(crate) fn remember(&mut self, port: &PortConfig) {
         self.0 = Some(Demands::of(port, self.0.as_ref()));
     }

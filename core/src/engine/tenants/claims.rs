@@ -68,6 +68,11 @@ impl Claim {
         claims
     }
 
+    pub(super) fn of_name(front: &str, name: &HostPattern) -> Self {
+        let key = Key { front: front.into(), kind: Kind::Name, text: name.reversed() };
+        Self { key, what: What::Name(name.clone()), origin: Origin::default() }
+    }
+
     pub(super) fn what(&self) -> &What {
         &self.what
     }
@@ -113,6 +118,35 @@ impl Claims {
         self.0.extend(other.0.iter().filter(|(key, _)| key.kind == Kind::Name).cloned());
     }
 
+    pub(super) fn has_front(&self, front: &str) -> bool {
+        self.names_at(front).next().is_some()
+    }
+
+    /// Has the names at the front `from` be at `to` as well.
+    pub(super) fn copy_front(&mut self, from: &str, to: &str) {
+        if from != to {
+            let front = Arc::<str>::from(to);
+            let copy =
+                |(key, owner): &(Key, Arc<str>)| (Key { front: front.clone(), ..key.clone() }, owner.clone());
+            self.0.extend(Vec::from_iter(self.names_at(from).map(copy)));
+        }
+    }
+
+    /// The names at `front` that overlap `hostname`, or all if there is none, with their owners.
+    pub(super) fn names_near(
+        &self,
+        front: &str,
+        hostname: Option<&HostPattern>,
+    ) -> Vec<(HostPattern, &Arc<str>)> {
+        let near = match hostname {
+            Some(hostname) => Vec::from_iter(self.in_the_way(Claim::of_name(front, hostname).key)),
+            None => Vec::from_iter(self.names_at(front)),
+        };
+        let name =
+            |key: &Key| Vec::from_iter(key.text.rsplit('.')).join(".").parse().expect("it was a hostname");
+        near.into_iter().map(|(key, owner)| (name(key), owner)).collect()
+    }
+
     /// Lets go of just what `claim` is for, whoever had it.
     pub(super) fn clear(&mut self, claim: &Claim) {
         let all =
@@ -130,7 +164,16 @@ impl Claims {
         claim: &'a Claim,
         owner: &'a str,
     ) -> impl Iterator<Item = &'a Arc<str>> {
-        let Key { front, kind: own, text } = &claim.key;
+        self.in_the_way(claim.key.clone()).map(|(_, other)| other).filter(move |other| ***other != *owner)
+    }
+
+    fn names_at(&self, front: &str) -> impl Iterator<Item = &(Key, Arc<str>)> + use<'_> {
+        let first = Key { front: front.into(), kind: Kind::Name, text: String::new() };
+        let from_there = self.0.range((first.clone(), Arc::default())..);
+        from_there.take_while(move |(key, _)| key.front == first.front && key.kind == Kind::Name)
+    }
+
+    fn in_the_way(&self, Key { front, kind: own, text }: Key) -> impl Iterator<Item = &(Key, Arc<str>)> {
         // Each is a kind, a text, and whether that is only how the text starts.
         let places = match own {
             Kind::Name => {
@@ -143,18 +186,18 @@ impl Claims {
             }
             _ => [Kind::Backend, Kind::CheckingBackend, Kind::TlsBackend]
                 .into_iter()
-                .filter(|other| other != own || *own == Kind::Backend)
+                .filter(|other| *other != own || own == Kind::Backend)
                 .map(|other| (other, text.clone(), false))
                 .collect(),
         };
-        let found = places.into_iter().flat_map(move |(kind, text, is_start)| {
+        places.into_iter().flat_map(move |(kind, text, is_start)| {
             let from_there =
                 self.0.range((Key { front: front.clone(), kind, text: text.clone() }, Arc::default())..);
             let is_match = move |other: &str| if is_start { other.starts_with(&text) } else { other == text };
+            let front = front.clone();
             from_there
-                .take_while(move |(key, _)| key.front == *front && key.kind == kind && is_match(&key.text))
-        });
-        found.map(|(_, other)| other).filter(move |other| ***other != *owner)
+                .take_while(move |(key, _)| key.front == front && key.kind == kind && is_match(&key.text))
+        })
     }
 }
 

@@ -1,6 +1,7 @@
 //! The ports that share another's socket. Each is checked, guarded and loaded by itself, so each fails alone.
 
 mod claims;
+mod fronts;
 mod live;
 mod settle;
 mod succession;
@@ -21,7 +22,7 @@ use crate::loading::{Loader, TenantMemory};
 use crate::policy::PortState;
 
 #[derive(Clone, Default)]
-pub(super) struct Tenants {
+pub(crate) struct Tenants {
     all: BTreeMap<Arc<str>, Box<Tenant>>,
     /// Those of the tenants in force, and of their fronts.
     claims: Claims,
@@ -37,6 +38,8 @@ pub(super) struct Tenants {
 struct Tenant {
     /// Whether it came by `put_port`, and not from the configuration.
     is_put: bool,
+    /// Whether it only stands for a front that has left some of its own hostnames to tenants.
+    is_front: bool,
     /// The last version that was accepted, as it was written.
     stated: Option<PortConfig>,
     /// The same with its defaults filled in, unless it cannot be served.
@@ -169,7 +172,8 @@ impl Tenants {
     fn entry(&mut self, name: &Arc<str>, ports: &Guard) -> &mut Tenant {
         self.peak = self.peak.max(self.all.len() + 1);
         let new = || Box::new(Tenant { guard: ports.for_tenant(name), ..Tenant::default() });
-        let returned = || self.gone.iter_mut().find_map(|gone| gone.remove(name)).unwrap_or_else(new);
+        let gone = |gone: &mut HashMap<_, Box<Tenant>>| gone.remove(name).filter(|tenant| !tenant.is_front);
+        let returned = || self.gone.iter_mut().find_map(gone).unwrap_or_else(new);
         self.all.entry(name.clone()).or_insert_with(returned)
     }
 

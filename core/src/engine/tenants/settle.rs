@@ -12,7 +12,7 @@ use super::claims::{Claim, Claims, What};
 use super::{Tenant, Tenants};
 use crate::base::diagnostic::{Diagnostic, Diagnostics};
 use crate::config::{BackendAddress, BackendConfig, Config, PortConfig};
-use crate::engine::guard::{Guard, Handover};
+use crate::engine::guard::{Checked, Guard, Handover};
 
 /// Each tenant as it was written. More than one of a name is an error.
 type Listed = BTreeMap<Arc<str>, Vec<PortConfig>>;
@@ -37,6 +37,19 @@ struct Asked {
 }
 
 impl Tenants {
+    /// [`Tenants::settle`] for a configuration that follows the `last`.
+    pub(crate) fn resettle(
+        &mut self,
+        checked: &mut Checked,
+        last: &Config,
+        ports: &Guard,
+        now: SystemTime,
+    ) -> Vec<Handover> {
+        self.note_hostnames();
+        self.note_fronts(checked, last, ports);
+        self.settle(&mut checked.config, ports, now)
+    }
+
     /// Takes the tenants out of `config`. A front's backend that must not be shared is made to refuse.
     pub(crate) fn settle(&mut self, config: &mut Config, ports: &Guard, now: SystemTime) -> Vec<Handover> {
         let mut listed = Listed::new();
@@ -47,7 +60,6 @@ impl Tenants {
         for (name, tenant) in self.all.iter().filter(|(_, tenant)| tenant.is_put) {
             listed.insert(name.clone(), Vec::from_iter(tenant.stated.clone()));
         }
-        self.note_hostnames();
         let going = Vec::from_iter(self.all.keys().filter(|name| !listed.contains_key(*name)).cloned());
         let bids = Vec::from_iter(listed.keys().map(|name| self.bid(name.clone(), &listed, config, ports)));
         for name in going {

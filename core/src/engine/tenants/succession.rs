@@ -64,6 +64,8 @@ impl Tenants {
         {
             self.all.get_mut(name).into_iter().for_each(|tenant| tenant.memory.succeed(&memory));
         }
-        earlier.into_iter().map(|from| Handover { from, to: name.clone() }).collect()
+        // A front's hooks are asked about its tenants' clients as it is.
+        let is_tenant = |from: &Arc<str>| self.known(from).is_none_or(|other| !other.is_front);
+        earlier.into_iter().filter(is_tenant).map(|from| Handover { from, to: name.clone() }).collect()
     }
 }

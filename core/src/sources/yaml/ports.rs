@@ -15,16 +15,19 @@ use crate::sources::tree::Field;
 
 impl Reader<'_> {
     pub(super) fn port(self, field: Field<'_>) -> PortConfig {
-        let Some(via) = field.get("via") else { return self.any_port(field, field.require("listen")) };
-        let read = |field: Field<'_>| {
-            field.require("name");
-            self.any_port(field, field.get("listen")).via(via.text().unwrap_or_default())
+        let Some(via) = field.get("via") else {
+            if field.is_map() && field.get("listen").is_none() {
+                let remedy = "add `listen`, or for a tenant `via`";
+                field.report(Diagnostic::error("missing_key", "`listen` is missing from `ports`", remedy));
+            }
+            return self.any_port(field, field.get("listen"));
         };
-        // A tenant's faults are its own. It keeps its name, by which the engine knows what it had before.
+        let read =
+            |field: Field<'_>| self.any_port(field, field.get("listen")).via(via.text().unwrap_or_default());
+        // A tenant's faults are its own, but only by its name does the engine know what it had before.
+        let Some(name) = field.require("name").and_then(Field::text) else { return read(field) };
         field.checked(read).unwrap_or_else(|mut faults| {
-            let name = field.checked(|field| field.get("name")?.text()).ok().flatten();
             faults.truncate(FAULTS_OF_A_TENANT);
-            let name = name.map_or_else(|| nameless(field), str::to_owned);
             PortConfig { faults, ..PortConfig::named(name).via("").at(&field.origin()) }
         })
     }

@@ -50,10 +50,13 @@ fn check_names_the_tenant_and_the_line_of_each_fault() {
         ("name: b\n    via: edge", "name: b\n    via: egde", json!(["b", "no_front", 9])),
         ("name: b\n    via: edge", "name: b\n    via: [edge]", json!(["b", "wrong_type", 10])),
         ("name: b\n", "name: b\n    listen: '127.0.0.1:1'\n", json!(["b", "invalid_tenant", 9])),
-        ("name: b\n    via", "via", json!(["on line 9", "missing_key", 9])),
     ] {
         assert_eq!(check(&good.replace(from, to)), (1, json!([error]), only_a.clone()), "{to}");
     }
+    // It may be one that is running, which must not count as removed.
+    let (status, errors, ports) = check(&good.replace("name: b\n    via", "via"));
+    assert_eq!((status, errors), (1, json!([[null, "missing_key", 9]])));
+    assert_ne!(ports, only_a);
     site.write("handclasp.yaml", good);
     assert!(site.run(&["check", "--config", "handclasp.yaml"]).1.contains("\nport b via edge\n"));
 }

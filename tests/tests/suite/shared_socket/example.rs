@@ -5,7 +5,7 @@ use std::net::{SocketAddr, TcpListener};
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::mpsc::{self, Receiver};
-use std::{fs, thread};
+use std::{fs, io, thread};
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
@@ -185,19 +185,18 @@ fn upstream(ca: &Ca) -> (SocketAddr, Receiver<(String, String)>) {
     let port = handclasp_tests::port(port.client_validation(ClientValidation::require(ca.source())));
     let (listener, (tell, seen)) = (TcpListener::bind(loopback()).unwrap(), mpsc::channel());
     let address = listener.local_addr().unwrap();
-    thread::spawn(move || {
-        for socket in listener.incoming().flatten() {
-            let (mut tls, mut head) =
-                (BufReader::new(handclasp::stream::accept(&port, socket, None).unwrap()), String::new());
-            while tls.read_line(&mut head).unwrap() > 2 {}
-            let body = &mut [0; 2][..if head.starts_with("POST") { 2 } else { 0 }];
-            let _ =
-                tell.send((tls.get_ref().session().client().verified().unwrap().subject().to_owned(), head));
-            tls.read_exact(body).unwrap();
-            tls.get_mut().write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n").unwrap();
-            tls.get_mut().close_write().unwrap();
-            let _ = tls.read_to_end(&mut Vec::new());
-        }
-    });
+    let answer = move |socket| -> io::Result<usize> {
+        let (mut tls, mut head) =
+            (BufReader::new(handclasp::stream::accept(&port, socket, None)?), String::new());
+        while tls.read_line(&mut head)? > 2 {}
+        let body = &mut [0; 2][..if head.starts_with("POST") { 2 } else { 0 }];
+        let _ = tell.send((tls.get_ref().session().client().verified().unwrap().subject().to_owned(), head));
+        tls.read_exact(body)?;
+        tls.get_mut().write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n")?;
+        tls.get_mut().close_write()?;
+        tls.read_to_end(&mut Vec::new())
+    };
+    // The proxy gives up a request at any point if its client is shut out meanwhile.
+    thread::spawn(move || listener.incoming().flatten().map(answer).for_each(drop));
     (address, seen)
 }

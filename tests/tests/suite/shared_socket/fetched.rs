@@ -1,6 +1,6 @@
 //! What is fetched for one tenant is judged by that tenant alone, and costs no load of the others.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, mpsc};
 
 use handclasp::Engine;
 use handclasp::config::{
@@ -126,6 +126,56 @@ fn the_fetcher_serves_a_tenant_that_comes_to_a_known_url_and_asks_for_no_other()
     engine.remove_port("b");
     add(&b, &a, &shared);
     assert_eq!(other.requests().len(), 1);
+}
+
+#[test]
+fn tenants_that_come_to_a_url_do_not_break_off_its_fetch() {
+    let (a, (engine, _site), web) = (Tenant::new("a"), engine(), Web::start(None));
+    let (member, url) = (a.ca.client("member"), format!("http://{}/", web.address));
+    web.answer("200 OK", "", a.ca.crl(&[]));
+    let _ = engine.put_port(listing(&a, a.ca.source(), &url));
+    let (fetcher, client) =
+        (Fetcher::builder(&engine).start().unwrap(), Client::default().presenting(&member));
+    wait_until("it has its CRL", || says(&engine, &client, &a.host) == "verified");
+
+    // Only this one request is ever answered.
+    let ((answer, held), crl, first) = (mpsc::channel(), a.ca.crl(&[&member]), web.requests().len());
+    let held = Mutex::new(Some(held));
+    web.handle(move |_, _, out| match held.lock().unwrap().take().map(|held| held.recv()) {
+        Some(Ok(())) => out.write_all(&response("200 OK", "", crl.as_bytes())),
+        _ => Ok(()),
+    });
+    fetcher.refresh();
+    wait_until("it is asked", || web.requests().len() > first);
+    let b = Tenant::new("b");
+    let _ = engine.put_port(listing(&b, a.ca.source(), &url));
+    wait_until("the newcomer has the copy on disk", || says(&engine, &client, &b.host) == "verified");
+    answer.send(()).unwrap();
+    wait_until("it is revoked", || {
+        [&a, &b].iter().all(|each| says(&engine, &client, &each.host) == "refused revoked")
+    });
+}
+
+#[test]
+fn a_fetch_that_fails_names_its_tenant_and_loads_no_one() {
+    let (a, (engine, _site), web) = (Tenant::new("a"), engine(), Web::start(None));
+    web.answer("503 Busy", "", "");
+    let _fetcher = Fetcher::builder(&engine).start().unwrap();
+    let _ = engine.put_port(listing(&a, a.ca.source(), &format!("http://{}/", web.address)));
+    wait_until("it has failed", || errors(&engine.diagnostics()).contains(&"a: crl_not_fetched".into()));
+    assert_eq!(engine.generation(), 1);
+}
+
+#[test]
+fn a_certificate_that_goes_with_its_tenant_is_a_withdrawal() {
+    let (a, (engine, _site)) = (Tenant::new("a"), engine());
+    let listener = ListenerConfig::new().hostname(a.host.parse().unwrap());
+    let _ = engine.put_port(
+        a.bare(EDGE).listener(listener.certificate(CertificateConfig::acme([a.host.parse().unwrap()]))),
+    );
+    let before = Supplier::new(&engine).needs().withdrawals();
+    engine.remove_port("a");
+    assert!(Supplier::new(&engine).needs().withdrawals() > before);
 }
 
 #[test]

@@ -214,6 +214,7 @@ fn a_name_that_moves_during_a_handshake_admits_no_one() {
     let to_the_front: Move = |edge| {
         let wide = edge.a.port(EDGE).listener(edge.a.listener().hostname("*.a.saas.test".parse().unwrap()));
         let own = front(EDGE).listener(edge.a.listener().hostname("x.a.saas.test".parse().unwrap()));
+        let own = own.client_validation(ClientValidation::default());
         assert_eq!(errors(&edge.engine.reload(config([own, wide]))), ["a: name_not_delegated"]);
     };
     for (change, host) in

@@ -61,6 +61,63 @@ fn a_port_that_becomes_a_tenant_or_ceases_to_be_one_is_held_to_what_it_demanded(
 }
 
 #[test]
+fn a_front_that_takes_a_tenant_s_name_is_held_to_what_that_demanded() {
+    for (is_gone_first, stays) in [(false, false), (true, false), (false, true)] {
+        let edge = Edge::new();
+        assert!(!is_gone_first || edge.reload([]).is_empty());
+        let reload = |front| {
+            errors(&edge.engine.reload(config([front].into_iter().chain(stays.then(|| edge.a.port(EDGE))))))
+        };
+        let taking = front(EDGE).listener(edge.a.listener());
+        assert_eq!(reload(taking.clone()), ["edge: weakened_by_omission"]);
+        assert!(edge.says(&Client::default(), &edge.a.host).starts_with("refused"));
+        let _ = reload(taking.client_validation(ClientValidation::default()));
+        assert_eq!(edge.says(&Client::default(), &edge.a.host), "none");
+    }
+}
+
+#[test]
+fn a_front_may_serve_beside_its_tenants_but_not_in_the_place_of_their_hooks() {
+    let edge = Edge::new();
+    let reload = |front| errors(&edge.engine.reload(config([front, edge.b.port(EDGE)])));
+    let broad = edge.a.listener().hostname("*.test".parse().unwrap());
+    assert_eq!(reload(front(EDGE).listener(broad)), NONE);
+    assert_eq!(edge.put(edge.a.port(EDGE)), NONE);
+    edge.engine.port("a").unwrap().authorize(|_| false);
+    let strict = front(EDGE).client_validation(ClientValidation::require(edge.a.ca.source()));
+    assert_eq!(reload(strict.listener(edge.a.listener())), ["edge: port_without_hooks"]);
+}
+
+#[test]
+fn a_tenant_that_takes_its_front_s_name_is_held_to_what_that_demanded() {
+    let a = Tenant::new("a");
+    let strict = |port: PortConfig| port.client_validation(ClientValidation::require(a.ca.source()));
+    for before in [front(EDGE), PortConfig::named(EDGE)] {
+        let engine = Engine::new(config([strict(before.listener(a.listener()))])).unwrap();
+        let open = front(EDGE).client_validation(ClientValidation::default());
+        let reload = |tenant| errors(&engine.reload(config([open.clone(), tenant])));
+        for _ in 0..2 {
+            assert_eq!(reload(a.bare(EDGE).listener(a.listener())), ["a: weakened_by_omission"]);
+        }
+        assert_eq!(reload(a.port(EDGE)), NONE);
+        assert_eq!(says(&engine, &a.client(), &a.host), "verified");
+    }
+}
+
+#[test]
+fn a_tenant_is_not_opened_by_renaming_its_front_too() {
+    for is_front_first in [false, true] {
+        let edge = Edge::new();
+        assert!(!is_front_first || edge.engine.reload(config([front("door")])).is_empty());
+        let bare = edge.a.bare("door").listener(edge.a.listener()).name("renamed");
+        assert_eq!(
+            errors(&edge.engine.reload(config([front("door"), bare]))),
+            ["renamed: weakened_by_omission"]
+        );
+    }
+}
+
+#[test]
 fn a_whole_configuration_excuses_no_put() {
     let (a, engine) = (Tenant::new("a"), Engine::new(config([front(EDGE)]).known_whole()).unwrap());
     assert!(engine.put_port(a.port(EDGE)).is_empty());

@@ -89,7 +89,7 @@ fn a_forged_answer_is_refused_before_every_namesake_has_checked_every_crl() {
     let port = load(require(&Vec::from_iter(&roots)));
     let take = |answer: Vec<u8>| {
         let url = "http://ca.test/";
-        let mut judge = CrlUrl::new(url, vec![&port.policy.validator.authorities], None).unwrap();
+        let mut judge = CrlUrl::new(url, vec![&port.policy.validator.authorities], None);
         let answer = CrlFile::parse(&answer, &Origin::new(url)).unwrap();
         checks(|| judge.take_answer(answer).map_err(|fault| fault.code()))
     };
