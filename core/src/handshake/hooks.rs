@@ -68,7 +68,7 @@ pub(crate) enum Reload<'a> {
     Proposed(&'a Config),
     Applied,
     /// Only this tenant has changed or gone.
-    Tenant(&'a Port),
+    Tenant(#[cfg_attr(not(feature = "tokio"), allow(dead_code))] &'a Port),
 }
 
 impl Port {
