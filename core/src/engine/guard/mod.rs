@@ -15,8 +15,7 @@ mod tests;
 use self::demands::Demands;
 use self::history::{History, Predecessors};
 pub(super) use self::hooks::Handover;
-pub(super) use self::tenant::TenantGuard;
-use super::tenants::Tenants;
+pub(super) use self::tenant::{TenantGuard, TenantGuards};
 use crate::base::diagnostic::Diagnostics;
 use crate::config::{Config, PortConfig};
 use crate::handshake::Hooks;
@@ -36,7 +35,7 @@ pub(super) struct Guard {
 #[derive(Clone, Copy)]
 pub(super) struct Around<'a> {
     pub(super) hooks: &'a Hooks,
-    pub(super) tenants: &'a Tenants,
+    pub(super) tenants: &'a dyn TenantGuards,
     /// The configuration in force.
     pub(super) last: &'a Config,
 }

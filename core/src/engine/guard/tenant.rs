@@ -3,11 +3,21 @@
 use super::demands::Demands;
 use super::omissions;
 use crate::base::diagnostic::Diagnostics;
-use crate::config::{Dialect, PortConfig};
+use crate::config::{Config, Dialect, PortConfig};
 
 /// What it has demanded, if it has ever been in force.
 #[derive(Clone, Default)]
 pub(crate) struct TenantGuard(pub(super) Option<Demands>);
+
+/// The guards of all tenants, even those that have gone.
+pub(crate) trait TenantGuards {
+    /// That of the tenant whose name `port` has.
+    fn guard_of(&self, port: &PortConfig) -> Option<&TenantGuard>;
+
+    /// The tenants whose names `port` would begin to serve itself. It succeeds the `earlier` ports of the `last` configuration.
+    fn displaced_by(&self, port: &PortConfig, earlier: &[String], last: &Config)
+    -> Vec<(&str, &TenantGuard)>;
+}
 
 impl TenantGuard {
     /// Says whether `port` meets the demands of this tenant, whose name is `name`, and has it keep their trust domains.

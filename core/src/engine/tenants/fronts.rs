@@ -7,11 +7,14 @@ use super::claims::Claim;
 use super::{Tenant, Tenants};
 use crate::base::name::HostPattern;
 use crate::config::{Config, Front, ListenerMode, PortConfig};
-use crate::engine::guard::{Checked, Guard, TenantGuard};
+use crate::engine::guard::{Checked, Guard, TenantGuard, TenantGuards};
 
-impl Tenants {
-    /// The tenants whose names `port` would begin to serve itself. It succeeds the `earlier` ports of the `last` configuration.
-    pub(crate) fn displaced_by(
+impl TenantGuards for Tenants {
+    fn guard_of(&self, port: &PortConfig) -> Option<&TenantGuard> {
+        Some(&self.known(port.resolved_name())?.guard)
+    }
+
+    fn displaced_by(
         &self,
         port: &PortConfig,
         earlier: &[String],
@@ -35,7 +38,9 @@ impl Tenants {
         let guard = |owner| Some((owner, &self.known(owner).filter(|tenant| !tenant.is_front)?.guard));
         owners.into_iter().filter_map(guard).collect()
     }
+}
 
+impl Tenants {
     /// Adds to the past what the fronts of a new configuration have from those of the `last`.
     pub(super) fn note_fronts(&mut self, checked: &Checked, last: &Config, ports: &Guard) {
         for (at, port) in checked.config.ports.iter().enumerate() {

@@ -22,7 +22,7 @@ use crate::loading::{Loader, TenantMemory};
 use crate::policy::PortState;
 
 #[derive(Clone, Default)]
-pub(crate) struct Tenants {
+pub(super) struct Tenants {
     all: BTreeMap<Arc<str>, Box<Tenant>>,
     /// Those of the tenants in force, and of their fronts.
     claims: Claims,
@@ -154,11 +154,6 @@ impl Tenants {
     #[cfg(feature = "watch")]
     pub(super) fn verdicts(&self) -> impl Iterator<Item = &Diagnostics> {
         self.all.values().map(|tenant| &tenant.verdict)
-    }
-
-    /// That of the tenant whose name `port` has, even if it has gone.
-    pub(super) fn guard_of(&self, port: &PortConfig) -> Option<&TenantGuard> {
-        Some(&self.known(port.resolved_name())?.guard)
     }
 
     fn known(&self, name: &str) -> Option<&Tenant> {
