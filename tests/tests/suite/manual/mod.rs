@@ -26,6 +26,10 @@ fn every_configuration_shown_loads() {
                 continue;
             } else if let Some(embedded) = between(shown, "handclasp.yaml: |\n", "---").next() {
                 embedded.to_owned()
+            } else if shown.contains("via: edge") && !shown.contains("ports:") {
+                format!(
+                    "ports:\n  - {{name: edge, listen: '127.0.0.1:0', listeners: [{{mode: delegate}}]}}\n{shown}"
+                )
             } else if shown.starts_with("certificates:") {
                 format!("ports:\n- listen: 127.0.0.1:0\n  listeners:\n  - {}", shown.replace('\n', "\n    "))
             } else if !shown.contains("ports:") {
