@@ -61,7 +61,7 @@
 //!
 //! None is on by default. `tokio` adds the adapter, `watch` a `Watcher` that reloads when files change, `yaml`
 //! the configuration file, `gateway` Kubernetes Gateway API objects, `spiffe` SPIFFE trust bundles, `pkcs` PKCS#12,
-//! PKCS#7 and encrypted keys, `compression` compressed certificates, and `test-util` the module `testing`. `fips`
+//! PKCS#7 and encrypted keys, `compression` compressed certificates, `quic` the module of that name, and `test-util` the module `testing`. `fips`
 //! builds on AWS-LC's FIPS module, and leaves out X25519, ChaCha20 and encrypted key files.
 
 #![warn(missing_docs, clippy::exhaustive_enums, clippy::exhaustive_structs)]
@@ -78,6 +78,8 @@ mod handshake;
 mod loading;
 mod pki;
 mod policy;
+#[cfg(feature = "quic")]
+pub mod quic;
 mod relay;
 mod sources;
 #[cfg(feature = "test-util")]

@@ -6,18 +6,20 @@ use std::time::SystemTime;
 
 use handclasp::config::ClientValidation;
 use handclasp::files::TicketKeyFile;
-use handclasp::{Group, Moment, Port, Step, Version};
+use handclasp::{Group, Moment, Port, Step, Version, quic};
 use handclasp_fuzz::NEXT_FILE;
 use handclasp_fuzz::fixed::{self, OCTET_STRING, SEQUENCE, der};
 use handclasp_tests::client::{Client, Offer};
 use handclasp_tests::mtls::{NAME, port_config};
-use handclasp_tests::pki::{Ca, ca_params, client_params, server_params};
+use handclasp_tests::pki::{Ca, Leaf, ca_params, client_params, server_params};
 use handclasp_tests::x509::{self, Draft, general, oid, sequence};
 use handclasp_tests::{pair, port};
 use rcgen::{KeyPair, SanType, date_time_ymd};
+use rustls::quic::Space;
 
 fn main() {
     flights();
+    quic_flights(&fixed::client(member().signed_by(&fixed::client_key(), &fixed::ca()).unwrap().der().to_vec()));
     key_files();
     trust_files();
     chains();
@@ -106,6 +108,37 @@ fn flights() {
                 &[&[3, 9, 30, 0], b"PROXY TCP4 192.0.2.1 192.0.2.2 9 443\r\n", &full[0]],
             );
         }
+    }
+}
+
+/// All that a client sends to an engine that answers it.
+fn quic_flights(member: &Leaf) {
+    let server = Ca::new("servers").server_with(&[NAME], &rcgen::PKCS_ED25519);
+    let listening = port(port_config("port", &server, ClientValidation::require(fixed::source(&fixed::ca()))));
+    let acceptor = quic::Acceptor::new(&listening, ["h3"]).unwrap();
+    for (name, port, groups) in [
+        ("hybrid", 2, &[Group::X25519MlKem768][..]),
+        ("classical", 1, &[Group::X25519]),
+        ("retry", 1, &[Group::X25519, Group::X25519MlKem768]),
+    ] {
+        let config = Offer { alpn: vec!["h3"], ..Offer::groups(groups) }.client().presenting(member).config.into();
+        let (version, host) = (rustls::quic::Version::V1, NAME.try_into().unwrap());
+        let mut client = rustls::quic::ClientConnection::new(config, version, host, vec![0]).unwrap();
+        let answer = acceptor.answer(quic::Newcomer::new(([127, 0, 0, 1], 1).into()), Moment::now());
+        let (quic::Answer::Accept(mut connection), mut sent) = (answer, Vec::new()) else { unreachable!() };
+        while connection.is_handshaking() {
+            let (start, mut flight) = (sent.len(), Vec::new());
+            while client.write_hs(&mut sent).is_some() {}
+            connection.receive(&sent[start..], Moment::now()).unwrap();
+            for space in [Space::Initial, Space::Handshake] {
+                let has_more = connection.send(&mut flight).is_some();
+                client.read_hs_in_space(&std::mem::take(&mut flight), space).unwrap();
+                if !has_more {
+                    break;
+                }
+            }
+        }
+        write("quic", name, &[&[port, 7, 100, 1], &sent]);
     }
 }
 

@@ -62,6 +62,11 @@ impl<'a> Caps<'a> {
         self.unclosed() >= MOST_UNCLOSED && (connections >= most_connections || handshakes >= most_handshakes)
     }
 
+    #[cfg(feature = "quic")]
+    pub(super) fn is_crowded(&self) -> bool {
+        self.usage().into_iter().zip(self.most).any(|(used, most)| used >= most - most / 4)
+    }
+
     pub(super) fn unclosed(&self) -> usize {
         self.shards.iter().map(|shard| shard.unclosed).sum()
     }

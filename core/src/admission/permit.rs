@@ -92,6 +92,14 @@ impl Permit {
         });
     }
 
+    /// [`Permit::set_waker`] for a driver that gives its waker at each call, and then looks whether it was shed.
+    #[cfg(feature = "quic")]
+    pub(crate) fn follow(&mut self, waker: &Waker) {
+        if self.check().is_ok() {
+            self.set_waker(waker.clone());
+        }
+    }
+
     /// Records that an established connection only waits for its client's close, or has long been silent, and so may
     /// make way for another.
     pub(crate) fn linger(&mut self, waker: impl FnOnce() -> Waker, now: Instant) {

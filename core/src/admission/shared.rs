@@ -78,6 +78,12 @@ impl Admission {
         self.was_behind.load(Relaxed) && self.with_all(|caps| caps.is_behind())
     }
 
+    /// Whether any cap is so near that a newcomer may soon cost another its place.
+    #[cfg(feature = "quic")]
+    pub(crate) fn is_crowded(&self) -> bool {
+        self.with_all(|caps| caps.is_crowded())
+    }
+
     pub(crate) fn limits(&self) -> Guard<Arc<Limits>> {
         self.limits.load()
     }

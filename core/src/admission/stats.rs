@@ -27,6 +27,8 @@ pub struct ServerStats {
     pub panics: u64,
     /// Turns of a worker that ended with handshakes still waiting.
     pub budget_spent: u64,
+    /// QUIC clients that were sent a Retry, to prove their address.
+    pub address_retries: u64,
 }
 
 /// A reading of what all of an [`Engine`](crate::Engine)'s drivers count together, those that have been dropped included.
@@ -53,6 +55,8 @@ pub struct EngineStats {
     pub panics: u64,
     /// The sum of [`ServerStats::budget_spent`].
     pub budget_spent: u64,
+    /// The sum of [`ServerStats::address_retries`].
+    pub address_retries: u64,
 }
 
 #[derive(Debug, Default)]
@@ -64,6 +68,7 @@ pub(crate) struct Counters {
     pub(crate) closed_at_shutdown: AtomicU64,
     pub(crate) panics: AtomicU64,
     pub(crate) budget_spent: AtomicU64,
+    pub(crate) address_retries: AtomicU64,
 }
 
 impl Counters {
@@ -75,6 +80,7 @@ impl Counters {
         sum.closed_at_shutdown += self.closed_at_shutdown.load(Relaxed);
         sum.panics += self.panics.load(Relaxed);
         sum.budget_spent += self.budget_spent.load(Relaxed);
+        sum.address_retries += self.address_retries.load(Relaxed);
     }
 
     pub(crate) fn read(
@@ -94,6 +100,7 @@ impl Counters {
             closed_at_shutdown: self.closed_at_shutdown.load(Relaxed),
             panics: self.panics.load(Relaxed),
             budget_spent: self.budget_spent.load(Relaxed),
+            address_retries: self.address_retries.load(Relaxed),
         }
     }
 }

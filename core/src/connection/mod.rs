@@ -29,9 +29,11 @@ pub(crate) use closing::{Closing, Lingering};
 pub(crate) use errors::{taken_by_write, unless_blocked};
 pub(crate) use idle::Idling;
 pub(crate) use lease::Cutoff;
+#[cfg(feature = "quic")]
+pub(crate) use lease::Lease;
 pub(crate) use open::Open;
 pub(crate) use outbox::Outbox;
 pub(crate) use pending::{Next, Paused, Pending, Refused};
 pub(crate) use preamble::Preamble;
 pub(crate) use scratch::with_relay_buffer;
-pub(crate) use transport::Transport;
+pub(crate) use transport::{Scheduler, Transport};

@@ -8,7 +8,7 @@ use std::time::{Instant, SystemTime};
 use proptest::prelude::*;
 
 use super::transport::Output;
-use super::{Cutoff, Idling, Open, Transport};
+use super::{Cutoff, Idling, Open, Scheduler, Transport};
 use crate::admission::tests::{ms, seeded};
 use crate::admission::{Permit, Service};
 use crate::base::time::Moment;
@@ -61,7 +61,7 @@ fn a_shutdown_that_fails_does_not_spoil_the_client_s_clean_end() {
 /// A client that has closed and then reset, at one moment.
 struct Gone(Moment);
 
-impl Transport for Gone {
+impl Scheduler for Gone {
     fn now(&self) -> Instant {
         self.0.instant()
     }
@@ -73,7 +73,9 @@ impl Transport for Gone {
     fn waker(&self) -> Waker {
         Waker::noop().clone()
     }
+}
 
+impl Transport for Gone {
     fn finish(&mut self) -> io::Result<()> {
         Err(io::ErrorKind::NotConnected.into())
     }

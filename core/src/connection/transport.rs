@@ -10,8 +10,8 @@ use super::taken_by_write;
 use crate::base::sys::{self, Delivery};
 use crate::base::time::Moment;
 
-/// The client's byte stream and the driver's clocks. After `WouldBlock`, the driver calls again when that has changed.
-pub(crate) trait Transport: Read + Write {
+/// The driver's clocks, and how to have it call again.
+pub(crate) trait Scheduler {
     /// Whether a reload must wake the connections that it concerns, because the driver does not review them all.
     const SLEEPS: bool = false;
 
@@ -21,7 +21,10 @@ pub(crate) trait Transport: Read + Write {
 
     /// One that has the driver call again, from any thread.
     fn waker(&self) -> Waker;
+}
 
+/// The client's byte stream. After `WouldBlock`, the driver calls again when that has changed.
+pub(crate) trait Transport: Read + Write + Scheduler {
     /// The TCP socket below, if it is known to be one.
     fn socket(&self) -> Option<SockRef<'_>> {
         None

@@ -116,7 +116,7 @@ impl Reloader {
         let handovers = tenants.resettle(&mut checked, &self.config, &self.guard, SystemTime::now());
         let mut load =
             Load::new(&checked.config, &mut loader, &mut tenants, Scope::All, Diagnostics::default());
-        engine.hooks.proposed(&checked.config, &mut load.found);
+        engine.hooks.proposed(&checked.config, &load.ports, &mut load.found);
         let (mut found, live) = (load.found.clone(), engine.tenants.load());
         for tenant in &load.tenants {
             // One that was put, and was broken before, is no fault of this configuration.

@@ -13,7 +13,7 @@ use crate::config::ListenerMode;
 use crate::pki::key_files::KeyPair;
 use crate::policy::PortState;
 use crate::tls::{
-    self, Alert, CaNames, Callbacks, CertificateAlert, Credential, Proof, Records, Settings, Shared,
+    self, Alert, CaNames, Callbacks, CertificateAlert, Credential, Proof, Records, Settings, Shared, Tls,
 };
 use crate::wire::hello::ClientHello;
 
@@ -67,7 +67,7 @@ impl AcmeValidation {
     /// Whatever data comes is discarded.
     pub(super) fn receive(&mut self, bytes: &mut [u8], out: &mut Vec<u8>) -> Result<(), Fault> {
         let outcome = self.0.receive(bytes, out, &mut |_| {});
-        if self.0.is_handshaking() {
+        if self.0.standing().is_handshaking() {
             return Ok(outcome?);
         }
         if outcome.is_ok() {

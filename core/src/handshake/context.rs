@@ -17,7 +17,7 @@ use crate::pki::validation::{Rejection, RejectionReason, Verdict};
 use crate::pki::x509;
 use crate::policy::ticket::{Binding, Claim};
 use crate::policy::trust::{ClientPolicy, Judgement};
-use crate::policy::{PortState, Resumption, Route};
+use crate::policy::{PortState, Resumption};
 use crate::tls::{self, CaNames, Callbacks, CertificateAlert, Credential, HandshakeKind, Proof};
 
 #[derive(Debug)]
@@ -60,7 +60,7 @@ impl Context {
     pub(super) fn new(
         arrival: Arrival,
         state: &PortState,
-        route: &Route,
+        binding: Binding,
         certificate: KeyPair,
         version: Version,
         now: Moment,
@@ -80,7 +80,7 @@ impl Context {
             version,
             asking: state.clients.clone(),
             resumption: state.resumption.clone(),
-            binding: route.binding,
+            binding,
             notes: Mutex::new(notes),
         }
     }

@@ -11,6 +11,9 @@ pub(super) struct Fault {
     pub(super) kind: FailureKind,
     /// Set only while rustls has not taken over: after that, alerts are its to send.
     pub(super) alert: Option<Alert>,
+    /// Over QUIC, the code of the one that rustls chose.
+    #[cfg(feature = "quic")]
+    pub(super) rustls_alert: Option<u8>,
     pub(super) detail: Option<String>,
     pub(super) rejection: Option<Rejection>,
     pub(super) request: Option<Request>,
@@ -39,7 +42,15 @@ impl Fault {
 
 impl From<FailureKind> for Fault {
     fn from(kind: FailureKind) -> Self {
-        Self { kind, alert: None, detail: None, rejection: None, request: None }
+        Self {
+            kind,
+            alert: None,
+            #[cfg(feature = "quic")]
+            rustls_alert: None,
+            detail: None,
+            rejection: None,
+            request: None,
+        }
     }
 }
 

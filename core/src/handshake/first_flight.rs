@@ -1,6 +1,9 @@
 //! The first stage: an optional PROXY header, then the hello, up to the choice of listener.
 
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use arc_swap::Guard;
 
 use super::acme::AcmeValidation;
 use super::fault::{Fault, Request};
@@ -8,8 +11,8 @@ use super::tracker::Tracker;
 use super::{FailureKind, Port, routing};
 use crate::base::time::Moment;
 use crate::config::ProxyProtocol;
-use crate::policy::Listener;
-use crate::wire::hello::{HelloError, HelloReader};
+use crate::policy::{Listener, PortState};
+use crate::wire::hello::{ClientHello, HelloError, HelloReader};
 use crate::wire::proxy_header::ProxyHeader;
 
 #[derive(Debug)]
@@ -77,14 +80,8 @@ impl FirstFlight {
         if !whole {
             return Ok(None);
         }
-        let (hello, mut state) = (self.hello.parse()?, tracker.port.peek());
-        tracker.sni = hello.sni()?;
-        if let Some(tenant) =
-            tracker.sni.as_ref().and_then(|sni| tracker.port.with_tenant(&state, sni, Port::clone))
-        {
-            state = tenant.peek();
-            tracker.hand_to(tenant);
-        }
+        let hello = self.hello.parse()?;
+        let state = identify(&hello, tracker)?;
         Ok(Some(match AcmeValidation::recognise(&hello, tracker.sni.as_ref(), &tracker.port, &state)? {
             Some(certificate) => {
                 Caller::Ca(Box::new(AcmeValidation::start(&hello, certificate, &state, now)?))
@@ -108,6 +105,22 @@ impl FirstFlight {
     pub(super) fn buffered(&self) -> usize {
         self.hello.buffered() + if let Header::Due(so_far) = &self.header { so_far.capacity() } else { 0 }
     }
+}
+
+/// Notes the name that `hello` asks for, hands it to the tenant that has that name, and gives the state of its port.
+pub(super) fn identify(
+    hello: &ClientHello<'_>,
+    tracker: &mut Tracker,
+) -> Result<Guard<Arc<PortState>>, Fault> {
+    let mut state = tracker.port.peek();
+    tracker.sni = hello.sni()?;
+    if let Some(tenant) =
+        tracker.sni.as_ref().and_then(|sni| tracker.port.with_tenant(&state, sni, Port::clone))
+    {
+        state = tenant.peek();
+        tracker.hand_to(tenant);
+    }
+    Ok(state)
 }
 
 fn push(hello: &mut HelloReader, bytes: &[u8]) -> Result<bool, Fault> {

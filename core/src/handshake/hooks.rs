@@ -14,6 +14,7 @@ use super::{Arrival, Failure, Port, Session};
 use crate::base::diagnostic::Diagnostics;
 use crate::base::sync::Mutex;
 use crate::config::Config;
+use crate::policy::PortState;
 use crate::tls::KeyLog;
 
 /// How a handshake ended. Each one that starts gives exactly one, even if it is dropped half-way.
@@ -64,8 +65,8 @@ pub(crate) struct Hooks {
 /// How far a reload has got.
 #[derive(Clone, Copy)]
 pub(crate) enum Reload<'a> {
-    /// An error can still stop it.
-    Proposed(&'a Config),
+    /// An error can still stop it. It has the states that the configuration's ports would get.
+    Proposed(&'a Config, #[cfg_attr(not(feature = "quic"), allow(dead_code))] &'a [PortState]),
     Applied,
     /// Only this tenant has changed or gone.
     Tenant(#[cfg_attr(not(feature = "tokio"), allow(dead_code))] &'a Port),
@@ -117,8 +118,8 @@ impl Hooks {
         }
     }
 
-    pub(crate) fn proposed(&self, config: &Config, found: &mut Diagnostics) {
-        self.tell(Reload::Proposed(config), found);
+    pub(crate) fn proposed(&self, config: &Config, states: &[PortState], found: &mut Diagnostics) {
+        self.tell(Reload::Proposed(config, states), found);
     }
 
     pub(crate) fn reloaded(&self, found: &mut Diagnostics) {

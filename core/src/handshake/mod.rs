@@ -21,6 +21,8 @@ mod lapse;
 mod negotiation;
 mod pause;
 mod port;
+#[cfg(feature = "quic")]
+mod quic;
 mod remote;
 mod request;
 mod routing;
@@ -45,6 +47,8 @@ pub(crate) use pause::Action;
 pub use pause::{Decision, Hello, Passthrough};
 pub use port::Port;
 pub(crate) use port::WeakPort;
+#[cfg(feature = "quic")]
+pub(crate) use quic::{Admitted, Choices, QuicHandshake, QuicStep};
 pub use remote::Remote;
 pub use request::HeaderEdits;
 pub use session::Session;

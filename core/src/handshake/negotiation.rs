@@ -15,17 +15,20 @@ use crate::base::time::Moment;
 use crate::config::ListenerMode;
 use crate::pki::key_files::{KeyPair, KeyType};
 use crate::policy::{NoCertificate, Offer, Route};
-use crate::tls::{self, Alert, Callbacks, Exporter, HandshakeKind, RandomBytes, Records, Settings, Shared};
+use crate::tls::{
+    self, Alert, Callbacks, Exporter, HandshakeKind, RandomBytes, Records, Settings, Shared, Tls,
+};
 use crate::wire::hello::{ClientHello, HelloReader};
 
 #[derive(Debug)]
-pub(super) struct Negotiation {
-    records: Records,
+pub(super) struct Negotiation<T = Records> {
+    tls: T,
     context: Shared<Context>,
     random: RandomBytes,
     version: Version,
     group: Group,
     exporter: Option<Arc<Exporter>>,
+    is_quic: bool,
     /// How many bytes have passed, both ways.
     exchanged: usize,
 }
@@ -69,26 +72,31 @@ impl Fed {
     }
 }
 
-impl Negotiation {
+impl<T: Tls> Negotiation<T> {
     /// Chooses version, certificate and group under the port's state of now, not that of before the pause.
-    pub(super) fn start(
+    fn choose(
         arrival: Arrival,
         hello: &HelloReader,
         overrides: Overrides,
         now: Moment,
+        start: impl FnOnce(Settings<'_>, &Shared<Context>) -> Result<T, tls::Error>,
     ) -> Result<Box<Self>, Fault> {
-        let (hello, state) = (hello.parse()?, arrival.port().peek());
+        let (is_quic, hello, state) = (hello.is_bare(), hello.parse()?, arrival.port().peek());
         let route = routing::route_again(&state, &arrival)?;
         if route.listener.mode() != ListenerMode::Terminate {
             return Err(FailureKind::WrongMode.into());
         }
         let (version, group) = version_and_group(&hello, &state.profile)?;
+        if is_quic && version != Version::Tls13 {
+            return Err(Fault::with_alert(FailureKind::NoCommonVersion, Alert::ProtocolVersion));
+        }
         let offer = Offer::new(&hello, version, &state.profile);
         let certificate = certificate(route, &arrival, &overrides, &offer, now)?;
         let alpn = overrides.alpn.unwrap_or_else(|| route.listener.alpn().map(Vec::from).collect());
         let key_log = arrival.port().hooks().key_log();
         let exporter = route.listener.exports_keys().then(|| Exporter::new(key_log.clone()));
-        let context = Shared::new(Context::new(arrival, &state, route, certificate, version, now));
+        let binding = if is_quic { route.binding.over_quic() } else { route.binding };
+        let context = Shared::new(Context::new(arrival, &state, binding, certificate, version, now));
         let settings = Settings {
             providers: &state.providers,
             group,
@@ -104,89 +112,20 @@ impl Negotiation {
             exporter: exporter.clone(),
         };
         Ok(Box::new(Self {
-            records: settings.start(&context)?,
+            tls: start(settings, &context)?,
             context,
             random: RandomBytes::EMPTY,
             version,
             group,
             exporter,
+            is_quic,
             exchanged: 0,
         }))
     }
 
-    /// Where to [feed](Negotiation::feed) it, if that may come to a signature that blocks.
-    pub(super) fn pool(&self) -> Option<&SignerPool> {
-        self.context.certificate().pool().filter(|_| self.may_sign())
-    }
-
-    /// Its context, if its key signs on this thread and takes as long as many other steps.
-    pub(super) fn slow_signer(&self) -> Option<Shared<Context>> {
-        let is_quick = matches!(self.context.certificate().key_type(), KeyType::EcdsaP256 | KeyType::Ed25519);
-        (!is_quick && self.may_sign()).then(|| self.context.clone())
-    }
-
-    pub(super) fn version(&self) -> Version {
-        self.version
-    }
-
-    pub(super) fn feed(&mut self, bytes: &mut [u8], now: Moment, out: &mut Vec<u8>) -> Fed {
-        let (sent_before, mut plaintext) = (out.len(), Vec::new());
-        self.context.prepare(now, self.records.handshake_kind());
-        let result = self
-            .random
-            .lend(|| self.records.receive(bytes, out, &mut |data| plaintext.extend_from_slice(data)));
-        self.exchanged += bytes.len() + (out.len() - sent_before);
-        Fed { plaintext, error: result.err() }
-    }
-
-    /// Whether the client's last flight has come. An error then lies in the data behind it, and stays in `fed`.
-    pub(super) fn is_finished(&self, fed: &mut Fed) -> Result<bool, Fault> {
-        match self.records.is_handshaking() {
-            true => fed.error.take().map_or(Ok(false), |error| Err(self.context.explain(error))),
-            false => Ok(true),
-        }
-    }
-
-    pub(super) fn into_connection(self, session: Session, fed: Fed) -> Connection {
-        Connection::new(self.records, session, fed.plaintext, fed.error)
-    }
-
-    pub(super) fn awaits_second_hello(&self) -> bool {
-        self.records.handshake_kind() == Some(HandshakeKind::Retried) && !self.context.retried()
-    }
-
-    /// Whether the client's next bytes may need work that has lanes: a second hello, a certificate and its proof, or
-    /// TLS 1.2's share.
-    pub(super) fn gains_in_batch(&self) -> bool {
-        let has_share = || matches!(self.next_exchange(), Some(Group::X25519 | Group::Secp256r1));
-        let may_prove = || self.context.asks_for_certificate() && !self.has_resumed();
-        self.pool().is_none() && (self.awaits_second_hello() || has_share() || may_prove())
-    }
-
-    /// The group whose secret the client's next bytes may have us compute.
-    pub(super) fn next_exchange(&self) -> Option<Group> {
-        let is_next = match self.version {
-            Version::Tls12 => !self.may_sign() && !self.has_resumed() && !self.records.exchanged_keys(),
-            Version::Tls13 => self.may_sign(),
-        };
-        is_next.then_some(self.group)
-    }
-
-    fn has_resumed(&self) -> bool {
-        self.records.handshake_kind() == Some(HandshakeKind::Resumed)
-    }
-
-    pub(super) fn may_sign(&self) -> bool {
-        self.records.handshake_kind().is_none() || self.awaits_second_hello()
-    }
-
-    pub(super) fn buffered(&self) -> usize {
-        self.records.buffered() + self.context.buffered(self.exchanged)
-    }
-
     /// Judges the finished handshake by what rustls reports, under the port's state of now.
     pub(super) fn admit(&self, tracker: &Tracker, now: Moment) -> Result<Session, Fault> {
-        let (tls, state) = (&self.records, tracker.port.peek());
+        let (tls, state) = (self.tls.standing(), tracker.port.peek());
         let resumed = self.has_resumed();
         let suite = tls.suite();
         let cipher = state.profile.ciphers().find(|cipher| Some(cipher.code()) == suite);
@@ -213,6 +152,7 @@ impl Negotiation {
             group,
             alpn: tls.alpn().map(Box::from),
             resumed,
+            is_quic: self.is_quic,
             hello_retry: self.context.retried(),
             certificate: self.context.certificate().clone(),
             exporter: self.exporter.clone(),
@@ -221,6 +161,146 @@ impl Negotiation {
             handshake_time: now.instant().saturating_duration_since(tracker.started),
         };
         Ok(Session::new(negotiated))
+    }
+
+    /// The same once hooks have agreed to the session that they were `shown`, since a revocation may have come meanwhile.
+    pub(super) fn admit_again(
+        &self,
+        shown: &Session,
+        tracker: &Tracker,
+        now: Moment,
+    ) -> Result<Session, Fault> {
+        let session = self.admit(tracker, now)?;
+        match session.client().status() == shown.client().status() {
+            true => Ok(session),
+            false => Err(FailureKind::PolicyChanged.into()),
+        }
+    }
+
+    fn has_resumed(&self) -> bool {
+        self.tls.standing().kind() == Some(HandshakeKind::Resumed)
+    }
+}
+
+#[cfg(feature = "quic")]
+impl Negotiation<tls::Messages> {
+    pub(super) fn over_quic(
+        arrival: Arrival,
+        hello: &HelloReader,
+        overrides: Overrides,
+        parameters: Vec<u8>,
+        now: Moment,
+    ) -> Result<Box<Self>, Fault> {
+        let this = Self::choose(arrival, hello, overrides, now, |settings, context| {
+            settings.start_quic(context, parameters)
+        })?;
+        match this.context.certificate().pool() {
+            Some(_) => {
+                Err(Fault::from(FailureKind::SignerFailed).because("a QUIC handshake cannot wait for one"))
+            }
+            None => Ok(this),
+        }
+    }
+
+    /// Says whether the client's last flight has come.
+    pub(super) fn feed(&mut self, bytes: &[u8], now: Moment) -> Result<bool, Fault> {
+        self.context.prepare(now, self.tls.standing().kind());
+        self.exchanged += bytes.len();
+        match self.random.lend(|| self.tls.receive(bytes)) {
+            Ok(()) => Ok(!self.tls.standing().is_handshaking()),
+            Err(error) => Err(Fault { rustls_alert: self.tls.alert(), ..self.context.explain(error) }),
+        }
+    }
+
+    pub(super) fn answer(&mut self, out: &mut tls::Flights) {
+        self.tls.answer(out);
+    }
+
+    pub(super) fn is_encrypted(&self) -> bool {
+        self.tls.is_encrypted()
+    }
+
+    /// rustls does not say how much of an unfinished message it holds, so all that has come is counted.
+    pub(super) fn buffered(&self) -> usize {
+        self.exchanged + self.context.buffered(self.exchanged)
+    }
+}
+
+impl Negotiation {
+    pub(super) fn start(
+        arrival: Arrival,
+        hello: &HelloReader,
+        overrides: Overrides,
+        now: Moment,
+    ) -> Result<Box<Self>, Fault> {
+        Self::choose(arrival, hello, overrides, now, |settings, context| settings.start(context))
+    }
+
+    /// Where to [feed](Negotiation::feed) it, if that may come to a signature that blocks.
+    pub(super) fn pool(&self) -> Option<&SignerPool> {
+        self.context.certificate().pool().filter(|_| self.may_sign())
+    }
+
+    /// Its context, if its key signs on this thread and takes as long as many other steps.
+    pub(super) fn slow_signer(&self) -> Option<Shared<Context>> {
+        let is_quick = matches!(self.context.certificate().key_type(), KeyType::EcdsaP256 | KeyType::Ed25519);
+        (!is_quick && self.may_sign()).then(|| self.context.clone())
+    }
+
+    pub(super) fn version(&self) -> Version {
+        self.version
+    }
+
+    pub(super) fn feed(&mut self, bytes: &mut [u8], now: Moment, out: &mut Vec<u8>) -> Fed {
+        let (sent_before, mut plaintext) = (out.len(), Vec::new());
+        self.context.prepare(now, self.tls.standing().kind());
+        let result =
+            self.random.lend(|| self.tls.receive(bytes, out, &mut |data| plaintext.extend_from_slice(data)));
+        self.exchanged += bytes.len() + (out.len() - sent_before);
+        Fed { plaintext, error: result.err() }
+    }
+
+    /// Whether the client's last flight has come. An error then lies in the data behind it, and stays in `fed`.
+    pub(super) fn is_finished(&self, fed: &mut Fed) -> Result<bool, Fault> {
+        match self.tls.standing().is_handshaking() {
+            true => fed.error.take().map_or(Ok(false), |error| Err(self.context.explain(error))),
+            false => Ok(true),
+        }
+    }
+
+    pub(super) fn into_connection(self, session: Session, fed: Fed) -> Connection {
+        Connection::new(self.tls, session, fed.plaintext, fed.error)
+    }
+
+    pub(super) fn awaits_second_hello(&self) -> bool {
+        self.tls.standing().kind() == Some(HandshakeKind::Retried) && !self.context.retried()
+    }
+
+    /// Whether the client's next bytes may need work that has lanes: a second hello, a certificate and its proof, or
+    /// TLS 1.2's share.
+    pub(super) fn gains_in_batch(&self) -> bool {
+        let has_share = || matches!(self.next_exchange(), Some(Group::X25519 | Group::Secp256r1));
+        let may_prove = || self.context.asks_for_certificate() && !self.has_resumed();
+        self.pool().is_none() && (self.awaits_second_hello() || has_share() || may_prove())
+    }
+
+    /// The group whose secret the client's next bytes may have us compute.
+    pub(super) fn next_exchange(&self) -> Option<Group> {
+        let is_next = match self.version {
+            Version::Tls12 => {
+                !self.may_sign() && !self.has_resumed() && !self.tls.standing().exchanged_keys()
+            }
+            Version::Tls13 => self.may_sign(),
+        };
+        is_next.then_some(self.group)
+    }
+
+    pub(super) fn may_sign(&self) -> bool {
+        self.tls.standing().kind().is_none() || self.awaits_second_hello()
+    }
+
+    pub(super) fn buffered(&self) -> usize {
+        self.tls.buffered() + self.context.buffered(self.exchanged)
     }
 }
 

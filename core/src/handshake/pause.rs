@@ -124,10 +124,14 @@ impl Hello {
 
     /// Its JA4 fingerprint.
     pub fn ja4(&self) -> String {
-        self.parsed().ja4()
+        let mut fingerprint = self.parsed().ja4();
+        if self.0.reader.is_bare() {
+            fingerprint.replace_range(..1, "q");
+        }
+        fingerprint
     }
 
-    /// Every byte received after any PROXY header, records and all.
+    /// Every byte received after any PROXY header, records and all. QUIC has no records.
     pub fn raw(&self) -> &[u8] {
         self.0.reader.wire()
     }

@@ -37,6 +37,7 @@ pub(super) struct Negotiated {
     pub(super) alpn: Option<Box<[u8]>>,
     pub(super) resumed: bool,
     pub(super) hello_retry: bool,
+    pub(super) is_quic: bool,
     /// The one chosen for its hello, sent or not.
     pub(super) certificate: KeyPair,
     pub(super) exporter: Option<Arc<Exporter>>,
@@ -85,6 +86,11 @@ impl Session {
     /// Whether it was resumed from a ticket.
     pub fn resumed(&self) -> bool {
         self.0.resumed
+    }
+
+    /// Whether its transport is QUIC.
+    pub fn is_quic(&self) -> bool {
+        self.0.is_quic
     }
 
     /// Whether it took a HelloRetryRequest.

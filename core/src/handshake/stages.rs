@@ -400,7 +400,6 @@ fn conclude(
     Handshake::waiting(tracker, awaited, held).resume(Waker::noop(), now, out)
 }
 
-/// The port judges again, since a revocation may have come while the hooks took their time.
 fn establish_late(
     tracker: Box<Tracker>,
     waiting: Waiting,
@@ -415,9 +414,8 @@ fn establish_late(
     else {
         unreachable!("the hooks have answered")
     };
-    let session = match negotiation.admit(&tracker, now) {
-        Ok(session) if session.client().status() == shown.client().status() => session,
-        Ok(_) => return Err(tracker.fail(FailureKind::PolicyChanged.into(), out)),
+    let session = match negotiation.admit_again(&shown, &tracker, now) {
+        Ok(session) => session,
         Err(fault) => return Err(tracker.fail(fault, out)),
     };
     out.extend(answer);

@@ -49,6 +49,8 @@ pub(crate) enum ErrorKind {
 /// What we may send before rustls takes over, with the codes of RFC 8446 section 6.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Alert {
+    #[cfg(feature = "quic")]
+    UnexpectedMessage = 10,
     HandshakeFailure = 40,
     IllegalParameter = 47,
     AccessDenied = 49,

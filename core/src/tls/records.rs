@@ -7,9 +7,8 @@ use std::sync::Arc;
 use rustls::server::{ServerConnectionData, UnbufferedServerConnection};
 use rustls::unbuffered::{ConnectionState, EncodeError, EncodeTlsData, EncryptError, WriteTraffic};
 use rustls::{InvalidMessage, PeerMisbehaved, ServerConfig};
-use rustls_pki_types::CertificateDer;
 
-use super::Error;
+use super::{Error, Standing, Tls};
 
 pub(crate) struct Records {
     tls: UnbufferedServerConnection,
@@ -91,37 +90,6 @@ impl Records {
     pub(crate) fn close(&mut self, out: &mut Vec<u8>) -> Result<(), Error> {
         self.closed = true;
         self.write(2 + MAX_OVERHEAD, out, |traffic, room| traffic.queue_close_notify(room))
-    }
-
-    pub(crate) fn is_handshaking(&self) -> bool {
-        self.tls.is_handshaking()
-    }
-
-    /// Known once the hello has been answered.
-    pub(crate) fn handshake_kind(&self) -> Option<HandshakeKind> {
-        self.tls.handshake_kind().map(|kind| match kind {
-            rustls::HandshakeKind::Full => HandshakeKind::Full,
-            rustls::HandshakeKind::FullWithHelloRetryRequest => HandshakeKind::Retried,
-            rustls::HandshakeKind::Resumed => HandshakeKind::Resumed,
-        })
-    }
-
-    /// The code point of the cipher suite.
-    pub(crate) fn suite(&self) -> Option<u16> {
-        self.tls.negotiated_cipher_suite().map(|suite| suite.suite().into())
-    }
-
-    pub(crate) fn exchanged_keys(&self) -> bool {
-        self.tls.negotiated_key_exchange_group().is_some()
-    }
-
-    /// The chain that the client has proved to be its own, now or in the session that it resumed.
-    pub(crate) fn peer_chain(&self) -> &[CertificateDer<'static>] {
-        self.tls.peer_certificates().unwrap_or_default()
-    }
-
-    pub(crate) fn alpn(&self) -> Option<&[u8]> {
-        self.tls.alpn_protocol()
     }
 
     pub(crate) fn peer_closed(&self) -> bool {
@@ -252,12 +220,10 @@ impl fmt::Debug for Records {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum HandshakeKind {
-    Full,
-    /// Full, or not known yet, after a HelloRetryRequest.
-    Retried,
-    Resumed,
+impl Tls for Records {
+    fn standing(&self) -> Standing<'_> {
+        Standing(&self.tls)
+    }
 }
 
 /// Debug builds of rustls assert that no alert follows our close_notify, which a peer can provoke with a bad record.

@@ -34,6 +34,21 @@ pub(crate) struct Settings<'a> {
 
 impl Settings<'_> {
     pub(crate) fn start<C: Callbacks>(self, callbacks: &Shared<C>) -> Result<Records, Error> {
+        Records::new(self.config(callbacks)?)
+    }
+
+    /// QUIC has no records to limit, and its transport drops early data. `parameters` are that transport's.
+    #[cfg(feature = "quic")]
+    pub(crate) fn start_quic<C: Callbacks>(
+        self,
+        callbacks: &Shared<C>,
+        parameters: Vec<u8>,
+    ) -> Result<super::Messages, Error> {
+        let settings = Self { record_limit: None, skips_early_data: false, ..self };
+        super::Messages::new(settings.config(callbacks)?, parameters)
+    }
+
+    fn config<C: Callbacks>(self, callbacks: &Shared<C>) -> Result<ServerConfig, Error> {
         let (narrowed, shared) = (self.providers.narrowed_to(self.group), &callbacks.0);
         let Narrowed { provider, blank, .. } =
             narrowed.expect("the group was chosen from the profile that the providers were made for");
@@ -78,7 +93,7 @@ impl Settings<'_> {
             (None, Some(log)) => config.key_log = log,
             (None, None) => {}
         }
-        Records::new(config)
+        Ok(config)
     }
 }
 

@@ -34,9 +34,13 @@ impl Example {
         Self::spawn(Self::command(name, folder, arguments))
     }
 
-    pub(crate) fn command(name: &str, folder: &Path, arguments: &[&str]) -> Command {
+    pub(crate) fn program(name: &str) -> &'static Path {
         let mut programs = BUILT.iter().filter_map(|each| each["executable"].as_str().map(Path::new));
-        let mut command = Command::new(programs.find(|path| path.file_stem().unwrap() == name).unwrap());
+        programs.find(|path| path.file_stem().unwrap() == name).unwrap()
+    }
+
+    pub(crate) fn command(name: &str, folder: &Path, arguments: &[&str]) -> Command {
+        let mut command = Command::new(Self::program(name));
         command.current_dir(folder).arg("127.0.0.1:0").args(arguments).stdout(Stdio::piped());
         command
     }

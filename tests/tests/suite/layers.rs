@@ -32,7 +32,7 @@ fn no_files_import_each_other_in_a_circle() {
 
 #[test]
 fn nor_do_those_of_the_command_or_the_benchmarks() {
-    let programs = ["compare", "frameworks", "meter", "scale", "scenarios", "sizes", "tenants"]
+    let programs = ["compare", "frameworks", "meter", "quic", "scale", "scenarios", "sizes", "tenants"]
         .map(|name| format!("bench/src/bin/{name}/main.rs"));
     let others = ["harness/src/lib.rs", "bench/src/lib.rs", "bench/benches/engine/main.rs"];
     for root in programs.iter().map(String::as_str).chain(others) {
@@ -109,7 +109,7 @@ fn the_handshake_and_the_admission_policy_read_no_clock() {
     let mut reading = files_with(&["::now", ".elapsed()"]);
     assert!(reading.contains(&"base/time.rs".to_owned()));
     reading.retain(|path| {
-        ["relay/", "connection/", "handshake/", "admission/", "policy/", "tls/"]
+        ["quic/", "relay/", "connection/", "handshake/", "admission/", "policy/", "tls/"]
             .iter()
             .any(|at| path.starts_with(at))
     });

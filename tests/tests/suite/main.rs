@@ -37,6 +37,7 @@ mod omissions;
 mod operator_commands;
 mod overload;
 mod profiles;
+mod quic;
 mod real_clients;
 mod records;
 #[cfg(unix)]

@@ -59,6 +59,8 @@ fn connections(page: &mut Page<'_>, stats: &EngineStats, cap: Option<usize>) -> 
         "Turns of a worker that left handshakes waiting.",
         only(stats.budget_spent),
     )?;
+    let help = "QUIC clients that were asked to prove their address.";
+    page.counter("quic_retries", help, only(stats.address_retries))?;
     let (help, batches) = ("Handshakes whose key work was done together.", &stats.key_work_batches);
     page.family(
         "key_work_batch_size",

@@ -17,7 +17,7 @@ use super::socket::{Io, Share};
 use crate::admission::Stage;
 use crate::base::sys::Delivery;
 use crate::config::Limits;
-use crate::connection::{Open, Transport};
+use crate::connection::{Open, Scheduler, Transport};
 use crate::drivers::poll_stream::Stream;
 use crate::handshake::{Arrival, Passthrough, Session};
 use crate::relay::Endpoint;

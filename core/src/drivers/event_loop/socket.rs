@@ -14,7 +14,7 @@ use super::id::Id;
 use super::mailbox::ConnectionWaker;
 use super::worker_state::WorkerState;
 use crate::base::sys;
-use crate::connection::Transport;
+use crate::connection::{Scheduler, Transport};
 
 #[derive(Debug)]
 pub(super) struct Socket {
@@ -92,7 +92,7 @@ impl Io<'_> {
     }
 }
 
-impl Transport for Io<'_> {
+impl Scheduler for Io<'_> {
     fn now(&self) -> Instant {
         self.worker.now
     }
@@ -104,7 +104,9 @@ impl Transport for Io<'_> {
     fn waker(&self) -> Waker {
         ConnectionWaker::new(self.worker.mailbox.clone(), self.id).into()
     }
+}
 
+impl Transport for Io<'_> {
     fn socket(&self) -> Option<SockRef<'_>> {
         Some((&self.socket.stream).into())
     }

@@ -5,12 +5,12 @@ use std::time::{Instant, SystemTime};
 use mio::Interest;
 
 use crate::base::sync::thread_waker;
-use crate::connection::Transport;
+use crate::connection::{Scheduler, Transport};
 
 /// The embedder's transport and waker, for the length of one call. With no waker, this thread is woken.
 pub(super) struct Io<'a, T>(pub(super) &'a mut T, pub(super) Option<&'a Waker>);
 
-impl<T: Read + Write> Transport for Io<'_, T> {
+impl<T: Read + Write> Scheduler for Io<'_, T> {
     fn now(&self) -> Instant {
         Instant::now()
     }
@@ -23,6 +23,8 @@ impl<T: Read + Write> Transport for Io<'_, T> {
         self.1.cloned().unwrap_or_else(thread_waker)
     }
 }
+
+impl<T: Read + Write> Transport for Io<'_, T> {}
 
 impl<T: Read> Read for Io<'_, T> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {

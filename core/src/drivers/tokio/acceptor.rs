@@ -220,6 +220,20 @@ impl TlsAcceptor {
         self.service.stats(vec![self.shared.accepted.load(Relaxed)])
     }
 
+    /// An acceptor for QUIC on the same port, whose connections count in these stats and end with this shutdown.
+    ///
+    /// # Errors
+    ///
+    /// As for [`quic::Acceptor::new`](crate::quic::Acceptor::new).
+    #[cfg(feature = "quic")]
+    pub fn quic(
+        &self,
+        alpn: impl IntoIterator<Item = impl AsRef<[u8]>>,
+    ) -> Result<crate::quic::Acceptor, crate::Diagnostics> {
+        let (accepted, alpn) = (self.shared.accepted.clone(), crate::config::protocols(alpn));
+        crate::quic::Acceptor::within(&self.port, &self.service, accepted, alpn)
+    }
+
     pub(super) fn begin<T>(&self, transport: &AsyncTransport<T>, peer: Remote) -> Pending {
         self.shared.accepted.fetch_add(1, Relaxed);
         transport.begin(&self.port, &self.service, peer, self.idling)

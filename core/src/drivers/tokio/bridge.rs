@@ -11,7 +11,7 @@ use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use super::timer::now;
 use super::transport::{AsyncTransport, known, read_socket};
 use crate::base::sys;
-use crate::connection::{Transport, unless_blocked};
+use crate::connection::{Scheduler, Transport, unless_blocked};
 
 pub(super) struct Bridge<'a, T> {
     transport: &'a mut AsyncTransport<T>,
@@ -65,7 +65,7 @@ impl<'a, T: AsyncRead + AsyncWrite + Unpin> Bridge<'a, T> {
     }
 }
 
-impl<T: AsyncRead + AsyncWrite + Unpin> Transport for Bridge<'_, T> {
+impl<T: AsyncRead + AsyncWrite + Unpin> Scheduler for Bridge<'_, T> {
     const SLEEPS: bool = true;
 
     fn now(&self) -> Instant {
@@ -79,7 +79,9 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Transport for Bridge<'_, T> {
     fn waker(&self) -> Waker {
         self.transport.waker()
     }
+}
 
+impl<T: AsyncRead + AsyncWrite + Unpin> Transport for Bridge<'_, T> {
     fn socket(&self) -> Option<SockRef<'_>> {
         self.transport.tcp().map(SockRef::from)
     }

@@ -12,7 +12,7 @@ use super::bridge::Bridge;
 use super::key_queue::{KeyQueue, Place};
 use super::key_time;
 use crate::admission::{Work, is_worth_batching};
-use crate::connection::{Next, Pending, Transport, Turn};
+use crate::connection::{Next, Pending, Scheduler, Turn};
 
 /// One handshake's place in the queue, while it has one.
 #[derive(Default)]

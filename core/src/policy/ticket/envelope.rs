@@ -93,6 +93,13 @@ impl Binding {
         }
         Self(hash.finish())
     }
+
+    /// The same listener's over QUIC, so that no ticket crosses between the transports.
+    pub(crate) fn over_quic(self) -> Self {
+        let mut hash = Sha256::new();
+        [b"quic", &self.0[..]].into_iter().for_each(|part| hash.update(part));
+        Self(hash.finish())
+    }
 }
 
 const FORMAT: u8 = 1;

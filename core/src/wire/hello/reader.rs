@@ -10,12 +10,27 @@ pub struct HelloReader {
     next_record: usize,
     /// The payloads so far. It stays empty in the usual case of a hello in one record.
     joined: Vec<u8>,
+    is_bare: bool,
 }
 
 impl HelloReader {
+    /// One for a hello that comes in no records, as over QUIC.
+    #[cfg(any(feature = "quic", feature = "unstable-internals"))]
+    pub fn bare() -> Self {
+        Self { is_bare: true, ..Self::default() }
+    }
+
+    pub(crate) fn is_bare(&self) -> bool {
+        self.is_bare
+    }
+
     /// Adds bytes, and says whether the hello is now whole. Call it no more once it is, or has failed.
     pub fn push(&mut self, bytes: &[u8]) -> Result<bool, HelloError> {
         self.wire.extend_from_slice(bytes);
+        if self.is_bare {
+            self.next_record = self.wire.len();
+            return Ok(message_body(&self.wire)?.is_some());
+        }
         if self.wire.first().is_some_and(|first| *first != HANDSHAKE_RECORD) {
             return self.not_tls();
         }
@@ -71,6 +86,7 @@ impl HelloReader {
 
     fn payloads(&self) -> &[u8] {
         match self.joined.is_empty() {
+            true if self.is_bare => &self.wire,
             true => self.wire.get(RECORD_HEADER..self.next_record).unwrap_or_default(),
             false => &self.joined,
         }

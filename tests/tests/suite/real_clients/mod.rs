@@ -1,6 +1,6 @@
 //! Other TLS stacks as clients of the real `handclasp serve`.
 
-mod browser;
+pub(crate) mod browser;
 mod command_line;
 mod crowd;
 mod languages;

@@ -1,0 +1,97 @@
+//! How an open connection ends.
+
+use std::time::{Duration, SystemTime};
+
+use handclasp::config::ClientValidation;
+use handclasp_tests::config;
+use handclasp_tests::mtls::{NAME, expiring, port_config};
+use handclasp_tests::pki::Ca;
+use quinn::ConnectionError;
+
+use super::{Mutual, PORT, Pair, Rig, soon, stranger, until};
+
+#[tokio::test]
+async fn a_revocation_closes_only_that_client() {
+    let mutual = Mutual::new();
+    let (mut rig, other) = (mutual.rig(), stranger().presenting(&mutual.ca.client("other")));
+    let (revoked, spared) = (rig.pair(&mutual.client(), NAME).await, rig.pair(&other, NAME).await);
+    assert!(!rig.engine.reload(config([mutual.port(&[&mutual.member])])).has_errors());
+    assert_eq!(told(&revoked).await, "not admitted");
+    assert!(revoked.server.accept_bi().await.is_err());
+    spared.ping().await;
+    assert_eq!((rig.engine.stats().closed_lapsed, rig.engine.ports()[0].stats().open()), (1, 1));
+}
+
+#[tokio::test]
+async fn so_does_the_loss_of_its_ca() {
+    let mutual = Mutual::new();
+    let mut rig = mutual.rig();
+    let pair = rig.pair(&mutual.client(), NAME).await;
+    let validation = ClientValidation::require(Ca::new("other").source()).no_crls();
+    assert!(!rig.engine.reload(config([port_config(PORT, &mutual.server, validation)])).has_errors());
+    assert_eq!(told(&pair).await, "not admitted");
+}
+
+#[tokio::test]
+async fn so_does_an_expiry_if_the_port_says_so() {
+    let mutual = Mutual::new();
+    let validation = ClientValidation::require(mutual.ca.source()).close_lapsed(true);
+    let mut rig = Rig::new(config([port_config(PORT, &mutual.server, validation)]));
+    let leaf = expiring(&mutual.ca, "brief", SystemTime::now() + Duration::from_secs(4));
+    let pair = rig.meet(&stranger().presenting(&leaf), NAME).await.1.unwrap();
+    assert_eq!(told(&pair).await, "not admitted");
+}
+
+#[tokio::test]
+async fn either_side_s_close_gives_all_back() {
+    let mutual = Mutual::new();
+    let mut rig = mutual.rig();
+    let (first, second) = (rig.pair(&mutual.client(), NAME).await, rig.pair(&mutual.client(), NAME).await);
+    drop((first.server, second.client));
+    assert!(matches!(soon(first.client.closed()).await, ConnectionError::ApplicationClosed(close) if close.error_code == 0x100u32.into()));
+    soon(second.server.closed()).await;
+    drop(second.server);
+    until(|| rig.engine.stats().connections == 0).await;
+    assert_eq!(rig.engine.ports()[0].stats().open(), 0);
+}
+
+#[tokio::test]
+async fn a_shutdown_refuses_newcomers_and_waits_for_the_rest() {
+    let mutual = Mutual::new();
+    let mut rig = mutual.rig();
+    let pair = rig.pair(&mutual.client(), NAME).await;
+    rig.engine.shutdown();
+    assert!(soon(rig.listener.next()).await.is_none());
+    assert_eq!(rig.says(&mutual.client(), NAME).await, "refused shutting_down");
+    pair.ping().await;
+    drop(pair);
+    soon(rig.engine.drained()).await;
+    assert_eq!(rig.engine.stats().closed_at_shutdown, 0);
+}
+
+#[tokio::test]
+async fn the_end_of_a_shutdown_closes_those_that_stay() {
+    let mutual = Mutual::new();
+    let mut rig = Rig::new(mutual.config(|limits| limits.drain_timeout = Duration::from_millis(50)));
+    let pair = rig.pair(&mutual.client(), NAME).await;
+    rig.engine.shutdown();
+    assert_eq!((&*told(&pair).await, rig.engine.stats().closed_at_shutdown), ("stopping", 1));
+}
+
+#[tokio::test]
+async fn a_connection_outlives_its_listener_and_can_still_be_revoked() {
+    let mutual = Mutual::new();
+    let mut rig = mutual.rig();
+    let pair = rig.pair(&mutual.client(), NAME).await;
+    drop(rig.listener);
+    pair.ping().await;
+    assert!(!rig.engine.reload(config([mutual.port(&[&mutual.member])])).has_errors());
+    assert_eq!(told(&pair).await, "not admitted");
+}
+
+async fn told(pair: &Pair) -> String {
+    match soon(pair.client.closed()).await {
+        ConnectionError::ApplicationClosed(close) => String::from_utf8_lossy(&close.reason).into(),
+        other => other.to_string(),
+    }
+}
