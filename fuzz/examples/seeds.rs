@@ -19,7 +19,9 @@ use rustls::quic::Space;
 
 fn main() {
     flights();
-    quic_flights(&fixed::client(member().signed_by(&fixed::client_key(), &fixed::ca()).unwrap().der().to_vec()));
+    quic_flights(&fixed::client(
+        member().signed_by(&fixed::client_key(), &fixed::ca()).unwrap().der().to_vec(),
+    ));
     key_files();
     trust_files();
     chains();
@@ -114,14 +116,16 @@ fn flights() {
 /// All that a client sends to an engine that answers it.
 fn quic_flights(member: &Leaf) {
     let server = Ca::new("servers").server_with(&[NAME], &rcgen::PKCS_ED25519);
-    let listening = port(port_config("port", &server, ClientValidation::require(fixed::source(&fixed::ca()))));
+    let listening =
+        port(port_config("port", &server, ClientValidation::require(fixed::source(&fixed::ca()))));
     let acceptor = quic::Acceptor::new(&listening, ["h3"]).unwrap();
     for (name, port, groups) in [
         ("hybrid", 2, &[Group::X25519MlKem768][..]),
         ("classical", 1, &[Group::X25519]),
         ("retry", 1, &[Group::X25519, Group::X25519MlKem768]),
     ] {
-        let config = Offer { alpn: vec!["h3"], ..Offer::groups(groups) }.client().presenting(member).config.into();
+        let config =
+            Offer { alpn: vec!["h3"], ..Offer::groups(groups) }.client().presenting(member).config.into();
         let (version, host) = (rustls::quic::Version::V1, NAME.try_into().unwrap());
         let mut client = rustls::quic::ClientConnection::new(config, version, host, vec![0]).unwrap();
         let answer = acceptor.answer(quic::Newcomer::new(([127, 0, 0, 1], 1).into()), Moment::now());

@@ -31,7 +31,9 @@ fn run(at: usize, flights: [&[u8]; 2], cuts: Cuts) -> Failure {
     let (port, mut newcomer) = (&engine.ports()[at], Newcomer::new(([127, 0, 0, 1], 1).into()));
     newcomer.is_proven = true;
     let before = port.stats();
-    let Answer::Accept(mut connection) = acceptors[at].answer(newcomer, now) else { panic!("nothing was given back") };
+    let Answer::Accept(mut connection) = acceptors[at].answer(newcomer, now) else {
+        panic!("nothing was given back")
+    };
     for piece in flights.into_iter().flat_map(|flight| cuts.pieces(flight)) {
         if connection.receive(piece, now).is_err() {
             break;

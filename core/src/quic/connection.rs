@@ -91,11 +91,14 @@ impl Connection {
         match &self.phase {
             Phase::Handshake(handshake) => {
                 let is_proof = handshake.is_encrypted() && !self.flights.has_keys();
-                let proven = self.unproven.take_if(|_| is_proof).map(|(peer, until)| {
-                    self.shared.unproven.give_back(until);
-                    peer
+                let proven = self.unproven.take_if(|_| is_proof);
+                self.step(proven.map(|(peer, _)| peer), now, |handshake, out| {
+                    handshake.receive(bytes, now, out)
                 });
-                self.step(proven, now, |handshake, out| handshake.receive(bytes, now, out));
+                // Not if it is refused, as at the cap on its source, or it could come again at once for more key work.
+                if let (Some((_, until)), Phase::Handshake(_) | Phase::Open(..)) = (proven, &self.phase) {
+                    self.shared.unproven.give_back(until);
+                }
             }
             // A client has nothing more to say in TLS (RFC 9001 sections 4.4 and 6).
             Phase::Open(..) => self.close(Reason::Other("a TLS message came after the handshake")),
@@ -200,22 +203,23 @@ impl Connection {
             })
             .and_then(|()| permit.begin_step());
         // The transport may hold a lock that all its connections need, and a panic would poison that.
-        let outcome = catch_unwind(AssertUnwindSafe(|| match allowed {
-            Ok(()) => step(handshake, &mut self.flights),
-            Err(kind) => Err(handshake.shed(kind, None)),
+        let outcome = catch_unwind(AssertUnwindSafe(|| {
+            let stepped = match allowed {
+                Ok(()) => step(handshake, &mut self.flights)?,
+                Err(kind) => return Err(handshake.shed(kind, None)),
+            };
+            let QuicStep::Pending(next) = stepped else { return Ok(stepped) };
+            match permit.end_step(progress(next.is_negotiating() != was_negotiating, next.buffered()), now) {
+                Ok(()) => Ok(QuicStep::Pending(next)),
+                Err(kind) => Err(next.shed(kind, None)),
+            }
         }));
         match outcome {
             Ok(Ok(QuicStep::Done(admitted))) => {
                 permit.establish();
                 return self.phase = Phase::Open(admitted, Silence { frames: 0, since: now });
             }
-            Ok(Ok(QuicStep::Pending(next))) => {
-                let progress = progress(next.is_negotiating() != was_negotiating, next.buffered());
-                return self.phase = match permit.end_step(progress, now) {
-                    Ok(()) => Phase::Handshake(next),
-                    Err(kind) => Phase::closed(Reason::Failed(next.shed(kind, None))),
-                };
-            }
+            Ok(Ok(QuicStep::Pending(next))) => return self.phase = Phase::Handshake(next),
             Ok(Err(failure)) => self.phase = Phase::closed(Reason::Failed(failure)),
             Err(_) => _ = permit.service().counters.panics.fetch_add(1, Relaxed),
         }

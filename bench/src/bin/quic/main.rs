@@ -52,14 +52,19 @@ fn main() -> Result<()> {
     machine.take_over()?;
     let (own, member) = (pki.issue("server", &["localhost"]), pki.issue("member", &[]));
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    println!("{}\n\n| Handshake | quinn, µs | handclasp-quinn, µs | Ratio |\n|---|---|---|---|", machine.description());
+    println!(
+        "{}\n\n| Handshake | quinn, µs | handclasp-quinn, µs | Ratio |\n|---|---|---|---|",
+        machine.description()
+    );
     for row in ROWS {
-        let start = |kind| machine.on_server_core(|| Server::start(kind, &own, row.is_mutual.then_some(&pki)))?;
+        let start =
+            |kind| machine.on_server_core(|| Server::start(kind, &own, row.is_mutual.then_some(&pki)))?;
         let (servers, mut costs) = ([start(Kind::Stock)?, start(Kind::Handclasp)?], [Vec::new(), Vec::new()]);
         for round in 0..=usize::from(args.rounds) {
             for at in [round % 2, 1 - round % 2] {
                 machine.check_interrupt()?;
-                let clients = (0..args.clients).map(|_| client(&pki, &member, row)).collect::<Result<Vec<_>>>()?;
+                let clients =
+                    (0..args.clients).map(|_| client(&pki, &member, row)).collect::<Result<Vec<_>>>()?;
                 let cost = runtime.block_on(turn(&servers[at], clients, args.connections, row))?;
                 // The first warms it up.
                 costs[at].extend((round > 0).then_some(cost));
@@ -76,7 +81,8 @@ fn main() -> Result<()> {
 async fn turn(server: &Server, clients: Vec<ClientConfig>, each: u16, row: Row) -> Result<f64> {
     let endpoint = Endpoint::client(([127, 0, 0, 1], 0).into())?;
     let run = async |count: u16| {
-        let visits = clients.iter().map(|config| visit(endpoint.clone(), config.clone(), server.address, count));
+        let visits =
+            clients.iter().map(|config| visit(endpoint.clone(), config.clone(), server.address, count));
         let outcome = JoinSet::from_iter(visits).join_all().await.into_iter().collect::<Result<()>>();
         endpoint.wait_idle().await;
         tokio::time::sleep(SETTLE).await;
@@ -110,8 +116,12 @@ fn client(pki: &Pki, member: &Issued, row: Row) -> Result<ClientConfig> {
     let mut provider = aws_lc_rs::default_provider();
     provider.kx_groups = vec![aws_lc_rs::kx_group::X25519MLKEM768];
     provider.cipher_suites = vec![aws_lc_rs::cipher_suite::TLS13_AES_128_GCM_SHA256];
-    let builder = rustls::ClientConfig::builder_with_provider(provider.into()).with_protocol_versions(&[&rustls::version::TLS13])?;
-    let (chain, key) = (CertificateDer::from_pem_slice(member.cert_pem().as_bytes())?, PrivateKeyDer::from_pem_slice(member.key_pem().as_bytes())?);
+    let builder = rustls::ClientConfig::builder_with_provider(provider.into())
+        .with_protocol_versions(&[&rustls::version::TLS13])?;
+    let (chain, key) = (
+        CertificateDer::from_pem_slice(member.cert_pem().as_bytes())?,
+        PrivateKeyDer::from_pem_slice(member.key_pem().as_bytes())?,
+    );
     let mut config = builder.with_root_certificates(roots).with_client_auth_cert(vec![chain], key)?;
     config.alpn_protocols = vec![ALPN.into()];
     if !row.resumes {

@@ -45,7 +45,8 @@ impl Server {
     pub(crate) fn start(kind: Kind, own: &Issued, clients: Option<&Pki>) -> Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let (socket, resumed) = (UdpSocket::bind("127.0.0.1:0")?, Arc::default());
-        let (address, handle, (_running, stopped)) = (socket.local_addr()?, runtime.handle().clone(), oneshot::channel());
+        let (address, handle, (_running, stopped)) =
+            (socket.local_addr()?, runtime.handle().clone(), oneshot::channel());
         let entered = handle.enter();
         match kind {
             Kind::Stock => stock(socket, own, clients, Arc::clone(&resumed))?,
@@ -62,7 +63,12 @@ impl Server {
     }
 }
 
-fn handclasp(socket: UdpSocket, own: &Issued, clients: Option<&Pki>, resumed: Arc<AtomicUsize>) -> Result<()> {
+fn handclasp(
+    socket: UdpSocket,
+    own: &Issued,
+    clients: Option<&Pki>,
+    resumed: Arc<AtomicUsize>,
+) -> Result<()> {
     let validation = clients.map(|pki| ClientValidation::require(pki.ca())).unwrap_or_default();
     let port = PortConfig::named("quic").certificate(own.certificate()).client_validation(validation);
     let engine = Engine::new(Config::builder().port(port).build()?)?;
@@ -79,7 +85,8 @@ fn handclasp(socket: UdpSocket, own: &Issued, clients: Option<&Pki>, resumed: Ar
 
 fn stock(socket: UdpSocket, own: &Issued, clients: Option<&Pki>, resumed: Arc<AtomicUsize>) -> Result<()> {
     let folder = tempfile::tempdir()?;
-    let write = |name, text| std::fs::write(folder.path().join(name), text).map(|()| folder.path().join(name));
+    let write =
+        |name, text| std::fs::write(folder.path().join(name), text).map(|()| folder.path().join(name));
     let (chain, key) = (write("chain", own.cert_pem())?, write("key", own.key_pem())?);
     let ca = clients.map(|pki| write("ca", pki.ca_pem())).transpose()?;
     let mut tls = rustls_config(aws_lc_rs::default_provider(), &chain, &key, ca.as_deref())?;

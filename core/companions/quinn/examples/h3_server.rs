@@ -69,7 +69,7 @@ async fn serve(connection: Connection, acceptor: TlsAcceptor) -> Result<()> {
                 None => break,
             },
             Some(_) = requests.join_next() => {}
-            () = &mut draining => break http.shutdown(0).await?,
+            () = &mut draining => break http.shutdown(1).await?,
         }
     }
     requests.join_all().await;

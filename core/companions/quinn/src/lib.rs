@@ -4,6 +4,7 @@
 mod connection;
 mod keys;
 mod listener;
+mod parameters;
 mod task;
 mod tls;
 

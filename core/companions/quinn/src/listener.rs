@@ -1,6 +1,7 @@
 //! A UDP socket that serves one port.
 
 use std::net::{SocketAddr, UdpSocket};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
 use std::sync::Arc;
 
@@ -13,7 +14,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::AbortHandle;
 
 use crate::Connection;
-use crate::task::{Task, end};
+use crate::task::{Task, Terms, end};
 use crate::tls::{Config, VERSION};
 
 /// Accepts QUIC connections on a UDP socket, and gives those whose clients the port admits.
@@ -34,7 +35,7 @@ pub struct QuicListener {
 pub struct Builder {
     acceptor: TlsAcceptor,
     quic: Acceptor,
-    is_http3: bool,
+    terms: Terms,
     transport: TransportConfig,
 }
 
@@ -60,16 +61,27 @@ impl QuicListener {
     ) -> Result<Builder, Diagnostics> {
         let (acceptor, alpn) = (TlsAcceptor::new(engine, port)?, Vec::from_iter(alpn));
         let (quic, mut transport) = (acceptor.quic(&alpn)?, TransportConfig::default());
-        // quinn sets no limit for a whole connection, so each could hold 250 MB in streams that no one reads.
-        transport.receive_window(VarInt::from_u32(8 << 20));
-        Ok(Builder { acceptor, quic, is_http3: alpn.iter().any(|each| each.as_ref() == b"h3"), transport })
+        transport.datagram_receive_buffer_size(None);
+        let is_http3 = alpn.iter().any(|each| each.as_ref() == b"h3");
+        Ok(Builder {
+            acceptor,
+            quic,
+            terms: Terms { is_http3, receive_window: VarInt::from_u32(8 << 20) },
+            transport,
+        })
     }
 
     /// The next admitted client. There is none once a shutdown has stopped the accepting, and the last handshake has ended.
     ///
     /// Handshakes go on between calls, and it is safe to cancel. A failure is counted and observed, and is not given here.
     pub async fn next(&mut self) -> Option<Connection> {
-        self.admitted.recv().await
+        loop {
+            // One may have been shut out while it waited here, and quinn would still give what it had sent.
+            let connection = self.admitted.recv().await?;
+            if connection.close_reason() != Some(quinn::ConnectionError::LocallyClosed) {
+                return Some(connection);
+            }
+        }
     }
 
     /// The address of its socket.
@@ -97,9 +109,16 @@ impl Builder {
         self
     }
 
-    /// Changes quinn's settings for each connection. They start as quinn's own, with a receive window of 8 MiB.
+    /// Changes quinn's settings for each connection. They start as quinn's own, but with no datagrams. The receive window is
+    /// [set apart](Builder::receive_window).
     pub fn transport(mut self, change: impl FnOnce(&mut TransportConfig)) -> Self {
         change(&mut self.transport);
+        self
+    }
+
+    /// How many unread bytes an admitted client's streams may hold together. It is 8 MiB, and 32 KiB while hooks decide.
+    pub fn receive_window(mut self, bytes: u32) -> Self {
+        self.terms.receive_window = bytes.into();
         self
     }
 
@@ -112,7 +131,8 @@ impl Builder {
     /// # Panics
     ///
     /// Outside a tokio runtime.
-    pub fn listen(self, socket: UdpSocket) -> Result<QuicListener, Diagnostic> {
+    pub fn listen(mut self, socket: UdpSocket) -> Result<QuicListener, Diagnostic> {
+        self.transport.receive_window(VarInt::from_u32(32 << 10));
         let (mut config, mut versions) =
             (ServerConfig::with_crypto(Arc::new(Config::default())), EndpointConfig::default());
         versions.supported_versions(vec![VERSION]);
@@ -130,7 +150,7 @@ impl Builder {
         let endpoint = Endpoint::new(versions, Some(config.clone()), socket, Arc::new(TokioRuntime))
             .map_err(unusable)?;
         let (sender, admitted) = mpsc::unbounded_channel();
-        let intake = Intake { quic: self.quic, config, admitted: Some(sender), is_http3: self.is_http3 };
+        let intake = Intake { quic: self.quic, config, admitted: Some(sender), terms: self.terms };
         let intake = tokio::spawn(intake.run(endpoint.clone(), self.acceptor.clone())).abort_handle();
         Ok(QuicListener { acceptor: self.acceptor, address, endpoint, admitted, intake })
     }
@@ -141,7 +161,7 @@ struct Intake {
     config: ServerConfig,
     /// None once a shutdown has stopped the accepting. The caps bound what waits in it.
     admitted: Option<mpsc::UnboundedSender<Connection>>,
-    is_http3: bool,
+    terms: Terms,
 }
 
 impl Intake {
@@ -152,7 +172,8 @@ impl Intake {
                 biased;
                 () = &mut draining, if self.admitted.is_some() => self.admitted = None,
                 incoming = endpoint.accept() => match incoming {
-                    Some(incoming) => self.take(incoming),
+                    // The observer runs in there, and its panic must not end the accepting.
+                    Some(incoming) => drop(catch_unwind(AssertUnwindSafe(|| self.take(incoming)))),
                     None => return,
                 },
             }
@@ -174,7 +195,7 @@ impl Intake {
         config.crypto = Arc::new(Config::of(tls.clone(), holder));
         match incoming.accept_with(config.into()) {
             Ok(connecting) => {
-                drop(tokio::spawn(Task { tls, admitted, held, is_http3: self.is_http3 }.run(connecting)))
+                drop(tokio::spawn(Task { tls, admitted, held, terms: self.terms }.run(connecting)))
             }
             Err(error) => end(&tls, &error),
         }

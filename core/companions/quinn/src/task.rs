@@ -19,15 +19,22 @@ pub(crate) struct Task {
     pub(crate) admitted: mpsc::UnboundedSender<Connection>,
     /// It ends when quinn holds nothing more of the connection.
     pub(crate) held: oneshot::Receiver<()>,
+    pub(crate) terms: Terms,
+}
+
+/// What an admitted client gets.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Terms {
     pub(crate) is_http3: bool,
+    pub(crate) receive_window: VarInt,
 }
 
 impl Task {
     pub(crate) async fn run(self, connecting: Connecting) {
-        let Self { tls, admitted, mut held, is_http3 } = self;
+        let Self { tls, admitted, mut held, terms } = self;
         let mut timer = pin!(sleep_until(Instant::now()));
         if let Some(connection) = connect(&tls, connecting, timer.as_mut()).await {
-            serve(&tls, &connection, admitted, is_http3, timer).await;
+            serve(&tls, &connection, admitted, terms, timer).await;
         } else {
             drop(admitted);
         }
@@ -59,11 +66,11 @@ async fn serve(
     tls: &Tls,
     connection: &quinn::Connection,
     admitted: mpsc::UnboundedSender<Connection>,
-    is_http3: bool,
+    terms: Terms,
     mut timer: Pin<&mut Sleep>,
 ) {
     let (mut closed, mut admitted) = (pin!(connection.closed()), Some(admitted));
-    let close_code = VarInt::from_u32(if is_http3 { H3_NO_ERROR } else { 0 });
+    let close_code = VarInt::from_u32(if terms.is_http3 { H3_NO_ERROR } else { 0 });
     poll_fn(|cx| {
         if let Poll::Ready(error) = closed.as_mut().poll(cx) {
             end(tls, &error);
@@ -77,6 +84,7 @@ async fn serve(
                 return Poll::Ready(());
             }
             Status::Open(session, _) if let Some(admitted) = admitted.take() => {
+                connection.set_receive_window(terms.receive_window);
                 // With no one to take it, it is dropped, and so closed.
                 let _ = admitted.send(Connection { quinn: connection.clone(), session, close_code });
             }

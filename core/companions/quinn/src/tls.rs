@@ -89,8 +89,7 @@ impl crypto::Session for Session {
     }
 
     fn transport_parameters(&self) -> Result<Option<TransportParameters>, TransportError> {
-        let read = |mut encoded: &[u8]| TransportParameters::read(Side::Server, &mut encoded);
-        Ok(self.tls.lock().client_parameters().map(read).transpose()?)
+        Ok(self.tls.lock().client_parameters().map(crate::parameters::read).transpose()?)
     }
 
     fn write_handshake(&mut self, out: &mut Vec<u8>) -> Option<Keys> {

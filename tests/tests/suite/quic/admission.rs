@@ -33,7 +33,9 @@ async fn those_without_a_good_certificate_are_told_why() {
     let (mutual, other) = (Mutual::new(), Ca::new("other").client("other"));
     let revoked = mutual.ca.client("revoked");
     let mut rig = Rig::new(config([mutual.port(&[&revoked])]));
-    for (leaf, why, code) in [(None, "no_certificate", 116), (Some(&other), "unknown_issuer", 48), (Some(&revoked), "revoked", 44)] {
+    for (leaf, why, code) in
+        [(None, "no_certificate", 116), (Some(&other), "unknown_issuer", 48), (Some(&revoked), "revoked", 44)]
+    {
         let client = stranger();
         client.present(leaf);
         let (outcome, told) = rig.meet(&client, NAME).await;
@@ -156,7 +158,10 @@ async fn a_hook_sees_the_hello_and_decides() {
         assert_eq!(rig.says(&mutual.client(), name).await, format!("refused {why}"));
     }
     let pair = rig.pair(&mutual.client(), "own.test").await;
-    assert_eq!((pair.server.session().server_certificate(), rig.engine.stats().panics), (Some(fingerprint), 1));
+    assert_eq!(
+        (pair.server.session().server_certificate(), rig.engine.stats().panics),
+        (Some(fingerprint), 1)
+    );
     assert!(seen.lock().unwrap().starts_with("q13d"));
 }
 
@@ -191,7 +196,11 @@ async fn a_slow_hook_is_waited_for_and_the_port_then_judges_again() {
         answer.send(agrees).unwrap();
         assert_eq!(rig.outcome().await, expected);
         match expected {
-            "verified" => super::Pair { client: connection, server: soon(rig.listener.next()).await.unwrap() }.ping().await,
+            "verified" => {
+                super::Pair { client: connection, server: soon(rig.listener.next()).await.unwrap() }
+                    .ping()
+                    .await
+            }
             _ => drop(soon(connection.closed()).await),
         }
     }

@@ -81,10 +81,25 @@ async fn a_source_is_counted_once_it_is_proved_and_on_both_transports_a_cap_is_o
     let pair = rig.pair(&mutual.client(), NAME).await;
     assert_eq!(rig.says(&mutual.client(), NAME).await, "refused too_many_from_source");
 
-    let (socket, acceptor) = (tokio::io::duplex(1).0, handclasp::tokio::TlsAcceptor::new(&rig.engine, super::PORT).unwrap());
+    let (socket, acceptor) =
+        (tokio::io::duplex(1).0, handclasp::tokio::TlsAcceptor::new(&rig.engine, super::PORT).unwrap());
     let refusal = soon(acceptor.accept(socket, pair.server.session().peer())).await.unwrap_err();
     assert_eq!(refusal.failure().kind(), FailureKind::TooManyFromSource);
     assert_eq!(rig.engine.stats().address_retries, 0);
+}
+
+#[tokio::test]
+async fn a_source_at_its_cap_soon_gets_no_more_key_work() {
+    let mutual = Mutual::new();
+    let mut rig = Rig::new(mutual.config(|limits| {
+        (limits.max_pending_handshakes, limits.handshake_timeout) = (8, Duration::from_secs(600));
+        limits.max_connections_per_source = Some(1);
+    }));
+    let _pair = rig.pair(&mutual.client(), NAME).await;
+    for _ in 0..3 {
+        assert_eq!(rig.says(&mutual.client(), NAME).await, "refused too_many_from_source");
+    }
+    assert!(rig.engine.stats().address_retries > 0);
 }
 
 #[tokio::test]
@@ -102,7 +117,11 @@ async fn half_a_hello_ends_at_the_deadline_and_so_does_an_unanswered_flight() {
 #[tokio::test]
 async fn at_the_cap_a_newcomer_is_refused_until_a_silent_connection_makes_way() {
     let mutual = Mutual::new();
-    let config = |idle| mutual.config(|limits| (limits.max_connections, limits.idle_timeout) = (Some(1), Duration::from_secs(idle)));
+    let config = |idle| {
+        mutual.config(|limits| {
+            (limits.max_connections, limits.idle_timeout) = (Some(1), Duration::from_secs(idle))
+        })
+    };
     let mut rig = Rig::new(config(600));
     let silent = rig.pair(&mutual.client(), NAME).await;
     assert_eq!(rig.says(&mutual.client(), NAME).await, "refused too_many_connections");

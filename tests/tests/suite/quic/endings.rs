@@ -43,12 +43,27 @@ async fn so_does_an_expiry_if_the_port_says_so() {
 }
 
 #[tokio::test]
+async fn one_that_is_revoked_before_it_is_taken_is_never_given() {
+    let mutual = Mutual::new();
+    let mut rig = mutual.rig();
+    let client = soon(rig.dial(&mutual.client(), NAME)).await.unwrap();
+    // More than a client may send before it is admitted.
+    soon(client.open_uni().await.unwrap().write_all(&[0; 100_000])).await.unwrap();
+    assert!(!rig.engine.reload(config([mutual.port(&[&mutual.member])])).has_errors());
+    soon(client.closed()).await;
+    rig.engine.shutdown();
+    assert!(soon(rig.listener.next()).await.is_none());
+}
+
+#[tokio::test]
 async fn either_side_s_close_gives_all_back() {
     let mutual = Mutual::new();
     let mut rig = mutual.rig();
     let (first, second) = (rig.pair(&mutual.client(), NAME).await, rig.pair(&mutual.client(), NAME).await);
     drop((first.server, second.client));
-    assert!(matches!(soon(first.client.closed()).await, ConnectionError::ApplicationClosed(close) if close.error_code == 0x100u32.into()));
+    assert!(
+        matches!(soon(first.client.closed()).await, ConnectionError::ApplicationClosed(close) if close.error_code == 0x100u32.into())
+    );
     soon(second.server.closed()).await;
     drop(second.server);
     until(|| rig.engine.stats().connections == 0).await;

@@ -40,7 +40,14 @@ impl Chromium {
     }
 
     /// The command that prints the page of `origin` on loopback. `ca` and `identity` are files of `site`.
-    pub(crate) fn visit(&self, site: &Site, home: &Path, origin: &str, ca: &str, identity: Option<&str>) -> Command {
+    pub(crate) fn visit(
+        &self,
+        site: &Site,
+        home: &Path,
+        origin: &str,
+        ca: &str,
+        identity: Option<&str>,
+    ) -> Command {
         let (url, command) = (format!("https://{origin}"), |program: &Path, arguments: &str| {
             let mut command = Command::new(program);
             command.current_dir(site.path("")).args(arguments.split_whitespace());
@@ -53,7 +60,10 @@ impl Chromium {
         in_database(&self.certutil, "-N --empty-password");
         in_database(&self.certutil, &format!("-A -n ca -t C,, -i {ca}"));
         if let Some(file) = identity {
-            stdout(&mut command(&self.openssl, &format!("pkcs12 -export -in {file} -out identity.p12 -passout pass:x")));
+            stdout(&mut command(
+                &self.openssl,
+                &format!("pkcs12 -export -in {file} -out identity.p12 -passout pass:x"),
+            ));
             in_database(&self.pk12util, "-i identity.p12 -W x");
         }
         // Nobody is there to pick a certificate from the dialog.
