@@ -33,7 +33,7 @@ impl Hooks {
     ) -> Option<Accepted> {
         let deadline = pending.deadline();
         let mut paused = match transport.shake(pending).await {
-            Next::Paused(paused) => Paused { transport, paused },
+            Next::Paused(paused) => Paused { transport, paused, has_waited: false },
             Next::Refused(refused) => {
                 // Boxed, so that every other task need not have room for it.
                 Box::pin(self.turn_away(transport, refused, deadline)).await;

@@ -12,6 +12,7 @@ use super::timer::now;
 use super::transport::AsyncTransport;
 use super::wakers::Side;
 use super::{Refusal, Replay, TlsStream};
+use crate::base::sys;
 use crate::connection::{self, Idling, Next, Pending};
 use crate::handshake::{Failure, FailureKind, Hello, Port, Remote};
 
@@ -94,6 +95,7 @@ where
 pub struct Paused<T> {
     pub(super) transport: AsyncTransport<T>,
     pub(super) paused: connection::Paused,
+    pub(super) has_waited: bool,
 }
 
 impl<T: AsyncRead + AsyncWrite + Unpin> Paused<T> {
@@ -103,7 +105,7 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Paused<T> {
         pending: Pending,
     ) -> Result<Self, Refusal<T>> {
         let refused = match transport.shake(pending).await {
-            Next::Paused(paused) => return Ok(Self { transport, paused }),
+            Next::Paused(paused) => return Ok(Self { transport, paused, has_waited: false }),
             Next::Refused(refused) => refused,
             Next::Pending(_) | Next::Open(_) => unreachable!("no handshake finishes without the pause"),
         };
@@ -115,7 +117,11 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Paused<T> {
 
     /// Waits for its turn at key work, does that, and finishes the handshake.
     pub async fn accept(self) -> Result<TlsStream<T>, Failure> {
-        let Self { mut transport, paused } = self;
+        let Self { mut transport, paused, has_waited } = self;
+        // What was waited for may wake the task before the runtime has heard of the client's close.
+        if has_waited && transport.tcp().is_some_and(|socket| sys::peer_has_gone(socket.into())) {
+            return Err(paused.abort(FailureKind::PeerClosed));
+        }
         let deadline = paused.hello.deadline();
         let refused = match transport.shake(paused.accept(now())).await {
             Next::Open(open) => {
@@ -153,7 +159,7 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Paused<T> {
             Poll::Pending
         });
         match waited.await {
-            Ok(output) => Ok((self, output)),
+            Ok(output) => Ok((Self { has_waited: true, ..self }, output)),
             Err(kind) => Err(self.paused.abort(kind)),
         }
     }
