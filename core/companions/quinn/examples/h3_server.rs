@@ -4,18 +4,13 @@
 
 use std::error::Error;
 use std::net::UdpSocket;
-use std::pin::pin;
-use std::time::Duration;
 
-use bytes::Bytes;
-use h3::server::RequestResolver;
 use handclasp::config::ConfigBuilder;
-use handclasp::tokio::{OpenRequest, TlsAcceptor};
 use handclasp::watch::Watcher;
 use handclasp::{Engine, Event, Group, Session};
-use handclasp_quinn::{Connection, QuicListener};
-use http::Response;
-use tokio::task::JoinSet;
+use handclasp_quinn::QuicListener;
+use handclasp_quinn::http3::RequestStream;
+use http::{Request, Response};
 
 type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
 
@@ -48,7 +43,7 @@ async fn run() -> Result<()> {
             println!("listening on {}", listener.local_addr());
             tokio::spawn(async move {
                 while let Some(connection) = listener.next().await {
-                    tokio::spawn(serve(connection, listener.acceptor().clone()));
+                    tokio::spawn(connection.serve_http3(answer));
                 }
             });
         }
@@ -59,37 +54,9 @@ async fn run() -> Result<()> {
     Ok(())
 }
 
-async fn serve(connection: Connection, acceptor: TlsAcceptor) -> Result<()> {
-    let mut http = h3::server::Connection::new(h3_quinn::Connection::new(connection.clone())).await?;
-    let (mut draining, mut requests) = (pin!(acceptor.draining()), JoinSet::new());
-    loop {
-        tokio::select! {
-            request = http.accept() => match request? {
-                Some(request) => drop(requests.spawn(answer(request, connection.session().clone()))),
-                None => break,
-            },
-            Some(_) = requests.join_next() => {}
-            () = &mut draining => break http.shutdown(1).await?,
-        }
-    }
-    requests.join_all().await;
-    // A close discards what has yet to arrive, so the client gets a few round trips to read its answers.
-    let _ = tokio::time::timeout(3 * connection.rtt() + Duration::from_secs(1), connection.closed()).await;
-    Ok(())
-}
-
-async fn answer(request: RequestResolver<h3_quinn::Connection, Bytes>, session: Session) -> Result<()> {
-    let (request, mut stream) = request.resolve_request().await?;
-    let _open = OpenRequest::new(&session);
-    // A client may ask for any host on a connection that it has. A proxy would also apply the edits.
-    let headers = request.headers().iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
-    let (status, text) = match session.vouch(request.uri().authority().map(|each| each.as_str()), headers) {
-        Ok(_edits) => (200, format!("{}\n", name(&session))),
-        Err(status) => (status, String::new()),
-    };
-    stream
-        .send_response(Response::builder().status(status).header("content-type", "text/plain").body(())?)
-        .await?;
+async fn answer(request: Request<()>, mut stream: RequestStream) -> Result<()> {
+    let text = format!("{}\n", request.extensions().get().map_or("", name));
+    stream.send_response(Response::builder().header("content-type", "text/plain").body(())?).await?;
     stream.send_data(text.into()).await?;
     Ok(stream.finish().await?)
 }

@@ -1,6 +1,8 @@
 use std::ops::Deref;
+use std::sync::Arc;
 
 use handclasp::Session;
+use handclasp::tokio::TlsAcceptor;
 use quinn::VarInt;
 
 /// An admitted client's connection. It has all the methods of [quinn's](quinn::Connection).
@@ -12,6 +14,8 @@ pub struct Connection {
     pub(crate) quinn: quinn::Connection,
     pub(crate) session: Session,
     pub(crate) close_code: VarInt,
+    #[cfg_attr(not(feature = "http3"), allow(dead_code))]
+    pub(crate) acceptor: Arc<TlsAcceptor>,
 }
 
 impl Connection {

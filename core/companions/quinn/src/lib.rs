@@ -2,6 +2,8 @@
 #![warn(missing_docs)]
 
 mod connection;
+#[cfg(feature = "http3")]
+pub mod http3;
 mod keys;
 mod listener;
 mod parameters;

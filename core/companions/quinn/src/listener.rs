@@ -22,7 +22,7 @@ use crate::tls::{Config, VERSION};
 /// Dropping it ends the accepting. Connections that it has given go on.
 #[derive(Debug)]
 pub struct QuicListener {
-    acceptor: TlsAcceptor,
+    acceptor: Arc<TlsAcceptor>,
     address: SocketAddr,
     endpoint: Endpoint,
     admitted: mpsc::UnboundedReceiver<Connection>,
@@ -33,7 +33,6 @@ pub struct QuicListener {
 #[derive(Debug)]
 #[must_use]
 pub struct Builder {
-    acceptor: TlsAcceptor,
     quic: Acceptor,
     terms: Terms,
     transport: TransportConfig,
@@ -64,9 +63,8 @@ impl QuicListener {
         transport.datagram_receive_buffer_size(None);
         let is_http3 = alpn.iter().any(|each| each.as_ref() == b"h3");
         Ok(Builder {
-            acceptor,
             quic,
-            terms: Terms { is_http3, receive_window: VarInt::from_u32(8 << 20) },
+            terms: Terms { acceptor: acceptor.into(), is_http3, receive_window: VarInt::from_u32(8 << 20) },
             transport,
         })
     }
@@ -149,10 +147,10 @@ impl Builder {
         let address = socket.local_addr().map_err(unusable)?;
         let endpoint = Endpoint::new(versions, Some(config.clone()), socket, Arc::new(TokioRuntime))
             .map_err(unusable)?;
-        let (sender, admitted) = mpsc::unbounded_channel();
+        let ((sender, admitted), acceptor) = (mpsc::unbounded_channel(), self.terms.acceptor.clone());
         let intake = Intake { quic: self.quic, config, admitted: Some(sender), terms: self.terms };
-        let intake = tokio::spawn(intake.run(endpoint.clone(), self.acceptor.clone())).abort_handle();
-        Ok(QuicListener { acceptor: self.acceptor, address, endpoint, admitted, intake })
+        let intake = tokio::spawn(intake.run(endpoint.clone())).abort_handle();
+        Ok(QuicListener { acceptor, address, endpoint, admitted, intake })
     }
 }
 
@@ -165,7 +163,8 @@ struct Intake {
 }
 
 impl Intake {
-    async fn run(mut self, endpoint: Endpoint, acceptor: TlsAcceptor) {
+    async fn run(mut self, endpoint: Endpoint) {
+        let acceptor = self.terms.acceptor.clone();
         let mut draining = pin!(acceptor.draining());
         loop {
             tokio::select! {
@@ -195,7 +194,7 @@ impl Intake {
         config.crypto = Arc::new(Config::of(tls.clone(), holder));
         match incoming.accept_with(config.into()) {
             Ok(connecting) => {
-                drop(tokio::spawn(Task { tls, admitted, held, terms: self.terms }.run(connecting)))
+                drop(tokio::spawn(Task { tls, admitted, held, terms: self.terms.clone() }.run(connecting)))
             }
             Err(error) => end(&tls, &error),
         }

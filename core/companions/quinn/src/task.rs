@@ -3,9 +3,11 @@
 use std::future::poll_fn;
 use std::io::ErrorKind;
 use std::pin::{Pin, pin};
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use handclasp::quic::Status;
+use handclasp::tokio::TlsAcceptor;
 use handclasp::{FailureKind, Moment};
 use quinn::{Connecting, ConnectionError, VarInt};
 use tokio::sync::{mpsc, oneshot};
@@ -23,8 +25,9 @@ pub(crate) struct Task {
 }
 
 /// What an admitted client gets.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Terms {
+    pub(crate) acceptor: Arc<TlsAcceptor>,
     pub(crate) is_http3: bool,
     pub(crate) receive_window: VarInt,
 }
@@ -86,7 +89,8 @@ async fn serve(
             Status::Open(session, _) if let Some(admitted) = admitted.take() => {
                 connection.set_receive_window(terms.receive_window);
                 // With no one to take it, it is dropped, and so closed.
-                let _ = admitted.send(Connection { quinn: connection.clone(), session, close_code });
+                let (quinn, acceptor) = (connection.clone(), terms.acceptor.clone());
+                let _ = admitted.send(Connection { quinn, session, close_code, acceptor });
             }
             Status::Pending(_) | Status::Open(..) => {}
         }

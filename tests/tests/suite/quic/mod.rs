@@ -4,6 +4,7 @@ mod admission;
 mod caps;
 mod endings;
 mod example;
+mod http3;
 mod loading;
 mod messages;
 
