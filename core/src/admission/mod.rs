@@ -28,6 +28,8 @@ pub(crate) use roster::Shutdown;
 pub(crate) use service::{Hold, Service};
 pub(crate) use shard::ServiceId;
 pub(crate) use shared::{Admission, Needs};
+#[cfg(feature = "quic")]
+pub(crate) use sources::Sources;
 pub(crate) use stats::Counters;
 pub use stats::{EngineStats, ServerStats};
 pub(crate) use sweep::Sweep;

@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::net::IpAddr;
 
 #[derive(Debug, Default)]
-pub(super) struct Sources(pub(super) HashMap<Network, usize>);
+pub(crate) struct Sources(pub(super) HashMap<Network, usize>);
 
 impl Sources {
     /// Counts one more, unless that would pass the cap.
-    pub(super) fn claim(&mut self, source: Network, cap: usize) -> bool {
+    pub(crate) fn claim(&mut self, source: Network, cap: usize) -> bool {
         let has_room = self.0.get(&source).copied().unwrap_or(0) < cap;
         if has_room {
             *self.0.entry(source).or_default() += 1;
@@ -16,7 +16,12 @@ impl Sources {
         has_room
     }
 
-    pub(super) fn release(&mut self, source: Network) {
+    #[cfg(feature = "quic")]
+    pub(crate) fn has(&self, source: Network) -> bool {
+        self.0.contains_key(&source)
+    }
+
+    pub(crate) fn release(&mut self, source: Network) {
         match self.0.get_mut(&source) {
             Some(count @ 2..) => *count -= 1,
             _ => drop(self.0.remove(&source)),
@@ -26,7 +31,7 @@ impl Sources {
 
 /// An IPv4 address, or an IPv6 /64: one host commonly has a whole one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Network {
+pub(crate) enum Network {
     V4(u32),
     V6(u64),
 }

@@ -18,6 +18,11 @@ impl<V: Clone> NameMap<V> {
         self.half(pattern).shard(name).insert(name.into(), value);
     }
 
+    #[cfg(feature = "quic")]
+    pub(crate) fn values(&self) -> impl Iterator<Item = &V> {
+        self.exact.values().chain(self.wildcards.values())
+    }
+
     pub(crate) fn remove(&mut self, pattern: &HostPattern) {
         let name = pattern.base().as_str();
         self.half(pattern).shard(name).remove(name);

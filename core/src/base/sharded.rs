@@ -34,6 +34,11 @@ impl<K: Hash + Eq + Clone, V: Clone> Sharded<K, V> {
         self.shards.iter_mut().flatten().map(Arc::make_mut)
     }
 
+    #[cfg(feature = "quic")]
+    pub(crate) fn values(&self) -> impl Iterator<Item = &V> {
+        self.shards.iter().flatten().flat_map(|shard| shard.values())
+    }
+
     pub(crate) fn is_unused(&self) -> bool {
         self.shards.is_empty()
     }

@@ -256,6 +256,11 @@ impl ProxyProtocol {
         self
     }
 
+    /// Whether only balancers may connect.
+    pub(crate) fn is_required(&self) -> bool {
+        !self.allow_direct
+    }
+
     pub(crate) fn trusts(&self, peer: IpAddr) -> bool {
         // A dual-stack socket shows IPv4 peers as ::ffff:a.b.c.d.
         self.from.iter().any(|network| network.contains(&peer.to_canonical()))

@@ -93,7 +93,8 @@ impl Reloader {
         self.tenants.load_one(name, &self.config, &mut self.loader, (scope, SystemTime::now()))
     }
 
-    fn publish_tenant(&mut self, engine: &Published, name: &str, loaded: Loaded, wants: [Wants; 2]) {
+    fn publish_tenant(&mut self, engine: &Published, name: &str, mut loaded: Loaded, wants: [Wants; 2]) {
+        loaded.check_transports(&engine.hooks);
         let mut live = LiveTenants::clone(&engine.tenants.load());
         let before = live.get(name).cloned();
         live.replace([loaded], &engine.live.load().by_name, &mut self.retired);

@@ -105,7 +105,8 @@ impl Reloader {
             None => {}
         }
         self.objections = (!found.is_empty()).then(|| found.clone());
-        let load = Load::new(&self.config, &mut self.loader, &mut self.tenants, scope, found);
+        let load =
+            Load::new((&self.config, &engine.hooks), &mut self.loader, &mut self.tenants, scope, found);
         self.publish(engine, load)
     }
 
@@ -114,9 +115,14 @@ impl Reloader {
         let mut checked = self.check(config, &engine.hooks)?;
         let (mut loader, mut tenants) = (self.loader.clone(), self.tenants.clone());
         let handovers = tenants.resettle(&mut checked, &self.config, &self.guard, SystemTime::now());
-        let mut load =
-            Load::new(&checked.config, &mut loader, &mut tenants, Scope::All, Diagnostics::default());
-        engine.hooks.proposed(&checked.config, &load.ports, &mut load.found);
+        let mut load = Load::new(
+            (&checked.config, &engine.hooks),
+            &mut loader,
+            &mut tenants,
+            Scope::All,
+            Diagnostics::default(),
+        );
+        engine.hooks.proposed(&checked.config, &mut load.found);
         let (mut found, live) = (load.found.clone(), engine.tenants.load());
         for tenant in &load.tenants {
             // One that was put, and was broken before, is no fault of this configuration.
@@ -231,7 +237,7 @@ impl Reloader {
 
 impl Load {
     fn new(
-        config: &Config,
+        (config, hooks): (&Config, &Hooks),
         loader: &mut Loader,
         tenants: &mut Tenants,
         scope: Scope,
@@ -245,7 +251,11 @@ impl Load {
             config.ports.iter().zip(&ports),
             mem::take(&mut loader.files.supplied.to_staple),
         );
-        let tenants = tenants.load(config, loader, now);
+        for (name, state) in config.ports.iter().map(PortConfig::resolved_name).zip(&ports) {
+            hooks.check_transports(&name, &name, state, &mut found);
+        }
+        let mut tenants = tenants.load(config, loader, now);
+        tenants.iter_mut().for_each(|tenant| tenant.check_transports(hooks));
         loader.finish();
         Self { ports, wants, tenants, found }
     }

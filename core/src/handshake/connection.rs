@@ -1,10 +1,9 @@
 //! An established connection, still free of IO.
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::{fmt, io};
 
 use super::Session;
-use crate::base::stripe::Stripe;
+use super::admitted::Admitted;
 use crate::tls::{self, Records};
 
 /// Encrypts and decrypts for an admitted client. It holds no buffer between records, and pins no certificate table.
@@ -28,12 +27,11 @@ pub struct Connection(Box<Established>);
 
 struct Established {
     records: Records,
-    session: Session,
+    admitted: Admitted,
     /// Data that came with the client's last flight.
     early: Vec<u8>,
     broken: Option<Box<ConnectionError>>,
     closed: bool,
-    stripe: Stripe,
 }
 
 impl Connection {
@@ -43,15 +41,12 @@ impl Connection {
         early: Vec<u8>,
         broken: Option<tls::Error>,
     ) -> Self {
-        let stripe = Stripe::own();
-        session.port().count(stripe, |counters| _ = counters.open.fetch_add(1, Relaxed));
         Self(Box::new(Established {
             records,
-            session,
+            admitted: Admitted::new(session),
             early,
             broken: broken.map(ConnectionError::from_tls).map(Box::new),
             closed: false,
-            stripe,
         }))
     }
 
@@ -94,7 +89,7 @@ impl Connection {
 
     /// What was negotiated, and who the client is.
     pub fn session(&self) -> &Session {
-        &self.0.session
+        &self.0.admitted.session
     }
 
     /// [`Connection::decrypt`] for drivers: it reads into `scratch` itself, and copies no plaintext.
@@ -141,12 +136,6 @@ impl Connection {
             self.0.broken = step(&mut self.0.records).err().map(ConnectionError::from_tls).map(Box::new);
         }
         self.0.broken.as_deref().cloned().map_or(Ok(()), Err)
-    }
-}
-
-impl Drop for Established {
-    fn drop(&mut self) {
-        self.session.port().count(self.stripe, |counters| _ = counters.open.fetch_sub(1, Relaxed));
     }
 }
 

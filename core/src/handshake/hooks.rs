@@ -60,13 +60,15 @@ pub(crate) struct Hooks {
     pub(crate) waiters: Waiters,
     pub(crate) authorizers: Authorizers,
     pub(crate) challenges: Challenges,
+    #[cfg(feature = "quic")]
+    pub(crate) quic_ports: super::quic_ports::QuicPorts,
 }
 
 /// How far a reload has got.
 #[derive(Clone, Copy)]
 pub(crate) enum Reload<'a> {
-    /// An error can still stop it. It has the states that the configuration's ports would get.
-    Proposed(&'a Config, #[cfg_attr(not(feature = "quic"), allow(dead_code))] &'a [PortState]),
+    /// An error can still stop it.
+    Proposed(&'a Config),
     Applied,
     /// Only this tenant has changed or gone.
     Tenant(#[cfg_attr(not(feature = "tokio"), allow(dead_code))] &'a Port),
@@ -118,8 +120,21 @@ impl Hooks {
         }
     }
 
-    pub(crate) fn proposed(&self, config: &Config, states: &[PortState], found: &mut Diagnostics) {
-        self.tell(Reload::Proposed(config, states), found);
+    /// Reports what a transport at the socket of `front` could not serve of the port called `name`.
+    #[cfg_attr(not(feature = "quic"), allow(unused_variables, clippy::unused_self))]
+    pub(crate) fn check_transports(
+        &self,
+        front: &str,
+        name: &str,
+        state: &PortState,
+        found: &mut Diagnostics,
+    ) {
+        #[cfg(feature = "quic")]
+        self.quic_ports.check(front, name, state, found);
+    }
+
+    pub(crate) fn proposed(&self, config: &Config, found: &mut Diagnostics) {
+        self.tell(Reload::Proposed(config), found);
     }
 
     pub(crate) fn reloaded(&self, found: &mut Diagnostics) {

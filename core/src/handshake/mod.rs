@@ -4,6 +4,7 @@
 //! gives the [`Handshake`] back, and more bytes turn it into a [`Connection`].
 
 mod acme;
+mod admitted;
 mod arrival;
 mod authorize;
 mod challenges;
@@ -23,6 +24,8 @@ mod pause;
 mod port;
 #[cfg(feature = "quic")]
 mod quic;
+#[cfg(feature = "quic")]
+mod quic_ports;
 mod remote;
 mod request;
 mod routing;
@@ -34,6 +37,8 @@ mod tracker;
 mod waiters;
 mod waiting;
 
+#[cfg(feature = "quic")]
+pub(crate) use admitted::Admitted;
 pub use arrival::Arrival;
 pub use challenges::Challenge;
 pub use connection::{Connection, ConnectionError};
@@ -48,7 +53,7 @@ pub use pause::{Decision, Hello, Passthrough};
 pub use port::Port;
 pub(crate) use port::WeakPort;
 #[cfg(feature = "quic")]
-pub(crate) use quic::{Admitted, Choices, QuicHandshake, QuicStep};
+pub(crate) use quic::{Choices, QuicHandshake, QuicStep};
 pub use remote::Remote;
 pub use request::HeaderEdits;
 pub use session::Session;

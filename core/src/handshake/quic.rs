@@ -2,10 +2,10 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Poll, Waker};
 use std::time::Instant;
 
+use super::admitted::Admitted;
 use super::authorize::Authorization;
 use super::fault::Fault;
 use super::first_flight::identify;
@@ -13,8 +13,8 @@ use super::negotiation::Negotiation;
 use super::pause::Held;
 use super::tracker::Tracker;
 use super::{Action, Decision, Failure, FailureKind, Hello, Port, Session, routing};
-use crate::base::stripe::Stripe;
 use crate::base::time::Moment;
+use crate::config::ProxyProtocol;
 use crate::policy::Listener;
 use crate::tls::{Alert, Flights, Messages};
 use crate::wire::hello::HelloReader;
@@ -96,7 +96,7 @@ impl QuicHandshake {
             Poll::Ready(true) => negotiation.admit_again(shown, &self.tracker, now),
         };
         match verdict {
-            Ok(session) => Ok(QuicStep::Done(Admitted::new(*self.tracker, session))),
+            Ok(session) => Ok(admit(*self.tracker, session)),
             Err(fault) => Err(fail(self.tracker, fault)),
         }
     }
@@ -136,7 +136,7 @@ impl QuicHandshake {
 impl Opening {
     /// Gives the client's listener once the hello is whole.
     fn receive(&mut self, bytes: &[u8], tracker: &mut Tracker) -> Result<Option<Listener>, Fault> {
-        if tracker.port.peek().needs_proxy() {
+        if tracker.port.peek().proxy_protocol.as_ref().is_some_and(ProxyProtocol::is_required) {
             return Err(FailureKind::UntrustedProxy.into());
         }
         if !self.reader.push(bytes)? {
@@ -199,10 +199,15 @@ fn negotiate(
         return Ok(QuicStep::Pending(QuicHandshake { tracker, stage: Stage::Negotiation(negotiation) }));
     };
     match tracker.port.hooks().authorizers.ask(&session) {
-        None => Ok(QuicStep::Done(Admitted::new(*tracker, session))),
+        None => Ok(admit(*tracker, session)),
         Some(hooks) => QuicHandshake { tracker, stage: Stage::Hooks(negotiation, hooks, session) }
             .resume(Waker::noop(), now),
     }
+}
+
+fn admit(tracker: Tracker, session: Session) -> QuicStep {
+    tracker.establish(&session);
+    QuicStep::Done(Admitted::new(session))
 }
 
 fn out_of_turn() -> Fault {
@@ -226,27 +231,5 @@ impl Failure {
             _ => Alert::HandshakeFailure,
         };
         fault.rustls_alert.unwrap_or(fault.alert.unwrap_or(otherwise) as u8)
-    }
-}
-
-/// A session that counts among its port's open connections.
-#[derive(Debug)]
-pub(crate) struct Admitted {
-    pub(crate) session: Session,
-    stripe: Stripe,
-}
-
-impl Admitted {
-    fn new(tracker: Tracker, session: Session) -> Self {
-        let stripe = Stripe::own();
-        tracker.establish(&session);
-        session.port().count(stripe, |counters| _ = counters.open.fetch_add(1, Relaxed));
-        Self { session, stripe }
-    }
-}
-
-impl Drop for Admitted {
-    fn drop(&mut self) {
-        self.session.port().count(self.stripe, |counters| _ = counters.open.fetch_sub(1, Relaxed));
     }
 }

@@ -44,12 +44,6 @@ pub(crate) struct PortState {
 }
 
 impl PortState {
-    /// Whether only its balancers may connect.
-    #[cfg(feature = "quic")]
-    pub(crate) fn needs_proxy(&self) -> bool {
-        self.proxy_protocol.as_ref().is_some_and(|proxies| !proxies.allow_direct)
-    }
-
     /// What is left for the connections of a removed port: its last policy, and no listener.
     pub(crate) fn retired(&self) -> Self {
         Self {

@@ -6,13 +6,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Connection;
-use super::obstacles::obstacles;
 use super::shared::Shared;
 use crate::admission::{Accepts, Permit, Service, Stage};
 use crate::base::diagnostic::{Diagnostic, Diagnostics};
 use crate::base::time::Moment;
 use crate::config;
-use crate::handshake::{Choices, Decision, Failure, FailureKind, Hello, Port, QuicHandshake, Reload};
+use crate::handshake::{Choices, Decision, Failure, FailureKind, Hello, Port, QuicHandshake};
 
 /// Serves one port over QUIC. Cheap to clone.
 #[derive(Clone)]
@@ -61,7 +60,7 @@ pub enum Answer {
 impl Acceptor {
     /// Serves `port` with these ALPN protocols, best first. The listeners' own are for TCP.
     ///
-    /// While it lives, a reload that would give the port what QUIC cannot serve has an error.
+    /// While it lives, a reload that would give the port or a tenant of it what QUIC cannot serve has an error.
     ///
     /// # Errors
     ///
@@ -77,21 +76,11 @@ impl Acceptor {
         accepted: Accepts,
         alpn: Vec<Vec<u8>>,
     ) -> Result<Self, Diagnostics> {
-        // Weak, since the port's hooks hold this.
-        let watched = port.downgrade();
-        let _reloads = port.hooks().on_reload(move |reload, found| {
-            let Some(port) = watched.upgrade() else { return };
-            match reload {
-                Reload::Proposed(config, states) => {
-                    let own =
-                        config.ports.iter().zip(states).find(|(each, _)| each.resolved_name() == port.name());
-                    found.extend(own.into_iter().flat_map(|(_, state)| obstacles(port.name(), state)));
-                }
-                Reload::Applied => found.extend(obstacles(port.name(), &port.peek())),
-                Reload::Tenant(_) => {}
-            }
-        });
-        let mut found = obstacles(port.name(), &port.peek());
+        let (_served, mut found) = (port.hooks().quic_ports.add(port.name()), Diagnostics::default());
+        for each in port.tenants().values().chain([port]) {
+            port.hooks().check_transports(port.name(), each.name(), &each.peek(), &mut found);
+        }
+        found.dedup();
         if alpn.is_empty() || alpn.iter().any(|protocol| !(1..=255).contains(&protocol.len())) {
             let message = "QUIC needs at least one ALPN protocol, each of 1 to 255 bytes";
             found.push(Diagnostic::error("invalid_alpn", message, "for HTTP/3, give `h3`"));
@@ -100,7 +89,7 @@ impl Acceptor {
             return Err(found);
         }
         let ((unproven, unclosed), choices) = (Default::default(), Choices { alpn, on_hello: Vec::new() });
-        let shared = Arc::new(Shared { unproven, unclosed, accepted, _reloads });
+        let shared = Arc::new(Shared { unproven, unclosed, accepted, _served });
         Ok(Self { port: port.clone(), service: service.clone(), choices: choices.into(), shared })
     }
 
@@ -117,11 +106,9 @@ impl Acceptor {
     ///
     /// A client must first prove its address if 256 others have yet to, or a quarter of `max_pending_handshakes`, or
     /// if any cap is three quarters full. Until it has, it does not count against its source.
-    pub fn answer(&self, Newcomer { peer, is_proven, local_address }: Newcomer, now: Moment) -> Answer {
+    pub fn answer(&self, Newcomer { mut peer, is_proven, local_address }: Newcomer, now: Moment) -> Answer {
         // A socket that takes both families shows IPv4 addresses as IPv6.
-        let peer = Some(peer)
-            .filter(|peer| peer.ip() == peer.ip().to_canonical())
-            .unwrap_or((peer.ip().to_canonical(), peer.port()).into());
+        peer.set_ip(peer.ip().to_canonical());
         let (now, admission) = (now.instant(), &self.service.admission);
         let (most_pending, until) =
             (admission.limits().max_pending_handshakes, now + self.port.peek().handshake_timeout);
@@ -139,13 +126,15 @@ impl Acceptor {
         let handshake = QuicHandshake::new(&self.port, (peer, local_address), self.choices.clone(), now);
         let permit = match () {
             () if !is_serving => Err(FailureKind::ShuttingDown),
-            () if self.shared.unclosed.load(Relaxed) >= most_pending => Err(FailureKind::TooManyHandshakes),
+            () if !self.shared.unclosed.lets_in(peer.ip(), most_pending) => {
+                Err(FailureKind::TooManyHandshakes)
+            }
             () => Ok(Permit::new(&self.service, is_proven.then(|| peer.ip()), None, now)),
         };
         match permit.and_then(|permit| permit.check().map(|()| permit)) {
             Ok(permit) => {
-                let unproven = (!is_proven).then_some((peer, until));
-                Answer::Accept(Box::new(Connection::new(handshake, permit, unproven, self.shared.clone())))
+                let client = (peer.ip(), (!is_proven).then_some(until));
+                Answer::Accept(Box::new(Connection::new(handshake, permit, client, self.shared.clone())))
             }
             Err(kind) => Answer::Refuse(handshake.shed(kind, None)),
         }

@@ -1,6 +1,6 @@
 //! One QUIC connection's TLS and its claim on the engine, from its first packet until its transport lets go of it.
 
-use std::net::SocketAddr;
+use std::net::IpAddr;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -24,8 +24,9 @@ pub struct Connection {
     flights: Flights,
     /// It has no permit once that has been shed.
     lease: Lease,
-    /// Until it has proved its address: that address, and when its turn ends.
-    unproven: Option<(SocketAddr, Instant)>,
+    client: IpAddr,
+    /// When its turn ends, until it has proved its address.
+    unproven: Option<Instant>,
     shared: Arc<Shared>,
 }
 
@@ -67,11 +68,11 @@ impl Connection {
     pub(super) fn new(
         handshake: QuicHandshake,
         permit: Permit,
-        unproven: Option<(SocketAddr, Instant)>,
+        (client, unproven): (IpAddr, Option<Instant>),
         shared: Arc<Shared>,
     ) -> Self {
         let (phase, lease) = (Phase::Handshake(handshake), Lease::new(permit));
-        Self { phase, flights: Flights::default(), lease, unproven, shared }
+        Self { phase, flights: Flights::default(), lease, client, unproven, shared }
     }
 
     /// Gives it our encoded transport parameters. Call it before any bytes are received.
@@ -92,11 +93,11 @@ impl Connection {
             Phase::Handshake(handshake) => {
                 let is_proof = handshake.is_encrypted() && !self.flights.has_keys();
                 let proven = self.unproven.take_if(|_| is_proof);
-                self.step(proven.map(|(peer, _)| peer), now, |handshake, out| {
+                self.step(proven.map(|_| self.client), now, |handshake, out| {
                     handshake.receive(bytes, now, out)
                 });
                 // Not if it is refused, as at the cap on its source, or it could come again at once for more key work.
-                if let (Some((_, until)), Phase::Handshake(_) | Phase::Open(..)) = (proven, &self.phase) {
+                if let (Some(until), Phase::Handshake(_) | Phase::Open(..)) = (proven, &self.phase) {
                     self.shared.unproven.give_back(until);
                 }
             }
@@ -186,7 +187,7 @@ impl Connection {
     /// Takes a step under the permit. A client that has just `proven` its address first counts against that.
     fn step(
         &mut self,
-        proven: Option<SocketAddr>,
+        proven: Option<IpAddr>,
         now: Moment,
         step: impl FnOnce(QuicHandshake, &mut Flights) -> Result<QuicStep, Failure>,
     ) {
@@ -195,7 +196,7 @@ impl Connection {
             unreachable!("a handshake has its permit")
         };
         let (now, was_negotiating) = (now.instant(), handshake.is_negotiating());
-        let progress = |new_stage, bytes| Progress { new_stage, bytes, client: proven.map(|peer| peer.ip()) };
+        let progress = |new_stage, bytes| Progress { new_stage, bytes, client: proven };
         let allowed = permit
             .check_time(handshake.deadline(), now)
             .and_then(|()| {
@@ -227,6 +228,10 @@ impl Connection {
         let _ = permit.end_step(progress(true, 0), now);
     }
 
+    fn proven(&self) -> Option<IpAddr> {
+        self.unproven.is_none().then_some(self.client)
+    }
+
     fn close(&mut self, reason: Reason) {
         self.phase = Phase::closed(reason);
     }
@@ -237,7 +242,7 @@ impl Connection {
         self.lease.stop_waiting();
         self.lease.offer_slot(clock.now(), clock);
         if self.lease.has_lost_slot() {
-            self.shared.unclosed.fetch_add(1, Relaxed);
+            self.shared.unclosed.add(self.proven());
             self.lease.permit = None;
         }
     }
@@ -246,7 +251,7 @@ impl Connection {
 impl Drop for Connection {
     fn drop(&mut self) {
         if self.lease.permit.is_none() {
-            self.shared.unclosed.fetch_sub(1, Relaxed);
+            self.shared.unclosed.remove(self.proven());
         }
     }
 }

@@ -20,8 +20,8 @@
 
 mod acceptor;
 mod connection;
-mod obstacles;
 mod shared;
+mod unclosed;
 mod unproven;
 
 pub use acceptor::{Acceptor, Answer, Newcomer};

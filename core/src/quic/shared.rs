@@ -1,16 +1,16 @@
 //! What an acceptor and its connections share.
 
-use std::sync::atomic::AtomicUsize;
+use std::sync::Arc;
 
+use super::unclosed::Unclosed;
 use super::unproven::Unproven;
 use crate::admission::Accepts;
-use crate::handshake::Subscription;
 
 #[derive(Debug)]
 pub(super) struct Shared {
     pub(super) unproven: Unproven,
-    /// The connections that have lost their place under the caps, and that their transport still holds.
-    pub(super) unclosed: AtomicUsize,
+    pub(super) unclosed: Unclosed,
     pub(super) accepted: Accepts,
-    pub(super) _reloads: Subscription,
+    /// While it lives, each load of the port is checked for QUIC.
+    pub(super) _served: Arc<str>,
 }

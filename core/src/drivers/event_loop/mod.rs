@@ -249,7 +249,7 @@ impl ServerBuilder {
         let subscriber = Arc::downgrade(&control);
         let reloads =
             self.engine.hooks().on_reload(move |reload, found| match (subscriber.upgrade(), reload) {
-                (Some(control), Reload::Proposed(config, _)) => control.listeners.try_out(config, found),
+                (Some(control), Reload::Proposed(config)) => control.listeners.try_out(config, found),
                 (Some(control), Reload::Applied) => control.follow_engine(found),
                 (Some(control), Reload::Tenant(_)) => control.tell_all(),
                 (None, _) => {}

@@ -68,7 +68,7 @@ impl Demands {
             profile: own_profile(port).cloned(),
             stated_tls: port.stated_tls,
             is_confined: !listens_everywhere(port),
-            needs_proxy: port.proxy_protocol.as_ref().is_some_and(|proxies| !proxies.allow_direct),
+            needs_proxy: port.proxy_protocol.as_ref().is_some_and(crate::config::ProxyProtocol::is_required),
             tls_towards,
             delegated,
         }

@@ -17,6 +17,7 @@ use super::guard::{Guard, Handover, TenantGuard};
 use super::needs::Wants;
 use crate::base::diagnostic::Diagnostics;
 use crate::config::{Config, Dialect, PortConfig, check_tenants};
+use crate::handshake::Hooks;
 use crate::loading::files::Scope;
 use crate::loading::{Loader, TenantMemory};
 use crate::policy::PortState;
@@ -57,6 +58,14 @@ pub(super) struct Loaded {
     /// The name of its front, and its state. None if it is out of service.
     serving: Option<(String, PortState)>,
     pub(super) found: Diagnostics,
+}
+
+impl Loaded {
+    pub(super) fn check_transports(&mut self, hooks: &Hooks) {
+        if let Some((front, state)) = &self.serving {
+            hooks.check_transports(front, &self.name, state, &mut self.found);
+        }
+    }
 }
 
 impl Tenants {

@@ -1,9 +1,11 @@
 //! Floods, forgeries and the caps.
 
 use std::net::{SocketAddr, UdpSocket};
+use std::task::Waker;
 use std::time::{Duration, Instant};
 
-use handclasp::FailureKind;
+use handclasp::quic::{Acceptor, Answer, Newcomer};
+use handclasp::{Engine, FailureKind, Moment};
 use handclasp_tests::mtls::NAME;
 use handclasp_tests::pair::connect;
 use handclasp_tests::wire::loopback;
@@ -135,4 +137,40 @@ async fn at_the_cap_a_newcomer_is_refused_until_a_silent_connection_makes_way() 
     .await;
     soon(silent.client.closed()).await;
     assert_eq!(rig.engine.stats().closed_idle, 1);
+}
+
+#[tokio::test]
+async fn a_reload_sheds_under_its_own_limits_and_keeps_the_established() {
+    let (mutual, socket) = (Mutual::new(), UdpSocket::bind(loopback()).unwrap());
+    let config = |most| {
+        mutual.config(|limits| {
+            (limits.max_pending_handshakes, limits.handshake_timeout) = (most, Duration::from_secs(600))
+        })
+    };
+    let mut rig = Rig::new(config(64));
+    let pair = rig.pair(&mutual.client(), NAME).await;
+    for _ in 0..3 {
+        rig.forge(&socket, &first_flight(rig.address())[..1]).await;
+    }
+    assert!(!rig.engine.reload(config(1)).has_errors());
+    assert_eq!([rig.outcome().await, rig.outcome().await], ["refused too_many_handshakes"; 2]);
+    pair.ping().await;
+}
+
+#[test]
+fn a_source_whose_shed_connections_have_yet_to_close_keeps_out_only_itself() {
+    let engine = Engine::new(Mutual::new().config(|limits| limits.max_pending_handshakes = 4)).unwrap();
+    let acceptor = Acceptor::new(&engine.ports()[0], ["h3"]).unwrap();
+    let mut held = Vec::new();
+    let mut admits = |host: u8| {
+        let mut newcomer = Newcomer::new(([192, 0, 2, host], 1).into());
+        newcomer.is_proven = true;
+        let Answer::Accept(connection) = acceptor.answer(newcomer, Moment::now()) else { return false };
+        held.push(connection);
+        held.iter_mut().for_each(|each| drop(each.review(Waker::noop(), 0, Moment::now())));
+        true
+    };
+    assert_eq!((0..100).filter(|_| admits(1)).count(), 8);
+    // Memory is bounded all the same.
+    assert_eq!((2..100).filter(|host| admits(*host)).count(), 4);
 }

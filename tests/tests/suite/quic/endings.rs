@@ -2,13 +2,14 @@
 
 use std::time::{Duration, SystemTime};
 
-use handclasp::config::ClientValidation;
+use handclasp::config::{ClientMode, ClientValidation};
 use handclasp_tests::config;
 use handclasp_tests::mtls::{NAME, expiring, port_config};
 use handclasp_tests::pki::Ca;
+use handclasp_tests::tenant::{Tenant, front};
 use quinn::ConnectionError;
 
-use super::{Mutual, PORT, Pair, Rig, soon, stranger, until};
+use super::{Mutual, PORT, Pair, Rig, offer, soon, stranger, until};
 
 #[tokio::test]
 async fn a_revocation_closes_only_that_client() {
@@ -40,6 +41,49 @@ async fn so_does_an_expiry_if_the_port_says_so() {
     let leaf = expiring(&mutual.ca, "brief", SystemTime::now() + Duration::from_secs(4));
     let pair = rig.meet(&stranger().presenting(&leaf), NAME).await.1.unwrap();
     assert_eq!(told(&pair).await, "not admitted");
+}
+
+#[tokio::test]
+async fn an_expiry_is_borne_until_the_port_says_otherwise() {
+    let (mutual, end) = (Mutual::new(), SystemTime::now() + Duration::from_secs(4));
+    let validation = || ClientValidation::require(mutual.ca.source());
+    let ports = |validation| config([port_config(PORT, &mutual.server, validation)]);
+    let mut rig = Rig::new(ports(validation()));
+    let pair = rig.pair(&stranger().presenting(&expiring(&mutual.ca, "brief", end)), NAME).await;
+    until(|| SystemTime::now() > end + Duration::from_secs(1)).await;
+    assert!(!rig.engine.reload(ports(validation())).has_errors());
+    pair.ping().await;
+    assert!(!rig.engine.reload(ports(validation().close_lapsed(true))).has_errors());
+    assert_eq!(told(&pair).await, "not admitted");
+}
+
+#[tokio::test]
+async fn a_stricter_mode_ends_the_clients_that_it_would_refuse() {
+    let mutual = Mutual::new();
+    let in_mode = |mode| {
+        config([port_config(PORT, &mutual.server, ClientValidation::new(mode).ca(mutual.ca.source()))])
+    };
+    let mut rig = Rig::new(in_mode(ClientMode::InsecureFallback));
+    let unverified = rig.pair(&stranger().presenting(&Ca::new("other").client("deck")), NAME).await;
+    let (anonymous, verified) = (rig.pair(&stranger(), NAME).await, rig.pair(&mutual.client(), NAME).await);
+    assert!(!rig.engine.reload(in_mode(ClientMode::Optional)).has_errors());
+    assert_eq!(told(&unverified).await, "not admitted");
+    anonymous.ping().await;
+    assert!(!rig.engine.reload(in_mode(ClientMode::Require)).has_errors());
+    assert_eq!(told(&anonymous).await, "not admitted");
+    verified.ping().await;
+}
+
+#[tokio::test]
+async fn a_change_to_one_tenant_ends_its_clients_and_no_others() {
+    let (a, b) = (Tenant::new("a"), Tenant::new("b"));
+    let mut rig = Rig::new(config([front(PORT), a.port(PORT), b.port(PORT)]));
+    let goes = rig.pair(&a.client().offering(&offer()), &a.host).await;
+    let stays = rig.pair(&b.client().offering(&offer()), &b.host).await;
+    let other_ca = ClientValidation::require(Ca::new("other").source()).no_crls();
+    assert!(!rig.engine.put_port(a.port(PORT).client_validation(other_ca)).has_errors());
+    assert_eq!(told(&goes).await, "not admitted");
+    stays.ping().await;
 }
 
 #[tokio::test]

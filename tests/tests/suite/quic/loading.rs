@@ -8,6 +8,7 @@ use handclasp::{Diagnostics, Engine, KeyPair, Profile, SignatureScheme, Signer, 
 use handclasp_tests::config;
 use handclasp_tests::mtls::NAME;
 use handclasp_tests::pki::{Ca, Leaf};
+use handclasp_tests::tenant::{Tenant, front};
 use rustls::crypto::aws_lc_rs::sign::any_supported_type;
 
 use super::{PORT, Rig, stranger};
@@ -79,4 +80,23 @@ fn once_its_acceptor_has_gone_a_port_may_have_anything() {
     let engine = Engine::new(config([good])).unwrap();
     drop(Acceptor::new(&engine.ports()[0], ["h3"]).unwrap());
     assert!(engine.try_reload(config([unfit.remove(0).0])).is_ok());
+}
+
+#[test]
+fn an_unfit_tenant_is_named_at_load_and_only_behind_a_quic_port() {
+    let passing = ListenerConfig::new()
+        .hostname(Tenant::new("a").host.parse().unwrap())
+        .mode(ListenerMode::Passthrough);
+    let tenant = PortConfig::named("a").via(PORT).listener(passing);
+    let is_named = |found: &Diagnostics| {
+        found.iter().any(|each| each.code() == "unfit_for_quic" && each.port() == Some("a"))
+    };
+    let engine = Engine::new(config([front(PORT), tenant.clone()])).unwrap();
+    let port = engine.port(PORT).unwrap();
+    assert!(!is_named(&engine.diagnostics()) && is_named(&Acceptor::new(&port, ["h3"]).unwrap_err()));
+
+    assert!(engine.remove_port("a"));
+    let _acceptor = Acceptor::new(&port, ["h3"]).unwrap();
+    assert!(is_named(&engine.try_reload(config([front(PORT), tenant.clone()])).unwrap_err()));
+    assert!(is_named(&engine.put_port(tenant)) && is_named(&engine.diagnostics()));
 }
