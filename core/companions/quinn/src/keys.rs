@@ -41,7 +41,7 @@ impl PacketKey for Key<quic::PacketKey> {
 
     fn decrypt(&self, number: u64, header: &[u8], payload: &mut BytesMut) -> Result<(), CryptoError> {
         let length = self.0.open(number, header, payload).ok_or(CryptoError)?;
-        payload.truncate(length);
+        payload.truncate(crate::padding::needed(header, &payload[..length]));
         Ok(())
     }
 

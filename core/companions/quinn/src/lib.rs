@@ -6,6 +6,7 @@ mod connection;
 pub mod http3;
 mod keys;
 mod listener;
+mod padding;
 mod parameters;
 mod task;
 mod tls;
