@@ -162,7 +162,12 @@ pub(crate) fn restore(engine: &Engine) -> Diagnostics {
     let warn = |fault: Diagnostic| {
         Diagnostic::warning(fault.code(), fault.message(), fault.remedy()).at(fault.origin())
     };
-    handclasp_acme::restore(engine).into_iter().map(warn).chain(engine.diagnostics()).collect()
+    handclasp_acme::restore(engine)
+        .into_iter()
+        .map(warn)
+        .chain(handclasp_acme::check(engine))
+        .chain(engine.diagnostics())
+        .collect()
 }
 
 pub(crate) fn socket_address(text: &str) -> Result<SocketAddr, &'static str> {

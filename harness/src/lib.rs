@@ -17,6 +17,7 @@ pub mod pki;
 #[cfg(not(feature = "unstable-internals"))]
 #[allow(dead_code, unreachable_pub, unused_imports, reason = "the benchmarks use more of it")]
 mod pki;
+mod plain_http;
 mod replace;
 mod report;
 mod serve;

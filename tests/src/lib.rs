@@ -13,6 +13,7 @@ pub mod mtls;
 pub mod pair;
 pub mod pebble;
 pub mod pki;
+pub mod postgres;
 pub mod serve;
 pub mod tenant;
 pub mod tenant_checks;

@@ -19,6 +19,8 @@ pub struct Pebble {
     pub ca: Ca,
     server: Option<Process>,
     _dns: Process,
+    /// Which it asks, from its next start.
+    pub dns_server: SocketAddr,
     /// Where it validates, its API, its management, and those of the DNS server.
     ports: [Reserved; 5],
 }
@@ -43,7 +45,7 @@ impl Pebble {
         command.args([format!("-dns01={dns}"), format!("-management={dns_management}")]);
         let dns_server = site.spawn(command).quiet();
         wait_until("the DNS server listens", || std::net::TcpStream::connect(dns).is_ok());
-        let mut this = Self { site, ca, server: None, _dns: dns_server, ports };
+        let mut this = Self { site, ca, server: None, _dns: dns_server, dns_server: dns, ports };
         this.restart();
         Some(this)
     }
@@ -55,7 +57,7 @@ impl Pebble {
         command
             .current_dir(self.site.path(""))
             .arg("-config=pebble.json")
-            .arg(format!("-dnsserver={}", self.ports[3].address));
+            .arg(format!("-dnsserver={}", self.dns_server));
         command.envs([
             ("PEBBLE_VA_NOSLEEP", "1"),
             ("PEBBLE_WFE_NONCEREJECT", "50"),
@@ -91,6 +93,15 @@ impl Pebble {
     pub fn counts(&self) -> (usize, usize) {
         let log = self.server.as_ref().unwrap().stdout();
         (log.matches("Issued certificate serial").count(), log.matches("accounts in memory").count())
+    }
+
+    pub fn orders(&self) -> usize {
+        self.server.as_ref().unwrap().stdout().matches("orders in the db").count()
+    }
+
+    /// Where the records of its own DNS server are changed.
+    pub fn dns_management(&self) -> SocketAddr {
+        self.ports[4].address
     }
 
     fn get(&self, port: usize, path: &str) -> Option<String> {

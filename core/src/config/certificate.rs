@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Source;
 use crate::base::diagnostic::{Diagnostic, Origin};
-use crate::base::name::{HostPattern, Hostname};
+use crate::base::name::HostPattern;
 use crate::pki::certificate_set::CertificateSet;
 use crate::pki::key_files::KeyPair;
 
@@ -66,8 +66,9 @@ impl CertificateConfig {
     }
 
     /// One certificate for `names`, from the configuration's [ACME CA](super::AcmeConfig). It is kept under the first
-    /// name, so while the others change, the last certificate is served until the next has been issued.
-    pub fn acme(names: impl IntoIterator<Item = Hostname>) -> Self {
+    /// name, so while the others change, the last certificate is served until the next has been issued. A wildcard needs
+    /// [DNS-01](super::AcmeChallenge::Dns01).
+    pub fn acme(names: impl IntoIterator<Item = HostPattern>) -> Self {
         let mut seen = std::collections::HashSet::new();
         Self::of(CertificateFiles::Acme(names.into_iter().filter(|name| seen.insert(name.clone())).collect()))
     }
@@ -124,7 +125,7 @@ pub(crate) enum CertificateFiles {
     Loaded(KeyPair),
     Folder(PathBuf),
     Set(CertificateSet),
-    Acme(Vec<Hostname>),
+    Acme(Vec<HostPattern>),
 }
 
 /// It may hold a PIN, so it is never printed.

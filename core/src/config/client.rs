@@ -109,7 +109,7 @@ impl ClientValidation {
     /// Adds the CRLs at an `http` or `https` URL. Until a [`Supplier`](crate::supply::Supplier), such as that of the
     /// `handclasp-acme` crate, has given the engine a first copy, the port refuses everyone.
     pub fn crl_url(mut self, url: impl Into<String>) -> Self {
-        self.crl_urls.push(url.into());
+        self.crl_urls.push(super::acme::encode_url(&url.into()));
         self
     }
 

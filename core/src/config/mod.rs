@@ -25,7 +25,9 @@ mod validate;
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 
-pub use acme::AcmeConfig;
+#[cfg(feature = "yaml")]
+pub(crate) use acme::encode_url;
+pub use acme::{AcmeChallenge, AcmeConfig};
 pub use adherence::Adherence;
 pub use allow::Allow;
 pub use backend::{BackendAddress, BackendConfig, BackendTlsConfig, Builtin};

@@ -86,14 +86,14 @@ impl Config {
             CertificateFiles::Acme(names) => &names[..],
             _ => &[],
         });
-        for name in ordered.filter(|name| !port.takes(&(*name).clone().into())) {
+        for name in ordered.filter(|name| !port.takes(name)) {
             let message = format!("`acme` lists {name}, which is none of this tenant's names");
             error("invalid_certificate_entry", &message, "remove it, or give the tenant a listener for it");
         }
         if self.state_dir.is_none() && port.client_validation.iter().any(|each| !each.crl_urls.is_empty()) {
             found.push(validate::no_state_dir().at(&origin));
         }
-        acme::validate_entries(entries(), self.acme.is_some(), found);
+        acme::validate_entries(entries(), self.acme.as_ref(), found);
         let defaults = Defaults {
             profile: front.profile.as_ref().expect("building a Config fills it in"),
             tls_keys: front.stated_tls.own.unwrap_or(front.stated_tls.default),

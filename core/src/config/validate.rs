@@ -93,8 +93,18 @@ pub(super) fn no_state_dir() -> Diagnostic {
 
 fn fetched(config: &ConfigBuilder, found: &mut Diagnostics) {
     config.acme.iter().for_each(|ca| ca.validate(&config.acme_origin, found));
+    let http =
+        config.acme.iter().filter(|ca| ca.challenge == acme::AcmeChallenge::Http01).map(|ca| ca.http_listen);
+    for own in http.filter(|own| own.port() != 0) {
+        let mut others = config.ports.iter().flat_map(|port| &port.addresses);
+        if let Some(other) = others.find(|other| other.port() == own.port() && overlap(own, **other)) {
+            let (message, remedy) =
+                (format!("`http_listen` overlaps {other}"), "give HTTP-01 an address of its own");
+            found.push(Diagnostic::error("overlapping_addresses", message, remedy).at(&config.acme_origin));
+        }
+    }
     let listeners = config.ports.iter().flat_map(|port| &port.listeners);
-    acme::validate_entries(listeners.flat_map(ListenerConfig::entries), config.acme.is_some(), found);
+    acme::validate_entries(listeners.flat_map(ListenerConfig::entries), config.acme.as_ref(), found);
     let mut validations =
         config.ports.iter().flat_map(|port| &port.client_validation).chain(&config.client_validation);
     if config.state_dir.is_none()

@@ -8,7 +8,7 @@ use std::{fmt, mem};
 
 use rpds::RedBlackTreeMapSync;
 
-use crate::base::name::Hostname;
+use crate::base::name::HostPattern;
 use crate::config::{AcmeConfig, CertificateFiles, Config, ListenerConfig, PortConfig};
 use crate::loading::files::{Owner, Supplied};
 use crate::pki::key_files::KeyPair;
@@ -22,7 +22,7 @@ pub struct Needs {
     acme: Option<AcmeConfig>,
     state_dir: Option<PathBuf>,
     /// By their first names.
-    certificates: Wanted<Hostname, Vec<Hostname>>,
+    certificates: Wanted<HostPattern, Vec<HostPattern>>,
     /// Each URL with the CAs that judge it. Under others, an answer may be judged differently.
     crls: Wanted<String, Vec<Arc<Authorities>>>,
     staples: Wanted<Fingerprint, KeyPair>,
@@ -33,7 +33,7 @@ pub struct Needs {
 #[derive(Clone, Default)]
 pub(super) struct Wants {
     owner: Owner,
-    certificates: BTreeMap<Hostname, Vec<Hostname>>,
+    certificates: BTreeMap<HostPattern, Vec<HostPattern>>,
     crls: BTreeMap<String, Vec<Arc<Authorities>>>,
     staples: BTreeMap<Fingerprint, KeyPair>,
 }
@@ -77,7 +77,7 @@ impl Needs {
     }
 
     /// The names of each certificate to order. No two lists start with the same name.
-    pub fn certificates(&self) -> impl Iterator<Item = &[Hostname]> {
+    pub fn certificates(&self) -> impl Iterator<Item = &[HostPattern]> {
         self.certificates.distinct().map(|(_, names)| names.as_slice())
     }
 
@@ -111,7 +111,7 @@ impl Needs {
         self.acme.is_none() && self.crls.0.is_empty() && self.staples.0.is_empty()
     }
 
-    pub(super) fn owners_of_certificate(&self, first_name: &Hostname) -> impl Iterator<Item = &Owner> {
+    pub(super) fn owners_of_certificate(&self, first_name: &HostPattern) -> impl Iterator<Item = &Owner> {
         self.certificates.of(first_name.clone()).map(|(owner, _)| owner)
     }
 

@@ -252,7 +252,7 @@ impl Load {
             mem::take(&mut loader.files.supplied.to_staple),
         );
         for (name, state) in config.ports.iter().map(PortConfig::resolved_name).zip(&ports) {
-            hooks.check_transports(&name, &name, state, &mut found);
+            hooks.check_transports(name, name, state, &mut found);
         }
         let mut tenants = tenants.load(config, loader, now);
         tenants.iter_mut().for_each(|tenant| tenant.check_transports(hooks));

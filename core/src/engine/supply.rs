@@ -34,7 +34,7 @@ pub use super::needs::Needs;
 use super::needs::OnChange;
 use super::reload::Reloader;
 use crate::base::diagnostic::{Diagnostic, Diagnostics, Origin};
-use crate::base::name::Hostname;
+use crate::base::name::{HostPattern, Hostname};
 pub use crate::handshake::Challenge;
 use crate::loading::files::{FetchedCrls, Owner};
 use crate::loading::trust::fetched::CrlUrl;
@@ -107,7 +107,7 @@ impl Supplier {
     }
 
     /// Serves `pair` for the [entry](crate::config::CertificateConfig::acme) whose first name is `name`, if there is one.
-    pub fn certificate(&self, name: &Hostname, pair: &KeyPair) {
+    pub fn certificate(&self, name: &HostPattern, pair: &KeyPair) {
         let mut reloader = self.engine.0.reloader.lock();
         let owners = Vec::from_iter(reloader.subscriber.needs.owners_of_certificate(name).cloned());
         let held = &mut reloader.loader.files.supplied.certificates;

@@ -2,18 +2,22 @@
 //!
 //! It shares nothing with the negotiation: it has no way to make a session or a ticket, so its only end is a failure.
 
+use std::sync::LazyLock;
+
 use rustls_pki_types::CertificateDer;
 
 use super::fault::Fault;
 use super::negotiation::version_and_group;
 use super::{FailureKind, Port};
 use crate::base::name::Hostname;
+use crate::base::profile::Profile;
 use crate::base::time::{Moment, unix_seconds};
 use crate::config::ListenerMode;
 use crate::pki::key_files::KeyPair;
 use crate::policy::PortState;
 use crate::tls::{
-    self, Alert, CaNames, Callbacks, CertificateAlert, Credential, Proof, Records, Settings, Shared, Tls,
+    self, Alert, CaNames, Callbacks, CertificateAlert, Credential, Proof, Providers, Records, Settings,
+    Shared, Tls,
 };
 use crate::wire::hello::ClientHello;
 
@@ -42,18 +46,17 @@ impl AcmeValidation {
         }
     }
 
-    pub(super) fn start(
-        hello: &ClientHello<'_>,
-        certificate: KeyPair,
-        state: &PortState,
-        now: Moment,
-    ) -> Result<Self, Fault> {
-        let (_, group) = version_and_group(hello, &state.profile)?;
+    pub(super) fn start(hello: &ClientHello<'_>, certificate: KeyPair, now: Moment) -> Result<Self, Fault> {
+        // Not the port's, which a CA may be unable to meet. It carries no data, and RFC 8737 section 4 asks only for TLS 1.2.
+        static TERMS: LazyLock<(Providers, Profile)> =
+            LazyLock::new(|| (Providers::new(&Profile::intermediate()), Profile::intermediate()));
+        let (providers, profile) = &*TERMS;
+        let (_, group) = version_and_group(hello, profile)?;
         let settings = Settings {
-            providers: &state.providers,
+            providers,
             group,
             compress: None,
-            versions: state.profile.versions(),
+            versions: profile.versions(),
             record_limit: hello.record_limit(),
             alpn: vec![PROTOCOL.into()],
             our_suite_order: true,

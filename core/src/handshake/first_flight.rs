@@ -83,9 +83,7 @@ impl FirstFlight {
         let hello = self.hello.parse()?;
         let state = identify(&hello, tracker)?;
         Ok(Some(match AcmeValidation::recognise(&hello, tracker.sni.as_ref(), &tracker.port, &state)? {
-            Some(certificate) => {
-                Caller::Ca(Box::new(AcmeValidation::start(&hello, certificate, &state, now)?))
-            }
+            Some(certificate) => Caller::Ca(Box::new(AcmeValidation::start(&hello, certificate, now)?)),
             None => Caller::Client(routing::route(&state, tracker.sni.as_ref())?.listener.clone()),
         }))
     }

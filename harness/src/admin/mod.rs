@@ -1,6 +1,5 @@
 //! The admin port: probes, metrics and the live policy.
 
-mod http;
 mod metrics;
 mod view;
 
@@ -16,8 +15,8 @@ use prometheus_client::encoding::prometheus_text;
 use prometheus_client::registry::Registry;
 use serde_json::{Value, json};
 
-use self::http::{Endpoint, Response};
 pub(crate) use self::view::View;
+use crate::plain_http::{Endpoint, Response};
 use crate::report;
 
 /// Who may read `/status`, which names tenants, clients and files. Probes and scrapers need none of that.
@@ -45,7 +44,9 @@ pub(crate) fn start(
     metrics.register(&mut registry);
     registry.sub_registry_with_prefix("handclasp").register_collector(Box::new(view.clone()));
     thread::Builder::new().name("handclasp-admin".into()).spawn(move || {
-        endpoint.serve(move |path, peer| view.answer(path, status_readers.include(peer), &registry))
+        endpoint.serve(std::future::pending::<()>(), move |request, peer| {
+            view.answer(request.uri().path(), status_readers.include(peer), &registry)
+        })
     })?;
     Ok(bound)
 }
@@ -103,10 +104,7 @@ impl View {
 
 const LISTED_DIAGNOSTICS: usize = 1000;
 
-/// It takes the socket with that address from those `inherited`, if there is one.
 pub(crate) fn bind(address: SocketAddr, inherited: &mut Vec<TcpListener>) -> Result<Endpoint> {
-    let inherited =
-        inherited.extract_if(.., |socket| socket.local_addr().is_ok_and(|own| own == address)).next();
     Endpoint::bind(address, inherited).with_context(|| format!("cannot listen on --admin {address}"))
 }
 

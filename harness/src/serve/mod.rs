@@ -3,6 +3,7 @@
 mod access_log;
 mod banner;
 mod builtin;
+mod challenge_port;
 mod dial;
 mod events;
 mod flow;
@@ -35,6 +36,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use self::access_log::AccessLog;
+use self::challenge_port::ChallengePort;
 use self::dial::Directory;
 use self::events::Record;
 use self::own_sockets::OwnSockets;
@@ -120,6 +122,7 @@ fn serve(args: Args, mut inherited: Vec<TcpListener>, signals: Signals, console:
 
     // Before the ports, so that no tenant's listener can take its address.
     let endpoint = args.admin.map(|address| admin::bind(address, &mut inherited)).transpose()?;
+    let for_challenges = challenge_port::bind(&engine, &mut inherited)?;
     let mut builder = inherited
         .into_iter()
         .fold(Server::builder(&engine), ServerBuilder::inherit)
@@ -134,7 +137,8 @@ fn serve(args: Args, mut inherited: Vec<TcpListener>, signals: Signals, console:
     directory.own.follow(&server);
     let fetch_log = log.clone();
     let fetcher = Fetcher::builder(&engine).on_update(move || fetch_log.review()).start();
-    let fetcher = fetcher.context("cannot start fetching")?;
+    let fetcher = Arc::new(fetcher.context("cannot start fetching")?);
+    let challenge_port = ChallengePort::start(&engine, &fetcher, for_challenges)?;
     let mut metrics = Metrics::new(&engine).fetcher(fetcher.stats());
     let follow =
         || args.cluster.start(&input, (&engine, &server, &state, &log), &mut metrics, console.output.clone());
@@ -145,7 +149,7 @@ fn serve(args: Args, mut inherited: Vec<TcpListener>, signals: Signals, console:
         View { engine: engine.clone(), server: server.clone(), state: state.clone(), access_lines_lost };
     let admin = endpoint.map(|endpoint| admin::start(endpoint, view, metrics, status_readers)).transpose()?;
     let needs_client_certificate = input.requires_client_certificates();
-    let watcher = watch(&engine, (!in_cluster).then_some(input), !args.no_watch, state, log)?;
+    let watcher = watch(&engine, (!in_cluster).then_some(input), !args.no_watch, state, log, challenge_port)?;
 
     // A controller announces its own ports, and says when it is ready.
     let addresses = Vec::from_iter(server.bindings().iter().map(Binding::address).filter(|_| !in_cluster));
@@ -171,6 +175,7 @@ fn watch(
     is_automatic: bool,
     state: Arc<State>,
     log: Arc<ReloadLog>,
+    mut challenge_port: ChallengePort,
 ) -> Result<Watcher> {
     let mut builder = Watcher::builder(engine);
     if let Some(input) = input {
@@ -181,6 +186,9 @@ fn watch(
         .detection(if is_automatic { Detection::default() } else { Detection::Manual })
         .on_reload(move |reload| {
             state.backends.retain(&engine.ports());
+            if let Err(error) = challenge_port.follow() {
+                tracing::error!("{error:#}");
+            }
             log.reloaded(if reload.was_requested() { reloads::SIGNAL } else { "files" });
         })
         .start()

@@ -5,31 +5,72 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ::http::header::RETRY_AFTER;
-use ::http::{Request, Response};
+use ::http::{Request, Response, StatusCode};
 use bytes::Bytes;
-use handclasp::Diagnostic;
-use handclasp::config::AcmeConfig;
+use handclasp::config::{AcmeChallenge, AcmeConfig};
+use handclasp::{Diagnostic, HostPattern};
 use instant_acme::{BytesResponse, Error, HttpClient, Problem};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
+use crate::answers::Answers;
+use crate::dns::{CHANGE_TIME, DnsProvider, Hook, PROPAGATION};
+use crate::fault::{Fault, other};
 use crate::http::{Body, Http, Limits, retry_after};
+use crate::lease::Leases;
 use crate::schedule::HOUR;
-use crate::state::Folder;
+use crate::state::{Folder, key_of_ca, key_of_name};
+use crate::storage::{Slot, Storage, Store};
 
 pub(crate) struct Ca {
     pub(crate) config: AcmeConfig,
-    pub(crate) folder: Folder,
+    pub(crate) store: Store,
+    pub(crate) leases: Leases,
+    pub(crate) answers: Answers,
+    dns: Option<Arc<dyn DnsProvider>>,
     /// So that a thousand names do not open a thousand connections.
     pub(crate) turns: Semaphore,
 }
 
+/// What a fetcher has for any CA.
+#[derive(Clone)]
+pub(crate) struct Means {
+    pub(crate) answers: Answers,
+    pub(crate) storage: Option<Arc<dyn Storage>>,
+    pub(crate) dns: Option<Arc<dyn DnsProvider>>,
+}
+
 impl Ca {
-    pub(crate) fn new(config: &AcmeConfig, state_dir: &std::path::Path) -> Self {
+    pub(crate) fn new(config: &AcmeConfig, folder: &Folder, Means { answers, storage, dns }: Means) -> Self {
+        let store = match storage {
+            Some(storage) => Store::new(storage, Default::default(), key_of_ca(&config.directory)),
+            None => folder.store(key_of_ca(&config.directory)),
+        };
+        let hook = Some(&config.dns_hook).filter(|hook| !hook.is_empty());
+        let dns = dns.or_else(|| Some(Arc::new(Hook(hook?.clone()))));
         Self {
             config: config.clone(),
-            folder: Folder::of_ca(state_dir, &config.directory),
+            leases: Leases::new(store.clone()),
+            store,
+            answers,
+            dns,
             turns: Semaphore::new(8),
+        }
+    }
+
+    /// One of those of the certificate whose first name is `name`.
+    pub(crate) fn slot(&self, name: &HostPattern, file: &str) -> Slot {
+        self.store.slot(&format!("names/{}/{file}", key_of_name(name)))
+    }
+
+    pub(crate) fn dns(&self) -> Result<&dyn DnsProvider, Diagnostic> {
+        self.dns.as_deref().ok_or_else(no_dns_hook)
+    }
+
+    pub(crate) fn order_time(&self, names: usize) -> Duration {
+        match self.config.challenge {
+            AcmeChallenge::Dns01 => TALK_TIME + PROPAGATION + 2 * CHANGE_TIME * names as u32,
+            _ => TALK_TIME,
         }
     }
 
@@ -63,15 +104,19 @@ impl Line {
             return Ok(answer);
         }
         *self.asked_to_wait.lock() = wait;
-        match serde_json::from_slice::<Problem>(answer.body()) {
+        let (status, own) = (answer.status(), serde_json::from_slice::<Problem>(answer.body()).ok());
+        let problem = match own.filter(|problem| problem.r#type.is_some()) {
             // instant-acme looks into those of a POST for a bad nonce.
-            Ok(_) if !is_get && answer.status().is_client_error() => Ok(answer),
-            _ => {
-                let (detail, status) =
-                    (Some(format!("it answers {}", answer.status())), Some(answer.status().as_u16()));
-                Err(Problem { r#type: None, detail, status, subproblems: Vec::new() }.into())
-            }
-        }
+            Some(_) if !is_get && status == StatusCode::BAD_REQUEST => return Ok(answer),
+            Some(problem) => problem,
+            None => Problem {
+                r#type: None,
+                detail: Some(format!("it answers {status}")),
+                status: None,
+                subproblems: Vec::new(),
+            },
+        };
+        Err(Problem { status: Some(status.as_u16()), ..problem }.into())
     }
 }
 
@@ -88,46 +133,24 @@ impl HttpClient for Line {
     }
 }
 
-/// Why an attempt has failed.
-pub(crate) enum Fault {
-    Ca(Error),
-    /// It says all there is to say.
-    Local(Diagnostic),
-}
-
-impl Fault {
-    /// Whether the CA has answered with this one of the error types of RFC 8555 section 6.7.
-    pub(crate) fn is(&self, kind: &str) -> bool {
-        let Self::Ca(Error::Api(Problem { r#type: Some(urn), .. })) = self else { return false };
-        urn.strip_prefix("urn:ietf:params:acme:error:") == Some(kind)
-    }
-
-    /// Whether the CA has understood, and said no.
-    pub(crate) fn is_refusal(&self) -> bool {
-        matches!(self, Self::Ca(Error::Api(problem)) if problem.status.is_none_or(|status| status < 500))
-            && !self.is("badNonce")
-    }
-
-    /// Whether it is a refusal that waiting does not mend.
-    pub(crate) fn is_final(&self) -> bool {
-        self.is_refusal() && !self.is("rateLimited")
+/// Bounds the time of a talk with the CA, and keeps a panic at an odd answer from ending the renewals.
+pub(crate) async fn contain<T: Send + 'static>(
+    time: Duration,
+    talk: impl Future<Output = Result<T, Fault>> + Send + 'static,
+) -> Result<T, Fault> {
+    // A set cancels its task when it is dropped.
+    let mut task = tokio::task::JoinSet::from_iter([talk]);
+    match tokio::time::timeout(time, task.join_next()).await {
+        Ok(Some(Ok(outcome))) => outcome,
+        Ok(_) => Err(other("the CA's answer made no sense")),
+        Err(_) => Err(other(format!("it took more than {} seconds", time.as_secs()))),
     }
 }
 
-impl From<Error> for Fault {
-    fn from(error: Error) -> Self {
-        Self::Ca(error)
-    }
+pub(crate) fn no_dns_hook() -> Diagnostic {
+    let remedy = "set `dns_hook` under `acme` to a program that adds and removes TXT records";
+    Diagnostic::error("dns_hook_failed", "`challenge: dns-01` has nothing to write its records with", remedy)
 }
 
-impl From<Diagnostic> for Fault {
-    fn from(fault: Diagnostic) -> Self {
-        Self::Local(fault)
-    }
-}
-
-pub(crate) fn other(why: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Fault {
-    Fault::Ca(Error::Other(why.into()))
-}
-
+pub(crate) const TALK_TIME: Duration = Duration::from_secs(300);
 const LIMITS: Limits = Limits { time: Duration::from_secs(30), bytes: 1 << 20 };

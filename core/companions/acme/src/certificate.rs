@@ -1,179 +1,250 @@
-//! One certificate through its life: stored, due, ordered again.
+//! One certificate through its life: stored, due, ordered again by this replica or another.
 
-use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
-use handclasp::{Diagnostic, Hostname, KeyPair};
-use instant_acme::{CertificateIdentifier, Error};
+use handclasp::config::AcmeChallenge;
+use handclasp::{Diagnostic, HostPattern, KeyPair};
 use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep};
 
 use crate::account;
-use crate::ca::{Ca, Fault, Line, other};
-use crate::order::{self, Ordering};
+use crate::ca::{Ca, Line, contain};
+use crate::fault::{Fault, Setback, UNUSABLE, bear, refusal};
+use crate::lease::{Lease, POLL};
+use crate::limits::{Refusal, count_on_demand};
+use crate::order::Ordering;
+use crate::renewal::{Renewal, identifier};
 use crate::reporter::{Job, Reporter};
-use crate::schedule::{self, Backoff, HOUR, MINUTE, SECOND, between, until};
-use crate::state::Folder;
+use crate::schedule::{Backoff, HOUR, MINUTE, SECOND, jitter, until};
+use crate::state::key_of_name;
+use crate::storage::Slot;
 
-/// What is on disk for a first name, whichever other names it has.
-pub(crate) fn stored(folder: &Folder) -> Result<Option<KeyPair>, Diagnostic> {
-    let read = |pem: Vec<u8>| KeyPair::from_bytes(&pem, &pem).map_err(|fault| fault.at(&folder.origin(FILE)));
-    folder.read(FILE)?.map(read).transpose()
-}
-
-/// Keeps a configured certificate fresh. Never ends.
-pub(crate) async fn keep(mut certificate: Certificate, mut nudges: watch::Receiver<()>) {
-    let (reporter, name) = (certificate.reporter.clone(), certificate.names[0].clone());
+/// Keeps a configured certificate fresh. Never ends. `started` is dropped once what is stored is served.
+pub(crate) async fn keep(
+    mut certificate: Certificate,
+    (reporter, job): (Arc<Reporter>, Job),
+    mut nudges: watch::Receiver<()>,
+    mut started: Option<impl Send>,
+) {
+    let name = certificate.names[0].clone();
     let serve = async |pair: Option<KeyPair>| {
         pair.iter().for_each(|pair| reporter.supplier.certificate(&name, pair));
         reporter.published().await;
     };
     loop {
-        nudges.mark_unchanged();
-        certificate.reread();
+        let _ = certificate.reread().await;
         serve(certificate.pair.clone()).await;
-        let pause = match certificate.time_left().await {
-            Duration::ZERO => {
-                let outcome = certificate.renew().await;
-                serve(certificate.pair.clone()).await;
-                reporter.attempted(&certificate.job, outcome.as_ref().err().map(|setback| &setback.finding));
-                outcome.map_or_else(|setback| setback.pause, |()| Pause::default())
-            }
-            left => {
-                reporter.set(&certificate.job, None);
-                Pause { asked: Duration::ZERO, own: left }
-            }
-        };
-        sleep(pause.asked).await;
-        let _ = timeout(pause.own.saturating_sub(pause.asked), nudges.changed()).await;
+        drop(started.take());
+        let (rest, was_attempted) = certificate.tend().await;
+        serve(certificate.pair.clone()).await;
+        certificate.report(&reporter, &job, was_attempted);
+        tokio::select! {
+            () = sleep(rest) => {}
+            _ = certificate.news.changed() => {}
+            _ = nudges.changed() => certificate.refresh(),
+        }
     }
 }
 
 pub(crate) struct Certificate {
-    reporter: Arc<Reporter>,
     ca: Arc<Ca>,
-    folder: Folder,
-    pub(crate) job: Job,
-    names: Vec<Hostname>,
+    names: Vec<HostPattern>,
+    /// If it is ordered on demand, how many such orders an hour may have.
+    per_hour: Option<usize>,
+    slot: Slot,
     pub(crate) pair: Option<KeyPair>,
-    /// Where in its window it is renewed, from 0 to 1.
-    lot: f64,
-    /// The CA's window for `pair`, if it gives one, and when to ask again.
-    advice: (Option<(SystemTime, SystemTime)>, SystemTime),
+    /// While `pair` could not be stored: its PEM, and its order, by which other replicas can get it too.
+    unsaved: Option<(String, Slot)>,
+    renewal: Renewal,
     /// Whatever the dates and the CA say, so that neither can have it order in a loop.
     not_before: SystemTime,
+    pub(crate) setback: Option<Setback>,
     backoff: Backoff,
-}
-
-pub(crate) struct Setback {
-    pub(crate) finding: Diagnostic,
-    pub(crate) pause: Pause,
-}
-
-#[derive(Default)]
-pub(crate) struct Pause {
-    /// By the CA, so nothing cuts it short.
-    pub(crate) asked: Duration,
-    pub(crate) own: Duration,
+    /// When the operator last asked for another try.
+    refreshed: SystemTime,
+    /// It changes when another replica has ended an attempt.
+    pub(crate) news: watch::Receiver<()>,
 }
 
 impl Certificate {
-    pub(crate) fn new(reporter: Arc<Reporter>, ca: Arc<Ca>, job: Job, names: Vec<Hostname>) -> Self {
-        let (folder, lot, backoff, past) =
-            (ca.folder.of_name(&names[0]), fastrand::f64(), Backoff::default(), SystemTime::UNIX_EPOCH);
+    pub(crate) fn new(ca: Arc<Ca>, names: Vec<HostPattern>, per_hour: Option<usize>) -> Self {
         Self {
-            reporter,
+            slot: ca.slot(&names[0], FILE),
+            news: ca.leases.endings(&key_of_name(&names[0])),
             ca,
-            folder,
-            job,
             names,
+            per_hour,
             pair: None,
-            lot,
-            advice: (None, past),
-            not_before: past,
-            backoff,
+            unsaved: None,
+            renewal: Renewal::new(),
+            not_before: SystemTime::UNIX_EPOCH,
+            setback: None,
+            backoff: Backoff::default(),
+            refreshed: SystemTime::UNIX_EPOCH,
         }
     }
 
-    /// Takes up what another process has stored, and says whether that is new. What is damaged is ordered again.
-    pub(crate) fn reread(&mut self) -> bool {
-        let on_disk = stored(&self.folder).inspect_err(|fault| tracing::warn!("{fault}")).unwrap_or_default();
-        let is_new = |new: &KeyPair| self.pair.as_ref().is_none_or(|own| own.chain() != new.chain());
-        // A process with another list of names may have stored it.
-        let is_no_worse =
-            |new: &KeyPair| self.can_serve(new) || !self.pair.iter().any(|own| self.can_serve(own));
-        on_disk.filter(is_new).filter(is_no_worse).map(|new| self.adopt(new)).is_some()
-    }
-
-    /// How long until it should be looked at again. Nothing, if it is to be renewed now.
-    pub(crate) async fn time_left(&mut self) -> Duration {
-        let Some(pair) = self.pair.clone().filter(|pair| self.fits(pair)) else {
-            return until(self.not_before);
+    /// Takes up what another replica has stored, and says whether that is new and will do. What is damaged is ordered again.
+    pub(crate) async fn reread(&mut self) -> Result<bool, Diagnostic> {
+        self.news.mark_unchanged();
+        let known = self.slot.version.clone();
+        let Some(pem) = self.slot.read().await?.filter(|_| self.slot.version != known) else {
+            return Ok(false);
         };
-        if until(self.advice.1).is_zero() && !until(pair.not_after()).is_zero() {
-            self.advice = match contain(ask(self.ca.clone(), pair.clone())).await {
-                Ok((window, wait)) => (window, SystemTime::now() + wait.clamp(MINUTE, 24 * HOUR)),
-                Err(_) => (self.advice.0, SystemTime::now() + HOUR),
-            };
+        let stored = KeyPair::from_bytes(&pem, &pem).map_err(|fault| fault.at(&self.slot.origin()));
+        let Ok(new) = stored.inspect_err(|fault| tracing::warn!("{fault}")) else { return Ok(false) };
+        // A replica with another list of names may have stored it.
+        let will_do = self.can_serve(&new);
+        if will_do && self.pair.is_some() {
+            self.not_before = after_an_order(&new);
         }
-        let due = match self.advice.0 {
-            // A window that reaches past the certificate's end must not let it expire.
-            Some((start, end)) => {
-                between(start, end, self.lot).min(between(pair.not_before(), pair.not_after(), 0.95))
-            }
-            None => schedule::renewal(pair.not_before(), pair.not_after(), self.lot),
+        if will_do || !self.pair.iter().any(|own| self.can_serve(own)) {
+            self.adopt(new);
+        }
+        if will_do {
+            (self.setback, self.unsaved, self.backoff) = Default::default();
+        }
+        Ok(will_do)
+    }
+
+    /// Does what is due. It gives the time until the next call, and whether this replica made an attempt.
+    pub(crate) async fn tend(&mut self) -> (Duration, bool) {
+        if let Some(left) = self.setback.as_ref().map(Setback::time_left).filter(|left| !left.is_zero()) {
+            // Another replica may get it meanwhile.
+            return (left.min(MINUTE), false);
+        }
+        let left = match self.pair.clone().filter(|pair| self.fits(pair)) {
+            Some(pair) => self.renewal.time_left(&self.ca, &pair).await,
+            None => Duration::ZERO,
         };
-        // An hour at most, since the clock may jump and another process may renew it.
-        until(due.max(self.not_before)).min(until(self.advice.1).clamp(MINUTE, HOUR))
-    }
-
-    pub(crate) async fn renew(&mut self) -> Result<(), Setback> {
-        let ca = self.ca.clone();
-        // First, so that those who wait hold no copy of the roots.
-        let _turn = ca.turns.acquire().await;
-        let line = ca.connect().map_err(|fault| self.setback(fault.into(), None))?;
-        match self.obtain(&line).await {
-            Ok(()) => {
-                self.backoff = Backoff::default();
-                Ok(())
+        let outcome = match left.max(until(self.not_before).min(HOUR)) {
+            Duration::ZERO => self.renew().await,
+            _ if self.unsaved.is_some() => self.save().await,
+            left => {
+                self.setback = None;
+                return (left, false);
             }
-            Err(fault) => Err(self.setback(fault, *line.asked_to_wait.lock())),
+        };
+        let was_attempted = !matches!(outcome, Err(Fault::Wait(_)));
+        self.setback = outcome.err().map(|fault| self.setback(fault, Duration::ZERO));
+        (self.setback.as_ref().map_or(Duration::ZERO, Setback::time_left).min(MINUTE), was_attempted)
+    }
+
+    pub(crate) fn is_unsaved(&self) -> bool {
+        self.unsaved.is_some()
+    }
+
+    pub(crate) fn report(&self, reporter: &Reporter, job: &Job, was_attempted: bool) {
+        let finding = self.setback.as_ref().map(|setback| &setback.finding);
+        if was_attempted { reporter.attempted(job, finding) } else { reporter.set(job, finding) }
+    }
+
+    /// Cuts a back-off short, but no wait that the CA has asked for.
+    fn refresh(&mut self) {
+        self.refreshed = SystemTime::now();
+        self.setback.iter_mut().for_each(|setback| setback.own = Instant::now());
+    }
+
+    async fn renew(&mut self) -> Result<(), Fault> {
+        let ca = self.ca.clone();
+        loop {
+            // First, so that those who wait hold no lease and no copy of the roots.
+            let turn = ca.turns.acquire().await;
+            match self.attempt().await {
+                Err(Fault::Overtaken) => drop(turn),
+                outcome => return outcome,
+            }
+            sleep(jitter(POLL)).await;
         }
     }
 
-    async fn obtain(&mut self, line: &Line) -> Result<(), Fault> {
-        let ca = self.ca.clone();
-        // Each name has one challenge at a time. Taken in order, so that no two wait for each other.
-        let mut locks = Vec::new();
-        for name in BTreeSet::from_iter(self.names.clone()) {
-            locks.push(ca.folder.of_name(&name).lock().await?);
-        }
-        if self.reread() && self.pair.as_ref().is_some_and(|pair| self.can_serve(pair)) {
+    async fn attempt(&mut self) -> Result<(), Fault> {
+        let mut last_refusal = self.ca.slot(&self.names[0], "refusal.json");
+        if !self.is_wanted(&mut last_refusal, false).await? {
             return Ok(());
         }
-        let replaces = self.pair.as_ref().and_then(identifier);
-        let (reporter, folder, names) = (self.reporter.clone(), self.folder.clone(), self.names.clone());
-        let pem = contain(place(reporter, ca.clone(), line.clone(), (folder, names), replaces)).await?;
-        let pair =
-            KeyPair::from_bytes(pem.as_bytes(), pem.as_bytes()).map_err(|fault| fault.message().to_owned());
-        let pair = pair.and_then(|pair| match self.can_serve(&pair) {
-            true => Ok(pair),
-            false => Err("it has expired, or is for other names".into()),
-        });
-        if let Ok(pair) = &pair {
-            self.folder.write(FILE, pem.as_bytes())?;
-            tracing::info!(name = %self.names[0], until = %humantime::format_rfc3339_seconds(pair.not_after()), "obtained a certificate");
-            self.not_before = SystemTime::now() + (until(pair.not_after()) / 10).clamp(SECOND, HOUR);
-            self.adopt(pair.clone());
+        let (ca, bases) = (self.ca.clone(), self.names.iter().map(|name| name.base().to_string()));
+        if ca.config.challenge == AcmeChallenge::Dns01 {
+            ca.dns()?;
         }
-        order::finish(&self.folder)?;
-        pair.map(drop)
-            .map_err(|why| order::refusal(format!("the CA sent a certificate that cannot be served: {why}")))
+        let (line, lease) =
+            (ca.connect()?, Arc::new(ca.leases.take(&key_of_name(&self.names[0]), bases.collect()).await?));
+        if !self.is_wanted(&mut last_refusal, true).await? {
+            return Ok(());
+        }
+        let fault = match lease.hold(self.order(lease.clone(), line.clone())).await {
+            Ok(()) => return bear(last_refusal.remove().await.map_err(Fault::from)),
+            Err(fault @ Fault::Ca(_)) => fault,
+            Err(fault) => return Err(fault),
+        };
+        let asked = *line.asked_to_wait.lock();
+        // A refused account is a matter of this replica's settings, which a restart may mend.
+        let is_for_all = asked.is_some() || fault.is_refusal() && account::is_registered(&ca).await;
+        let setback = self.setback(fault, asked.unwrap_or_default());
+        if is_for_all {
+            let _ =
+                last_refusal.write_json(&Refusal::new(self.wish(), self.backoff.failures, &setback)).await;
+        }
+        Err(Fault::Failed(setback))
+    }
+
+    /// Whether it is still to be ordered, by what other replicas have stored. An order that `begins` is counted.
+    async fn is_wanted(&mut self, last_refusal: &mut Slot, begins: bool) -> Result<bool, Fault> {
+        if self.reread().await? {
+            return Ok(false);
+        }
+        let refusal = last_refusal.read_or_default::<Option<Refusal>>().await?;
+        if let Some(refusal) = refusal.filter(|refusal| refusal.wish == self.wish()) {
+            self.backoff.failures = refusal.failures;
+            refusal.check(self.refreshed)?;
+        }
+        if let Some(most) = self.per_hour {
+            count_on_demand(&self.ca.store, most, begins).await?;
+        }
+        Ok(true)
+    }
+
+    async fn order(&mut self, lease: Arc<Lease>, line: Line) -> Result<(), Fault> {
+        let replaces = (self.slot.clone(), self.pair.as_ref().and_then(identifier));
+        let ordering = Ordering::new(self.ca.clone(), lease, self.names.clone(), replaces);
+        let (pem, mut order) = contain(self.ca.order_time(self.names.len()), ordering.run(line)).await?;
+        let why = match KeyPair::from_bytes(pem.as_bytes(), pem.as_bytes()) {
+            Ok(pair) if self.can_serve(&pair) => {
+                tracing::info!(name = %self.names[0], until = %humantime::format_rfc3339_seconds(pair.not_after()), "obtained a certificate");
+                self.not_before = after_an_order(&pair);
+                self.adopt(pair);
+                (self.unsaved, self.backoff) = (Some((pem, order)), Backoff::default());
+                return self.save().await;
+            }
+            Ok(_) => "it has expired, or is for other names".into(),
+            Err(fault) => fault.message().to_owned(),
+        };
+        order.remove().await?;
+        Err(refusal(format!("the CA sent a certificate that cannot be served: {why}")))
+    }
+
+    async fn save(&mut self) -> Result<(), Fault> {
+        let Some((pem, order)) = &mut self.unsaved else { return Ok(()) };
+        match self.slot.write(pem.as_bytes()).await {
+            Ok(()) => bear(order.remove().await.map_err(Fault::from))?,
+            Err(Fault::Local(fault)) => {
+                let message = format!(
+                    "the certificate for {} is served, but is not saved: {}",
+                    self.names[0],
+                    fault.message()
+                );
+                return Err(Diagnostic::error(UNUSABLE, message, fault.remedy()).at(fault.origin()).into());
+            }
+            // The next look takes up the other's, or else saves this over it.
+            Err(_) => return Ok(()),
+        }
+        (self.unsaved, self.backoff) = Default::default();
+        Ok(())
     }
 
     fn adopt(&mut self, pair: KeyPair) {
-        (self.pair, self.lot, self.advice) = (Some(pair), fastrand::f64(), (None, SystemTime::UNIX_EPOCH));
+        (self.pair, self.renewal) = (Some(pair), Renewal::new());
     }
 
     fn can_serve(&self, pair: &KeyPair) -> bool {
@@ -182,112 +253,41 @@ impl Certificate {
 
     /// A CA may add a name, such as the one without `www`.
     fn fits(&self, pair: &KeyPair) -> bool {
-        self.names
-            .iter()
-            .all(|name| pair.hostnames().iter().any(|own| !own.is_wildcard() && own.base() == name))
+        self.names.iter().all(|name| pair.hostnames().contains(name))
     }
 
-    fn setback(&mut self, fault: Fault, asked: Option<Duration>) -> Setback {
-        // Let's Encrypt allows five failed validations an hour.
-        let first = if fault.is_refusal() { 10 * SECOND } else { SECOND };
+    fn wish(&self) -> String {
+        self.names.iter().fold(self.ca.config.challenge.name().into(), |wish, name| format!("{wish} {name}"))
+    }
+
+    fn setback(&mut self, fault: Fault, asked: Duration) -> Setback {
         let left = self.pair.as_ref().map(|pair| until(pair.not_after())).filter(|left| !left.is_zero());
-        let own = self.backoff.next(first, left.map_or(HOUR, |left| (left / 4).min(HOUR)));
-        let remedy = match () {
-            () if fault.is("externalAccountRequired") => {
-                "set `eab_key_id` and `eab_key_file` to what the CA gave you"
+        let (first, longest) = match fault {
+            Fault::Wait(setback) | Fault::Failed(setback) => return setback,
+            // It costs the CA nothing.
+            Fault::Local(ref finding) if finding.code() == UNUSABLE => (SECOND, MINUTE),
+            // Let's Encrypt allows five failed validations an hour.
+            _ => (
+                if fault.is_refusal() { 10 * SECOND } else { SECOND },
+                left.map_or(HOUR, |left| (left / 4).min(HOUR)),
+            ),
+        };
+        let remedy = match self.ca.config.challenge {
+            AcmeChallenge::Dns01 => {
+                "check what the CA says, and that the hook writes to the zone that the public sees"
             }
-            () if fault.is("rateLimited") => "wait: it is ordered again when the CA allows",
-            () if fault.is_refusal() => {
-                "check what the CA says, and that it reaches this server on port 443 of each name"
+            AcmeChallenge::Http01 => {
+                "check what the CA says, and that it reaches `http_listen` on port 80 of each name"
             }
-            () => "check `directory`, `ca_file` and the way to the CA",
+            _ => "check what the CA says, and that it reaches this server on port 443 of each name",
         };
         let kept = if self.pair.is_some() { "; the last certificate is still served" } else { "" };
-        let finding = match fault {
-            Fault::Local(finding) => finding,
-            Fault::Ca(error) => {
-                let message = format!(
-                    "cannot get a certificate for {}: {:.500}{kept}",
-                    self.names[0],
-                    error.to_string()
-                );
-                Diagnostic::error("acme_failed", message, remedy)
-            }
-        };
-        Setback { finding, pause: Pause { asked: asked.unwrap_or_default(), own } }
+        Setback::new(fault.finding(&self.names[0], remedy, kept), asked, self.backoff.next(first, longest))
     }
 }
 
-async fn place(
-    reporter: Arc<Reporter>,
-    ca: Arc<Ca>,
-    line: Line,
-    (folder, names): (Folder, Vec<Hostname>),
-    replaces: Option<CertificateIdentifier<'static>>,
-) -> Result<String, Fault> {
-    let mut ordering = Ordering {
-        supplier: &reporter.supplier,
-        folder: &folder,
-        names: &names,
-        replaces,
-        challenges: HashMap::new(),
-    };
-    let (mut tries, mut is_known, mut rests) = (0, true, [1, 3, 9].into_iter().map(Duration::from_secs));
-    loop {
-        let outcome = async { ordering.advance(&account::open(&ca, &line).await?).await }.await;
-        tries += 1;
-        match outcome {
-            // instant-acme gives a request up at the third in a row.
-            Err(fault) if fault.is("badNonce") && tries < MAX_TRIES => {}
-            Err(fault) if fault.is("accountDoesNotExist") && std::mem::take(&mut is_known) => {
-                account::forget_url(&ca).await?
-            }
-            Err(Fault::Ca(Error::Timeout(Some(next)))) => {
-                *line.asked_to_wait.lock() = Some(next.saturating_duration_since(Instant::now()));
-                return Err(other("the CA asks to be left alone for a while"));
-            }
-            // To give up now would withdraw a challenge that the CA may be about to look at, and that counts against us.
-            Err(fault @ Fault::Ca(_)) if !fault.is_refusal() && !ordering.challenges.is_empty() => {
-                let asked = line.asked_to_wait.lock().unwrap_or_default();
-                sleep(rests.next().filter(|_| asked <= MINUTE).ok_or(fault)?.max(asked)).await;
-            }
-            outcome => return outcome,
-        }
-    }
+fn after_an_order(pair: &KeyPair) -> SystemTime {
+    SystemTime::now() + (until(pair.not_after()) / 10).clamp(SECOND, HOUR)
 }
 
-/// Renewal information, RFC 9773: the window if the CA offers one, and how long that holds.
-async fn ask(ca: Arc<Ca>, pair: KeyPair) -> Result<(Option<(SystemTime, SystemTime)>, Duration), Fault> {
-    let (Some(id), _turn) = (identifier(&pair), ca.turns.acquire().await) else {
-        return Ok((None, 24 * HOUR));
-    };
-    match account::open(&ca, &ca.connect()?).await?.renewal_info(&id).await {
-        Ok((info, wait)) => {
-            let (start, end) = (info.suggested_window.start.into(), info.suggested_window.end.into());
-            Ok(((start < end).then_some((start, end)), wait))
-        }
-        Err(Error::Unsupported(_)) => Ok((None, 24 * HOUR)),
-        Err(error) => Err(error.into()),
-    }
-}
-
-fn identifier(pair: &KeyPair) -> Option<CertificateIdentifier<'static>> {
-    CertificateIdentifier::try_from(&pair.chain()[0]).ok().map(CertificateIdentifier::into_owned)
-}
-
-/// Bounds the time of a talk with the CA, and keeps a panic at an odd answer from ending the renewals.
-async fn contain<T: Send + 'static>(
-    talk: impl Future<Output = Result<T, Fault>> + Send + 'static,
-) -> Result<T, Fault> {
-    // A set cancels its task when it is dropped.
-    let mut task = tokio::task::JoinSet::from_iter([talk]);
-    match timeout(ORDER_TIME, task.join_next()).await {
-        Ok(Some(Ok(outcome))) => outcome,
-        Ok(_) => Err(other("the CA's answer made no sense")),
-        Err(_) => Err(other(format!("it took more than {} seconds", ORDER_TIME.as_secs()))),
-    }
-}
-
-const FILE: &str = "certificate.pem";
-const ORDER_TIME: Duration = Duration::from_secs(300);
-const MAX_TRIES: u32 = 50;
+pub(crate) const FILE: &str = "certificate.pem";

@@ -12,16 +12,18 @@ use iri_string::types::{UriReferenceStr, UriStr};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
+use crate::fault::Fault;
 use crate::http::{Body, Http, Limits, retry_after};
 use crate::reporter::{Job, Reporter};
 use crate::schedule::{Backoff, HOUR, MINUTE, SECOND, jitter, until};
-use crate::state::Folder;
+use crate::state::{Folder, key_of_crl};
 use crate::turns::Turns;
 
 /// Puts the copy on disk in force, and says whether anything is then.
 pub(crate) fn restore(supplier: &Supplier, folder: &Folder, url: &str) -> Result<bool, Diagnostic> {
-    let Some(copy) = folder.read(FILE)? else { return Ok(false) };
-    supplier.restore_crls(url, &copy).map_err(|fault| fault.at(&folder.origin(FILE)))
+    let key = format!("{}/{FILE}", key_of_crl(url));
+    let Some(copy) = folder.read(&key)? else { return Ok(false) };
+    supplier.restore_crls(url, &copy).map_err(|fault| fault.at(&Origin::new(folder.root.join(key))))
 }
 
 /// Never ends. `started` is dropped once there is a copy in force, or the first attempt is over.
@@ -143,24 +145,30 @@ impl Keeper {
     }
 
     async fn save(&self, was_good: bool) -> Result<(), Diagnostic> {
-        self.turns.at_disk().await;
-        let supplier = &self.reporter.supplier;
-        let held = supplier.saved_crls(&self.url);
+        let (_turn, supplier) = (self.turns.at_disk().await, &self.reporter.supplier);
+        let (held, mut slot) =
+            (supplier.saved_crls(&self.url), self.folder.store(key_of_crl(&self.url)).slot(FILE));
         if held.is_empty() {
             return Ok(());
         }
-        let _lock = self.folder.lock().await?;
-        let on_disk = self.folder.read(FILE)?.unwrap_or_default();
-        // After a bad answer even an equal copy counts, since it may have the CRL of a CA that is listed again.
-        if was_good && on_disk == held {
-            return Ok(());
-        }
-        // Another process may have left something newer. A damaged copy is simply replaced.
-        let _ = supplier.restore_crls(&self.url, &on_disk);
-        match supplier.saved_crls(&self.url) {
+        loop {
+            let on_disk = slot.read().await?.unwrap_or_default();
+            // After a bad answer even an equal copy counts, since it may have the CRL of a CA that is listed again.
+            if was_good && on_disk == held {
+                return Ok(());
+            }
+            // Another process may have left something newer. A damaged copy is simply replaced.
+            let _ = supplier.restore_crls(&self.url, &on_disk);
+            let latest = supplier.saved_crls(&self.url);
             // It is empty if a reload has just dropped the URL.
-            latest if latest.is_empty() || latest == on_disk => Ok(()),
-            latest => self.folder.write(FILE, &latest),
+            if latest.is_empty() || latest == on_disk {
+                return Ok(());
+            }
+            match slot.write(&latest).await {
+                Err(Fault::Overtaken) => {}
+                Err(Fault::Local(fault)) => return Err(fault),
+                _ => return Ok(()),
+            }
         }
     }
 

@@ -5,39 +5,18 @@ use std::time::Duration;
 use std::{fmt, io, thread};
 
 use handclasp::supply::{Needs, Supplier};
-use handclasp::{Diagnostic, Diagnostics, Engine, Hostname, KeyPair};
+use handclasp::{Diagnostic, Engine, Hostname, KeyPair};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
+use crate::answers::Answers;
+use crate::ca::Means;
+use crate::dns::DnsProvider;
 use crate::on_demand::{Allow, OnDemand};
 use crate::reporter::{Reporter, Stats};
 use crate::schedule::HOUR;
-use crate::state::Folder;
+use crate::storage::Storage;
 use crate::supervisor::{Started, Supervisor};
-use crate::{certificate, crl};
-
-/// Gives `engine` the certificates and CRLs that its state folder has. It fetches nothing and writes nothing.
-///
-/// Call it before you accept, so that the first clients after a restart are served. It gives what is wrong with the
-/// folder, none of which stops a [`Fetcher`] from trying.
-pub fn restore(engine: &Engine) -> Diagnostics {
-    let (supplier, mut found) = (Supplier::new(engine).batching(), Diagnostics::default());
-    let needs = supplier.needs();
-    let Some(root) = needs.state_dir() else { return found };
-    for url in needs.crl_urls() {
-        found.extend(crl::restore(&supplier, &Folder::of_crl(root, url), url).err());
-    }
-    for (ca, names) in
-        needs.acme().into_iter().flat_map(|ca| needs.certificates().map(move |names| (ca, names)))
-    {
-        match certificate::stored(&Folder::of_ca(root, &ca.directory).of_name(&names[0])) {
-            Ok(pair) => pair.iter().for_each(|pair| supplier.certificate(&names[0], pair)),
-            Err(fault) => found.push(fault),
-        }
-    }
-    supplier.publish();
-    found
-}
 
 /// Fetches what an [`Engine`]'s configuration asks for, from a thread of its own, until it is dropped.
 ///
@@ -46,6 +25,7 @@ pub fn restore(engine: &Engine) -> Diagnostics {
 pub struct Fetcher {
     commands: mpsc::UnboundedSender<Command>,
     stats: Stats,
+    answers: Answers,
     on_demand: Option<Arc<OnDemand>>,
     thread: Option<thread::JoinHandle<()>>,
 }
@@ -59,7 +39,13 @@ enum Command {
 impl Fetcher {
     /// Prepares one for `engine`.
     pub fn builder(engine: &Engine) -> FetcherBuilder {
-        FetcherBuilder { engine: engine.clone(), on_update: Box::new(|| {}), on_demand: None }
+        FetcherBuilder {
+            engine: engine.clone(),
+            on_update: Box::new(|| {}),
+            on_demand: None,
+            storage: None,
+            dns: None,
+        }
     }
 
     /// Fetches every CRL and staple now, and tries failed orders again, as on SIGHUP. It does not wait.
@@ -70,6 +56,13 @@ impl Fetcher {
     /// A handle on its counters.
     pub fn stats(&self) -> Stats {
         self.stats.clone()
+    }
+
+    /// The body with which to answer a `GET` on port 80, if it is for an HTTP-01 challenge that any replica has pending.
+    ///
+    /// `host` is the request's `Host` header. It looks only in memory, so call it for every request if you like.
+    pub fn http_answer(&self, host: &str, path: &str) -> Option<String> {
+        self.answers.over_http(host, path)
     }
 
     /// The certificate for a name that a client asks for, [on demand](FetcherBuilder::on_demand).
@@ -116,6 +109,8 @@ pub struct FetcherBuilder {
     engine: Engine,
     on_update: Box<dyn FnMut() + Send>,
     on_demand: Option<(Box<Allow>, usize)>,
+    storage: Option<Arc<dyn Storage>>,
+    dns: Option<Arc<dyn DnsProvider>>,
 }
 
 impl FetcherBuilder {
@@ -125,7 +120,8 @@ impl FetcherBuilder {
         self
     }
 
-    /// Lets [`Fetcher::certificate`] order for the names that `allow` agrees to, at most `orders_per_hour` in all.
+    /// Lets [`Fetcher::certificate`] order for the names that `allow` agrees to, at most `orders_per_hour` among all
+    /// replicas.
     ///
     /// Any client can send any name, so `allow` must look it up among your own. It is asked on the caller's task: before
     /// a name is first served, and then about once an hour while that is in use.
@@ -141,10 +137,23 @@ impl FetcherBuilder {
         self
     }
 
+    /// Keeps the ACME account, certificates and orders in `storage`, for replicas that share no folder. Copies of CRLs stay in
+    /// the state folder.
+    pub fn storage(mut self, storage: impl Storage) -> Self {
+        self.storage = Some(Arc::new(storage));
+        self
+    }
+
+    /// Has `provider` write the records of DNS-01.
+    pub fn dns(mut self, provider: impl DnsProvider) -> Self {
+        self.dns = Some(Arc::new(provider));
+        self
+    }
+
     /// Starts it. Bind your ports first, since a CA may validate at once.
     ///
     /// A port refuses everyone until it has its CRLs. So this waits, for ten seconds at most, for the first attempt at
-    /// each URL of which the state folder has no copy.
+    /// each URL of which the state folder has no copy, and for the certificates in a [`Storage`].
     ///
     /// # Errors
     ///
@@ -156,16 +165,17 @@ impl FetcherBuilder {
         let supplier = Supplier::following(&self.engine, move |needs| {
             let _ = sender.send(Command::Follow(needs.clone().into(), started.lock().take()));
         });
-        let stats = Stats::default();
+        let (stats, answers) = (Stats::default(), Answers::new(Supplier::new(&self.engine)));
+        let means = Means { answers: answers.clone(), storage: self.storage, dns: self.dns };
         let reporter = Arc::new(Reporter::new(supplier, stats.clone(), self.on_update));
         let (on_demand, asked) = self.on_demand.map(|(allow, limit)| OnDemand::new(allow, limit)).unzip();
         let on_demand = on_demand.map(Arc::new);
-        let supervisor = Supervisor::new(reporter, on_demand.clone());
+        let supervisor = Supervisor::new(reporter, on_demand.clone(), means);
         let thread = thread::Builder::new()
             .name("handclasp-fetch".into())
             .spawn(move || run(supervisor, inbox, asked))?;
         let _ = first_attempts.recv_timeout(FIRST_FETCH);
-        Ok(Fetcher { commands, stats, on_demand, thread: Some(thread) })
+        Ok(Fetcher { commands, stats, answers, on_demand, thread: Some(thread) })
     }
 }
 
@@ -212,7 +222,7 @@ fn run(
                     supervisor.follow(&needs, started.as_ref());
                 }
                 Some(Command::Refresh) => supervisor.refresh(),
-                Some(Command::Stop) => return,
+                Some(Command::Stop) => return supervisor.stop().await,
                 None => {}
             }
             latest

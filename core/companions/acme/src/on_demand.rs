@@ -1,6 +1,6 @@
 //! Certificates for names that clients ask for, behind the embedder's allow function and a rate limit.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Instant;
@@ -11,16 +11,15 @@ use tokio::sync::{mpsc, watch};
 
 use crate::ca::Ca;
 use crate::certificate::Certificate;
+use crate::limits::RATE_LIMITED;
 use crate::reporter::{Job, Reporter};
-use crate::schedule::{HOUR, MINUTE, until};
+use crate::schedule::{HOUR, until};
 
 pub(crate) type Allow = dyn Fn(Hostname) -> Pin<Box<dyn Future<Output = bool> + Send>> + Send + Sync;
 
 pub(crate) struct OnDemand {
     allow: Box<Allow>,
     per_hour: usize,
-    /// When each order of the last hour began.
-    orders: Mutex<VecDeque<Instant>>,
     names: Mutex<HashMap<Hostname, watch::Sender<Entry>>>,
     /// Of the names that the fetcher's thread is to look at.
     queue: mpsc::UnboundedSender<Hostname>,
@@ -42,14 +41,15 @@ impl Entry {
     }
 
     fn is_due(&self) -> bool {
-        self.rest_until.is_some_and(|end| end <= Instant::now())
+        let has_news = self.certificate.as_ref().is_some_and(|each| each.news.has_changed().unwrap_or(false));
+        self.rest_until.is_some_and(|end| has_news || end <= Instant::now())
     }
 }
 
 impl OnDemand {
     pub(crate) fn new(allow: Box<Allow>, per_hour: usize) -> (Self, mpsc::UnboundedReceiver<Hostname>) {
-        let ((queue, asked), (orders, names)) = (mpsc::unbounded_channel(), Default::default());
-        (Self { allow, per_hour, orders, names, queue }, asked)
+        let (queue, asked) = mpsc::unbounded_channel();
+        (Self { allow, per_hour, names: Mutex::default(), queue }, asked)
     }
 
     /// It runs on the caller's task, and so does `allow`. A name that is refused leaves nothing behind.
@@ -91,30 +91,33 @@ impl OnDemand {
         };
         let mut earlier = None;
         entry.send_modify(|entry| earlier = entry.certificate.take());
-        let new = || Certificate::new(reporter.clone(), ca, Job::OnDemand(name.clone()), vec![name.clone()]);
-        let mut certificate = earlier.unwrap_or_else(new);
-        certificate.reread();
-        entry.send_modify(|entry| entry.pair.clone_from(&certificate.pair));
-        let (mut rest, mut fault) = (certificate.time_left().await, None);
-        if rest.is_zero() && !self.may_order() {
-            let message = format!(
-                "{name} has to wait: {} certificates have been ordered within the hour",
-                self.per_hour
-            );
-            let limited = Diagnostic::error("rate_limited", message, "raise the limit, or allow fewer names");
-            if certificate.pair.is_none() {
+        let new = || Certificate::new(ca, vec![name.clone().into()], Some(self.per_hour));
+        let (mut certificate, job) = (earlier.unwrap_or_else(new), Job::OnDemand(name.clone()));
+        loop {
+            let _ = certificate.reread().await;
+            entry.send_modify(|entry| entry.pair.clone_from(&certificate.pair));
+            let (rest, was_attempted) = certificate.tend().await;
+            let fault = certificate.setback.as_ref().map(|setback| setback.finding.clone());
+            if let Some(limited) =
+                fault.clone().filter(|fault| fault.code() == RATE_LIMITED && certificate.pair.is_none())
+            {
                 return self.turn_away(&name, &entry, limited);
             }
-            (rest, fault) = (MINUTE, Some(limited));
-        } else if rest.is_zero() {
-            (rest, fault) = match certificate.renew().await {
-                Ok(()) => (certificate.time_left().await, None),
-                Err(setback) => (setback.pause.own.max(setback.pause.asked), Some(setback.finding)),
-            };
-            reporter.attempted(&certificate.job, fault.as_ref());
+            certificate.report(&reporter, &job, was_attempted);
+            if certificate.is_unsaved() || rest.is_zero() {
+                // It is served meanwhile, and must be saved even if no one asks for it again.
+                entry.send_modify(|entry| entry.pair.clone_from(&certificate.pair));
+                tokio::time::sleep(rest).await;
+                continue;
+            }
+            let (pair, rest_until) = (certificate.pair.clone(), Some(Instant::now() + rest));
+            return drop(entry.send_replace(Entry {
+                pair,
+                fault,
+                rest_until,
+                certificate: Some(certificate),
+            }));
         }
-        let (pair, rest_until) = (certificate.pair.clone(), Some(Instant::now() + rest));
-        entry.send_replace(Entry { pair, fault, rest_until, certificate: Some(certificate) });
     }
 
     /// Forgets the names that have nothing to serve and that no one has asked for lately, and says which it still has.
@@ -139,14 +142,6 @@ impl OnDemand {
             rest_until: Some(Instant::now()),
             ..Entry::default()
         });
-    }
-
-    fn may_order(&self) -> bool {
-        let mut orders = self.orders.lock();
-        while orders.pop_front_if(|began| began.elapsed() >= HOUR).is_some() {}
-        let may = orders.len() < self.per_hour;
-        orders.extend(may.then(Instant::now));
-        may
     }
 }
 

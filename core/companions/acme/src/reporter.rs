@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use handclasp::supply::Supplier;
-use handclasp::{Diagnostic, Hostname};
+use handclasp::{Diagnostic, HostPattern, Hostname};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
@@ -15,11 +15,13 @@ use crate::schedule::SECOND;
 /// One thing that is kept fresh.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Job {
-    Certificate(Vec<Hostname>),
+    Certificate(Vec<HostPattern>),
     OnDemand(Hostname),
     Crl(String),
     /// By the leaf's fingerprint.
     Staple(String),
+    /// Watching what other replicas order. It makes no attempts, and is not counted.
+    Leases,
 }
 
 impl Job {
@@ -28,6 +30,7 @@ impl Job {
             Self::Certificate(_) | Self::OnDemand(_) => 0,
             Self::Crl(_) => 1,
             Self::Staple(_) => 2,
+            Self::Leases => 3,
         }
     }
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 /// Waits that triple, each cut by up to a fifth so that replicas drift apart.
 #[derive(Default)]
 pub(crate) struct Backoff {
-    failures: u32,
+    pub(crate) failures: u32,
 }
 
 impl Backoff {

@@ -10,8 +10,9 @@ use handclasp::supply::Needs;
 use tokio::sync::{Semaphore, watch};
 use tokio::task::{AbortHandle, JoinSet};
 
-use crate::ca::Ca;
+use crate::ca::{Ca, Means};
 use crate::certificate::{self, Certificate};
+use crate::lease::{POLL, Watch};
 use crate::on_demand::OnDemand;
 use crate::reporter::{Job, Reporter};
 use crate::state::Folder;
@@ -25,6 +26,8 @@ pub(crate) struct Supervisor {
     pub(crate) reporter: Arc<Reporter>,
     on_demand: Option<Arc<OnDemand>>,
     settings: (Option<AcmeConfig>, Option<PathBuf>),
+    means: Means,
+    folder: Option<Folder>,
     ca: Option<Arc<Ca>>,
     /// Each with the length of its chain, if it is a staple.
     running: BTreeMap<Job, (AbortHandle, usize)>,
@@ -37,12 +40,14 @@ pub(crate) struct Supervisor {
 }
 
 impl Supervisor {
-    pub(crate) fn new(reporter: Arc<Reporter>, on_demand: Option<Arc<OnDemand>>) -> Self {
-        let (settings, ca, running, crl_versions, looks, crl_turns, nudges) = Default::default();
+    pub(crate) fn new(reporter: Arc<Reporter>, on_demand: Option<Arc<OnDemand>>, means: Means) -> Self {
+        let (settings, folder, ca, running, crl_versions, looks, crl_turns, nudges) = Default::default();
         Self {
             reporter,
             on_demand,
             settings,
+            means,
+            folder,
             ca,
             running,
             crl_versions,
@@ -57,8 +62,9 @@ impl Supervisor {
         let settings = (needs.acme().cloned(), needs.state_dir().map(PathBuf::from));
         if settings != self.settings {
             self.settings = settings;
-            self.ca =
-                needs.acme().zip(needs.state_dir()).map(|(config, folder)| Arc::new(Ca::new(config, folder)));
+            self.folder = needs.state_dir().map(Folder::new);
+            let new = |(config, folder)| Arc::new(Ca::new(config, folder, self.means.clone()));
+            self.ca = needs.acme().zip(self.folder.as_ref()).map(new);
             self.running.values().for_each(|(task, _)| task.abort());
             self.running.clear();
             self.looks.abort_all();
@@ -70,22 +76,34 @@ impl Supervisor {
             self.running.insert(job.clone(), kept.map_or_else(|| (spawn(job), version), |(_, task)| task));
         };
         let (nudges, mut versions) = (&self.nudges, std::mem::take(&mut self.crl_versions));
-        for (ca, names) in self.ca.iter().flat_map(|ca| needs.certificates().map(move |names| (ca, names))) {
-            run(Job::Certificate(names.into()), 0, &|job| {
-                let certificate = Certificate::new(reporter.clone(), ca.clone(), job, names.into());
-                tokio::spawn(certificate::keep(certificate, nudges.subscribe())).abort_handle()
+        if let Some(ca) = &self.ca {
+            run(Job::Leases, 0, &|_| {
+                tokio::spawn(watch_leases(reporter.clone(), ca.clone(), started.cloned())).abort_handle()
             });
         }
-        for (root, url) in
-            needs.state_dir().into_iter().flat_map(|root| needs.crl_urls().map(move |url| (root, url)))
+        // What the folder has is served by `restore`.
+        let first_read = started.filter(|_| self.means.storage.is_some());
+        for (ca, names) in self.ca.iter().flat_map(|ca| needs.certificates().map(move |names| (ca, names))) {
+            run(Job::Certificate(names.into()), 0, &|job| {
+                let certificate = Certificate::new(ca.clone(), names.into(), None);
+                tokio::spawn(certificate::keep(
+                    certificate,
+                    (reporter.clone(), job),
+                    nudges.subscribe(),
+                    first_read.cloned(),
+                ))
+                .abort_handle()
+            });
+        }
+        for (folder, url) in
+            self.folder.iter().flat_map(|folder| needs.crl_urls().map(move |url| (folder, url)))
         {
             let (new, version) = (needs.crl_version(url), versions.remove(url).unwrap_or_default());
             version.send_if_modified(|known| std::mem::replace(known, new) != new);
             run(Job::Crl(url.into()), 0, &|_| {
-                let folder = Folder::of_crl(root, url);
                 tokio::spawn(crl::keep(
                     reporter.clone(),
-                    folder,
+                    folder.clone(),
                     url.into(),
                     self.crl_turns.clone(),
                     nudges.subscribe(),
@@ -107,6 +125,15 @@ impl Supervisor {
         self.tidy();
     }
 
+    /// Gives its leases back, so that no other replica, nor the next start, must wait until they count as dead.
+    pub(crate) async fn stop(&mut self) {
+        self.running.values().for_each(|(task, _)| task.abort());
+        self.looks.abort_all();
+        if let Some(ca) = &self.ca {
+            let _ = tokio::time::timeout(2 * POLL, ca.leases.all_given_back()).await;
+        }
+    }
+
     pub(crate) fn refresh(&self) {
         self.nudges.send_replace(());
     }
@@ -125,6 +152,19 @@ impl Supervisor {
             Job::OnDemand(name) => names.contains(name),
             job => self.running.contains_key(job),
         });
+    }
+}
+
+/// Never ends. `started` is dropped once the challenges that are pending are answered.
+async fn watch_leases(reporter: Arc<Reporter>, ca: Arc<Ca>, mut started: Option<Started>) {
+    let (mut watch, mut reported) = (Watch::default(), None);
+    loop {
+        let fault = ca.leases.look(&mut watch, &ca.answers).await.err();
+        if reported.replace(fault.clone()).as_ref() != Some(&fault) {
+            reporter.set(&Job::Leases, fault.as_ref());
+        }
+        drop(started.take());
+        tokio::time::sleep(POLL).await;
     }
 }
 

@@ -21,10 +21,9 @@ impl Turns {
         fetch.await
     }
 
-    /// Lets one task through for each round of the runtime. Writing blocks the thread, which also takes in revocations.
-    pub(crate) async fn at_disk(&self) {
-        let _turn = self.disk.acquire().await;
-        tokio::task::yield_now().await;
+    /// Only a few save at once, since each holds several copies of its CRLs, and its time starts with its turn.
+    pub(crate) async fn at_disk(&self) -> impl Send + use<'_> {
+        self.disk.acquire().await
     }
 
     fn server(&self, url: &str) -> Arc<Semaphore> {
@@ -42,7 +41,7 @@ impl Turns {
 
 impl Default for Turns {
     fn default() -> Self {
-        Self { all: Semaphore::new(IN_ALL), servers: Mutex::default(), disk: Semaphore::new(1) }
+        Self { all: Semaphore::new(IN_ALL), servers: Mutex::default(), disk: Semaphore::new(4) }
     }
 }
 

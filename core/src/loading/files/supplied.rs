@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use crate::base::diagnostic::{Diagnostic, Diagnostics};
-use crate::base::name::Hostname;
+use crate::base::name::HostPattern;
 use crate::config::CertificateConfig;
 use crate::pki::key_files::{KeyPair, Staple};
 use crate::pki::validation::crl::{Crl, CrlFile};
@@ -13,7 +13,7 @@ use crate::pki::x509::Fingerprint;
 #[derive(Clone, Default)]
 pub(crate) struct Supplied {
     /// By the first name of their entry.
-    pub(crate) certificates: HashMap<Hostname, KeyPair>,
+    pub(crate) certificates: HashMap<HostPattern, KeyPair>,
     /// By URL. Each tenant has its own, so that no other's CAs have a say in them.
     pub(crate) crls: HashMap<(String, Owner), FetchedCrls>,
     pub(crate) staples: HashMap<Fingerprint, Arc<Staple>>,
@@ -52,13 +52,15 @@ impl Supplied {
     pub(super) fn certificate(
         &self,
         entry: &CertificateConfig,
-        names: &[Hostname],
+        names: &[HostPattern],
         found: &mut Diagnostics,
     ) -> Option<KeyPair> {
         let pair = self.certificates.get(&names[0]);
-        if let Some(name) = names.iter().find(|name| !pair.is_some_and(|pair| pair.covers(name))) {
+        if let Some(name) =
+            names.iter().find(|name| !pair.is_some_and(|pair| pair.hostnames().contains(name)))
+        {
             let message = format!("no certificate has been issued for {name} yet");
-            let remedy = "run `handclasp serve`, or the fetcher of `handclasp-acme`, where the CA reaches that name on port 443";
+            let remedy = "run `handclasp serve`, or the fetcher of `handclasp-acme`, where the CA can validate that name";
             found.push(Diagnostic::warning("awaiting_certificate", message, remedy).at(&entry.origin));
         }
         pair.cloned()

@@ -26,8 +26,19 @@ pub(super) fn misplaced(field: Field<'_>, known: &[&str]) -> Diagnostic {
 
 pub(super) const FILE_KEYS: &[&str] =
     &["tls", "client_validation", "tickets", "limits", "acme", "state_dir", "ports"];
-pub(super) const ACME_KEYS: &[&str] =
-    &["directory", "contact", "accept_terms", "state_dir", "ca_file", "eab_key_id", "eab_key_file"];
+pub(super) const ACME_KEYS: &[&str] = &[
+    "directory",
+    "contact",
+    "accept_terms",
+    "state_dir",
+    "ca_file",
+    "eab_key_id",
+    "eab_key_file",
+    "challenge",
+    "http_listen",
+    "dns_hook",
+    "dns_servers",
+];
 pub(super) const TLS_KEYS: &[&str] = &["profile", "min_version", "max_version", "ciphers", "groups"];
 pub(super) const VALIDATION_KEYS: &[&str] = &[
     "mode",

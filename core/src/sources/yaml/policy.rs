@@ -1,13 +1,17 @@
 //! The blocks `tls`, `client_validation`, `acme`, `tickets` and `limits`.
 
+use std::ffi::OsString;
+use std::net::SocketAddr;
+use std::path::Path;
+
 use super::keys::{ACME_KEYS, ALLOW_KEYS, LIMIT_KEYS, TICKET_KEYS, TLS_KEYS, VALIDATION_KEYS, block};
 use super::reader::Reader;
 use crate::base::algorithm::{Cipher, Group};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::profile::Profile;
 use crate::config::{
-    AcmeConfig, Allow, AllowLists, ClientMode, ClientValidation, CrlPolicy, Key, Limits, Source, Tickets,
-    TlsKeys,
+    AcmeChallenge, AcmeConfig, Allow, AllowLists, ClientMode, ClientValidation, CrlPolicy, Key, Limits,
+    Source, Tickets, TlsKeys, encode_url,
 };
 use crate::sources::tree::Field;
 
@@ -65,7 +69,7 @@ impl Reader<'_> {
             distrusted: Vec::new(),
             bundles: Vec::new(),
             crls: sources("crl_files"),
-            crl_urls: block.list("crl_urls").filter_map(Field::text).map(str::to_owned).collect(),
+            crl_urls: block.list("crl_urls").filter_map(Field::text).map(encode_url).collect(),
             pinned: sources("pinned_files"),
             allow: unless("allow", "any").and_then(|field| field.faultless(allow)),
             max_lifetime: unless("max_lifetime", "none").and_then(Field::duration),
@@ -90,7 +94,36 @@ impl Reader<'_> {
     pub(super) fn acme(self, field: Field<'_>) -> AcmeConfig {
         let block = block(field, ACME_KEYS);
         let path = |key| block.get(key).and_then(|field| self.path(field));
+        let challenges = [AcmeChallenge::TlsAlpn01, AcmeChallenge::Http01, AcmeChallenge::Dns01];
+        let challenge = |field: Field<'_>| {
+            // Its RFC writes it in capitals too.
+            let text = field.text()?;
+            let known = challenges.into_iter().find(|each| each.name().eq_ignore_ascii_case(text));
+            known.or_else(|| field.choice(&challenges.map(|each| (each.name(), each))))
+        };
+        let listen = |field: Field<'_>| {
+            field.convert("an IP address and a port, such as 0.0.0.0:80", |text| text.parse().ok())
+        };
+        let server =
+            |text: &str| text.parse().or_else(|_| text.parse().map(|ip| SocketAddr::new(ip, 53))).ok();
+        let mut dns_hook = Vec::from_iter(block.list("dns_hook").filter_map(Field::text).map(OsString::from));
+        // A bare name is looked for in `PATH`.
+        if let Some(program) =
+            dns_hook.first_mut().filter(|program| Path::new(program).components().count() > 1)
+        {
+            *program = self.folder.join(&program).into();
+        }
         AcmeConfig {
+            // One at fault must not get a wildcard refused too.
+            challenge: block
+                .get("challenge")
+                .map_or_else(Default::default, |field| challenge(field).unwrap_or(AcmeChallenge::Dns01)),
+            http_listen: block.get("http_listen").and_then(listen).unwrap_or(AcmeConfig::new("").http_listen),
+            dns_hook,
+            dns_servers: block
+                .list("dns_servers")
+                .filter_map(|item| item.convert("an IP address, with a port if that is not 53", server))
+                .collect(),
             directory: block
                 .require("directory")
                 .and_then(Field::text)

@@ -6,7 +6,6 @@ use super::keys::{
 use super::policy::{parse_all, profile, tls_keys};
 use super::reader::Reader;
 use crate::base::diagnostic::Diagnostic;
-use crate::base::name::{HostPattern, Hostname};
 use crate::config::{
     BackendAddress, BackendConfig, BackendTlsConfig, Builtin, CertificateConfig, ListenerConfig,
     ListenerMode, PortConfig, ProxyProtocol, Source,
@@ -73,13 +72,14 @@ impl Reader<'_> {
             block.get("send_proxy_protocol").and_then(Field::boolean).unwrap_or(false);
         listener.backend_checks_host =
             block.get("backend_checks_host").and_then(Field::boolean).unwrap_or(false);
-        let certificates = |block: Field<'_>| {
-            block.list("certificates").filter_map(|field| self.certificate(field)).collect()
+        let mut certificates = Vec::new();
+        let read = |block: Field<'_>| {
+            let each = |field: Field<'_>| field.faultless(|field| self.certificate(field))?;
+            certificates.extend(block.list("certificates").filter_map(each));
         };
-        match block.faultless(certificates) {
-            Some(certificates) => listener.certificates = certificates,
-            None => listener.on_demand = true,
-        }
+        // One at fault must not make it a listener without any.
+        listener.on_demand = block.faultless(read).is_none();
+        listener.certificates = certificates;
         listener.backends = self.backends(block, listener.mode);
         listener
     }
@@ -101,7 +101,7 @@ impl Reader<'_> {
                         "give each its own item",
                     ));
                 }
-                CertificateConfig::acme(names.items().filter_map(acme_name))
+                CertificateConfig::acme(parse_all(names))
             }
             (Some(chain), None, Some(key), None) => CertificateConfig::pair(self.path(chain)?, key),
             (Some(chain), None, None, Some(uri)) => {
@@ -202,18 +202,6 @@ impl Reader<'_> {
 
 fn nameless(port: Field<'_>) -> String {
     format!("on line {}", port.origin().line().unwrap_or_default())
-}
-
-fn acme_name(item: Field<'_>) -> Option<Hostname> {
-    let name: HostPattern = item.parse()?;
-    if name.is_wildcard() {
-        let message = format!(
-            "{name} is a wildcard, for which a CA wants proof in DNS; TLS-ALPN-01 proves one name at a time (RFC 8737)"
-        );
-        let remedy = "list the names, or get the wildcard from a DNS-01 client and give it as `cert_file`";
-        item.report(Diagnostic::error("acme_wildcard", message, remedy));
-    }
-    Some(name.base().clone())
 }
 
 fn addresses(listen: Field<'_>) -> Vec<std::net::SocketAddr> {

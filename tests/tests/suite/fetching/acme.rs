@@ -2,14 +2,11 @@
 
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant, SystemTime};
 
-use handclasp_tests::pebble::Pebble;
+use handclasp_tests::client::Offer;
 use handclasp_tests::pki::{Ca, DAY};
 use handclasp_tests::tools::program;
-use rustls::pki_types::CertificateDer;
 use serde_json::json;
 
 use super::*;
@@ -75,7 +72,7 @@ fn the_readmes_lines_get_a_certificate_that_curl_verifies_and_a_restart_orders_n
 
 #[test]
 fn it_renews_under_load_on_a_port_that_requires_client_certificates() {
-    let Some(pebble) = Pebble::start(&json!({"certificateValidityPeriod": 9})) else { return };
+    let Some(pebble) = Pebble::start(&json!({"certificateValidityPeriod": 15})) else { return };
     let clients = Ca::new("clients");
     pebble.site.write("clients.crt", clients.pem());
     let server =
@@ -169,7 +166,7 @@ fn a_refusal_names_its_cause_and_remedy() {
 
     for (from, to, expected) in [
         ("accept_terms: true, ", "", "terms of service"),
-        (NAME, "'*.example.org'", "TLS-ALPN-01 proves one name at a time"),
+        (NAME, "'*.example.org'", "write `challenge: dns-01`"),
         (NAME, "192.0.2.1", "IP address"),
         ("https://", "http://", "not an https URL"),
         ("\nacme:", "\nx-acme:", "no CA is named"),
@@ -253,64 +250,17 @@ fn a_stored_certificate_for_other_names_does_not_displace_a_good_one() {
     assert_eq!((served(&pebble, NAME), pebble.counts()), (Some(first), (1, 1)));
 }
 
-/// Pebble cannot be made to falter, so a directory of ours takes the order.
 #[test]
-fn an_order_outlasts_a_hiccup_and_is_given_up_when_refused() {
+fn a_post_quantum_port_is_validated_by_a_ca_that_is_not_and_still_refuses_such_clients() {
     let Some(pebble) = Pebble::start(&json!({})) else { return };
-    let front = Web::start(Some(&pebble.ca.server(&["127.0.0.1"])));
-    let (base, mut directory, polls) =
-        (format!("https://{}", front.address), pebble.directory(), AtomicUsize::new(0));
-    directory["newOrder"] = format!("{base}/new").into();
-    let config = config(&pebble, "", "").replace(&pebble.directory_url(), &format!("{base}/dir"));
-    front.handle(move |head, _, out| {
-        let order = |status| json!({"status": status, "authorizations": [format!("{base}/authz")], "finalize": format!("{base}/finalize")});
-        let challenge = json!({"type": "tls-alpn-01", "url": format!("{base}/challenge"), "token": "t", "status": "pending"});
-        let (status, body) = match head.split(' ').nth(1).unwrap() {
-            "/dir" => ("200 OK", directory.clone()),
-            "/new" => ("201 Created", order("pending")),
-            "/authz" => ("200 OK", json!({"identifier": {"type": "dns", "value": NAME}, "status": "pending", "challenges": [challenge]})),
-            "/challenge" => ("200 OK", challenge),
-            "/order" if polls.fetch_add(1, Relaxed) == 0 => ("503 Service Unavailable", json!({})),
-            "/order" => ("200 OK", order("ready")),
-            _ => ("400 Bad Request", json!({"type": "urn:ietf:params:acme:error:badCSR", "status": 400})),
-        };
-        out.write_all(&response(status, &format!("Location: {base}/order\r\n"), body.to_string().as_bytes()))
-    });
-    let server = pebble.site.serve_yaml(&config, &ADMIN);
-    let first_failure = server.wait_for_log("acme_failed");
-    assert!(first_failure.contains("badCSR"), "{first_failure}");
-    assert!(!files_below(&pebble.site.path("state")).iter().any(|file| file.ends_with("order.json")));
-}
-
-fn config(pebble: &Pebble, in_acme: &str, at_top: &str) -> String {
-    format!(
-        "{at_top}\nacme: {{directory: '{}', accept_terms: true, ca_file: test-ca.crt, state_dir: state{in_acme}}}\n\
-         ports: [{{name: p, listen: '{}', listeners: [{{certificates: [{{acme: [{NAME}]}}]}}]}}]",
-        pebble.directory_url(),
-        pebble.validated()
-    )
+    let _server = pebble.site.serve_yaml(&config(&pebble, "", "tls: {profile: post-quantum}"), &ADMIN);
+    await_certificate(&pebble, NAME, None);
+    let classical = Offer { groups: vec![handclasp::Group::X25519], ..Offer::default() }.client();
+    assert!(connect(&classical, pebble.validated(), NAME).is_err());
 }
 
 fn bound_accounts() -> serde_json::Value {
     json!({"externalAccountBindingRequired": true, "externalAccountMACKeys": {"ours": MAC_KEY}})
-}
-
-fn served(pebble: &Pebble, name: &str) -> Option<CertificateDer<'static>> {
-    Some(connect(&Client::default(), pebble.validated(), name).ok()?.conn.peer_certificates()?[0].clone())
-}
-
-#[track_caller]
-fn await_certificate(
-    pebble: &Pebble,
-    name: &str,
-    other_than: Option<&CertificateDer<'static>>,
-) -> CertificateDer<'static> {
-    let mut found = None;
-    wait_until("a new certificate is served", || {
-        found = served(pebble, name).filter(|leaf| Some(leaf) != other_than);
-        found.is_some()
-    });
-    found.unwrap()
 }
 
 fn mode(path: &Path) -> u32 {

@@ -335,6 +335,19 @@ fn engine_with_urls<'a>(site: &Site, cas: &[Ca], web: impl Fn(usize) -> &'a Web)
     (Engine::new(config.build().unwrap()).unwrap(), urls)
 }
 
+#[test]
+fn a_url_as_a_windows_ca_writes_it_is_fetched() {
+    let mut rig = Rig::new();
+    rig.config = rig.config.replace("/ca.crl", "/CertEnroll/Société Issuing CA(1)%2B.crl ");
+    rig.web.answer("200 OK", "", rig.ca.crl(&[]));
+    let server = rig.serve();
+    wait_until("the port opens", || admits(&server, &rig.ca.client("alice")));
+    assert_eq!(
+        rig.web.requests()[0].to_lowercase().split(' ').nth(1),
+        Some("/certenroll/soci%c3%a9t%c3%a9%20issuing%20ca(1)%2b.crl")
+    );
+}
+
 struct Rig {
     site: Site,
     ca: Arc<Ca>,

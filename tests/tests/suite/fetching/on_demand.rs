@@ -3,7 +3,6 @@
 use handclasp::Engine;
 use handclasp::config::{AcmeConfig, Config, ListenerConfig, PortConfig};
 use handclasp_acme::Fetcher;
-use handclasp_tests::pebble::Pebble;
 use handclasp_tests::wire::Echo;
 use serde_json::json;
 
@@ -59,6 +58,7 @@ async fn one_order_serves_all_who_wait_and_the_rate_limit_counts_only_orders() {
     assert!(get(&fetcher, "b.test").await.is_ok());
     assert_eq!((get(&fetcher, "c.test").await, get(&fetcher, "a.test").await), (Err("rate_limited"), first));
     drop(fetcher);
+    assert_eq!(get(&start(2), "c.test").await, Err("rate_limited"), "the count is that of all replicas");
     assert_eq!(get(&start(0), "a.test").await, first, "from the state folder");
     assert_eq!(pebble.counts(), (2, 1));
     assert!(

@@ -1,4 +1,4 @@
-//! HTTP/1 for probes and scrapers: one request a connection, bounded in number, size and time.
+//! HTTP/1 for probes, scrapers and CAs: one request a connection, bounded in number, size and time.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -26,7 +26,10 @@ pub(crate) struct Endpoint {
 }
 
 impl Endpoint {
-    pub(super) fn bind(address: SocketAddr, inherited: Option<std::net::TcpListener>) -> io::Result<Self> {
+    /// It takes the socket with that address from those `inherited`, if there is one.
+    pub(crate) fn bind(address: SocketAddr, inherited: &mut Vec<std::net::TcpListener>) -> io::Result<Self> {
+        let inherited =
+            inherited.extract_if(.., |socket| socket.local_addr().is_ok_and(|own| own == address)).next();
         let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
         let listener = runtime.block_on(async {
             match inherited {
@@ -41,10 +44,14 @@ impl Endpoint {
         self.listener.local_addr()
     }
 
-    /// Answers `GET` and `HEAD` with what `answer` makes of the path and the peer. It never returns.
-    pub(super) fn serve(self, answer: impl Fn(&str, IpAddr) -> Response + Send + Sync + 'static) {
+    /// Answers `GET` and `HEAD` with what `answer` makes of the request and the peer, until `stop` ends.
+    pub(crate) fn serve(
+        self,
+        stop: impl Future,
+        answer: impl Fn(&Request<Incoming>, IpAddr) -> Response + Send + Sync + 'static,
+    ) {
         let shared = Arc::new(Shared { answer, open: Mutex::default() });
-        self.runtime.block_on(async {
+        let accepting = async {
             for number in 0.. {
                 let Ok((socket, peer)) = self.listener.accept().await else {
                     sleep(ACCEPT_RETRY).await;
@@ -60,6 +67,12 @@ impl Endpoint {
                 // So that a newcomer is heard before more of them push it out.
                 yield_now().await;
             }
+        };
+        self.runtime.block_on(async {
+            tokio::select! {
+                () = accepting => {}
+                _ = stop => {}
+            }
         });
     }
 }
@@ -70,12 +83,12 @@ struct Shared<F> {
     open: Mutex<Connections>,
 }
 
-impl<F: Fn(&str, IpAddr) -> Response> Shared<F> {
+impl<F: Fn(&Request<Incoming>, IpAddr) -> Response> Shared<F> {
     async fn exchange(&self, number: u64, mut socket: TcpStream, peer: IpAddr) {
         let service = service_fn(|request: Request<Incoming>| async move {
             let mut open = self.open.lock().await;
             let Response(response) = match *request.method() {
-                Method::GET | Method::HEAD => (self.answer)(request.uri().path(), peer),
+                Method::GET | Method::HEAD => (self.answer)(&request, peer),
                 _ => Response::text(StatusCode::NOT_IMPLEMENTED, "use GET"),
             };
             open.0.entry(number).and_modify(|own| own.response_size = response.body().len());
@@ -119,16 +132,16 @@ impl Connections {
     }
 }
 
-pub(super) struct Response(hyper::Response<String>);
+pub(crate) struct Response(hyper::Response<String>);
 
 impl Response {
-    pub(super) fn ok(content_type: &'static str, body: String) -> Self {
+    pub(crate) fn ok(content_type: &'static str, body: String) -> Self {
         let mut response = hyper::Response::new(body);
         response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
         Self(response)
     }
 
-    pub(super) fn text(status: StatusCode, line: &str) -> Self {
+    pub(crate) fn text(status: StatusCode, line: &str) -> Self {
         let mut this = Self::ok("text/plain", format!("{line}\n"));
         *this.0.status_mut() = status;
         this
@@ -147,9 +160,11 @@ fn an_unread_response_gives_way_when_two_are_too_large_to_hold() {
     use std::io::{Read, Write};
 
     let (endpoint, size) =
-        (Endpoint::bind(([127, 0, 0, 1], 0).into(), None).unwrap(), MOST_BYTES_HELD / 2 + 1);
+        (Endpoint::bind(([127, 0, 0, 1], 0).into(), &mut Vec::new()).unwrap(), MOST_BYTES_HELD / 2 + 1);
     let address = endpoint.address().unwrap();
-    std::thread::spawn(move || endpoint.serve(move |_, _| Response::ok("text/plain", "a".repeat(size))));
+    std::thread::spawn(move || {
+        endpoint.serve(std::future::pending::<()>(), move |_, _| Response::ok("text/plain", "a".repeat(size)))
+    });
     let [older, newer] = [(); 2].map(|()| {
         let mut socket = std::net::TcpStream::connect(address).unwrap();
         socket.write_all(b"GET / HTTP/1.1\r\n\r\n").unwrap();
