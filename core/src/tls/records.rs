@@ -80,7 +80,13 @@ impl Records {
 
     /// The same into `room`, and how much of it that took. With too little, it encrypts nothing.
     pub(crate) fn encrypt_into(&mut self, plaintext: &[u8], room: &mut [u8]) -> Result<Option<usize>, Error> {
-        match self.traffic()?.encrypt(plaintext, room) {
+        if self.tls.wants_write() {
+            return Ok(None);
+        }
+        let ConnectionState::WriteTraffic(mut traffic) = self.state()? else {
+            return Err(Error(rustls::Error::EncryptError));
+        };
+        match traffic.encrypt(plaintext, room) {
             Ok(written) => Ok(Some(written)),
             Err(EncryptError::InsufficientSize(_)) => Ok(None),
             Err(_) => Err(Error(rustls::Error::EncryptError)),
@@ -189,7 +195,16 @@ impl Records {
             &mut [u8],
         ) -> Result<usize, EncryptError>,
     ) -> Result<(), Error> {
-        let (mut traffic, start) = (self.traffic()?, out.len());
+        let mut traffic = loop {
+            match self.state()? {
+                ConnectionState::WriteTraffic(traffic) => break traffic,
+                // rustls queues a key update even in a call that writes nothing, for want of room or of data.
+                ConnectionState::EncodeTlsData(update) => append(update, out),
+                ConnectionState::TransmitTlsData(update) => update.done(),
+                _ => return Err(Error(rustls::Error::EncryptError)),
+            }
+        };
+        let start = out.len();
         loop {
             out.resize(start + size, 0);
             let result = write(&mut traffic, &mut out[start..]);
@@ -205,12 +220,9 @@ impl Records {
         }
     }
 
-    fn traffic(&mut self) -> Result<WriteTraffic<'_, ServerConnectionData>, Error> {
-        // `receive` left no whole record behind, so there is nothing for rustls to do first.
-        match self.tls.process_tls_records(&mut self.unfinished).state.map_err(Error)? {
-            ConnectionState::WriteTraffic(traffic) => Ok(traffic),
-            _ => Err(Error(rustls::Error::EncryptError)),
-        }
+    /// `receive` left no whole record behind, so this reads nothing.
+    fn state(&mut self) -> Result<ConnectionState<'_, '_, ServerConnectionData>, Error> {
+        self.tls.process_tls_records(&mut self.unfinished).state.map_err(Error)
     }
 }
 

@@ -39,6 +39,17 @@ fn key_updates_are_followed_and_answered() {
 }
 
 #[test]
+fn a_close_may_be_the_first_thing_to_follow_a_key_update() {
+    let (mut pair, mut out) = (pair(Version::Tls13), Vec::new());
+    pair.client.refresh_traffic_keys().unwrap();
+    assert_eq!(pair.upload(b"up", 3), b"up");
+    pair.server.encrypt(b"", &mut out).unwrap();
+    pair.server.close_write(&mut out).unwrap();
+    deliver(&mut pair.client, &out, &mut Vec::new()).unwrap();
+    assert_eq!(pair.client.reader().read(&mut [0]).unwrap(), 0);
+}
+
+#[test]
 fn we_can_write_while_half_a_record_waits() {
     let mut pair = pair(Version::Tls13);
     pair.client.writer().write_all(b"split").unwrap();

@@ -1,17 +1,29 @@
 //! The application behind every driver: it echoes, and says `bye` after the client's clean end.
 //! For the name [`GREETER`] it says `hello`, ends its own direction, and only listens.
+//! To [`ASKS_FOR_MUCH`] it answers with far more than one write takes.
 
+use std::borrow::Cow;
 use std::io::{self, Read, Write};
 
 use handclasp::Arrival;
 
 pub(super) const GREETER: &str = "greeter.test";
+pub(super) const ASKS_FOR_MUCH: &[u8] = b"much\n";
 
 /// How many bytes it read, and how that ended.
 pub(super) type Ending = (usize, Result<(), io::ErrorKind>);
 
 pub(super) fn greets(arrival: &Arrival) -> bool {
     arrival.sni().is_some_and(|name| name.as_str() == GREETER)
+}
+
+pub(super) fn reply(request: &[u8]) -> Cow<'_, [u8]> {
+    match request {
+        ASKS_FOR_MUCH => {
+            Vec::from_iter((0..30_000).flat_map(|line| format!("{line:07}\n").into_bytes())).into()
+        }
+        _ => request.into(),
+    }
 }
 
 pub(super) trait HalfClose: Read + Write {
@@ -52,7 +64,7 @@ impl App {
             self.read += count;
             (self.heard_the_end, self.closing) = (count == 0, count == 0 || self.greets);
             if !self.greets {
-                self.unsent.extend_from_slice(if count == 0 { b"bye" } else { &buffer[..count] });
+                self.unsent.extend_from_slice(&reply(if count == 0 { b"bye" } else { &buffer[..count] }));
             }
         }
     }

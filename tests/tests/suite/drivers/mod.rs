@@ -31,6 +31,7 @@ mod engine_shutdown;
 mod handshakes;
 mod http_streams;
 mod idling;
+mod key_updates;
 mod key_work;
 mod odd_input;
 mod on_event_loop;

@@ -14,7 +14,7 @@ use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
-use super::app::greets;
+use super::app::{greets, reply};
 use super::{Control, Driver, Job, Plan};
 
 pub(super) struct Running {
@@ -172,7 +172,7 @@ async fn app(
     while let count @ 1.. = stream.read(&mut buffer).await? {
         *read += count;
         if !greets {
-            stream.write_all(&buffer[..count]).await?;
+            stream.write_all(&reply(&buffer[..count])).await?;
         }
     }
     if !greets {

@@ -83,6 +83,7 @@ fn data_and_endings_pass_through_both_legs() {
     for (version, record_size, clean) in [
         (&rustls::version::TLS13, None, true),
         (&rustls::version::TLS13, None, false),
+        (&rustls::version::TLS13, Some(512), true),
         (&rustls::version::TLS12, Some(1000), true),
     ] {
         let mut config =
@@ -97,7 +98,11 @@ fn data_and_endings_pass_through_both_legs() {
         let mut upstream =
             StreamOwned::new(ServerConnection::new(Arc::new(config)).unwrap(), backend.accept());
         let replying = thread::spawn(move || {
-            upstream.write_all(b"hello").unwrap();
+            upstream.write_all(b"hel").unwrap();
+            if *version == rustls::version::TLS13 {
+                upstream.conn.refresh_traffic_keys().unwrap();
+            }
+            upstream.write_all(b"lo").unwrap();
             assert!(rest(&mut upstream) == (pattern(size), Ok(())));
             upstream.write_all(&pattern(size)).unwrap();
             if clean {
