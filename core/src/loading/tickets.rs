@@ -36,10 +36,17 @@ fn advice(keys: &TicketKeys, others: Access, now: SystemTime) -> impl Iterator<I
             Some(Diagnostic::error("ticket_keys_exposed", message, remedy))
         }
     };
-    let old = (now > keys.created() + LONGEST_USE).then(|| {
+    let is_ahead = keys.created() > now + MOST_AHEAD;
+    let old = (is_ahead || now > keys.created() + LONGEST_USE).then(|| {
         let made = humantime::format_rfc3339_seconds(keys.created());
-        let message =
-            format!("its `current` key was made on {made}, and any copy taken since can pose as any client");
+        let message = match is_ahead {
+            true => format!(
+                "its `current` key is dated {made}, so a clock is or was wrong, and its age is unknown"
+            ),
+            false => format!(
+                "its `current` key was made on {made}, and any copy taken since can pose as any client"
+            ),
+        };
         Diagnostic::warning(
             "ticket_keys_old",
             message,
@@ -73,3 +80,5 @@ fn access_of_others(source: &Source) -> Access {
 
 /// A key is made one rotation before it seals, so with monthly rotation it gets two months old.
 const LONGEST_USE: Duration = Duration::from_secs(90 * 86_400);
+/// More than the clocks of two machines differ by, even if one takes local time for UTC.
+const MOST_AHEAD: Duration = Duration::from_secs(86_400);

@@ -243,3 +243,18 @@ fn a_replica_with_the_same_keys_judges_a_ticket_by_its_own_trust() {
         assert_eq!(says, ["resumed verified", "refused revoked"]);
     }
 }
+
+#[test]
+fn a_ticket_key_that_a_wrong_clock_dated_in_the_future_is_replaced() {
+    let ca = Ca::new("ca");
+    let (mut gate, leaf) = (Gate::new(ClientValidation::require(ca.source())), ca.client("c"));
+    let (right, earlier) = (gate.now, client(Version::Tls13, &leaf));
+    assert_eq!(gate.says(&earlier), "verified");
+    gate.wait(Duration::from_secs(20 * 86_400));
+    gate.says(&client(Version::Tls13, &leaf));
+    assert_eq!(gate.port().ticket_key_created(), Some(gate.now.wall()));
+
+    gate.now = right + Duration::from_secs(5);
+    assert_eq!(gate.says(&earlier), "resumed verified");
+    assert_eq!(gate.port().ticket_key_created(), Some(gate.now.wall()));
+}

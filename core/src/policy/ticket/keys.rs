@@ -29,12 +29,19 @@ impl TicketKeys {
     }
 
     /// The keys at `now`. A random key seals for one ticket `lifetime`, opens for another, and is then wiped.
+    ///
+    /// One that a wrong clock has dated in the future goes at once, or it would seal until that date.
     pub(crate) fn ring(&self, now: SystemTime, lifetime: Duration) -> Arc<Ring> {
         let ring = self.ring.load_full();
-        if !self.rotating || now.duration_since(ring.sealing().created).unwrap_or_default() < lifetime {
+        let is_due = match now.duration_since(ring.sealing().created) {
+            Ok(age) => age >= lifetime,
+            Err(ahead) => ahead.duration() > MOST_AHEAD,
+        };
+        if !self.rotating || !is_due {
             return ring;
         }
-        let next = Ring(vec![Arc::new(Key::derive(&random_secret(), now)), ring.0[0].clone()]);
+        let last = ring.0.iter().find(|key| key.created <= now).cloned();
+        let next = Ring([Arc::new(Key::derive(&random_secret(), now))].into_iter().chain(last).collect());
         // If another worker got there first, its key stands.
         self.ring.compare_and_swap(&ring, Arc::new(next));
         self.ring.load_full()
@@ -88,6 +95,9 @@ pub(crate) fn random_secret() -> Secret {
 }
 
 pub(super) type KeyId = [u8; 8];
+
+/// A handshake may go by a time that it read before another made the key.
+const MOST_AHEAD: Duration = Duration::from_secs(60);
 
 #[cfg(test)]
 mod tests {

@@ -127,9 +127,12 @@ fn bytes_are_guarded_by_port_and_label_as_files_are_by_path() {
 #[test]
 fn ticket_keys_that_others_can_get_at_or_that_are_old_are_named() {
     let (site, server) = (Site::new(), Ca::new("ca").server(&[NAME]));
-    let load = |mode, days| {
+    let load = |mode, days: i32| {
         let mut text = Vec::new();
-        TicketKeyFile::generate(SystemTime::now() - DAY * days).write_to(&mut text).unwrap();
+        let (now, apart) = (SystemTime::now(), DAY * days.unsigned_abs());
+        TicketKeyFile::generate(if days < 0 { now + apart } else { now - apart })
+            .write_to(&mut text)
+            .unwrap();
         let path = site.write("ticket.keys", text).path("ticket.keys");
         fs::set_permissions(&path, std::os::unix::fs::PermissionsExt::from_mode(mode)).unwrap();
         let port = PortConfig::named("gate").certificate(server.certificate());
@@ -150,6 +153,7 @@ fn ticket_keys_that_others_can_get_at_or_that_are_old_are_named() {
     assert_eq!(load(0o644, 0), (true, vec!["ticket_keys_exposed"]));
     assert_eq!(load(0o666, 0), (false, vec!["ticket_keys_exposed"]));
     assert_eq!(load(0o600, 3 * 365), (true, vec!["ticket_keys_old"]));
+    assert_eq!(load(0o600, -20), (true, vec!["ticket_keys_old"]));
 }
 
 fn admits(port: &Port, leaf: &Leaf) -> bool {
