@@ -21,7 +21,8 @@ use crate::base::diagnostic::Origin;
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Limits {
-    /// From accept to a finished handshake, however steadily the peer sends. Default 10 s.
+    /// From accept to a finished handshake, however steadily the peer sends. Default 1 min, in which a user can choose a
+    /// certificate and type a PIN. It is the caps, and not this, that keep stalled handshakes from locking clients out.
     pub handshake_timeout: Duration,
     /// How long an established connection may pass no data either way. Default 5 min. On tokio, one that
     /// waits for your answer is not idle: see `TlsAcceptor::close_idle`.
@@ -55,7 +56,7 @@ impl Limits {
 impl Default for Limits {
     fn default() -> Self {
         Self {
-            handshake_timeout: Duration::from_secs(10),
+            handshake_timeout: Duration::from_secs(60),
             idle_timeout: Duration::from_secs(300),
             connect_timeout: Duration::from_secs(5),
             max_connections: None,

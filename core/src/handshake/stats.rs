@@ -229,7 +229,7 @@ fn kind(version: Version, group: Option<Group>, resumed: bool) -> usize {
 }
 
 const KINDS: usize = (Group::ALL.len() + 1) * Version::ALL.len() * 2;
-/// In microseconds: from a handshake on loopback to the default deadline.
+/// In microseconds: from a handshake on loopback to one in which a user had a part.
 const LATENCY_BOUNDS: [u64; 13] = [
     500, 1_000, 2_500, 5_000, 10_000, 25_000, 50_000, 100_000, 250_000, 500_000, 1_000_000, 2_500_000,
     10_000_000,

@@ -134,7 +134,7 @@ fn an_unproven_client_sheds_no_one_and_its_turn_comes_free_at_the_deadline() {
     drop(crowd);
     let after = |seconds| Moment::new(now.instant() + Duration::from_secs(seconds), now.wall());
     assert_eq!(
-        [0, 9, 10].map(|seconds| matches!(bench.answer(false, after(seconds)), Answer::Retry)),
+        [0, 59, 60].map(|seconds| matches!(bench.answer(false, after(seconds)), Answer::Retry)),
         [false, true, false]
     );
 }
