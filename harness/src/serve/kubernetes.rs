@@ -13,7 +13,6 @@ use anyhow::Result;
 use handclasp::Engine;
 use handclasp::server::{Binding, Server};
 use handclasp_prometheus::Metrics;
-use sd_notify::NotifyState;
 
 use super::reloads::ReloadLog;
 use super::{banner, systemd};
@@ -86,7 +85,7 @@ impl Flags {
             );
             announced = HashSet::from_iter(bound);
             if update.is_ready() && !std::mem::replace(&mut was_ready, true) {
-                systemd::notify(NotifyState::Ready);
+                systemd::notify(systemd::READY);
             }
         };
         let controller = builder.on_update(on_update).start()?;

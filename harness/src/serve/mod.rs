@@ -31,7 +31,6 @@ use handclasp::server::{Binding, Server, ServerBuilder};
 use handclasp::watch::{Detection, Watcher};
 use handclasp_acme::Fetcher;
 use handclasp_prometheus::Metrics;
-use sd_notify::NotifyState;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
@@ -160,7 +159,7 @@ fn serve(args: Args, mut inherited: Vec<TcpListener>, signals: Signals, console:
     }
     console.output.push(banner.as_bytes());
     if !in_cluster {
-        systemd::notify(NotifyState::Ready);
+        systemd::notify(systemd::READY);
     }
 
     let outcome = obey(signals, &server, (&watcher, &fetcher), record.access_log.as_ref());
@@ -214,7 +213,7 @@ fn obey(
                     fetcher.refresh();
                 } else if server.is_ready() {
                     server.shutdown();
-                    systemd::notify(NotifyState::Stopping);
+                    systemd::notify(systemd::STOPPING);
                     let connections = server.stats().connections;
                     tracing::info!(connections, "shutting down; a second signal stops at once");
                 } else {

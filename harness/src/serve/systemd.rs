@@ -1,10 +1,12 @@
 //! Sockets that a service manager holds across restarts, and telling it how we are.
 
+use std::ffi::OsStr;
 use std::net::TcpListener;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::{env, io};
 
 use anyhow::{Context, Result, ensure};
 use listenfd::ListenFd;
-use sd_notify::NotifyState;
 
 /// Call before any thread starts, since it changes the environment.
 pub(super) fn inherited_sockets() -> Result<Vec<TcpListener>> {
@@ -20,9 +22,23 @@ pub(super) fn inherited_sockets() -> Result<Vec<TcpListener>> {
     (0..count).map(take).collect()
 }
 
-/// It does nothing without a service manager.
-pub(super) fn notify(state: NotifyState<'_>) {
-    if let Err(error) = sd_notify::notify(&[state]) {
-        tracing::warn!(%error, "cannot notify the service manager at NOTIFY_SOCKET");
+pub(super) const READY: &str = "READY=1\n";
+pub(super) const STOPPING: &str = "STOPPING=1\n";
+
+/// sd_notify(3). It does nothing without a service manager.
+pub(super) fn notify(state: &str) {
+    let Some(name) = env::var_os("NOTIFY_SOCKET") else { return };
+    let send = || UnixDatagram::unbound()?.send_to_addr(state.as_bytes(), &address(&name)?);
+    if let Err(error) = send() {
+        tracing::warn!(%error, socket = %name.display(), "cannot notify the service manager at NOTIFY_SOCKET");
     }
+}
+
+fn address(name: &OsStr) -> io::Result<SocketAddr> {
+    #[cfg(target_os = "linux")]
+    if let Some(name) = name.as_encoded_bytes().strip_prefix(b"@") {
+        use std::os::linux::net::SocketAddrExt;
+        return SocketAddr::from_abstract_name(name);
+    }
+    SocketAddr::from_pathname(name)
 }
