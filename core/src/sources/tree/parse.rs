@@ -3,11 +3,11 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use saphyr_parser::{Event, Parser, ScalarStyle, ScanError, StrInput, Tag};
-use zeroize::Zeroizing;
+use granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError, StrInput, Tag};
 
-use super::Faults;
-use super::room::{self, too_complex};
+use super::room::{self, MAX_NODES, too_complex};
+use super::text::Text;
+use super::{Faults, controls};
 use crate::base::diagnostic::{Diagnostic, Diagnostics, Origin};
 use crate::pki::key_files;
 
@@ -41,14 +41,15 @@ impl PartialEq for Node {
 pub(crate) enum Value {
     Null,
     /// Any other scalar, as written: its key decides what it means, so `1.20` and `no` stay themselves.
-    Text(Arc<Zeroizing<String>>),
-    List(Arc<[Node]>),
+    Text(Text),
+    /// Not a slice, which would take a copy of a list that may have millions.
+    List(Arc<Vec<Node>>),
     Map(Arc<[Entry]>),
 }
 
 #[derive(Clone)]
 pub(crate) struct Entry {
-    pub(crate) key: Arc<str>,
+    pub(crate) key: Text,
     /// Carries the line of the key, which is where a reader looks for a block.
     pub(crate) node: Node,
 }
@@ -58,13 +59,16 @@ pub(crate) fn documents(bytes: &[u8], file: &Origin, faults: &Faults) -> Result<
     let read = || {
         key_files::check_size(bytes.len() as u64, key_files::CONFIG_LIMIT).map_err(|fault| fault.at(file))?;
         let (text, is_damaged) = key_files::lossy_text(bytes, file)?;
-        let text = join_surrogates(text);
+        let hidden = controls::hide(&text);
+        let (has_controls, text) = (hidden.is_some(), Text::from(hidden.unwrap_or(text)));
         room::check(&text).map_err(|fault| fault.at(file))?;
-        let parser = Parser::new_from_str(&text);
+        let options = granit_parser::options! { emit_comments: false, simple_key_max_lookahead: LONGEST_KEY };
+        let parser = Parser::new_from_str_with_options(&text, options);
         TreeBuilder {
             parser,
             text: &text,
             is_damaged,
+            has_controls,
             file,
             faults,
             anchors: HashMap::new(),
@@ -81,33 +85,12 @@ pub(crate) fn documents(bytes: &[u8], file: &Origin, faults: &Faults) -> Result<
     })
 }
 
-/// JSON writes a character beyond U+FFFF as two escapes, and YAML only as one.
-fn join_surrogates(text: Zeroizing<String>) -> Zeroizing<String> {
-    if !text.trim_start().starts_with(['{', '[']) || !text.contains("\\u") {
-        return text;
-    }
-    let unit = |rest: &str, at| u16::from_str_radix(rest.get(at..at + 6)?.strip_prefix("\\u")?, 16).ok();
-    let pair = |rest| {
-        char::decode_utf16([unit(rest, 0)?, unit(rest, 6)?]).next()?.ok().filter(|c| c.len_utf16() == 2)
-    };
-    let (mut joined, mut rest) = (Zeroizing::new(String::with_capacity(text.len())), text.as_str());
-    while let Some(at) = rest.find('\\') {
-        let character = pair(&rest[at..]);
-        let escape = if rest[at..].starts_with("\\\\") { 2 } else { 1 };
-        let (kept, skipped) = if character.is_some() { (at, at + 12) } else { (at + escape, at + escape) };
-        joined.push_str(&rest[..kept]);
-        joined.extend(character);
-        rest = &rest[skipped..];
-    }
-    joined.push_str(rest);
-    joined
-}
-
 struct TreeBuilder<'a> {
     parser: Parser<'a, StrInput<'a>>,
-    text: &'a str,
+    text: &'a Text,
     /// Whether U+FFFD stands for bytes that could not be decoded.
     is_damaged: bool,
+    has_controls: bool,
     file: &'a Origin,
     faults: &'a Faults,
     anchors: HashMap<usize, Anchored>,
@@ -131,7 +114,7 @@ impl<'a> TreeBuilder<'a> {
         loop {
             match self.next()? {
                 (Event::StreamEnd, _) => return Ok(documents),
-                (Event::StreamStart | Event::DocumentStart(_) | Event::DocumentEnd | Event::Nothing, _) => {}
+                (Event::StreamStart | Event::DocumentStart(..) | Event::DocumentEnd, _) => {}
                 (event, line) => {
                     let (node, _) = self.node(event, line, 0)?;
                     documents.extend((!matches!(node.value, Value::Null)).then_some(node));
@@ -157,18 +140,16 @@ impl<'a> TreeBuilder<'a> {
             Event::Scalar(text, style, anchor, tag) => {
                 self.size += text.len();
                 let plain =
-                    style == ScalarStyle::Plain && tag.as_ref().is_none_or(|tag| tag.suffix == "null");
+                    style == ScalarStyle::Plain && tag.as_ref().is_none_or(|tag| tag.suffix() == "null");
                 let value = match &*text {
                     "" | "~" | "null" | "Null" | "NULL" if plain => Value::Null,
-                    // The parser's string has room for 160 bytes or more.
-                    _ => Value::Text(Arc::new(Zeroizing::new(
-                        Zeroizing::new(text.into_owned()).as_str().into(),
-                    ))),
+                    _ if self.has_controls => Value::Text(controls::reveal(&self.text.part(text)).into()),
+                    _ => Value::Text(self.text.part(text)),
                 };
                 ((value, 0), anchor, tag)
             }
-            Event::SequenceStart(anchor, tag) => (self.list(depth + 1)?, anchor, tag),
-            Event::MappingStart(anchor, tag) => (self.map(depth + 1)?, anchor, tag),
+            Event::SequenceStart(_, anchor, tag) => (self.list(depth + 1)?, anchor, tag),
+            Event::MappingStart(_, anchor, tag) => (self.map(depth + 1)?, anchor, tag),
             _ => return Err(self.at(line, syntax("a value is missing here", GENERAL_REMEDY))),
         };
         self.refuse_custom(tag.as_deref(), line);
@@ -198,12 +179,14 @@ impl<'a> TreeBuilder<'a> {
         let (mut items, mut height) = (Vec::new(), 0);
         loop {
             let (item, below) = match self.next()? {
-                (Event::SequenceEnd, _) => return Ok((Value::List(items.into()), height + 1)),
+                (Event::SequenceEnd, _) => break,
                 (event, line) => self.node(event, line, depth)?,
             };
             height = height.max(below);
             items.push(item);
         }
+        items.shrink_to_fit();
+        Ok((Value::List(items.into()), height + 1))
     }
 
     fn map(&mut self, depth: usize) -> Result<(Value, usize), Diagnostic> {
@@ -225,7 +208,6 @@ impl<'a> TreeBuilder<'a> {
                 self.report(line, syntax("a key must be text", remedy));
                 continue;
             };
-            let key = Arc::<str>::from(key.as_str());
             if let Some(first) = first_lines.insert(key.clone(), line) {
                 let message = format!("`{}` is already set on line {first}", key.escape_debug());
                 self.report(line, Diagnostic::error("duplicate_key", message, "keep one, or merge the two"));
@@ -269,6 +251,10 @@ impl<'a> TreeBuilder<'a> {
     /// Never quotes the line, which may hold a key.
     fn explain(&self, error: &ScanError) -> Diagnostic {
         let (line, column) = (error.marker().line(), error.marker().col() + 1);
+        // The parser reads ahead, so it may meet its own limit before we meet ours.
+        if matches!(error.kind(), ErrorKind::RecursionLimitExceeded) {
+            return self.too_deep(line);
+        }
         // The parser blames a tab that continues a plain value on the line where that value starts.
         if error.info().contains("found a tab")
             && let Some(later) =
@@ -279,7 +265,7 @@ impl<'a> TreeBuilder<'a> {
         }
         let source = self.text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
         let indent = &source[..source.len() - source.trim_start().len()];
-        let remedy = match error.info() {
+        let remedy = match error.info().as_str() {
             info if info.contains("anchor") => {
                 "put a value that starts with `*` in quotes, as in \"*.example.com\""
             }
@@ -294,17 +280,20 @@ impl<'a> TreeBuilder<'a> {
     }
 
     fn refuse_custom(&self, tag: Option<&Tag>, line: usize) {
-        if let Some(tag) = tag.filter(|tag| !tag.is_yaml_core_schema() && tag.suffix != "!") {
+        if let Some(tag) =
+            tag.filter(|tag| tag.suffix_in_namespace(YAML_TAGS).is_none() && tag.suffix() != "!")
+        {
             let fault = format!("the tag `{}` is not supported", tag.to_string().escape_debug());
             self.report(line, syntax(&fault, "write the value out, in quotes if it starts with `!`"));
         }
     }
 
     fn within_depth(&self, depth: usize, line: usize) -> Result<(), Diagnostic> {
-        match depth > MAX_DEPTH {
-            true => Err(self.at(line, too_complex(format!("it nests deeper than {MAX_DEPTH} levels")))),
-            false => Ok(()),
-        }
+        if depth > MAX_DEPTH { Err(self.too_deep(line)) } else { Ok(()) }
+    }
+
+    fn too_deep(&self, line: usize) -> Diagnostic {
+        self.at(line, too_complex(format!("it nests deeper than {MAX_DEPTH} levels")))
     }
 
     fn report(&self, line: usize, diagnostic: Diagnostic) {
@@ -320,11 +309,13 @@ fn syntax(fault: &str, remedy: &str) -> Diagnostic {
     Diagnostic::error("yaml_syntax", format!("not valid YAML: {fault}"), remedy)
 }
 
+/// What `!!` stands for.
+const YAML_TAGS: &str = "tag:yaml.org,2002:";
+/// How far the parser reads ahead for the colon of a key, holding all that it passes. JSON has no limit on keys.
+const LONGEST_KEY: usize = 16 << 10;
 const GENERAL_REMEDY: &str = "check the indentation, quotes and brackets on this line and the one before";
 /// CustomResourceDefinitions, the deepest manifests in use, stay below 40.
 const MAX_DEPTH: usize = 100;
-/// A listener takes about 15, so this is well above 100,000 of them.
-const MAX_NODES: usize = 4_000_000;
 const MAX_ALIASED: usize = 64 << 20;
 /// What a node counts for besides its text.
 const NODE_SIZE: usize = 16;

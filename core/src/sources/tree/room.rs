@@ -1,18 +1,13 @@
 //! Refuses a text that there is no memory to parse, since running out would abort a server that is reloading.
-//!
-//! The parser holds every token of a bracketed collection before it gives the first, so no count of values stops it.
 
 use std::hint::black_box;
 
 use crate::base::diagnostic::Diagnostic;
 
 pub(super) fn check(text: &str) -> Result<(), Diagnostic> {
-    let tokens = most_tokens(text);
-    if tokens > MAX_TOKENS {
-        return Err(too_complex(format!("it has more than {MAX_TOKENS} words and punctuation marks")));
-    }
+    let values = most_values(text).min(MAX_NODES);
     // The room is never touched, so this finds a limit on address space and costs nothing without one.
-    let (mut room, needed) = (Vec::<u8>::new(), tokens.saturating_mul(BYTES_PER_TOKEN));
+    let (mut room, needed) = (Vec::<u8>::new(), values * BYTES_PER_VALUE);
     let reserved = room.try_reserve_exact(needed);
     black_box(&room);
     reserved.map_err(|_| {
@@ -21,7 +16,7 @@ pub(super) fn check(text: &str) -> Result<(), Diagnostic> {
 }
 
 /// Each punctuation mark, and each run of other text.
-fn most_tokens(text: &str) -> usize {
+fn most_values(text: &str) -> usize {
     let mut is_in_word = false;
     let starts_one = |byte: &u8| {
         let is_mark = b",:[]{}".contains(byte);
@@ -36,7 +31,7 @@ pub(super) fn too_complex(fault: String) -> Diagnostic {
     Diagnostic::error("yaml_too_large", format!("the file is refused: {fault}"), remedy)
 }
 
-/// Three for each value that a file may have.
-const MAX_TOKENS: usize = 12_000_000;
-/// In the parser's queue while that doubles, with its text and its place in the tree.
-const BYTES_PER_TOKEN: usize = 400;
+/// A listener takes about 15, so this is well above 100,000 of them.
+pub(super) const MAX_NODES: usize = 4_000_000;
+/// For one with an anchor and an escape, while the tables that hold it double. Most take a tenth of that.
+const BYTES_PER_VALUE: usize = 400;

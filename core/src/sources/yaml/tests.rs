@@ -300,6 +300,18 @@ fn common_slips_of_syntax_get_their_own_remedy() {
 }
 
 #[test]
+fn standard_tags_long_keys_and_whatever_json_leaves_unescaped_are_read() {
+    let long_key = format!("{{\"{}\": 1}}", "k".repeat(5000));
+    for value in
+        ["!!binary aGk=", "!!timestamp 2020-01-01", "! a", &long_key, "\"\u{7f}\u{92}\u{feff}\u{ffff}\""]
+    {
+        assert_eq!(faults(&format!("x-a: {value}")), [(1, "no_ports")], "{value}");
+    }
+    let found = load("# \u{1b}\n{\"a\u{92}\u{7f}b\": 1}").unwrap_err().to_string();
+    assert!(found.contains(r"`a\u{92}\u{7f}b`"), "{found}");
+}
+
+#[test]
 fn depth_and_alias_expansion_are_bounded() {
     let level = |n: usize| format!("x-{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9));
     let laughs = format!("x-0: &a0 [lol]\n{}", String::from_iter((1..30).map(level)));

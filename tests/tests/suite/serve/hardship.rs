@@ -11,8 +11,12 @@ use super::*;
 
 /// `handclasp serve` with these flags, after `prelude` in a shell.
 fn after(site: &Site, prelude: &str, flags: &str) -> Process {
+    in_shell(site, prelude, &format!("serve {flags}"))
+}
+
+fn in_shell(site: &Site, prelude: &str, arguments: &str) -> Process {
     let mut command = Command::new("sh");
-    command.current_dir(site.path("")).args(["-c", &format!("{prelude}; exec \"$0\" serve {flags}")]);
+    command.current_dir(site.path("")).args(["-c", &format!("{prelude}; exec \"$0\" {arguments}")]);
     command.arg(site.command(&[]).get_program());
     site.spawn(command)
 }
@@ -78,6 +82,18 @@ fn the_cap_on_connections_leaves_descriptors_for_every_port_and_worker() {
     let open = std::fs::read_dir(format!("/proc/{}/fd", server.pid())).unwrap().count();
     let spare = 700 - open as i64 - server.metric("max_connections").unwrap() as i64;
     assert!((64..128).contains(&spare), "{spare}");
+}
+
+#[test]
+fn a_dense_file_takes_little_memory_for_each_value() {
+    let (site, _) = site();
+    let peak = |count| {
+        let listeners = serde_json::json!([{"certificates": [{"cert_file": "server.pem"}]}]);
+        let config = serde_json::json!({"x-a": [vec![1; count]], "ports": [{"listen": "127.0.0.1:0", "listeners": listeners}]});
+        peak_megabytes(&site.serve_yaml(&config.to_string(), &["--no-watch", "--workers", "1"]))
+    };
+    let (empty, million) = (peak(0), peak(1_000_000));
+    assert!(million < empty + 100, "{empty} MB, {million} MB");
 }
 
 #[test]
