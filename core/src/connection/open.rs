@@ -2,7 +2,7 @@
 
 use std::io::{self, IoSlice};
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::idle::{Activity, Silence, Wait};
 use super::lease::Lease;
@@ -21,6 +21,8 @@ pub(crate) struct Open {
     lease: Lease,
     /// None if it cannot idle.
     activity: Option<Activity>,
+    /// Whether this silence has had its [`SECOND_LOOK`].
+    was_spared: bool,
     cutoff: Option<Cutoff>,
 }
 
@@ -29,13 +31,20 @@ impl Open {
     pub(super) fn new(link: Link, mut permit: Permit, idling: Idling, now: Instant) -> Self {
         permit.establish();
         let activity = Activity::new(idling, link.client().1, now);
-        Self { link, output: Output::default(), lease: Lease::new(permit), activity, cutoff: None }
+        Self {
+            link,
+            output: Output::default(),
+            lease: Lease::new(permit),
+            activity,
+            was_spared: false,
+            cutoff: None,
+        }
     }
 
     /// One that was [taken apart](Open::into_passthrough), and so has no slot and cannot idle.
     pub(crate) fn from_passthrough(passthrough: Passthrough) -> Self {
-        let (output, lease, activity, cutoff) = Default::default();
-        Self { link: passthrough.into(), output, lease, activity, cutoff }
+        let (output, lease, activity, was_spared, cutoff) = Default::default();
+        Self { link: passthrough.into(), output, lease, activity, was_spared, cutoff }
     }
 
     /// Gives requests' heads a deadline. Call it before the first read.
@@ -151,6 +160,7 @@ impl Open {
     pub(crate) fn note_activity(&mut self, time: Instant) {
         if let Some(activity) = &mut self.activity {
             activity.note(time);
+            self.was_spared = false;
             self.lease.keep_slot();
         }
     }
@@ -257,6 +267,13 @@ impl Open {
             delivery.progress.filter(|_| delivery.queued || !needs_queue).max(upstream())
         };
         match activity.judge(wait, timeout, now, progress) {
+            // We were not running when its time ran out, and the driver may have yet to hear of what came before that.
+            Silence::Until(end) if now >= end + LATE && !self.was_spared => {
+                let next = now + SECOND_LOOK.min(timeout);
+                activity.note(activity.since() + (next - end));
+                self.was_spared = true;
+                Ok(Some(next))
+            }
             Silence::Until(end) if now >= end => Err(self.cut_off(Cutoff::Idle, transport)),
             Silence::Until(end) => {
                 self.lease.keep_slot();
@@ -277,3 +294,8 @@ impl Open {
         Closing::new(self.link.into_outbox(), self.output, self.lease, client, linger, now)
     }
 }
+
+/// More than a timer is late by in a process that runs.
+const LATE: Duration = Duration::from_millis(20);
+/// Time for a driver to get round all its sockets.
+const SECOND_LOOK: Duration = Duration::from_secs(1);

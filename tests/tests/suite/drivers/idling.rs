@@ -1,7 +1,9 @@
 //! Who counts as idle: silent clients lose their slots, and those who wait for an answer keep them.
 
 use std::io::ErrorKind::TimedOut;
+use std::pin::pin;
 use std::sync::Arc;
+use std::task::{Context, Waker};
 use std::time::Duration;
 
 use handclasp::Engine;
@@ -9,8 +11,9 @@ use handclasp::config::Config;
 use handclasp::tokio::{TlsAcceptor, TlsStream};
 use handclasp_tests::client::Client;
 use handclasp_tests::h2::{self, DATA, END_STREAM, HEADERS, RST_STREAM};
-use handclasp_tests::wire::wait_until;
+use handclasp_tests::wire::{loopback, wait_until};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex, split};
+use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_rustls::TlsConnector;
 
@@ -101,6 +104,28 @@ async fn an_http_2_request_that_is_never_finished_makes_way() {
     assert!(pair.survives(IDLE * 3).await);
     let _newcomer = Pair::new(&acceptor, "h2").await.unwrap();
     assert!(!pair.survives(IDLE).await);
+}
+
+#[tokio::test]
+async fn bytes_that_came_while_the_runtime_stood_still_are_read_before_idling_is_judged() {
+    let listener = TcpListener::bind(loopback()).await.unwrap();
+    let far = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+    let (acceptor, (near, peer)) = (acceptor(), listener.accept().await.unwrap());
+    let connecting =
+        TlsConnector::from(Arc::new(Client::default().config)).connect("a.test".try_into().unwrap(), far);
+    let (server, client) = tokio::join!(acceptor.accept(near, peer), connecting);
+    let (mut server, mut client, cx) =
+        (server.unwrap(), client.unwrap(), &mut Context::from_waker(Waker::noop()));
+    let mut reading = pin!(server.read_u8());
+    assert!(reading.as_mut().poll(cx).is_pending());
+
+    // Nothing here yields, so the runtime hears of the time before it hears of the byte.
+    assert!(pin!(client.write_all(b"!")).poll(cx).is_ready());
+    tokio::time::pause();
+    let _ = pin!(tokio::time::advance(IDLE * 2)).poll(cx);
+    tokio::time::resume();
+    assert!(reading.as_mut().poll(cx).is_pending());
+    assert_eq!(reading.await.unwrap(), b'!');
 }
 
 /// With room for one connection.

@@ -85,6 +85,31 @@ fn the_cap_on_connections_leaves_descriptors_for_every_port_and_worker() {
 }
 
 #[test]
+fn what_was_sent_while_the_process_stood_still_is_not_taken_for_idling() {
+    let ((site, _), backend, timeout) = (site(), Backend::new(), Duration::from_secs(3));
+    let server = site.serve_yaml(&yaml("limits: {idle_timeout: 3s}", "", &backend.key()), &WITH_ADMIN);
+    let mut pairs = [(); 5].map(|()| (open(&server), backend.accept()));
+    server
+        .await_metric(&format!(r#"backend_open_connections{{port="p",backend="{}"}}"#, backend.address()), 5);
+    server.signal(Signal::STOP);
+    wait_until("every thread stands still", || {
+        let mut threads = std::fs::read_dir(format!("/proc/{}/task", server.pid())).unwrap();
+        threads.all(|each| {
+            std::fs::read_to_string(each.unwrap().path().join("stat")).is_ok_and(|it| it.contains(") T "))
+        })
+    });
+    let (stopped, [(silent, _), others @ ..]) = (std::time::Instant::now(), &mut pairs);
+    let (uploads, downloads) = others.split_at_mut(2);
+    uploads.iter_mut().for_each(|(tls, _)| tls.write_all(b"up").unwrap());
+    downloads.iter_mut().for_each(|(_, upstream)| upstream.write_all(b"down").unwrap());
+    wait_until("all are overdue", || stopped.elapsed() > timeout);
+    server.signal(Signal::CONT);
+    uploads.iter_mut().for_each(|(_, upstream)| expect(upstream, "up"));
+    downloads.iter_mut().for_each(|(tls, _)| expect(tls, "down"));
+    assert_eq!(rest(silent).1, RESET);
+}
+
+#[test]
 fn a_dense_file_takes_little_memory_for_each_value() {
     let (site, _) = site();
     let peak = |count| {

@@ -49,11 +49,7 @@ impl<H: Handler> Worker<H> {
         let (mut events, mut due) = (Events::with_capacity(1024), Vec::new());
         while !self.is_done() {
             let timeout = self.timeout();
-            match self.poll.poll(&mut events, timeout) {
-                // Still a turn, or frequent signals would put every deadline off for ever.
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => events.clear(),
-                result => result?,
-            }
+            self.wait(&mut events, timeout)?;
             let began = Instant::now();
             self.state.now = began;
             // All events are noted before any connection runs, so that none can meet a slot that was reused.
@@ -73,6 +69,18 @@ impl<H: Handler> Worker<H> {
             });
             self.intake.active = active;
             self.do_key_work(began);
+        }
+        Ok(())
+    }
+
+    /// A signal does not restart the wait, or frequent ones would put every deadline off for ever. But it may be the one that
+    /// ends a stop of the process, and what came meanwhile must be seen before the timers.
+    fn wait(&mut self, events: &mut Events, timeout: Option<Duration>) -> io::Result<()> {
+        for timeout in [timeout, Some(Duration::ZERO)] {
+            match self.poll.poll(events, timeout) {
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => events.clear(),
+                result => return result,
+            }
         }
         Ok(())
     }
