@@ -50,6 +50,8 @@ pub enum BackendAddress {
     Ip(SocketAddr),
     /// A name to resolve, and a port.
     Dns(Hostname, u16),
+    /// The same, written with a final dot, so that the resolver must not apply its search list. `Display` keeps the dot.
+    AbsoluteDns(Hostname, u16),
     /// A Unix stream socket.
     Unix(PathBuf),
     /// One that the proxy implements itself.
@@ -69,6 +71,14 @@ impl BackendAddress {
     pub(crate) fn is_builtin(&self) -> bool {
         matches!(self, Self::Builtin(_) | Self::Refuse)
     }
+
+    /// Without a name's final dot, since the two spellings may well lead to one place.
+    pub(crate) fn undotted(&self) -> Self {
+        match self {
+            Self::AbsoluteDns(host, port) => Self::Dns(host.clone(), *port),
+            other => other.clone(),
+        }
+    }
 }
 
 impl FromStr for BackendAddress {
@@ -85,7 +95,8 @@ impl FromStr for BackendAddress {
             || text.strip_prefix("unix:").filter(|path| !path.is_empty()).map(|path| Self::Unix(path.into()));
         let dns = || {
             let (host, port) = text.rsplit_once(':')?;
-            Some(Self::Dns(host.parse().ok()?, port.parse().ok()?))
+            let kind = if host.ends_with('.') { Self::AbsoluteDns } else { Self::Dns };
+            Some(kind(host.parse().ok()?, port.parse().ok()?))
         };
         unix().or_else(|| text.parse().ok().map(Self::Ip)).or_else(dns).ok_or_else(|| {
             let message = format!("`{}` is not a backend", text.escape_debug());
@@ -99,6 +110,7 @@ impl fmt::Display for BackendAddress {
         match self {
             Self::Ip(address) => address.fmt(f),
             Self::Dns(host, port) => write!(f, "{host}:{port}"),
+            Self::AbsoluteDns(host, port) => write!(f, "{host}.:{port}"),
             Self::Unix(path) => write!(f, "unix:{}", path.display()),
             builtin => Self::BUILTINS
                 .iter()
@@ -180,7 +192,9 @@ impl BackendTlsConfig {
     /// The name to verify for a backend at `address`, if there is one.
     pub(crate) fn name_for(&self, address: &BackendAddress) -> Option<rustls_pki_types::ServerName<'static>> {
         match (&self.server_name, address) {
-            (Some(name), _) | (None, BackendAddress::Dns(name, _)) => name.to_string().try_into().ok(),
+            (Some(name), _) | (None, BackendAddress::Dns(name, _) | BackendAddress::AbsoluteDns(name, _)) => {
+                name.to_string().try_into().ok()
+            }
             (None, BackendAddress::Ip(address)) => Some(IpAddr::into(address.ip())),
             (None, _) => None,
         }

@@ -51,3 +51,24 @@ pub(super) fn backend_loop(port: &PortConfig, listener: &ListenerConfig) -> Opti
     let remedy = "set `backend` to the address of the service behind it";
     Some(Diagnostic::error("backend_loop", message, remedy).at(&listener.origin))
 }
+
+/// A backend whose address no connection can ever be made to.
+pub(super) fn backend_undialable(listener: &ListenerConfig) -> Option<Diagnostic> {
+    let (address, fault, remedy) = listener.backends.iter().find_map(|backend| {
+        let (fault, remedy) = match backend.address.undotted() {
+            BackendAddress::Ip(address) if address.port() == 0 => NO_PORT,
+            BackendAddress::Dns(_, 0) => NO_PORT,
+            #[cfg(unix)]
+            BackendAddress::Unix(path) if std::os::unix::net::SocketAddr::from_pathname(&path).is_err() => (
+                "whose path does not fit a socket's address",
+                "move the socket to a path of at most 100 bytes",
+            ),
+            _ => return None,
+        };
+        Some((&backend.address, fault, remedy))
+    })?;
+    let message = format!("listener {} has the backend {address}, {fault}", listener.effective_name());
+    Some(Diagnostic::error("invalid_backend", message, remedy).at(&listener.origin))
+}
+
+const NO_PORT: (&str, &str) = ("whose port is 0", "give the port that it listens on");

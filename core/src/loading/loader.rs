@@ -155,6 +155,7 @@ impl Loader {
             let findings = [
                 advice::uncovered(listener, &certificates, now),
                 advice::backend_loop(socket, listener),
+                advice::backend_undialable(listener),
                 coalescing::prevent(config, (port, listener), &certificates, &mut alpn),
             ];
             found.extend(findings.into_iter().flatten().map(|finding| finding.on_port(name)));

@@ -7,21 +7,21 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
+use handclasp::Backend;
 use handclasp::config::BackendAddress;
 use handclasp::server::{Conn, Upstream};
-use handclasp::{Backend, Hostname};
 use handclasp_upstream::poll_client_config;
 use rustls::{ClientConfig, ClientConnection};
 
 use super::flow::{Backlog, blocked};
-use super::lookup::Lookups;
+use super::lookup::{Found, Lookups};
 use super::own_sockets::OwnSockets;
 use super::proxy_header;
 use super::upstream::BackendStream;
 
 /// What all workers have found out about backends.
 pub(super) struct Directory {
-    names: Lookups<(Hostname, u16)>,
+    names: Lookups<BackendAddress>,
     pub(super) own: OwnSockets,
 }
 
@@ -149,19 +149,16 @@ impl Dial {
         let name = match self.backend.address() {
             BackendAddress::Ip(address) => return Ok(vec![Address::Tcp(*address)]),
             BackendAddress::Unix(path) => return Ok(vec![Address::Unix(path.clone())]),
-            BackendAddress::Dns(host, port) => (host.clone(), *port),
+            name @ (BackendAddress::Dns(..) | BackendAddress::AbsoluteDns(..)) => name,
             _ => return Err(ErrorKind::Unsupported.into()),
         };
-        // A resolver that hangs must leave time to try the addresses that it gave before.
-        let patience = self.started + (deadline - self.started) / 4;
-        let found =
-            directory.names.get(&name, now, || conn.waker()).or_else(|error| match now < patience {
-                true => {
-                    conn.set_timer(Some(patience));
-                    Err(error)
-                }
-                false => directory.names.last_known(&name).ok_or(error),
-            })?;
+        let found = match directory.names.get(name, now, deadline - self.started, || conn.waker())? {
+            Found::Now(found) => found,
+            Found::Later(time) => {
+                conn.set_timer(Some(time.map_or(deadline, |time| time.min(deadline))));
+                return Err(ErrorKind::WouldBlock.into());
+            }
+        };
         // The resolver's preferred family comes first, and within a family the load is spread.
         let mut order = found.to_vec();
         fastrand::shuffle(&mut order);

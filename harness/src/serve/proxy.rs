@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use handclasp::config::{BackendAddress, Builtin};
 use handclasp::server::{Closed, Conn, Handler, Relay};
-use handclasp::{Peer, Relayed};
+use handclasp::{Backend, Peer, Relayed};
 use handclasp_upstream::is_dialled;
 
 use super::access_log::{ClosedBy, Visit};
@@ -16,7 +16,7 @@ use super::dial::{Dial, Directory};
 use super::events::Record;
 use super::flow::{self, Backlog, Traffic};
 use super::upstream::BackendStream;
-use crate::state::backends::Counted;
+use crate::state::backends::{Counted, Tries};
 
 /// One worker's proxy.
 pub(super) struct Proxy {
@@ -42,8 +42,7 @@ enum Task {
 
 struct Dialling {
     dial: Dial,
-    /// The listener's backends, by index. The last is being tried now.
-    tried: Vec<usize>,
+    tries: Tries,
 }
 
 struct Relaying {
@@ -81,13 +80,13 @@ impl Proxy {
     }
 
     /// Goes from one backend to the next until one is reached. None of the client's bytes has been read by then.
-    fn dial(&self, Dialling { dial, tried }: &mut Dialling, conn: &mut Conn<'_>) -> io::Result<Relaying> {
+    fn dial(&self, Dialling { dial, tries }: &mut Dialling, conn: &mut Conn<'_>) -> io::Result<Relaying> {
         loop {
             let outcome = dial.advance(conn, &self.directory).transpose().ok_or(ErrorKind::WouldBlock)?;
             let status = self.record.state.backends.status(conn.arrival().port(), dial.backend());
             let error = match outcome {
                 Ok(stream) => {
-                    let backend = tried[tried.len() - 1];
+                    let backend = tries.current;
                     return Ok(Relaying {
                         relay: Relay::new(stream),
                         backend,
@@ -98,9 +97,13 @@ impl Proxy {
             };
             status.failed(Instant::now());
             self.record.backend_failed(conn.arrival(), dial.backend(), dial.stage(), &error);
-            let next = self.choose(conn, tried).ok_or(error)?;
-            tried.push(next);
-            *dial = Dial::new(conn.arrival().listener().backends()[next].clone());
+            let next =
+                self.record.state.backends.choose_again(conn.arrival(), tries, conn.limits().connect_timeout);
+            *dial = Dial::new(conn.arrival().listener().backends()[next.ok_or(error)?].clone());
+            if tries.failures.is_multiple_of(FAILURES_IN_A_TURN) {
+                conn.waker().wake();
+                return Err(ErrorKind::WouldBlock.into());
+            }
         }
     }
 
@@ -120,20 +123,16 @@ impl Proxy {
         }
         outcome
     }
-
-    fn choose(&self, conn: &Conn<'_>, tried: &[usize]) -> Option<usize> {
-        self.record.state.backends.choose(conn.arrival(), tried, conn.limits().connect_timeout)
-    }
 }
 
 impl Handler for Proxy {
     type State = State;
 
     fn open(&mut self, conn: &mut Conn<'_>) -> io::Result<State> {
-        let chosen =
-            self.choose(conn, &[]).map(|index| (index, &conn.arrival().listener().backends()[index]));
-        let (address, terminated) = (chosen.map(|(_, backend)| backend.address()), conn.session().is_some());
-        let task = match (chosen, address) {
+        let tries = self.record.state.backends.choose(conn.arrival(), conn.limits().connect_timeout);
+        let chosen = tries.as_ref().map(|tries| &conn.arrival().listener().backends()[tries.current]);
+        let (address, terminated) = (chosen.map(Backend::address), conn.session().is_some());
+        let task = match (tries.zip(chosen), address) {
             (_, Some(BackendAddress::Builtin(Builtin::Inspect))) if terminated => {
                 Task::Http(Answer::Inspect, Head::default())
             }
@@ -141,8 +140,8 @@ impl Handler for Proxy {
                 Task::Http(Answer::Ok, Head::default())
             }
             (_, Some(BackendAddress::Builtin(Builtin::Echo))) => Task::Echo(Backlog::default()),
-            (Some((index, backend)), _) if is_dialled(backend) => {
-                Task::Dial(Box::new(Dialling { dial: Dial::new(backend.clone()), tried: vec![index] }))
+            (Some((tries, backend)), _) if is_dialled(backend) => {
+                Task::Dial(Box::new(Dialling { dial: Dial::new(backend.clone()), tries }))
             }
             _ => {
                 self.record.state.backend_failures.add(conn.arrival().port(), "refused");
@@ -202,5 +201,7 @@ fn backend_fault(relayed: &Relayed) -> Option<&io::Error> {
         .filter(|error| !matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::BrokenPipe))
 }
 
+/// Some come without a wait, as that of a missing socket does, and must not hold the worker.
+const FAILURES_IN_A_TURN: usize = 32;
 /// Four full records, which is what the library reads and writes at a time.
 const BUFFER: usize = 64 << 10;

@@ -1,13 +1,14 @@
 //! Which backend a connection gets, and what all workers know of each.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap, HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use handclasp::config::BackendAddress;
 use handclasp::{Arrival, Backend, Port};
-use handclasp_upstream::{draw, is_dialled, next_backend};
+use handclasp_upstream::{draw, is_dialled};
 use parking_lot::{Mutex, RwLock};
 
 #[derive(Default)]
@@ -42,30 +43,60 @@ struct Rest {
     length: Duration,
 }
 
+/// What is known of a backend, the most promising first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Health {
+    Up,
+    Untried,
+    Rested,
+    Resting,
+}
+
+/// One connection's way through its listener's backends, by their indices.
+#[derive(Default)]
+pub(crate) struct Tries {
+    pub(crate) current: usize,
+    pub(crate) failures: usize,
+    has_failed: Vec<bool>,
+    /// The next is the last.
+    upcoming: Vec<(Health, usize)>,
+    of_resting: usize,
+}
+
 impl Backends {
-    /// The index of the listener's backend to try after those `tried`. One that rests is drawn only if all do.
-    pub(crate) fn choose(
+    /// Draws one of the listener's backends by weight. One that rests is drawn only if all do.
+    pub(crate) fn choose(&self, arrival: &Arrival, connect_timeout: Duration) -> Option<Tries> {
+        let all = arrival.listener().backends();
+        let mut current = draw(all, |_| true)?;
+        if all.len() > 1 && is_dialled(&all[current]) {
+            let (now, table) = (Instant::now(), self.tried.read());
+            let known = table.get(arrival.port().name());
+            let status = |index: usize| known?.get(all[index].address());
+            let is_resting =
+                |index| status(index).is_some_and(|status| status.health(now) == Health::Resting);
+            if is_resting(current) {
+                current = draw(all, |index| is_dialled(&all[index]) && !is_resting(index)).unwrap_or(current);
+            }
+            status(current).inspect(|status| status.try_again(now, connect_timeout));
+        }
+        Some(Tries { current, ..Tries::default() })
+    }
+
+    /// Moves on from one that has failed to the most promising of the others, and gives that.
+    pub(crate) fn choose_again(
         &self,
         arrival: &Arrival,
-        tried: &[usize],
+        tries: &mut Tries,
         connect_timeout: Duration,
     ) -> Option<usize> {
-        let all = arrival.listener().backends();
-        let first = next_backend(all, tried)?;
-        if all.len() == 1 || !is_dialled(&all[first]) {
-            return Some(first);
-        }
-        let (now, table) = (Instant::now(), self.tried.read());
-        let status = |backend: &Backend| table.get(arrival.port().name())?.get(backend.address());
-        let is_resting = |backend: &Backend| status(backend).is_some_and(|status| status.is_resting(now));
-        let chosen = match is_resting(&all[first]) {
-            true => draw(all, |at| !tried.contains(&at) && is_dialled(&all[at]) && !is_resting(&all[at])),
-            false => Some(first),
-        };
-        chosen
-            .and_then(|index| status(&all[index]))
-            .inspect(|status| status.try_again(now + connect_timeout));
-        chosen.or(Some(first))
+        let (all, now, table) = (arrival.listener().backends(), Instant::now(), self.tried.read());
+        let known = table.get(arrival.port().name());
+        let status = |index: usize| known?.get(all[index].address());
+        let health = |index| status(index).map_or(Health::Untried, |status| status.health(now));
+        let weight = |index: usize| if is_dialled(&all[index]) { all[index].weight() } else { 0 };
+        let next = tries.next(all.len(), weight, health)?;
+        status(next).inspect(|status| status.try_again(now, connect_timeout));
+        Some(next)
     }
 
     pub(crate) fn status(&self, port: &Port, backend: &Backend) -> Arc<Status> {
@@ -132,6 +163,35 @@ impl Backends {
     }
 }
 
+impl Tries {
+    fn next(
+        &mut self,
+        count: usize,
+        weight: impl Fn(usize) -> u32,
+        health: impl Fn(usize) -> Health,
+    ) -> Option<usize> {
+        self.has_failed.resize(count, false);
+        self.has_failed[self.current] = true;
+        self.failures += 1;
+        if self.upcoming.is_empty() {
+            // Sorting by exponential times, each at the rate of its weight, is drawing by weight again and again.
+            let time = |index| -(1.0 - fastrand::f64()).ln() / f64::from(weight(index));
+            let left = (0..count).filter(|index| !self.has_failed[*index] && weight(*index) > 0);
+            let mut ranked = BinaryHeap::from_iter(
+                left.map(|index| Reverse((health(index), time(index).abs().to_bits(), index))),
+            );
+            // Twice as many each time, so that a walk through thousands takes only a few passes over them.
+            let best = std::iter::from_fn(|| ranked.pop()).take(self.failures);
+            self.upcoming.extend(best.map(|Reverse((health, _, index))| (health, index)));
+            self.upcoming.reverse();
+        }
+        let (health, next) = self.upcoming.pop()?;
+        self.current = next;
+        self.of_resting += usize::from(health == Health::Resting);
+        (self.of_resting <= MOST_RESTING_TRIES).then_some(next)
+    }
+}
+
 impl Status {
     /// Whether the last attempt to reach it succeeded.
     fn is_up(&self) -> bool {
@@ -144,14 +204,18 @@ impl Status {
         *rest = Some(Rest { until: now + length, length });
     }
 
-    fn is_resting(&self, now: Instant) -> bool {
-        self.rest.lock().as_ref().is_some_and(|rest| now < rest.until)
+    fn health(&self, now: Instant) -> Health {
+        match &*self.rest.lock() {
+            None => Health::Up,
+            Some(rest) if now < rest.until => Health::Resting,
+            Some(_) => Health::Rested,
+        }
     }
 
     /// After a rest, one connection tries it while the others keep away.
-    fn try_again(&self, until: Instant) {
-        if let Some(rest) = &mut *self.rest.lock() {
-            *rest = Rest { until, length: LONGEST_REST.min(rest.length * 2) };
+    fn try_again(&self, now: Instant, connect_timeout: Duration) {
+        if let Some(rest) = self.rest.lock().as_mut().filter(|rest| now >= rest.until) {
+            *rest = Rest { until: now + connect_timeout, length: LONGEST_REST.min(rest.length * 2) };
         }
     }
 }
@@ -183,6 +247,9 @@ impl Drop for Counted {
 }
 
 const LISTED_TENANTS: usize = 20;
+/// So that each client does not make a thousand connections while all backends are down. Any other try needs no cap,
+/// since its failure begins a rest.
+const MOST_RESTING_TRIES: usize = 8;
 const FIRST_REST: Duration = Duration::from_secs(1);
 const LONGEST_REST: Duration = Duration::from_secs(8);
 
@@ -192,10 +259,29 @@ fn a_rest_doubles_with_each_failed_try_and_not_with_each_failure() {
     for seconds in [1, 2, 4, 8, 8] {
         (0..3).for_each(|_| status.failed(now));
         now += second * seconds;
-        assert!(status.is_resting(now - second / 10) && !status.is_resting(now) && !status.is_up());
-        status.try_again(now + second);
-        assert!(status.is_resting(now));
+        assert_eq!(
+            [now - second / 10, now].map(|time| status.health(time)),
+            [Health::Resting, Health::Rested]
+        );
+        status.try_again(now, second);
+        assert_eq!(status.health(now), Health::Resting);
     }
     drop(Counted::new(status.clone()));
-    assert!(status.is_up() && !status.is_resting(now));
+    assert_eq!(status.health(now), Health::Up);
+}
+
+#[test]
+fn retries_go_by_health_and_then_by_weight_and_only_those_of_resting_backends_are_capped() {
+    use Health::*;
+    let (health, mut tries) = (|index: usize| [Resting, Rested, Untried, Up][index % 4], Tries::default());
+    let order = Vec::from_iter(std::iter::from_fn(|| tries.next(400, |_| 1, health)));
+    let expected = [vec![Up; 100], vec![Untried; 100], vec![Rested; 100], vec![Resting; 8]].concat();
+    assert_eq!(Vec::from_iter(order.iter().copied().map(health)), expected);
+    assert_eq!(HashSet::<_>::from_iter(order).len(), expected.len());
+
+    fastrand::seed(1);
+    let mut drawn = [0; 4];
+    (0..4000)
+        .for_each(|_| drawn[Tries::default().next(4, |index| [9, 0, 1, 3][index], |_| Up).unwrap()] += 1);
+    assert!(matches!(drawn, [0, 0, 900..1100, _]), "{drawn:?}");
 }

@@ -180,6 +180,18 @@ async fn another_backend_is_drawn_when_one_fails_and_a_name_is_resolved_and_veri
     assert_eq!(report(&session(&pki, &engine, "p")).await.unwrap(), "nobody secp384r1 full");
 }
 
+#[tokio::test]
+async fn the_one_backend_of_many_that_is_up_is_found() {
+    let (pki, down) = (Pki::new(), [(); 40].map(|()| handclasp_tests::wire::Reserved::new()));
+    let good = at(backend(&pki).await).tls(trusting(pki.ca()));
+    let all = down
+        .iter()
+        .map(|port| at(port.address).weight(1000))
+        .fold(listener(&pki, good), ListenerConfig::backend);
+    let engine = engine([port("p", all)]);
+    assert_eq!(report(&session(&pki, &engine, "p")).await.unwrap(), "nobody secp384r1 full");
+}
+
 #[cfg(unix)]
 #[tokio::test]
 async fn a_backend_without_tls_is_plaintext_here_on_a_unix_socket() {

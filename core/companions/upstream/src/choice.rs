@@ -1,18 +1,20 @@
 //! Which of a listener's backends a connection tries next.
 
+use std::collections::HashSet;
+
 use handclasp::Backend;
 use handclasp::config::BackendAddress;
 
-/// The index of the backend to try after those `tried`, drawn by weight. There is none after the eighth.
+/// The index of the backend to try after those `tried`, drawn by weight. There is none once all have been tried.
 ///
 /// A `builtin:` backend gets its own share, and never another's retries. So the share of `builtin:refuse` is
 /// refused, as the Gateway API wants for a reference that does not resolve.
 pub fn next_backend(all: &[Backend], tried: &[usize]) -> Option<usize> {
-    match tried.len() {
-        0 => draw(all, |_| true),
-        1..MOST_TRIES => draw(all, |index| !tried.contains(&index) && is_dialled(&all[index])),
-        _ => None,
+    if tried.is_empty() {
+        return draw(all, |_| true);
     }
+    let tried = HashSet::<_>::from_iter(tried);
+    draw(all, |index| !tried.contains(&index) && is_dialled(&all[index]))
 }
 
 /// Draws by weight among the backends whose index `is_eligible`, and gives the index. A weight of 0 is never drawn.
@@ -33,8 +35,6 @@ pub fn draw(all: &[Backend], mut is_eligible: impl FnMut(usize) -> bool) -> Opti
 
 /// Whether it has a socket to connect to, as no `builtin:` backend has.
 pub fn is_dialled(backend: &Backend) -> bool {
-    matches!(backend.address(), BackendAddress::Ip(_) | BackendAddress::Dns(..) | BackendAddress::Unix(_))
+    use BackendAddress::{AbsoluteDns, Dns, Ip, Unix};
+    matches!(backend.address(), Ip(_) | Dns(..) | AbsoluteDns(..) | Unix(_))
 }
-
-/// So that one client cannot make a thousand connections to backends that are all down.
-const MOST_TRIES: usize = 8;

@@ -17,7 +17,7 @@ use crate::stream::{Socket, Stream};
 
 /// Connects to one of the backends that the client's listener has now, and offers it the protocols `alpn`.
 ///
-/// It draws one by weight, and another if that fails, up to eight in all.
+/// It draws one by weight, and another if that fails, until none is left.
 ///
 /// # Errors
 ///
@@ -44,6 +44,8 @@ pub async fn connect(arrival: &Arrival, alpn: &[&str]) -> io::Result<Stream> {
             outcome => return outcome,
         }
         tried.push(index);
+        // Some failures come without a wait.
+        tokio::task::yield_now().await;
     }
     Err(last_error
         .unwrap_or_else(|| fault(ErrorKind::NotFound, "has no backend; give it one with a weight above 0")))
@@ -96,7 +98,9 @@ async fn secure(tls: &BackendTls, socket: Box<dyn Socket>, alpn: &[&str]) -> io:
 async fn dial(address: &BackendAddress, deadline: Instant) -> io::Result<Box<dyn Socket>> {
     let addresses = match address {
         BackendAddress::Ip(address) => vec![*address],
-        BackendAddress::Dns(host, port) => lookup_host((host.as_str(), *port)).await?.collect(),
+        BackendAddress::Dns(..) | BackendAddress::AbsoluteDns(..) => {
+            lookup_host(address.to_string()).await?.collect()
+        }
         #[cfg(unix)]
         BackendAddress::Unix(path) => return Ok(Box::new(tokio::net::UnixStream::connect(path).await?)),
         BackendAddress::Refuse => {

@@ -139,7 +139,7 @@ fn destinations(listener: &ListenerConfig) -> impl Iterator<Item = (Destination,
     listener
         .backends
         .iter()
-        .map(move |each| (Destination::Backend(each.address.clone()), has_tls(each)))
+        .map(move |each| (Destination::Backend(each.address.undotted()), has_tls(each)))
         .chain(whole)
 }
 

@@ -56,7 +56,7 @@ pub(super) fn find(
         let mut bare = listener.backends.iter().filter(|each| each.tls.is_none() && !each.waives_tls);
         let had_tls_to_all = earlier.tls_towards.contains(&Destination::Listener(listener.hostname.clone()));
         let had_tls = |address: &BackendAddress| {
-            earlier.tls_towards.contains(&Destination::Backend(address.clone()))
+            earlier.tls_towards.contains(&Destination::Backend(address.undotted()))
                 || had_tls_to_all && !address.is_builtin()
         };
         if let Some(backend) = bare.find(|each| had_tls(&each.address)) {

@@ -222,6 +222,6 @@ fn canonical(address: &BackendAddress) -> String {
         BackendAddress::Unix(own) => {
             format!("unix:{}", path::absolute(own).as_ref().unwrap_or(own).display())
         }
-        other => other.to_string(),
+        other => other.undotted().to_string(),
     }
 }

@@ -75,6 +75,37 @@ fn a_backend_that_hangs_is_passed_over_and_then_rested() {
 }
 
 #[test]
+fn no_client_is_lost_while_one_backend_of_many_is_up_and_a_retry_goes_to_that_one() {
+    let ((site, _), good, down) = (site(), Backend::new(), [(); 100].map(|()| Reserved::new()));
+    // A socket that is missing fails at once, and a port that refuses only in a later turn.
+    let missing = (0..100).map(|number| format!("unix:{number}.sock"));
+    let down = down.iter().map(|port| port.address.to_string()).chain(missing);
+    let down = String::from_iter(down.map(|address| format!("{{address: '{address}', weight: 1000}}, ")));
+    let server =
+        site.serve_yaml(&yaml("", "", &format!("backends: [{down}'{}']", good.address())), &WITH_ADMIN);
+    let failures_after_a_client = || {
+        let mut tls = open(&server);
+        tls.write_all(b"served").unwrap();
+        expect(&mut good.accept(), "served");
+        server.metric(r#"backend_failures_total{port="p",kind="connect"}"#).unwrap_or(0.0)
+    };
+    let mut before = failures_after_a_client();
+    // Until rests are over, and backends that are down are tried again.
+    let first = before;
+    wait_until("thirty more tries have failed", || {
+        let now = failures_after_a_client();
+        assert!(now <= std::mem::replace(&mut before, now) + 1.0);
+        now >= first + 30.0
+    });
+
+    drop(good);
+    assert_eq!(
+        connect(&Client::default(), server.address(), NAME).map_or(RESET, |mut tls| rest(&mut tls).1),
+        RESET
+    );
+}
+
+#[test]
 fn a_weight_of_zero_is_never_a_fallback_and_nor_is_a_builtin() {
     let ((site, _), spare, Reserved { socket: _held, address: down }) =
         (site(), Backend::new(), Reserved::new());
@@ -103,6 +134,9 @@ fn a_faulty_list_is_named() {
         ("backends: [{weight: 1}]", "`address` is missing"),
         ("backends: [{address: 'a.test:1', wieght: 2}]", "weight"),
         ("backends: [a.test]", "is not a backend"),
+        ("backends: ['a.test:1', 'b.test.:0']", "port is 0"),
+        ("backend: '127.0.0.2:0'", "port is 0"),
+        (&format!("backend: 'unix:/{}'", "long".repeat(30)), "does not fit"),
     ] {
         let (code, said, _) = site.write("c.yaml", yaml("", "", keys)).run(&["check", "--config", "c.yaml"]);
         assert!(code == 1 && said.contains(complaint) && said.contains("1 error"), "{keys}: {said}");

@@ -9,6 +9,8 @@ mod guards;
 mod haproxy;
 mod hardship;
 mod monitoring;
+#[cfg(target_os = "linux")]
+mod names;
 mod relay;
 mod relay_drivers;
 mod routing;
