@@ -23,6 +23,8 @@ pub(crate) struct Args {
 
 /// Runs the command.
 pub(crate) fn run(args: Args) -> Result<ExitCode> {
+    // As `serve` does, so that both judge the same limit.
+    crate::descriptors::raise_descriptor_limit();
     let (mut statuses, room) = (Vec::new(), Room::unlimited());
     let (found, ports) = match args.input.load_with_statuses(&mut statuses).map(Engine::new_despite_errors) {
         Ok(engine) => (crate::input::restore(&engine), engine.ports()),

@@ -5,6 +5,7 @@
 mod accepting;
 mod batching;
 mod caps;
+mod descriptors;
 mod drain;
 mod key_work;
 mod permit;
@@ -21,13 +22,14 @@ mod totals;
 
 pub(crate) use accepting::{ACCEPT_BURST, Backoff, Retry};
 pub(crate) use batching::{Patience, is_worth_batching};
+pub(crate) use descriptors::{Needs, RAISE_THE_LIMIT};
 pub(crate) use drain::{Drain, LAST_ACCEPTS, LAST_REQUESTS, Stage};
 pub(crate) use key_work::{Budget, Burst, Costs, Queue, Work};
 pub(crate) use permit::{Permit, Progress};
 pub(crate) use roster::Shutdown;
 pub(crate) use service::{Hold, Service};
 pub(crate) use shard::ServiceId;
-pub(crate) use shared::{Admission, Needs};
+pub(crate) use shared::Admission;
 #[cfg(feature = "quic")]
 pub(crate) use sources::Sources;
 pub(crate) use stats::Counters;

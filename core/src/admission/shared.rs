@@ -10,11 +10,13 @@ use arc_swap::{ArcSwap, Guard};
 
 use super::batching::BatchSizes;
 use super::caps::{Caps, Room};
+use super::descriptors::{Descriptors, Needs};
 use super::roster::Roster;
 use super::shard::{ServiceId, Shard};
 use super::sources::Sources;
 use super::stats::EngineStats;
 use super::totals::{Accepts, Totals};
+use crate::base::diagnostic::Diagnostic;
 use crate::base::stripe::{Padded, Stripe, Striped};
 use crate::base::sync::Mutex;
 use crate::config::Limits;
@@ -43,30 +45,37 @@ struct Settings {
     for_workers: usize,
 }
 
-/// What a configuration needs of the process's descriptors.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Needs {
-    /// Whether each connection is to be left a descriptor for its upstream.
-    pub(crate) proxies: bool,
-    pub(crate) addresses: usize,
+impl Settings {
+    fn within(&self, limit: usize) -> Descriptors {
+        Descriptors { limit, needs: self.needs, for_workers: self.for_workers }
+    }
+
+    fn shortage(&self, limit: Option<usize>) -> Option<Diagnostic> {
+        self.within(limit?).shortage(self.configured.max_connections)
+    }
 }
 
 impl Admission {
-    /// Takes the limits of a reload, and sheds what is over them. The process may open so many `descriptors`.
+    /// Takes the limits of a reload, and sheds what is over them. The process may open so many `descriptors`, and
+    /// the finding says if those are too few.
     pub(crate) fn configure(
         &self,
         configured: Limits,
         needs: Needs,
         descriptors: Option<usize>,
         now: Instant,
-    ) {
-        self.apply(|settings| (settings.configured, settings.needs) = (configured, needs), descriptors, now);
+    ) -> Option<Diagnostic> {
+        self.apply(|settings| (settings.configured, settings.needs) = (configured, needs), descriptors, now)
     }
 
     /// Leaves the descriptors that an event loop's workers take out of the derived cap.
     pub(crate) fn reserve(&self, for_workers: usize, descriptors: Option<usize>, now: Instant) {
         let update = |settings: &mut Settings| settings.for_workers = settings.for_workers.max(for_workers);
-        self.apply(update, descriptors, now);
+        let before = self.settings.lock().shortage(descriptors);
+        // The last load has reported what it could know of.
+        if let Some(fault) = self.apply(update, descriptors, now).filter(|_| before.is_none()) {
+            tracing::warn!(code = fault.code(), remedy = fault.remedy(), "{}", fault.message());
+        }
     }
 
     /// Sheds a connection for the sake of its descriptor.
@@ -113,15 +122,17 @@ impl Admission {
         }
     }
 
-    fn apply(&self, update: impl FnOnce(&mut Settings), descriptors: Option<usize>, now: Instant) {
+    fn apply(
+        &self,
+        update: impl FnOnce(&mut Settings),
+        descriptors: Option<usize>,
+        now: Instant,
+    ) -> Option<Diagnostic> {
         let mut settings = self.settings.lock();
         update(&mut settings);
-        let descriptors_each = 1 + usize::from(settings.needs.proxies);
-        let derived = descriptors.map(|limit| {
-            let reserve = RESERVED_DESCRIPTORS.min(limit / 2);
-            let uncovered = (settings.needs.addresses + settings.for_workers).saturating_sub(reserve / 4);
-            ((limit - reserve).saturating_sub(uncovered) / descriptors_each).max(1)
-        });
+        let (descriptors_each, shortage) =
+            (settings.needs.for_each_connection(), settings.shortage(descriptors));
+        let derived = descriptors.map(|limit| settings.within(limit).connections());
         let max_connections = settings.configured.max_connections.or(derived);
         let before = self.limits.swap(Arc::new(Limits { max_connections, ..settings.configured.clone() }));
         let is_news = settings.configured.max_connections.is_none() && before.max_connections != derived;
@@ -135,6 +146,7 @@ impl Admission {
             );
         }
         self.settle(now);
+        shortage
     }
 
     /// Call when a shard is over its allowance, before its connection goes on.
@@ -165,6 +177,3 @@ impl Admission {
         result
     }
 }
-
-/// For logs, the admin port and the files of a reload. A quarter of it is for the first listeners and workers.
-const RESERVED_DESCRIPTORS: usize = 128;

@@ -155,12 +155,13 @@ impl Reloader {
         // A tenant with a backend may be put at any time.
         let proxies = !self.config.fronts.is_empty()
             || ports.iter().flat_map(Port::listeners).any(|listener| listener.has_upstream());
-        engine.admission.configure(
+        let shortage = engine.admission.configure(
             self.config.limits.clone(),
             Needs { proxies, addresses: ports.iter().map(|port| port.addresses().len()).sum() },
             sys::descriptor_limit(),
             Instant::now(),
         );
+        found.extend(shortage);
         let generation = engine.live.load().generation + 1;
         let by_name = ports.iter().map(|port| (port.name().to_owned(), port.clone())).collect();
         let mut live_tenants = LiveTenants::clone(&engine.tenants.load());

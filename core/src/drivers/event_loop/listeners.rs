@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use arc_swap::ArcSwap;
 use socket2::{Domain, SockRef, Socket, Type};
 
+use crate::admission::RAISE_THE_LIMIT;
 use crate::base::diagnostic::{Diagnostic, Diagnostics};
 use crate::base::sync::Mutex;
 use crate::base::sys;
@@ -243,6 +244,7 @@ fn cannot_bind(address: SocketAddr, error: &io::Error) -> Diagnostic {
     let remedy = match error.kind() {
         io::ErrorKind::AddrInUse => "stop what is listening there, or choose another address",
         io::ErrorKind::PermissionDenied => "choose a port above 1023, or grant CAP_NET_BIND_SERVICE",
+        _ if sys::is_exhaustion(error) => RAISE_THE_LIMIT,
         _ => "choose an address that this machine has",
     };
     Diagnostic::error("cannot_bind", format!("cannot listen on {address}: {error}"), remedy)

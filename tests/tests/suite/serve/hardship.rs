@@ -85,6 +85,37 @@ fn the_cap_on_connections_leaves_descriptors_for_every_port_and_worker() {
 }
 
 #[test]
+fn ports_that_take_most_descriptors_leave_the_rest_to_clients_and_the_limit_is_named() {
+    let (site, _) = site();
+    let ports = String::from_iter((0..200).map(|name| port("127.0.0.1:0", name, LISTENER)));
+    let backend = Backend::new();
+    site.write(
+        "c.yaml",
+        format!("ports:\n{ports}").replace("server.pem}]", &format!("server.pem}}], {}", backend.key())),
+    );
+    let server = after(&site, "ulimit -n 290", "--config c.yaml --workers 2").listening();
+    let _held = [(); 16].map(|()| {
+        let (mut tls, mut upstream) = (open(&server), backend.accept());
+        tls.write_all(b"in").unwrap();
+        expect(&mut upstream, "in");
+        (tls, upstream)
+    });
+    assert!(server.wait_for_log("few_descriptors").contains("290"));
+
+    for (prelude, code, verdict) in [
+        ("ulimit -n 200", 1, "failed: 1 error, 0 warnings"),
+        ("ulimit -n 290", 0, "ok: 0 errors, 1 warning"),
+        ("ulimit -n 1024; ulimit -Sn 200", 0, "ok: 0 errors, 0 warnings"),
+    ] {
+        let mut check = in_shell(&site, prelude, "check --config c.yaml");
+        assert_eq!((check.wait().code(), check.stdout().lines().last()), (Some(code), Some(verdict)));
+    }
+    let mut starved = after(&site, "ulimit -n 200", "--config c.yaml --workers 2");
+    assert_eq!(starved.wait().code(), Some(1));
+    assert!(starved.stderr().contains("LimitNOFILE"), "{}", starved.stderr());
+}
+
+#[test]
 fn what_was_sent_while_the_process_stood_still_is_not_taken_for_idling() {
     let ((site, _), backend, timeout) = (site(), Backend::new(), Duration::from_secs(3));
     let server = site.serve_yaml(&yaml("limits: {idle_timeout: 3s}", "", &backend.key()), &WITH_ADMIN);
