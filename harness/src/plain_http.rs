@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,6 +13,7 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, Request, StatusCode};
 use hyper_util::rt::TokioIo;
+use socket2::SockRef;
 use tokio::io::AsyncReadExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::{self, Runtime};
@@ -28,8 +29,13 @@ pub(crate) struct Endpoint {
 impl Endpoint {
     /// It takes the socket with that address from those `inherited`, if there is one.
     pub(crate) fn bind(address: SocketAddr, inherited: &mut Vec<std::net::TcpListener>) -> io::Result<Self> {
-        let inherited =
-            inherited.extract_if(.., |socket| socket.local_addr().is_ok_and(|own| own == address)).next();
+        // systemd binds a bare port number to `[::]`, for both families.
+        let both = address.ip().is_unspecified().then(|| (Ipv6Addr::UNSPECIFIED, address.port()).into());
+        let fits = |socket: &mut std::net::TcpListener| {
+            let takes_ipv4 = || SockRef::from(&*socket).only_v6().is_ok_and(|only| !only);
+            socket.local_addr().is_ok_and(|own| own == address || Some(own) == both && takes_ipv4())
+        };
+        let inherited = inherited.extract_if(.., fits).next();
         let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
         let listener = runtime.block_on(async {
             match inherited {

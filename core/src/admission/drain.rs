@@ -66,6 +66,16 @@ impl Drain {
             .get()
             .map(|dates| if stage == Stage::Accepting { dates.stop_accepting } else { dates.stop })
     }
+
+    /// When a drain is next to take the clients that wait on a socket which outlives it, unless they are now left to the
+    /// next process. That may not start until this one has ended, and one idle connection can put that off.
+    ///
+    /// The pauses let the drain end, and leave nearly all clients to a successor that already accepts.
+    pub(crate) fn next_late_accept(&self, now: Instant) -> Option<Instant> {
+        let dates = self.dates.get()?;
+        let next = (now + LATE_PAUSE).max(dates.stop_accepting + FIRST_LATE_PAUSE);
+        (next + LAST_REQUESTS <= dates.stop).then_some(next)
+    }
 }
 
 /// How many connections a listener takes from the kernel before it closes, which would reset them: a full queue,
@@ -74,5 +84,9 @@ pub(crate) const LAST_ACCEPTS: usize = 4096;
 /// How long a drain waits for a new connection's first request before it asks that client to go: a few round trips on a
 /// slow path, one of them lost. Browsers connect ahead of need, so none may ever come.
 pub(crate) const LAST_REQUESTS: Duration = Duration::from_secs(3);
+/// Time for ordinary requests to finish, after which most drains are over.
+const FIRST_LATE_PAUSE: Duration = Duration::from_secs(1);
+/// Little for a client to wait, and a full queue each time is 16,000 clients a second.
+const LATE_PAUSE: Duration = Duration::from_millis(250);
 /// As good as for ever, and within what every clock and timer can hold.
 const NO_END: Duration = Duration::from_secs(365 * 86_400);

@@ -56,9 +56,12 @@ impl Service {
         ServiceId(std::ptr::from_ref(self).addr())
     }
 
+    pub(crate) fn connections(&self) -> usize {
+        (self.members.load(Relaxed) % HOLD) as usize
+    }
+
     pub(crate) fn stats(&self, accepted: Vec<u64>) -> ServerStats {
-        let connections = (self.members.load(Relaxed) % HOLD) as usize;
-        self.counters.read(connections, self.admission.limits().max_connections, accepted)
+        self.counters.read(self.connections(), self.admission.limits().max_connections, accepted)
     }
 
     fn leave(&self, weight: u64) {

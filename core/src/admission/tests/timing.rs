@@ -111,3 +111,12 @@ fn accepting_slows_down_while_many_who_were_told_to_go_are_still_open() {
     told.remove(0);
     assert_eq!(Backoff::default().succeeded(&admission, now), None);
 }
+
+#[test]
+fn late_clients_are_taken_in_turns_until_too_little_of_the_drain_is_left_for_them() {
+    let (drain, start) = (Drain::default(), Instant::now());
+    assert_eq!(drain.next_late_accept(start), None);
+    drain.begin(&Limits::default(), start);
+    let next = |now| drain.next_late_accept(start + ms(now)).map(|time| (time - start).as_millis());
+    assert_eq!([0, 1000, 21_750, 21_751].map(next), [Some(1000), Some(1250), Some(22_000), None]);
+}

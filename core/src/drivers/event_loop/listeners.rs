@@ -1,7 +1,7 @@
 //! The listening sockets. All workers share each one, so a busy worker leaves new clients to the others.
 
 use std::io;
-use std::net::{Ipv6Addr, Shutdown, SocketAddr, TcpListener};
+use std::net::{Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -34,7 +34,7 @@ pub(super) struct Bound {
     closed: AtomicBool,
 }
 
-/// Where a socket is from, with the address that the configuration asked for.
+/// Where a socket is from, with the address that it was asked to have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Provenance {
     Ours(SocketAddr),
@@ -70,7 +70,8 @@ impl Listeners {
             if plan.len() == before {
                 let mut reuse =
                     |address| old.extract_if(.., |bound| bound.serves(address, port)).next().ok_or(address);
-                plan.extend(port.addresses().into_iter().map(|address| (port, reuse(address))));
+                let addresses = port.addresses().into_iter().flat_map(|address| self.standing_for(address));
+                plan.extend(addresses.map(|address| (port, reuse(address))));
             }
         }
         // Before any binding, since a new address may overlap one of these. Workers hold them a moment longer.
@@ -101,7 +102,8 @@ impl Listeners {
         };
         let is_held = |number| current.iter().any(|bound| bound.is_ours() && bound.address.port() == number);
         for port in config.ports.iter().filter(|port| !is_adopted(port.resolved_name())) {
-            for &address in port.addresses.iter().filter(|address| self.inherited_at(**address).is_none()) {
+            let addresses = port.addresses.iter().flat_map(|address| self.standing_for(*address));
+            for address in addresses.filter(|address| self.inherited_at(*address).is_none()) {
                 // It never listens, so no client meets it.
                 match Bound::reserve(address) {
                     Err(error) if error.kind() != io::ErrorKind::AddrInUse || !is_held(address.port()) => {
@@ -116,17 +118,20 @@ impl Listeners {
     /// Reports each inherited socket that no port asks for, whose clients would wait for ever.
     pub(super) fn report_unused(&self, found: &mut Diagnostics) {
         let (current, inherited) = (self.current(), self.inherited.lock());
-        let addresses = inherited.iter().filter_map(|socket| socket.local_addr().ok());
-        found.extend(addresses.filter(|address| current.iter().all(|bound| bound.address != *address)).map(
-            |address| {
-                let message = format!("no port is for the inherited socket on {address}");
-                Diagnostic::error(
-                    "cannot_bind",
-                    message,
-                    "give a port that `listen` address, or do not pass the socket",
-                )
-            },
-        ));
+        for socket in inherited.iter() {
+            let Ok(address) = socket.local_addr() else { continue };
+            if current.iter().all(|bound| bound.address != address) {
+                let (family, remedy) = match address.ip().is_unspecified() && is_only_v6(socket) {
+                    true => (
+                        ", which takes only IPv6",
+                        "give a port that `listen` address, or pass one on 0.0.0.0 too, or set BindIPv6Only=both",
+                    ),
+                    false => ("", "give a port that `listen` address, or do not pass the socket"),
+                };
+                let message = format!("no port is for the inherited socket on {address}{family}");
+                found.push(Diagnostic::error("cannot_bind", message, remedy));
+            }
+        }
     }
 
     fn open(&self, address: SocketAddr, port: &Port) -> io::Result<Bound> {
@@ -136,14 +141,21 @@ impl Listeners {
         }
     }
 
-    /// systemd binds a bare port number to `[::]`, where a configuration may say `0.0.0.0`.
-    fn inherited_at(&self, address: SocketAddr) -> Option<io::Result<TcpListener>> {
+    /// The addresses of the sockets that are to serve `address`. For "every address", systemd gives one socket on `[::]`
+    /// or one for each family, where a configuration says either `0.0.0.0` or `[::]`.
+    fn standing_for(&self, address: SocketAddr) -> Vec<SocketAddr> {
+        let [v4, v6] = [Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into()]
+            .map(|ip| SocketAddr::new(ip, address.port()));
         let inherited = self.inherited.lock();
-        let at =
-            |address| inherited.iter().find(|socket| socket.local_addr().is_ok_and(|own| own == address));
-        let dual_stack =
-            || at((Ipv6Addr::UNSPECIFIED, address.port()).into()).filter(|_| address.ip().is_unspecified());
-        at(address).or_else(dual_stack).map(TcpListener::try_clone)
+        match (address.ip().is_unspecified(), socket_at(&inherited, v4), socket_at(&inherited, v6)) {
+            (true, Some(_), Some(_)) => vec![v4, v6],
+            (true, None, Some(socket)) if !is_only_v6(socket) => vec![v6],
+            _ => vec![address],
+        }
+    }
+
+    fn inherited_at(&self, address: SocketAddr) -> Option<io::Result<TcpListener>> {
+        socket_at(&self.inherited.lock(), address).map(TcpListener::try_clone)
     }
 
     /// A connection that the kernel still holds back would be reset when its listener closes.
@@ -222,6 +234,11 @@ impl Bound {
         matches!(self.provenance, Provenance::Ours(_))
     }
 
+    /// Whether it outlives the process, and keeps its queue for the next.
+    pub(super) fn is_inherited(&self) -> bool {
+        matches!(self.provenance, Provenance::Inherited(_))
+    }
+
     /// Whether we have shut it down.
     pub(super) fn is_closed(&self) -> bool {
         self.closed.load(Acquire)
@@ -238,6 +255,14 @@ impl Bound {
         [Provenance::Ours(address), Provenance::Inherited(address)].contains(&self.provenance)
             && (address.port() != 0 || self.port().name() == port.name())
     }
+}
+
+fn socket_at(sockets: &[TcpListener], address: SocketAddr) -> Option<&TcpListener> {
+    sockets.iter().find(|socket| socket.local_addr().is_ok_and(|own| own == address))
+}
+
+fn is_only_v6(socket: &TcpListener) -> bool {
+    SockRef::from(socket).only_v6().unwrap_or(false)
 }
 
 fn cannot_bind(address: SocketAddr, error: &io::Error) -> Diagnostic {

@@ -201,6 +201,9 @@ impl ServerBuilder {
     /// Uses a listening socket, such as systemd's, wherever the configuration asks for its address.
     ///
     /// So a reload that moves the address to another port moves the socket too. It is never shut down.
+    ///
+    /// While a drain waits for open connections, clients that queue on it are still taken a few times a second, until three
+    /// seconds before `drain_timeout`. So a handler should serve a request even if it [is draining](Conn::is_draining).
     pub fn inherit(mut self, socket: TcpListener) -> Self {
         self.inherited.push(socket);
         self

@@ -4,6 +4,7 @@ mod intake;
 mod table;
 
 use std::io;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
@@ -13,6 +14,7 @@ use self::intake::Intake;
 use self::table::Table;
 use super::Handler;
 use super::id::{Id, slot_and_source};
+use super::listeners::Bound;
 use super::mailbox::{ConnectionWaker, Mailbox, Message};
 use super::slot::{Cause, Phase, Slot};
 use super::socket::{Share, Socket};
@@ -33,12 +35,14 @@ pub(super) struct Worker<H: Handler> {
     /// Empty between turns.
     batch: Batch<Id>,
     sweep: Sweep,
+    /// During a drain: when to accept next from the inherited sockets, and those.
+    late: Option<(Instant, Vec<Arc<Bound>>)>,
 }
 
 impl<H: Handler> Worker<H> {
     pub(super) fn start(poll: Poll, state: WorkerState, handler: H) -> io::Result<()> {
-        let (table, intake, unwatched, budget, batch, sweep) = Default::default();
-        let mut worker = Self { poll, handler, state, table, intake, unwatched, budget, batch, sweep };
+        let (table, intake, unwatched, budget, batch, sweep, late) = Default::default();
+        let mut worker = Self { poll, handler, state, table, intake, unwatched, budget, batch, sweep, late };
         let result = worker.serve();
         worker.intake.follow(&[], &worker.state);
         worker.table.ids().into_iter().for_each(|id| worker.run(id, Cause::Stop));
@@ -86,7 +90,9 @@ impl<H: Handler> Worker<H> {
     }
 
     fn is_done(&self) -> bool {
-        let drained = self.state.stage == Stage::Draining && self.table.is_empty();
+        // Late clients are shared between all workers, and the first to end wakes the others.
+        let is_needed = || self.late.is_some() && self.state.control.service.connections() > 0;
+        let drained = self.state.stage == Stage::Draining && self.table.is_empty() && !is_needed();
         drained || self.state.stage == Stage::Over || self.state.control.service.drain.is_stopped()
     }
 
@@ -95,7 +101,9 @@ impl<H: Handler> Worker<H> {
         if self.intake.is_ready() || !again.is_empty() || !key_work.is_empty() || self.sweep.is_due() {
             return Some(Duration::ZERO);
         }
-        let times = [self.table.next_timer(), self.intake.retry_at(), control.service.drain.end_of(*stage)];
+        let late = self.late.as_ref().map(|(time, _)| *time);
+        let times =
+            [self.table.next_timer(), self.intake.retry_at(), control.service.drain.end_of(*stage), late];
         Some(times.into_iter().flatten().min()?.saturating_duration_since(*now))
     }
 
@@ -165,11 +173,25 @@ impl<H: Handler> Worker<H> {
         let before = std::mem::replace(&mut self.state.stage, stage);
         if before == Stage::Accepting && stage != before && !self.state.control.service.drain.is_stopped() {
             self.intake.resume(&self.state);
-            (0..self.intake.acceptors.len()).for_each(|index| self.accept(index, LAST_ACCEPTS));
-            self.intake.follow(&[], &self.state);
+            self.take_waiting_clients();
             self.state.control.listeners.release();
             self.table.ids().into_iter().for_each(|id| self.table.schedule(id, &mut self.state));
+        } else if stage == Stage::Draining
+            && let Some((_, inherited)) = self.late.take_if(|(time, _)| *time <= self.state.now)
+        {
+            self.intake.follow(&inherited, &self.state);
+            self.take_waiting_clients();
         }
+    }
+
+    /// Empties the kernel's queues, and lets go of the sockets but for those that it is to come back to.
+    fn take_waiting_clients(&mut self) {
+        (0..self.intake.acceptors.len()).for_each(|index| self.accept(index, LAST_ACCEPTS));
+        let sockets = self.intake.acceptors.iter().map(|acceptor| &acceptor.bound);
+        let inherited = Vec::from_iter(sockets.filter(|bound| bound.is_inherited()).cloned());
+        let next = self.state.control.service.drain.next_late_accept(self.state.now);
+        self.late = next.filter(|_| !inherited.is_empty()).map(|time| (time, inherited));
+        self.intake.follow(&[], &self.state);
     }
 
     fn accept(&mut self, index: usize, allowance: usize) {
