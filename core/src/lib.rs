@@ -118,6 +118,7 @@ pub use wire::grpc::grpc_refusal;
 pub mod files {
     pub use crate::loading::TicketKeyFile;
     pub use crate::pki::key_files::{read_chain, read_chain_and_key, read_password, read_server_cas};
+    pub use crate::pki::trusted_server::TrustedServer;
 }
 
 /// The crates whose types appear in ours, at the versions that we use.

@@ -10,6 +10,8 @@
 #![cfg_attr(not(feature = "unstable-internals"), allow(unreachable_pub, reason = "see `internals`"))]
 
 mod early_data;
+#[cfg(all(feature = "passwords", not(feature = "fips")))]
+pub mod passwords;
 mod provider;
 mod random;
 

@@ -53,6 +53,11 @@ impl Diagnostic {
         self
     }
 
+    /// The same finding, where it stops nothing.
+    pub(crate) fn into_warning(self) -> Self {
+        Self::warning(self.code(), self.message(), self.remedy()).at(self.origin())
+    }
+
     /// How much it matters.
     pub fn severity(&self) -> Severity {
         self.severity

@@ -96,6 +96,14 @@ impl HostPattern {
             other.base.as_str().strip_suffix(self.base.as_str()).is_some_and(|rest| rest.ends_with('.'));
         self == other || (self.wildcard && below)
     }
+
+    /// Whether a certificate that has it is good for `name`. There a wildcard stands for one label.
+    pub(crate) fn certifies(&self, name: &Hostname) -> bool {
+        match self.is_wildcard() {
+            true => name.parent() == Some(self.base().as_str()),
+            false => name == self.base(),
+        }
+    }
 }
 
 impl From<Hostname> for HostPattern {

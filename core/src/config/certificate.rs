@@ -42,8 +42,8 @@ impl CertificateConfig {
         Self::of(CertificateFiles::Pair { chain: both.into(), key: None })
     }
 
-    /// Every `X.pem`, `X.crt` with `X.key`, and `X/tls.crt` with `X/tls.key` in a folder, and certbot's
-    /// `X/fullchain.pem` with `X/privkey.pem`.
+    /// Every `X.pem`, `X.crt` with `X.key`, and `X/tls.crt` with `X/tls.key` in a folder, and the pairs of
+    /// HAProxy, certbot, dehydrated, lego, acme.sh and Caddy as those lay them out.
     ///
     /// Each is served only for its own names: a folder supplies no default.
     pub fn folder(path: impl Into<PathBuf>) -> Self {

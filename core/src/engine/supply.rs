@@ -165,7 +165,7 @@ impl Supplier {
         self.change_crls(url, saved, |judge, saved| judge.take_saved(saved))
     }
 
-    /// The URL of `pair`'s OCSP responder, and the request to post there.
+    /// The URL of `pair`'s OCSP responder, and the request to send there.
     ///
     /// # Errors
     ///

@@ -51,6 +51,7 @@ impl Question {
     /// Section 3.2, but for the status and the dates.
     pub(crate) fn verify(&self, answer: &[u8], now: SystemTime) -> Result<Staple, Diagnostic> {
         let origin = Origin::new(&self.url);
+        refusal(answer).map_or(Ok(()), |refusal| Err(refusal.at(&origin)))?;
         let mut staple = Staple::parse(answer, &origin)?;
         let is_signed = |(signed, extras): (Signed<'_>, Vec<Certificate>)| {
             let mut signers =
@@ -69,7 +70,7 @@ impl Question {
 
     /// Section 4.2.2.2.
     fn is_delegate(&self, responder: &Certificate, now: SystemTime) -> bool {
-        let mut purposes = items(responder.extension(oid!("2.5.29.37")));
+        let mut purposes = responder.extension(oid!("2.5.29.37")).into_iter().flat_map(Element::items);
         purposes.any(|purpose| purpose.content == oid!("1.3.6.1.5.5.7.3.9"))
             && (responder.not_before..=responder.not_after).contains(&now)
             && responder.issuer == self.issuer.subject
@@ -79,12 +80,22 @@ impl Question {
 
 /// The first `http` or `https` URL for OCSP in its Authority Information Access.
 fn responder(leaf: &Certificate) -> Option<String> {
-    items(leaf.extension(oid!("1.3.6.1.5.5.7.1.1"))).find_map(|access| {
+    leaf.extension(oid!("1.3.6.1.5.5.7.1.1"))?.items().find_map(|access| {
         let mut fields = access.sequence()?;
         fields.take(tag::OID).filter(|method| method.content == oid!("1.3.6.1.5.5.7.48.1"))?;
         let url = str::from_utf8(fields.take(tag::primitive(6))?.content).ok()?;
-        url.get(..4)?.eq_ignore_ascii_case("http").then(|| url.to_owned())
+        let is_web = ["http", "https"].contains(&&*url.split_once("://")?.0.to_ascii_lowercase());
+        // Windows CAs write a space as it is.
+        is_web.then(|| url.trim_end().replace(' ', "%20"))
     })
+}
+
+/// The error for an answer that has only a status: section 2.3.
+fn refusal(answer: &[u8]) -> Option<Diagnostic> {
+    let (status, meaning) = Staple::failure(answer)?;
+    let code = if status == "tryLater" { "ocsp_not_fetched" } else { "bad_ocsp" };
+    let remedy = "it will be asked again, and an earlier response is stapled until it expires; if this lasts, tell the CA";
+    Some(Diagnostic::error(code, format!("the OCSP responder answers `{status}`: {meaning}"), remedy))
 }
 
 /// Its signed part, and the certificates that come with it.
@@ -101,11 +112,6 @@ fn basic_response(der: &[u8]) -> Option<(Signed<'_>, Vec<Certificate>)> {
     let extras: Vec<_> = basic.optional(tag::constructed(0), read)?.unwrap_or_default();
     let is_whole = [response, typed, basic].into_iter().all(Fields::is_empty);
     (is_whole && extras.len() <= MAX_CERTIFICATES).then_some((signed, extras))
-}
-
-fn items(list: Option<Element<'_>>) -> impl Iterator<Item = Element<'_>> {
-    let mut fields: Fields<'_> = list.and_then(Element::sequence).unwrap_or_default();
-    std::iter::from_fn(move || fields.any())
 }
 
 fn encode(tag: u8, content: &[u8]) -> Vec<u8> {

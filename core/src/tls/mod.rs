@@ -30,6 +30,8 @@ pub(crate) use deferred_key::DeferredKey;
 pub(crate) use error::{Alert, CertificateAlert, Error, ErrorKind};
 pub(crate) use exporter::Exporter;
 pub use handclasp_crypto::fips_module;
+#[cfg(all(feature = "pkcs", not(feature = "fips")))]
+pub(crate) use handclasp_crypto::passwords;
 pub(crate) use handclasp_crypto::{
     Batch, RandomBytes, aside, confirm_in_batch, fill_random, rsa_at_once, smallest_batch,
 };

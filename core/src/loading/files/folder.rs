@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 use std::{fs, io, thread};
 
+use super::layout::{Beside, Entry, Role};
 use super::pair::Pair;
 use super::report::Report;
 use super::table::Deadline;
@@ -19,7 +20,7 @@ use crate::pki::name_index::NameIndex;
 #[derive(Clone)]
 pub(super) struct Folder {
     path: PathBuf,
-    entries: BTreeMap<Entry, Pair>,
+    entries: BTreeMap<Entry, Member>,
     /// Those that get another look at every poll, event or not.
     unsettled: BTreeSet<Entry>,
     /// Names that fit no layout.
@@ -70,10 +71,10 @@ impl Folder {
             let path = self.path.join(name);
             let was_stray = self.strays.remove(name);
             if path.symlink_metadata().is_ok() {
-                wanted.extend(self.admit(name, path.is_dir()));
+                self.admit(name, path.is_dir());
             }
             changed |= was_stray != self.strays.contains(name);
-            wanted.extend([true, false].into_iter().filter_map(|is_dir| Entry::of(name, is_dir)));
+            wanted.extend(Entry::touched_by(name));
         }
         self.refresh(Some(&wanted), Loading::Now, now) || changed
     }
@@ -95,9 +96,18 @@ impl Folder {
             (self.noted, self.due) = Default::default();
         }
         let mut own = Report::new(report.found, report.now, &mut self.due);
-        let mut has_findings = |entry: &Entry, pair: &Pair| {
+        let mut has_findings = |entry: &Entry, Member { pair, .. }: &Member| {
             let before = own.count();
-            pair.report(true, &mut own);
+            match pair.is_gone().then(|| entry.unknown_subfolder(&self.path)).flatten() {
+                Some(subfolder) => {
+                    let remedy = "put tls.crt and tls.key in it; if it holds a folder for each pair, as Caddy's \
+                                  issuers do, list it with `dir` itself";
+                    let fault = Diagnostic::error("file_missing", "it holds no key pair", remedy);
+                    own.found.push(fault.at(&Origin::new(subfolder)));
+                }
+                None => pair.report(true, &mut own),
+            }
+            pair.served().inspect(|pair| own.on_unstapled(pair));
             if let Some(pair) = pair.served().filter(|pair| pair.is_nameless()) {
                 let remedy = "list it by file, or have it issued with a DNS name";
                 own.warn(pair, "no_hostname", || ("it names no host, so it is never served".into(), remedy));
@@ -121,8 +131,7 @@ impl Folder {
 
     /// The subfolders that hold a pair each.
     pub(super) fn subfolders(&self) -> impl Iterator<Item = PathBuf> {
-        let nested = self.entries.keys().filter(|entry| entry.layout == Layout::Subfolder);
-        nested.map(|entry| self.path.join(&*entry.name))
+        self.entries.keys().filter_map(|entry| entry.subfolder(&self.path))
     }
 
     fn list(&mut self) -> io::Result<()> {
@@ -137,35 +146,46 @@ impl Folder {
     }
 
     /// Makes a place for a name that exists.
-    fn admit(&mut self, name: &OsStr, is_dir: bool) -> Option<Entry> {
-        // certbot leaves a README beside its subfolders.
-        if name.as_encoded_bytes().starts_with(b".") || name == "README" && !is_dir {
-            return None;
-        }
-        // A mounted Secret holds its CA beside the pair, and a file system's root holds `lost+found`.
-        let bystander = name == "lost+found" || name == "ca.crt" && !self.path.join("ca.key").exists();
-        let entry = Entry::of(name, is_dir).filter(|_| !bystander);
-        match &entry {
-            Some(entry) if self.entries.contains_key(entry) => {}
-            Some(entry) => drop(self.entries.insert(entry.clone(), Pair::default())),
-            None => drop(self.strays.insert(name.into())),
-        }
-        entry
+    fn admit(&mut self, name: &OsStr, is_dir: bool) {
+        let entry = match Role::of(&self.path, name, is_dir) {
+            Role::Pair(entry) => entry,
+            Role::Key(chains) if chains.iter().any(|chain| self.entries.contains_key(chain)) => return,
+            // A key with no chain is reported as half a pair.
+            Role::Key(chains) => chains.iter().find(|it| it.exists(&self.path)).unwrap_or(&chains[0]).clone(),
+            Role::Staple(chains) if chains.iter().any(|chain| chain.exists(&self.path)) => {
+                for chain in &chains {
+                    if let Some(member) = self.entries.get_mut(chain).filter(|it| !it.beside.has_staple()) {
+                        member.beside = chain.find(&self.path, member.beside);
+                    }
+                }
+                return;
+            }
+            Role::Bookkeeping => return,
+            Role::Staple(_) | Role::Stray => {
+                self.strays.insert(name.into());
+                return;
+            }
+        };
+        self.entries
+            .entry(entry)
+            .or_insert_with_key(|it| Member { pair: Pair::default(), beside: it.usual() });
     }
 
     fn refresh(&mut self, only: Option<&BTreeSet<Entry>>, loading: Loading, now: SystemTime) -> bool {
         let mut taken =
             Vec::from_iter(only.into_iter().flatten().filter_map(|at| self.entries.remove_entry(at)));
         let mut work = match only {
-            Some(_) => Vec::from_iter(taken.iter_mut().map(|(entry, pair)| (&*entry, pair))),
+            Some(_) => Vec::from_iter(taken.iter_mut().map(|(entry, member)| (&*entry, member))),
             None => Vec::from_iter(&mut self.entries),
         };
         // On this thread, so that the time that an idle sweep takes is the CPU that it costs.
-        work.retain(|(entry, pair)| !pair.is_current(|| entry.sources(&self.path)));
+        work.retain(|(entry, member)| !member.pair.is_current(|| member.sources(entry, &self.path)));
         let outcome = Mutex::new((false, BTreeSet::new(), Vec::new(), &mut self.index));
-        on_all_cores(work, |(entry, pair)| {
-            let before = pair.served().cloned();
-            let changed = pair.refresh(&entry.sources(&self.path), loading, now);
+        on_all_cores(work, |(entry, member)| {
+            member.beside = entry.find(&self.path, member.beside);
+            let (sources, has_staple) = (member.sources(entry, &self.path), member.beside.has_staple());
+            let (before, pair) = (member.pair.served().cloned(), &mut member.pair);
+            let changed = pair.refresh(&sources, has_staple, loading, now);
             let gone = pair.is_gone() && !entry.has_remains(&self.path);
             let (any_changed, unsettled, all_gone, index) = &mut *outcome.lock();
             if before.as_ref().map(KeyPair::address) != pair.served().map(KeyPair::address) {
@@ -194,61 +214,18 @@ impl Folder {
     }
 }
 
-/// The place of one pair in a folder.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-struct Entry {
-    /// Without its extension, unless it is a subfolder.
-    name: Box<OsStr>,
-    layout: Layout,
+/// A pair, and where its files were last found.
+#[derive(Clone)]
+struct Member {
+    pair: Pair,
+    beside: Beside,
 }
 
-impl Entry {
-    fn of(name: &OsStr, is_dir: bool) -> Option<Self> {
-        let path = Path::new(name);
-        let (name, layout) = match path.extension().and_then(OsStr::to_str) {
-            _ if is_dir => (name, Layout::Subfolder),
-            Some("pem") => (path.file_stem()?, Layout::Together),
-            Some("crt" | "key") => (path.file_stem()?, Layout::Apart),
-            _ => return None,
-        };
-        Some(Self { name: name.into(), layout })
+impl Member {
+    fn sources(&self, entry: &Entry, folder: &Path) -> Vec<Source> {
+        let paths = entry.paths(folder, self.beside).into_iter().chain(entry.staple(folder, self.beside));
+        paths.map(Source::file).collect()
     }
-
-    fn paths(&self, folder: &Path) -> impl Iterator<Item = PathBuf> {
-        let endings: &[&str] = match self.layout {
-            Layout::Together => &[".pem"],
-            Layout::Apart => &[".crt", ".key"],
-            Layout::Subfolder if self.is_certbots(folder) => &["/fullchain.pem", "/privkey.pem"],
-            Layout::Subfolder => &["/tls.crt", "/tls.key"],
-        };
-        endings.iter().map(move |ending| {
-            let mut path = folder.join(&*self.name);
-            path.as_mut_os_string().push(ending);
-            path
-        })
-    }
-
-    fn is_certbots(&self, folder: &Path) -> bool {
-        let has = |file| folder.join(&*self.name).join(file).symlink_metadata().is_ok();
-        !has("tls.crt") && (has("fullchain.pem") || has("privkey.pem"))
-    }
-
-    fn sources(&self, folder: &Path) -> Vec<Source> {
-        self.paths(folder).map(Source::file).collect()
-    }
-
-    /// Whether half a pair, a dangling link or an empty subfolder is left to report.
-    fn has_remains(&self, folder: &Path) -> bool {
-        self.layout == Layout::Subfolder && folder.join(&*self.name).is_dir()
-            || self.paths(folder).any(|path| path.symlink_metadata().is_ok())
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Layout {
-    Together,
-    Apart,
-    Subfolder,
 }
 
 fn on_all_cores<T: Send>(mut work: Vec<T>, run: impl Fn(&mut T) + Sync) {

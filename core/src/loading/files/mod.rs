@@ -7,6 +7,7 @@
 
 mod cached;
 mod folder;
+mod layout;
 mod pair;
 mod plain;
 mod report;
@@ -42,6 +43,7 @@ use super::TicketKeyFile;
 use crate::base::diagnostic::{Diagnostics, Origin};
 use crate::config::{CertificateConfig, CertificateFiles, Content, KeyStore, Source};
 use crate::pki::key_files::{self, CRL_LIMIT, KeyPair, Loading, Matched, Purpose, SMALL_LIMIT, Staple};
+use crate::pki::responder::Question;
 use crate::pki::validation::crl::CrlFile;
 use crate::pki::validation::trust_files::{BundleFile, CaFile, IntermediateFile, PinnedFile};
 use crate::pki::x509::Fingerprint;
@@ -200,7 +202,13 @@ impl FileCache {
                 return Pairs::Set(set.clone());
             }
         };
-        let to_staple = pair.as_ref().filter(|_| certificate.ocsp_fetch);
+        let to_staple = pair.as_ref().filter(|pair| {
+            certificate.ocsp_fetch
+                && Question::about(pair).map_err(|fault| report.found.push(fault.into_warning())).is_ok()
+        });
+        if to_staple.is_none() && ocsp.is_none() {
+            pair.iter().for_each(|pair| report.on_unstapled(pair));
+        }
         self.supplied.to_staple.extend(to_staple.cloned());
         let staple = staple.or_else(|| self.supplied.staples.get(&to_staple?.fingerprint()).cloned());
         let (Some(pair), Some(staple)) = (&pair, staple) else { return Pairs::One(pair) };

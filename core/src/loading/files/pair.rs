@@ -10,7 +10,7 @@ use super::report::Report;
 use super::table::Entry;
 use crate::base::diagnostic::Diagnostic;
 use crate::config::{KeyStore, KeyUri, Source};
-use crate::pki::key_files::{self, Input, KeyPair, Loading, Matched, SMALL_LIMIT};
+use crate::pki::key_files::{self, Input, KeyPair, Loading, Matched, SMALL_LIMIT, Staple};
 use crate::tls::DeferredKey;
 
 /// How the key of a pair is reached.
@@ -33,16 +33,29 @@ pub(super) struct Pair {
 }
 
 impl Pair {
-    /// Says whether the pair to serve, or anything to report of it, changed.
-    pub(super) fn refresh(&mut self, sources: &[Source], loading: Loading, now: SystemTime) -> bool {
+    /// Says whether the pair to serve, or anything to report of it, changed. With `has_staple`, the last source is an OCSP response.
+    pub(super) fn refresh(
+        &mut self,
+        sources: &[Source],
+        has_staple: bool,
+        loading: Loading,
+        now: SystemTime,
+    ) -> bool {
         // It never was good, so nothing of it is kept, and reading it afresh says what is wrong.
         if self.unchecked.take().is_some_and(|key| !key.is_sound()) {
             *self = Self::default();
         }
         let changed = self.files.refresh(sources, SMALL_LIMIT, |contents| {
-            let mut matched = read_pair(sources, contents, None, loading)?;
+            let (files, staple) = sources.split_at(sources.len() - usize::from(has_staple));
+            let mut matched = read_pair(files, contents, None, loading)?;
             self.unchecked = matched.deferred.take();
-            Ok(matched.into())
+            // For HAProxy, an empty file says that a response may come later.
+            Ok(match staple.first().zip(contents.last().filter(|bytes| !bytes.is_empty())) {
+                Some((source, bytes)) => {
+                    Staple::attach_or_warn(&matched.into(), bytes, &source.origin(), now)
+                }
+                None => matched.into(),
+            })
         });
         self.settle(now) || changed
     }

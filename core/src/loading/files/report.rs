@@ -43,6 +43,13 @@ impl<'a> Report<'a> {
         self.on_dates(pair);
     }
 
+    /// For a pair that nothing else will give a staple.
+    pub(super) fn on_unstapled(&mut self, pair: &KeyPair) {
+        if let Some(warning) = pair.missing_staple().filter(|warning| self.has_room_for(warning.code())) {
+            self.found.push(warning);
+        }
+    }
+
     fn on_dates(&mut self, pair: &KeyPair) {
         let (from, until, now) = (pair.not_before(), pair.valid_until(), self.now);
         // Renewal is usual with a third of the lifetime left, so a short-lived certificate warns only after that.
@@ -72,12 +79,17 @@ impl<'a> Report<'a> {
         code: &'static str,
         words: impl FnOnce() -> (String, &'static str),
     ) {
-        let count = self.warned.entry(code).or_default();
-        *count += 1;
-        if *count <= WARNINGS_OF_A_KIND {
+        if self.has_room_for(code) {
             let (message, remedy) = words();
             self.found.push(Diagnostic::warning(code, message, remedy).at(pair.origin()));
         }
+    }
+
+    /// Counts one more warning, and says whether it is still to be listed.
+    fn has_room_for(&mut self, code: &'static str) -> bool {
+        let count = self.warned.entry(code).or_default();
+        *count += 1;
+        *count <= WARNINGS_OF_A_KIND
     }
 
     pub(super) fn summarize(&mut self, folder: &Path) {

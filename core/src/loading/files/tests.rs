@@ -200,6 +200,70 @@ fn a_folder_loads_every_layout_and_a_broken_pair_fails_alone() {
 }
 
 #[test]
+fn the_folders_of_other_programs_load_as_they_are() {
+    // A name is followed by what the file holds: the chain, the key, both, the issuer, or nothing.
+    for (program, files, count) in [
+        ("HAProxy", "a.pem=c a.pem.key=k a.pem.issuer=i a.pem.ocsp= b.crt=ck c.crt=c c.crt.key=k", 3),
+        ("HAProxy's bundles", "a.pem.rsa=ck a.pem.ecdsa=c a.pem.ecdsa.key=k", 2),
+        ("by hand", "a.pem=c a.key=k b.pem.crt=c b.pem.key=k c.issuer.crt=c c.issuer.key=k", 3),
+        ("lego", "a.test.crt=c a.test.key=k a.test.issuer.crt=i a.test.json=", 1),
+        ("Caddy", "a.test/a.test.crt=c a.test/a.test.key=k a.test/a.test.json=", 1),
+        ("dehydrated", "a/fullchain.pem=c a/privkey.pem=k a/chain.pem=i a/cert.csr= a/cert-1.pem=c", 1),
+        (
+            "acme.sh",
+            "account.conf= acme.sh= http.header= ca/a/account.key=k dnsapi/a.sh= a.test/fullchain.cer=c \
+             a.test/a.test.key=k a.test/ca.cer=i a.test_ecc/fullchain.cer=c a.test_ecc/a.test.key=k",
+            2,
+        ),
+    ] {
+        let mut bench = Bench::new();
+        let (config, leaf) = (CertificateConfig::folder(bench.folder.path()), Leaf::new(&bench.ca, "a.test"));
+        let files = Vec::from_iter(files.split(' ').map(|file| file.split_once('=').unwrap()));
+        for (name, parts) in &files {
+            let part = |letter| match letter {
+                'c' => leaf.certificate.pem(),
+                'k' => leaf.key.serialize_pem(),
+                _ => bench.ca.pem(),
+            };
+            bench.write(name, String::from_iter(parts.chars().map(part)));
+        }
+        let expected = (vec!["a.test"; count].join(" "), vec![]);
+        assert_eq!(bench.hosts(Scope::All, &config), expected, "{program}");
+        let names = Vec::from_iter(files.iter().map(|(name, _)| name.split('/').next().unwrap()));
+        assert!(!bench.poll(&names), "{program}");
+        assert!(!bench.cache.poll(&Hints { sweep: true, ..Hints::default() }, bench.now), "{program}");
+    }
+}
+
+#[test]
+fn a_key_beside_its_chain_is_followed_as_it_comes_changes_and_goes() {
+    let mut bench = Bench::new();
+    let config = CertificateConfig::folder(bench.folder.path());
+    let (old, new) = (Leaf::new(&bench.ca, "old.test"), Leaf::new(&bench.ca, "new.test"));
+    bench.pairs(&config);
+    for (name, content, hosts, codes) in [
+        ("a.pem.key", Some(old.key.serialize_pem()), "", &["file_missing"][..]),
+        ("a.pem", Some(old.certificate.pem()), "old.test", &[]),
+        ("a.pem", Some(new.certificate.pem()), "old.test", &["key_mismatch"]),
+        ("a.pem.key", Some(new.key.serialize_pem()), "new.test", &[]),
+        ("a.pem", Some(old.both()), "old.test", &[]),
+        ("a.pem", Some(new.certificate.pem()), "new.test", &[]),
+        ("a.pem.key", None, "new.test", &["file_missing"]),
+    ] {
+        match content {
+            Some(content) => bench.write(name, content),
+            None => fs::remove_file(bench.path(name)).unwrap(),
+        }
+        assert!(bench.poll(&[name]));
+        assert_eq!(bench.hosts(Scope::Polled, &config), (hosts.into(), codes.into()), "{name}");
+    }
+    bench.now += GRACE;
+    assert_eq!(bench.hosts(Scope::All, &config), (String::new(), vec!["file_missing"]));
+    fs::remove_file(bench.path("a.pem")).unwrap();
+    assert_eq!(bench.hosts(Scope::All, &config), (String::new(), vec!["empty_folder"]));
+}
+
+#[test]
 fn warnings_follow_the_clock() {
     let mut bench = Bench::new();
     let config = CertificateConfig::combined(bench.path("a.pem"));

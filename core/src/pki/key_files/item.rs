@@ -14,9 +14,25 @@ pub(super) struct Item {
     pub(super) origin: Origin,
     /// What its trust settings say that it must not vouch for.
     pub(super) distrusted: Vec<Purpose>,
+    /// Whether it came out of a bundle or an archive.
+    pub(super) is_from_store: bool,
+    /// The cipher and the IV, if it is a key in OpenSSL's older form of PEM.
+    #[cfg_attr(any(not(feature = "pkcs"), feature = "fips"), allow(dead_code))]
+    pub(super) dek_info: Option<String>,
 }
 
 impl Item {
+    pub(super) fn new(kind: Kind, der: Zeroizing<Vec<u8>>, origin: &Origin) -> Self {
+        Self {
+            kind,
+            der,
+            origin: origin.clone(),
+            distrusted: Vec::new(),
+            is_from_store: false,
+            dek_info: None,
+        }
+    }
+
     pub(super) fn into_der(mut self) -> Vec<u8> {
         std::mem::take(&mut self.der)
     }
@@ -24,7 +40,7 @@ impl Item {
     /// One of the objects that it holds.
     #[cfg(feature = "pkcs")]
     pub(super) fn holding(&self, kind: Kind, der: Vec<u8>) -> Self {
-        Self { kind, der: der.into(), origin: self.origin.clone(), distrusted: Vec::new() }
+        Self { is_from_store: true, ..Self::new(kind, der.into(), &self.origin) }
     }
 
     /// The error for finding this where `wanted` belongs.

@@ -12,7 +12,7 @@ use super::key_type::KeyType;
 use crate::base::diagnostic::{Diagnostic, Diagnostics, Origin};
 use crate::base::name::{HostPattern, Hostname};
 use crate::base::pool::SignerPool;
-use crate::pki::x509::{Certificate, Fingerprint, Form, GeneralName};
+use crate::pki::x509::{Certificate, Fingerprint, Form, GeneralName, oid};
 use crate::tls::{Credential, PrivateKey};
 
 /// A certificate chain and its private key, checked to match. Cloning it is cheap.
@@ -48,6 +48,7 @@ struct Inner {
     subject: Box<str>,
     origin: Origin,
     named_by_common_name: bool,
+    must_staple: bool,
     /// The program has said which names it is for.
     is_limited: bool,
     warnings: Box<[Diagnostic]>,
@@ -128,7 +129,7 @@ impl KeyPair {
 
     /// Warnings about it, such as `no_hostname` if it has no name for which a [set](crate::CertificateSet) could serve it.
     pub fn diagnostics(&self) -> Diagnostics {
-        self.warnings().iter().cloned().chain(self.why_nameless()).collect()
+        self.warnings().iter().cloned().chain(self.why_nameless()).chain(self.missing_staple()).collect()
     }
 
     /// Its IP subject alternative names.
@@ -155,12 +156,22 @@ impl KeyPair {
         Some(Diagnostic::warning("no_hostname", format!("`{}` {what}", self.subject()), remedy))
     }
 
+    /// The warning for a certificate that promises a staple (RFC 7633) and has none.
+    pub(crate) fn missing_staple(&self) -> Option<Diagnostic> {
+        (self.0.must_staple && self.0.stapled.is_none()).then(|| {
+            let message = format!(
+                "`{}` is marked must-staple and has no OCSP response, so Firefox will refuse it",
+                self.subject()
+            );
+            let remedy =
+                "list it by file with `ocsp_fetch` or `ocsp_file`, or have it issued without that mark";
+            Diagnostic::warning("must_staple", message, remedy).at(self.origin())
+        })
+    }
+
     /// Whether a client would take it for `name`.
     pub(crate) fn covers(&self, name: &Hostname) -> bool {
-        self.hostnames().iter().any(|own| match own.is_wildcard() {
-            true => name.parent() == Some(own.base().as_str()),
-            false => name == own.base(),
-        })
+        self.hostnames().iter().any(|own| own.certifies(name))
     }
 
     pub(crate) fn rsa_bits(&self) -> Option<u16> {
@@ -210,6 +221,11 @@ impl KeyPair {
         let credential = self.0.credential.with_staple(response);
         let stapled = Some(Arc::new(Stapled { credential, until, expiry: (Once::new(), expired) }));
         Self(Arc::new(Inner { stapled, ..(*self.0).clone() }))
+    }
+
+    pub(super) fn with_warning(&self, warning: Diagnostic) -> Self {
+        let warnings = self.warnings().iter().cloned().chain([warning]).collect();
+        Self(Arc::new(Inner { warnings, ..(*self.0).clone() }))
     }
 
     pub(crate) fn with_origin(&self, origin: Origin) -> Self {
@@ -262,6 +278,8 @@ impl KeyPair {
             pool,
             addresses: addresses.into_iter().collect(),
             named_by_common_name: dns_names == 0 && !hostnames.is_empty(),
+            must_staple: (leaf.extension(oid!("1.3.6.1.5.5.7.1.24")))
+                .is_some_and(|features| features.items().any(|each| each.count() == Some(STATUS_REQUEST))),
             is_limited: false,
             hostnames: hostnames.into(),
             key_type,
@@ -314,5 +332,7 @@ fn valid_until(chain: &[Certificate]) -> SystemTime {
     until
 }
 
+/// The number of the TLS extension that asks for a staple.
+const STATUS_REQUEST: u32 = 5;
 /// More than any client follows.
 const MAX_DEPTH: usize = 16;

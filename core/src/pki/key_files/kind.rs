@@ -18,6 +18,10 @@ pub(super) enum Kind {
 }
 
 impl Kind {
+    pub(super) fn is_encrypted(self) -> bool {
+        matches!(self, Self::EncryptedKey | Self::Pkcs12)
+    }
+
     pub(super) fn name(self) -> &'static str {
         match self {
             Self::Certificate => "a certificate",

@@ -1,10 +1,12 @@
 //! Finds, in the files of a pair, one key and the chain that belongs to it.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use rustls_pki_types::{CertificateDer, PrivateKeyDer};
 use zeroize::Zeroizing;
 
+use super::chain::{self, parse};
 use super::item::{Item, shell_path};
 use super::key::{self, Key, Loading};
 use super::key_pair::{Chain, KeyPair};
@@ -24,7 +26,7 @@ impl KeyPair {
         Self::read(chain, key, None)
     }
 
-    /// The same for an encrypted PKCS#8 key, or a PKCS#12 archive, which is passed twice.
+    /// The same for an encrypted key, or a PKCS#12 archive, which is passed twice.
     #[cfg(feature = "pkcs")]
     pub fn from_encrypted(chain: &[u8], key: &[u8], password: &str) -> Result<Self, Diagnostic> {
         Self::read(chain, key, Some(password))
@@ -52,15 +54,21 @@ pub(crate) struct Input<'a> {
     pub(crate) bytes: &'a [u8],
     pub(crate) origin: &'a Origin,
     /// For whatever in it is encrypted.
-    #[cfg_attr(not(feature = "pkcs"), allow(dead_code))]
+    #[cfg_attr(any(not(feature = "pkcs"), feature = "fips"), allow(dead_code))]
     pub(crate) password: Option<&'a str>,
 }
 
 impl Input<'_> {
     fn items(self, wanted: Kind) -> Result<Vec<Item>, Diagnostic> {
         let items = scan::read(self.bytes, self.origin, wanted)?;
-        #[cfg(feature = "pkcs")]
-        let items = super::pkcs::decrypt(items, self.password)?;
+        #[cfg(all(feature = "pkcs", feature = "fips"))]
+        if let Some(first) = items.iter().find(|item| item.kind.is_encrypted()) {
+            let message = "it is encrypted, and the FIPS module is not what would decrypt it";
+            let remedy = "convert it to plain PEM with `openssl pkey` or `openssl pkcs12 -nodes`, or keep the key in an HSM";
+            return Err(Diagnostic::error("not_fips", message, remedy).at(&first.origin));
+        }
+        #[cfg(all(feature = "pkcs", not(feature = "fips")))]
+        let items = super::encrypted::open(items, self.password)?;
         Ok(items)
     }
 }
@@ -104,22 +112,16 @@ impl Matched {
             }
         }
 
-        let mut parsed = certificates.iter().map(parse).collect::<Result<Vec<_>, _>>()?;
-        let Some(at) = parsed.iter().position(|each| each.key() == public) else {
+        let parsed = certificates.iter().map(parse).collect::<Result<Vec<_>, _>>()?;
+        // A store may still hold the certificate that the key had before it was renewed.
+        let newest = |at: &usize| Reverse(certificates[*at].is_from_store.then_some(parsed[*at].not_after));
+        let Some(at) = (0..parsed.len()).filter(|at| parsed[*at].key() == public).min_by_key(newest) else {
             let fault =
                 key::unusable_form(&parsed[0].key()).unwrap_or_else(|| mismatch(&parsed[0], &key, key_type));
             return Err(fault.at(chain.origin));
         };
-        if at > 0 {
-            let message = "the key's certificate is not the first in the file; it is sent first all the same";
-            let remedy = "put it first, followed by its issuers";
-            warnings.push(Diagnostic::warning("chain_order", message, remedy).at(&certificates[at].origin));
-        }
-        // Copied, so that each is held at its exact size.
-        let mut ordered = Vec::from_iter(certificates.iter().map(|item| item.der.to_vec().into()));
-        ordered[..=at].rotate_right(1);
-        parsed[..=at].rotate_right(1);
-        let chain = Chain { der: ordered, parsed, origin: chain.origin.clone(), warnings };
+        let mut chain = chain::of(at, &certificates, parsed, chain.origin);
+        chain.warnings.splice(..0, warnings);
         Ok(Self { chain, key, signer, deferred, key_type })
     }
 
@@ -136,12 +138,7 @@ pub(super) fn chain_alone(bytes: &[u8], origin: &Origin) -> Result<Chain, Diagno
     if let Some(other) = items.first() {
         return Err(other.misplaced(Kind::Certificate));
     }
-    Ok(Chain {
-        parsed: certificates.iter().map(parse).collect::<Result<_, _>>()?,
-        der: certificates.into_iter().map(|item| item.into_der().into()).collect(),
-        origin: origin.clone(),
-        warnings: Vec::new(),
-    })
+    Ok(chain::of(0, &certificates, certificates.iter().map(parse).collect::<Result<_, _>>()?, origin))
 }
 
 /// Removes the items of one kind, and returns them without repeats.
@@ -153,14 +150,6 @@ fn take(items: &mut Vec<Item>, kind: Kind) -> Vec<Item> {
         }
     }
     taken
-}
-
-fn parse(certificate: &Item) -> Result<Certificate, Diagnostic> {
-    Certificate::parse(&certificate.der).ok_or_else(|| {
-        let remedy = format!("see what is wrong: openssl x509 -in {} -text", shell_path(&certificate.origin));
-        Diagnostic::error("damaged_certificate", "a certificate in it is not valid X.509", remedy)
-            .at(&certificate.origin)
-    })
 }
 
 fn no_certificate(in_chain: &[Item], keys: &[Item], in_key: Option<&[Item]>, origin: &Origin) -> Diagnostic {
@@ -177,7 +166,7 @@ fn no_certificate(in_chain: &[Item], keys: &[Item], in_key: Option<&[Item]>, ori
 }
 
 fn not_one_key(keys: &[Item], in_chain: &[Item], in_key: Option<&[Item]>, origin: &Origin) -> Diagnostic {
-    let unusable = |item: &&Item| matches!(item.kind, Kind::EncryptedKey | Kind::OpenSshKey | Kind::Pkcs12);
+    let unusable = |item: &&Item| item.kind.is_encrypted() || item.kind == Kind::OpenSshKey;
     if let [_, second, ..] = keys {
         let remedy = "keep only the key of this certificate; each pair needs files of its own";
         let message = format!("it holds {} different private keys", keys.len());

@@ -1,9 +1,14 @@
 //! The one reader of certificates, keys, CAs and CRLs, in whatever state a tool or an editor left them.
 
+#[cfg(feature = "pkcs")]
+mod ber;
 #[cfg(feature = "spiffe")]
 mod bundle;
+mod chain;
 mod der;
 mod distrust;
+#[cfg(all(feature = "pkcs", not(feature = "fips")))]
+mod encrypted;
 #[cfg(test)]
 pub(crate) mod fixture;
 mod item;
@@ -95,6 +100,13 @@ pub fn read_password(path: impl AsRef<Path>) -> Result<String, Diagnostic> {
 
 pub(crate) fn password(bytes: &[u8], origin: &Origin) -> Result<Zeroizing<String>, Diagnostic> {
     Ok(text(bytes, origin)?.lines().find(|line| !line.is_empty()).unwrap_or_default().to_owned().into())
+}
+
+/// Whether a file can be read and has a private key in it, usable or not.
+pub(crate) fn holds_key(path: &Path) -> bool {
+    let items =
+        read_file(path, SMALL_LIMIT).and_then(|bytes| scan::read(&bytes, &Origin::new(path), Kind::Key));
+    items.is_ok_and(|items| items.iter().any(|item| item.kind == Kind::Key || item.kind.is_encrypted()))
 }
 
 /// Every certificate in a file that must hold nothing but certificates to trust for clients, or say `none`.

@@ -27,10 +27,25 @@ struct Answer {
 
 impl Staple {
     pub(crate) fn parse(bytes: &[u8], origin: &Origin) -> Result<Self, Diagnostic> {
-        let message = "it is not a successful OCSP response in DER";
+        let message = match Self::failure(bytes) {
+            Some((status, meaning)) => format!("its OCSP responder answered `{status}`: {meaning}"),
+            None => "it is not an OCSP response in DER".into(),
+        };
         let (der, answers) =
             answers(bytes).ok_or_else(|| Diagnostic::error("bad_ocsp", message, FETCH).at(origin))?;
         Ok(Self { der: der.to_vec(), answers, origin: origin.clone() })
+    }
+
+    /// The name and the meaning of the status of a response that is not successful.
+    pub(crate) fn failure(bytes: &[u8]) -> Option<(&'static str, &'static str)> {
+        Some(match Element::first(bytes)?.sequence()?.take(tag::ENUMERATED)?.content {
+            [1] => ("malformedRequest", "it cannot read the request"),
+            [2] => ("internalError", "it has a fault of its own"),
+            [3] => ("tryLater", "it has no answer yet"),
+            [5] => ("sigRequired", "it takes only signed requests"),
+            [6] => ("unauthorized", "it does not answer for this certificate"),
+            _ => return None,
+        })
     }
 
     /// Until when it may be stapled to `pair`, or the warning that says why it may not.
@@ -74,6 +89,12 @@ impl Staple {
 
     pub(crate) fn attach(&self, pair: &KeyPair, until: Option<SystemTime>) -> KeyPair {
         pair.with_staple(&self.der, until, self.expired())
+    }
+
+    /// `pair` with the response in `bytes`, or else with the warning that says why not.
+    pub(crate) fn attach_or_warn(pair: &KeyPair, bytes: &[u8], origin: &Origin, now: SystemTime) -> KeyPair {
+        let stapled = Self::parse(bytes, origin).and_then(|it| Ok(it.attach(pair, it.check(pair, now)?)));
+        stapled.unwrap_or_else(|fault| pair.with_warning(fault.into_warning()))
     }
 
     fn expired(&self) -> Diagnostic {

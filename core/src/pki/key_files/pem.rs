@@ -71,7 +71,7 @@ impl<'a> Reader<'a> {
 
     fn decode(&self, label: &str, body: &str) -> Result<Option<Item>, Diagnostic> {
         let origin = self.origin.at_line(self.line);
-        let item = |kind, der| Ok(Some(Item { kind, der, origin: origin.clone(), distrusted: Vec::new() }));
+        let item = |kind, der| Ok(Some(Item::new(kind, der, &origin)));
         let by_label = match label {
             // `openssl ecparam -genkey` writes these before the key, which repeats them.
             "EC PARAMETERS" => return Ok(None),
@@ -79,7 +79,8 @@ impl<'a> Reader<'a> {
             "OPENSSH PRIVATE KEY" => Some(Kind::OpenSshKey),
             "RSA PUBLIC KEY" => Some(Kind::PublicKey),
             "PKCS7" | "CMS" => return item(Kind::Pkcs7, base64(body).unwrap_or_default()),
-            _ => body.contains("Proc-Type:").then_some(Kind::EncryptedKey),
+            _ if body.contains("Proc-Type:") => return Ok(Some(with_headers(body, &origin))),
+            _ => None,
         };
         if let Some(kind) = by_label {
             return item(kind, Zeroizing::default());
@@ -93,7 +94,7 @@ impl<'a> Reader<'a> {
                 let distrusted = distrust::distrusted(&der[length..])
                     .ok_or_else(|| self.damaged(label, "has malformed trust settings"))?;
                 der.truncate(length);
-                Ok(Some(Item { kind: Kind::Certificate, der, origin, distrusted }))
+                Ok(Some(Item { distrusted, ..Item::new(Kind::Certificate, der, &origin) }))
             }
             _ if ["CERTIFICATE", "PRIVATE KEY", "CRL"].iter().any(|end| label.ends_with(end)) => {
                 Err(self.damaged(label, "has lost or gained some of its content"))
@@ -135,6 +136,14 @@ pub(super) fn standing_blocks(bytes: &[u8], origin: &Origin) -> Vec<Item> {
     let text = ascii(bytes);
     let lines = text.lines().filter(|line| !line.trim_start().starts_with(COMMENT_MARKS));
     intact_blocks(Zeroizing::new(Vec::from_iter(lines).join("\n")).as_bytes(), origin)
+}
+
+/// An encrypted key in OpenSSL's older form. What cannot be read of it is left empty, and found when it is opened.
+fn with_headers(body: &str, origin: &Origin) -> Item {
+    let rest = body.split_once("DEK-Info:").unwrap_or_default().1.trim_start();
+    let (header, data) = rest.split_at(rest.find([' ', '\t', '\n', '\\']).unwrap_or(0));
+    let key = Item::new(Kind::EncryptedKey, base64(data).unwrap_or_default(), origin);
+    Item { dek_info: Some(header.into()), ..key }
 }
 
 /// Whether a line is a marker whose hyphens or capitals have been lost, as in a word processor.

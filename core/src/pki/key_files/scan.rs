@@ -15,18 +15,13 @@ pub(super) fn read(bytes: &[u8], origin: &Origin, wanted: Kind) -> Result<Vec<It
 }
 
 fn outermost(bytes: &[u8], origin: &Origin, wanted: Kind) -> Result<Vec<Item>, Diagnostic> {
-    let binary = |kind, der: &[u8]| Item {
-        kind,
-        der: der.to_vec().into(),
-        origin: origin.clone(),
-        distrusted: Vec::new(),
-    };
+    let binary = |kind, der: &[u8]| Item::new(kind, der.to_vec().into(), origin);
     match bytes {
         [0xfe, 0xed, 0xfe, 0xed, ..] | [0xce, 0xce, 0xce, 0xce, ..] => {
             return Ok(vec![binary(Kind::JavaKeyStore, &[])]);
         }
-        // Windows and Java write these with BER's indefinite lengths.
-        [SEQUENCE, 0x80, 0x02, 0x01, 0x03, ..] => return Ok(vec![binary(Kind::Pkcs12, &[])]),
+        // Windows, Java and NSS write these with BER's indefinite lengths.
+        [SEQUENCE, 0x80, 0x02, 0x01, 0x03, ..] => return Ok(vec![binary(Kind::Pkcs12, bytes)]),
         [SEQUENCE, 0x80, 0x06, ..] => return Ok(vec![binary(Kind::Pkcs7, bytes)]),
         _ => {}
     }

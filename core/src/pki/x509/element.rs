@@ -60,6 +60,12 @@ impl<'a> Element<'a> {
         self.tagged(tag::SEQUENCE).map(Self::fields)
     }
 
+    /// The fields of a sequence, as far as they can be read.
+    pub(crate) fn items(self) -> impl Iterator<Item = Self> {
+        let mut fields = self.sequence().unwrap_or_default();
+        std::iter::from_fn(move || fields.any())
+    }
+
     pub(crate) fn boolean(self) -> Option<bool> {
         let [byte] = self.content else { return None };
         Some(*byte != 0)

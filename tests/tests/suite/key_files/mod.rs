@@ -1,5 +1,8 @@
 //! Keys, certificates and OCSP responses as OpenSSL writes them.
 
+mod staples;
+mod stores;
+
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
