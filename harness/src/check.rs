@@ -1,5 +1,7 @@
 //! `handclasp check`: every finding about a configuration and its files, then what each port would do.
 
+mod backend_tls;
+
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -26,10 +28,12 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     // As `serve` does, so that both judge the same limit.
     crate::descriptors::raise_descriptor_limit();
     let (mut statuses, room) = (Vec::new(), Room::unlimited());
-    let (found, ports) = match args.input.load_with_statuses(&mut statuses).map(Engine::new_despite_errors) {
-        Ok(engine) => (crate::input::restore(&engine), engine.ports()),
-        Err(found) => (found, Vec::new()),
-    };
+    let (mut found, ports) =
+        match args.input.load_with_statuses(&mut statuses).map(Engine::new_despite_errors) {
+            Ok(engine) => (crate::input::restore(&engine), engine.ports()),
+            Err(found) => (found, Vec::new()),
+        };
+    found.extend(ports.iter().flat_map(backend_tls::faults));
     // One at a time, since a port's JSON takes many times the memory of its text.
     let ports = ports.iter().map(|port| report::port(port, &room));
     let ok = !found.has_errors();

@@ -16,7 +16,7 @@ use rustls::crypto::{CryptoProvider, SupportedKxGroup};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::sign::CertifiedKey;
 use rustls::version::{TLS12, TLS13};
-use rustls::{ClientConfig, ClientConnection, NamedGroup, RootCertStore, SignatureScheme};
+use rustls::{ClientConfig, ClientConnection, NamedGroup, SignatureScheme};
 
 use super::any_server::AnyServer;
 use super::names::{find_cipher, find_group};
@@ -70,10 +70,9 @@ impl Client {
             ClientConfig::builder_with_provider(provider.into()).with_protocol_versions(&versions)?;
         let mut config = match offer.trust {
             Trust::Roots(certificates) => {
-                let mut roots = RootCertStore::empty();
-                roots.add_parsable_certificates(certificates);
-                ensure!(!roots.is_empty(), "there is no usable CA certificate to verify the server with");
-                builder.with_root_certificates(roots)
+                let verifier = handclasp_upstream::Verifier::new(certificates);
+                ensure!(!verifier.is_empty(), "there is no usable CA certificate to verify the server with");
+                builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier))
             }
             Trust::Anyone => {
                 let verifier = AnyServer { algorithms, schemes: algorithms.supported_schemes() };

@@ -43,6 +43,8 @@ mod records;
 #[cfg(unix)]
 mod reload;
 #[cfg(unix)]
+mod self_signed;
+#[cfg(unix)]
 mod serve;
 #[cfg(unix)]
 mod shared_socket;

@@ -9,14 +9,15 @@ use ::http::header::{HeaderValue, RETRY_AFTER, USER_AGENT};
 use ::http::{HeaderMap, Request, Response, Uri};
 use bytes::Bytes;
 use handclasp::Diagnostic;
+use handclasp_upstream::Verifier;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
 use instant_acme::BodyWrapper;
+use rustls::ClientConfig;
 use rustls::pki_types::CertificateDer;
-use rustls::{ClientConfig, RootCertStore};
 
 pub(crate) type Body = BodyWrapper<Bytes>;
 
@@ -47,13 +48,12 @@ impl Http {
     }
 
     fn trusting(cas: Vec<CertificateDer<'static>>) -> Self {
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(cas);
         let tls =
             ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
                 .with_safe_default_protocol_versions()
                 .expect("the provider has suites for them")
-                .with_root_certificates(roots)
+                .dangerous()
+                .with_custom_certificate_verifier(Arc::new(Verifier::new(cas)))
                 .with_no_client_auth();
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);

@@ -25,7 +25,7 @@ pub(crate) async fn connect(kubeconfig: Option<&Path>) -> Result<Client, Diagnos
         // Its waits grow to minutes, and hide an outage from the metric.
         config.default_retry = false;
         config.connect_timeout = Some(PATIENCE);
-        Ok(Client::try_from(config)?)
+        crate::client::new(config)
     };
     make().await.map_err(|error| {
         // The rest quotes the file, with its tokens.

@@ -2,6 +2,7 @@
 #![warn(missing_docs, clippy::exhaustive_enums, clippy::exhaustive_structs)]
 
 mod api;
+mod client;
 mod controller;
 mod kinds;
 mod lease;

@@ -7,13 +7,14 @@ use std::time::{Duration, Instant};
 
 use handclasp::{BackendTls, Profile};
 use parking_lot::Mutex;
+use rustls::ClientConfig;
 use rustls::client::Resumption;
 use rustls::crypto::CryptoProvider;
 use rustls::crypto::aws_lc_rs::{ALL_CIPHER_SUITES, ALL_KX_GROUPS, default_provider};
-use rustls::{ClientConfig, RootCertStore};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 
 use crate::system_roots::SYSTEM_ROOTS;
-use crate::verifier::Verifier;
+use crate::verifier::{Trusted, Verifier};
 
 /// rustls's configuration for one backend. Ask for it at each connection, and connect to [`BackendTls::server_name`].
 ///
@@ -36,7 +37,7 @@ pub fn poll_client_config(
 
 fn client_config(
     tls: &BackendTls,
-    system_roots: Option<Arc<RootCertStore>>,
+    system_roots: Option<Arc<Trusted>>,
     now: Instant,
 ) -> io::Result<Arc<ClientConfig>> {
     let slot = tls.attachment::<Mutex<Option<Client>>>();
@@ -55,26 +56,31 @@ fn client_config(
 struct Client {
     /// It holds the tickets too.
     config: Arc<ClientConfig>,
-    system_roots: Option<Arc<RootCertStore>>,
+    system_roots: Option<Arc<Trusted>>,
     until: Instant,
 }
 
 fn build(
     tls: &BackendTls,
-    system_roots: Option<Arc<RootCertStore>>,
+    system_roots: Option<Arc<Trusted>>,
 ) -> Result<ClientConfig, Box<dyn std::error::Error>> {
     let provider = provider(tls.profile());
-    let verifier = Verifier::new(tls, system_roots, provider.signature_verification_algorithms)?;
+    let verifier = Verifier::of_backend(tls, system_roots)?;
     let versions = Vec::from_iter(rustls::ALL_VERSIONS.iter().copied().filter(|version| {
         provider.cipher_suites.iter().any(|suite| suite.version() == *version)
             && provider.kx_groups.iter().any(|group| group.usable_for_version(version.version))
     }));
+    let keys = provider.key_provider;
     let builder = ClientConfig::builder_with_provider(provider.into())
         .with_protocol_versions(&versions)?
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(verifier));
     let mut config = match tls.certificate() {
-        Some((chain, key)) => builder.with_client_auth_cert(chain.to_vec(), key.clone_key())?,
+        // The engine has matched the two. rustls would do so again, and refuse a certificate of version 1.
+        Some((chain, key)) => {
+            let pair = CertifiedKey::new(chain.to_vec(), keys.load_private_key(key.clone_key())?);
+            builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(pair)))
+        }
         None => builder.with_no_client_auth(),
     };
     config.resumption = Resumption::in_memory_sessions(TICKETS);
@@ -121,7 +127,7 @@ mod tests {
         assert!(Arc::ptr_eq(&first, &client(None, LIFETIME / 2)));
         let second = client(None, LIFETIME);
         assert!(!Arc::ptr_eq(&first, &second));
-        let third = client(Some(RootCertStore::empty().into()), LIFETIME);
+        let third = client(Some(Trusted::new([]).into()), LIFETIME);
         assert!(!Arc::ptr_eq(&second, &third));
 
         assert_eq!(Arc::strong_count(&third), 2);

@@ -20,3 +20,4 @@ pub use client::poll_client_config;
 pub use dial::{connect, connect_to, handshake};
 #[cfg(feature = "tokio")]
 pub use stream::Stream;
+pub use verifier::Verifier;

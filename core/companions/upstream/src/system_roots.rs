@@ -7,24 +7,25 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use parking_lot::Mutex;
-use rustls::RootCertStore;
+
+use crate::verifier::Trusted;
 
 pub(crate) static SYSTEM_ROOTS: Roots = Roots::new(read);
 
 pub(crate) struct Roots {
-    read: fn() -> Result<RootCertStore, String>,
+    read: fn() -> Result<Trusted, String>,
     state: Mutex<State>,
 }
 
 struct State {
     /// With the time at which they are to be read again.
-    last: Option<(Arc<RootCertStore>, Instant)>,
+    last: Option<(Arc<Trusted>, Instant)>,
     /// While a thread is reading: those who wait, each once.
     waiting: Option<HashMap<[usize; 2], Waker>>,
 }
 
 impl Roots {
-    const fn new(read: fn() -> Result<RootCertStore, String>) -> Self {
+    const fn new(read: fn() -> Result<Trusted, String>) -> Self {
         Self { read, state: Mutex::new(State { last: None, waiting: None }) }
     }
 
@@ -33,7 +34,7 @@ impl Roots {
         &'static self,
         now: Instant,
         waker: impl FnOnce() -> Waker,
-    ) -> Poll<io::Result<Arc<RootCertStore>>> {
+    ) -> Poll<io::Result<Arc<Trusted>>> {
         let mut state = self.state.lock();
         if state.waiting.is_none() && state.last.as_ref().is_none_or(|(_, stale_at)| now >= *stale_at) {
             // Running out of threads has the kind `WouldBlock`, which would promise a wake-up.
@@ -58,7 +59,7 @@ impl Roots {
             (Ok(roots), _) => (Arc::new(roots), FRESH),
             // As when descriptors have run out.
             (Err(_), Some((last, _))) => (last, RETRY),
-            (Err(_), None) => (Arc::new(RootCertStore::empty()), RETRY),
+            (Err(_), None) => (Arc::new(Trusted::new([])), RETRY),
         };
         state.last = Some((roots, Instant::now() + good_for));
         let waiting = state.waiting.take();
@@ -67,9 +68,9 @@ impl Roots {
     }
 }
 
-fn read() -> Result<RootCertStore, String> {
-    let (found, mut roots) = (rustls_native_certs::load_native_certs(), RootCertStore::empty());
-    roots.add_parsable_certificates(found.certs);
+fn read() -> Result<Trusted, String> {
+    let found = rustls_native_certs::load_native_certs();
+    let roots = Trusted::new(found.certs);
     match found.errors.first() {
         Some(error) if roots.is_empty() => Err(error.to_string()),
         _ => Ok(roots),
@@ -86,7 +87,7 @@ mod tests {
 
     use super::*;
 
-    static SCRIPT: Mutex<Option<Receiver<Result<RootCertStore, String>>>> = Mutex::new(None);
+    static SCRIPT: Mutex<Option<Receiver<Result<Trusted, String>>>> = Mutex::new(None);
     static SCRIPTED: Roots = Roots::new(|| SCRIPT.lock().as_ref().unwrap().recv().unwrap());
 
     struct ChannelWaker(Sender<()>);
@@ -112,7 +113,7 @@ mod tests {
         };
 
         assert!(poll(start).is_none() && poll(start).is_none());
-        answer(Ok(RootCertStore::empty()));
+        answer(Ok(Trusted::new([])));
         let first = poll(start).unwrap();
 
         assert!(Arc::ptr_eq(&poll(Instant::now() + FRESH).unwrap(), &first), "just stale: still used");
@@ -121,7 +122,7 @@ mod tests {
         assert!(Arc::ptr_eq(&poll(start).unwrap(), &first));
 
         assert!(poll(Instant::now() + 2 * FRESH).is_none());
-        answer(Ok(RootCertStore::empty()));
+        answer(Ok(Trusted::new([])));
         assert!(!Arc::ptr_eq(&poll(start).unwrap(), &first));
         assert!(woken.try_recv().is_err(), "each is woken once, however often it asked");
     }

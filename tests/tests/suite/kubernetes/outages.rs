@@ -94,3 +94,20 @@ fn a_missing_permission_names_its_verb_and_resource() {
     await_findings(&replica, "kubernetes_forbidden", false);
     replica.await_metric("kubernetes_connected", 1);
 }
+
+#[test]
+fn an_api_server_is_trusted_by_its_own_self_signed_certificate() {
+    let Some(mut cluster) = Cluster::new() else { return };
+    // The same key, since it also signs the service account's token.
+    let key =
+        rcgen::KeyPair::from_pem(&std::fs::read_to_string(cluster.site.path("api.key")).unwrap()).unwrap();
+    let mut params = handclasp_tests::pki::server_params(&["127.0.0.1"]);
+    params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+    let [own, twin] = [(); 2].map(|()| params.self_signed(&key).unwrap().pem());
+    cluster.kill_server();
+    cluster.site.write("api.crt", &own).write("api-ca.crt", twin);
+    cluster.start_server();
+    cluster.replica(&[]).wait_for_log("invalid peer certificate");
+    cluster.site.write("api-ca.crt", own);
+    cluster.replica(&[]).await_metric("kubernetes_connected", 1);
+}
