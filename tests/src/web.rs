@@ -46,7 +46,7 @@ impl Web {
         this
     }
 
-    /// `handler` gets each request's head and body.
+    /// `handler` gets each request's head, in lower case but for its target, and its body.
     pub fn handle(
         &self,
         handler: impl Fn(&str, &[u8], &mut dyn Write) -> io::Result<()> + Send + Sync + 'static,
@@ -67,13 +67,14 @@ impl Web {
     fn serve(&self, stream: impl Read + Write) -> io::Result<()> {
         let (mut stream, mut head) = (BufReader::new(stream), String::new());
         while stream.read_line(&mut head)? > 2 {}
+        let target = head.split(' ').nth(1).unwrap_or_default().to_owned();
         let head = head.to_lowercase();
         let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
         let mut body = vec![0; length.unwrap_or(0)];
         stream.read_exact(&mut body)?;
         let handler = self.handler.lock().unwrap().clone();
         self.heads.lock().unwrap().push(head.clone());
-        handler(&head, &body, stream.get_mut())?;
+        handler(&head.replacen(&target.to_lowercase(), &target, 1), &body, stream.get_mut())?;
         stream.get_mut().flush()
     }
 }

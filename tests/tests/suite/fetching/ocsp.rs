@@ -4,6 +4,7 @@ use std::process::Command;
 use std::sync::Mutex;
 use std::time::{Duration, SystemTime};
 
+use base64::prelude::{BASE64_STANDARD, Engine as _};
 use handclasp::config::{Config, PortConfig};
 use handclasp::supply::Supplier;
 use handclasp::{Engine, Moment, Step};
@@ -26,8 +27,7 @@ fn a_staple_is_verified_before_use_and_withdrawn_with_its_certificate() {
     responder("expired", &rig.ca, ExtendedKeyUsagePurpose::OcspSigning, DAY / 2);
     responder("client", &rig.ca, ExtendedKeyUsagePurpose::ClientAuth, 2 * DAY);
     responder("namesake", &Ca::new("issuer"), ExtendedKeyUsagePurpose::OcspSigning, 2 * DAY);
-    let config = "ports: [{listen: '127.0.0.1:0', listeners: [{certificates: [{cert_file: server.pem, ocsp_fetch: true}]}]}]";
-    let server = rig.site.serve_yaml(config, &ADMIN);
+    let server = rig.site.serve_yaml(CONFIG, &ADMIN);
     let status = || {
         let address = server.address().to_string();
         let shown = Command::new(&rig.openssl)
@@ -133,6 +133,69 @@ fn it_is_asked_for_again_at_half_its_life_and_dropped_at_its_end() {
     }
 }
 
+#[test]
+fn it_asks_by_get_and_posts_only_if_that_is_not_understood() {
+    for (path, understood, expected) in [
+        ("/", true, &["get /me"][..]),
+        ("/my ca", true, &["get /my%20ca/me"]),
+        ("/?ca=1", true, &["post /?ca=1 "]),
+        ("/", false, &["get /me", "post / "]),
+    ] {
+        let Some(rig) = Rig::at(path) else { return };
+        let responder = Mutex::new(rig.clone());
+        rig.web.handle(move |head, body, out| {
+            let answer =
+                responder.lock().unwrap().openssl_answer("issuer", GOOD, "-ndays 1", &request_in(head, body));
+            let status = if understood || !body.is_empty() { "200 OK" } else { "405 Method Not Allowed" };
+            out.write_all(&response(status, "", &answer))
+        });
+        let server = rig.site.serve_yaml(CONFIG, &ADMIN);
+        wait_until("it has a staple", || fetches(&server, "ocsp", "ok") == 1.0);
+        let asked = rig.web.requests();
+        let is_expected = asked.iter().zip(expected).all(|(head, start)| head.starts_with(start));
+        assert!(is_expected && asked.len() == expected.len(), "{asked:?}");
+    }
+}
+
+#[test]
+fn a_responder_that_is_busy_is_named_and_waited_for() {
+    for (status, body, says) in
+        [("503 Service Unavailable", &[][..], "503"), ("200 OK", &[0x30, 3, 0x0a, 1, 3], "`tryLater`")]
+    {
+        let Some(rig) = Rig::new() else { return };
+        rig.web.answer(status, "Retry-After: 3\r\n", body);
+        let (started, server) = (std::time::Instant::now(), rig.site.serve_yaml(CONFIG, &ADMIN));
+        let logged = server.wait_for_log("ocsp_not_fetched");
+        assert!(logged.contains(says) && !logged.contains("openssl ocsp"), "{logged}");
+        wait_until("it asks again", || rig.web.requests().len() >= 2);
+        assert!(started.elapsed() >= Duration::from_secs(3), "{:?}", rig.web.requests());
+    }
+}
+
+#[test]
+fn a_certificate_with_no_responder_is_a_warning_and_no_failing_fetch() {
+    let site = Site::new();
+    site.write_leaf("server.pem", &Ca::new("root").intermediate("issuer").server(&[NAME]));
+    let (code, said, _) = site.write("handclasp.yaml", CONFIG).run(&["check", "--config=handclasp.yaml"]);
+    assert!(code == 0 && said.contains("names no OCSP responder"), "{said}");
+    let server = site.serve_yaml(CONFIG, &ADMIN);
+    server.reload();
+    server.await_metric("diagnostics{severity=\"warning\"}", 1);
+    assert_eq!(server.metric("diagnostics{severity=\"error\"}"), Some(0.0));
+    assert_eq!(server.admin_get("/status").1.parse::<serde_json::Value>().unwrap()["ok"], true);
+}
+
+/// The request in the body, or else at the end of the URL.
+fn request_in(head: &str, body: &[u8]) -> Vec<u8> {
+    let last = head.split(' ').nth(1).unwrap().rsplit('/').next().unwrap();
+    match body {
+        [] => {
+            BASE64_STANDARD.decode(last.replace("%2B", "+").replace("%2F", "/").replace("%3D", "=")).unwrap()
+        }
+        _ => body.into(),
+    }
+}
+
 #[derive(Clone)]
 struct Rig {
     site: Site,
@@ -144,8 +207,12 @@ struct Rig {
 
 impl Rig {
     fn new() -> Option<Self> {
+        Self::at("/")
+    }
+
+    fn at(path: &str) -> Option<Self> {
         let (site, ca, web) = (Site::new(), Ca::new("root").intermediate("issuer"), Web::start(None));
-        let (url, mut params) = (format!("http://{}/", web.address), server_params(&[NAME]));
+        let (url, mut params) = (format!("http://{}{path}", web.address), server_params(&[NAME]));
         let length = url.len() as u8;
         let access = [
             &[0x30, length + 14, 0x30, length + 12, 6, 8, 0x2b, 6, 1, 5, 5, 7, 0x30, 1, 0x86, length],
@@ -162,7 +229,8 @@ impl Rig {
 
     fn respond(&self, signer: &'static str, entry: &'static str) {
         let rig = Mutex::new(self.clone());
-        self.web.handle(move |_, request, out| {
+        self.web.handle(move |head, body, out| {
+            let request = &request_in(head, body);
             out.write_all(&response(
                 "200 OK",
                 "",
@@ -189,5 +257,6 @@ impl Rig {
     }
 }
 
+const CONFIG: &str = "ports: [{listen: '127.0.0.1:0', listeners: [{certificates: [{cert_file: server.pem, ocsp_fetch: true}]}]}]";
 const GOOD: &str = "V\t491231235959Z\t\tF00D\tunknown\t/CN=server\n";
 const REVOKED: &str = "R\t491231235959Z\t260101000000Z\tF00D\tunknown\t/CN=server\n";
