@@ -1,8 +1,12 @@
 #![doc = include_str!("../README.md")]
 #![warn(missing_docs)]
 
+mod bare_sign;
+mod faults;
 mod mechanism;
 mod module;
+mod pin;
+mod sessions;
 mod uri;
 
 use std::error::Error;
@@ -26,21 +30,19 @@ impl Key {
     ///
     /// # Errors
     ///
-    /// With the code `invalid_key_uri`, `cannot_load_module`, `no_pin`, `wrong_pin`, `token_unavailable` or
-    /// `no_such_key`. None quotes the PIN.
+    /// With the code `invalid_key_uri`, `cannot_load_module`, `no_pin`, `wrong_pin`, `pin_final_try`, `pin_locked`,
+    /// `token_unavailable`, `token_busy` or `no_such_key`. None quotes the PIN.
     pub fn open(uri: &str, folder: impl AsRef<Path>) -> Result<Self, Diagnostic> {
         let uri = Uri::parse(uri, folder.as_ref())?;
         let module = Module::load(&uri.module)?;
-        module.with_key(&uri, |_, _| Ok(()))?;
+        module.find_key(&uri)?;
         Ok(Self { module, uri })
     }
 }
 
 impl Signer for Key {
     fn sign(&self, scheme: SignatureScheme, message: &[u8]) -> Result<Vec<u8>, Box<dyn Error + Send + Sync>> {
-        let signature =
-            self.module.with_key(&self.uri, |session, key| mechanism::sign(session, key, scheme, message));
-        signature.map_err(|fault| fault.message().into())
+        self.module.sign(&self.uri, scheme, message).map_err(|fault| fault.message().into())
     }
 }
 

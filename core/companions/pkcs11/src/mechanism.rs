@@ -1,47 +1,72 @@
 //! TLS signature schemes as PKCS#11 mechanisms.
 
-use aws_lc_rs::digest::{Algorithm, SHA256, SHA384, SHA512, digest};
-use cryptoki::error::{Error, Result};
+use aws_lc_rs::digest::{SHA256, SHA384, SHA512, digest};
+use cryptoki::error::Error;
 use cryptoki::mechanism::eddsa::{EddsaParams, EddsaSignatureScheme};
 use cryptoki::mechanism::rsa::{PkcsMgfType, PkcsPssParams};
 use cryptoki::mechanism::{Mechanism, MechanismType};
-use cryptoki::object::ObjectHandle;
-use cryptoki::session::Session;
 use der::Encode;
 use der::asn1::UintRef;
-use handclasp::SignatureScheme as Scheme;
+use handclasp::{Diagnostic, SignatureScheme as Scheme};
 
-pub(crate) fn sign(session: &Session, key: ObjectHandle, scheme: Scheme, message: &[u8]) -> Result<Vec<u8>> {
-    // Many tokens have ECDSA only over a hash that they are given.
-    let ecdsa = |hash: &'static Algorithm| {
-        let signature = session.sign(&Mechanism::Ecdsa, key, digest(hash, message).as_ref())?;
-        to_der(&signature).map_err(|_| Error::InvalidValue)
-    };
-    let pss = |hash_alg, mgf, salt: u8| PkcsPssParams {
-        hash_alg,
-        mgf,
-        s_len: std::ffi::c_ulong::from(salt).into(),
-    };
-    let mechanism = match scheme {
-        Scheme::EcdsaP256Sha256 => return ecdsa(&SHA256),
-        Scheme::EcdsaP384Sha384 => return ecdsa(&SHA384),
-        Scheme::EcdsaP521Sha512 => return ecdsa(&SHA512),
-        Scheme::Ed25519 => Mechanism::Eddsa(EddsaParams::new(EddsaSignatureScheme::Pure)),
-        Scheme::RsaPssSha256 => {
-            Mechanism::Sha256RsaPkcsPss(pss(MechanismType::SHA256, PkcsMgfType::MGF1_SHA256, 32))
+use crate::faults::{CANNOT_SIGN, failed};
+
+/// `sign` has the token sign some data by one mechanism.
+pub(crate) fn sign(
+    scheme: Scheme,
+    message: &[u8],
+    sign: impl Fn(&Mechanism<'_>, &[u8]) -> Result<Vec<u8>, Diagnostic>,
+) -> Result<Vec<u8>, Diagnostic> {
+    // The last is the number that ends the hash's identifier.
+    let (algorithm, hash_alg, mgf, arc) = match scheme {
+        Scheme::Ed25519 => {
+            return sign(&Mechanism::Eddsa(EddsaParams::new(EddsaSignatureScheme::Pure)), message);
         }
-        Scheme::RsaPssSha384 => {
-            Mechanism::Sha384RsaPkcsPss(pss(MechanismType::SHA384, PkcsMgfType::MGF1_SHA384, 48))
+        Scheme::EcdsaP256Sha256 | Scheme::RsaPssSha256 | Scheme::RsaPkcs1Sha256 => {
+            (&SHA256, MechanismType::SHA256, PkcsMgfType::MGF1_SHA256, 1)
         }
-        Scheme::RsaPssSha512 => {
-            Mechanism::Sha512RsaPkcsPss(pss(MechanismType::SHA512, PkcsMgfType::MGF1_SHA512, 64))
+        Scheme::EcdsaP384Sha384 | Scheme::RsaPssSha384 | Scheme::RsaPkcs1Sha384 => {
+            (&SHA384, MechanismType::SHA384, PkcsMgfType::MGF1_SHA384, 2)
         }
-        Scheme::RsaPkcs1Sha256 => Mechanism::Sha256RsaPkcs,
-        Scheme::RsaPkcs1Sha384 => Mechanism::Sha384RsaPkcs,
-        Scheme::RsaPkcs1Sha512 => Mechanism::Sha512RsaPkcs,
-        _ => return Err(Error::NotSupported),
+        Scheme::EcdsaP521Sha512 | Scheme::RsaPssSha512 | Scheme::RsaPkcs1Sha512 => {
+            (&SHA512, MechanismType::SHA512, PkcsMgfType::MGF1_SHA512, 3)
+        }
+        _ => return Err(failed(Error::NotSupported)),
     };
-    session.sign(&mechanism, key, message)
+    let hash = digest(algorithm, message);
+    let (hash, length) = (hash.as_ref(), algorithm.output_len() as u8);
+    let pss = PkcsPssParams { hash_alg, mgf, s_len: std::ffi::c_ulong::from(length).into() };
+    // RFC 8017 section 9.2, note 1.
+    let info = [
+        &[0x30, 17 + length, 0x30, 13, 6, 9, 0x60, 0x86, 0x48, 1, 0x65, 3, 4, 2, arc, 5, 0, 4, length],
+        hash,
+    ]
+    .concat();
+
+    // A token, or a key's own list, may have only the mechanism that hashes, or only the one that does not.
+    let either = |first: (Mechanism<'_>, &[u8]), second: (Mechanism<'_>, &[u8])| match sign(&first.0, first.1)
+    {
+        Err(fault) if fault.code() == CANNOT_SIGN => sign(&second.0, second.1),
+        outcome => outcome,
+    };
+    let ecdsa = |hashing| {
+        let signature = either((Mechanism::Ecdsa, hash), (hashing, message))?;
+        to_der(&signature).map_err(|_| failed(Error::InvalidValue))
+    };
+    let rsa_pss = |hashing| either((hashing, message), (Mechanism::RsaPkcsPss(pss), hash));
+    let rsa_pkcs1 = |hashing| either((hashing, message), (Mechanism::RsaPkcs, &info));
+    match scheme {
+        Scheme::EcdsaP256Sha256 => ecdsa(Mechanism::EcdsaSha256),
+        Scheme::EcdsaP384Sha384 => ecdsa(Mechanism::EcdsaSha384),
+        Scheme::EcdsaP521Sha512 => ecdsa(Mechanism::EcdsaSha512),
+        Scheme::RsaPssSha256 => rsa_pss(Mechanism::Sha256RsaPkcsPss(pss)),
+        Scheme::RsaPssSha384 => rsa_pss(Mechanism::Sha384RsaPkcsPss(pss)),
+        Scheme::RsaPssSha512 => rsa_pss(Mechanism::Sha512RsaPkcsPss(pss)),
+        Scheme::RsaPkcs1Sha256 => rsa_pkcs1(Mechanism::Sha256RsaPkcs),
+        Scheme::RsaPkcs1Sha384 => rsa_pkcs1(Mechanism::Sha384RsaPkcs),
+        Scheme::RsaPkcs1Sha512 => rsa_pkcs1(Mechanism::Sha512RsaPkcs),
+        _ => Err(failed(Error::NotSupported)),
+    }
 }
 
 /// A token gives r and s side by side, at one length.

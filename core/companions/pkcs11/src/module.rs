@@ -1,21 +1,23 @@
 //! A loaded module and its sessions, through tokens that come and go.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use aws_lc_rs::digest::{SHA256, digest};
 use cryptoki::context::{CInitializeArgs, CInitializeFlags, Pkcs11};
 use cryptoki::error::{Error, RvError};
-use cryptoki::object::{Attribute, ObjectClass, ObjectHandle};
-use cryptoki::session::{Session, UserType};
-use cryptoki::slot::{Slot, TokenInfo};
-use cryptoki::types::AuthPin;
-use handclasp::Diagnostic;
+use cryptoki::session::UserType;
+use cryptoki::slot::Slot;
+use handclasp::{Diagnostic, SignatureScheme};
 use parking_lot::{Mutex, RwLock};
 
-use crate::uri::{KeyName, TokenName, Uri};
+use crate::bare_sign::BareSign;
+use crate::faults::{CANNOT_SIGN, CONNECT, NO_KEY, UNAVAILABLE, describe, failed};
+use crate::mechanism;
+use crate::pin::Pins;
+use crate::sessions::{Found, Login, Sessions};
+use crate::uri::{TokenName, Uri};
 
 pub(crate) struct Module {
     library: Pkcs11,
@@ -23,15 +25,9 @@ pub(crate) struct Module {
     in_use: RwLock<()>,
     /// `None` if other code in the process initialised it.
     next_restart: Mutex<Option<Instant>>,
-    idle: Mutex<HashMap<TokenName, Vec<Login>>>,
-    /// Hashes of a token's name with a PIN. A token locks after a few wrong tries, and reloads and handshakes retry.
-    refused_pins: Mutex<HashSet<Vec<u8>>>,
-}
-
-struct Login {
-    session: Session,
-    /// By the identity of each name, so that a key which is opened again is looked for again.
-    keys: Vec<(Weak<KeyName>, ObjectHandle)>,
+    sessions: Mutex<Sessions>,
+    pins: Pins,
+    bare: BareSign,
 }
 
 impl Module {
@@ -52,6 +48,7 @@ impl Module {
             return Ok(module.clone());
         }
         let library = Pkcs11::new(&file).map_err(|error| fault(describe(&error)))?;
+        let bare = BareSign::new(&file).map_err(|error| fault(describe(&error)))?;
         let next_restart = match initialize(&library) {
             Ok(()) => Some(Instant::now() + RESTART_INTERVAL),
             Err(Error::Pkcs11(RvError::CryptokiAlreadyInitialized, _)) => None,
@@ -61,17 +58,40 @@ impl Module {
             library,
             in_use: RwLock::default(),
             next_restart: next_restart.into(),
-            idle: Mutex::default(),
-            refused_pins: Mutex::default(),
+            sessions: Mutex::default(),
+            pins: Pins::default(),
+            bare,
         };
         Ok(loaded.entry(file).or_insert(Arc::new(module)).clone())
     }
 
-    /// Runs `work` on an idle session, else on a new one, else on one of the restarted module.
-    pub(crate) fn with_key<T>(
+    pub(crate) fn find_key(&self, uri: &Uri) -> Result<(), Diagnostic> {
+        self.with_key(uri, |_, _| Ok(()))
+    }
+
+    pub(crate) fn sign(
         &self,
         uri: &Uri,
-        work: impl Fn(&Session, ObjectHandle) -> Result<T, Error>,
+        scheme: SignatureScheme,
+        message: &[u8],
+    ) -> Result<Vec<u8>, Diagnostic> {
+        self.with_key(uri, |login, key| {
+            mechanism::sign(scheme, message, |mechanism, data| {
+                if !key.always_authenticate {
+                    return login.session.sign(mechanism, key.handle, data).map_err(failed);
+                }
+                login.session.sign_init(mechanism, key.handle).map_err(failed)?;
+                self.pins.log_in(&self.library, login, uri, UserType::ContextSpecific)?;
+                self.bare.sign(&login.session, data).map_err(failed)
+            })
+        })
+    }
+
+    /// Runs `work` on an idle session, else on a new one, else on one of the restarted module.
+    fn with_key<T>(
+        &self,
+        uri: &Uri,
+        work: impl Fn(&Login, Found) -> Result<T, Diagnostic>,
     ) -> Result<T, Diagnostic> {
         let is_lost = |outcome: &Result<T, Diagnostic>| {
             outcome.as_ref().is_err_and(|fault| fault.code() == UNAVAILABLE)
@@ -91,21 +111,28 @@ impl Module {
     fn attempt<T>(
         &self,
         uri: &Uri,
-        work: impl Fn(&Session, ObjectHandle) -> Result<T, Error>,
+        work: impl Fn(&Login, Found) -> Result<T, Diagnostic>,
     ) -> Result<T, Diagnostic> {
         let _in_use = self.in_use.read();
-        let idle = self.idle.lock().get_mut(&uri.token).and_then(Vec::pop);
+        let idle = self.sessions.lock().take(&uri.token);
         let mut login = idle.map_or_else(|| self.log_in(uri), Ok)?;
-        let outcome = login.key(&uri.key).and_then(|key| work(&login.session, key).map_err(failed));
-        self.idle.lock().entry(uri.token.clone()).or_default().push(login);
+        let outcome = login.key(&uri.key).and_then(|key| work(&login, key));
+        // A login that fails in the middle of a signature leaves that open, and only closing the session ends it.
+        if outcome
+            .as_ref()
+            .err()
+            .is_none_or(|fault| [UNAVAILABLE, NO_KEY, CANNOT_SIGN].contains(&fault.code()))
+        {
+            self.sessions.lock().give_back(&uri.token, login);
+        }
         outcome
     }
 
     /// Says whether there were any.
     fn forget_sessions(&self, token: &TokenName) -> bool {
         let _in_use = self.in_use.read();
-        let sessions = self.idle.lock().remove(token);
-        sessions.is_some()
+        let sessions = self.sessions.lock().take_all(token);
+        !sessions.is_empty()
     }
 
     /// Some modules see a token again only after this. Says whether it was done.
@@ -121,47 +148,42 @@ impl Module {
             return false;
         };
         // First, for the module will give their numbers to new sessions.
-        self.idle.lock().clear();
+        *self.sessions.lock() = Sessions::default();
         _ = self.library.clone().finalize();
         let outcome = initialize(&self.library);
         *next = Some(Instant::now() + RESTART_INTERVAL);
         outcome.is_ok()
     }
 
+    /// A new session or, if the token allows no more, the next that comes free.
     fn log_in(&self, uri: &Uri) -> Result<Login, Diagnostic> {
-        let (slot, token) = self.find(&uri.token)?;
-        let (session, pin) = (self.library.open_ro_session(slot).map_err(failed)?, uri.pin()?);
-        let parts = zeroize::Zeroizing::new([token.serial_number(), token.label(), &pin].join("\0"));
-        let (attempt, mut refused) =
-            (digest(&SHA256, parts.as_bytes()).as_ref().to_vec(), self.refused_pins.lock());
-        if !refused.contains(&attempt) {
-            match session.login(UserType::User, Some(&AuthPin::from(pin.as_str()))) {
-                Ok(()) | Err(Error::Pkcs11(RvError::UserAlreadyLoggedIn, _)) => {
-                    return Ok(Login { session, keys: Vec::new() });
+        let (slot, deadline, mut turn) = (self.find(&uri.token)?, Instant::now() + PATIENCE, None);
+        while Instant::now() < deadline {
+            match self.library.open_ro_session(slot) {
+                Err(Error::Pkcs11(RvError::SessionCount, _)) => {}
+                opened => {
+                    let login = Login::new(opened.map_err(failed)?, slot);
+                    return self.pins.log_in(&self.library, &login, uri, UserType::User).map(|()| login);
                 }
-                Err(Error::Pkcs11(RvError::PinIncorrect | RvError::PinInvalid | RvError::PinLenRange, _)) => {
-                    refused.insert(attempt);
-                }
-                Err(error) => return Err(failed(error)),
+            }
+            let turn = turn.get_or_insert_with(|| self.sessions.lock().wait(slot, deadline));
+            if let Ok(login) = turn.recv_timeout(REOPEN_INTERVAL) {
+                return Ok(login);
             }
         }
-        let remedy =
-            "correct the PIN. So that the token does not lock, this one is not tried again until a restart";
-        Err(Diagnostic::error("wrong_pin", format!("the token `{}` refused the PIN", token.label()), remedy))
+        let message = format!("the token has had no free session for {} seconds", PATIENCE.as_secs());
+        Err(Diagnostic::error("token_busy", message, "stop other programs that use it, or raise its limit"))
     }
 
-    fn find(&self, name: &TokenName) -> Result<(Slot, TokenInfo), Diagnostic> {
-        let fits = |wanted: &Option<String>, has: &str| wanted.as_ref().is_none_or(|wanted| wanted == has);
+    fn find(&self, name: &TokenName) -> Result<Slot, Diagnostic> {
+        // cryptoki refuses this of a module that sets a reserved flag, which matters only if the URI names the library.
+        let library = self.library.get_library_info().ok();
         let slots = self.library.get_slots_with_token().map_err(failed)?;
-        let tokens =
-            slots.into_iter().filter_map(|slot| Some((slot, self.library.get_token_info(slot).ok()?)));
-        let mut found = tokens.filter(|(slot, token)| {
-            token.token_initialized()
-                && name.slot.is_none_or(|id| id == slot.id())
-                && fits(&name.label, token.label())
-                && fits(&name.serial, token.serial_number())
-                && fits(&name.model, token.model())
-                && fits(&name.manufacturer, token.manufacturer_id())
+        let mut found = slots.into_iter().filter(|slot| {
+            let about = self.library.get_slot_info(*slot).ok().zip(self.library.get_token_info(*slot).ok());
+            about.is_some_and(|(about, token)| {
+                token.token_initialized() && name.matches(library.as_ref(), slot.id(), &about, &token)
+            })
         });
         match (found.next(), found.next()) {
             (Some(only), None) => Ok(only),
@@ -176,61 +198,12 @@ impl Module {
     }
 }
 
-impl Login {
-    fn key(&mut self, name: &Arc<KeyName>) -> Result<ObjectHandle, Diagnostic> {
-        if let Some((_, key)) = self.keys.iter().find(|(known, _)| known.as_ptr() == Arc::as_ptr(name)) {
-            return Ok(*key);
-        }
-        let mut template = vec![Attribute::Class(ObjectClass::PRIVATE_KEY)];
-        template.extend(name.label.clone().map(Attribute::Label));
-        template.extend(name.id.clone().map(Attribute::Id));
-        match self.session.find_objects(&template).map_err(failed)?[..] {
-            [key] => {
-                self.keys.retain(|(known, _)| known.strong_count() > 0);
-                self.keys.push((Arc::downgrade(name), key));
-                Ok(key)
-            }
-            ref found => {
-                let message = format!("{} private keys on the token match the key URI", found.len());
-                Err(Diagnostic::error(NO_KEY, message, "name exactly one, by `object` or `id`"))
-            }
-        }
-    }
-}
-
 fn initialize(library: &Pkcs11) -> Result<(), Error> {
     library.initialize(CInitializeArgs::new(CInitializeFlags::OS_LOCKING_OK))
 }
 
-fn failed(error: Error) -> Diagnostic {
-    use RvError::{
-        KeyFunctionNotPermitted, KeySizeRange, KeyTypeInconsistent, MechanismInvalid, MechanismParamInvalid,
-    };
-    let message = format!("the token failed: {}", describe(&error));
-    match error {
-        // A client chooses the scheme, so one that the token lacks must not cost the others their sessions.
-        Error::NotSupported
-        | Error::Pkcs11(
-            KeyFunctionNotPermitted
-            | KeySizeRange
-            | KeyTypeInconsistent
-            | MechanismInvalid
-            | MechanismParamInvalid,
-            _,
-        ) => Diagnostic::error("signer_failed", message, "use a key that the token can sign with"),
-        _ => Diagnostic::error(UNAVAILABLE, message, CONNECT),
-    }
-}
-
-/// cryptoki's own text for a return value is a paragraph of the standard.
-fn describe(error: &Error) -> String {
-    match error {
-        Error::Pkcs11(value, function) => format!("{value:?} from C_{function:?}"),
-        other => other.to_string(),
-    }
-}
-
-const UNAVAILABLE: &str = "token_unavailable";
-const NO_KEY: &str = "no_such_key";
-const CONNECT: &str = "check that the token is connected and unlocked, and its name in the URI";
+/// For a free session. By then the client has waited long enough.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// Nothing tells us when another program closes a session.
+const REOPEN_INTERVAL: Duration = Duration::from_millis(100);
 const RESTART_INTERVAL: Duration = Duration::from_secs(2);

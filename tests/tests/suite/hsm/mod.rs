@@ -1,5 +1,8 @@
 //! Keys on a SoftHSM token, through `serve` and through the companion's example.
 
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod traits;
+
 use std::fs;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -35,6 +38,11 @@ fn every_kind_of_key_signs_in_every_version() {
             inspect(&client(version, None), server.address(), &format!("{name}.test")).unwrap();
         }
     }
+    assert_every_rsa_scheme_signs(&server);
+}
+
+fn assert_every_rsa_scheme_signs(server: &Process) {
+    inspect(&Client::default(), server.address(), "rsa.test").unwrap();
     use SignatureScheme::{
         RSA_PKCS1_SHA256, RSA_PKCS1_SHA384, RSA_PKCS1_SHA512, RSA_PSS_SHA384, RSA_PSS_SHA512,
     };
@@ -75,13 +83,9 @@ fn a_fault_is_named_and_the_pin_is_not() {
         ("key_uri", "key_file", "key_uri"),
         ("key_uri: ", "key_uri:", "unknown_key"),
     ] {
-        token.site.write("handclasp.yaml", token.yaml(&["a"], &format!("pin-value={PIN}")).replace(from, to));
-        let output = token.command(&["check", "--json", "--config", "handclasp.yaml"]).output().unwrap();
-        let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
-        assert!(
-            !output.status.success() && said.contains(code) && !said.contains("s3cret"),
-            "{code}: {said}"
-        );
+        let (passed, said) =
+            check(&token, &token.yaml(&["a"], &format!("pin-value={PIN}")).replace(from, to));
+        assert!(!passed && said.contains(code) && !said.contains("s3cret"), "{code}: {said}");
     }
 }
 
@@ -97,20 +101,46 @@ fn the_example_greets() {
     assert_eq!(text, "hello\n");
 }
 
+/// Whether `check` passes, and all that it says.
+fn check(token: &Token, yaml: &str) -> (bool, String) {
+    token.site.write("handclasp.yaml", yaml);
+    let output = token.command(&["check", "--json", "--config", "handclasp.yaml"]).output().unwrap();
+    (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+}
+
 struct Token {
     site: Site,
     util: PathBuf,
+    /// What `shim.c` is to change, if that stands before SoftHSM.
+    traits: Option<&'static str>,
 }
 
 impl Token {
     fn new() -> Option<Self> {
-        let token = Self { util: program("softhsm2-util")?, site: Site::new() };
+        let token = Self { util: program("softhsm2-util")?, site: Site::new(), traits: None };
         let folder = token.site.path("tokens");
         fs::create_dir(&folder).unwrap();
         token.site.write("softhsm.conf", format!("directories.tokendir = {}\n", folder.display()));
         token.site.write("pin", format!("\u{feff}{PIN}\r\n"));
         token.util("--init-token --free --label edge --so-pin 12345678");
         Some(token)
+    }
+
+    fn shimmed(traits: &'static str) -> Option<Self> {
+        let (token, mut compile) = (Self::new()?, Command::new(program("cc")?));
+        token.site.write("shim.c", include_str!("shim.c"));
+        compile.current_dir(token.site.path("")).args("-shared -fPIC -o libshim.so shim.c -ldl".split(' '));
+        compile.args([format!("-DSOFTHSM={:?}", token.module()), format!("-DPIN={PIN:?}")]);
+        let output = compile.output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        Some(Self { traits: Some(traits), ..token })
+    }
+
+    fn module(&self) -> PathBuf {
+        match self.traits {
+            Some(_) => self.site.path("libshim.so"),
+            None => self.util.parent().and_then(Path::parent).unwrap().join("lib/softhsm/libsofthsm2.so"),
+        }
     }
 
     fn import(&self, name: &str, algorithm: &'static rcgen::SignatureAlgorithm) {
@@ -132,13 +162,13 @@ impl Token {
     fn util(&self, arguments: &str) {
         let mut command = Command::new(&self.util);
         command.env("SOFTHSM2_CONF", self.site.path("softhsm.conf")).current_dir(self.site.path(""));
+        command.env("SHIM", self.traits.unwrap_or_default()).arg("--module").arg(self.module());
         let output = command.args(arguments.split(' ')).args(["--pin", PIN]).output().unwrap();
         assert!(output.status.success(), "{output:?}");
     }
 
     fn uri(&self, name: &str, pin: &str) -> String {
-        let module = self.util.parent().and_then(Path::parent).unwrap().join("lib/softhsm/libsofthsm2.so");
-        format!("pkcs11:token=edge;object={name}?module-path={}&{pin}", module.display())
+        format!("pkcs11:token=edge;object={name}?module-path={}&{pin}", self.module().display())
     }
 
     fn yaml(&self, names: &[&str], pin: &str) -> String {
@@ -151,6 +181,7 @@ impl Token {
     fn command(&self, arguments: &[&str]) -> Command {
         let mut command = self.site.command(arguments);
         command.env("SOFTHSM2_CONF", self.site.path("softhsm.conf"));
+        command.env("SHIM", self.traits.unwrap_or_default());
         command
     }
 
