@@ -147,5 +147,5 @@ impl fmt::Debug for Acceptor {
     }
 }
 
-/// So forged packets get the key work of 26 handshakes a second, and clients 100 ms away are asked from 2,560 a second.
+/// So forged packets get the key work of 4 handshakes a second by default, and clients 100 ms away are asked from 2,560 a second.
 const MOST_UNPROVEN: usize = 256;

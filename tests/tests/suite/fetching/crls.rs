@@ -343,7 +343,7 @@ fn a_url_as_a_windows_ca_writes_it_is_fetched() {
     let server = rig.serve();
     wait_until("the port opens", || admits(&server, &rig.ca.client("alice")));
     assert_eq!(
-        rig.web.requests()[0].to_lowercase().split(' ').nth(1),
+        rig.web.requests()[0].split(' ').nth(1),
         Some("/certenroll/soci%c3%a9t%c3%a9%20issuing%20ca(1)%2b.crl")
     );
 }
