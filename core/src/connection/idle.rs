@@ -211,5 +211,5 @@ pub(super) enum Wait {
     ToReceive,
 }
 
-/// What hyper gives HTTP/1.1 for a request's head. Browsers connect ahead of need, so it is more than a handshake gets.
+/// What hyper gives HTTP/1.1 for a request's head. It is long, since browsers connect ahead of need.
 const HEAD: Duration = Duration::from_secs(30);

@@ -49,7 +49,7 @@ pub(super) enum Found<A> {
 struct Table<Q: Question> {
     entries: HashMap<Q, Entry<Q::Answer>>,
     /// Those that wait for a thread: new ones, then those that were answered last time, then those that were not.
-    /// So questions that hang come to hold up only each other.
+    /// So questions that hang hold up another only until a thread comes free.
     queues: [VecDeque<Q>; 3],
     threads: usize,
     swept: Instant,

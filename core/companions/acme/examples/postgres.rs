@@ -5,7 +5,6 @@
 //! The table holds private keys. This connects without TLS, so use a Unix socket, or give `connect` a TLS connector.
 
 use std::error::Error;
-use std::sync::Arc;
 
 use handclasp::Engine;
 use handclasp::config::ConfigBuilder;
@@ -13,6 +12,7 @@ use handclasp::tokio::{Accepted, TlsListener};
 use handclasp_acme::{Fetcher, Storage, StorageError, async_trait};
 use tokio::io::AsyncWriteExt;
 use tokio::sync::Mutex;
+use tokio::task::JoinSet;
 use tokio_postgres::types::ToSql;
 use tokio_postgres::{Client, NoTls, Row};
 
@@ -27,8 +27,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let address = socket.local_addr()?;
     let mut listener = TlsListener::new(&engine, port.name(), socket)?;
 
-    let (storage, watched) =
-        (Postgres { config: database.parse()?, client: Mutex::default() }, engine.clone());
+    let (storage, watched) = (Postgres { config: database.parse()?, idle: Mutex::default() }, engine.clone());
     let _fetcher = Fetcher::builder(&engine)
         .storage(storage)
         .on_update(move || eprint!("{}", watched.diagnostics()))
@@ -43,7 +42,8 @@ async fn main() -> Result<(), Box<dyn Error>> {
 
 struct Postgres {
     config: tokio_postgres::Config,
-    client: Mutex<Option<Arc<Client>>>,
+    /// With the task that drives it, which ends when it is dropped.
+    idle: Mutex<Option<(Client, JoinSet<()>)>>,
 }
 
 #[async_trait]
@@ -82,20 +82,21 @@ impl Storage for Postgres {
 }
 
 impl Postgres {
+    /// A connection is kept only after a query has succeeded on it, so one that fails or hangs is not used again.
     async fn query(&self, statement: &str, values: &[&(dyn ToSql + Sync)]) -> Result<Vec<Row>, StorageError> {
-        Ok(self.connection().await?.query(statement, values).await?)
-    }
-
-    /// It connects at the first call, and again after the server has gone.
-    async fn connection(&self) -> Result<Arc<Client>, tokio_postgres::Error> {
-        let mut known = self.client.lock().await;
-        if let Some(client) = known.clone().filter(|client| !client.is_closed()) {
-            return Ok(client);
-        }
-        let (client, connection) = self.config.connect(NoTls).await?;
-        tokio::spawn(connection);
-        client.batch_execute(SCHEMA).await?;
-        Ok(known.insert(client.into()).clone())
+        let mut idle = self.idle.lock().await;
+        let (client, task) = match idle.take().filter(|(client, _)| !client.is_closed()) {
+            Some(known) => known,
+            None => {
+                let (client, connection) = self.config.connect(NoTls).await?;
+                let task = JoinSet::from_iter([async { drop(connection.await) }]);
+                client.batch_execute(SCHEMA).await?;
+                (client, task)
+            }
+        };
+        let rows = client.query(statement, values).await?;
+        *idle = Some((client, task));
+        Ok(rows)
     }
 }
 

@@ -28,8 +28,15 @@ pub(crate) struct Ca {
     pub(crate) leases: Leases,
     pub(crate) answers: Answers,
     dns: Option<Arc<dyn DnsProvider>>,
-    /// So that a thousand names do not open a thousand connections.
-    pub(crate) turns: Semaphore,
+    pub(crate) turns: Queues,
+}
+
+/// So that a thousand names do not open a thousand connections, and those that fail hold up no renewal.
+pub(crate) struct Queues {
+    pub(crate) renewals: Semaphore,
+    pub(crate) firsts: Semaphore,
+    /// Of names that have never had a certificate.
+    pub(crate) retries: Semaphore,
 }
 
 /// What a fetcher has for any CA.
@@ -54,7 +61,11 @@ impl Ca {
             store,
             answers,
             dns,
-            turns: Semaphore::new(8),
+            turns: Queues {
+                renewals: Semaphore::new(8),
+                firsts: Semaphore::new(8),
+                retries: Semaphore::new(4),
+            },
         }
     }
 

@@ -1,5 +1,6 @@
 //! One certificate through its life: stored, due, ordered again by this replica or another.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -27,23 +28,35 @@ pub(crate) async fn keep(
     mut nudges: watch::Receiver<()>,
     mut started: Option<impl Send>,
 ) {
-    let name = certificate.names[0].clone();
-    let serve = async |pair: Option<KeyPair>| {
-        pair.iter().for_each(|pair| reporter.supplier.certificate(&name, pair));
-        reporter.published().await;
-    };
+    let (name, mut served) = (certificate.names[0].clone(), None);
     loop {
         let _ = certificate.reread().await;
-        serve(certificate.pair.clone()).await;
+        serve(&reporter, &name, certificate.pair.as_ref(), &mut served).await;
         drop(started.take());
         let (rest, was_attempted) = certificate.tend().await;
-        serve(certificate.pair.clone()).await;
+        serve(&reporter, &name, certificate.pair.as_ref(), &mut served).await;
         certificate.report(&reporter, &job, was_attempted);
         tokio::select! {
             () = sleep(rest) => {}
             _ = certificate.news.changed() => {}
             _ = nudges.changed() => certificate.refresh(),
         }
+    }
+}
+
+async fn serve(
+    reporter: &Reporter,
+    name: &HostPattern,
+    pair: Option<&KeyPair>,
+    served: &mut Option<KeyPair>,
+) {
+    let Some(pair) = pair else { return };
+    // Each time, since a reload may have dropped it and asked for it again.
+    reporter.supplier.certificate(name, pair);
+    if served.replace(pair.clone()).is_none_or(|last| last.chain() != pair.chain()) {
+        reporter.published().await;
+    } else {
+        reporter.publish_soon();
     }
 }
 
@@ -136,7 +149,7 @@ impl Certificate {
     }
 
     pub(crate) fn report(&self, reporter: &Reporter, job: &Job, was_attempted: bool) {
-        let finding = self.setback.as_ref().map(|setback| &setback.finding);
+        let finding = self.setback.as_ref().map(|setback| &*setback.finding);
         if was_attempted { reporter.attempted(job, finding) } else { reporter.set(job, finding) }
     }
 
@@ -150,7 +163,18 @@ impl Certificate {
         let ca = self.ca.clone();
         loop {
             // First, so that those who wait hold no lease and no copy of the roots.
-            let turn = ca.turns.acquire().await;
+            let turns = match (&self.pair, self.backoff.failures) {
+                (Some(_), _) => &ca.turns.renewals,
+                (None, 0) => &ca.turns.firsts,
+                (None, _) => &ca.turns.retries,
+            };
+            let mut queued = pin!(turns.acquire());
+            let turn = loop {
+                tokio::select! {
+                    turn = &mut queued => break turn,
+                    _ = self.news.changed() => if self.reread().await? { return Ok(()) },
+                }
+            };
             match self.attempt().await {
                 Err(Fault::Overtaken) => drop(turn),
                 outcome => return outcome,
@@ -174,7 +198,10 @@ impl Certificate {
             return Ok(());
         }
         let fault = match lease.hold(self.order(lease.clone(), line.clone())).await {
-            Ok(()) => return bear(last_refusal.remove().await.map_err(Fault::from)),
+            Ok(()) => {
+                tokio::spawn(async move { lease.be_seen().await });
+                return bear(last_refusal.remove().await.map_err(Fault::from));
+            }
             Err(fault @ Fault::Ca(_)) => fault,
             Err(fault) => return Err(fault),
         };
@@ -196,7 +223,7 @@ impl Certificate {
         }
         let refusal = last_refusal.read_or_default::<Option<Refusal>>().await?;
         if let Some(refusal) = refusal.filter(|refusal| refusal.wish == self.wish()) {
-            self.backoff.failures = refusal.failures;
+            self.backoff.failures = refusal.failures.max(self.backoff.failures);
             refusal.check(self.refreshed)?;
         }
         if let Some(most) = self.per_hour {

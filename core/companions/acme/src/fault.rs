@@ -21,7 +21,7 @@ pub(crate) enum Fault {
 
 /// A fault that stands, and when to try again.
 pub(crate) struct Setback {
-    pub(crate) finding: Diagnostic,
+    pub(crate) finding: Box<Diagnostic>,
     /// By the CA, so nothing cuts it short.
     pub(crate) asked: Instant,
     pub(crate) own: Instant,
@@ -29,7 +29,7 @@ pub(crate) struct Setback {
 
 impl Setback {
     pub(crate) fn new(finding: Diagnostic, asked: Duration, own: Duration) -> Self {
-        Self { finding, asked: Instant::now() + asked, own: Instant::now() + own }
+        Self { finding: finding.into(), asked: Instant::now() + asked, own: Instant::now() + own }
     }
 
     pub(crate) fn time_left(&self) -> Duration {
@@ -71,9 +71,10 @@ impl Fault {
         let said = match &self {
             Self::Ca(error) => shorten(&error.to_string()),
             Self::Overtaken => "another replica keeps changing what is stored".into(),
-            Self::Local(finding)
-            | Self::Failed(Setback { finding, .. })
-            | Self::Wait(Setback { finding, .. }) => return finding.clone(),
+            Self::Local(finding) => return finding.clone(),
+            Self::Failed(Setback { finding, .. }) | Self::Wait(Setback { finding, .. }) => {
+                return *finding.clone();
+            }
         };
         let remedy = match () {
             () if self.is("externalAccountRequired") => {

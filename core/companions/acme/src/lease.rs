@@ -37,6 +37,7 @@ struct Claim {
 pub(crate) struct Lease {
     slot: Slot,
     holder: u64,
+    taken: Instant,
     claim: tokio::sync::Mutex<Claim>,
     own: watch::Sender<HashSet<u64>>,
 }
@@ -73,7 +74,13 @@ impl Leases {
         let claim = Claim { holder, names: names.clone(), ..Claim::default() };
         self.own.send_modify(|own| _ = own.insert(holder));
         // First, so that it is given back even if this is cancelled.
-        let lease = Lease { slot: slot.clone(), holder, claim: claim.clone().into(), own: self.own.clone() };
+        let lease = Lease {
+            slot: slot.clone(),
+            holder,
+            taken: Instant::now(),
+            claim: claim.clone().into(),
+            own: self.own.clone(),
+        };
         slot.write_json(&claim).await?;
         // Of two that came at once, at least one sees the other now.
         is_free(&key).await.map(|()| lease)
@@ -148,6 +155,11 @@ impl Lease {
         bear(self.renew().await)?;
         sleep(3 * POLL).await;
         Ok(())
+    }
+
+    /// Waits until the others will have seen it, since its end is what tells them to look for a new certificate.
+    pub(crate) async fn be_seen(&self) {
+        tokio::time::sleep_until(self.taken + 2 * POLL).await;
     }
 
     pub(crate) async fn renew(&self) -> Result<(), Fault> {

@@ -97,7 +97,7 @@ impl OnDemand {
             let _ = certificate.reread().await;
             entry.send_modify(|entry| entry.pair.clone_from(&certificate.pair));
             let (rest, was_attempted) = certificate.tend().await;
-            let fault = certificate.setback.as_ref().map(|setback| setback.finding.clone());
+            let fault = certificate.setback.as_ref().map(|setback| *setback.finding.clone());
             if let Some(limited) =
                 fault.clone().filter(|fault| fault.code() == RATE_LIMITED && certificate.pair.is_none())
             {

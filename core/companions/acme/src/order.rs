@@ -60,6 +60,17 @@ impl Ordering {
     /// Gives the key and the chain in PEM, and the order, to be removed once they are stored.
     pub(crate) async fn run(mut self, line: Line) -> Result<(String, Slot), Fault> {
         self.stored = self.slot.read_json().await?.unwrap_or_default();
+        // A crash after the save leaves the order of the very certificate that is to be replaced.
+        if self
+            .replaces
+            .0
+            .clone()
+            .read()
+            .await?
+            .is_some_and(|pem| pem.starts_with(self.stored.key.as_bytes()))
+        {
+            self.stored.url = None;
+        }
         let (mut tries, mut is_known, mut rests) = (0, true, [1, 3, 9].into_iter().map(Duration::from_secs));
         let outcome = loop {
             let account = account::open(&self.ca, &line).await;

@@ -46,7 +46,7 @@ impl Renewal {
 
 /// The window if the CA offers one, and how long that holds.
 async fn ask(ca: Arc<Ca>, pair: KeyPair) -> Result<(Option<(SystemTime, SystemTime)>, Duration), Fault> {
-    let (Some(id), _turn) = (identifier(&pair), ca.turns.acquire().await) else {
+    let (Some(id), _turn) = (identifier(&pair), ca.turns.renewals.acquire().await) else {
         return Ok((None, 24 * HOUR));
     };
     match account::open(&ca, &ca.connect()?).await?.renewal_info(&id).await {

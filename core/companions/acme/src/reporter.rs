@@ -103,9 +103,8 @@ impl Reporter {
         loop {
             self.wanted.notified().await;
             let start = Instant::now();
-            if self.publish() {
-                tokio::time::sleep((4 * start.elapsed()).clamp(SHORTEST_REST, SECOND)).await;
-            }
+            let shortest = if self.publish() { SHORTEST_REST } else { Duration::ZERO };
+            tokio::time::sleep((4 * start.elapsed()).clamp(shortest, SECOND)).await;
         }
     }
 
@@ -114,6 +113,10 @@ impl Reporter {
         let mut done = self.done.subscribe();
         self.wanted.notify_one();
         let _ = done.changed().await;
+    }
+
+    pub(crate) fn publish_soon(&self) {
+        self.wanted.notify_one();
     }
 
     /// Says whether that took a load.
@@ -141,7 +144,9 @@ impl Reporter {
     }
 
     pub(crate) fn set(&self, job: &Job, fault: Option<&Diagnostic>) {
-        self.change(|tally| tally.set(job, fault));
+        if self.stats.0.lock().faults.get(job) != fault {
+            self.change(|tally| tally.set(job, fault));
+        }
     }
 
     pub(crate) fn retain(&self, is_kept: impl Fn(&Job) -> bool) {

@@ -130,7 +130,7 @@ impl Supervisor {
         self.running.values().for_each(|(task, _)| task.abort());
         self.looks.abort_all();
         if let Some(ca) = &self.ca {
-            let _ = tokio::time::timeout(2 * POLL, ca.leases.all_given_back()).await;
+            let _ = tokio::time::timeout(3 * POLL, ca.leases.all_given_back()).await;
         }
     }
 

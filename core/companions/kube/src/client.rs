@@ -20,12 +20,15 @@ pub(crate) fn new(config: Config) -> Result<Client, Box<dyn Error>> {
     let mut tls = config.rustls_client_config()?;
     let trusted = config.root_cert.iter().flatten().map(|der| der.clone().into());
     tls.dangerous().set_certificate_verifier(Arc::new(Verifier::new(trusted)));
+    let mut tcp = hyper_util::client::legacy::connect::HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_connect_timeout(config.connect_timeout);
     let connector = HttpsConnectorBuilder::new()
         .with_tls_config(tls)
         .https_or_http()
         .with_server_name_resolver(FixedServerNameResolver::new(name))
         .enable_http1()
-        .build();
+        .wrap_connector(tcp);
     let mut http = hyper_util::client::legacy::Client::builder(TokioExecutor::new());
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())

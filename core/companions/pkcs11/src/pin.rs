@@ -54,7 +54,9 @@ impl Pins {
         }
         // With no PIN, a person types it on the token's own pad.
         let Some(pin) = pin else { return logged_in(session.login(user, None)).map_err(failed_at_pad) };
-        let parts = zeroize::Zeroizing::new([token.serial_number(), label, &pin].join("\0"));
+        // A key may have a PIN of its own, and its refusal says nothing of the token's.
+        let role = if matches!(user, UserType::User) { "user" } else { "key" };
+        let parts = zeroize::Zeroizing::new([token.serial_number(), label, role, &pin].join("\0"));
         let attempt = digest(&SHA256, parts.as_bytes()).as_ref().to_vec();
         if !refused.contains(&attempt) {
             if token.user_pin_final_try() {

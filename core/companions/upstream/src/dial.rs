@@ -17,7 +17,7 @@ use crate::stream::{Socket, Stream};
 
 /// Connects to one of the backends that the client's listener has now, and offers it the protocols `alpn`.
 ///
-/// It draws one by weight, and another if that fails, until none is left.
+/// It draws one by weight, and another if that fails, until none is left or eight times `connect_timeout` has passed.
 ///
 /// # Errors
 ///
@@ -38,7 +38,8 @@ pub async fn connect(arrival: &Arrival, alpn: &[&str]) -> io::Result<Stream> {
         return Err(fault(ErrorKind::Unsupported, what));
     }
     let (all, mut tried, mut last_error) = (listener.backends(), Vec::new(), None);
-    while let Some(index) = next_backend(all, &tried) {
+    let end = Instant::now() + LONGEST_FAILOVER * arrival.port().limits().connect_timeout;
+    while let Some(index) = next_backend(all, &tried).filter(|_| Instant::now() < end) {
         match connect_to(arrival.port(), &all[index], alpn).await {
             Err(error) if is_dialled(&all[index]) => last_error = Some(error),
             outcome => return outcome,
@@ -132,3 +133,6 @@ fn timed_out() -> io::Error {
 
 /// However many addresses are left, one that does not answer gets at least this part of the time.
 const MOST_SHARES: usize = 3;
+
+/// In units of `connect_timeout`, since a thousand backends may each take that long to fail.
+const LONGEST_FAILOVER: u32 = 8;

@@ -37,7 +37,7 @@ impl Role {
             "json" if has(&with(stem, ".crt")) => Self::Bookkeeping,
             "issuer" => Self::Bookkeeping,
             "key" => Self::Key(Entry::chains_of(stem)),
-            "ocsp" => Self::Staple(Entry::chains_of(stem)),
+            "ocsp" if can_staple(&folder.join(name)) => Self::Staple(Entry::chains_of(stem)),
             _ if is_chain(name) => Self::Pair(Entry { name: name.into(), is_dir }),
             _ => Self::Stray,
         }
@@ -87,7 +87,7 @@ impl Entry {
             Some(Place::Replaced) if is_crt && exists(&chain.with_extension("key")) => apart,
             _ => apart.filter(|_| !key_files::holds_key(&chain)),
         };
-        Beside { key, staple: find("ocsp") }
+        Beside { key, staple: find("ocsp").filter(|place| can_staple(&place.path(&chain, "ocsp"))) }
     }
 
     /// What to assume before [`Entry::find`] has looked.
@@ -198,6 +198,12 @@ fn with(stem: &OsStr, ending: &str) -> OsString {
 }
 
 /// A link counts, even if it leads nowhere.
+/// One that cannot be read is skipped, or it would take its pair down with it.
+fn can_staple(path: &Path) -> bool {
+    path.metadata().is_ok_and(|file| file.is_file() && file.len() <= key_files::SMALL_LIMIT)
+        && std::fs::File::open(path).is_ok()
+}
+
 fn exists(path: &Path) -> bool {
     path.symlink_metadata().is_ok()
 }

@@ -199,6 +199,17 @@ fn a_folder_loads_every_layout_and_a_broken_pair_fails_alone() {
     assert!(bench.hosts(Scope::Polled, &config).0.starts_with("a.test new.test c.test d.test"));
 }
 
+#[cfg(unix)]
+#[test]
+fn a_staple_that_cannot_be_read_is_skipped_and_its_pair_served() {
+    let mut bench = Bench::new();
+    let (config, leaf) = (CertificateConfig::folder(bench.folder.path()), Leaf::new(&bench.ca, "a.test"));
+    bench.write("a.pem", leaf.certificate.pem() + &leaf.key.serialize_pem());
+    std::os::unix::fs::symlink("absent", bench.path("a.pem.ocsp")).unwrap();
+    let (hosts, findings) = bench.hosts(Scope::All, &config);
+    assert_eq!((&*hosts, findings.len()), ("a.test", 1));
+}
+
 #[test]
 fn the_folders_of_other_programs_load_as_they_are() {
     // A name is followed by what the file holds: the chain, the key, both, the issuer, or nothing.

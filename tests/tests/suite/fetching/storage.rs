@@ -136,6 +136,20 @@ fn a_version_1_state_folder_is_served_from_and_left_as_it_is() {
 }
 
 #[test]
+fn an_order_that_outlived_its_certificate_s_save_is_not_taken_for_the_renewal() {
+    let Some(pebble) = Pebble::start(&json!({"certificateValidityPeriod": 15})) else { return };
+    let (server, mut order) = (pebble.site.serve_yaml(&config(&pebble, "", ""), &ADMIN), None);
+    wait_until("an order is placed", || {
+        order = stored(&pebble, "order.json").and_then(|path| Some((fs::read_to_string(&path).ok()?, path)));
+        order.as_ref().is_some_and(|(text, _)| text.contains("https://"))
+    });
+    let (first, (text, path)) = (await_certificate(&pebble, NAME, None), order.unwrap());
+    fs::write(path, text).unwrap();
+    await_certificate(&pebble, NAME, Some(&first));
+    assert_eq!(server.stderr().matches("obtained a certificate").count(), pebble.orders());
+}
+
+#[test]
 fn an_order_that_version_1_left_is_taken_up() {
     let Some(pebble) = Pebble::start(&json!({})) else { return };
     let (config, order) =

@@ -110,6 +110,18 @@ async fn streams_without_a_request_do_not_go_on_for_ever() {
 }
 
 #[tokio::test]
+async fn a_handler_may_give_up_on_a_body_that_never_comes() {
+    let mut served = Served::mutual(&Mutual::new()).await;
+    let (request, _answer) = served.send(&get(NAME)).await;
+    let (_, mut stream, _running) = soon(served.requests.recv()).await.unwrap();
+    assert!(tokio::time::timeout(std::time::Duration::ZERO, stream.recv_data()).await.is_err());
+    stream.stop_sending(0x100.into());
+    assert_eq!(stream.id().into_inner(), 0);
+    drop(stream);
+    assert!(soon(request.stopped()).await.unwrap().is_some());
+}
+
+#[tokio::test]
 async fn a_revocation_cancels_open_requests() {
     let mutual = Mutual::new();
     let mut served = Served::mutual(&mutual).await;

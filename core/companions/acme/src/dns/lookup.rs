@@ -143,7 +143,7 @@ fn failed(what: &str, why: impl std::fmt::Display) -> Diagnostic {
     Diagnostic::error("dns_lookup_failed", format!("cannot look up {what}: {why:.300}"), remedy)
 }
 
-pub(crate) const PROPAGATION: Duration = Duration::from_secs(600);
+pub(crate) const PROPAGATION: Duration = Duration::from_secs(300);
 const MAX_ALIASES: usize = 8;
 
 #[cfg(all(test, target_os = "linux"))]

@@ -17,6 +17,9 @@ pub struct Bounded<S> {
     stream: S,
     frames: Frames,
     unread: Bytes,
+    /// h3-quinn panics if it is asked for this, or told to stop, while a read waits.
+    id: StreamId,
+    is_reading: bool,
     connection: quinn::Connection,
 }
 
@@ -27,8 +30,15 @@ type Stream = Bounded<h3_quinn::BidiStream<Bytes>>;
 type Polled<T, E = StreamErrorIncoming> = Poll<Result<T, E>>;
 
 impl<T> Transport<T> {
-    fn bound<S>(&self, stream: S, frames: Frames) -> Bounded<S> {
-        Bounded { stream, frames, unread: Bytes::new(), connection: self.1.clone() }
+    fn bound<S: quic::RecvStream>(&self, stream: S, frames: Frames) -> Bounded<S> {
+        Bounded {
+            id: stream.recv_id(),
+            is_reading: false,
+            stream,
+            frames,
+            unread: Bytes::new(),
+            connection: self.1.clone(),
+        }
     }
 }
 
@@ -80,7 +90,9 @@ impl<S: quic::RecvStream<Buf = Bytes>> Bounded<S> {
             }
             // Frames that are dropped may come without end, and quinn does not count against tokio's budget.
             let budget = ready!(tokio::task::coop::poll_proceed(cx));
-            match ready!(self.stream.poll_data(cx))? {
+            let polled = self.stream.poll_data(cx);
+            self.is_reading = polled.is_pending();
+            match ready!(polled)? {
                 Some(chunk) => self.unread = chunk,
                 None => return Poll::Ready(Ok(self.frames.end().map(|()| None))),
             }
@@ -101,11 +113,14 @@ impl<S: quic::RecvStream<Buf = Bytes>> quic::RecvStream for Bounded<S> {
     }
 
     fn stop_sending(&mut self, code: u64) {
-        self.stream.stop_sending(code);
+        // Otherwise it is stopped when it is dropped.
+        if !self.is_reading {
+            self.stream.stop_sending(code);
+        }
     }
 
     fn recv_id(&self) -> StreamId {
-        self.stream.recv_id()
+        self.id
     }
 }
 
@@ -136,9 +151,9 @@ impl quic::BidiStream<Bytes> for Stream {
     type RecvStream = Bounded<h3_quinn::RecvStream>;
 
     fn split(self) -> (Self::SendStream, Self::RecvStream) {
-        let Self { stream, frames, unread, connection } = self;
+        let Self { stream, frames, unread, id, is_reading, connection } = self;
         let (send, stream) = stream.split();
-        (send, Bounded { stream, frames, unread, connection })
+        (send, Bounded { stream, frames, unread, id, is_reading, connection })
     }
 }
 

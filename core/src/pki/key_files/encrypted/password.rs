@@ -91,11 +91,16 @@ impl<'a> Password<'a> {
     /// A key from PBKDF2 or scrypt. With no `length`, the parameters must state one.
     fn derive(&mut self, derivation: Element<'_>, length: Option<usize>) -> Result<Secret, Fault> {
         let derivation = Algorithm::parse(derivation)?;
-        if ![PBKDF2, SCRYPT].contains(&&*derivation.id) {
+        // The empty password is tried on anyone's file, which must not get to ask for scrypt's memory.
+        if derivation.id != PBKDF2 && (derivation.id != SCRYPT || self.utf8.is_empty()) {
             return Err(derivation.unsupported());
         }
         let fields = derivation.fields()?;
         let salt = fields.first().ok_or(Fault::Damaged)?.content;
+        // It is hashed again for each block that is derived.
+        if salt.len() > LONGEST_SALT {
+            return Err(Fault::TooCostly);
+        }
         let number = |at: usize| fields.get(at)?.tagged(tag::INTEGER)?.count();
         let length = |at| {
             let stated = number(at).map(|length| length as usize).filter(|it| MAC_KEY_LENGTHS.contains(it));
@@ -123,6 +128,7 @@ impl<'a> Password<'a> {
 
 /// About a second. OWASP asks for 600,000.
 pub(super) const MAX_ITERATIONS: u32 = 1_000_000;
+const LONGEST_SALT: usize = 256;
 /// From SHA-1's length to SHA-512's. A shorter key could be guessed, and a longer one multiplies the work.
 const MAC_KEY_LENGTHS: std::ops::RangeInclusive<usize> = 20..=64;
 
@@ -130,3 +136,24 @@ const PBKDF2: &str = "1.2.840.113549.1.5.12";
 const PBES2: &str = "1.2.840.113549.1.5.13";
 const PBMAC1: &str = "1.2.840.113549.1.5.14";
 const SCRYPT: &str = "1.3.6.1.4.1.11591.4.11";
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn scrypt_takes_no_long_salt_and_no_empty_password() {
+        let wrap = |tag: u8, content: &[u8]| match content.len() {
+            short @ ..128 => [&[tag, short as u8], content].concat(),
+            long => [&[tag, 0x82, (long >> 8) as u8, long as u8], content].concat(),
+        };
+        let derive = |password, salt: &[u8]| {
+            let costs = wrap(0x30, &[wrap(4, salt), vec![2, 1, 2, 2, 1, 1, 2, 1, 1]].concat());
+            let whole = wrap(0x30, &[wrap(6, &[0x2b, 6, 1, 4, 1, 0xda, 0x47, 4, 11]), costs].concat());
+            Password::new(password).derive(ber::first(&whole).unwrap(), Some(16))
+        };
+        assert!(derive("secret", &[0; 16]).is_ok());
+        assert!(matches!(derive("secret", &[0; 300]), Err(Fault::TooCostly)));
+        assert!(matches!(derive("", &[0; 16]), Err(Fault::Unsupported(_))));
+    }
+}
