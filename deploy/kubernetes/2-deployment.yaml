@@ -32,7 +32,7 @@ spec:
             - --gateway-name=default/edge
             - --port-map=443=8443
             - --publish-service=handclasp/handclasp
-            # Where HTTPS listeners send their plaintext. Until you put your HTTP proxy here, their connections are closed.
+            # For HTTPS listeners that lack the option `handclasp.rs/backend`. Their connections are closed.
             - --backend=builtin:refuse
             - --ticket-key-file=/tickets/ticket.keys
             # Balancers learn late that a Pod is going.

@@ -25,6 +25,7 @@ pub(crate) struct Args {
 
 /// Runs the command.
 pub(crate) fn run(args: Args) -> Result<ExitCode> {
+    args.input.check_flags(false)?;
     // As `serve` does, so that both judge the same limit.
     crate::descriptors::raise_descriptor_limit();
     let (mut statuses, room) = (Vec::new(), Room::unlimited());

@@ -40,6 +40,7 @@ pub(crate) struct Args {
 
 /// Runs the command.
 pub(crate) fn run(args: Args) -> Result<ExitCode> {
+    args.input.check_flags(false)?;
     let engine = args.input.load().map(Engine::new_despite_errors);
     let found = engine.as_ref().map_or_else(Clone::clone, crate::input::restore);
     if found.has_errors() {

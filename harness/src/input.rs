@@ -17,15 +17,16 @@ use handclasp::{Diagnostic, Diagnostics, Engine, Listener, Port};
 
 use self::flags::{HEADING, ONE_PORT, SOURCE, parsed};
 use self::platform::{ClusterFlags, GatewayFlags};
+use crate::usage::Usage;
 
 /// Where the configuration comes from. One flag of the group `source` is required, unless a command lifts that.
 #[derive(Clone, Debug, clap::Args)]
-#[command(group(ArgGroup::new(SOURCE).required(true)), group(GatewayFlags::adjustments()))]
+#[command(group(ArgGroup::new(SOURCE).required(true).multiple(true)), group(GatewayFlags::adjustments()))]
 pub(crate) struct Input {
-    /// A configuration file, in YAML or JSON
+    /// A configuration file, in YAML or JSON. With Gateway API objects it has no ports, and gives limits, tickets and other defaults
     #[arg(long, value_name = "FILE", help_heading = HEADING, group = SOURCE)]
-    #[arg(conflicts_with_all = ONE_PORT, conflicts_with = "backend")]
-    config: Option<PathBuf>,
+    #[arg(conflicts_with_all = ONE_PORT)]
+    pub(crate) config: Option<PathBuf>,
     /// Without a configuration file: the IP address and port to listen on [default: 127.0.0.1:8443]
     #[arg(long, value_name = "ADDR", help_heading = HEADING, value_parser = socket_address)]
     listen: Option<SocketAddr>,
@@ -57,6 +58,14 @@ pub(crate) struct Input {
 }
 
 impl Input {
+    /// Refuses what clap cannot: the flags that go with `--config` only beside Gateway API objects.
+    pub(crate) fn check_flags(&self, in_cluster: bool) -> Result<(), Usage> {
+        match self.config.is_some() && self.backend.is_some() && !in_cluster && !self.has_tenants() {
+            true => Err(Usage::new("--backend cannot be used with --config, whose listeners name their own")),
+            false => Ok(()),
+        }
+    }
+
     /// Reads the configuration as it is on disk now.
     pub(crate) fn load(&self) -> Result<Config, Diagnostics> {
         self.load_with_statuses(&mut Vec::new())
@@ -65,15 +74,17 @@ impl Input {
     /// The same, also giving the status of each Gateway API object, even if the whole is then refused.
     pub(crate) fn load_with_statuses(&self, statuses: &mut Vec<ObjectStatus>) -> Result<Config, Diagnostics> {
         let builder = match &self.config {
+            _ if self.has_tenants() => {
+                self.manifests.load(self.config.as_deref(), self.options()).map(|translation| {
+                    *statuses = translation.statuses;
+                    translation.config
+                })
+            }
             Some(path) => ConfigBuilder::from_yaml_file(path).map(|builder| {
                 let folder = path.parent().unwrap_or(path).to_owned();
                 builder.key_store(move |chain, uri| key_store::open(chain, uri, &folder))
             }),
-            None if self.manifests.gateway.is_empty() => Ok(self.one_port()),
-            None => self.manifests.load(&self.options()).map(|translation| {
-                *statuses = translation.statuses;
-                translation.config
-            }),
+            None => Ok(self.one_port()),
         };
         let mut builder = match (builder, self.cluster.load()) {
             (Ok(builder), Ok(cluster)) => cluster.into_iter().fold(builder, ConfigBuilder::cluster_profile),

@@ -1,22 +1,53 @@
-//! What 5,000 listeners in ListenerSets cost `serve --kubernetes`. It is here because it needs the tests' cluster.
+//! What 2,000 TLSRoutes, and 5,000 listeners in ListenerSets, cost `serve --kubernetes`. It is here because it needs the tests' cluster.
 //!
-//! `cargo bench --package handclasp-tests --bench kubernetes -- [LISTENERS [LISTENERS_PER_SET]]`
+//! `cargo bench --package handclasp-tests --bench kubernetes -- [ROUTES [LISTENERS [LISTENERS_PER_SET]]]`
 
+use std::net::TcpListener;
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use handclasp_tests::client::Client;
 use handclasp_tests::cluster::Cluster;
-use handclasp_tests::manifest::{api, config_map, frontend, grant, https, validation};
+use handclasp_tests::manifest::{api, config_map, frontend, grant, https, service, terminate, validation};
 use handclasp_tests::pki::{Ca, Leaf};
 use handclasp_tests::serve::{Process, connect};
+use handclasp_tests::wire::loopback;
 use serde_json::{Value, json};
 
 fn main() {
     let mut numbers = env::args().filter_map(|each| each.parse::<usize>().ok());
-    let (count, per_set) = (numbers.next().unwrap_or(5000), numbers.next().unwrap_or(1));
-    let (cluster, ca) = (Cluster::new().expect("it needs kube-apiserver, kubectl and etcd"), Ca::new("ca"));
+    routes(numbers.next().unwrap_or(2000));
+    listener_sets(numbers.next().unwrap_or(5000), numbers.next().unwrap_or(1));
+}
+
+fn routes(count: usize) {
+    let (cluster, leaf) = (cluster(), Ca::new("ca").server(&["*.routes.test"]));
+    let gateway = format!("gatewayClassName: handclasp, listeners: [{}]", terminate("tls", 443, "", "site"));
+    cluster.apply(&[api("Gateway", "edge", &gateway), service("app")]);
+    cluster.send("POST", SECRETS, &secret("site", &leaf));
+    let backend = TcpListener::bind(loopback()).unwrap();
+    cluster.set_endpoints("app", &[(backend.local_addr().unwrap(), json!({"ready": true}))]);
+    let host = |index: usize| format!("r{index}.routes.test");
+    in_parallel(&Vec::from_iter(0..count), |index| {
+        let route = json!({
+            "apiVersion": "gateway.networking.k8s.io/v1", "kind": "TLSRoute", "metadata": {"name": format!("r{index}")},
+            "spec": {
+                "parentRefs": [{"name": "edge"}], "hostnames": [host(*index)],
+                "rules": [{"backendRefs": [{"name": "app", "port": 443}]}],
+            },
+        });
+        cluster.send("POST", &format!("{API}/namespaces/default/tlsroutes"), &route);
+    });
+    let started = Instant::now();
+    let replica = cluster.replica(&[]);
+    until(POLL, || replica.admin_get("/readyz").0 == 200);
+    connect(&Client::default(), replica.address(), &host(count - 1)).unwrap();
+    println!("{count} routes serve after {:.0?}, with {}", started.elapsed(), memory(&replica));
+}
+
+fn listener_sets(count: usize, per_set: usize) {
+    let (cluster, ca) = (cluster(), Ca::new("ca"));
     let gateway = format!(
         "gatewayClassName: handclasp, allowedListeners: {{namespaces: {{from: All}}}}, listeners: [{}], {}",
         https("own", 443, "own.test", "kube-public/own"),
@@ -28,11 +59,7 @@ fn main() {
     eprintln!("creating {count} Secrets and {} ListenerSets", count.div_ceil(per_set));
     let all = Vec::from_iter(0..count);
     let sets = Vec::from_iter(all.chunks(per_set));
-    thread::scope(|scope| {
-        for part in sets.chunks(sets.len().div_ceil(8)) {
-            scope.spawn(|| part.iter().for_each(|set| create(&cluster, &ca, set)));
-        }
-    });
+    in_parallel(&sets, |set| create(&cluster, &ca, set));
 
     let started = Instant::now();
     let replica = cluster.replica(&[]);
@@ -79,6 +106,18 @@ fn main() {
             until(Duration::from_millis(2), || served(host).is_none())
         );
     }
+}
+
+fn cluster() -> Cluster {
+    Cluster::new().expect("it needs kube-apiserver, kubectl and etcd")
+}
+
+fn in_parallel<T: Sync>(all: &[T], work: impl Fn(&T) + Sync) {
+    thread::scope(|scope| {
+        for part in all.chunks(all.len().div_ceil(8)) {
+            scope.spawn(|| part.iter().for_each(&work));
+        }
+    });
 }
 
 fn create(cluster: &Cluster, ca: &Ca, set: &[usize]) {

@@ -35,10 +35,12 @@ pub fn gateway_api() -> Vec<String> {
             json!({subject: object(&["name"], parent), "controllerName": text, "conditions": conditions});
         list(object(&[subject, "controllerName", "conditions"], fields))
     };
+    let mut ancestors = entries("ancestorRef");
+    ancestors["maxItems"] = 16.into();
     let addresses = list(object(&["value"], json!({"type": text, "value": text})));
     let gateway = json!({"conditions": conditions, "listeners": listeners, "addresses": addresses, "attachedListenerSets": count});
     [
-        ("GatewayClass", "gatewayclasses", object(&[], json!({"conditions": conditions}))),
+        ("GatewayClass", "gatewayclasses", object(&[], json!({"conditions": conditions, "supportedFeatures": list(object(&["name"], json!({"name": text})))}))),
         ("Gateway", "gateways", object(&[], gateway)),
         (
             "ListenerSet",
@@ -49,7 +51,7 @@ pub fn gateway_api() -> Vec<String> {
         (
             "BackendTLSPolicy",
             "backendtlspolicies",
-            object(&["ancestors"], json!({"ancestors": entries("ancestorRef")})),
+            object(&["ancestors"], json!({"ancestors": ancestors})),
         ),
         ("ReferenceGrant", "referencegrants", anything()),
     ]
@@ -72,7 +74,7 @@ fn crd(api_version: &str, kind: &str, plural: &str, status: Value) -> String {
     let programmed = json!({"name": "Programmed", "type": "string", "jsonPath": ".status.conditions[?(@.type==\"Programmed\")].status"});
     let crd = json!({
         "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
-        "metadata": {"name": format!("{plural}.{group}"), "annotations": {"api-approved.kubernetes.io": "unapproved, for tests"}},
+        "metadata": {"name": format!("{plural}.{group}"), "annotations": {"api-approved.kubernetes.io": "unapproved, for tests", "gateway.networking.k8s.io/bundle-version": "v1.6.0"}},
         "spec": {
             "group": group, "names": {"kind": kind, "plural": plural},
             "scope": if ["GatewayClass", "APIServer"].contains(&kind) { "Cluster" } else { "Namespaced" },

@@ -49,6 +49,12 @@ pub fn passthrough(name: &str, port: u16, hostname: &str) -> String {
     listener(name, "TLS", port, hostname, "tls: {mode: Passthrough}")
 }
 
+/// `listener` with these `tls.options`, which are given without their prefix.
+pub fn with_options(listener: String, options: &[(&str, &str)]) -> String {
+    let each = Vec::from_iter(options.iter().map(|(key, value)| format!("handclasp.rs/{key}: '{value}'")));
+    listener.replacen("tls: {", &format!("tls: {{options: {{{}}}, ", each.join(", ")), 1)
+}
+
 fn serving(secret: &str) -> String {
     format!("tls: {{certificateRefs: [{{{}}}]}}", reference(secret))
 }
@@ -103,7 +109,13 @@ pub fn secret(name: &str, leaf: &Leaf) -> String {
 }
 
 pub fn config_map(name: &str, ca: &Ca) -> String {
-    object("v1", "ConfigMap", name, &format!("data: {}", json!({"ca.crt": ca.pem()})))
+    config_map_with(name, ca, &[])
+}
+
+pub fn config_map_with(name: &str, ca: &Ca, more: &[(&str, &str)]) -> String {
+    let mut data = json!({"ca.crt": ca.pem()});
+    more.iter().for_each(|(key, value)| data[key] = (*value).into());
+    object("v1", "ConfigMap", name, &format!("data: {data}"))
 }
 
 /// A ReferenceGrant from `kind` in `namespace`. `to` is flow-style YAML with a `kind` of the core group.

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::listener;
 use super::{
-    AcmeConfig, CertificateFiles, ClientValidation, ClusterProfile, ConfigFile, Dialect, KeyStore, Limits,
-    PortConfig, Source, Tickets, TlsKeys,
+    AcmeConfig, CertificateFiles, ClientMode, ClientValidation, ClusterProfile, ConfigFile, Dialect,
+    KeyStore, Limits, PortConfig, ProxyProtocol, Source, Tickets, TlsKeys,
 };
 use crate::base::diagnostic::{Diagnostic, Diagnostics, Origin};
 use crate::base::profile::Profile;
@@ -28,6 +28,9 @@ pub struct ConfigBuilder {
     pub(crate) tls_keys: TlsKeys,
     pub(crate) client_validation: Option<ClientValidation>,
     pub(crate) alpn: Option<Vec<Vec<u8>>>,
+    pub(crate) proxy_protocol: Option<ProxyProtocol>,
+    /// For ports that have no way to say so themselves.
+    pub(crate) waives_proxy_protocol: bool,
     pub(crate) tickets: Tickets,
     pub(crate) limits: Limits,
     /// Where each limit was written, by its name.
@@ -66,6 +69,17 @@ impl ConfigBuilder {
         self
     }
 
+    /// Whether a port with no client validation of its own validates its clients.
+    pub fn validates_by_default(&self) -> bool {
+        self.client_validation.as_ref().is_some_and(|default| default.mode != ClientMode::None)
+    }
+
+    /// Names the balancers of every port that has none of its own, and does not [waive](PortConfig::no_proxy_protocol) them.
+    pub fn accept_proxy_protocol(mut self, proxies: ProxyProtocol) -> Self {
+        self.proxy_protocol = Some(proxies);
+        self
+    }
+
     /// Sets how sessions are resumed.
     pub fn tickets(mut self, tickets: Tickets) -> Self {
         self.tickets = tickets;
@@ -76,6 +90,11 @@ impl ConfigBuilder {
     pub fn limits(mut self, limits: Limits) -> Self {
         self.limits = limits;
         self
+    }
+
+    /// The limits and the tickets as they stand, to change a part of what a file has given.
+    pub fn limits_and_tickets(&mut self) -> (&mut Limits, &mut Tickets) {
+        (&mut self.limits, &mut self.tickets)
     }
 
     /// Has `open` join a chain's bytes to the key at its [`key_uri`](super::CertificateConfig::key_uri), usually by

@@ -69,7 +69,8 @@ impl ClusterProfile {
             (_, false) => (
                 Adherence::Legacy,
                 "`tlsAdherence` is legacy",
-                "set `tlsAdherence: StrictAllComponents`, and remove any `tls` on the port",
+                "give the configuration file a `tls` that is as strict; or, if the cluster's APIServer has that field, \
+                 set `tlsAdherence: StrictAllComponents` and remove any `tls` on the port",
             ),
         };
         port.adherence = Some(adherence);

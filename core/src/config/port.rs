@@ -139,7 +139,7 @@ impl PortConfig {
     /// Sets a default that it shares with some other ports, such as those of one Gateway. Its
     /// [own](Self::client_validation) comes first, and a reload does not let it fall back on this by leaving that out.
     pub fn shared_client_validation(mut self, validation: ClientValidation) -> Self {
-        self.stated.default.extend([Key::Block]);
+        self.stated.default.extend(Key::ALL.into_iter().filter(|key| validation.keys().has(*key)));
         self.client_validation.get_or_insert(validation);
         self
     }

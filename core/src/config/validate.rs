@@ -53,6 +53,10 @@ pub(super) fn resolve(config: &mut ConfigBuilder) -> Diagnostics {
     };
     for port in &mut config.ports {
         let mut on_port = Diagnostics::default();
+        if port.proxy_protocol.is_none() && !port.waives_proxy_protocol {
+            port.proxy_protocol.clone_from(&config.proxy_protocol);
+            port.waives_proxy_protocol = config.waives_proxy_protocol;
+        }
         resolve_port(port, &defaults, &mut on_port);
         found.extend(on_port.into_iter().map(|diagnostic| diagnostic.on_port(port.resolved_name())));
     }

@@ -56,9 +56,10 @@ impl View {
         match path {
             "/healthz" => Response::text(StatusCode::OK, "ok"),
             "/readyz" if self.is_ready() => Response::text(StatusCode::OK, "ready"),
-            "/readyz" if self.server.is_ready() => {
-                Response::text(StatusCode::SERVICE_UNAVAILABLE, "the cluster's objects have not been applied")
-            }
+            "/readyz" if self.server.is_ready() => Response::text(
+                StatusCode::SERVICE_UNAVAILABLE,
+                "the cluster's objects have not been applied, or a port is not bound",
+            ),
             "/readyz" => Response::text(StatusCode::SERVICE_UNAVAILABLE, "shutting down"),
             "/status" if !may_read_status => Response::text(
                 StatusCode::FORBIDDEN,

@@ -1,12 +1,12 @@
 //! The flags for a platform's own policy: Gateway API manifests and the OpenShift cluster profile.
 
 use std::net::IpAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use handclasp::Diagnostics;
-use handclasp::config::{BackendAddress, ClusterProfile, Limits, Tickets};
-use handclasp::gateway::{Manifests, Options, Translation};
+use handclasp::config::{BackendAddress, ClusterProfile, ConfigBuilder, Tickets};
+use handclasp::gateway::{History, Manifests, Options, Translation};
 
 use super::flags::{HEADING, OBJECTS, ONE_PORT, SOURCE, parsed};
 
@@ -41,17 +41,18 @@ pub(crate) struct GatewayFlags {
     #[arg(long, value_name = "TIME", help_heading = GATEWAY, group = ADJUSTMENTS)]
     #[arg(value_parser = humantime::parse_duration)]
     drain_timeout: Option<Duration>,
+    #[arg(skip)]
+    history: History,
 }
 
 impl GatewayFlags {
     /// The flags that mean something only with `--gateway` or `--kubernetes`.
     pub(super) fn adjustments() -> clap::ArgGroup {
         // Clap drops a requirement that conflicts with a flag given, so the conflicts are spelled out.
-        let others = ONE_PORT.into_iter().chain(["config"]);
-        clap::ArgGroup::new(ADJUSTMENTS).multiple(true).requires(OBJECTS).conflicts_with_all(others)
+        clap::ArgGroup::new(ADJUSTMENTS).multiple(true).requires(OBJECTS).conflicts_with_all(ONE_PORT)
     }
 
-    pub(super) fn load(&self, options: &Options) -> Result<Translation, Diagnostics> {
+    pub(super) fn load(&self, defaults: Option<&Path>, options: Options) -> Result<Translation, Diagnostics> {
         let mut manifests = Manifests::new();
         let found = Diagnostics::from_iter(
             self.gateway.iter().filter_map(|path| manifests.add_path(path).err()).flatten(),
@@ -59,9 +60,8 @@ impl GatewayFlags {
         if !found.is_empty() {
             return Err(found);
         }
-        let mut translation = manifests.translate(options)?;
-        translation.config = translation.config.limits(self.limits()).tickets(self.tickets());
-        Ok(translation)
+        let defaults = defaults.map(ConfigBuilder::defaults_from_yaml_file).transpose()?.unwrap_or_default();
+        manifests.translate(&options.defaults(self.adjust(defaults)).history(&self.history))
     }
 
     pub(super) fn options(&self, backend: Option<&BackendAddress>, alpn: &[String]) -> Options {
@@ -80,15 +80,13 @@ impl GatewayFlags {
         options
     }
 
-    pub(crate) fn limits(&self) -> Limits {
-        let mut limits = Limits::default();
+    /// The flags go before the file.
+    pub(crate) fn adjust(&self, mut defaults: ConfigBuilder) -> ConfigBuilder {
+        let (limits, tickets) = defaults.limits_and_tickets();
         limits.shutdown_delay = self.shutdown_delay.unwrap_or(limits.shutdown_delay);
         limits.drain_timeout = self.drain_timeout.unwrap_or(limits.drain_timeout);
-        limits
-    }
-
-    pub(crate) fn tickets(&self) -> Tickets {
-        self.ticket_key_file.iter().fold(Tickets::new(), Tickets::keys)
+        *tickets = self.ticket_key_file.iter().fold(tickets.clone(), Tickets::keys);
+        defaults
     }
 }
 

@@ -38,6 +38,12 @@ pub(super) struct Flags {
     #[arg(long, value_name = "NS", help_heading = HEADING, group = ADJUSTMENTS, value_delimiter = ',')]
     #[arg(conflicts_with = "gateway_name")]
     gateway_namespace: Vec<String>,
+    /// Read only these namespaces and those of its Gateways, so that a Role in each will do [default: all]
+    #[arg(long, value_name = "NS", help_heading = HEADING, group = ADJUSTMENTS, value_delimiter = ',')]
+    watch_namespace: Vec<String>,
+    /// Where replicas keep their Lease [default: handclasp, else that of its credentials]
+    #[arg(long, value_name = "NS", help_heading = HEADING, group = ADJUSTMENTS)]
+    lease_namespace: Option<String>,
     /// The Service in front of it, whose addresses go into each Gateway's status
     #[arg(long, value_name = "NS/NAME", help_heading = HEADING, group = ADJUSTMENTS, value_parser = service)]
     publish_service: Option<(String, String)>,
@@ -46,7 +52,7 @@ pub(super) struct Flags {
 impl Flags {
     /// The flags that mean something only with `--kubernetes`.
     pub(super) fn adjustments() -> clap::ArgGroup {
-        let others = ONE_PORT.into_iter().chain(["config", "gateway"]);
+        let others = ONE_PORT.into_iter().chain(["gateway"]);
         clap::ArgGroup::new(ADJUSTMENTS).multiple(true).requires("kubernetes").conflicts_with_all(others)
     }
 
@@ -68,10 +74,19 @@ impl Flags {
         if !self.gateway_namespace.is_empty() {
             options = options.gateway_namespaces(self.gateway_namespace);
         }
-        let mut builder = Controller::builder(engine)
-            .options(options)
-            .limits(input.manifests.limits())
-            .tickets(input.manifests.tickets());
+        let (flags, builder) = (input.manifests.clone(), Controller::builder(engine).options(options));
+        let mut builder = match &input.config {
+            Some(path) => builder.defaults_file(path, move |defaults| flags.adjust(defaults)),
+            None => {
+                let mut defaults = flags.adjust(Default::default());
+                let (limits, tickets) = defaults.limits_and_tickets();
+                builder.limits(limits.clone()).tickets(tickets.clone())
+            }
+        };
+        builder = self
+            .lease_namespace
+            .into_iter()
+            .fold(builder.watch_namespaces(self.watch_namespace), ControllerBuilder::lease_namespace);
         builder = self.kubeconfig.into_iter().fold(builder, ControllerBuilder::kubeconfig);
         builder = self.controller_name.into_iter().fold(builder, ControllerBuilder::controller_name);
         let (engine, server, notes, log) = (engine.clone(), server.clone(), state.clone(), log.clone());

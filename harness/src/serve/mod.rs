@@ -79,6 +79,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args) -> Result<ExitCode> {
+    args.input.check_flags(args.cluster.kubernetes)?;
     let inherited = systemd::inherited_sockets();
     // Early, so that a signal during a long load is neither lost nor fatal.
     let signals = Signals::new([SIGHUP, SIGINT, SIGTERM]).context("cannot handle signals")?;

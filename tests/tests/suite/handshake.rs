@@ -61,7 +61,7 @@ fn the_deadline_is_absolute() {
     for (second, byte) in (1..).zip(hello.chunks_mut(1)) {
         match handshake.receive(byte, start + Duration::from_secs(second), &mut Vec::new()) {
             Ok(Step::Pending(next)) => handshake = next,
-            other => return assert_eq!((second, other.unwrap_err().kind()), (10, FailureKind::Timeout)),
+            other => return assert_eq!((second, other.unwrap_err().kind()), (60, FailureKind::Timeout)),
         }
     }
     panic!("the hello ran out first");

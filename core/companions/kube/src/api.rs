@@ -73,7 +73,14 @@ impl Failure {
             FORBIDDEN => Diagnostic::error(
                 "kubernetes_forbidden",
                 format!("not allowed to `{verb}` {resource}"),
-                format!("grant the service account the verb `{verb}` on that resource"),
+                format!(
+                    "grant the service account the verb `{verb}` on that resource{}",
+                    if verb == "list" {
+                        "; with a Role for some namespaces, name those in --watch-namespace"
+                    } else {
+                        ""
+                    }
+                ),
             ),
             401 => Diagnostic::error(
                 "kubernetes_credentials",
@@ -96,6 +103,11 @@ impl Failure {
         let message = format!("cannot reach the API server: {cause}");
         let remedy = "check the API server and the way to it; what was last read stays in force";
         Self { code: None, finding: Diagnostic::error(UNREACHABLE, message, remedy) }
+    }
+
+    /// For what can be done without.
+    pub(crate) fn as_warning(&self) -> Diagnostic {
+        Diagnostic::warning(self.finding.code(), self.finding.message(), self.finding.remedy())
     }
 
     /// Waits before the next attempt. Only an answer has cost the server anything.

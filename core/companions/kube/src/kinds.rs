@@ -1,5 +1,6 @@
 //! The kinds that are watched, and the names of their objects.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use kube::core::{ApiResource, GroupVersionKind};
@@ -28,12 +29,18 @@ pub(crate) enum Role {
     Referenced,
     /// OpenShift's TLS profile.
     Profile,
+    /// The CRD of Gateways, of which only the metadata is read.
+    Definition,
 }
 
 impl Kind {
     /// Whether it takes a CRD, which may come and go.
     pub(crate) fn is_custom(&self) -> bool {
-        !["", DISCOVERY].contains(&self.group)
+        !["", DISCOVERY].contains(&self.group) && self.role != Role::Definition
+    }
+
+    pub(crate) fn is_namespaced(&self) -> bool {
+        !["GatewayClass", "Namespace", "APIServer"].contains(&self.name) && self.role != Role::Definition
     }
 
     pub(crate) fn resource(&self, version: &str) -> ApiResource {
@@ -54,6 +61,41 @@ impl Kind {
 impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}{}{}", self.plural, if self.group.is_empty() { "" } else { "." }, self.group)
+    }
+}
+
+/// What one watch follows.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Scope {
+    pub(crate) kind: &'static Kind,
+    /// None for the whole cluster.
+    pub(crate) namespace: Option<String>,
+}
+
+impl Scope {
+    /// Every kind, in `namespaces` if there are any. Of the `published` Service's namespace, only Services are needed.
+    pub(crate) fn all(namespaces: &BTreeSet<String>, published: Option<&str>) -> Vec<Self> {
+        let of_kind = |kind: &'static Kind| {
+            let own =
+                namespaces.iter().map(String::as_str).chain(published.filter(|_| kind.name == "Service"));
+            let each = match namespaces.is_empty() || !kind.is_namespaced() {
+                true => BTreeSet::from([None]),
+                false => own.map(|namespace| Some(namespace.to_owned())).collect(),
+            };
+            each.into_iter().map(move |namespace| Self { kind, namespace })
+        };
+        KINDS.iter().flat_map(of_kind).collect()
+    }
+
+    pub(crate) fn has(&self, key: &Key) -> bool {
+        key.kind == self.kind && self.namespace.as_ref().is_none_or(|own| *own == key.namespace)
+    }
+}
+
+impl fmt::Display for Scope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.kind)?;
+        self.namespace.iter().try_for_each(|namespace| write!(f, " in namespace {namespace}"))
     }
 }
 
@@ -79,7 +121,7 @@ impl fmt::Display for Key {
     }
 }
 
-pub(crate) static KINDS: [Kind; 15] = [
+pub(crate) static KINDS: [Kind; 16] = [
     kind(GATEWAY, "GatewayClass", "gatewayclasses", &["v1", "v1beta1"], Role::Owned),
     kind(GATEWAY, "Gateway", "gateways", &["v1", "v1beta1"], Role::Owned),
     kind(GATEWAY, "ListenerSet", "listenersets", &["v1"], Role::Owned),
@@ -101,6 +143,13 @@ pub(crate) static KINDS: [Kind; 15] = [
     kind("", "Secret", "secrets", &["v1"], Role::Referenced),
     kind("", "ConfigMap", "configmaps", &["v1"], Role::Referenced),
     kind("config.openshift.io", "APIServer", "apiservers", &["v1"], Role::Profile),
+    kind(
+        "apiextensions.k8s.io",
+        "CustomResourceDefinition",
+        "customresourcedefinitions",
+        &["v1"],
+        Role::Definition,
+    ),
 ];
 
 pub(crate) static LEASE: Kind = kind("coordination.k8s.io", "Lease", "leases", &["v1"], Role::Input);
@@ -115,6 +164,6 @@ const fn kind(
     Kind { group, name, plural, versions, role }
 }
 
-const GATEWAY: &str = "gateway.networking.k8s.io";
+pub(crate) const GATEWAY: &str = "gateway.networking.k8s.io";
 const ALPHA: &str = "networking.x-k8s.io";
 const DISCOVERY: &str = "discovery.k8s.io";

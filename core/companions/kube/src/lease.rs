@@ -12,12 +12,15 @@ use kube::Client;
 use kube::api::{Api, ObjectMeta, PostParams};
 use tokio::time::{sleep, timeout};
 
-use crate::api::{self, CONFLICT, Failure};
+use crate::api::{self, CONFLICT, FORBIDDEN, Failure, NOT_FOUND};
 use crate::kinds::LEASE;
 use crate::message::{Link, Message, Task};
 
 pub(crate) struct Elector {
+    /// That of the namespace in which the Lease was last sought.
     api: Api<Lease>,
+    /// The first that the credentials can use is the one.
+    namespaces: Vec<String>,
     name: String,
     identity: String,
     /// The Lease as it last was, and since when it has been so.
@@ -25,12 +28,19 @@ pub(crate) struct Elector {
 }
 
 impl Elector {
-    pub(crate) fn new(client: Client, controller: &str) -> Self {
+    pub(crate) fn new(client: Client, controller: &str, namespace: Option<String>) -> Self {
+        // Replicas must meet, though their credentials be of different namespaces.
+        let mut namespaces = namespace.map_or_else(
+            || vec![USUAL_NAMESPACE.into(), client.default_namespace().into()],
+            |given| vec![given],
+        );
+        namespaces.dedup();
         let name =
             controller.to_ascii_lowercase().replace(|letter: char| !letter.is_ascii_alphanumeric(), "-");
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "handclasp".into());
         Self {
             api: Api::default_namespaced(client),
+            namespaces,
             name: name.trim_matches('-').into(),
             identity: format!("{host}_{}_{:08x}", std::process::id(), fastrand::u32(..)),
             seen: None,
@@ -40,7 +50,7 @@ impl Elector {
     /// Never ends. It also tells of an API server that has gone silent, which a watch cannot.
     pub(crate) async fn campaign(&mut self, link: &Link) {
         loop {
-            let outcome = timeout(RENEW_WITHIN, self.claim()).await;
+            let outcome = timeout(RENEW_WITHIN, self.claim_in_first(&link.client)).await;
             let outcome = outcome.unwrap_or_else(|_| Err(Failure::unreachable("it does not answer")));
             link.send(Message::Leading(matches!(outcome, Ok(true))));
             match outcome {
@@ -61,6 +71,18 @@ impl Elector {
             self.api.replace(&self.name, &PostParams::default(), &lease).await.ok()
         };
         let _ = timeout(PERIOD / 2, release).await;
+    }
+
+    async fn claim_in_first(&mut self, client: &Client) -> Result<bool, Failure> {
+        let mut outcome = Ok(false);
+        for namespace in self.namespaces.clone() {
+            self.api = Api::namespaced(client.clone(), &namespace);
+            outcome = self.claim().await;
+            if !outcome.as_ref().is_err_and(|failure| matches!(failure.code, Some(FORBIDDEN | NOT_FOUND))) {
+                break;
+            }
+        }
+        outcome
     }
 
     /// Says whether it holds the Lease.
@@ -96,6 +118,8 @@ impl Elector {
     }
 }
 
+/// That of the shipped manifests.
+const USUAL_NAMESPACE: &str = "handclasp";
 const PERIOD: Duration = Duration::from_secs(2);
 /// Twice this and a period are less than the duration, so a leader stops writing before another may start.
 const RENEW_WITHIN: Duration = Duration::from_secs(5);

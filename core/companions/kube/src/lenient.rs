@@ -9,7 +9,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::Resource;
 use kube::api::{ApiResource, DynamicObject, ObjectMeta};
 use kube::core::DynamicResourceScope;
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
 #[derive(Clone, Debug, Deserialize)]
@@ -53,7 +53,7 @@ impl<const ONLY_METADATA: bool> Resource for Lenient<ONLY_METADATA> {
     }
 }
 
-/// Annotations stay behind too. One of kubectl's holds a copy of the whole object, be it a Secret.
+/// Annotations stay behind too, but for two of a CRD's. One of kubectl's holds a copy of the whole object, be it a Secret.
 fn used_metadata<'de, D: Deserializer<'de>>(from: D) -> Result<ObjectMeta, D::Error> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
@@ -65,9 +65,33 @@ fn used_metadata<'de, D: Deserializer<'de>>(from: D) -> Result<ObjectMeta, D::Er
         creation_timestamp: Option<Time>,
         generation: Option<i64>,
         labels: Option<BTreeMap<String, String>>,
+        annotations: Option<Release>,
+        finalizers: Option<Vec<String>>,
+        deletion_timestamp: Option<Time>,
     }
-    let Used { name, namespace, uid, resource_version, creation_timestamp, generation, labels } =
-        Used::deserialize(from)?;
-    let rest = ObjectMeta::default();
+    #[derive(Deserialize, Serialize)]
+    struct Release {
+        #[serde(
+            rename = "gateway.networking.k8s.io/bundle-version",
+            skip_serializing_if = "Option::is_none"
+        )]
+        version: Option<String>,
+        #[serde(rename = "gateway.networking.k8s.io/channel", skip_serializing_if = "Option::is_none")]
+        channel: Option<String>,
+    }
+    let Used {
+        name,
+        namespace,
+        uid,
+        resource_version,
+        creation_timestamp,
+        generation,
+        labels,
+        annotations,
+        finalizers,
+        deletion_timestamp,
+    } = Used::deserialize(from)?;
+    let annotations = annotations.and_then(|release| serde_json::from_value(serde_json::json!(release)).ok());
+    let rest = ObjectMeta { annotations, finalizers, deletion_timestamp, ..ObjectMeta::default() };
     Ok(ObjectMeta { name, namespace, uid, resource_version, creation_timestamp, generation, labels, ..rest })
 }

@@ -4,6 +4,7 @@
 mod api;
 mod client;
 mod controller;
+mod defaults;
 mod kinds;
 mod lease;
 mod lenient;

@@ -1,6 +1,6 @@
 //! Our part of a status, put into what an object has now.
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use crate::kinds::Role;
 
@@ -8,14 +8,18 @@ pub(crate) struct Merge<'a> {
     pub(crate) controller: &'a str,
     /// In RFC 3339, for the conditions that change.
     pub(crate) now: &'a str,
+    pub(crate) generation: Option<i64>,
 }
 
 impl Merge<'_> {
     /// The top-level fields of the status that have to change. Without `wanted`, the object is not ours, or no longer.
     pub(crate) fn changes(&self, role: Role, current: &Value, wanted: Option<Value>) -> Map<String, Value> {
+        let wanted = wanted.or_else(|| self.retraction(current));
         let mut fields = if let Some(Value::Object(fields)) = wanted { fields } else { Map::new() };
         if let Role::Shared(list) = role {
-            let entries = self.entries(items(&current[list]), fields.remove(list).unwrap_or_default());
+            // The API's caps. Ours that are new come last, and a longer list would be refused whole.
+            let mut entries = self.entries(items(&current[list]), fields.remove(list).unwrap_or_default());
+            entries.truncate(items(&current[list]).len().max(if list == "ancestors" { 16 } else { 32 }));
             fields.extend((entries != items(&current[list])).then(|| (list.into(), entries.into())));
             return fields;
         }
@@ -33,8 +37,32 @@ impl Merge<'_> {
                 .into_iter()
                 .for_each(|fields| fields.retain(|_, value| !value.is_null()));
         }
-        fields.retain(|key, value| *value != current[key]);
+        fields.retain(|key, value| {
+            *value != current[key] && (!current[key].is_null() || key != "addresses" || *value != json!([]))
+        });
         fields
+    }
+
+    /// The status for a Gateway or a set that still says that we serve it, as after its class or its parent has gone.
+    fn retraction(&self, current: &Value) -> Option<Value> {
+        let all = [current]
+            .into_iter()
+            .chain(items(&current["listeners"]))
+            .flat_map(|each| items(&each["conditions"]));
+        let names_us = |each: &&Value| {
+            each["message"].as_str().and_then(|text| text.strip_prefix("served by ")) == Some(self.controller)
+        };
+        let served = all.filter(names_us).find_map(|each| each["type"].as_str())?;
+        let condition = |kind: &str, status| {
+            let message = format!("{} no longer serves it; check its class or its parent", self.controller);
+            json!({"type": kind, "status": status, "reason": "Pending", "message": message, "observedGeneration": self.generation})
+        };
+        let accepted = if served == "Ready" { "Scheduled" } else { "Accepted" };
+        let mut status = json!({"conditions": [condition(accepted, "Unknown"), condition(served, "False")], "listeners": []});
+        if !current["addresses"].is_null() {
+            status["addresses"] = json!([]);
+        }
+        Some(status)
     }
 
     /// Every entry that stays keeps its place, so that two controllers never reorder each other's.
@@ -85,5 +113,10 @@ fn items(list: &Value) -> &[Value] {
 /// Where an entry says which parent it is about.
 const SUBJECTS: [&str; 3] = ["parentRef", "ancestorRef", "gatewayRef"];
 /// The conditions that the translation sets only at times.
-const OPTIONAL: [&str; 4] =
-    ["Conflicted", "InsecureFrontendValidationMode", "OverlappingTLSConfig", "ResolvedRefs"];
+const OPTIONAL: [&str; 5] = [
+    "Conflicted",
+    "SupportedVersion",
+    "InsecureFrontendValidationMode",
+    "OverlappingTLSConfig",
+    "ResolvedRefs",
+];

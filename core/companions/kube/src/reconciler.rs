@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::Receiver;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
-use handclasp::config::{Config, ConfigBuilder};
+use handclasp::config::ConfigBuilder;
 use handclasp::gateway::{Options, Translation};
 use handclasp::{Diagnostic, Diagnostics};
 
 use crate::api::UNREACHABLE;
-use crate::kinds::{KINDS, Key, Kind, Role};
+use crate::kinds::{KINDS, Key, Role, Scope};
 use crate::message::{Link, Message, Object, Task};
 use crate::referenced::Referenced;
 use crate::settings::{Health, Settings, Update};
@@ -24,8 +24,11 @@ pub(crate) struct Reconciler {
     store: Store,
     referenced: Referenced,
     statuses: Statuses,
-    /// The kinds that have been listed, each with the version that is watched, if the cluster has it.
-    listed: BTreeMap<&'static Kind, Option<&'static str>>,
+    /// The scopes that have been listed, each with the version that is watched, if the cluster has it.
+    listed: BTreeMap<Scope, Option<&'static str>>,
+    scopes: usize,
+    /// What is wrong with the file of defaults, whose last good version stays.
+    defaults_faults: Diagnostics,
     faults: BTreeMap<Task, Diagnostic>,
     /// The faults and notes that the engine's diagnostics have.
     reported: Vec<Diagnostic>,
@@ -57,18 +60,39 @@ impl Phase {
 }
 
 impl Reconciler {
-    pub(crate) fn new(settings: Settings, health: Health, link: Link) -> Self {
-        let (store, statuses, listed, faults, reported) = Default::default();
+    pub(crate) fn new(settings: Settings, health: Health, link: Link, scopes: usize) -> Self {
+        let (store, statuses, listed, defaults_faults, faults, reported) = Default::default();
         let (referenced, phase) = (Referenced::new(link.clone()), Phase::Changed(Instant::now()));
-        Self { settings, health, link, store, referenced, statuses, listed, faults, reported, phase }
+        Self {
+            settings,
+            health,
+            link,
+            store,
+            referenced,
+            statuses,
+            listed,
+            scopes,
+            defaults_faults,
+            faults,
+            reported,
+            phase,
+        }
     }
 
     pub(crate) fn run(mut self, inbox: &Receiver<Message>) {
         loop {
             let first = match self.phase {
                 Phase::Unbound(at) => inbox.recv_timeout(at.saturating_duration_since(Instant::now())).ok(),
-                Phase::Fetching(since) if self.health.is_ready() => {
+                Phase::Fetching(since) if self.health.has_applied() => {
                     inbox.recv_timeout(FETCH_WAIT.saturating_sub(since.elapsed())).ok()
+                }
+                Phase::Applied { ref translation, .. } if let Some(until) = translation.until => {
+                    // The clock may jump.
+                    inbox
+                        .recv_timeout(
+                            until.duration_since(SystemTime::now()).unwrap_or_default().min(BIND_AGAIN),
+                        )
+                        .ok()
                 }
                 _ => inbox.recv().ok(),
             };
@@ -89,7 +113,11 @@ impl Reconciler {
 
     fn take(&mut self, message: Message) {
         let has_changed = match message {
-            Message::Listed(kind, version, objects) => self.replace(kind, version, objects),
+            Message::Defaults(Ok(defaults)) => {
+                (self.settings.defaults, self.defaults_faults) = (*defaults, Diagnostics::default());
+                true
+            }
+            Message::Listed(scope, version, objects) => self.replace(&scope, version, objects),
             Message::Changed(object) => self.put(object),
             Message::Deleted(key) => self.remove(&key),
             Message::Fetched(key, revision, _) if !self.referenced.accept(&key, &revision) => false,
@@ -107,6 +135,8 @@ impl Reconciler {
     fn note(&mut self, message: Message) {
         match message {
             Message::Written(key, done_at) => self.statuses.finished(key, done_at),
+            Message::Rested(key) => self.statuses.rested(key),
+            Message::Defaults(Err(faults)) => self.defaults_faults = faults,
             Message::Fault(task, Some(finding)) => drop(self.faults.insert(task, finding)),
             Message::Fault(task, None) => drop(self.faults.remove(&task)),
             Message::Leading(is_leader) if self.health.0.leader.swap(is_leader, Relaxed) != is_leader => {
@@ -116,11 +146,11 @@ impl Reconciler {
         }
     }
 
-    fn replace(&mut self, kind: &'static Kind, version: Option<&'static str>, objects: Vec<Object>) -> bool {
-        let mut has_changed = self.listed.insert(kind, version) != Some(version);
+    fn replace(&mut self, scope: &Scope, version: Option<&'static str>, objects: Vec<Object>) -> bool {
+        let mut has_changed = self.listed.insert(scope.clone(), version) != Some(version);
         let present = HashSet::<&Key>::from_iter(objects.iter().map(|object| &object.key));
         let known = self.store.keys().chain(self.referenced.keys());
-        for key in Vec::from_iter(known.filter(|key| key.kind == kind && !present.contains(key)).cloned()) {
+        for key in Vec::from_iter(known.filter(|key| scope.has(key) && !present.contains(key)).cloned()) {
             has_changed |= self.remove(&key);
         }
         objects.into_iter().fold(has_changed, |has_changed, object| self.put(object) | has_changed)
@@ -131,7 +161,9 @@ impl Reconciler {
             self.referenced.observe(key, revision);
             return false;
         }
-        if let Some((status, api_version)) = status.zip(self.listed[key.kind]) {
+        if let Some((status, api_version)) = status
+            .zip(self.listed.iter().find(|(scope, _)| scope.has(&key)).and_then(|(_, version)| *version))
+        {
             self.statuses.observe(key.clone(), api_version, revision.version, status);
         }
         self.store.put(&key, &manifest, service)
@@ -163,8 +195,12 @@ impl Reconciler {
             self.reported = findings;
             self.changed();
         }
-        let is_ready = self.health.is_ready();
-        let is_listed = self.listed.len() == KINDS.len();
+        if matches!(&self.phase, Phase::Applied { translation, .. } if translation.until.is_some_and(|until| until <= SystemTime::now()))
+        {
+            self.changed();
+        }
+        let is_ready = self.health.has_applied();
+        let is_listed = self.listed.len() == self.scopes;
         let waits = |this: &Self, since: Instant| {
             this.referenced.is_incomplete() && (!is_ready || since.elapsed() < FETCH_WAIT)
         };
@@ -191,8 +227,8 @@ impl Reconciler {
             }
             Phase::Applied { .. } | Phase::Rejected | Phase::Unbound(_) => {}
         }
-        if has_news && !self.health.is_ready() {
-            let outcome = self.reload(Config::builder(), started);
+        if has_news && !self.health.has_applied() {
+            let outcome = self.reload(self.settings.defaults.clone(), started);
             self.announce(outcome, started);
         }
         let is_cut_off = |(task, fault): (&Task, &Diagnostic)| {
@@ -200,8 +236,16 @@ impl Reconciler {
         };
         self.health.0.connected.store(is_listed && !self.faults.iter().any(is_cut_off), Relaxed);
         let is_settled = !self.phase.has_changes() && !self.referenced.is_incomplete();
-        if is_settled && self.health.is_leader() {
-            self.statuses.write(&self.settings.controller, &self.link);
+        // No status may claim what is not served.
+        if is_settled && self.health.is_leader() && !matches!(self.phase, Phase::Rejected) {
+            self.statuses.write(&self.link);
+        }
+        if is_settled {
+            // Not for a port that the leader lacks too, or one tenant's listener could take every replica out of service.
+            let is_behind = matches!(self.phase, Phase::Unbound(_))
+                && !self.health.is_leader()
+                && self.statuses.promises_more();
+            self.health.0.lacks_a_port.store(is_behind, Relaxed);
         }
     }
 
@@ -210,15 +254,14 @@ impl Reconciler {
         self.faults.retain(|task, _| match task {
             Task::Fetch(key) => self.referenced.is_fetching(key),
             Task::Write(_) => self.health.is_leader(),
-            Task::Watch(_) | Task::Lease => true,
+            Task::Watch(_) | Task::Version | Task::Lease => true,
         });
         let mut seen = HashSet::new();
-        let all = self.faults.values().chain(self.store.findings());
+        let all = self.faults.values().chain(self.store.findings()).chain(&self.defaults_faults);
         let mut findings = Vec::from_iter(all.filter(|finding| seen.insert(*finding)).cloned());
-        let absent =
-            self.listed.iter().filter(|(_, version)| version.is_none()).map(|(kind, _)| kind.to_string());
-        let absent = Vec::from_iter(absent).join(", ");
-        if self.listed.len() == KINDS.len() && !absent.is_empty() {
+        let absent = self.listed.iter().filter(|(_, version)| version.is_none()).map(|(scope, _)| scope.kind);
+        let absent = Vec::from_iter(BTreeSet::from_iter(absent).iter().map(ToString::to_string)).join(", ");
+        if self.listed.len() == self.scopes && !absent.is_empty() {
             let message =
                 format!("the cluster has no CRD for these, so they are skipped until it does: {absent}");
             findings.push(Diagnostic::note("kinds_not_served", message));
@@ -226,8 +269,12 @@ impl Reconciler {
         findings
     }
 
+    fn options(&self) -> Options {
+        self.settings.options.clone().defaults(self.settings.defaults.clone())
+    }
+
     fn translate(&mut self) -> Translation {
-        let translation = self.store.translate(&self.settings.options);
+        let translation = self.store.translate(&self.options());
         let wanted = KINDS.iter().filter(|kind| kind.role == Role::Referenced).flat_map(|kind| {
             translation.references(kind.name).map(|(namespace, name)| Key::new(kind, namespace, name))
         });
@@ -243,8 +290,6 @@ impl Reconciler {
         let outcome = self.reload(translation.config.clone(), started);
         let Ok(found) = &outcome else {
             self.phase = Phase::Rejected;
-            // No status may claim what is not served.
-            self.statuses.want(Vec::new());
             return self.announce(outcome, started);
         };
         self.health.0.ready.store(true, Relaxed);
@@ -257,7 +302,7 @@ impl Reconciler {
             self.phase = Phase::Applied { translation: translation.into(), has_renewals: false };
         } else {
             // For the statuses only. The engine keeps those ports, so that they are tried again.
-            let options = unbound.into_iter().fold(self.settings.options.clone(), Options::unavailable_port);
+            let options = unbound.into_iter().fold(self.options(), Options::unavailable_port);
             statuses = self.store.translate(&options).statuses;
             self.phase = Phase::Unbound(Instant::now() + BIND_AGAIN);
         }
@@ -265,14 +310,14 @@ impl Reconciler {
     }
 
     fn reload(&self, config: ConfigBuilder, started: Instant) -> Result<Diagnostics, Diagnostics> {
-        let Settings { engine, limits, tickets, profile, .. } = &self.settings;
-        let config = config.limits(limits.clone()).tickets(tickets.clone()).profile(profile.clone());
         let config = self.store.profile.iter().cloned().fold(config, ConfigBuilder::cluster_profile);
-        engine.reload_from(self.reported.iter().cloned().fold(config, ConfigBuilder::report).build(), started)
+        self.settings
+            .engine
+            .reload_from(self.reported.iter().cloned().fold(config, ConfigBuilder::report).build(), started)
     }
 
     fn announce(&mut self, outcome: Result<Diagnostics, Diagnostics>, started: Instant) {
-        let (is_ready, config_rejected) = (self.health.is_ready(), outcome.is_err());
+        let (is_ready, config_rejected) = (self.health.has_applied(), outcome.is_err());
         let diagnostics = outcome.unwrap_or_else(|faults| faults);
         (self.settings.on_update)(&Update {
             is_ready,

@@ -5,18 +5,16 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use handclasp::config::{Limits, Tickets};
+use handclasp::config::ConfigBuilder;
 pub use handclasp::gateway::DEFAULT_CONTROLLER_NAME;
 use handclasp::gateway::Options;
-use handclasp::{Diagnostics, Engine, Profile};
+use handclasp::{Diagnostics, Engine};
 
 pub(crate) struct Settings {
     pub(crate) engine: Engine,
     pub(crate) controller: String,
     pub(crate) options: Options,
-    pub(crate) limits: Limits,
-    pub(crate) tickets: Tickets,
-    pub(crate) profile: Profile,
+    pub(crate) defaults: ConfigBuilder,
     pub(crate) on_update: Box<dyn FnMut(&Update) + Send>,
 }
 
@@ -27,13 +25,19 @@ pub struct Health(pub(crate) Arc<Flags>);
 #[derive(Debug, Default)]
 pub(crate) struct Flags {
     pub(crate) ready: AtomicBool,
+    pub(crate) lacks_a_port: AtomicBool,
     pub(crate) connected: AtomicBool,
     pub(crate) leader: AtomicBool,
 }
 
 impl Health {
-    /// Whether the first full list has been applied. It then stays so, with or without the API server.
+    /// Whether the first full list has been applied. It then stays so, with or without the API server, except
+    /// while this replica cannot bind a port that the leader serves.
     pub fn is_ready(&self) -> bool {
+        self.has_applied() && !self.0.lacks_a_port.load(Relaxed)
+    }
+
+    pub(crate) fn has_applied(&self) -> bool {
         self.0.ready.load(Relaxed)
     }
 

@@ -1,7 +1,7 @@
 //! Bringing the status of each object in line with the last translation.
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
-use std::time::SystemTime;
+use std::time::{Duration, Instant, SystemTime};
 
 use handclasp::gateway::ObjectStatus;
 use kube::api::{Patch, PatchParams};
@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::api::{self, CONFLICT, NOT_FOUND};
 use crate::kinds::{Key, Kind};
 use crate::merge::Merge;
-use crate::message::{Link, Message, Task};
+use crate::message::{Link, Message, Observed, Task};
 
 #[derive(Default)]
 pub(crate) struct Statuses {
@@ -26,9 +26,40 @@ pub(crate) struct Statuses {
 struct Current {
     api_version: &'static str,
     version: String,
-    status: String,
+    observed: Observed,
+    rewrites: Rewrites,
     /// The versions before and after our write of what is wanted. A CRD that drops a field must not get it for ever.
     done_at: Vec<String>,
+}
+
+/// How often what is wanted has been written. Another writer that keeps undoing it gets ever rarer answers.
+#[derive(Default)]
+struct Rewrites {
+    count: u32,
+    last: Option<Instant>,
+    has_timer: bool,
+}
+
+impl Rewrites {
+    /// How long until it may be written. If that is now, the write is counted.
+    fn wait(&mut self) -> Duration {
+        let since = self.last.map_or(Duration::MAX, |last| last.elapsed());
+        if since > 2 * LONGEST_REST {
+            self.count = 0;
+        }
+        let rest =
+            self.count.checked_sub(2).map_or(Duration::ZERO, |more| Duration::from_secs(1 << more.min(8)));
+        let left = rest.min(LONGEST_REST).saturating_sub(since);
+        if left.is_zero() {
+            (self.count, self.last) = (self.count + 1, Some(Instant::now()));
+        }
+        left
+    }
+}
+
+enum Change {
+    Status(Value),
+    Finalizers(Value),
 }
 
 struct Write {
@@ -39,9 +70,16 @@ struct Write {
 
 impl Statuses {
     /// `api_version` is without the group.
-    pub(crate) fn observe(&mut self, key: Key, api_version: &'static str, version: String, status: String) {
-        let done_at = self.current.remove(&key).map(|current| current.done_at).unwrap_or_default();
-        self.current.insert(key.clone(), Current { api_version, version, status, done_at });
+    pub(crate) fn observe(
+        &mut self,
+        key: Key,
+        api_version: &'static str,
+        version: String,
+        observed: Observed,
+    ) {
+        let (done_at, rewrites) =
+            self.current.remove(&key).map(|old| (old.done_at, old.rewrites)).unwrap_or_default();
+        self.current.insert(key.clone(), Current { api_version, version, observed, rewrites, done_at });
         self.due.insert(key);
     }
 
@@ -66,10 +104,40 @@ impl Statuses {
         for key in changed.chain(earlier.keys().filter(|key| !self.wanted.contains_key(key))) {
             if let Some(current) = self.current.get_mut(key) {
                 current.done_at.clear();
+                current.rewrites.count = 0;
                 self.due.insert(key.clone());
                 self.writing.entry(key.clone()).and_modify(|write| write.is_outdated = true);
             }
         }
+    }
+
+    pub(crate) fn rested(&mut self, key: Key) {
+        self.current.get_mut(&key).into_iter().for_each(|current| current.rewrites.has_timer = false);
+        self.due.insert(key);
+    }
+
+    /// Whether a status that another replica wrote has a listener served, where ours would not.
+    pub(crate) fn promises_more(&self) -> bool {
+        let served = |status: &Value, generation: Option<i64>| {
+            let listeners = status["listeners"].as_array().into_iter().flatten();
+            let conditions = listeners.filter_map(|each| each["conditions"].as_array()).flatten();
+            conditions
+                .filter(|each| {
+                    each["type"] == "Programmed"
+                        && each["status"] == "True"
+                        && each["observedGeneration"] == json!(generation)
+                })
+                .count()
+        };
+        self.wanted
+            .iter()
+            .filter_map(|(key, ours)| Some((&self.current.get(key)?.observed, ours.to_json())))
+            .any(|(theirs, ours)| {
+                let parse = |text: &str| serde_json::from_str::<Value>(text).unwrap_or_default();
+                ours.contains("PortUnavailable")
+                    && served(&parse(&theirs.status), theirs.generation)
+                        > served(&parse(&ours)["status"], theirs.generation)
+            })
     }
 
     pub(crate) fn finished(&mut self, key: Key, done_at: Option<Vec<String>>) {
@@ -86,7 +154,7 @@ impl Statuses {
     }
 
     /// Starts some of the writes that are due. What is wanted must stem from the objects as they were last observed.
-    pub(crate) fn write(&mut self, controller: &str, link: &Link) {
+    pub(crate) fn write(&mut self, link: &Link) {
         let now = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
         while self.writing.len() < AT_ONCE {
             let due = self.due.extract_if(.., |key| !self.writing.contains_key(key)).next();
@@ -94,39 +162,79 @@ impl Statuses {
             let Some(key) = due.or_else(|| self.failed.pop_front_if(|_| self.writing.is_empty())) else {
                 return;
             };
-            match self.patch(&key, &Merge { controller, now: &now }) {
-                Some((api_version, patch)) => {
-                    self.writing.insert(key.clone(), Write { is_retry, is_outdated: false });
-                    link.runtime.spawn(write(link.clone(), key, api_version, patch, is_retry));
-                }
-                None => link.mended(Task::Write(key)),
+            let Some(change) = self.change(&key, &link.controller, &now) else {
+                link.mended(Task::Write(key));
+                continue;
+            };
+            let current = self.current.get_mut(&key).expect("a change is to what is there");
+            let wait = if is_retry { Duration::ZERO } else { current.rewrites.wait() };
+            if wait.is_zero() {
+                self.writing.insert(key.clone(), Write { is_retry, is_outdated: false });
+                link.runtime.spawn(write(
+                    link.clone(),
+                    key,
+                    (current.api_version, current.version.clone()),
+                    change,
+                    is_retry,
+                ));
+            } else if !std::mem::replace(&mut current.rewrites.has_timer, true) {
+                let link = link.clone();
+                link.runtime.clone().spawn(async move {
+                    tokio::time::sleep(wait).await;
+                    link.send(Message::Rested(key));
+                });
             }
         }
     }
 
-    fn patch(&self, key: &Key, merge: &Merge<'_>) -> Option<(&'static str, Value)> {
-        let current = self.current.get(key).filter(|current| !current.done_at.contains(&current.version))?;
-        let parse = |text: &str| serde_json::from_str::<Value>(text).ok();
-        let wanted = self.wanted.get(key).and_then(|status| Some(parse(&status.to_json())?["status"].take()));
-        let changes = merge.changes(key.kind.role, &parse(&current.status)?, wanted);
-        // With the version, the server refuses it if anyone has changed the object since.
-        let patch = || json!({"metadata": {"resourceVersion": current.version}, "status": changes});
-        (!changes.is_empty()).then(|| (current.api_version, patch()))
+    fn change(&self, key: &Key, controller: &str, now: &str) -> Option<Change> {
+        let (Current { version, observed, done_at, .. }, wanted) =
+            (self.current.get(key)?, self.wanted.get(key));
+        if !done_at.contains(version) {
+            let parse = |text: &str| serde_json::from_str::<Value>(text).ok();
+            let wanted = wanted.and_then(|status| Some(parse(&status.to_json())?["status"].take()));
+            let merge = Merge { controller, now, generation: observed.generation };
+            let changes = merge.changes(key.kind.role, &parse(&observed.status)?, wanted);
+            if !changes.is_empty() {
+                return Some(Change::Status(changes.into()));
+            }
+        }
+        let is_in_use = wanted.filter(|status| status.kind() == "GatewayClass")?.is_class_in_use();
+        let others = observed.finalizers.iter().map(String::as_str).filter(|name| *name != IN_USE);
+        // The server takes no new one on what is being deleted.
+        let is_due = is_in_use != observed.finalizers.iter().any(|name| name == IN_USE)
+            && !(is_in_use && observed.is_deleted);
+        is_due.then(|| Change::Finalizers(others.chain(is_in_use.then_some(IN_USE)).collect()))
     }
 }
 
-async fn write(link: Link, key: Key, api_version: &str, patch: Value, is_retry: bool) {
-    let mut done_at = Vec::from_iter(patch["metadata"]["resourceVersion"].as_str().map(String::from));
-    let (api, patch) = (api::of(&link.client, &key, api_version), Patch::Merge(patch));
-    let params = PatchParams { field_manager: Some("handclasp".into()), ..PatchParams::default() };
-    match api::call("patch", format!("{}/status", key.kind), api.patch_status(&key.name, &params, &patch))
-        .await
-    {
+async fn write(link: Link, key: Key, (api_version, version): (&str, String), change: Change, is_retry: bool) {
+    let (api, params) = (
+        api::of(&link.client, &key, api_version),
+        PatchParams { field_manager: Some("handclasp".into()), ..PatchParams::default() },
+    );
+    // With the version, the server refuses it if anyone has changed the object since.
+    let outcome = match &change {
+        Change::Status(status) => {
+            let patch = Patch::Merge(json!({"metadata": {"resourceVersion": version}, "status": status}));
+            api::call("patch", format!("{}/status", key.kind), api.patch_status(&key.name, &params, &patch))
+                .await
+        }
+        Change::Finalizers(all) => {
+            let patch = Patch::Merge(json!({"metadata": {"resourceVersion": version, "finalizers": all}}));
+            api::call("patch", format!("{} {}", key.kind, key.name), api.patch(&key.name, &params, &patch))
+                .await
+        }
+    };
+    let mut done_at = vec![version];
+    match outcome {
         Ok(object) => done_at.extend(object.metadata.resource_version),
         // The watch is about to bring the news.
         Err(failure) if matches!(failure.code, Some(CONFLICT | NOT_FOUND)) => {}
         Err(failure) => {
-            link.fault(Task::Write(key.clone()), &failure.finding);
+            let finding =
+                if let Change::Status(_) = change { failure.finding.clone() } else { failure.as_warning() };
+            link.fault(Task::Write(key.clone()), &finding);
             if is_retry {
                 failure.back_off().await;
             }
@@ -138,3 +246,6 @@ async fn write(link: Link, key: Key, api_version: &str, patch: Value, is_retry: 
 }
 
 const AT_ONCE: usize = 4;
+const LONGEST_REST: Duration = Duration::from_secs(60);
+/// It keeps a class from being deleted while a Gateway has it.
+const IN_USE: &str = "gateway-exists-finalizer.gateway.networking.k8s.io";

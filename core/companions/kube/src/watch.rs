@@ -10,36 +10,43 @@ use kube::runtime::watcher::{self, Event};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::api::{self, FORBIDDEN, Failure, NOT_FOUND};
-use crate::kinds::{Kind, Role};
+use crate::kinds::{GATEWAY, Kind, Role, Scope};
 use crate::lenient::Lenient;
 use crate::message::{Link, Message, Object, Task};
 
 /// Never ends. After any failure it lists again: a restored etcd knows nothing of the version that was reached.
-pub(crate) async fn follow(link: Link, kind: &'static Kind) {
-    let mut is_absent = false;
+pub(crate) async fn follow(link: Link, scope: Scope) {
+    let (kind, mut is_absent) = (scope.kind, false);
     loop {
         let outcome = match find(&link.client, kind, is_absent).await {
             Ok(Some(version)) => {
                 is_absent = false;
-                let watch = Watch { kind, version, link: &link };
+                let watch = Watch { scope: &scope, version, link: &link };
                 match kind.role {
-                    Role::Referenced => watch.run::<true>().await,
+                    Role::Referenced | Role::Definition => watch.run::<true>().await,
                     _ => watch.run::<false>().await,
                 }
             }
             Ok(None) => {
                 if !std::mem::replace(&mut is_absent, true) {
-                    link.send(Message::Listed(kind, None, Vec::new()));
+                    link.send(Message::Listed(scope.clone(), None, Vec::new()));
                 }
-                link.mended(Task::Watch(kind));
+                link.mended(Task::Watch(scope.clone()));
                 sleep(LOOK_AGAIN).await;
                 continue;
             }
             Err(failure) => failure,
         };
+        // It serves only to warn, so a role that lacks it must not keep the rest from serving.
+        if kind.role == Role::Definition && outcome.code == Some(FORBIDDEN) {
+            link.send(Message::Listed(scope.clone(), Some(kind.versions[0]), Vec::new()));
+            link.fault(Task::Version, &outcome.as_warning());
+            sleep(12 * LOOK_AGAIN).await;
+            continue;
+        }
         // The history has moved on, or the CRD has gone. Neither is a fault.
         if !matches!(outcome.code, Some(GONE | NOT_FOUND)) {
-            link.fault(Task::Watch(kind), &outcome.finding);
+            link.fault(Task::Watch(scope.clone()), &outcome.finding);
         }
         outcome.back_off().await;
     }
@@ -78,7 +85,7 @@ async fn discover(client: &Client, kind: &Kind) -> Result<Option<&'static str>, 
 }
 
 struct Watch<'a> {
-    kind: &'static Kind,
+    scope: &'a Scope,
     version: &'static str,
     link: &'a Link,
 }
@@ -86,13 +93,19 @@ struct Watch<'a> {
 impl Watch<'_> {
     /// kube's watcher pages the list, follows bookmarks, and resumes a watch that the server has ended.
     async fn run<const ONLY_METADATA: bool>(&self) -> Failure {
-        let api = Api::<Lenient<ONLY_METADATA>>::all_with(
-            self.link.client.clone(),
-            &self.kind.resource(self.version),
-        );
-        let config = watcher::Config::default().timeout(WATCH_SECONDS).page_size(PAGE);
+        let (client, resource) = (self.link.client.clone(), self.scope.kind.resource(self.version));
+        let api = match &self.scope.namespace {
+            Some(namespace) => Api::<Lenient<ONLY_METADATA>>::namespaced_with(client, namespace, &resource),
+            None => Api::all_with(client, &resource),
+        };
+        let mut config = watcher::Config::default().timeout(WATCH_SECONDS).page_size(PAGE);
+        if self.scope.kind.role == Role::Definition {
+            config = config.fields(&format!("metadata.name=gateways.{GATEWAY}"));
+        }
         let (mut events, mut listed) = (pin!(watcher::watcher(api, config)), Vec::new());
-        let object = |Lenient { metadata, body }| Object::new(self.kind, metadata, body, self.version);
+        let object = |Lenient { metadata, body }| {
+            Object::new(self.scope.kind, metadata, body, self.version, &self.link.controller)
+        };
         let mut stage = Stage::Listing;
         loop {
             let next = match stage {
@@ -105,17 +118,20 @@ impl Watch<'_> {
                 Ok(Some(Ok(Event::InitApply(each)))) => listed.push(object(each)),
                 Ok(Some(Ok(Event::InitDone))) => {
                     self.link.send(Message::Listed(
-                        self.kind,
+                        self.scope.clone(),
                         Some(self.version),
                         std::mem::take(&mut listed),
                     ));
+                    if self.scope.kind.role == Role::Definition {
+                        self.link.mended(Task::Version);
+                    }
                     stage = Stage::Starting(Instant::now() + START);
                 }
                 Ok(Some(Ok(Event::Apply(each)))) => self.link.send(Message::Changed(object(each))),
                 Ok(Some(Ok(Event::Delete(each)))) => self.link.send(Message::Deleted(object(each).key)),
                 Ok(Some(Err(error))) => return self.failure(error),
                 Err(_) if stage != Stage::Listing => {
-                    self.link.mended(Task::Watch(self.kind));
+                    self.link.mended(Task::Watch(self.scope.clone()));
                     stage = Stage::Watching;
                 }
                 Err(_) | Ok(None) => return Failure::unreachable("it does not answer"),
@@ -125,11 +141,13 @@ impl Watch<'_> {
 
     fn failure(&self, error: watcher::Error) -> Failure {
         match error {
-            watcher::Error::InitialListFailed(error) => Failure::new("list", self.kind, &error),
+            watcher::Error::InitialListFailed(error) => Failure::new("list", self.scope, &error),
             watcher::Error::WatchStartFailed(error) | watcher::Error::WatchFailed(error) => {
-                Failure::new("watch", self.kind, &error)
+                Failure::new("watch", self.scope, &error)
             }
-            watcher::Error::WatchError(status) => Failure::new("watch", self.kind, &kube::Error::Api(status)),
+            watcher::Error::WatchError(status) => {
+                Failure::new("watch", self.scope, &kube::Error::Api(status))
+            }
             other @ watcher::Error::NoResourceVersion => Failure::unreachable(other),
         }
     }

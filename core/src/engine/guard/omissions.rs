@@ -43,8 +43,9 @@ pub(super) fn find(
     }
     if earlier.needs_proxy && port.proxy_protocol.is_none() && !port.waives_proxy_protocol {
         let words = match dialect {
-            Dialect::Yaml => "write `accept_proxy_protocol: none`",
-            _ => "call `no_proxy_protocol()` on the port",
+            Dialect::Yaml => "write `accept_proxy_protocol: none` on the port",
+            Dialect::Gateway => "write `accept_proxy_protocol: none` in the configuration file",
+            Dialect::Code => "call `no_proxy_protocol()` on the port",
         };
         found.push(error("list of balancers", words).at(&port.origin));
     }
@@ -63,7 +64,9 @@ pub(super) fn find(
             let words = match dialect {
                 Dialect::Code => "call `plaintext()` on the backend",
                 Dialect::Yaml => "write `backend_tls: none`",
-                Dialect::Gateway => "give the TLSRoute the annotation `handclasp.rs/backend-tls: none`",
+                Dialect::Gateway => {
+                    "give the TLSRoute, or the listener's Gateway, the annotation `handclasp.rs/backend-tls: none`"
+                }
             };
             found.push(error(&format!("TLS to the backend {}", backend.address), words).at(&listener.origin));
         }
@@ -159,6 +162,9 @@ fn spelling(key: Key, has_default: bool, dialect: Dialect) -> (&'static str, &'s
                 "give it `ClientValidation::new(ClientMode::None)`",
             ),
         ),
+        Key::CrlFiles if dialect == Dialect::Gateway => {
+            ("CRLs", "write `ca.crl: none` beside the port's `ca.crt`")
+        }
         Key::CrlFiles => {
             ("CRLs", either("write `crl_files: []`, or list those that apply", "call `no_crls()`"))
         }

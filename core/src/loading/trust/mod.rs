@@ -7,6 +7,7 @@ pub(crate) mod fetched;
 mod guessed;
 mod inputs;
 mod loader;
+mod preview;
 #[cfg(test)]
 mod tests;
 mod withdrawal;

@@ -16,6 +16,15 @@ pub(super) fn read<'a>(
     spec: Field<'a>,
     options: &Options,
 ) -> Result<Vec<IpAddr>, Fault> {
+    // They might ask for something stricter than what would be served without them.
+    if let Some(parameters) = spec.at("infrastructure.parametersRef") {
+        let cause = Diagnostic::error(
+            "invalid_value",
+            "it takes no parameters",
+            "remove `infrastructure.parametersRef`",
+        );
+        return Err(Fault { reason: REFUSALS[1], cause: cause.at(&parameters.origin()) });
+    }
     let mut own = Vec::new();
     // A misspelt key has been reported, and must not put the Gateway on every address meanwhile.
     let misspelt = || spec.entries().find(|field| field.misspells("addresses"));
@@ -72,6 +81,7 @@ pub(super) fn are_stated(spec: Field<'_>) -> bool {
     spec.at("addresses").is_some_and(|list| list.checked(read).unwrap_or(false))
 }
 
-/// The one reason that belongs to `Accepted`. Any other belongs to `Programmed`.
-pub(super) const UNSUPPORTED_ADDRESS: &str = "UnsupportedAddress";
+/// The reasons that belong to `Accepted`. Any other belongs to `Programmed`.
+pub(super) const REFUSALS: [&str; 2] = [UNSUPPORTED_ADDRESS, "InvalidParameters"];
+const UNSUPPORTED_ADDRESS: &str = "UnsupportedAddress";
 const IP: &str = "IPAddress";

@@ -7,9 +7,10 @@ use std::net::{IpAddr, SocketAddr};
 use serde_json::json;
 
 use super::cluster::{Cas, CasOf, Cluster, Use};
+use super::endpoints::service_port;
 use super::manifests::{Kind, Object, Pair, Scope};
 use super::reference::Reference;
-use super::status::{Fault, Report};
+use super::status::{Fault, NOT_PERMITTED, Report};
 use super::{Options, endpoints};
 use crate::Diagnostic;
 use crate::config::{BackendAddress, BackendTlsConfig};
@@ -25,6 +26,8 @@ pub(super) struct Backends<'a> {
     /// The Services that a policy may have meant and did not reach. `namespace/` stands for all of a namespace, and
     /// `/name` for that name in any.
     doubted: HashSet<String>,
+    /// The Services whose policy has no room in its status for this Gateway, which may therefore not use them.
+    crowded: BTreeMap<String, Fault>,
 }
 
 impl<'a> Backends<'a> {
@@ -48,7 +51,8 @@ impl<'a> Backends<'a> {
                 .transpose()
                 .map_err(|fault| vec![fault])
         });
-        let mut this = Self { cluster, options, client, policies: BTreeMap::new(), doubted: HashSet::new() };
+        let (policies, doubted, crowded) = Default::default();
+        let mut this = Self { cluster, options, client, policies, doubted, crowded };
         let concerns_it = |policy: &&'a Object| {
             let name = |target: Field<'a>| target.at("name")?.checked(Field::text).ok()?;
             let mut ids = targets(cluster.field(policy))
@@ -64,6 +68,30 @@ impl<'a> Backends<'a> {
 
     fn add_policy(&mut self, policy: &'a Object, gateway: &Object, report: &mut Report) {
         let field = self.cluster.field(policy);
+        let is_anothers = |entry: &Field<'_>| entry.text_at("controllerName") != Some(&report.controller);
+        let others = field.each("status.ancestors").filter(is_anothers).count();
+        if others
+            + *self
+                .cluster
+                .ancestors
+                .borrow_mut()
+                .entry(policy.id())
+                .and_modify(|ours| *ours += 1)
+                .or_insert(1)
+            > MAX_ANCESTORS
+        {
+            let why = format!(
+                "has a BackendTLSPolicy that {MAX_ANCESTORS} other Gateways use, which is all that the API allows"
+            );
+            for target in targets(field).map(|field| Reference::read(field, Kind::Service, policy)) {
+                let id = format!("{}/{}", policy.namespace, target.name.to_ascii_lowercase());
+                self.crowded.insert(
+                    id,
+                    target.fault(NOT_PERMITTED, &why, "give this Gateway another Service and policy"),
+                );
+            }
+            return;
+        }
         let (mut targets, mut unresolved) = (Vec::new(), Vec::new());
         let read = field.checked(|field| {
             let target = |field: Field<'a>| {
@@ -193,8 +221,8 @@ impl<'a> Backends<'a> {
         known && target.kind() == Some(Kind::Service)
     }
 
-    pub(super) fn client_faults(&self) -> &[Fault] {
-        self.client.as_ref().err().map_or(&[], Vec::as_slice)
+    pub(super) fn client_faults(&self) -> Vec<Fault> {
+        self.client.as_ref().err().into_iter().flatten().chain(self.crowded.values()).cloned().collect()
     }
 
     /// Where `route` reaches `port` of the Service that it refers `to`: nowhere, while that has no endpoint.
@@ -209,6 +237,7 @@ impl<'a> Backends<'a> {
             return Err(to.fault("InvalidKind", "is not a Service", "refer to a Service"));
         }
         self.cluster.permit(route, to)?;
+        self.crowded.get(&to.id()).cloned().map_or(Ok(()), Err)?;
         let number = port.ok_or_else(|| not_found("is named without a port", "add `port`"))?;
         if let Some(address) = self.options.services.get(&(to.id(), number)) {
             self.cluster.resolved.borrow_mut().insert((to.id(), number));
@@ -297,7 +326,5 @@ fn targets(policy: Field<'_>) -> impl Iterator<Item = Field<'_>> {
     policy.each("spec.targetRefs").chain(policy.at("spec.targetRef"))
 }
 
-fn service_port(service: Field<'_>, number: u16) -> Option<Field<'_>> {
-    endpoints::tcp_ports(service, "spec.ports")
-        .find(|port| port.at("port").and_then(Field::port) == Some(number))
-}
+/// The API's cap on a policy's `status.ancestors`.
+const MAX_ANCESTORS: usize = 16;

@@ -1,27 +1,33 @@
 //! Following references to Secrets, ConfigMaps and Services, and noting which were wanted.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, HashSet};
+use std::time::SystemTime;
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 use zeroize::Zeroizing;
 
-use super::Options;
 use super::manifests::{Kind, Manifests, Object, Pair, Scope};
 use super::reference::{Grant, Reference, UNRESOLVED};
 use super::selector::Namespaces;
 use super::status::{Fault, NOT_PERMITTED};
-use crate::KeyPair;
+use super::{History, Options, endpoints};
 use crate::config::{BackendTlsConfig, CaError, ClientValidation, Source};
 use crate::sources::tree::{Faults, Field};
+use crate::{Diagnostic, KeyPair};
 
 /// The manifests, as seen during one translation.
 pub(super) struct Cluster<'a> {
     pub(super) manifests: &'a Manifests,
     pub(super) scope: Scope,
     pub(super) faults: &'a Faults,
+    pub(super) history: History,
+    /// When time alone will change a status.
+    pub(super) until: Cell<Option<SystemTime>>,
+    /// For each BackendTLSPolicy, how many Gateways are in its status so far.
+    pub(super) ancestors: RefCell<HashMap<String, usize>>,
     /// By the namespace that grants.
     grants: HashMap<&'a str, Vec<Grant<'a>>>,
     /// By the namespace and name of their Service.
@@ -52,13 +58,14 @@ pub(super) enum CasOf {
 }
 
 impl<'a> Cluster<'a> {
-    pub(super) fn new(manifests: &'a Manifests, scope: Scope, faults: &'a Faults) -> Self {
+    pub(super) fn new(manifests: &'a Manifests, scope: Scope, faults: &'a Faults, history: History) -> Self {
         let mut grants: HashMap<_, Vec<_>> = HashMap::new();
         for object in manifests.all(Kind::ReferenceGrant) {
             grants.entry(&*object.namespace).or_default().extend(object.field(faults).faultless(Grant::read));
         }
-        let (slices, looked_up, resolved) = Default::default();
-        let mut this = Self { manifests, scope, faults, grants, slices, looked_up, resolved };
+        let (until, ancestors, slices, looked_up, resolved) = Default::default();
+        let mut this =
+            Self { manifests, scope, faults, history, until, ancestors, grants, slices, looked_up, resolved };
         for slice in manifests.all(Kind::EndpointSlice) {
             if let Some(service) = this.label(slice, "kubernetes.io/service-name") {
                 this.slices.entry((&slice.namespace, service)).or_default().push(slice);
@@ -108,6 +115,16 @@ impl<'a> Cluster<'a> {
         })
     }
 
+    /// Whether there is a published Service, and clients cannot reach port `number` through it.
+    pub(super) fn is_unpublished(&self, options: &Options, number: u16) -> bool {
+        let service = options.published.clone().and_then(|id| self.look_up(Kind::Service, id));
+        service.is_some_and(|service| endpoints::service_port(self.field(service), number).is_none())
+    }
+
+    pub(super) fn expire_by(&self, moment: Option<SystemTime>) {
+        self.until.set(self.until.get().into_iter().chain(moment).min());
+    }
+
     pub(super) fn field(&self, object: &'a Object) -> Field<'a> {
         object.field(self.faults)
     }
@@ -143,6 +160,26 @@ impl<'a> Cluster<'a> {
         self.pair_in(secret, to, reason)
     }
 
+    /// What a listener serves of a Secret, and what is wrong with that. One bad renewal must not be an outage.
+    pub(super) fn pair_to_serve(&self, from: &Object, to: &Reference<'_>) -> (Option<Pair>, Option<Fault>) {
+        let (outcome, id) = (self.key_pair(from, to, "InvalidCertificateRef", Use::Serving), to.id());
+        let pairs = &mut self.history.seen().pairs;
+        let mut fault = match outcome {
+            Ok(pair) => return (Some(pairs.entry(id).insert_entry(pair).get().clone()), None),
+            Err(fault) => fault,
+        };
+        let is_there = fault.reason != NOT_PERMITTED
+            && self.manifests.get(Kind::Secret, &id).is_some_and(|secret| to.is(secret));
+        let last = pairs.get(&id).filter(|_| is_there).cloned();
+        if last.is_some() {
+            let (cause, kept) = (&fault.cause, "its last good pair is still served, until a restart");
+            fault.cause =
+                Diagnostic::error(cause.code(), format!("{}; {kept}", cause.message()), cause.remedy())
+                    .at(cause.origin());
+        }
+        (last, Some(fault))
+    }
+
     pub(super) fn pair_in(
         &self,
         secret: &'a Object,
@@ -162,7 +199,6 @@ impl<'a> Cluster<'a> {
 
     /// The CAs in a ConfigMap or Secret. They are read as the engine will, so that no status promises what it refuses.
     pub(super) fn ca(&self, from: &Object, to: &Reference<'_>, of: CasOf) -> Result<Cas, Fault> {
-        const REASON: &str = "InvalidCACertificateRef";
         self.permit(from, to)?;
         if !matches!(to.kind(), Some(Kind::ConfigMap | Kind::Secret)) {
             return Err(to.fault(
@@ -172,11 +208,11 @@ impl<'a> Cluster<'a> {
             ));
         }
         let object =
-            to.kind().and_then(|kind| self.look_up(kind, to.id())).ok_or_else(|| to.missing(REASON))?;
+            to.kind().and_then(|kind| self.look_up(kind, to.id())).ok_or_else(|| to.missing(BAD_CA))?;
         if let Some(known) = object.cas[of as usize].get() {
             return Ok(Cas::Usable(known.clone()));
         }
-        let bytes = self.data(object, to, "ca.crt", REASON)?;
+        let bytes = self.data(object, to, "ca.crt", BAD_CA)?;
         let source = to.source("ca.crt", &bytes);
         let checked = match of {
             CasOf::Clients => ClientValidation::check_cas(&bytes),
@@ -185,17 +221,29 @@ impl<'a> Cluster<'a> {
         match checked {
             Ok(()) => Ok(Cas::Usable(object.cas[of as usize].get_or_init(|| source).clone())),
             Err(CaError::Distrusted(why)) => {
-                Ok(Cas::Distrusted(source, to.unusable(REASON, why.code(), &why)))
+                Ok(Cas::Distrusted(source, to.unusable(BAD_CA, why.code(), &why)))
             }
-            Err(CaError::Invalid(why)) => Err(to.unusable(REASON, UNRESOLVED, &why)),
+            Err(CaError::Invalid(why)) => Err(to.unusable(BAD_CA, UNRESOLVED, &why)),
         }
     }
 
-    /// Whether the object says that its CAs are anchors whoever signed them, as `anchor_files` does.
-    pub(super) fn holds_anchors(&self, to: &Reference<'_>) -> bool {
-        let object = to.kind().and_then(|kind| self.look_up(kind, to.id()));
-        let value = object.and_then(|object| self.data(object, to, "anchors", "").ok());
-        value.is_some_and(|value| value.trim_ascii().eq_ignore_ascii_case(b"true"))
+    /// What a ConfigMap or Secret has under `key`, if `from` may read it and it has that.
+    pub(super) fn entry(
+        &self,
+        from: &Object,
+        to: &Reference<'_>,
+        key: &str,
+    ) -> Option<Result<Zeroizing<Vec<u8>>, Fault>> {
+        let kind = to
+            .kind()
+            .filter(|kind| matches!(kind, Kind::ConfigMap | Kind::Secret) && self.permit(from, to).is_ok());
+        let object = self.look_up(kind?, to.id())?;
+        let has = |section| self.field(object).at(section).is_some_and(|entries| entries.get(key).is_some());
+        ["data", "binaryData", "stringData"].into_iter().any(has).then(|| self.data(object, to, key, BAD_CA))
+    }
+
+    pub(super) fn says(&self, from: &Object, to: &Reference<'_>, key: &str, word: &str) -> bool {
+        matches!(self.entry(from, to, key), Some(Ok(value)) if value.trim_ascii().eq_ignore_ascii_case(word.as_bytes()))
     }
 
     fn data(
@@ -247,3 +295,4 @@ impl<'a> Cluster<'a> {
 
 /// The API's cap on `status.addresses`.
 const MAX_ADDRESSES: usize = 16;
+pub(super) const BAD_CA: &str = "InvalidCACertificateRef";

@@ -44,7 +44,11 @@ pub(super) fn usable<'a>(
         .collect()
 }
 
-pub(super) fn tcp_ports<'a>(owner: Field<'a>, path: &str) -> impl Iterator<Item = Field<'a>> + use<'a> {
+pub(super) fn service_port(service: Field<'_>, number: u16) -> Option<Field<'_>> {
+    tcp_ports(service, "spec.ports").find(|port| port.at("port").and_then(Field::port) == Some(number))
+}
+
+fn tcp_ports<'a>(owner: Field<'a>, path: &str) -> impl Iterator<Item = Field<'a>> + use<'a> {
     owner.each(path).filter(|port| port.text_at("protocol").is_none_or(|name| name == "TCP"))
 }
 

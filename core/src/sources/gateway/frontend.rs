@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::cluster::{Cas, CasOf, Cluster};
 use super::manifests::{Kind, Object};
 use super::reference::Reference;
+use super::revocation;
 use super::status::{Fault, UNSUPPORTED};
 use crate::config::{ClientMode, ClientValidation, Source};
 use crate::sources::tree::Field;
@@ -115,7 +116,7 @@ impl PortPolicy {
             match cluster.ca(gateway, reference, CasOf::Clients) {
                 Ok(Cas::Usable(cas)) => {
                     has_usable = true;
-                    validation = if cluster.holds_anchors(reference) {
+                    validation = if cluster.says(gateway, reference, "anchors", "true") {
                         validation.anchor(cas)
                     } else {
                         validation.ca(cas)
@@ -128,9 +129,13 @@ impl PortPolicy {
                 Err(fault) => self.unresolved.push(fault),
             }
         }
-        // With its last CA gone it trusts no one, which ends the connections of that CA's clients too.
-        self.validation =
-            if has_usable { validation } else { validation.ca(Source::bytes("no usable CA", "none")) };
+        if !has_usable {
+            // With its last CA gone it trusts no one, which ends the connections of that CA's clients too.
+            validation = validation.ca(Source::bytes("no usable CA", "none"));
+        }
+        let (validation, faults, lacks_crl) = revocation::add(cluster, gateway, references, validation);
+        self.validation = validation;
+        self.unresolved.extend(faults);
         let (message, remedy) = if has_distrusted {
             // Leaving it out is not enough: its clients may chain to one of the others.
             (
@@ -142,6 +147,8 @@ impl PortPolicy {
                 "clients must be validated, but there is no usable CA, so it does not serve",
                 "list a ConfigMap with `ca.crt` in `caCertificateRefs`",
             )
+        } else if lacks_crl {
+            ("a CRL of the port's CAs is broken or gone, so it does not serve", "mend `ca.crl`")
         } else {
             return;
         };

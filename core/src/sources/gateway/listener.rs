@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::cluster::{Cluster, Use};
+use super::cluster::Cluster;
+use super::forwarding::Forwarding;
 use super::manifests::{ALPHA_GROUP, GROUP, Kind, Object, Pair};
 use super::reference::Reference;
 use super::selector::{Namespaces, Selector};
@@ -23,6 +24,7 @@ pub(super) struct Listener<'a> {
     pub(super) passthrough: bool,
     pub(super) certificates: Vec<Pair>,
     pub(super) route_override: bool,
+    pub(super) forwarding: Forwarding<'a>,
     pub(super) admits: AllowedRoutes<'a>,
 
     /// Why it is not accepted, conflicts aside.
@@ -34,9 +36,11 @@ pub(super) struct Listener<'a> {
     pub(super) overlap: Option<Fault>,
     /// The Gateway's `default` asks for client validation, which does not apply to its protocol.
     pub(super) escapes_validation: bool,
-    /// The Gateway's addresses cannot be used.
+    /// The Gateway is served nowhere, as when its addresses cannot be used.
     pub(super) has_no_address: bool,
 
+    /// Those of its own Service, once that is resolved. Empty if all of them refuse.
+    pub(super) backends: Option<Vec<BackendConfig>>,
     pub(super) attached_routes: usize,
     /// What its TLSRoutes claim, in order of precedence.
     pub(super) claims: Vec<Claim<'a>>,
@@ -73,6 +77,7 @@ impl<'a> Listener<'a> {
             passthrough: false,
             certificates: Vec::new(),
             route_override: false,
+            forwarding: Forwarding::default(),
             admits: AllowedRoutes {
                 namespaces: Namespaces::None,
                 labels: Selector::default(),
@@ -85,6 +90,7 @@ impl<'a> Listener<'a> {
             overlap: None,
             escapes_validation: false,
             has_no_address: false,
+            backends: None,
             attached_routes: 0,
             claims: Vec::new(),
             overrides: BTreeMap::new(),
@@ -145,13 +151,7 @@ impl<'a> Listener<'a> {
         };
         let unknown = tls.unknown(known).filter(|field| field.key() != "frontendValidation");
         unknown.for_each(|field| field.report(field.not_among(known)));
-        for option in tls.at("options").into_iter().flat_map(Field::entries) {
-            let message = format!(
-                "the TLS option `{}` is not supported and has no effect",
-                option.key().escape_debug()
-            );
-            option.report(Diagnostic::warning("option_ignored", message, "remove it"));
-        }
+        self.forwarding = Forwarding::read(tls, self.owner);
         let modes = [("Terminate", false), ("Passthrough", true)];
         self.passthrough = tls.at("mode").and_then(|mode| mode.choice(&modes)).unwrap_or(false);
         if self.passthrough && protocol == Protocol::Https {
@@ -174,10 +174,9 @@ impl<'a> Listener<'a> {
             tls.invalid("it terminates TLS, but names no certificate", format!("add `{key}`"));
         }
         for reference in references.iter().flatten() {
-            match cluster.key_pair(self.owner, reference, "InvalidCertificateRef", Use::Serving) {
-                Ok(pair) => self.certificates.push(pair),
-                Err(fault) => self.unresolved.push(fault),
-            }
+            let (pair, fault) = cluster.pair_to_serve(self.owner, reference);
+            self.certificates.extend(pair);
+            self.unresolved.extend(fault);
         }
     }
 
@@ -193,7 +192,7 @@ impl<'a> Listener<'a> {
             self.admits.labels = Selector::read(selector);
         }
         let Some(protocol) = self.protocol else { return };
-        let possible = protocol.route_kinds();
+        let possible = protocol.route_kinds(self.is_alpha());
         if asked.is_empty() && !self.is_alpha() {
             self.admits.kinds = possible.into();
         }
@@ -202,11 +201,20 @@ impl<'a> Listener<'a> {
                 (field.text_at("group").unwrap_or(group), field.text_at("kind").unwrap_or_default());
             match possible.iter().find(|kind| own_group == group && **kind == name) {
                 Some(kind) => self.admits.kinds.push(kind),
+                None if !protocol.uses_tls() => {}
                 None => {
                     let message =
-                        format!("protocol {} carries no `{}`", protocol.name(), name.escape_debug());
-                    let cause =
-                        Diagnostic::error("invalid_route_kind", message, format!("allow {}", possible[0]));
+                        format!("`{}` is not supported on protocol {}", name.escape_debug(), protocol.name());
+                    let cause = match possible.first() {
+                        Some(kind) => {
+                            Diagnostic::error("invalid_route_kind", message, format!("allow {kind}"))
+                        }
+                        None => Diagnostic::warning(
+                            "invalid_route_kind",
+                            message,
+                            "remove it: no HTTP is routed here",
+                        ),
+                    };
                     self.unresolved
                         .push(Fault { reason: "InvalidRouteKinds", cause: cause.at(&field.origin()) });
                 }
@@ -214,22 +222,36 @@ impl<'a> Listener<'a> {
         }
     }
 
+    /// Refuses it if its protocol is one that is not served, and nothing else is wrong with it.
+    pub(super) fn refuse_other_protocols(&mut self) {
+        let Some(protocol) = self.protocol.filter(|protocol| !protocol.uses_tls() && self.is_accepted())
+        else {
+            return;
+        };
+        let message =
+            format!("only HTTPS and TLS are served, so this {} listener is not opened", protocol.name());
+        let cause = Diagnostic::warning(
+            "listeners_not_opened",
+            message,
+            "remove it, or give it to another controller",
+        );
+        self.refusals.push(Fault { reason: "UnsupportedProtocol", cause: cause.at(&self.origin) });
+    }
+
     pub(super) fn is_accepted(&self) -> bool {
         self.refusals.is_empty() && self.conflict.is_none()
     }
 
-    /// Whether nothing keeps it from serving, be it here or in the proxy that embeds the engine.
+    /// Whether nothing of its own keeps it from serving.
     pub(super) fn is_valid(&self) -> bool {
-        self.is_accepted() && (!self.uses_tls() || self.passthrough || !self.certificates.is_empty())
+        let lacks_backend = self.protocol == Some(Protocol::Https)
+            && self.forwarding.backend.is_some()
+            && self.backends.is_none();
+        self.is_accepted() && (self.passthrough || !self.certificates.is_empty()) && !lacks_backend
     }
 
     pub(super) fn serves(&self) -> bool {
-        self.is_valid() && self.uses_tls() && !self.has_no_address
-    }
-
-    /// Why it does not serve, if it is valid.
-    pub(super) fn pending(&self) -> &'static str {
-        if self.has_no_address { "the Gateway's addresses cannot be used" } else { LEFT_TO_THE_PROXY }
+        self.is_valid() && !self.has_no_address
     }
 
     /// Whether it has a place on a port, be it only to keep its names closed.
@@ -280,8 +302,8 @@ impl<'a> Listener<'a> {
         let programmed = if self.is_alpha() { "Ready" } else { "Programmed" };
         match conflict {
             [_, ..] => conditions.repeat(programmed, false, conflict),
-            _ if self.serves() => conditions.unless(programmed, &[]),
-            _ if self.is_valid() => conditions.set(programmed, false, "Pending", self.pending()),
+            _ if self.serves() => conditions.served(programmed),
+            _ if self.is_valid() => conditions.set(programmed, false, "Pending", GATEWAY_NOT_SERVED),
             _ => conditions.set(programmed, false, "Invalid", "it does not serve; see its other conditions"),
         }
         conditions.raise("OverlappingTLSConfig", true, self.overlap.as_slice());
@@ -333,17 +355,16 @@ impl Protocol {
         matches!(self, Self::Https | Self::Tls)
     }
 
-    fn route_kinds(self) -> &'static [&'static str] {
+    /// An HTTPRoute of v1alpha1 is read for its certificate. No HTTP is routed.
+    fn route_kinds(self, is_alpha: bool) -> &'static [&'static str] {
         match self {
-            Self::Https | Self::Http => &["HTTPRoute", "GRPCRoute"],
+            Self::Https if is_alpha => &["HTTPRoute"],
             Self::Tls => &["TLSRoute"],
-            Self::Tcp => &["TCPRoute"],
-            Self::Udp => &["UDPRoute"],
+            _ => &[],
         }
     }
 }
 
-pub(super) const LEFT_TO_THE_PROXY: &str =
-    "HTTP, TCP and UDP listeners are the embedding proxy's job, and are not opened";
+pub(super) const GATEWAY_NOT_SERVED: &str = "the Gateway is not served; see its conditions";
 pub(super) const NOT_VALIDATED: &str =
     "clients are not validated: `spec.tls.frontend.default` applies to HTTPS listeners only";

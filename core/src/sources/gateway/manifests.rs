@@ -200,7 +200,11 @@ impl Object {
             })
         };
         let namespace = match metadata.at("namespace").filter(|field| field.text() != Some("")) {
-            _ if matches!(kind, Kind::Namespace | Kind::GatewayClass | Kind::AlphaGatewayClass) => {
+            _ if matches!(
+                kind,
+                Kind::Namespace | Kind::GatewayClass | Kind::AlphaGatewayClass | Kind::Definition
+            ) =>
+            {
                 String::new()
             }
             Some(field) => name(field)?,
@@ -274,10 +278,11 @@ pub(super) enum Kind {
     Secret,
     ConfigMap,
     ApiServer,
+    Definition,
 }
 
 impl Kind {
-    const ALL: [(Self, &str, &str); 15] = [
+    const ALL: [(Self, &str, &str); 16] = [
         (Self::GatewayClass, GROUP, "GatewayClass"),
         (Self::AlphaGatewayClass, ALPHA_GROUP, "GatewayClass"),
         (Self::Gateway, GROUP, "Gateway"),
@@ -293,6 +298,7 @@ impl Kind {
         (Self::Secret, "", "Secret"),
         (Self::ConfigMap, "", "ConfigMap"),
         (Self::ApiServer, "config.openshift.io", "APIServer"),
+        (Self::Definition, "apiextensions.k8s.io", "CustomResourceDefinition"),
     ];
 
     pub(super) fn of(group: &str, name: &str) -> Option<Self> {

@@ -23,10 +23,13 @@
 
 mod addresses;
 mod backend;
+mod claims;
 mod class;
 mod cluster;
 mod endpoints;
+mod forwarding;
 mod frontend;
+mod history;
 mod listener;
 mod manifests;
 mod options;
@@ -34,6 +37,7 @@ mod overlap;
 mod parents;
 mod ports;
 mod reference;
+mod revocation;
 mod route;
 mod route_override;
 mod selector;
@@ -41,6 +45,7 @@ mod sockets;
 mod status;
 mod translation;
 
+pub use self::history::History;
 pub use self::manifests::Manifests;
 pub use self::options::{DEFAULT_CONTROLLER_NAME, Options};
 pub use self::status::ObjectStatus;

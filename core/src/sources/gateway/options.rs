@@ -1,8 +1,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr};
 
+use super::History;
 use super::manifests::{Object, Scope};
-use crate::config::{BackendAddress, Builtin};
+use crate::config::{BackendAddress, Builtin, ConfigBuilder};
 
 /// What the manifests do not say: which Gateway, where to listen, and where backends are.
 #[derive(Clone, Debug)]
@@ -20,6 +21,8 @@ pub struct Options {
     /// As `namespace/name`.
     pub(super) published: Option<String>,
     pub(super) unavailable: BTreeSet<u16>,
+    pub(super) defaults: ConfigBuilder,
+    pub(super) history: Option<History>,
 }
 
 impl Options {
@@ -36,6 +39,8 @@ impl Options {
             alpn: vec![b"http/1.1".into()],
             published: None,
             unavailable: BTreeSet::new(),
+            defaults: ConfigBuilder::default(),
+            history: None,
         }
     }
 
@@ -89,7 +94,7 @@ impl Options {
         self
     }
 
-    /// Sets where HTTPS listeners send their plaintext. By default it is `builtin:inspect`.
+    /// Sets where HTTPS listeners send their plaintext, unless they name a backend of their own. By default it is `builtin:inspect`.
     pub fn backend(mut self, address: BackendAddress) -> Self {
         self.backend = address;
         self
@@ -101,7 +106,8 @@ impl Options {
         self
     }
 
-    /// Names the Service through which clients come. Its addresses become each Gateway's `status.addresses`.
+    /// Names the Service through which clients come. Its addresses become each Gateway's `status.addresses`, and a
+    /// listener on a port that it lacks is refused.
     pub fn publish_service(mut self, namespace: &str, service: &str) -> Self {
         self.published = Some(format!("{namespace}/{service}"));
         self
@@ -111,6 +117,39 @@ impl Options {
     pub fn unavailable_port(mut self, declared: u16) -> Self {
         self.unavailable.insert(declared);
         self
+    }
+
+    /// Gives the limits, the tickets and the other settings that the objects cannot state. It should have no ports.
+    ///
+    /// Its client validation applies where `spec.tls.frontend` says nothing. To a port of protocol TLS, only a `perPort` entry says
+    /// anything. The other ports [inherit](crate::config::PortConfig::client_validation) its restrictions.
+    pub fn defaults(mut self, defaults: ConfigBuilder) -> Self {
+        self.defaults = defaults;
+        self
+    }
+
+    /// Has the translation take account of what earlier ones have seen, and add to that.
+    pub fn history(mut self, history: &History) -> Self {
+        self.history = Some(history.clone());
+        self
+    }
+
+    /// The namespaces whose Gateways it picks in a cluster. There is `*` among them if it picks those of all.
+    pub fn namespaces(&self) -> Vec<&str> {
+        match &self.selection {
+            Selection::Gateway(name) if let Some((namespace, _)) = name.split_once('/') => vec![namespace],
+            Selection::Home | Selection::Gateway(_) => vec![&self.home],
+            Selection::Namespaces(all) => all.iter().map(String::as_str).collect(),
+        }
+    }
+
+    /// The namespace and name of the [published Service](Options::publish_service).
+    pub fn published_service(&self) -> Option<(&str, &str)> {
+        self.published.as_ref()?.split_once('/')
+    }
+
+    pub(super) fn has_builtin_backend(&self) -> bool {
+        matches!(self.backend, BackendAddress::Builtin(_) | BackendAddress::Refuse)
     }
 
     pub(super) fn selects(&self, gateway: &Object, scope: Scope) -> bool {

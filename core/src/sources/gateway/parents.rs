@@ -2,12 +2,12 @@
 
 use std::net::IpAddr;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::addresses::{self, UNSUPPORTED_ADDRESS};
+use super::addresses::{self, REFUSALS};
 use super::cluster::Cluster;
 use super::frontend::{Frontend, misplaced};
-use super::listener::{LEFT_TO_THE_PROXY, Listener, Protocol};
+use super::listener::{GATEWAY_NOT_SERVED, Listener, Protocol};
 use super::manifests::{Kind, Object};
 use super::reference::Reference;
 use super::selector::Namespaces;
@@ -51,6 +51,9 @@ impl<'a> Parents<'a> {
         overlap::mark(&mut this.listeners);
         this.add_sets(cluster, spec, report);
         overlap::mark(&mut this.listeners);
+        // Only now: a Gateway must have a listener, so one that leaves all to its sets often has an HTTP one for form's sake.
+        this.listeners.iter_mut().for_each(Listener::refuse_other_protocols);
+        let validates_all = options.defaults.validates_by_default();
         for listener in this.listeners.iter_mut().filter(|each| each.uses_tls()) {
             listener.has_no_address = this.addresses.is_err();
             let Some(port) = listener.port else { continue };
@@ -61,11 +64,20 @@ impl<'a> Parents<'a> {
                 let remedy = "use mode Terminate, or give that entry `tls: {}`";
                 let cause = Diagnostic::error("passthrough_with_validation", message, remedy);
                 listener.refusals.push(Fault { reason: UNSUPPORTED, cause: cause.at(&policy.origin) });
+            } else if listener.passthrough && validates_all && !this.frontend.exempts(port) {
+                let message =
+                    "the server's configuration validates every client, which passthrough cannot do";
+                let cause = Diagnostic::error(
+                    "passthrough_with_validation",
+                    message,
+                    "give its port a `perPort` entry with `tls: {}`",
+                );
+                listener.refusals.push(Fault { reason: UNSUPPORTED, cause: cause.at(&listener.origin) });
             } else if listener.protocol == Some(Protocol::Https) || is_singled_out {
                 listener.refusals.extend_from_slice(&policy.refusals);
                 listener.unresolved.splice(..0, policy.unresolved.iter().cloned());
             } else {
-                listener.escapes_validation = policy.mode != ClientMode::None;
+                listener.escapes_validation = policy.mode != ClientMode::None && !validates_all;
             }
             if !listener.passthrough {
                 listener.refusals.extend_from_slice(&this.frontend.general);
@@ -124,7 +136,7 @@ impl<'a> Parents<'a> {
         }
     }
 
-    /// `client_faults` are those of the certificate that the Gateway presents to backends.
+    /// `client_faults` are those of the Gateway as the client of its backends.
     pub(super) fn report(&self, client_faults: &[Fault], addresses: Option<Value>, report: &mut Report) {
         let mut owners = self.listeners.chunk_by(|a, b| a.owner.is(b.owner));
         let own = owners.next().expect("a Gateway has listeners");
@@ -134,9 +146,10 @@ impl<'a> Parents<'a> {
         let alpha = self.gateway.kind == Kind::AlphaGateway;
         let mut conditions = report.conditions(self.gateway, None);
         let accepted = self.listeners.iter().any(Listener::is_accepted);
+        let serves = self.listeners.iter().any(Listener::serves);
         let (scheduled, programmed) = if alpha { ("Scheduled", "Ready") } else { ("Accepted", "Programmed") };
         let of_address = self.addresses.as_ref().err().map(std::slice::from_ref);
-        let unsupported = of_address.filter(|fault| fault[0].reason == UNSUPPORTED_ADDRESS);
+        let unsupported = of_address.filter(|fault| REFUSALS.contains(&fault[0].reason));
         match unsupported {
             Some(fault) => conditions.raise(scheduled, false, fault),
             None => summarise(&mut conditions, scheduled, accepted, own),
@@ -145,10 +158,16 @@ impl<'a> Parents<'a> {
             conditions.set(programmed, false, "Invalid", "the Gateway is not accepted");
         } else if let Some(fault) = of_address {
             conditions.raise(programmed, false, fault);
-        } else if self.listeners.iter().any(Listener::serves) {
-            conditions.unless(programmed, &[]);
-        } else if self.listeners.iter().any(Listener::is_valid) {
-            conditions.set(programmed, false, "Pending", LEFT_TO_THE_PROXY);
+        } else if serves && addresses == Some(json!([])) {
+            let remedy = "wait for its load balancer, or check --publish-service";
+            let cause = Diagnostic::warning(
+                "address_not_assigned",
+                "the published Service has no address yet",
+                remedy,
+            );
+            conditions.raise(programmed, false, &[Fault { reason: "AddressNotAssigned", cause }]);
+        } else if serves {
+            conditions.served(programmed);
         } else {
             conditions.set(
                 programmed,
@@ -170,7 +189,9 @@ impl<'a> Parents<'a> {
         }
         if let Some(policy) = self.frontend.insecure() {
             let message = "AllowInsecureFallback admits clients with no certificate or an invalid one";
-            let cause = Diagnostic::warning("insecure_fallback", message, "check the verdict in the backend");
+            let remedy =
+                "set the option `handclasp.rs/send-proxy-protocol`, and check the verdict in the backend";
+            let cause = Diagnostic::warning("insecure_fallback", message, remedy);
             let fault = Fault { reason: "ConfigurationChanged", cause: cause.at(&policy.origin) };
             conditions.raise("InsecureFrontendValidationMode", true, &[fault]);
         }
@@ -178,7 +199,10 @@ impl<'a> Parents<'a> {
             conditions: conditions.finish(),
             listeners: Some(listeners),
             attached_listener_sets: (!alpha).then_some(attached_sets),
-            addresses,
+            // Its clients would meet another Gateway there, or no one.
+            addresses: addresses
+                .map(|shared| if accepted && of_address.is_none() { shared } else { json!([]) }),
+            ..OwnStatus::default()
         };
         report.status(self.gateway, status);
         if own.iter().all(|listener| listener.passthrough || !listener.uses_tls()) {
@@ -194,7 +218,11 @@ pub(super) fn refuse(owner: &Object, faults: &[Fault], report: &mut Report) {
     conditions.raise("Accepted", false, faults);
     conditions.repeat("Programmed", false, faults);
     let conditions = conditions.finish();
-    report.status(owner, OwnStatus { conditions, listeners: Some(Vec::new()), ..OwnStatus::default() });
+    let addresses = (owner.kind != Kind::ListenerSet).then(|| json!([]));
+    report.status(
+        owner,
+        OwnStatus { conditions, listeners: Some(Vec::new()), addresses, ..OwnStatus::default() },
+    );
 }
 
 /// The warning for a parent that is not among the manifests. One that is belongs to another run.
@@ -239,8 +267,8 @@ fn report_set(own: &[Listener<'_>], report: &mut Report) -> bool {
     let mut conditions = report.conditions(set, None);
     summarise(&mut conditions, "Accepted", accepted, own);
     match own.iter().any(Listener::serves) {
-        true => conditions.unless("Programmed", &[]),
-        false if accepted => conditions.set("Programmed", false, "Pending", own[0].pending()),
+        true => conditions.served("Programmed"),
+        false if accepted => conditions.set("Programmed", false, "Pending", GATEWAY_NOT_SERVED),
         false => conditions.set("Programmed", false, NOT_VALID, "no listener serves"),
     }
     let conditions = conditions.finish();

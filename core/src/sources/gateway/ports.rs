@@ -1,12 +1,11 @@
 //! The merged listeners as ports of the configuration model.
 
 use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 use std::net::SocketAddr;
 
 use super::Options;
 use super::frontend::PortPolicy;
-use super::listener::{Claim, LEFT_TO_THE_PROXY, Listener, NOT_VALIDATED, Protocol};
+use super::listener::{Listener, NOT_VALIDATED, Protocol};
 use super::manifests::{Kind, Pair};
 use super::parents::Parents;
 use super::status::Report;
@@ -59,8 +58,11 @@ fn port(
         if *is_stated {
             port = with_validation(port);
         }
-        for listener in serving {
-            let config = terminating(listener).backend(BackendConfig::new(options.backend.clone()));
+        let shared = [BackendConfig::new(options.backend.clone())];
+        for listener in
+            serving.into_iter().filter(|each| each.backends.as_ref().is_none_or(|own| !own.is_empty()))
+        {
+            let config = leading_to(listener, listener.backends.as_deref().unwrap_or(&shared));
             let delegations = listener.overrides.iter().map(|(name, (route, pair))| {
                 Delegation::new(route.id(), route.created, [name.clone()], pair.config())
             });
@@ -81,8 +83,9 @@ fn port(
             .entry(None)
             .or_insert_with(|| ListenerConfig::new().name("unmatched").mode(ListenerMode::Close));
         for listener in &serving {
-            let winners = winning_claims(listener, listeners, report);
-            by_name.extend(winners.map(|claim| (claim.hostname.clone(), routed(listener, claim))));
+            let own = listener.backends.iter().map(|backends| (&listener.hostname, backends));
+            let routed = own.chain(listener.claims.iter().map(|claim| (&claim.hostname, &claim.backends)));
+            by_name.extend(routed.map(|(name, backends)| (name.clone(), leading_to(listener, backends))));
         }
         if serving.iter().any(|each| each.escapes_validation) {
             let remedy = "give the port a `perPort` entry: with a `validation`, or else with `tls: {}`";
@@ -95,53 +98,18 @@ fn port(
     listeners.fold(port, PortConfig::listener)
 }
 
-/// The first claim to each name, unless a narrower listener has that name: only the chosen listener's routes count.
-fn winning_claims<'l, 'a>(
-    listener: &'l Listener<'a>,
-    sharing: &[&Listener<'_>],
-    report: &mut Report,
-) -> impl Iterator<Item = &'l Claim<'a>> + use<'l, 'a> {
-    let is_narrower = |other: &&&Listener<'_>| {
-        other.hostname != listener.hostname && listener.covers(other.hostname.as_ref())
+/// With no backend, it is closed.
+fn leading_to(listener: &Listener<'_>, backends: &[BackendConfig]) -> ListenerConfig {
+    let config = match listener.passthrough {
+        _ if backends.is_empty() => return closed(listener),
+        true => closed(listener).mode(ListenerMode::Passthrough),
+        false => {
+            let config = closed(listener).mode(ListenerMode::Terminate);
+            listener.certificates.iter().map(Pair::config).fold(config, ListenerConfig::certificate)
+        }
     };
-    let narrower =
-        if listener.is_broad() { Vec::from_iter(sharing.iter().filter(is_narrower)) } else { Vec::new() };
-    let mut winners = BTreeMap::<_, &Claim<'_>>::new();
-    for claim in &listener.claims {
-        let name = claim.hostname.as_ref();
-        let why = match (narrower.iter().find(|other| other.covers(name)), winners.entry(name)) {
-            (Some(other), _) if other.claims.iter().any(|own| own.route.is(claim.route)) => continue,
-            (Some(other), _) => format!("it belongs to {}", other.as_seen_by(listener)),
-            (None, Entry::Occupied(first)) if first.get().route.is(claim.route) => continue,
-            (None, Entry::Occupied(first)) => format!("{} claimed it first", first.get().route),
-            (None, Entry::Vacant(free)) => {
-                free.insert(claim);
-                continue;
-            }
-        };
-        let name = name.map_or("any name".into(), ToString::to_string);
-        let message = format!("{} gets no connections for {name}: {why}", claim.route);
-        let warning = Diagnostic::warning("route_without_effect", message, "remove the name from the route");
-        report.diagnostics.push(warning.at(&claim.route.origin));
-    }
-    winners.into_values()
-}
-
-fn routed(listener: &Listener<'_>, claim: &Claim<'_>) -> ListenerConfig {
-    if claim.backends.is_empty() {
-        return closed(listener);
-    }
-    let config = if listener.passthrough {
-        closed(listener).mode(ListenerMode::Passthrough)
-    } else {
-        terminating(listener)
-    };
-    claim.backends.iter().cloned().fold(config, ListenerConfig::backend)
-}
-
-fn terminating(listener: &Listener<'_>) -> ListenerConfig {
-    let config = closed(listener).mode(ListenerMode::Terminate);
-    listener.certificates.iter().map(Pair::config).fold(config, ListenerConfig::certificate)
+    let config = config.send_proxy_protocol(listener.forwarding.sends_proxy_protocol);
+    backends.iter().cloned().fold(config, ListenerConfig::backend)
 }
 
 fn closed(listener: &Listener<'_>) -> ListenerConfig {
@@ -156,15 +124,12 @@ fn closed(listener: &Listener<'_>) -> ListenerConfig {
 fn remarks(parents: &Parents<'_>, options: &Options) -> Vec<Diagnostic> {
     let any = |wanted: &dyn Fn(&Listener<'_>) -> bool| parents.listeners.iter().any(wanted);
     let mut found = Vec::new();
-    if any(&|each| each.protocol == Some(Protocol::Https)) {
+    if any(&|each| each.protocol == Some(Protocol::Https) && each.forwarding.backend.is_none()) {
         let message = format!(
-            "HTTP routing is the embedding proxy's job: HTTPS listeners hand their plaintext to {} (--backend)",
+            "no HTTP is routed: HTTPS listeners with no backend of their own hand their plaintext to {} (--backend)",
             options.backend
         );
         found.push(Diagnostic::note("http_routing_not_done", message));
-    }
-    if any(&|each| each.protocol.is_some() && !each.uses_tls()) {
-        found.push(Diagnostic::note("listeners_not_opened", LEFT_TO_THE_PROXY));
     }
     for (&number, policy) in &parents.frontend.per_port {
         let validates = policy.mode != ClientMode::None;

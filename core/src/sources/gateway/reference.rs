@@ -9,6 +9,7 @@ use crate::sources::tree::Field;
 use crate::{Diagnostic, Origin};
 
 /// One object's pointer to another.
+#[derive(Clone)]
 pub(super) struct Reference<'a> {
     group: &'a str,
     pub(super) kind_name: &'a str,
@@ -34,6 +35,16 @@ impl<'a> Reference<'a> {
     pub(super) fn to(object: &'a Object) -> Self {
         let Object { kind, namespace, name, origin, .. } = object;
         Self { group: kind.group(), kind_name: kind.name(), namespace, name, origin: origin.clone() }
+    }
+
+    pub(super) fn service(from: &'a Object, name: &'a str, origin: Origin) -> Self {
+        Self {
+            group: Kind::Service.group(),
+            kind_name: Kind::Service.name(),
+            namespace: &from.namespace,
+            name,
+            origin,
+        }
     }
 
     /// Like `read`, for a type of reference that cannot leave its namespace.

@@ -5,10 +5,11 @@ use std::collections::{HashMap, HashSet};
 use serde_json::{Value, json};
 
 use super::backend::{Backends, Transport};
+use super::claims::Outcomes;
 use super::cluster::Cluster;
 use super::endpoints;
 use super::listener::{Claim, Listener};
-use super::manifests::{Kind, Object};
+use super::manifests::{Kind, Object, Scope};
 use super::parents::{Parents, orphan};
 use super::reference::Reference;
 use super::status::{Fault, Report, UNSUPPORTED};
@@ -22,12 +23,21 @@ pub(super) fn attach<'a>(
     parents: &mut Parents<'a>,
     report: &mut Report,
 ) {
+    for listener in &mut parents.listeners {
+        let Some((service, port)) = listener.forwarding.backend.clone() else { continue };
+        let own = Route::to(listener.owner, Vec::new(), vec![(service, Some(port), 1)], backends);
+        listener.backends = own.unresolved.is_empty().then(|| own.backends(cluster, backends, listener));
+        listener.unresolved.extend(own.unresolved);
+    }
     let key = |owner: &Object| (Some(owner.kind), owner.id());
-    let mut by_parent: HashMap<_, &mut [_]> =
-        parents.refused_sets.iter().map(|set| (key(set), &mut [][..])).collect();
-    by_parent.extend(
-        parents.listeners.chunk_by_mut(|a, b| a.owner.is(b.owner)).map(|own| (key(own[0].owner), own)),
-    );
+    let mut by_parent: HashMap<_, Vec<_>> =
+        parents.refused_sets.iter().map(|set| (key(set), Vec::new())).collect();
+    parents
+        .listeners
+        .iter()
+        .enumerate()
+        .for_each(|(at, each)| by_parent.entry(key(each.owner)).or_default().push(at));
+    let mut all = Vec::new();
     for object in cluster.manifests.by_age(Kind::TlsRoute) {
         let read = |field: Field<'a>| field.faultless(|field| ParentRef::read(field, object));
         let (ours, others): (Vec<_>, Vec<_>) = cluster
@@ -39,16 +49,33 @@ pub(super) fn attach<'a>(
         if ours.is_empty() {
             continue;
         }
-        let route = cluster.field(object).checked(|field| Route::read(field, object, backends));
-        let statuses = Vec::from_iter(ours.iter().map(|parent| {
-            let listeners = by_parent.get_mut(&parent.key()).expect("it is ours");
-            let refusals = match &route {
-                Ok(route) => Vec::from_iter(route.attach(cluster, backends, parent, listeners).err()),
-                Err(errors) => Fault::all(UNSUPPORTED, errors.clone()),
+        let route =
+            cluster.field(object).checked(|field| Route::read(field, object, cluster.scope, backends));
+        let attachments = Vec::from_iter(ours.into_iter().map(|parent| {
+            let places = by_parent[&parent.key()].clone();
+            let places = match &route {
+                Ok(route) => route
+                    .attach(cluster, backends, &parent, (&mut parents.listeners, places))
+                    .map_err(|fault| vec![fault]),
+                Err(errors) => Err(Fault::all(UNSUPPORTED, errors.clone())),
             };
+            (parent, places)
+        }));
+        all.push((object, route.ok().map(|route| route.unresolved), attachments));
+    }
+    let outcomes = Outcomes::settle(&mut parents.listeners);
+    for (object, unresolved, attachments) in all {
+        let statuses = Vec::from_iter(attachments.into_iter().map(|(parent, places)| {
             let mut conditions = report.conditions(object, None);
-            conditions.unless("Accepted", &refusals);
-            route.iter().for_each(|route| conditions.unless("ResolvedRefs", &route.unresolved));
+            match places.map(|places| outcomes.of(object, &places)) {
+                Ok((true, losses)) => {
+                    conditions.unless("Accepted", &[]);
+                    conditions.raise("handclasp.rs/AllHostnamesServed", false, &Fault::all(LOST, losses));
+                }
+                Ok((false, losses)) => conditions.unless("Accepted", &Fault::all(LOST, losses)),
+                Err(refusals) => conditions.unless("Accepted", &refusals),
+            }
+            unresolved.iter().for_each(|faults| conditions.unless("ResolvedRefs", faults));
             let conditions = conditions.finish();
             json!({"parentRef": parent.to_json(), "controllerName": report.controller, "conditions": conditions})
         }));
@@ -56,12 +83,13 @@ pub(super) fn attach<'a>(
     }
 }
 
-/// The Services, as `namespace/name`, of the TLSRoutes that name one of `parents`. [`attach`] reports their faults.
+/// The Services, as `namespace/name`, of the listeners of `parents` and of the TLSRoutes that name those. [`attach`] reports their faults.
 pub(super) fn services<'a>(cluster: &Cluster<'a>, parents: &Parents<'a>) -> HashSet<String> {
     let owners = HashSet::<_>::from_iter(
         parents.listeners.iter().map(|each| (each.owner.kind, &*each.owner.namespace, &*each.owner.name)),
     );
-    let mut services = HashSet::new();
+    let own = parents.listeners.iter().filter_map(|each| each.forwarding.backend.as_ref());
+    let mut services = HashSet::from_iter(own.map(|(service, _)| service.id()));
     for route in cluster.manifests.all(Kind::TlsRoute) {
         let _ = cluster.field(route).checked(|field| {
             let mut named =
@@ -106,10 +134,12 @@ impl Share {
 }
 
 impl<'a> Route<'a> {
-    fn read(field: Field<'a>, object: &'a Object, backends: &Backends<'a>) -> Self {
+    fn read(field: Field<'a>, object: &'a Object, scope: Scope, backends: &Backends<'a>) -> Self {
         let hostnames = Vec::from_iter(field.each("spec.hostnames").filter_map(Field::hostname));
-        // v1alpha2 let a route inherit its listener's hostname.
-        if field.each("spec.hostnames").next().is_none() && !object.api_version.ends_with("/v1alpha2") {
+        // v1alpha2 let a route inherit its listener's hostname. An API server that has both gives such a route as v1alpha3.
+        let is = |version| object.api_version.ends_with(version);
+        let may_have_none = is("/v1alpha2") || is("/v1alpha3") && scope == Scope::Cluster;
+        if field.each("spec.hostnames").next().is_none() && !may_have_none {
             field.invalid("it has no hostnames", "add `spec.hostnames`");
         }
         let rules = Vec::from_iter(field.each("spec.rules"));
@@ -120,17 +150,30 @@ impl<'a> Route<'a> {
                 "write one item in `spec.rules`, with `backendRefs`",
             );
         }
+        let weight = |field: Field<'_>| {
+            field.convert("a weight from 0 to 1000000", |text| text.parse().ok().filter(|n| *n <= 1_000_000))
+        };
+        let target = |field: Field<'a>| {
+            let service = Reference::read(field, Kind::Service, object);
+            (
+                service,
+                field.at("port").and_then(Field::port),
+                field.at("weight").and_then(weight).unwrap_or(1),
+            )
+        };
+        Self::to(object, hostnames, references.into_iter().map(target).collect(), backends)
+    }
+
+    /// Each of `targets` is a Service, its port and its weight.
+    fn to(
+        object: &'a Object,
+        hostnames: Vec<HostPattern>,
+        targets: Vec<(Reference<'_>, Option<u16>, u32)>,
+        backends: &Backends<'a>,
+    ) -> Self {
         let mut this = Self { object, hostnames, shares: Vec::new(), unresolved: Vec::new() };
         let mut resolved = Vec::new();
-        for field in references {
-            let (service, port) =
-                (Reference::read(field, Kind::Service, object), field.at("port").and_then(Field::port));
-            let weight = |field: Field<'_>| {
-                field.convert("a weight from 0 to 1000000", |text| {
-                    text.parse().ok().filter(|n| *n <= 1_000_000)
-                })
-            };
-            let weight = field.at("weight").and_then(weight).unwrap_or(1);
+        for (service, port, weight) in targets {
             let (addresses, target) = match backends.addresses(object, &service, port) {
                 Ok(addresses) => (addresses, port.map(|port| (service.id(), port))),
                 Err(fault) => {
@@ -157,17 +200,15 @@ impl<'a> Route<'a> {
         cluster: &Cluster<'a>,
         backends: &Backends<'a>,
         parent: &ParentRef<'_>,
-        listeners: &mut [Listener<'a>],
-    ) -> Result<(), Fault> {
-        let mut listeners = Vec::from_iter(listeners);
+        (listeners, mut places): (&mut [Listener<'a>], Vec<usize>),
+    ) -> Result<Vec<usize>, Fault> {
+        let refusal = |reason, fault: &str, remedy| {
+            let message = format!("no listener of {} {fault}", parent.object);
+            Fault { reason, cause: Diagnostic::error("route_not_accepted", message, remedy) }
+        };
         let mut keep = |wanted: &dyn Fn(&Listener<'_>) -> bool, reason, fault: &str, remedy| {
-            listeners.retain(|listener| wanted(listener));
-            let cause = Diagnostic::error(
-                "route_not_accepted",
-                format!("no listener of {} {fault}", parent.object),
-                remedy,
-            );
-            if listeners.is_empty() { Err(Fault { reason, cause }) } else { Ok(()) }
+            places.retain(|at| wanted(&listeners[*at]));
+            if places.is_empty() { Err(refusal(reason, fault, remedy)) } else { Ok(()) }
         };
         keep(
             &|listener| parent.names(listener),
@@ -200,29 +241,45 @@ impl<'a> Route<'a> {
             &format!("can take it, since its hostnames times its endpoints come to more than {MAX_BACKENDS}"),
             "list fewer hostnames or backends",
         )?;
-        let annotation =
-            cluster.field(self.object).at("metadata.annotations").and_then(|all| all.get(BACKEND_TLS));
-        let waives_tls = annotation.is_some_and(|value| value.is_word("none"));
-        for listener in listeners {
+        for at in &places {
+            let listener = &mut listeners[*at];
             // Two of its parentRefs may name one listener.
             if listener.claims.last().is_some_and(|claim| claim.route.is(self.object)) {
                 continue;
             }
-            let backends = self.backends((!listener.passthrough).then_some(backends), waives_tls);
+            let backends = self.backends(cluster, backends, listener);
             let claim = |hostname| Claim { route: self.object, hostname, backends: backends.clone() };
             let claims = self.names_on(listener).into_iter().map(claim);
             listener.claims.extend(claims);
             listener.attached_routes += 1;
         }
-        Ok(())
+        // The API has it counted all the same.
+        places.retain(|at| listeners[*at].is_accepted() && !listeners[*at].has_no_address);
+        let closed = || {
+            refusal(
+                "NoMatchingParent",
+                "that takes it is accepted",
+                "see the conditions of the parent and its listeners",
+            )
+        };
+        if places.is_empty() { Err(closed()) } else { Ok(places) }
     }
 
-    fn backends(&self, policies: Option<&Backends<'a>>, waives_tls: bool) -> Vec<BackendConfig> {
+    fn backends(
+        &self,
+        cluster: &Cluster<'a>,
+        policies: &Backends<'a>,
+        listener: &Listener<'_>,
+    ) -> Vec<BackendConfig> {
+        let annotation =
+            cluster.field(self.object).at("metadata.annotations").and_then(|all| all.get(BACKEND_TLS));
+        let waives_tls = annotation.is_some_and(|value| value.is_word("none"));
         let all = Vec::from_iter(self.shares.iter().map(|share| {
-            let transport = policies
-                .zip(share.target.as_ref())
-                .map(|(all, (service, port))| all.transport(service, *port));
-            (share.backend(transport, waives_tls), share.weight)
+            let target = share.target.as_ref().filter(|_| !listener.passthrough);
+            (
+                share.backend(target.map(|(service, port)| policies.transport(service, *port)), waives_tls),
+                share.weight,
+            )
         }));
         if all.iter().all(|(backend, _)| backend.is_none()) {
             return Vec::new();
@@ -276,6 +333,7 @@ impl<'a> ParentRef<'a> {
     }
 }
 
+const LOST: &str = "HostnameConflict";
 /// `none` here lets a reload of files give up a BackendTLSPolicy. It overrides none that is there.
 const BACKEND_TLS: &str = "handclasp.rs/backend-tls";
 /// Each hostname gets its own list, so one small route could otherwise slow every reload.

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::Options;
+use super::cluster::Cluster;
 use super::listener::Listener;
 use super::manifests::{Kind, Scope};
 use super::parents::Parents;
@@ -14,7 +15,8 @@ use crate::Diagnostic;
 ///
 /// Left in, a listener that lost would fail the whole configuration, and so let one tenant keep every other change
 /// from taking effect. In files that is right for the Gateway's own, whose writer also chose the port numbers.
-pub(super) fn assign(all: &mut [Parents<'_>], scope: Scope, options: &Options) {
+pub(super) fn assign(all: &mut [Parents<'_>], cluster: &Cluster<'_>, options: &Options) {
+    let scope = cluster.scope;
     let created = Vec::from_iter(all.iter().map(|each| each.gateway.created));
     let each = all.iter_mut().enumerate();
     let mut listeners =
@@ -29,7 +31,7 @@ pub(super) fn assign(all: &mut [Parents<'_>], scope: Scope, options: &Options) {
             .filter(|(_, each)| scope == Scope::Files && in_own(each))
             .filter_map(|(_, each)| each.port),
     );
-    let mut holders = HashMap::new();
+    let (mut holders, mut unpublished) = (HashMap::new(), HashMap::new());
     for (gateway, listener) in listeners.into_iter().filter(|(_, each)| each.is_opened()) {
         let Some(declared) = listener.port else { continue };
         let may_lose = scope == Scope::Cluster || listener.owner.kind == Kind::ListenerSet;
@@ -39,6 +41,12 @@ pub(super) fn assign(all: &mut [Parents<'_>], scope: Scope, options: &Options) {
         let lost = match options.reserved_for(declared) {
             Some(owner) if may_lose || !own_ports.contains(&owner) => {
                 Some(format!("is where --port-map sends the clients of port {owner}"))
+            }
+            _ if *unpublished
+                .entry(declared)
+                .or_insert_with(|| cluster.is_unpublished(options, declared)) =>
+            {
+                Some("is not among those of the published Service".into())
             }
             _ => match *holders.entry(socket).or_insert((gateway, declared)) {
                 (holder, _) if holder != gateway => Some("belongs to another Gateway".into()),
@@ -51,8 +59,11 @@ pub(super) fn assign(all: &mut [Parents<'_>], scope: Scope, options: &Options) {
         listener.displaced = lost.is_some();
         let unbound = || options.unavailable.contains(&declared).then(|| "cannot be bound".into());
         let Some(fault) = lost.or_else(unbound) else { continue };
-        let cause =
-            Diagnostic::error("listener_conflict", format!("port {declared} {fault}"), "choose another port");
+        let cause = Diagnostic::error(
+            "listener_conflict",
+            format!("port {declared} {fault}"),
+            "choose another port, or make this one available",
+        );
         listener.refusals.push(Fault { reason: "PortUnavailable", cause: cause.at(&listener.origin) });
     }
 }

@@ -40,6 +40,10 @@ pub(super) struct OwnStatus {
     pub(super) attached_listener_sets: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) addresses: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) supported_features: Option<Value>,
+    #[serde(skip)]
+    pub(super) is_in_use: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -94,6 +98,11 @@ impl ObjectStatus {
     /// The object's name.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// Whether it is a GatewayClass that some Gateway has, which a controller should keep from being deleted.
+    pub fn is_class_in_use(&self) -> bool {
+        matches!(self.status, Status::Own(OwnStatus { is_in_use: true, .. }))
     }
 
     /// The object as JSON, with `apiVersion`, `kind`, `metadata` and `status`.
@@ -171,11 +180,18 @@ impl Report {
         object: &'a Object,
         listener: Option<&'a str>,
     ) -> Conditions<'a> {
-        Conditions { diagnostics: &mut self.diagnostics, object, listener, list: Vec::new() }
+        Conditions {
+            controller: &self.controller,
+            diagnostics: &mut self.diagnostics,
+            object,
+            listener,
+            list: Vec::new(),
+        }
     }
 }
 
 pub(super) struct Conditions<'a> {
+    controller: &'a str,
     diagnostics: &'a mut Diagnostics,
     object: &'a Object,
     listener: Option<&'a str>,
@@ -189,6 +205,11 @@ impl Conditions<'_> {
             [] => self.set(kind, true, kind, ""),
             _ => self.raise(kind, false, faults),
         }
+    }
+
+    /// Says that it is served. The message ends in the controller's name, so that it can later tell what to take back.
+    pub(super) fn served(&mut self, kind: &'static str) {
+        self.set(kind, true, kind, &format!("served by {}", self.controller));
     }
 
     /// A condition that `faults` cause, if there are any. Each is also a diagnostic.

@@ -1,16 +1,19 @@
 //! From a set of objects to a configuration and statuses.
 
 use std::collections::{HashMap, HashSet};
+use std::time::SystemTime;
 
 use super::backend::Backends;
 use super::cluster::{Cluster, Use};
+use super::forwarding::Believers;
+use super::listener::{Listener, Protocol};
 use super::manifests::{GROUP, Kind, Manifests, Object, Pair, Scope};
 use super::options::Selection;
 use super::parents::{self, Parents};
 use super::reference::Reference;
-use super::status::{Fault, ObjectStatus, Report};
-use super::{Options, class, ports, route, route_override, sockets};
-use crate::config::{Config, ConfigBuilder, Dialect};
+use super::status::{Fault, ObjectStatus, Report, UNSUPPORTED};
+use super::{History, Options, class, ports, route, route_override, sockets};
+use crate::config::{ConfigBuilder, Dialect};
 use crate::sources::tree::Faults;
 use crate::{Diagnostic, Diagnostics};
 
@@ -18,12 +21,13 @@ use crate::{Diagnostic, Diagnostics};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Translation {
-    /// The ports. Add limits, tickets or a cluster profile, and build it. A client validation that you add applies
-    /// where `spec.tls.frontend` says nothing. To a port of protocol TLS, only a `perPort` entry says anything.
-    /// The other ports [inherit](crate::config::PortConfig::client_validation) its restrictions.
+    /// The ports, and the [defaults](Options::defaults). Add what else you like, and build it.
     pub config: ConfigBuilder,
     /// The status of each object that concerns it.
     pub statuses: Vec<ObjectStatus>,
+    /// When time alone will change a status, as when a CRL goes stale.
+    pub until: Option<SystemTime>,
+    history: History,
     looked_up: HashMap<(Kind, String), Use>,
     /// What each Secret that only listeners use holds, by `namespace/name`.
     renewable: HashMap<String, Pair>,
@@ -52,10 +56,14 @@ impl Translation {
         else {
             return false;
         };
-        let read =
-            Cluster::new(manifests, Scope::Cluster, &faults).pair_in(secret, &Reference::to(secret), "");
+        let read = Cluster::new(manifests, Scope::Cluster, &faults, History::default()).pair_in(
+            secret,
+            &Reference::to(secret),
+            "",
+        );
         let Some(new) = read.ok().filter(|new| new.names == old.names) else { return false };
         self.config.replace_pair(&old.chain, &new.chain, &new.key);
+        self.history.seen().pairs.insert(id, new.clone());
         *old = new;
         true
     }
@@ -68,7 +76,7 @@ impl Manifests {
     /// diagnostics. It is an error only if there is no one Gateway with listeners to translate.
     pub fn translate(&self, options: &Options) -> Result<Translation, Diagnostics> {
         let (faults, mut report) = (Faults::default(), Report::new(options));
-        let cluster = Cluster::new(self, Scope::Files, &faults);
+        let cluster = Cluster::new(self, Scope::Files, &faults, options.history.clone().unwrap_or_default());
         // A half-written Gateway must not close every port.
         let parents = Parents::read(&cluster, self.pick(options)?, options, &mut report)
             .map_err(Diagnostics::from_iter)?;
@@ -84,7 +92,10 @@ impl Manifests {
     /// [known to be whole](crate::config::Config::known_whole).
     pub fn translate_cluster(&self, options: &Options) -> Translation {
         let (faults, mut report) = (Faults::default(), Report::new(options));
-        let (cluster, mut all) = (Cluster::new(self, Scope::Cluster, &faults), Vec::new());
+        let (cluster, mut all) = (
+            Cluster::new(self, Scope::Cluster, &faults, options.history.clone().unwrap_or_default()),
+            Vec::new(),
+        );
         for gateway in class::gateways(&cluster, options, &mut report) {
             match Parents::read(&cluster, gateway, options, &mut report) {
                 Ok(parents) => all.push(parents),
@@ -128,21 +139,23 @@ fn finish<'a>(
     options: &'a Options,
     mut report: Report,
 ) -> Translation {
-    sockets::assign(&mut all, cluster.scope, options);
+    sockets::assign(&mut all, cluster, options);
+    refuse_bare_ways_in(&mut all, options);
     let mut ports = Vec::new();
     for parents in &mut all {
         let used = (cluster.scope == Scope::Cluster).then(|| route::services(cluster, parents));
         let backends = Backends::read(cluster, options, parents.gateway, used.as_ref(), &mut report);
         route::attach(cluster, &backends, parents, &mut report);
         route_override::attach(cluster, parents, &mut report);
-        parents.report(backends.client_faults(), cluster.addresses(options), &mut report);
+        parents.report(&backends.client_faults(), cluster.addresses(options), &mut report);
         ports.extend(ports::configure(parents, options, &mut report));
     }
     let (manifests, looked_up) = (cluster.manifests, cluster.looked_up.take());
     report.diagnostics.extend(unused(options, &all, &cluster.resolved.borrow()));
     let (statuses, found) = report.finish();
 
-    let mut config = ports.into_iter().fold(Config::builder().dialect(Dialect::Gateway), ConfigBuilder::port);
+    let mut config =
+        ports.into_iter().fold(options.defaults.clone().dialect(Dialect::Gateway), ConfigBuilder::port);
     config = found
         .into_iter()
         .chain(cluster.faults.take())
@@ -155,7 +168,28 @@ fn finish<'a>(
     let served = looked_up.iter().filter(|(_, wanted)| **wanted == Use::Serving);
     let renewable = served
         .filter_map(|((kind, id), _)| Some((id.clone(), manifests.get(*kind, id)?.pair.get()?.clone())));
-    Translation { config, statuses, renewable: renewable.collect(), looked_up }
+    let is_wanted = |id: &String| {
+        looked_up.contains_key(&(Kind::Secret, id.clone())) && manifests.get(Kind::Secret, id).is_some()
+    };
+    cluster.history.seen().pairs.retain(|id, _| is_wanted(id));
+    let (until, history) = (cluster.until.get(), cluster.history.clone());
+    Translation { config, statuses, until, history, renewable: renewable.collect(), looked_up }
+}
+
+/// Refuses each listener that would lead clients, with no PROXY header before their bytes, to a backend that believes one.
+fn refuse_bare_ways_in(all: &mut [Parents<'_>], options: &Options) {
+    let has_backend = |each: &&mut Listener<'_>| {
+        each.forwarding.backend.is_some() || each.protocol == Some(Protocol::Https)
+    };
+    let (listeners, mut believers) = (
+        Vec::from_iter(all.iter_mut().flat_map(|each| &mut each.listeners).filter(has_backend)),
+        Believers::default(),
+    );
+    listeners.iter().for_each(|each| believers.add(each.owner, &each.forwarding, options));
+    for listener in listeners {
+        let fault = |cause: Diagnostic| Fault { reason: UNSUPPORTED, cause: cause.at(&listener.origin) };
+        listener.refusals.extend(believers.objection(&listener.forwarding).map(fault));
+    }
 }
 
 /// A warning for each of the options' addresses and port numbers that nothing has used.

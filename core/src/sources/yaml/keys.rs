@@ -25,7 +25,7 @@ pub(super) fn misplaced(field: Field<'_>, known: &[&str]) -> Diagnostic {
 }
 
 pub(super) const FILE_KEYS: &[&str] =
-    &["tls", "client_validation", "tickets", "limits", "acme", "state_dir", "ports"];
+    &["tls", "client_validation", "accept_proxy_protocol", "tickets", "limits", "acme", "state_dir", "ports"];
 pub(super) const ACME_KEYS: &[&str] = &[
     "directory",
     "contact",

@@ -27,10 +27,26 @@ impl ConfigBuilder {
     ///
     /// If the text has faults, the error lists them all, along with what [`ConfigBuilder::build`] would find.
     pub fn from_yaml(bytes: impl AsRef<[u8]>, path: impl AsRef<Path>) -> Result<Self, Diagnostics> {
-        let path = path.as_ref();
+        Self::read_yaml(bytes.as_ref(), path.as_ref(), true)
+    }
+
+    /// The same for a file that has no ports, and gives the defaults of those that come from elsewhere, such as a Gateway.
+    pub fn defaults_from_yaml(bytes: impl AsRef<[u8]>, path: impl AsRef<Path>) -> Result<Self, Diagnostics> {
+        Self::read_yaml(bytes.as_ref(), path.as_ref(), false)
+    }
+
+    /// [`ConfigBuilder::defaults_from_yaml`] on a file.
+    pub fn defaults_from_yaml_file(path: impl AsRef<Path>) -> Result<Self, Diagnostics> {
+        Self::defaults_from_yaml(&*super::documents::read(path.as_ref())?, path)
+    }
+
+    fn read_yaml(bytes: &[u8], path: &Path, has_ports: bool) -> Result<Self, Diagnostics> {
         let (file, faults) = (Origin::new(path), Faults::default());
-        let documents = documents(bytes.as_ref(), &file, &faults)?;
-        let Some(first) = documents.first() else { return Err(no_ports().at(&file).into()) };
+        let documents = documents(bytes, &file, &faults)?;
+        let empty = || Diagnostic::error("empty_file", "it has no settings", "write some, or `{}` for none");
+        let Some(first) = documents.first() else {
+            return Err(if has_ports { no_ports() } else { empty() }.at(&file).into());
+        };
         let root = Field::new("the file", first, &file, &faults);
         if let Some(fault) = wrong_kind_of_file(root) {
             return Err(fault.at(&root.origin()).into());
@@ -42,9 +58,9 @@ impl ConfigBuilder {
             );
         }
         let reader = Reader { folder: path.parent().unwrap_or(Path::new("")) };
-        let bytes = Arc::new(bytes.as_ref().to_vec().into());
+        let bytes = Arc::new(bytes.to_vec().into());
         let read = ConfigFile { root: path.into(), path: path.into(), bytes };
-        let builder = reader.config(root).dialect(Dialect::Yaml).made_from(read);
+        let builder = reader.config(root, has_ports).dialect(Dialect::Yaml).made_from(read);
         let mut found = faults.take();
         if found.is_empty() {
             return Ok(builder);
@@ -59,7 +75,7 @@ impl ConfigBuilder {
 }
 
 impl Reader<'_> {
-    fn config(self, file: Field<'_>) -> ConfigBuilder {
+    fn config(self, file: Field<'_>, has_ports: bool) -> ConfigBuilder {
         let mut builder = ConfigBuilder::default();
         // As in Compose files, `x-` keys are a place to define anchors.
         file.unknown(FILE_KEYS).filter(|field| !field.key().starts_with("x-")).for_each(|field| {
@@ -71,6 +87,10 @@ impl Reader<'_> {
         }
         if let Some(validation) = file.get("client_validation") {
             builder = builder.client_validation(self.client_validation(validation));
+        }
+        match file.get("accept_proxy_protocol") {
+            Some(field) if field.is_word("none") => builder.waives_proxy_protocol = !has_ports,
+            field => builder.proxy_protocol = field.and_then(|field| field.faultless(ports::proxies)),
         }
         if let Some(tickets) = file.get("tickets") {
             builder = builder.tickets(self.tickets(tickets));
@@ -94,6 +114,16 @@ impl Reader<'_> {
         }
         let named = above.or(within).and_then(|field| self.path(field));
         builder = builder.state_dir(named.unwrap_or_else(|| self.folder.join("handclasp-state")));
+        if !has_ports {
+            for field in ["ports", "acme"].into_iter().filter_map(|key| file.get(key)) {
+                let message = format!(
+                    "`{}` has no place here, since the Gateway's objects give the ports and certificates",
+                    field.key()
+                );
+                field.report(Diagnostic::error("invalid_value", message, "remove it"));
+            }
+            return builder;
+        }
         builder = file.list("ports").map(|port| self.port(port)).fold(builder, ConfigBuilder::port);
         if builder.ports.is_empty() {
             // A half-written file must not close every port.

@@ -230,7 +230,7 @@ fn alpn(list: Field<'_>) -> Vec<Vec<u8>> {
     list.items().filter_map(protocol).collect()
 }
 
-fn proxies(field: Field<'_>) -> ProxyProtocol {
+pub(super) fn proxies(field: Field<'_>) -> ProxyProtocol {
     let block = block(field, PROXY_KEYS);
     let network = |item: Field<'_>| {
         ProxyProtocol::from_networks([item.text()?]).map_err(|fault| item.report(fault)).ok()

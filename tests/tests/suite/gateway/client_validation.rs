@@ -103,7 +103,10 @@ fn the_default_targets_only_https_listeners() {
         secret("a", &leaf),
     ]);
     applied.assert_closes(443, "a.test");
-    assert_conditions(applied.listener("plain"), "Accepted=True/Accepted ResolvedRefs=True/ResolvedRefs");
+    assert_conditions(
+        applied.listener("plain"),
+        "Accepted=False/UnsupportedProtocol ResolvedRefs=True/ResolvedRefs",
+    );
     assert_conditions(applied.listener("tls"), HEALTHY);
     applied.assert_serves(853, "a.test", &leaf);
     assert_eq!(applied.count("validation_without_effect"), 2);

@@ -115,7 +115,7 @@ fn a_port_belongs_to_the_oldest_gateway_and_never_to_anothers_set() {
     assert_eq!(applied.status("both")["parents"].as_array().unwrap().len(), 2);
     let written =
         Vec::from_iter(applied.objects.iter().map(|each| each["metadata"]["name"].as_str().unwrap()));
-    assert_eq!(written, ["any", "parameters", "edge", "young", "tenant", "both"]);
+    assert_eq!(written, ["any", "parameters", "edge", "tuned", "young", "tenant", "both"]);
 
     let only = in_cluster(&documents, Options::new().gateway("default/young"));
     assert_conditions(only.listener("young/b"), "Programmed=True/Programmed");

@@ -30,10 +30,7 @@ fn check_lists_each_objects_status_and_exits_1_on_a_fault() {
     assert_conditions(&route["status"]["parents"][0], "ResolvedRefs=False/BackendNotFound");
 
     let (code, report) = check(&["--resolve", "default/db:5432=127.0.0.1:1"]);
-    assert_eq!(
-        (code, report.to_string().matches("HTTP routing is the embedding proxy's job").count()),
-        (0, 1)
-    );
+    assert_eq!((code, report.to_string().matches("no HTTP is routed").count()), (0, 1));
     let (code, report) = check(&["--port-map", "443=5432"]);
     assert_eq!((code, report["objects"].as_array().unwrap().len()), (1, 2));
 }
@@ -67,7 +64,7 @@ fn explain_knows_a_mapped_port_by_the_gateways_number() {
 #[test]
 fn a_flag_that_would_do_nothing_or_is_malformed_is_a_usage_error() {
     for flags in [
-        "--config c.yaml --gateway g.yaml",
+        "--config c.yaml --backend builtin:ok",
         "--config c.yaml --port-map 443=8443",
         "--config c.yaml --refuse-weaker-tls",
         "--cert-file a.pem --bind 127.0.0.1",

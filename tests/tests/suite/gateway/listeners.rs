@@ -78,7 +78,7 @@ fn a_listener_with_an_invalid_certificate_keeps_its_names_from_a_broader_one() {
             applied.status("edge"),
             "Accepted=True/ListenersNotValid ResolvedRefs=False/ListenersNotResolved",
         );
-        assert_eq!(applied.listener("bad")["supportedKinds"][0]["kind"], "HTTPRoute");
+        assert_eq!(applied.listener("bad")["supportedKinds"].as_array().map(Vec::len), Some(0));
         applied.assert_closes(443, "a.test");
         applied.assert_serves(443, "b.test", &good);
         assert!(applied.diagnostics.has_errors());
@@ -148,7 +148,10 @@ fn inside_a_gateway_no_conflicting_listener_wins() {
         );
     }
     assert_conditions(applied.listener("wild"), HEALTHY);
-    assert_conditions(applied.listener("quic"), "Accepted=True/Accepted Programmed=False/Pending");
+    assert_conditions(
+        applied.listener("quic"),
+        "Accepted=False/UnsupportedProtocol Programmed=False/Invalid",
+    );
     assert_conditions(applied.status("edge"), "Accepted=True/ListenersNotValid Programmed=True/Programmed");
     [443, 444, 445].into_iter().for_each(|port| applied.assert_closes(port, "a.test"));
     assert_eq!(applied.count("listeners_not_opened"), 1);

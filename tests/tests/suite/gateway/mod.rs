@@ -3,11 +3,14 @@
 mod client_validation;
 mod cluster;
 mod command;
+mod forwarding;
 mod listeners;
 mod manifests;
+mod revocation;
 mod routes;
 mod slips;
 mod tenants;
+mod unmet;
 mod wire;
 
 use handclasp::gateway::{Manifests, Options, Translation};

@@ -89,7 +89,7 @@ fn a_per_port_entry_validates_a_tls_listener_or_closes_it() {
 fn a_gateway_is_served_at_the_addresses_that_it_asks_for_or_not_at_all() {
     let bound = |ip: &str| Options::new().bind(ip.parse::<IpAddr>().unwrap());
     let published = || Options::new().publish_service("default", "front");
-    let front = object("v1", "Service", "front", "spec: {clusterIPs: [10.0.0.1]}");
+    let front = object("v1", "Service", "front", "spec: {clusterIPs: [10.0.0.1], ports: [{port: 443}]}");
     for (addresses, options, listens, condition) in [
         ("{type: IPAddress, value: 127.0.0.2}", bound("127.0.0.1"), "", "Programmed=False/AddressNotUsable"),
         ("{value: 127.0.0.2}", bound("127.0.0.2"), "127.0.0.2:443", "Programmed=True/Programmed"),

@@ -1,8 +1,10 @@
 //! `serve --kubernetes` against a real API server, with the RBAC that is shipped.
 
+mod identity;
 mod outages;
 mod serving;
 mod status;
+mod truth;
 
 use std::net::SocketAddr;
 

@@ -71,7 +71,7 @@ fn a_missing_permission_names_its_verb_and_resource() {
     let short = shipped
         .replace("[get, list, watch]", "[list]")
         .replace("[patch]", "[get]")
-        .replace("[create, get", "[get");
+        .replace("[create]", "[delete]");
     cluster.apply(&[short.replace("referencegrants, ", ""), objects.concat(), validating(&[])]);
     let replica = cluster.replica(&[]);
     for missing in [
@@ -83,7 +83,7 @@ fn a_missing_permission_names_its_verb_and_resource() {
     }
     assert!(!is_ready(&replica) && replica.addresses().is_empty());
 
-    cluster.apply(&[short.replace("[get, update", "[create, get, update")]);
+    cluster.apply(&[short.replace("[delete]", "[create]")]);
     replica.wait_for_log("not allowed to `get` secrets in namespace default");
     replica.wait_for_log("not allowed to `patch` gateways.gateway.networking.k8s.io/status");
     assert_eq!((is_ready(&replica), replica.metric("kubernetes_connected")), (true, Some(0.0)));

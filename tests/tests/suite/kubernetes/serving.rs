@@ -24,6 +24,8 @@ fn what_kubectl_applies_is_served_and_a_rotation_or_a_rolling_update_fails_no_on
     assert!(replica.wait_for_log("kinds_not_served").contains("tlsroutes.gateway.networking.k8s.io"));
 
     cluster.install_gateway_api();
+    let ports = json!({"spec": {"ports": [{"name": "web", "port": 443}, {"name": "db", "port": 444}]}});
+    cluster.send("PATCH", "/api/v1/namespaces/handclasp/services/handclasp", &ports);
     let (ca, first, objects) = materials();
     let (second, third, member) = (ca.server(&[NAME]), ca.server(&[NAME]), ca.client("member"));
     cluster.apply(&objects);
@@ -40,16 +42,20 @@ fn what_kubectl_applies_is_served_and_a_rotation_or_a_rolling_update_fails_no_on
         "/parents/0",
         "Accepted=True/Accepted ResolvedRefs=True/ResolvedRefs",
     );
-    let status =
-        await_conditions(&cluster, "gateways/edge", "", "Accepted=True/Accepted Programmed=True/Programmed");
+    let status = await_conditions(
+        &cluster,
+        "gateways/edge",
+        "",
+        "Accepted=True/Accepted Programmed=False/AddressNotAssigned",
+    );
     assert_conditions(&status["listeners"][1], "handclasp.rs/ClientsValidated=False/NotHTTPS");
-    let table = cluster.kubectl(&["get", "gateway"]);
-    assert!(table.contains("PROGRAMMED") && table.contains("True"), "{table}");
     let balancer = json!({"status": {"loadBalancer": {"ingress": [{"ip": "192.0.2.1"}]}}});
     cluster.send("PATCH", "/api/v1/namespaces/handclasp/services/handclasp/status", &balancer);
     wait_until("it has an address", || {
         cluster.get(&format!("{API}/gateways/edge"))["status"]["addresses"][0]["value"] == "192.0.2.1"
     });
+    let table = cluster.kubectl(&["get", "gateway"]);
+    assert!(table.contains("PROGRAMMED") && table.contains("True"), "{table}");
 
     let (web, db) = (address(&replica, 443), address(&replica, 444));
     assert!(replica.addresses().contains(&web));
@@ -161,14 +167,12 @@ fn what_is_deleted_is_withdrawn_and_a_bad_object_affects_only_itself() {
     let taken = TcpListener::bind(loopback()).unwrap();
     let busy = taken.local_addr().unwrap().port();
     let odd = json!({"k".repeat(5000): "\u{7f}\u{85}\u{2028}\u{feff}\u{ffff}\u{1f600}"});
-    cluster.send(
-        "POST",
-        &format!("{API}/gateways"),
-        &json!({
-            "apiVersion": "gateway.networking.k8s.io/v1", "kind": "Gateway", "metadata": {"name": "odd"},
-            "spec": {"gatewayClassName": "handclasp", "listeners": [], "infrastructure": {"labels": odd}},
-        }),
-    );
+    let odd = json!({
+        "apiVersion": "gateway.networking.k8s.io/v1", "kind": "Gateway", "metadata": {"name": "odd"},
+        "spec": {"gatewayClassName": "handclasp", "listeners": [], "infrastructure": {"labels": odd}},
+    });
+    // The API's own CRDs do not let it in.
+    let is_stored = cluster.request("POST", &format!("{API}/gateways"), &odd.to_string()).unwrap().0 == 201;
     cluster.apply(&[
         lent,
         ours(
@@ -181,7 +185,9 @@ fn what_is_deleted_is_withdrawn_and_a_bad_object_affects_only_itself() {
             "",
         ),
     ]);
-    await_conditions(&cluster, "gateways/odd", "", "Accepted=False/Invalid");
+    if is_stored {
+        await_conditions(&cluster, "gateways/odd", "", "Accepted=False/Invalid");
+    }
     let status = await_conditions(
         &cluster,
         "gateways/rival",
@@ -206,8 +212,8 @@ fn what_is_deleted_is_withdrawn_and_a_bad_object_affects_only_itself() {
     assert!(inspect(&Client::default(), web, NAME).is_err());
     cluster.apply(&objects);
     wait_until("the CA is back", || admits(NAME));
-    cluster.kubectl(&["delete", "gatewayclass", "handclasp"]);
-    wait_until("the class is gone", || !admits(NAME));
+    cluster.kubectl(&["delete", "gateway", "edge"]);
+    wait_until("the Gateway is gone", || !admits(NAME));
 }
 
 #[test]

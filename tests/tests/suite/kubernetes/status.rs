@@ -44,7 +44,8 @@ fn status_is_written_only_when_it_changes_and_spares_what_others_wrote() {
         [service("db"), service("elsewhere"), policy("db"), policy("elsewhere")].concat(),
     ]);
     let condition = |kind, status| json!({"type": kind, "status": status, "reason": "Theirs", "message": "", "lastTransitionTime": LONG_AGO});
-    let theirs = json!({"parentRef": {"name": "foreign"}, "controllerName": "example.com/other", "conditions": [condition("Accepted", "True")]});
+    let parent = json!({"group": "gateway.networking.k8s.io", "kind": "Gateway", "name": "foreign"});
+    let theirs = json!({"parentRef": parent, "controllerName": "example.com/other", "conditions": [condition("Accepted", "True")]});
     cluster.send("PATCH", &format!("{API}/tlsroutes/db/status"), &json!({"status": {"parents": [theirs]}}));
     let earlier = [
         condition("example.com/Audited", "True"),
@@ -98,10 +99,10 @@ fn status_is_written_only_when_it_changes_and_spares_what_others_wrote() {
             cluster.requests().into_iter().filter(|each| each.starts_with("patch") && each.ends_with("200")),
         )
     };
-    wait_until("the route is no longer counted", || writes().len() >= 8);
+    wait_until("the route is no longer counted", || writes().len() >= 9);
     let count = |object: &str| writes().iter().filter(|each| each.contains(object)).count();
     let objects = [
-        "gatewayclasses",
+        "gatewayclasses/status",
         "listenersets",
         "status edge",
         "tlsroutes",
@@ -120,7 +121,9 @@ fn status_is_written_only_when_it_changes_and_spares_what_others_wrote() {
     let used = BTreeSet::from_iter(
         cluster.requests().iter().map(|each| Vec::from_iter(each.split(' ').take(2)).join(" ")),
     );
-    for role in ["clusterroles/handclasp", "namespaces/handclasp/roles/handclasp"] {
+    for role in
+        ["clusterroles/handclasp", "clusterroles/handclasp-classes", "namespaces/handclasp/roles/handclasp"]
+    {
         let role = cluster.get(&format!("/apis/rbac.authorization.k8s.io/v1/{role}"));
         for rule in role["rules"].as_array().unwrap() {
             let words = |key: &str| rule[key].as_array().unwrap().iter().map(|each| each.as_str().unwrap());
@@ -155,6 +158,8 @@ fn replicas_resume_each_others_tickets_and_one_takes_over_from_a_killed_leader()
     };
     let args = Vec::from_iter(shipped.iter().map(String::as_str).filter(|each| !is_ours_to_set(each)));
 
+    let balancer = json!({"status": {"loadBalancer": {"ingress": [{"ip": "192.0.2.1"}]}}});
+    cluster.send("PATCH", "/api/v1/namespaces/handclasp/services/handclasp/status", &balancer);
     let leader = cluster.replica(&args);
     leader.await_metric("kubernetes_leader", 1);
     let follower = cluster.replica(&args);

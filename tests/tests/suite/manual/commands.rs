@@ -163,7 +163,7 @@ impl Reader {
             let output = rustc.args(rustc_flags(&self.program.1)).output().unwrap();
             assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
             self.serve(0, "program");
-        } else if command.contains("http.server") {
+        } else if command.contains("http.server") || command.starts_with("python3 demo-cluster/") {
             self.serve(1, &command);
         } else if command.starts_with("handclasp serve") {
             if !["--listen", "--config", "--gateway", "--kubernetes"]

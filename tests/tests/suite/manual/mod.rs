@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use handclasp::config::{ClientMode, ClusterProfile, ConfigBuilder};
 use handclasp::gateway::{Manifests, Options};
 use handclasp::{Engine, Severity};
-use handclasp_tests::manifest::{config_map, secret};
+use handclasp_tests::manifest::{config_map, object, secret};
 use handclasp_tests::pki::Ca;
 
 #[test]
@@ -61,10 +61,11 @@ fn every_link_resolves() {
     assert!(broken.is_empty(), "{broken:#?}");
 }
 
-/// With the Secret and the ConfigMap that the page has its reader make.
+/// With the Secret, the ConfigMap and the Service that the page has its reader make.
 fn check_gateway(shown: &str) {
     let ca = Ca::new("ca");
-    let made = secret("site", &ca.server(&["localhost"])) + &config_map("client-cas", &ca);
+    let app = object("v1", "Service", "app", "spec: {ports: [{port: 8080}]}");
+    let made = secret("site", &ca.server(&["localhost"])) + &config_map("client-cas", &ca) + &app;
     let mut manifests = Manifests::new();
     manifests.add(format!("{shown}\n{made}"), "gateway.yaml").unwrap();
     let engine = Engine::new(manifests.translate(&Options::new()).unwrap().config.build().unwrap()).unwrap();

@@ -1,0 +1,100 @@
+//! A listener's own backend, and its PROXY header.
+
+use handclasp_tests::manifest::*;
+
+use super::*;
+
+const PROXY: (&str, &str) = ("send-proxy-protocol", "true");
+
+/// Where the clients of `name` go, and whether a header goes first.
+fn way(applied: &Applied, port: u16, name: &str) -> String {
+    let listener = applied.port(port).listener_for(Some(&name.parse().unwrap())).unwrap();
+    let backend = &listener.backends()[0];
+    let [header, tls] = [(listener.sends_proxy_protocol(), " proxy"), (backend.tls().is_some(), " tls")]
+        .map(|(is, word)| if is { word } else { "" });
+    format!("{}{header}{tls}", backend.address())
+}
+
+#[test]
+fn each_listener_leads_to_the_service_that_it_names_in_its_own_namespace() {
+    let own = |name: &str, secret| {
+        with_options(https(name, 443, &format!("{name}.test"), secret), &[("backend", "app:443")])
+    };
+    let applied = apply(&[
+        gateway(
+            &[
+                with_options(https("web", 443, "web.test", "cert"), &[("backend", " web:443 "), PROXY]),
+                https("shared", 443, "shared.test", "cert"),
+                own("app", "cert"),
+                with_options(terminate("db", 444, "", "cert"), &[("backend", "web:443"), PROXY]),
+            ],
+            "allowedListeners: {namespaces: {from: All}}",
+        ),
+        listener_set("shop/set", &[own("shop", "own")]),
+        tls_route("db", "db", &["db.test"], "{name: db, port: 443}"),
+        backend_policy(
+            "app",
+            "name: app",
+            "validation: {hostname: app.test, wellKnownCACertificates: System}",
+        ),
+        [
+            cert(),
+            secret("shop/own", &leaf(&["shop.test"])),
+            ["web", "app", "db", "shop/app"].map(service).concat(),
+        ]
+        .concat(),
+    ]);
+    for (port, name, expected) in [
+        (443, "web.test", "web.default.svc:443 proxy"),
+        (443, "shared.test", "builtin:inspect"),
+        (443, "app.test", "app.default.svc:443 tls"),
+        (443, "shop.test", "app.shop.svc:443"),
+        (444, "db.test", "db.default.svc:443 proxy"),
+        (444, "other.test", "web.default.svc:443 proxy"),
+    ] {
+        assert_eq!(way(&applied, port, name), expected);
+    }
+    assert_conditions(applied.listener("web"), HEALTHY);
+}
+
+#[test]
+fn a_slip_closes_its_listener_and_never_falls_to_the_shared_backend() {
+    let refused = "Accepted=False/UnsupportedValue";
+    for (option, expected) in [
+        (("backend", "absent:443"), "ResolvedRefs=False/BackendNotFound"),
+        (("backend", "app:80"), "ResolvedRefs=False/BackendNotFound"),
+        (("backend", "app"), refused),
+        (("backend", "other/app:443"), refused),
+        (("backends", "app:443"), refused),
+        (("send-proxy-protocol", "v2"), refused),
+    ] {
+        let listeners =
+            [with_options(https("web", 443, "a.test", "cert"), &[option]), https("rest", 443, "", "cert")];
+        let applied = apply(&[gateway(&listeners, ""), cert(), service("app")]);
+        assert_conditions(applied.listener("web"), &format!("{expected} Programmed=False/Invalid"));
+        applied.assert_closes(443, "a.test");
+        assert_eq!(way(&applied, 443, "b.test"), "builtin:inspect");
+    }
+}
+
+#[test]
+fn no_listener_lets_clients_write_their_own_header() {
+    let run = |ours: &[(&str, &str)], theirs: &[(&str, &str)]| {
+        let edge = gateway(
+            &[with_options(https("web", 443, "a.test", "cert"), ours)],
+            "allowedListeners: {namespaces: {from: All}}",
+        );
+        let set = listener_set("set", &[with_options(https("own", 443, "b.test", "cert"), theirs)]);
+        let applied = in_cluster(
+            &[edge, set, cert(), service("app")],
+            Options::new().backend("127.0.0.1:80".parse().unwrap()),
+        );
+        ["web", "set/own"]
+            .map(|name| conditions(applied.listener(name)).contains(&"Accepted=True/Accepted".into()))
+    };
+    let app = ("backend", "app:443");
+    assert_eq!(run(&[PROXY], &[]), [true, false]);
+    assert_eq!(run(&[PROXY, app], &[app]), [true, false]);
+    assert_eq!(run(&[PROXY], &[app]), [true, true]);
+    assert_eq!(run(&[], &[PROXY]), [true, true], "a tenant cannot close the Gateway's own");
+}
