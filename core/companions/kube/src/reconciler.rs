@@ -114,6 +114,10 @@ impl Reconciler {
     fn take(&mut self, message: Message) {
         let has_changed = match message {
             Message::Defaults(Ok(defaults)) => {
+                // The cluster's objects are never held up, so the engine's own guard does not see this change.
+                if let Err(faults) = defaults.check_defaults_against(&self.settings.defaults) {
+                    return self.note(Message::Defaults(Err(faults)));
+                }
                 (self.settings.defaults, self.defaults_faults) = (*defaults, Diagnostics::default());
                 true
             }

@@ -4,6 +4,8 @@
 
 #[cfg(feature = "yaml")]
 mod cut;
+#[cfg(feature = "yaml")]
+mod defaults;
 mod demands;
 mod history;
 mod hooks;

@@ -43,7 +43,7 @@ pub(super) fn find(
     }
     if earlier.needs_proxy && port.proxy_protocol.is_none() && !port.waives_proxy_protocol {
         let words = match dialect {
-            Dialect::Yaml => "write `accept_proxy_protocol: none` on the port",
+            Dialect::Yaml => "write `accept_proxy_protocol: none`",
             Dialect::Gateway => "write `accept_proxy_protocol: none` in the configuration file",
             Dialect::Code => "call `no_proxy_protocol()` on the port",
         };

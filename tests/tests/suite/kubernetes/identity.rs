@@ -90,6 +90,8 @@ fn a_file_gives_the_defaults_and_is_followed() {
     };
     assert!(old());
     cluster.site.write("own.yaml", "tls: {profile: modern}");
+    await_findings(&replica, "the ban on session tickets", true);
+    cluster.site.write("own.yaml", "tls: {profile: modern}\ntickets: {enabled: true}");
     wait_until("TLS 1.2 is refused", || !old());
     cluster.site.write("own.yaml", "tls: {profil: modern}");
     await_findings(&replica, "profil`", true);
@@ -103,7 +105,7 @@ fn a_file_gives_the_defaults_and_is_followed() {
     write("accept_proxy_protocol: {from: [192.0.2.1/32]}");
     wait_until("only the balancer gets in", || inspect(&client, address, NAME).is_err());
     write("");
-    await_findings(&replica, "`accept_proxy_protocol: none` in the configuration file", true);
+    await_findings(&replica, "write `accept_proxy_protocol: none`", true);
     assert!(inspect(&client, address, NAME).is_err());
     write("accept_proxy_protocol: none");
     wait_until("clients come directly", || inspect(&client, address, NAME).is_ok());
