@@ -17,7 +17,8 @@ pub(crate) struct DefaultsFile {
 impl DefaultsFile {
     pub(crate) fn load(&self) -> Result<ConfigBuilder, Diagnostics> {
         let defaults = (self.adjust)(ConfigBuilder::defaults_from_yaml_file(&self.path)?);
-        defaults.clone().build().map(|_| defaults)
+        // Some faults show only once a port follows it.
+        defaults.check_defaults_against(&defaults).map(|()| defaults)
     }
 
     /// Never ends. A change counts once it has stood for a second, since half a file may ask for less than the whole.

@@ -297,18 +297,25 @@ impl Reconciler {
             return self.announce(outcome, started);
         };
         self.health.0.ready.store(true, Relaxed);
-        let unbound = found.iter().filter(|finding| finding.code() == "cannot_bind");
-        let unbound = BTreeSet::from_iter(unbound.filter_map(|finding| finding.port()?.parse().ok()));
+        let on_ports = |code| {
+            let all = found.iter().filter(|finding| finding.code() == code);
+            Vec::from_iter(all.filter_map(|finding| Some((finding.port()?.parse().ok()?, finding.clone()))))
+        };
+        let (unbound, refused) = (on_ports("cannot_bind"), on_ports("crl_rolled_back"));
         if before.as_ref() != Some(found) {
             self.announce(outcome, started);
         }
-        if unbound.is_empty() {
-            self.phase = Phase::Applied { translation: translation.into(), has_renewals: false };
-        } else {
+        self.phase = match unbound.is_empty() {
+            true => Phase::Applied { translation: translation.into(), has_renewals: false },
+            false => Phase::Unbound(Instant::now() + BIND_AGAIN),
+        };
+        if !unbound.is_empty() || !refused.is_empty() {
             // For the statuses only. The engine keeps those ports, so that they are tried again.
-            let options = unbound.into_iter().fold(self.options(), Options::unavailable_port);
+            let options =
+                unbound.into_iter().fold(self.options(), |all, (port, _)| all.unavailable_port(port));
+            let options =
+                refused.into_iter().fold(options, |all, (port, cause)| all.refused_crl(port, cause));
             statuses = self.store.translate(&options).statuses;
-            self.phase = Phase::Unbound(Instant::now() + BIND_AGAIN);
         }
         self.statuses.want(statuses);
     }

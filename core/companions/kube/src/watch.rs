@@ -40,6 +40,7 @@ pub(crate) async fn follow(link: Link, scope: Scope) {
         // It serves only to warn, so a role that lacks it must not keep the rest from serving.
         if kind.role == Role::Definition && outcome.code == Some(FORBIDDEN) {
             link.send(Message::Listed(scope.clone(), Some(kind.versions[0]), Vec::new()));
+            link.mended(Task::Watch(scope.clone()));
             link.fault(Task::Version, &outcome.as_warning());
             sleep(12 * LOOK_AGAIN).await;
             continue;

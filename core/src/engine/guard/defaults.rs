@@ -2,7 +2,7 @@
 
 use super::demands::Demands;
 use super::omissions;
-use crate::base::diagnostic::Diagnostics;
+use crate::base::diagnostic::{Diagnostics, Origin};
 use crate::config::{CertificateConfig, ConfigBuilder, ListenerConfig, PortConfig, Source};
 
 impl ConfigBuilder {
@@ -12,7 +12,8 @@ impl ConfigBuilder {
         let follower = |defaults: &Self| {
             let never_loaded = CertificateConfig::combined(Source::bytes("", ""));
             let listener = ListenerConfig::new().certificate(never_loaded);
-            defaults.clone().port(PortConfig::named("*").listener(listener)).build()
+            let file = defaults.read.first().map(|file| Origin::new(&file.path)).unwrap_or_default();
+            defaults.clone().port(PortConfig::named("*").at(&file).listener(listener)).build()
         };
         let (before, now) = (follower(earlier)?, follower(self)?);
         let mut found = Diagnostics::default();

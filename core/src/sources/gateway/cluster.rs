@@ -24,6 +24,8 @@ pub(super) struct Cluster<'a> {
     pub(super) scope: Scope,
     pub(super) faults: &'a Faults,
     pub(super) history: History,
+    /// The client validation of the defaults, if that lists CRLs.
+    pub(super) inherited_crls: Option<&'a ClientValidation>,
     /// When time alone will change a status.
     pub(super) until: Cell<Option<SystemTime>>,
     /// For each BackendTLSPolicy, how many Gateways are in its status so far.
@@ -58,14 +60,38 @@ pub(super) enum CasOf {
 }
 
 impl<'a> Cluster<'a> {
+    pub(super) fn with(
+        manifests: &'a Manifests,
+        scope: Scope,
+        faults: &'a Faults,
+        options: &'a Options,
+    ) -> Self {
+        let has_crls = |default: &&ClientValidation| !default.crls.is_empty() || !default.crl_urls.is_empty();
+        Self {
+            inherited_crls: options.defaults.client_validation.as_ref().filter(has_crls),
+            ..Self::new(manifests, scope, faults, options.history.clone().unwrap_or_default())
+        }
+    }
+
     pub(super) fn new(manifests: &'a Manifests, scope: Scope, faults: &'a Faults, history: History) -> Self {
         let mut grants: HashMap<_, Vec<_>> = HashMap::new();
         for object in manifests.all(Kind::ReferenceGrant) {
             grants.entry(&*object.namespace).or_default().extend(object.field(faults).faultless(Grant::read));
         }
         let (until, ancestors, slices, looked_up, resolved) = Default::default();
-        let mut this =
-            Self { manifests, scope, faults, history, until, ancestors, grants, slices, looked_up, resolved };
+        let mut this = Self {
+            manifests,
+            scope,
+            faults,
+            history,
+            inherited_crls: None,
+            until,
+            ancestors,
+            grants,
+            slices,
+            looked_up,
+            resolved,
+        };
         for slice in manifests.all(Kind::EndpointSlice) {
             if let Some(service) = this.label(slice, "kubernetes.io/service-name") {
                 this.slices.entry((&slice.namespace, service)).or_default().push(slice);

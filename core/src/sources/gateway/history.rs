@@ -21,6 +21,22 @@ pub(super) struct Seen {
     pub(super) with_crl: HashSet<(Kind, String)>,
 }
 
+impl Seen {
+    /// Forgets the pairs that are not served. An object with a CRL may come back, so it stays until there are many.
+    pub(super) fn prune(
+        &mut self,
+        is_served: impl Fn(&String) -> bool,
+        is_used: impl Fn(&(Kind, String)) -> bool,
+    ) {
+        self.pairs.retain(|id, _| is_served(id));
+        if self.with_crl.len() > MAX_WITH_CRL {
+            self.with_crl.retain(is_used);
+        }
+    }
+}
+
+const MAX_WITH_CRL: usize = 10_000;
+
 impl History {
     pub(super) fn seen(&self) -> MutexGuard<'_, Seen> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)

@@ -3,6 +3,7 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use super::History;
 use super::manifests::{Object, Scope};
+use crate::Diagnostic;
 use crate::config::{BackendAddress, Builtin, ConfigBuilder};
 
 /// What the manifests do not say: which Gateway, where to listen, and where backends are.
@@ -21,6 +22,7 @@ pub struct Options {
     /// As `namespace/name`.
     pub(super) published: Option<String>,
     pub(super) unavailable: BTreeSet<u16>,
+    pub(super) refused_crls: Vec<(u16, Diagnostic)>,
     pub(super) defaults: ConfigBuilder,
     pub(super) history: Option<History>,
 }
@@ -39,6 +41,7 @@ impl Options {
             alpn: vec![b"http/1.1".into()],
             published: None,
             unavailable: BTreeSet::new(),
+            refused_crls: Vec::new(),
             defaults: ConfigBuilder::default(),
             history: None,
         }
@@ -116,6 +119,12 @@ impl Options {
     /// Says that port `declared` could not be bound, so that its listeners are refused with `PortUnavailable`.
     pub fn unavailable_port(mut self, declared: u16) -> Self {
         self.unavailable.insert(declared);
+        self
+    }
+
+    /// Passes on the engine's `crl_rolled_back` for port `declared`, so that its listeners say which CRL is not in force.
+    pub fn refused_crl(mut self, declared: u16, cause: Diagnostic) -> Self {
+        self.refused_crls.push((declared, cause));
         self
     }
 

@@ -39,24 +39,36 @@ pub(super) fn add(
             validation.crl(to.source(KEY, &bytes.map_err(|fault| faults.push(fault)).unwrap_or_default()));
         with_crl.push(to);
     }
+    // No CA's owner can undo the operator's CRLs.
+    let inherited = cluster.inherited_crls;
     if with_crl.is_empty() {
-        return (if says_none { validation.no_crls() } else { validation }, faults, false);
+        return (
+            if says_none && inherited.is_none() { validation.no_crls() } else { validation },
+            faults,
+            false,
+        );
     }
     // One CA's owner cannot loosen the port for the others.
-    let admits = |key| with_crl.iter().all(|to| cluster.says(gateway, to, key, "admit"));
-    if admits("missing_crl") {
+    let admits = |key, operator: fn(&ClientValidation) -> Option<CrlPolicy>| {
+        with_crl.iter().all(|to| cluster.says(gateway, to, key, "admit"))
+            && inherited.is_none_or(|default| operator(default) == Some(CrlPolicy::Admit))
+    };
+    if admits("missing_crl", |default| default.missing_crl) {
         validation = validation.missing_crl(CrlPolicy::Admit);
     }
-    if admits("stale_crl") {
+    let admits_stale = admits("stale_crl", |default| Some(default.stale_crl));
+    if admits_stale {
         validation = validation.stale_crl(CrlPolicy::Admit);
     }
+    let (found, until) = if faults.is_empty() { validation.check() } else { Default::default() };
+    validation.crls.extend(inherited.iter().flat_map(|default| default.crls.clone()));
     if !faults.is_empty() {
         return (validation, faults, true);
     }
-    let (found, until) = validation.check();
     cluster.expire_by(until);
     let refuses = |each: &&Diagnostic| match each.code() {
-        "stale_crl" => !admits("stale_crl"),
+        "stale_crl" => !admits_stale,
+        "missing_crl" if inherited.is_some() => false,
         "port_closed" => false,
         _ => each.severity() == Severity::Error,
     };

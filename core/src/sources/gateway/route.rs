@@ -8,6 +8,7 @@ use super::backend::{Backends, Transport};
 use super::claims::Outcomes;
 use super::cluster::Cluster;
 use super::endpoints;
+use super::forwarding::Believers;
 use super::listener::{Claim, Listener};
 use super::manifests::{Kind, Object, Scope};
 use super::parents::{Parents, orphan};
@@ -19,7 +20,7 @@ use crate::{Diagnostic, HostPattern};
 
 pub(super) fn attach<'a>(
     cluster: &Cluster<'a>,
-    backends: &Backends<'a>,
+    (backends, believers): (&Backends<'a>, &Believers),
     parents: &mut Parents<'a>,
     report: &mut Report,
 ) {
@@ -55,7 +56,7 @@ pub(super) fn attach<'a>(
             let places = by_parent[&parent.key()].clone();
             let places = match &route {
                 Ok(route) => route
-                    .attach(cluster, backends, &parent, (&mut parents.listeners, places))
+                    .attach(cluster, (backends, believers), &parent, (&mut parents.listeners, places))
                     .map_err(|fault| vec![fault]),
                 Err(errors) => Err(Fault::all(UNSUPPORTED, errors.clone())),
             };
@@ -198,7 +199,7 @@ impl<'a> Route<'a> {
     fn attach(
         &self,
         cluster: &Cluster<'a>,
-        backends: &Backends<'a>,
+        (backends, believers): (&Backends<'a>, &Believers),
         parent: &ParentRef<'_>,
         (listeners, mut places): (&mut [Listener<'a>], Vec<usize>),
     ) -> Result<Vec<usize>, Fault> {
@@ -240,6 +241,14 @@ impl<'a> Route<'a> {
             UNSUPPORTED,
             &format!("can take it, since its hostnames times its endpoints come to more than {MAX_BACKENDS}"),
             "list fewer hostnames or backends",
+        )?;
+        let believes =
+            self.shares.iter().filter_map(|share| share.target.as_ref()).any(|to| believers.has(to));
+        keep(
+            &|listener| !believes || listener.passthrough || listener.forwarding.sends_proxy_protocol,
+            UNSUPPORTED,
+            "that takes it sends a PROXY header, and its backend believes one, so a client could claim to be anyone",
+            "attach it to a listener with `handclasp.rs/send-proxy-protocol`, or give it another backend",
         )?;
         for at in &places {
             let listener = &mut listeners[*at];

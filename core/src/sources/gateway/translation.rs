@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::time::SystemTime;
 
 use super::backend::Backends;
-use super::cluster::{Cluster, Use};
+use super::cluster::{BAD_CA, Cluster, Use};
 use super::forwarding::Believers;
 use super::listener::{Listener, Protocol};
 use super::manifests::{GROUP, Kind, Manifests, Object, Pair, Scope};
@@ -76,7 +76,7 @@ impl Manifests {
     /// diagnostics. It is an error only if there is no one Gateway with listeners to translate.
     pub fn translate(&self, options: &Options) -> Result<Translation, Diagnostics> {
         let (faults, mut report) = (Faults::default(), Report::new(options));
-        let cluster = Cluster::new(self, Scope::Files, &faults, options.history.clone().unwrap_or_default());
+        let cluster = Cluster::with(self, Scope::Files, &faults, options);
         // A half-written Gateway must not close every port.
         let parents = Parents::read(&cluster, self.pick(options)?, options, &mut report)
             .map_err(Diagnostics::from_iter)?;
@@ -92,10 +92,7 @@ impl Manifests {
     /// [known to be whole](crate::config::Config::known_whole).
     pub fn translate_cluster(&self, options: &Options) -> Translation {
         let (faults, mut report) = (Faults::default(), Report::new(options));
-        let (cluster, mut all) = (
-            Cluster::new(self, Scope::Cluster, &faults, options.history.clone().unwrap_or_default()),
-            Vec::new(),
-        );
+        let (cluster, mut all) = (Cluster::with(self, Scope::Cluster, &faults, options), Vec::new());
         for gateway in class::gateways(&cluster, options, &mut report) {
             match Parents::read(&cluster, gateway, options, &mut report) {
                 Ok(parents) => all.push(parents),
@@ -140,12 +137,16 @@ fn finish<'a>(
     mut report: Report,
 ) -> Translation {
     sockets::assign(&mut all, cluster, options);
-    refuse_bare_ways_in(&mut all, options);
+    let believers = refuse_bare_ways_in(&mut all, options);
+    for listener in all.iter_mut().flat_map(|each| &mut each.listeners) {
+        let own = options.refused_crls.iter().filter(|(port, _)| Some(*port) == listener.port);
+        listener.unresolved.extend(own.map(|(_, cause)| Fault { reason: BAD_CA, cause: cause.clone() }));
+    }
     let mut ports = Vec::new();
     for parents in &mut all {
         let used = (cluster.scope == Scope::Cluster).then(|| route::services(cluster, parents));
         let backends = Backends::read(cluster, options, parents.gateway, used.as_ref(), &mut report);
-        route::attach(cluster, &backends, parents, &mut report);
+        route::attach(cluster, (&backends, &believers), parents, &mut report);
         route_override::attach(cluster, parents, &mut report);
         parents.report(&backends.client_faults(), cluster.addresses(options), &mut report);
         ports.extend(ports::configure(parents, options, &mut report));
@@ -171,15 +172,15 @@ fn finish<'a>(
     let is_wanted = |id: &String| {
         looked_up.contains_key(&(Kind::Secret, id.clone())) && manifests.get(Kind::Secret, id).is_some()
     };
-    cluster.history.seen().pairs.retain(|id, _| is_wanted(id));
+    cluster.history.seen().prune(is_wanted, |object| looked_up.contains_key(object));
     let (until, history) = (cluster.until.get(), cluster.history.clone());
     Translation { config, statuses, until, history, renewable: renewable.collect(), looked_up }
 }
 
 /// Refuses each listener that would lead clients, with no PROXY header before their bytes, to a backend that believes one.
-fn refuse_bare_ways_in(all: &mut [Parents<'_>], options: &Options) {
+fn refuse_bare_ways_in(all: &mut [Parents<'_>], options: &Options) -> Believers {
     let has_backend = |each: &&mut Listener<'_>| {
-        each.forwarding.backend.is_some() || each.protocol == Some(Protocol::Https)
+        !each.displaced && (each.forwarding.backend.is_some() || each.protocol == Some(Protocol::Https))
     };
     let (listeners, mut believers) = (
         Vec::from_iter(all.iter_mut().flat_map(|each| &mut each.listeners).filter(has_backend)),
@@ -188,8 +189,9 @@ fn refuse_bare_ways_in(all: &mut [Parents<'_>], options: &Options) {
     listeners.iter().for_each(|each| believers.add(each.owner, &each.forwarding, options));
     for listener in listeners {
         let fault = |cause: Diagnostic| Fault { reason: UNSUPPORTED, cause: cause.at(&listener.origin) };
-        listener.refusals.extend(believers.objection(&listener.forwarding).map(fault));
+        listener.refusals.extend(believers.objection(&listener.forwarding, options).map(fault));
     }
+    believers
 }
 
 /// A warning for each of the options' addresses and port numbers that nothing has used.

@@ -81,7 +81,7 @@ fn a_slip_closes_its_listener_and_never_falls_to_the_shared_backend() {
 fn no_listener_lets_clients_write_their_own_header() {
     let run = |ours: &[(&str, &str)], theirs: &[(&str, &str)]| {
         let edge = gateway(
-            &[with_options(https("web", 443, "a.test", "cert"), ours)],
+            &[with_options(https("web", 443, "a.test", "cert"), ours), passthrough("other", 853, "")],
             "allowedListeners: {namespaces: {from: All}}",
         );
         let set = listener_set("set", &[with_options(https("own", 443, "b.test", "cert"), theirs)]);
@@ -96,5 +96,29 @@ fn no_listener_lets_clients_write_their_own_header() {
     assert_eq!(run(&[PROXY], &[]), [true, false]);
     assert_eq!(run(&[PROXY, app], &[app]), [true, false]);
     assert_eq!(run(&[PROXY], &[app]), [true, true]);
-    assert_eq!(run(&[], &[PROXY]), [true, true], "a tenant cannot close the Gateway's own");
+    assert_eq!(run(&[], &[PROXY]), [true, false], "a tenant cannot close the Gateway's own");
+    assert_eq!(run(&[PROXY], &[PROXY]), [true, true]);
+    for slip in [("send-proxy-protocol", "maybe"), ("send-proxy-protocl", "true")] {
+        assert_eq!(run(&[slip], &[]), [false, false], "a slip opens no way in");
+    }
+    assert_eq!(
+        run(&[PROXY, ("backend", "app")], &[]),
+        [false, true],
+        "a broken backend is not the shared one"
+    );
+}
+
+#[test]
+fn no_route_lets_clients_write_their_own_header() {
+    for (options, expected) in
+        [(&[][..], "Accepted=False/UnsupportedValue"), (&[PROXY], "Accepted=True/Accepted")]
+    {
+        let listeners = [
+            with_options(https("web", 443, "a.test", "cert"), &[PROXY, ("backend", "app:443")]),
+            with_options(terminate("tls", 853, "", "cert"), options),
+        ];
+        let route = tls_route("route", "tls", &["b.test"], "{name: app, port: 443}");
+        let applied = in_cluster(&[gateway(&listeners, ""), route, cert(), service("app")], Options::new());
+        assert_conditions(&applied.status("route")["parents"][0], expected);
+    }
 }

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
+use handclasp::config::{ClientValidation, Config, Source};
 use handclasp::gateway::History;
 use handclasp_tests::manifest::*;
 
@@ -79,6 +80,21 @@ fn a_ca_without_a_current_crl_is_refused_and_said_to_be_unless_its_object_admits
             .load(&["a", "b"], &[cert(), config_map_with("a", &a, entries), config_map("b", &b)]);
         assert_conditions(applied.listener("web"), expected);
         assert_eq!([&a, &b].map(|ca| admits(&applied, &ca.client("deck"))), admitted);
+    }
+}
+
+#[test]
+fn no_config_map_undoes_the_crls_of_the_defaults() {
+    let (a, b) = (Ca::new("a"), Ca::new("b"));
+    let (good, revoked, of_a) = (b.client("good"), b.client("revoked"), a.crl(&[]));
+    let default = ClientValidation::require(b.source()).crl(Source::bytes("b.crl", b.crl(&[&revoked])));
+    for entries in [&[("ca.crl", "none")][..], &[("ca.crl", &of_a), ("missing_crl", "admit")]] {
+        let edge = gateway(&[https("web", 443, "", "cert")], &frontend(&validation(&["a", "b"], ""), &[]));
+        let options = Options::new().defaults(Config::builder().client_validation(default.clone()));
+        let applied =
+            in_cluster(&[edge, cert(), config_map_with("a", &a, entries), config_map("b", &b)], options);
+        assert_eq!([&good, &revoked].map(|client| admits(&applied, client)), [true, false], "{entries:?}");
+        assert_conditions(applied.listener("web"), HEALTHY);
     }
 }
 

@@ -111,6 +111,17 @@ fn a_route_says_which_names_it_has_lost() {
 }
 
 #[test]
+fn a_route_that_loses_its_name_on_the_narrower_listener_has_lost_it() {
+    let listeners = [passthrough("wild", 443, "*.example.test"), passthrough("exact", 443, "a.example.test")];
+    let route =
+        |year, name| created_in(year, tls_route(name, "", &["a.example.test"], "{name: db, port: 443}"));
+    let applied =
+        apply(&[gateway(&listeners, ""), route(2020, "older"), route(2021, "newer"), service("db")]);
+    assert_conditions(&applied.status("older")["parents"][0], "Accepted=True/Accepted");
+    assert_conditions(&applied.status("newer")["parents"][0], "Accepted=False/HostnameConflict");
+}
+
+#[test]
 fn a_route_that_an_api_server_gives_as_v1alpha3_may_have_no_hostnames() {
     let route = tls_route("db", "", &[], "{name: db, port: 443}").replace("/v1,", "/v1alpha3,");
     let applied = in_cluster(

@@ -49,10 +49,13 @@ fn the_backend_learns_the_client_until_a_crl_revokes_it_and_no_other_namespace_i
     socket.read_exact(&mut header).unwrap();
     assert!(header.windows(9).any(|part| part == b"\x22\0\x06member"), "{header:?}");
 
+    let early = ca.crl(&[]);
     cluster.apply(&[config_map_with("cas", &ca, &[("ca.crl", &ca.crl(&[&member]))])]);
     let started = std::time::Instant::now();
     assert!(!matches!(open.read(&mut [0]), Ok(1)) && started.elapsed() < PATIENCE);
     let state = |expected| await_conditions(&cluster, "gateways/edge", "/listeners/0", expected).to_string();
+    cluster.apply(&[config_map_with("cas", &ca, &[("ca.crl", &early)])]);
+    state("Accepted=True/Accepted ResolvedRefs=False/InvalidCACertificateRef");
     cluster.apply(&[config_map("cas", &ca)]);
     assert!(state("Accepted=False/NoValidCACertificate").contains("has lost its `ca.crl`"));
     let brief = ca.crl_until(&[&member], SystemTime::now() + Duration::from_secs(8));
@@ -73,13 +76,15 @@ fn the_backend_learns_the_client_until_a_crl_revokes_it_and_no_other_namespace_i
 fn a_file_gives_the_defaults_and_is_followed() {
     let Some(cluster) = Cluster::new() else { return };
     cluster.apply(&[materials().2.concat(), ours("edge", &[https("web", 443, NAME, "site")], "")]);
-    let (code, _, said) = cluster.site.write("own.yaml", "ports: []").run(&[
-        "serve",
-        "--kubernetes",
-        "--kubeconfig=kubeconfig",
-        "--config=own.yaml",
-    ]);
-    assert!(code == 1 && said.contains("own.yaml:1"), "{said}");
+    for faulty in ["ports: []", "accept_proxy_protocol: {from: []}"] {
+        let (code, _, said) = cluster.site.write("own.yaml", faulty).run(&[
+            "serve",
+            "--kubernetes",
+            "--kubeconfig=kubeconfig",
+            "--config=own.yaml",
+        ]);
+        assert!(code == 1 && said.contains("error: own.yaml"), "{said}");
+    }
 
     cluster.site.write("own.yaml", "tickets: {enabled: false}");
     let replica = cluster.replica(&["--config=own.yaml", "--backend=builtin:inspect", "--drain-timeout=1s"]);
