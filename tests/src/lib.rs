@@ -79,8 +79,6 @@ mod manual {
     struct Readme;
 
     #[doc = include_str!("../../docs/embedding.md")]
-    #[doc = include_str!("../../docs/keys-and-hooks.md")]
-    #[doc = include_str!("../../docs/relay.md")]
     #[doc = include_str!("../../docs/certificates.md")]
     struct Embedding;
 

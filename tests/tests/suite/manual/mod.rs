@@ -76,7 +76,8 @@ fn check_gateway(shown: &str) {
 
 fn pages() -> impl Iterator<Item = (PathBuf, String)> {
     let inside = |folder: PathBuf| fs::read_dir(folder).unwrap().map(|file| file.unwrap().path());
-    let folders = ["", "bench", "docs", "docs/how-to"].map(|folder| Path::new(ROOT).join(folder));
+    let folders = ["", "bench", "core", "core/crypto", "docs", "fuzz", "harness", "docs/how-to"]
+        .map(|folder| Path::new(ROOT).join(folder));
     let files = folders.into_iter().chain(inside(Path::new(ROOT).join("core/companions"))).flat_map(inside);
     let pages = files.filter(|path| path.extension() == Some("md".as_ref()));
     pages.map(|page| (page.clone(), fs::read_to_string(page).unwrap()))
