@@ -15,6 +15,8 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         .client_validation(ClientValidation::require("ca.crt").crl("ca.crl"));
     let engine = Engine::new(Config::builder().port(port).build()?)?;
     let _watcher = Watcher::builder(&engine).start()?;
+    let stopper = engine.clone();
+    tokio::spawn(async move { tokio::signal::ctrl_c().await.map(|()| stopper.shutdown()) });
 
     let socket = tokio::net::TcpListener::bind(std::env::args().nth(1).ok_or("give an address")?).await?;
     println!("listening on {}", socket.local_addr()?);

@@ -24,7 +24,7 @@ spec:
       containers:
         - name: handclasp
           # Your own build of ../Dockerfile.
-          image: registry.example.com/handclasp:0.2.0
+          image: registry.example.com/handclasp:0.3.0
           args:
             - serve
             - --kubernetes

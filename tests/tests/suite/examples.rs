@@ -10,8 +10,10 @@ use handclasp_tests::client::Client;
 use handclasp_tests::grpc::Grpc;
 use handclasp_tests::mtls::client;
 use handclasp_tests::pki::Ca;
+use handclasp_tests::serve::wait_until;
 use handclasp_tests::tools::{curl_with_ml_kem, openssl_with_ml_kem};
 use handclasp_tests::wire::{dial, loopback, ping};
+use rustix::process::{Pid, Signal, kill_process};
 use tempfile::tempdir;
 
 use crate::example_runner::{Example, files, write_pem};
@@ -60,7 +62,7 @@ fn the_readme_s_program_greets_curl_and_openssl_over_ml_kem() {
     ];
     files.iter().for_each(|(name, content)| fs::write(folder.path().join(name), content).unwrap());
     write_pem(&folder.path().join("deck.pem"), &ca.client("deck"));
-    let example = Example::start("greeter", folder.path(), &[]);
+    let mut example = Example::start("greeter", folder.path(), &[]);
     let port = example.address.port();
     let by_curl = format!(
         "-q -sS --http0.9 --noproxy * --curves X25519MLKEM768 --cacert ca.crt --resolve a.test:{port}:127.0.0.1 https://a.test:{port}/"
@@ -79,6 +81,9 @@ fn the_readme_s_program_greets_curl_and_openssl_over_ml_kem() {
             "{verified:?} {stranger:?}"
         );
     }
+    kill_process(Pid::from_child(&example.child), Signal::INT).unwrap();
+    wait_until("Ctrl-C ends it", || example.child.try_wait().unwrap().is_some());
+    assert!(example.child.wait().unwrap().success());
 }
 
 #[test]
