@@ -143,10 +143,15 @@ impl Lease {
                 bear(self.renew().await)?;
             }
         };
-        tokio::select! {
+        let outcome = tokio::select! {
             outcome = work => outcome,
-            lost = beating => lost,
+            lost = beating => return lost,
+        };
+        // After a stall, the CA refuses the steps that another replica has made since. That is no failure.
+        if outcome.is_err() && matches!(self.renew().await, Err(Fault::Overtaken)) {
+            return Err(Fault::Overtaken);
         }
+        outcome
     }
 
     /// Has every replica answer `challenges`, and waits until they will have seen them.
