@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::listener;
 use super::{
-    AcmeConfig, CertificateFiles, ClientMode, ClientValidation, ClusterProfile, ConfigFile, Dialect,
-    KeyStore, Limits, PortConfig, ProxyProtocol, Source, Tickets, TlsKeys,
+    AcmeConfig, CertificateFiles, ClientMode, ClientValidation, ClusterProfile, ConfigFile, CrlPolicy,
+    Dialect, KeyStore, Limits, PortConfig, ProxyProtocol, Source, Tickets, TlsKeys,
 };
 use crate::base::diagnostic::{Diagnostic, Diagnostics, Origin};
 use crate::base::profile::Profile;
@@ -72,6 +72,13 @@ impl ConfigBuilder {
     /// Whether a port with no client validation of its own validates its clients.
     pub fn validates_by_default(&self) -> bool {
         self.client_validation.as_ref().is_some_and(|default| default.mode != ClientMode::None)
+    }
+
+    /// If the default client validation lists CRLs or their URLs: its CRLs, its `missing_crl` and its `stale_crl`.
+    pub fn default_crls(&self) -> Option<(&[Source], CrlPolicy, CrlPolicy)> {
+        let default = self.client_validation.as_ref()?;
+        (!default.crls.is_empty() || !default.crl_urls.is_empty())
+            .then(|| (&default.crls[..], default.missing_crl.unwrap_or_default(), default.stale_crl))
     }
 
     /// Names the balancers of every port that has none of its own, and does not [waive](PortConfig::no_proxy_protocol) them.

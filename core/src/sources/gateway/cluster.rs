@@ -14,7 +14,7 @@ use super::reference::{Grant, Reference, UNRESOLVED};
 use super::selector::Namespaces;
 use super::status::{Fault, NOT_PERMITTED};
 use super::{History, Options, endpoints};
-use crate::config::{BackendTlsConfig, CaError, ClientValidation, Source};
+use crate::config::{BackendTlsConfig, CaError, ClientValidation, CrlPolicy, Source};
 use crate::sources::tree::{Faults, Field};
 use crate::{Diagnostic, KeyPair};
 
@@ -24,8 +24,8 @@ pub(super) struct Cluster<'a> {
     pub(super) scope: Scope,
     pub(super) faults: &'a Faults,
     pub(super) history: History,
-    /// The client validation of the defaults, if that lists CRLs.
-    pub(super) inherited_crls: Option<&'a ClientValidation>,
+    /// Those of the defaults, with their `missing_crl` and `stale_crl`.
+    pub(super) inherited_crls: Option<(&'a [Source], CrlPolicy, CrlPolicy)>,
     /// When time alone will change a status.
     pub(super) until: Cell<Option<SystemTime>>,
     /// For each BackendTLSPolicy, how many Gateways are in its status so far.
@@ -66,9 +66,8 @@ impl<'a> Cluster<'a> {
         faults: &'a Faults,
         options: &'a Options,
     ) -> Self {
-        let has_crls = |default: &&ClientValidation| !default.crls.is_empty() || !default.crl_urls.is_empty();
         Self {
-            inherited_crls: options.defaults.client_validation.as_ref().filter(has_crls),
+            inherited_crls: options.defaults.default_crls(),
             ..Self::new(manifests, scope, faults, options.history.clone().unwrap_or_default())
         }
     }

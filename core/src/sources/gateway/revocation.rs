@@ -49,19 +49,19 @@ pub(super) fn add(
         );
     }
     // One CA's owner cannot loosen the port for the others.
-    let admits = |key, operator: fn(&ClientValidation) -> Option<CrlPolicy>| {
-        with_crl.iter().all(|to| cluster.says(gateway, to, key, "admit"))
-            && inherited.is_none_or(|default| operator(default) == Some(CrlPolicy::Admit))
+    let (listed, missing, stale) = inherited.unwrap_or((&[], CrlPolicy::Admit, CrlPolicy::Admit));
+    let admits = |key, default| {
+        default == CrlPolicy::Admit && with_crl.iter().all(|to| cluster.says(gateway, to, key, "admit"))
     };
-    if admits("missing_crl", |default| default.missing_crl) {
+    if admits("missing_crl", missing) {
         validation = validation.missing_crl(CrlPolicy::Admit);
     }
-    let admits_stale = admits("stale_crl", |default| Some(default.stale_crl));
+    let admits_stale = admits("stale_crl", stale);
     if admits_stale {
         validation = validation.stale_crl(CrlPolicy::Admit);
     }
     let (found, until) = if faults.is_empty() { validation.check() } else { Default::default() };
-    validation.crls.extend(inherited.iter().flat_map(|default| default.crls.clone()));
+    validation = listed.iter().cloned().fold(validation, ClientValidation::crl);
     if !faults.is_empty() {
         return (validation, faults, true);
     }
