@@ -79,6 +79,10 @@ impl Believers {
         self.0.extend((counts && forwarding.sends_proxy_protocol).then(|| forwarding.target()));
     }
 
+    pub(super) fn add_services(&mut self, targets: impl Iterator<Item = (String, u16)>) {
+        self.0.extend(targets.map(Some));
+    }
+
     /// Whether that Service's port is among them.
     pub(super) fn has(&self, target: &(String, u16)) -> bool {
         self.0.contains(&Some(target.clone()))

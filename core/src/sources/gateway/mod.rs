@@ -34,6 +34,7 @@ mod listener;
 mod manifests;
 mod options;
 mod overlap;
+mod parent_ref;
 mod parents;
 mod ports;
 mod reference;

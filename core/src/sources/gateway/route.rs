@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::backend::{Backends, Transport};
 use super::claims::Outcomes;
@@ -11,15 +11,83 @@ use super::endpoints;
 use super::forwarding::Believers;
 use super::listener::{Claim, Listener};
 use super::manifests::{Kind, Object, Scope};
+use super::parent_ref::ParentRef;
 use super::parents::{Parents, orphan};
 use super::reference::Reference;
 use super::status::{Fault, Report, UNSUPPORTED};
+use crate::HostPattern;
 use crate::config::{BackendAddress, BackendConfig};
 use crate::sources::tree::Field;
-use crate::{Diagnostic, HostPattern};
+
+/// The TLSRoutes that name one Gateway or its ListenerSets, oldest first.
+pub(super) struct Routes<'a>(Vec<Candidate<'a>>);
+
+struct Candidate<'a> {
+    object: &'a Object,
+    route: Option<Route<'a>>,
+    /// For each parent, which listeners would take it.
+    places: Vec<(ParentRef<'a>, Result<Vec<usize>, Vec<Fault>>)>,
+}
+
+impl<'a> Routes<'a> {
+    pub(super) fn read(
+        cluster: &Cluster<'a>,
+        backends: &Backends<'a>,
+        parents: &Parents<'a>,
+        report: &mut Report,
+    ) -> Self {
+        let key = |owner: &Object| (Some(owner.kind), owner.id());
+        let mut by_parent: HashMap<_, Vec<_>> =
+            parents.refused_sets.iter().map(|set| (key(set), Vec::new())).collect();
+        parents
+            .listeners
+            .iter()
+            .enumerate()
+            .for_each(|(at, each)| by_parent.entry(key(each.owner)).or_default().push(at));
+        let mut all = Vec::new();
+        for object in cluster.manifests.by_age(Kind::TlsRoute) {
+            let read = |field: Field<'a>| field.faultless(|field| ParentRef::read(field, object));
+            let (ours, others): (Vec<_>, Vec<_>) = cluster
+                .field(object)
+                .each("spec.parentRefs")
+                .filter_map(read)
+                .partition(|parent| by_parent.contains_key(&parent.key()));
+            report
+                .diagnostics
+                .extend(others.iter().filter_map(|parent| orphan(cluster, object, &parent.object)));
+            if ours.is_empty() {
+                continue;
+            }
+            let route =
+                cluster.field(object).checked(|field| Route::read(field, object, cluster.scope, backends));
+            let places = Vec::from_iter(ours.into_iter().map(|parent| {
+                let places = by_parent[&parent.key()].clone();
+                let places = match &route {
+                    Ok(route) => route
+                        .select(cluster, &parent, &parents.listeners, places)
+                        .map_err(|fault| vec![fault]),
+                    Err(errors) => Err(Fault::all(UNSUPPORTED, errors.clone())),
+                };
+                (parent, places)
+            }));
+            all.push(Candidate { object, route: route.ok(), places });
+        }
+        Self(all)
+    }
+
+    /// The Services' ports that get a PROXY header by way of these routes.
+    pub(super) fn sent_headers(&self, listeners: &[Listener<'_>]) -> impl Iterator<Item = (String, u16)> {
+        let sends = |at: &usize| !listeners[*at].displaced && listeners[*at].forwarding.sends_proxy_protocol;
+        self.0
+            .iter()
+            .filter(move |each| each.places.iter().flat_map(|(_, places)| places).flatten().any(sends))
+            .flat_map(|each| each.route.iter().flat_map(Route::targets).cloned())
+    }
+}
 
 pub(super) fn attach<'a>(
     cluster: &Cluster<'a>,
+    routes: Routes<'a>,
     (backends, believers): (&Backends<'a>, &Believers),
     parents: &mut Parents<'a>,
     report: &mut Report,
@@ -30,39 +98,17 @@ pub(super) fn attach<'a>(
         listener.backends = own.unresolved.is_empty().then(|| own.backends(cluster, backends, listener));
         listener.unresolved.extend(own.unresolved);
     }
-    let key = |owner: &Object| (Some(owner.kind), owner.id());
-    let mut by_parent: HashMap<_, Vec<_>> =
-        parents.refused_sets.iter().map(|set| (key(set), Vec::new())).collect();
-    parents
-        .listeners
-        .iter()
-        .enumerate()
-        .for_each(|(at, each)| by_parent.entry(key(each.owner)).or_default().push(at));
     let mut all = Vec::new();
-    for object in cluster.manifests.by_age(Kind::TlsRoute) {
-        let read = |field: Field<'a>| field.faultless(|field| ParentRef::read(field, object));
-        let (ours, others): (Vec<_>, Vec<_>) = cluster
-            .field(object)
-            .each("spec.parentRefs")
-            .filter_map(read)
-            .partition(|parent| by_parent.contains_key(&parent.key()));
-        report.diagnostics.extend(others.iter().filter_map(|parent| orphan(cluster, object, &parent.object)));
-        if ours.is_empty() {
-            continue;
+    for Candidate { object, route, mut places } in routes.0 {
+        for (parent, outcome) in &mut places {
+            if let (Some(route), Ok(places)) = (&route, &mut *outcome)
+                && let Err(fault) =
+                    route.attach(cluster, (backends, believers), parent, (&mut parents.listeners, places))
+            {
+                *outcome = Err(vec![fault]);
+            }
         }
-        let route =
-            cluster.field(object).checked(|field| Route::read(field, object, cluster.scope, backends));
-        let attachments = Vec::from_iter(ours.into_iter().map(|parent| {
-            let places = by_parent[&parent.key()].clone();
-            let places = match &route {
-                Ok(route) => route
-                    .attach(cluster, (backends, believers), &parent, (&mut parents.listeners, places))
-                    .map_err(|fault| vec![fault]),
-                Err(errors) => Err(Fault::all(UNSUPPORTED, errors.clone())),
-            };
-            (parent, places)
-        }));
-        all.push((object, route.ok().map(|route| route.unresolved), attachments));
+        all.push((object, route.map(|route| route.unresolved), places));
     }
     let outcomes = Outcomes::settle(&mut parents.listeners);
     for (object, unresolved, attachments) in all {
@@ -196,20 +242,20 @@ impl<'a> Route<'a> {
         this
     }
 
-    fn attach(
+    fn targets(&self) -> impl Iterator<Item = &(String, u16)> {
+        self.shares.iter().filter_map(|share| share.target.as_ref())
+    }
+
+    /// Those of `places` whose listeners would take it.
+    fn select(
         &self,
         cluster: &Cluster<'a>,
-        (backends, believers): (&Backends<'a>, &Believers),
         parent: &ParentRef<'_>,
-        (listeners, mut places): (&mut [Listener<'a>], Vec<usize>),
+        listeners: &[Listener<'a>],
+        mut places: Vec<usize>,
     ) -> Result<Vec<usize>, Fault> {
-        let refusal = |reason, fault: &str, remedy| {
-            let message = format!("no listener of {} {fault}", parent.object);
-            Fault { reason, cause: Diagnostic::error("route_not_accepted", message, remedy) }
-        };
         let mut keep = |wanted: &dyn Fn(&Listener<'_>) -> bool, reason, fault: &str, remedy| {
-            places.retain(|at| wanted(&listeners[*at]));
-            if places.is_empty() { Err(refusal(reason, fault, remedy)) } else { Ok(()) }
+            parent.keep(&mut places, |at| wanted(&listeners[at]), reason, fault, remedy)
         };
         keep(
             &|listener| parent.names(listener),
@@ -242,15 +288,26 @@ impl<'a> Route<'a> {
             &format!("can take it, since its hostnames times its endpoints come to more than {MAX_BACKENDS}"),
             "list fewer hostnames or backends",
         )?;
-        let believes =
-            self.shares.iter().filter_map(|share| share.target.as_ref()).any(|to| believers.has(to));
-        keep(
-            &|listener| !believes || listener.passthrough || listener.forwarding.sends_proxy_protocol,
+        Ok(places)
+    }
+
+    /// Claims its names on the listeners at `places`, and leaves there those that serve it.
+    fn attach(
+        &self,
+        cluster: &Cluster<'a>,
+        (backends, believers): (&Backends<'a>, &Believers),
+        parent: &ParentRef<'_>,
+        (listeners, places): (&mut [Listener<'a>], &mut Vec<usize>),
+    ) -> Result<(), Fault> {
+        let believes = self.targets().any(|to| believers.has(to));
+        parent.keep(
+            places,
+            |at| !believes || listeners[at].passthrough || listeners[at].forwarding.sends_proxy_protocol,
             UNSUPPORTED,
             "that takes it sends a PROXY header, and its backend believes one, so a client could claim to be anyone",
             "attach it to a listener with `handclasp.rs/send-proxy-protocol`, or give it another backend",
         )?;
-        for at in &places {
+        for at in &*places {
             let listener = &mut listeners[*at];
             // Two of its parentRefs may name one listener.
             if listener.claims.last().is_some_and(|claim| claim.route.is(self.object)) {
@@ -263,15 +320,13 @@ impl<'a> Route<'a> {
             listener.attached_routes += 1;
         }
         // The API has it counted all the same.
-        places.retain(|at| listeners[*at].is_accepted() && !listeners[*at].has_no_address);
-        let closed = || {
-            refusal(
-                "NoMatchingParent",
-                "that takes it is accepted",
-                "see the conditions of the parent and its listeners",
-            )
-        };
-        if places.is_empty() { Err(closed()) } else { Ok(places) }
+        parent.keep(
+            places,
+            |at| listeners[at].is_accepted() && !listeners[at].has_no_address,
+            "NoMatchingParent",
+            "that takes it is accepted",
+            "see the conditions of the parent and its listeners",
+        )
     }
 
     fn backends(
@@ -307,38 +362,6 @@ impl<'a> Route<'a> {
             false => listener.hostname.clone(),
         };
         self.hostnames.iter().filter(|name| listener.meets(name)).map(narrower).collect()
-    }
-}
-
-struct ParentRef<'a> {
-    object: Reference<'a>,
-    section: Option<&'a str>,
-    port: Option<u16>,
-}
-
-impl<'a> ParentRef<'a> {
-    fn read(field: Field<'a>, route: &'a Object) -> Self {
-        Self {
-            object: Reference::read(field, Kind::Gateway, route),
-            section: field.text_at("sectionName"),
-            port: field.at("port").and_then(Field::port),
-        }
-    }
-
-    fn key(&self) -> (Option<Kind>, String) {
-        (self.object.kind(), self.object.id())
-    }
-
-    fn names(&self, listener: &Listener<'_>) -> bool {
-        self.section.is_none_or(|name| name == listener.name)
-            && self.port.is_none_or(|port| Some(port) == listener.port)
-    }
-
-    fn to_json(&self) -> Value {
-        let mut value = self.object.to_json();
-        self.section.inspect(|name| value["sectionName"] = (*name).into());
-        self.port.inspect(|port| value["port"] = (*port).into());
-        value
     }
 }
 

@@ -11,6 +11,7 @@ use super::manifests::{GROUP, Kind, Manifests, Object, Pair, Scope};
 use super::options::Selection;
 use super::parents::{self, Parents};
 use super::reference::Reference;
+use super::route::Routes;
 use super::status::{Fault, ObjectStatus, Report, UNSUPPORTED};
 use super::{History, Options, class, ports, route, route_override, sockets};
 use crate::config::{ConfigBuilder, Dialect};
@@ -137,16 +138,22 @@ fn finish<'a>(
     mut report: Report,
 ) -> Translation {
     sockets::assign(&mut all, cluster, options);
-    let believers = refuse_bare_ways_in(&mut all, options);
+    let (mut believers, mut routing) = (Believers::default(), Vec::new());
+    for parents in &all {
+        let used = (cluster.scope == Scope::Cluster).then(|| route::services(cluster, parents));
+        let backends = Backends::read(cluster, options, parents.gateway, used.as_ref(), &mut report);
+        let routes = Routes::read(cluster, &backends, parents, &mut report);
+        believers.add_services(routes.sent_headers(&parents.listeners));
+        routing.push((backends, routes));
+    }
+    refuse_bare_ways_in(&mut all, &mut believers, options);
     for listener in all.iter_mut().flat_map(|each| &mut each.listeners) {
         let own = options.refused_crls.iter().filter(|(port, _)| Some(*port) == listener.port);
         listener.unresolved.extend(own.map(|(_, cause)| Fault { reason: BAD_CA, cause: cause.clone() }));
     }
     let mut ports = Vec::new();
-    for parents in &mut all {
-        let used = (cluster.scope == Scope::Cluster).then(|| route::services(cluster, parents));
-        let backends = Backends::read(cluster, options, parents.gateway, used.as_ref(), &mut report);
-        route::attach(cluster, (&backends, &believers), parents, &mut report);
+    for (parents, (backends, routes)) in all.iter_mut().zip(routing) {
+        route::attach(cluster, routes, (&backends, &believers), parents, &mut report);
         route_override::attach(cluster, parents, &mut report);
         parents.report(&backends.client_faults(), cluster.addresses(options), &mut report);
         ports.extend(ports::configure(parents, options, &mut report));
@@ -178,20 +185,16 @@ fn finish<'a>(
 }
 
 /// Refuses each listener that would lead clients, with no PROXY header before their bytes, to a backend that believes one.
-fn refuse_bare_ways_in(all: &mut [Parents<'_>], options: &Options) -> Believers {
+fn refuse_bare_ways_in(all: &mut [Parents<'_>], believers: &mut Believers, options: &Options) {
     let has_backend = |each: &&mut Listener<'_>| {
         !each.displaced && (each.forwarding.backend.is_some() || each.protocol == Some(Protocol::Https))
     };
-    let (listeners, mut believers) = (
-        Vec::from_iter(all.iter_mut().flat_map(|each| &mut each.listeners).filter(has_backend)),
-        Believers::default(),
-    );
+    let listeners = Vec::from_iter(all.iter_mut().flat_map(|each| &mut each.listeners).filter(has_backend));
     listeners.iter().for_each(|each| believers.add(each.owner, &each.forwarding, options));
     for listener in listeners {
         let fault = |cause: Diagnostic| Fault { reason: UNSUPPORTED, cause: cause.at(&listener.origin) };
         listener.refusals.extend(believers.objection(&listener.forwarding, options).map(fault));
     }
-    believers
 }
 
 /// A warning for each of the options' addresses and port numbers that nothing has used.

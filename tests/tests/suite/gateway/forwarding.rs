@@ -122,3 +122,29 @@ fn no_route_lets_clients_write_their_own_header() {
         assert_conditions(&applied.status("route")["parents"][0], expected);
     }
 }
+
+#[test]
+fn a_service_that_gets_the_header_only_through_a_route_has_no_bare_way_in_either() {
+    let run = |options: &[(&str, &str)], hostname| {
+        let listeners = [
+            with_options(https("web", 443, "a.test", "cert"), &[("backend", "app:443")]),
+            terminate("bare", 853, "", "cert"),
+            with_options(terminate("sends", 854, "b.test", "cert"), options),
+        ];
+        let route = |name, hostname| tls_route(name, name, &[hostname], "{name: app, port: 443}");
+        let objects = [
+            gateway(&listeners, ""),
+            route("bare", "b.test"),
+            route("sends", hostname),
+            cert(),
+            service("app"),
+        ];
+        let applied = in_cluster(&objects, Options::new());
+        let of_route = |name| &applied.status(name)["parents"][0];
+        [applied.listener("web"), of_route("bare"), of_route("sends")]
+            .map(|status| conditions(status).contains(&"Accepted=True/Accepted".into()))
+    };
+    assert_eq!(run(&[PROXY], "b.test"), [false, false, true]);
+    assert_eq!(run(&[], "b.test"), [true, true, true]);
+    assert_eq!(run(&[PROXY], "c.test"), [true, true, false], "a route that does not attach closes nothing");
+}
