@@ -83,8 +83,11 @@ impl ClientValidation {
                 Key::Allow => self.allow.clone_from(&default.allow),
                 Key::MaxLifetime => self.max_lifetime = default.max_lifetime,
                 Key::CloseLapsed => self.close_lapsed = default.close_lapsed,
-                Key::CloseUntrusted => self.close_untrusted = default.close_untrusted.filter(|close| *close),
-                Key::Block | Key::CrlUrls => {}
+                // All that `true` adds is closing on expiry, which `close_lapsed: false` gives up.
+                Key::CloseUntrusted if !self.waived.has(Key::CloseLapsed) => {
+                    self.close_untrusted = default.close_untrusted.filter(|close| *close)
+                }
+                Key::Block | Key::CrlUrls | Key::CloseUntrusted => {}
             }
         }
     }

@@ -25,7 +25,7 @@ fn expired_clients_stay_connected_only_in_so_many_words() {
         for saying in [&off, "close_lapsed: false"] {
             assert_guarded([&on, "", saying].map(load), "close_lapsed: false");
         }
-        for (own, closes) in [("", true), (&off, false)] {
+        for (own, closes) in [("", true), (&off, false), ("close_lapsed: false", false)] {
             let engine = Engine::new(world.yaml(&file(&block(&on), &block(own))).unwrap()).unwrap();
             assert_eq!(engine.ports()[0].trust().closes_lapsed(), closes, "{key}: {own}");
         }
