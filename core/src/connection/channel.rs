@@ -39,6 +39,10 @@ impl Channel {
                 let (now, later) = data.split_at(data.len().min(room - filled));
                 put(now);
                 filled += now.len();
+                // More is likely behind a full record, and growing would copy what is there.
+                if data.len() == RECORD && !later.is_empty() && inbox.is_empty() {
+                    inbox.reserve(BATCH);
+                }
                 inbox.push(later);
             };
             let (before, out) = (self.outbox.bytes.len(), &mut self.outbox.bytes);
@@ -70,6 +74,10 @@ impl Channel {
         {
             return Ok(count);
         }
+        if slices.len() > 1 {
+            let length = slices.iter().map(|slice| slice.len()).fold(0, usize::saturating_add).min(BATCH);
+            self.outbox.bytes.reserve(length + FRAMING);
+        }
         let mut encrypt = |data: &[u8]| self.connection.encrypt(data, &mut self.outbox.bytes);
         if let [only] = slices {
             let count = only.len().min(BATCH);
@@ -81,6 +89,10 @@ impl Channel {
             for slice in slices {
                 let mut data = &slice[..slice.len().min(BATCH - taken)];
                 taken += data.len();
+                // As with an HTTP/2 frame behind its header. Joining would copy a whole record, and save none.
+                if data.len() == RECORD && held > 0 {
+                    encrypt(&joined[..std::mem::take(&mut held)])?;
+                }
                 while !data.is_empty() {
                     let piece;
                     (piece, data) = data.split_at(data.len().min(RECORD - held));
@@ -151,3 +163,5 @@ impl Channel {
 const RECORD: usize = 16_384;
 /// Four full records to a system call.
 const BATCH: usize = 4 * RECORD;
+/// More than the headers and tags of a batch.
+const FRAMING: usize = 256;

@@ -6,6 +6,10 @@ use std::fmt;
 pub(super) struct Inbox(VecDeque<u8>);
 
 impl Inbox {
+    pub(super) fn reserve(&mut self, room: usize) {
+        self.0.reserve(room);
+    }
+
     pub(super) fn push(&mut self, bytes: &[u8]) {
         self.0.extend(bytes);
     }

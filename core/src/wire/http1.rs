@@ -93,6 +93,8 @@ impl Heads {
             // Padding must not push a number out of the buffer.
             match (&self.line[..self.filled], byte) {
                 _ if self.filled == self.line.len() => break,
+                // Only two fields matter, and most others differ in their first letter.
+                ([first], _) if self.part == Part::Fields && !b"CcTt \t\r\x0c".contains(first) => break,
                 ([.., b' ' | b'\t'], b' ' | b'\t') | ([b'0'] | [.., b':' | b' ' | b'\t', b'0'], b'0') => {}
                 _ => (self.line[self.filled], self.filled) = (byte, self.filled + 1),
             }

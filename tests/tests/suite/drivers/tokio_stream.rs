@@ -155,8 +155,14 @@ fn a_cancelled_write_has_taken_nothing() {
 #[test]
 fn vectored_writes_fill_records_and_keep_their_order() {
     run(async {
-        let shapes: [&[usize]; 5] =
-            [&[10, 0, 20], &[0, 0], &[100, 40_000, 5], &[16_384, 16_384, 1], &[16_383, 1, 70_000, 9]];
+        let shapes: [&[usize]; 6] = [
+            &[10, 0, 20],
+            &[0, 0],
+            &[9, 16_384],
+            &[100, 40_000, 5],
+            &[16_384, 16_384, 1],
+            &[16_383, 1, 70_000, 9],
+        ];
         for lengths in shapes {
             let (mut server, mut client) = pair(Version::Tls12, 1 << 20, |near| near).await;
             let data = pattern(lengths.iter().sum());
