@@ -13,7 +13,7 @@ use handclasp::tokio::{Accepted, TlsListener};
 use rustls::crypto::CryptoProvider;
 use rustls::crypto::aws_lc_rs::Ticketer;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::pki_types::{CertificateDer, CertificateRevocationListDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::{RootCertStore, ServerConfig};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -32,7 +32,10 @@ pub struct Args {
     /// Require a client certificate from this CA
     #[arg(long)]
     pub client_ca_file: Option<PathBuf>,
-    /// `builtin:ok`, `builtin:echo` or IP:PORT
+    /// Refuse the clients in this CRL (tokio-rustls only)
+    #[arg(long)]
+    pub crl_file: Option<PathBuf>,
+    /// `builtin:ok`, `builtin:greet`, `builtin:echo` or IP:PORT
     #[arg(long)]
     pub backend: Backend,
     /// Use the runtime of `#[tokio::main]`, and not the current-thread one
@@ -57,7 +60,7 @@ impl Args {
     }
 }
 
-/// Serves for ever, in the way of the README's program.
+/// Serves for ever, with the accept loop of the README's program.
 pub fn serve_handclasp(args: &Args, engine: &Engine) -> Result<()> {
     args.runtime()?.block_on(async {
         let mut listener = TlsListener::new(engine, engine.ports()[0].name(), listen(args.listen)?)?;
@@ -68,6 +71,7 @@ pub fn serve_handclasp(args: &Args, engine: &Engine) -> Result<()> {
         }
     })
 }
+
 /// Serves for ever. `handshake` turns an accepted socket into a TLS stream.
 pub fn serve<F, S, E>(args: &Args, handshake: impl Fn(TcpStream) -> F) -> Result<()>
 where
@@ -103,8 +107,8 @@ pub fn serve_tokio_rustls(
     provider: CryptoProvider,
     tune: impl FnOnce(&mut ServerConfig),
 ) -> Result<()> {
-    let mut config =
-        rustls_config(provider, &args.cert_file, &args.key_file, args.client_ca_file.as_deref())?;
+    let (ca, crl) = (args.client_ca_file.as_deref(), args.crl_file.as_deref());
+    let mut config = rustls_config(provider, &args.cert_file, &args.key_file, ca, crl)?;
     tune(&mut config);
     let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(config));
     serve(args, |stream| acceptor.accept(stream))
@@ -116,6 +120,7 @@ pub fn rustls_config(
     cert_file: &Path,
     key_file: &Path,
     client_ca_file: Option<&Path>,
+    crl_file: Option<&Path>,
 ) -> Result<ServerConfig> {
     let read = |path: &Path| {
         CertificateDer::from_pem_file(path).with_context(|| format!("cannot read {}", path.display()))
@@ -125,7 +130,9 @@ pub fn rustls_config(
         Some(path) => {
             let mut roots = RootCertStore::empty();
             roots.add(read(path)?)?;
-            WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone()).build()?
+            WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone())
+                .with_crls(crl_file.map(CertificateRevocationListDer::from_pem_file).transpose()?)
+                .build()?
         }
         None => WebPkiClientVerifier::no_client_auth(),
     };
@@ -143,6 +150,8 @@ pub fn rustls_config(
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Backend {
     Ok,
+    /// What the README's program does, but for finding the client's name, which rustls has no call for.
+    Greet,
     Echo,
     Proxy(SocketAddr),
 }
@@ -159,6 +168,7 @@ impl Backend {
                 }
                 stream.write_all(OK.as_bytes()).await?;
             }
+            Self::Greet => stream.write_all(b"hello, CN=client-0\n").await?,
             Self::Echo => {
                 let mut buffer = vec![0; COPY_BUFFER];
                 while let length @ 1.. = stream.read(&mut buffer).await? {
@@ -178,6 +188,7 @@ impl FromStr for Backend {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         match text {
             "builtin:ok" => Ok(Self::Ok),
+            "builtin:greet" => Ok(Self::Greet),
             "builtin:echo" => Ok(Self::Echo),
             address => address.parse().map(Self::Proxy),
         }
@@ -188,6 +199,7 @@ impl std::fmt::Display for Backend {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Ok => f.write_str("builtin:ok"),
+            Self::Greet => f.write_str("builtin:greet"),
             Self::Echo => f.write_str("builtin:echo"),
             Self::Proxy(address) => address.fmt(f),
         }

@@ -13,8 +13,18 @@ fn each_kind_of_handshake_yields_a_figure() {
     let table = std::fs::read_to_string(out.path().join("compare.md")).unwrap();
     assert_eq!(table.matches("µs of CPU per connection").count(), 5, "{table}");
     assert!(!table.contains("n/a") && table.contains("secp384r1 after a retry"), "{table}");
+}
+
+#[test]
+fn the_readme_s_program_is_measured_and_charted() {
+    let out = tempfile::tempdir().unwrap();
+    let flags = "--servers readme,tokio-rustls-multi --rows readme-1,readme-32,readme-never-seen";
+    let Some(output) = compare(&format!("{flags} --out {}", out.path().display())) else { return };
+    let table = String::from_utf8_lossy(&output.stdout);
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    assert!(table.contains("| Work | The README's program |\n") && !table.contains("n/a"), "{table}");
     let chart = std::fs::read_to_string(out.path().join("compare.svg")).unwrap();
-    assert_eq!(chart.matches("<rect x=").count(), 10);
+    assert_eq!((chart.matches("<polyline").count(), chart.matches("<circle").count()), (1, 2), "{chart}");
 }
 
 #[test]

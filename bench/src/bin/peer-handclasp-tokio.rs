@@ -1,4 +1,4 @@
-//! The README's program in the place of tokio-rustls, on the system allocator like the stock peer.
+//! A `TlsListener` in the place of tokio-rustls, on the system allocator like the stock peer.
 
 use clap::Parser;
 use handclasp::Engine;

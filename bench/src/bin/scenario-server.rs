@@ -57,6 +57,7 @@ async fn tokio_rustls(address: SocketAddr) -> Result<()> {
         Path::new("server.crt"),
         Path::new("server.key"),
         None,
+        None,
     )?;
     let (acceptor, listener) =
         (tokio_rustls::TlsAcceptor::from(std::sync::Arc::new(config)), listen(address)?);

@@ -1,73 +1,107 @@
-//! The results as an SVG: one panel of bars for each row, each with its own scale from zero.
+//! The chart, as SVG: the ratio to tokio-rustls as more handshakes wait.
 
 use std::fmt::{self, Display, Formatter};
 
-use crate::results::{Cells, Results};
-use crate::rows::Row;
-use crate::servers::{FLOOR, HANDCLASP};
+use handclasp_bench::spread::Spread;
+
+use crate::results::{Results, ratio};
+use crate::rows::{CROWD, Load};
+use crate::servers::{HANDCLASP, HANDCLASP_MULTI, README};
 
 pub(crate) struct Svg<'a>(pub(crate) &'a Results);
 
+struct Curve {
+    label: &'static str,
+    server: &'static str,
+    rows: [&'static str; 6],
+    colour: &'static str,
+}
+
+const FULL: [&str; 6] = ["full-1", "full-2", "full-4", "full-8", "full-16", "saturated-full"];
+const CURVES: [Curve; 3] = [
+    Curve {
+        label: "The README's program: returning clients with certificates",
+        server: README,
+        rows: ["readme-1", "readme-2", "readme-4", "readme-8", "readme-16", "readme-32"],
+        colour: "#0969da",
+    },
+    Curve {
+        label: "Multi-thread tokio: anonymous clients",
+        server: HANDCLASP_MULTI,
+        rows: FULL,
+        colour: "#bc4c00",
+    },
+    Curve { label: "handclasp serve: anonymous clients", server: HANDCLASP, rows: FULL, colour: "#57606a" },
+];
+
 impl Display for Svg<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let Results { rows, servers, setting, .. } = self.0;
-        let panel_height = HEADING + servers.len() * PITCH + MARGIN;
-        let (width, height) = (2 * PANEL + MARGIN, TOP + rows.len().div_ceil(2) * panel_height);
         writeln!(
             f,
-            r##"<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}" role="img" font-family="Helvetica, Arial, sans-serif">
+            r#"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 720 440" width="720" height="440" role="img" font-family="Helvetica, Arial, sans-serif" font-size="13">
 <title>{TITLE}</title>
-<rect width="{width}" height="{height}" fill="#ffffff"/>"##
+<rect width="720" height="440" fill="white"/>
+<text x="20" y="30" font-size="16" font-weight="bold">{TITLE}</text>"#
         )?;
-        text(f, (MARGIN, 32), TITLE, r#"font-size="18" font-weight="bold""#)?;
-        text(f, (MARGIN, 52), setting, FAINT)?;
-        for (at, (row, cells)) in rows.iter().enumerate() {
-            self.panel(f, (MARGIN + at % 2 * PANEL, TOP + at / 2 * panel_height), row, cells)?;
+        axes(f)?;
+        for (at, curve) in CURVES.iter().enumerate() {
+            self.curve(f, curve, y(0.27 - 0.09 * at as f64))?;
         }
         writeln!(f, "</svg>")
     }
 }
 
 impl Svg<'_> {
-    fn panel(&self, f: &mut Formatter<'_>, (x, y): (usize, usize), row: &Row, cells: &Cells) -> fmt::Result {
-        text(f, (x, y + 12), row.title, r#"font-size="13" font-weight="bold""#)?;
-        text(f, (x, y + 28), row.metric.unit(), FAINT)?;
-        let longest =
-            cells.values().flatten().map(|cell| cell.spread().median).fold(f64::MIN_POSITIVE, f64::max);
-        let bars = self.0.servers.iter().filter_map(|(server, _)| Some((server, cells.get(server.id)?)));
-        for (at, (server, cell)) in bars.enumerate() {
-            let (left, top) = (x + LABEL, y + HEADING + at * PITCH);
-            text(f, (left - 8, top + 11), server.label, r#"font-size="12" text-anchor="end""#)?;
-            let Ok(cell) = cell else {
-                text(f, (left, top + 11), "not available", FAINT)?;
-                continue;
-            };
-            let median = cell.spread().median;
-            let length = (median / longest * LONGEST_BAR).round() as usize;
-            let colour = match server.id {
-                FLOOR => "#d8dee4",
-                id if id.starts_with(HANDCLASP) => "#0969da",
-                _ => "#8c959f",
-            };
-            writeln!(f, r#"<rect x="{left}" y="{top}" width="{length}" height="14" fill="{colour}"/>"#)?;
-            let choice = cell.choice.as_ref().map(|choice| format!(", {choice}")).unwrap_or_default();
-            text(f, (left + length + 5, top + 11), &format!("{median:.0}{choice}"), r#"font-size="11""#)?;
+    /// The medians as a line, and the quartiles as a bar through each.
+    fn curve(&self, f: &mut Formatter<'_>, curve: &Curve, legend: f64) -> fmt::Result {
+        let (Curve { label, colour, .. }, points) = (curve, self.points(curve));
+        if points.is_empty() {
+            return Ok(());
         }
-        Ok(())
+        let line =
+            String::from_iter(points.iter().map(|(x, ratio)| format!("{x:.0},{:.0} ", y(ratio.median))));
+        writeln!(f, r#"<polyline points="{line}" fill="none" stroke="{colour}" stroke-width="2"/>"#)?;
+        for (x, ratio) in &points {
+            let [low, median, high] = [ratio.low, ratio.median, ratio.high].map(y);
+            writeln!(f, r#"<path d="M{x:.0} {low:.0}V{high:.0}" stroke="{colour}"/>"#)?;
+            writeln!(f, r#"<circle cx="{x:.0}" cy="{median:.0}" r="3.5" fill="{colour}"/>"#)?;
+        }
+        writeln!(f, r#"<path d="M{} {legend:.0}h24" stroke="{colour}" stroke-width="3"/>"#, LEFT + 10.0)?;
+        writeln!(f, r#"<text x="{}" y="{legend:.0}" dy="4">{label}</text>"#, LEFT + 42.0)
+    }
+
+    fn points(&self, curve: &Curve) -> Vec<(f64, Spread)> {
+        let rows = self.0.rows.iter().filter(|(row, _)| curve.rows.contains(&row.id));
+        rows.filter_map(|(row, cells)| {
+            let Load::Waiting(count) = row.load else { return None };
+            Some((x(count), ratio(cells, self.0.server(curve.server)?)?))
+        })
+        .collect()
     }
 }
 
-fn text(f: &mut Formatter<'_>, (x, y): (usize, usize), content: &str, style: &str) -> fmt::Result {
-    let content = content.replace('&', "&amp;").replace('<', "&lt;");
-    writeln!(f, r#"<text x="{x}" y="{y}" {style}>{content}</text>"#)
+fn axes(f: &mut Formatter<'_>) -> fmt::Result {
+    for tenths in (0..=12).step_by(2) {
+        let (ratio, colour) = (f64::from(tenths) / 10.0, if tenths == 10 { "black" } else { "#d8dee4" });
+        let y = y(ratio);
+        writeln!(f, r#"<path d="M{LEFT} {y:.0}H{RIGHT}" stroke="{colour}"/>"#)?;
+        writeln!(f, r#"<text x="{}" y="{y:.0}" dy="4" text-anchor="end">{ratio:.1}</text>"#, LEFT - 12.0)?;
+    }
+    writeln!(f, r#"<text x="{RIGHT}" y="{:.0}" dy="-6" text-anchor="end">tokio-rustls</text>"#, y(1.0))?;
+    for count in (0..=CROWD.ilog2()).map(|power| 1 << power) {
+        writeln!(f, r#"<text x="{:.0}" y="400" text-anchor="middle">{count}</text>"#, x(count))?;
+    }
+    writeln!(f, r#"<text x="375" y="425" text-anchor="middle">Handshakes waiting for the server</text>"#)
 }
 
-const TITLE: &str = "What a TLS connection costs the server (shorter is better)";
-const FAINT: &str = r##"font-size="11" fill="#57606a""##;
-const MARGIN: usize = 20;
-const TOP: usize = 76;
-const PANEL: usize = 570;
-const HEADING: usize = 38;
-const PITCH: usize = 19;
-const LABEL: usize = 190;
-const LONGEST_BAR: f64 = 220.0;
+fn x(waiting: usize) -> f64 {
+    LEFT + (RIGHT - LEFT) * f64::from(waiting.ilog2()) / f64::from(CROWD.ilog2())
+}
+
+fn y(ratio: f64) -> f64 {
+    380.0 - 265.0 * ratio
+}
+
+const TITLE: &str = "Server CPU for a full handshake, as a ratio to tokio-rustls (lower is better)";
+const LEFT: f64 = 60.0;
+const RIGHT: f64 = 690.0;

@@ -13,7 +13,7 @@ use handclasp_cli::pki::Identity;
 
 use crate::results::Unable;
 use crate::rows::Service;
-use crate::servers::{Kind, Program};
+use crate::servers::{Kind, LOGGING, Program, README};
 
 /// What every server of one row is given.
 pub(crate) struct Setup<'a> {
@@ -32,13 +32,16 @@ impl Setup<'_> {
         Running::start(machine, &log, |address| command(program, self, address))
     }
 
-    pub(crate) fn write(&self, server: &Identity, server_ca: &Identity) -> Result<()> {
+    /// The files have the names that the README's program looks for.
+    pub(crate) fn write(&self, server: &Identity, server_ca: &Identity, client_crl: &str) -> Result<()> {
         fs::write(self.dir.join("server.crt"), &server.cert_pem)?;
+        fs::write(self.dir.join("server.key"), &server.key_pem)?;
         // HAProxy looks for the key under this name.
         fs::write(self.dir.join("server.crt.key"), &server.key_pem)?;
         fs::write(self.dir.join("servers.crt"), &server_ca.cert_pem)?;
         if let Some(ca) = self.client_ca {
-            fs::write(self.dir.join("clients.crt"), &ca.cert_pem)?;
+            fs::write(self.dir.join("ca.crt"), &ca.cert_pem)?;
+            fs::write(self.dir.join("ca.crl"), client_crl)?;
         }
         Ok(())
     }
@@ -65,19 +68,21 @@ fn command(program: &Program, setup: &Setup, address: SocketAddr) -> Result<Comm
             let file = format!("{}.yaml", program.server.id);
             fs::write(setup.dir.join(&file), handclasp(setup, address))?;
             command.args(["serve", "--config", &file, "--workers", "1"]);
-            if program.server.id == crate::servers::LOGGING {
+            if program.server.id == LOGGING {
                 // Apart from the files that the other server watches, which must not pay for this one's log.
                 fs::create_dir_all(setup.dir.join("logs"))?;
                 command.arg("--access-log=logs/access.log");
             }
         }
+        Kind::Peer(_) if program.server.id == README => _ = command.arg(address.to_string()),
         Kind::Peer(_) | Kind::Go if matches!(setup.service, Service::Passthrough | Service::BackendTls) => {
             bail!(Unable("it is no general proxy".to_owned()))
         }
         Kind::Peer(_) | Kind::Go => {
             command.args(["--listen", &address.to_string(), "--backend", &setup.backend.to_string()]);
             command.args(["--cert-file", "server.crt", "--key-file", "server.crt.key"]);
-            command.args(setup.if_validating("--client-ca-file clients.crt").split_whitespace());
+            command.args(setup.if_validating("--client-ca-file ca.crt").split_whitespace());
+            command.args((setup.service == Service::Greet).then_some("--crl-file=ca.crl"));
             command.args(program.server.is_multi_thread().then_some("--multi-thread"));
         }
         Kind::Nginx => {
@@ -93,7 +98,7 @@ fn command(program: &Program, setup: &Setup, address: SocketAddr) -> Result<Comm
 }
 
 fn handclasp(setup: &Setup, address: SocketAddr) -> String {
-    let validation = setup.if_validating("client_validation: {mode: require, ca_files: [clients.crt]}\n");
+    let validation = setup.if_validating("client_validation: {mode: require, ca_files: [ca.crt]}\n");
     let mode = match setup.service {
         Service::Passthrough => "mode: passthrough",
         _ => "certificates: [{cert_file: server.crt, key_file: server.crt.key}]",
@@ -136,9 +141,9 @@ stream {{ server {{
         "proxy_ssl_verify on; proxy_ssl_trusted_certificate servers.crt; proxy_ssl_name localhost;
             proxy_ssl_server_name on; proxy_ssl_protocols TLSv1.3; proxy_ssl_conf_command Groups X25519;",
     );
-    let validation = setup.if_validating("ssl_verify_client on; ssl_client_certificate clients.crt;");
+    let validation = setup.if_validating("ssl_verify_client on; ssl_client_certificate ca.crt;");
     let service = match setup.backend {
-        Backend::Echo => bail!(no_echo()),
+        Backend::Echo | Backend::Greet => bail!(no_echo()),
         Backend::Ok => "return 200 ok;".to_owned(),
         // After an upgrade nginx relays bytes as its stream module does, which many builds lack.
         Backend::Proxy(backend) => format!(
@@ -180,9 +185,9 @@ fn load_stream_module(nginx: &Program) -> Result<String> {
 }
 
 fn haproxy(setup: &Setup, address: SocketAddr) -> Result<String> {
-    let validation = setup.if_validating("verify required ca-file clients.crt");
+    let validation = setup.if_validating("verify required ca-file ca.crt");
     let (tuning, service) = match setup.backend {
-        Backend::Echo => bail!(no_echo()),
+        Backend::Echo | Backend::Greet => bail!(no_echo()),
         Backend::Ok => (
             String::new(),
             "mode http\n    http-request return status 200 content-type text/plain string ok".into(),

@@ -30,6 +30,7 @@ pub(crate) fn row(row: &Row, programs: &[Program], machine: &Machine, args: &Arg
     let mut trial = Trial::new(row, machine, args)?;
     let backend = match row.service {
         Service::Ok => Backend::Ok,
+        Service::Greet => Backend::Greet,
         Service::Echo => Backend::Echo,
         Service::Proxy => Backend::Proxy(backend::start(None)?),
         Service::Passthrough | Service::BackendTls => Backend::Proxy(backend::start(Some(&trial.server))?),
@@ -42,14 +43,11 @@ pub(crate) fn row(row: &Row, programs: &[Program], machine: &Machine, args: &Arg
     let (service, connections) = (row.service, held + MAX_IN_FLIGHT + 64);
     let setup =
         Setup { dir: dir.path(), client_ca, service, backend, connections, no_avx512: args.no_avx512 };
-    setup.write(&trial.server, trial.server_ca.identity())?;
+    setup.write(&trial.server, trial.server_ca.identity(), &trial.client_ca.empty_crl()?)?;
 
     let mut cells = Cells::new();
     let mut runners = Vec::new();
-    let has_floor = row.metric == Metric::Cpu
-        && row.load != Load::Saturated
-        && (row.service, row.version) == (Service::Ok, Version::Tls13);
-    for program in programs.iter().filter(|program| program.server.id != FLOOR || has_floor) {
+    for program in programs.iter().filter(|program| program.server.takes_part_in(row)) {
         machine.check_interrupt()?;
         match setup.start(program, machine).and_then(|running| trial.warm_up(program, running)) {
             Ok(runner) => runners.push(runner),
@@ -118,6 +116,9 @@ impl<'a> Trial<'a> {
             credentials: Vec::new(),
             request: match (row.service, row.metric) {
                 (Service::Ok, _) => Request::Get("/".to_owned()),
+                (Service::Greet, _) => {
+                    Request::Raw { bytes: [].into(), reply_bytes: Some("hello, ".len() as u64) }
+                }
                 (_, Metric::Bulk) => Request::Raw {
                     bytes: [UPGRADE, &vec![b'x'; BULK_BYTES]].concat().into(),
                     reply_bytes: Some(BULK_BYTES as u64),
@@ -189,7 +190,7 @@ impl<'a> Trial<'a> {
             _ => {}
         }
         let (report, micros) = cpu_of(process, || match self.row.load {
-            Load::Saturated => plan.run_in_waves(process),
+            Load::Waiting(_) => plan.run_in_waves(process),
             Load::Light | Load::Crowd => plan.run(),
         })?;
         let choice = self.check(&report, Some(self.row.clients == Clients::Resuming))?;
@@ -216,7 +217,11 @@ impl<'a> Trial<'a> {
     }
 
     fn concurrency(&self) -> usize {
-        if self.row.load == Load::Light { self.args.concurrency.into() } else { CROWD }
+        match self.row.load {
+            Load::Light => self.args.concurrency.into(),
+            Load::Crowd => CROWD,
+            Load::Waiting(count) => count,
+        }
     }
 
     fn client(&self) -> Result<Arc<Client>> {

@@ -18,6 +18,10 @@ pub(crate) struct Results {
 }
 
 impl Results {
+    pub(crate) fn server(&self, id: &str) -> Option<&Server> {
+        self.servers.iter().map(|(server, _)| *server).find(|server| server.id == id)
+    }
+
     /// One line for each gap that comes from a fault.
     pub(crate) fn faults(&self) -> Vec<String> {
         let cells = self.rows.iter().flat_map(|(row, cells)| cells.iter().map(move |cell| (row.id, cell)));
@@ -31,6 +35,15 @@ impl Results {
 
 /// By server: its samples, or why it has none.
 pub(crate) type Cells = BTreeMap<&'static str, anyhow::Result<Cell>>;
+
+pub(crate) fn cell<'a>(cells: &'a Cells, id: &str) -> Option<&'a Cell> {
+    cells.get(id)?.as_ref().ok()
+}
+
+/// To the server's baseline, if both have a figure.
+pub(crate) fn ratio(cells: &Cells, server: &Server) -> Option<Spread> {
+    Some(cell(cells, server.id)?.ratio_to(cell(cells, server.baseline())?))
+}
 
 /// The reason for a gap that is a limit of the server, and no fault in the run.
 #[derive(Debug)]

@@ -26,8 +26,8 @@ pub(crate) enum Load {
     Light,
     /// [`CROWD`] at once, which the server keeps up with.
     Crowd,
-    /// [`CROWD`] at once, whose flights are all waiting whenever the server runs.
-    Saturated,
+    /// So many at once, whose flights are all waiting whenever the server runs.
+    Waiting(usize),
 }
 
 pub(crate) const CROWD: usize = 32;
@@ -47,6 +47,8 @@ pub(crate) enum Metric {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Service {
     Ok,
+    /// It writes one line and closes, as the README's program does. The client's CA has a CRL.
+    Greet,
     Echo,
     Proxy,
     /// The backend ends the client's TLS.
@@ -83,7 +85,35 @@ impl Clients {
     }
 }
 
+/// `row` with `count` flights waiting, as one point of the chart.
+macro_rules! waiting {
+    ($id:literal, $title:literal, $row:expr, $count:literal) => {
+        Row {
+            id: concat!($id, "-", $count),
+            title: concat!($title, ", ", $count, " waiting"),
+            load: Load::Waiting($count),
+            ..$row
+        }
+    };
+}
+
 pub(crate) static ROWS: &[Row] = &[
+    waiting!("readme", "The README's work", GREET, 1),
+    waiting!("readme", "The README's work", GREET, 2),
+    waiting!("readme", "The README's work", GREET, 4),
+    waiting!("readme", "The README's work", GREET, 8),
+    waiting!("readme", "The README's work", GREET, 16),
+    waiting!("readme", "The README's work", GREET, 32),
+    saturated(
+        "readme-never-seen",
+        "The README's work, clients never seen, 32 waiting",
+        Row { clients: Clients::NeverSeen, ..GREET },
+    ),
+    waiting!("full", "Full", FULL, 1),
+    waiting!("full", "Full", FULL, 2),
+    waiting!("full", "Full", FULL, 4),
+    waiting!("full", "Full", FULL, 8),
+    waiting!("full", "Full", FULL, 16),
     saturated("saturated-full", "Saturated: full, X25519MLKEM768, P-256", FULL),
     saturated("saturated-resumed", "Saturated: resumed", RESUMED),
     saturated("saturated-returning", "Saturated: client certificate, returning client", RETURNING),
@@ -154,6 +184,7 @@ const RETURNING: Row = Row {
     clients: Clients::Returning,
     ..FULL
 };
+const GREET: Row = Row { service: Service::Greet, ..RETURNING };
 const INTERMEDIATE: Row = Row {
     id: "intermediate",
     title: "Client certificate, never seen, behind an intermediate",
@@ -181,5 +212,5 @@ const fn relayed(id: &'static str, title: &'static str, service: Service, metric
 }
 
 const fn saturated(id: &'static str, title: &'static str, row: Row) -> Row {
-    Row { id, title, load: Load::Saturated, ..row }
+    Row { id, title, load: Load::Waiting(CROWD), ..row }
 }

@@ -6,15 +6,19 @@ use std::process::Command;
 
 use anyhow::Result;
 use handclasp_bench::process::{find_tool, output, workspace_binary};
+use handclasp_cli::load::Version;
+
+use crate::rows::{Load, Metric, Row, Service};
 
 /// To add a server of our own, write a binary around `handclasp_bench::peer::serve` and list it as a `Peer`.
 pub(crate) static SERVERS: &[Server] = &[
+    Server { id: README, label: "The README's program", kind: Kind::Peer("peer-readme") },
     Server { id: HANDCLASP, label: "Handclasp", kind: Kind::Handclasp },
     Server { id: LOGGING, label: "Handclasp with an access log", kind: Kind::Handclasp },
     Server { id: "handclasp-tokio", label: "Handclasp on tokio", kind: Kind::Peer("peer-handclasp-tokio") },
     Server { id: TOKIO_RUSTLS, label: "tokio-rustls", kind: Kind::Peer("peer-tokio-rustls") },
     Server {
-        id: "handclasp-tokio-multi",
+        id: HANDCLASP_MULTI,
         label: "Handclasp on tokio, multi-thread",
         kind: Kind::Peer("peer-handclasp-tokio"),
     },
@@ -42,7 +46,19 @@ pub(crate) struct Server {
 impl Server {
     /// Whether it has the runtime of `#[tokio::main]`.
     pub(crate) fn is_multi_thread(&self) -> bool {
-        self.id.ends_with("-multi")
+        self.id.ends_with("-multi") || self.id == README
+    }
+
+    pub(crate) fn takes_part_in(&self, row: &Row) -> bool {
+        match (self.id, row.service) {
+            (id, Service::Greet) => [README, TOKIO_RUSTLS_MULTI].contains(&id),
+            (README, _) => false,
+            (FLOOR, service) => {
+                (service, row.metric, row.version) == (Service::Ok, Metric::Cpu, Version::Tls13)
+                    && !matches!(row.load, Load::Waiting(_))
+            }
+            _ => true,
+        }
     }
 
     /// The server that it is measured against: tokio-rustls, on the same runtime if it is on tokio.
@@ -129,7 +145,7 @@ impl Server {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {
     Handclasp,
-    /// A binary of this package that takes the flags of `handclasp_bench::peer::Args`.
+    /// A binary of this package. All but the README's take the flags of `handclasp_bench::peer::Args`.
     Peer(&'static str),
     Nginx,
     Go,
@@ -144,6 +160,8 @@ pub(crate) struct Program {
 }
 
 pub(crate) const HANDCLASP: &str = "handclasp";
+pub(crate) const HANDCLASP_MULTI: &str = "handclasp-tokio-multi";
+pub(crate) const README: &str = "readme";
 pub(crate) const LOGGING: &str = "handclasp-access-log";
 pub(crate) const TOKIO_RUSTLS: &str = "tokio-rustls";
 const TOKIO_RUSTLS_MULTI: &str = "tokio-rustls-multi";

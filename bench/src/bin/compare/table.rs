@@ -3,9 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
 
-use handclasp_bench::spread::Spread;
-
-use crate::results::{Cell, Cells, Results};
+use crate::results::{Cell, Results, cell, ratio};
 use crate::servers::{Server, TOKIO_RUSTLS};
 
 pub(crate) struct Markdown<'a>(pub(crate) &'a Results);
@@ -38,7 +36,7 @@ impl Markdown<'_> {
 
     fn ratios(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let has_baseline =
-            |server: &&Server| server.id != TOKIO_RUSTLS && self.server(server.baseline()).is_some();
+            |server: &&Server| server.id != TOKIO_RUSTLS && self.0.server(server.baseline()).is_some();
         let others = || self.servers().filter(has_baseline);
         if others().next().is_none() {
             return Ok(());
@@ -49,7 +47,7 @@ impl Markdown<'_> {
             others().map(|server| server.label),
         )?;
         self.0.rows.iter().try_for_each(|(row, cells)| {
-            let ratios = others().map(|server| ratio(cells, server.id, server.baseline()));
+            let ratios = others().map(|server| ratio(cells, server));
             line(
                 f,
                 row.title,
@@ -75,21 +73,9 @@ impl Markdown<'_> {
         self.0.missing.iter().try_for_each(|label| writeln!(f, "- {label}: not installed."))
     }
 
-    fn server(&self, id: &str) -> Option<&Server> {
-        self.servers().find(|server| server.id == id)
-    }
-
     fn servers(&self) -> impl Iterator<Item = &Server> {
         self.0.servers.iter().map(|(server, _)| *server)
     }
-}
-
-fn cell<'a>(cells: &'a Cells, id: &str) -> Option<&'a Cell> {
-    cells.get(id)?.as_ref().ok()
-}
-
-fn ratio(cells: &Cells, of: &str, to: &str) -> Option<Spread> {
-    Some(cell(cells, of)?.ratio_to(cell(cells, to)?))
 }
 
 fn header<'a>(f: &mut Formatter<'_>, title: &str, columns: impl Iterator<Item = &'a str>) -> fmt::Result {

@@ -89,7 +89,7 @@ fn stock(socket: UdpSocket, own: &Issued, clients: Option<&Pki>, resumed: Arc<At
         |name, text| std::fs::write(folder.path().join(name), text).map(|()| folder.path().join(name));
     let (chain, key) = (write("chain", own.cert_pem())?, write("key", own.key_pem())?);
     let ca = clients.map(|pki| write("ca", pki.ca_pem())).transpose()?;
-    let mut tls = rustls_config(aws_lc_rs::default_provider(), &chain, &key, ca.as_deref())?;
+    let mut tls = rustls_config(aws_lc_rs::default_provider(), &chain, &key, ca.as_deref(), None)?;
     tls.alpn_protocols = vec![ALPN.into()];
     tls.ticketer = Arc::new(Counting(tls.ticketer.clone(), resumed));
     let config = ServerConfig::with_crypto(Arc::new(QuicServerConfig::try_from(tls)?));
