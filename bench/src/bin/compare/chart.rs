@@ -13,16 +13,16 @@ pub(crate) struct Svg<'a>(pub(crate) &'a Results);
 struct Curve {
     label: &'static str,
     server: &'static str,
-    rows: [&'static str; 6],
+    rows: [&'static str; 5],
     colour: &'static str,
 }
 
-const FULL: [&str; 6] = ["full-1", "full-2", "full-4", "full-8", "full-16", "saturated-full"];
+const FULL: [&str; 5] = ["full-1", "full-4", "full-8", "full-16", "saturated-full"];
 const CURVES: [Curve; 3] = [
     Curve {
         label: "The README's program: returning clients with certificates",
         server: README,
-        rows: ["readme-1", "readme-2", "readme-4", "readme-8", "readme-16", "readme-32"],
+        rows: ["readme-1", "readme-4", "readme-8", "readme-16", "readme-32"],
         colour: "#0969da",
     },
     Curve {

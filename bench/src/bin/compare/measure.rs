@@ -190,8 +190,9 @@ impl<'a> Trial<'a> {
             _ => {}
         }
         let (report, micros) = cpu_of(process, || match self.row.load {
-            Load::Waiting(_) => plan.run_in_waves(process),
-            Load::Light | Load::Crowd => plan.run(),
+            Load::Waiting(2..) => plan.run_in_waves(process),
+            // A lone client needs no stopping, which wakes each of the server's threads.
+            Load::Waiting(_) | Load::Light | Load::Crowd => plan.run(),
         })?;
         let choice = self.check(&report, Some(self.row.clients == Clients::Resuming))?;
         ensure!(choice == runner.cell.choice, "its choice of group changed during the run");

@@ -99,7 +99,6 @@ macro_rules! waiting {
 
 pub(crate) static ROWS: &[Row] = &[
     waiting!("readme", "The README's work", GREET, 1),
-    waiting!("readme", "The README's work", GREET, 2),
     waiting!("readme", "The README's work", GREET, 4),
     waiting!("readme", "The README's work", GREET, 8),
     waiting!("readme", "The README's work", GREET, 16),
@@ -110,7 +109,6 @@ pub(crate) static ROWS: &[Row] = &[
         Row { clients: Clients::NeverSeen, ..GREET },
     ),
     waiting!("full", "Full", FULL, 1),
-    waiting!("full", "Full", FULL, 2),
     waiting!("full", "Full", FULL, 4),
     waiting!("full", "Full", FULL, 8),
     waiting!("full", "Full", FULL, 16),
