@@ -23,6 +23,8 @@
 
 mod addresses;
 mod backend;
+mod believers;
+mod budget;
 mod claims;
 mod class;
 mod cluster;
@@ -42,6 +44,7 @@ mod revocation;
 mod route;
 mod route_override;
 mod selector;
+mod shares;
 mod sockets;
 mod status;
 mod translation;

@@ -4,38 +4,35 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::json;
 
-use super::backend::{Backends, Transport};
+use super::backend::Backends;
+use super::believers::Believers;
+use super::budget::Budget;
 use super::claims::Outcomes;
 use super::cluster::Cluster;
-use super::endpoints;
-use super::forwarding::Believers;
 use super::listener::{Claim, Listener};
 use super::manifests::{Kind, Object, Scope};
 use super::parent_ref::ParentRef;
 use super::parents::{Parents, orphan};
 use super::reference::Reference;
+use super::shares::{Shares, Target};
 use super::status::{Fault, Report, UNSUPPORTED};
-use crate::HostPattern;
-use crate::config::{BackendAddress, BackendConfig};
+use crate::config::BackendConfig;
 use crate::sources::tree::Field;
+use crate::{Diagnostic, HostPattern};
 
 /// The TLSRoutes that name one Gateway or its ListenerSets, oldest first.
 pub(super) struct Routes<'a>(Vec<Candidate<'a>>);
 
 struct Candidate<'a> {
-    object: &'a Object,
-    route: Option<Route<'a>>,
+    /// As much as could be read, if there are `errors`.
+    route: Route<'a>,
+    errors: Vec<Diagnostic>,
     /// For each parent, which listeners would take it.
-    places: Vec<(ParentRef<'a>, Result<Vec<usize>, Vec<Fault>>)>,
+    places: Vec<(ParentRef<'a>, Result<Vec<usize>, Fault>)>,
 }
 
 impl<'a> Routes<'a> {
-    pub(super) fn read(
-        cluster: &Cluster<'a>,
-        backends: &Backends<'a>,
-        parents: &Parents<'a>,
-        report: &mut Report,
-    ) -> Self {
+    pub(super) fn read(cluster: &Cluster<'a>, parents: &Parents<'a>, report: &mut Report) -> Self {
         let key = |owner: &Object| (Some(owner.kind), owner.id());
         let mut by_parent: HashMap<_, Vec<_>> =
             parents.refused_sets.iter().map(|set| (key(set), Vec::new())).collect();
@@ -58,57 +55,68 @@ impl<'a> Routes<'a> {
             if ours.is_empty() {
                 continue;
             }
-            let route =
-                cluster.field(object).checked(|field| Route::read(field, object, cluster.scope, backends));
+            let mut route = Route { object, hostnames: Vec::new(), targets: Vec::new() };
+            let errors = cluster.field(object).checked(|field| route.read(field, cluster.scope)).err();
             let places = Vec::from_iter(ours.into_iter().map(|parent| {
-                let places = by_parent[&parent.key()].clone();
-                let places = match &route {
-                    Ok(route) => route
-                        .select(cluster, &parent, &parents.listeners, places)
-                        .map_err(|fault| vec![fault]),
-                    Err(errors) => Err(Fault::all(UNSUPPORTED, errors.clone())),
-                };
+                let places =
+                    route.select(cluster, &parent, &parents.listeners, by_parent[&parent.key()].clone());
                 (parent, places)
             }));
-            all.push(Candidate { object, route: route.ok(), places });
+            all.push(Candidate { route, errors: errors.unwrap_or_default(), places });
         }
         Self(all)
     }
 
-    /// The Services' ports that get a PROXY header by way of these routes.
-    pub(super) fn sent_headers(&self, listeners: &[Listener<'_>]) -> impl Iterator<Item = (String, u16)> {
-        let sends = |at: &usize| !listeners[*at].displaced && listeners[*at].forwarding.sends_proxy_protocol;
-        self.0
+    /// Notes the Services that get a PROXY header by way of these routes. A route that is at fault or gives a Service
+    /// no weight counts too, since the Service still believes a header.
+    pub(super) fn add_to(&self, believers: &mut Believers<'_>, listeners: &[Listener<'_>]) {
+        let sends = |at: &usize| listeners[*at].forwarding.sends_proxy_protocol;
+        let sending = self
+            .0
             .iter()
-            .filter(move |each| each.places.iter().flat_map(|(_, places)| places).flatten().any(sends))
-            .flat_map(|each| each.route.iter().flat_map(Route::targets).cloned())
+            .filter(|each| each.places.iter().flat_map(|(_, places)| places).flatten().any(sends));
+        sending.for_each(|each| believers.add_route(each.route.object, &each.route.targets));
     }
 }
 
 pub(super) fn attach<'a>(
     cluster: &Cluster<'a>,
     routes: Routes<'a>,
-    (backends, believers): (&Backends<'a>, &Believers),
+    (backends, believers, budget): (&Backends<'a>, &Believers<'_>, &mut Budget<'a>),
     parents: &mut Parents<'a>,
     report: &mut Report,
 ) {
     for listener in &mut parents.listeners {
         let Some((service, port)) = listener.forwarding.backend.clone() else { continue };
-        let own = Route::to(listener.owner, Vec::new(), vec![(service, Some(port), 1)], backends);
-        listener.backends = own.unresolved.is_empty().then(|| own.backends(cluster, backends, listener));
+        let own = Shares::resolve(listener.owner, &[(service, Some(port), 1)], backends);
+        let fits = budget.spend(&listener.owner.namespace, 1, own.count());
+        listener.backends =
+            (own.unresolved.is_empty() && fits.is_ok()).then(|| own.backends(cluster, backends, listener));
+        listener.refusals.extend(fits.err());
         listener.unresolved.extend(own.unresolved);
     }
     let mut all = Vec::new();
-    for Candidate { object, route, mut places } in routes.0 {
-        for (parent, outcome) in &mut places {
-            if let (Some(route), Ok(places)) = (&route, &mut *outcome)
-                && let Err(fault) =
-                    route.attach(cluster, (backends, believers), parent, (&mut parents.listeners, places))
-            {
-                *outcome = Err(vec![fault]);
-            }
-        }
-        all.push((object, route.map(|route| route.unresolved), places));
+    for Candidate { route, errors, places } in routes.0 {
+        let shares = match errors.is_empty() {
+            true => cluster
+                .field(route.object)
+                .checked(|_| Shares::resolve(route.object, &route.targets, backends)),
+            false => Err(errors),
+        };
+        let attachments = Vec::from_iter(places.into_iter().map(|(parent, places)| {
+            let places = match &shares {
+                Ok(shares) => places
+                    .and_then(|mut places| {
+                        let listeners = &mut parents.listeners;
+                        route.admit(shares, (believers, budget), &parent, (listeners, &mut places))?;
+                        route.claim(|on| shares.backends(cluster, backends, on), &parent, (listeners, places))
+                    })
+                    .map_err(|fault| vec![fault]),
+                Err(errors) => Err(Fault::all(UNSUPPORTED, errors.clone())),
+            };
+            (parent, places)
+        }));
+        all.push((route.object, shares.ok().map(|shares| shares.unresolved), attachments));
     }
     let outcomes = Outcomes::settle(&mut parents.listeners);
     for (object, unresolved, attachments) in all {
@@ -153,36 +161,13 @@ pub(super) fn services<'a>(cluster: &Cluster<'a>, parents: &Parents<'a>) -> Hash
 struct Route<'a> {
     object: &'a Object,
     hostnames: Vec<HostPattern>,
-    shares: Vec<Share>,
-    unresolved: Vec<Fault>,
-}
-
-/// A part of a route's connections.
-struct Share {
-    address: BackendAddress,
-    weight: u32,
-    /// The Service and port that it goes to, if that resolves.
-    target: Option<(String, u16)>,
-}
-
-impl Share {
-    /// None if it is refused. Without a `transport`, the client's own TLS passes through.
-    fn backend(&self, transport: Option<Transport>, waives_tls: bool) -> Option<BackendConfig> {
-        let backend = BackendConfig::new(self.address.clone());
-        match (transport, &self.address) {
-            (_, BackendAddress::Refuse)
-            | (Some(Transport::Unavailable), _)
-            | (Some(Transport::Tls(_)), BackendAddress::Builtin(_)) => None,
-            (Some(Transport::Tls(tls)), _) => Some(backend.tls(tls)),
-            (Some(Transport::Plaintext), _) if waives_tls => Some(backend.plaintext()),
-            (Some(Transport::Plaintext) | None, _) => Some(backend),
-        }
-    }
+    targets: Vec<Target<'a>>,
 }
 
 impl<'a> Route<'a> {
-    fn read(field: Field<'a>, object: &'a Object, scope: Scope, backends: &Backends<'a>) -> Self {
-        let hostnames = Vec::from_iter(field.each("spec.hostnames").filter_map(Field::hostname));
+    fn read(&mut self, field: Field<'a>, scope: Scope) {
+        let object = self.object;
+        self.hostnames = Vec::from_iter(field.each("spec.hostnames").filter_map(Field::hostname));
         // v1alpha2 let a route inherit its listener's hostname. An API server that has both gives such a route as v1alpha3.
         let is = |version| object.api_version.ends_with(version);
         let may_have_none = is("/v1alpha2") || is("/v1alpha3") && scope == Scope::Cluster;
@@ -208,42 +193,7 @@ impl<'a> Route<'a> {
                 field.at("weight").and_then(weight).unwrap_or(1),
             )
         };
-        Self::to(object, hostnames, references.into_iter().map(target).collect(), backends)
-    }
-
-    /// Each of `targets` is a Service, its port and its weight.
-    fn to(
-        object: &'a Object,
-        hostnames: Vec<HostPattern>,
-        targets: Vec<(Reference<'_>, Option<u16>, u32)>,
-        backends: &Backends<'a>,
-    ) -> Self {
-        let mut this = Self { object, hostnames, shares: Vec::new(), unresolved: Vec::new() };
-        let mut resolved = Vec::new();
-        for (service, port, weight) in targets {
-            let (addresses, target) = match backends.addresses(object, &service, port) {
-                Ok(addresses) => (addresses, port.map(|port| (service.id(), port))),
-                Err(fault) => {
-                    this.unresolved.push(fault);
-                    (Vec::new(), None)
-                }
-            };
-            resolved.extend((weight > 0).then_some((weight, addresses, target)));
-        }
-        let weighted =
-            Vec::from_iter(resolved.iter().map(|(weight, addresses, _)| (*weight, &addresses[..])));
-        for (shares, (.., target)) in endpoints::spread(&weighted).into_iter().zip(&resolved) {
-            this.shares.extend(shares.into_iter().map(|(address, weight)| Share {
-                address,
-                weight,
-                target: target.clone(),
-            }));
-        }
-        this
-    }
-
-    fn targets(&self) -> impl Iterator<Item = &(String, u16)> {
-        self.shares.iter().filter_map(|share| share.target.as_ref())
+        self.targets = references.into_iter().map(target).collect();
     }
 
     /// Those of `places` whose listeners would take it.
@@ -282,24 +232,26 @@ impl<'a> Route<'a> {
             "has a hostname in common with it",
             "list a hostname that the listener covers",
         )?;
-        keep(
-            &|listener| self.names_on(listener).len().saturating_mul(self.shares.len()) <= MAX_BACKENDS,
+        Ok(places)
+    }
+
+    /// Leaves at `places` the listeners on which it is safe and small enough, and pays for those.
+    fn admit(
+        &self,
+        shares: &Shares<'_>,
+        (believers, budget): (&Believers<'_>, &mut Budget<'a>),
+        parent: &ParentRef<'_>,
+        (listeners, places): (&[Listener<'a>], &mut Vec<usize>),
+    ) -> Result<(), Fault> {
+        let names = |at: usize| self.names_on(&listeners[at]).len();
+        parent.keep(
+            places,
+            |at| names(at).saturating_mul(shares.count()) <= MAX_BACKENDS,
             UNSUPPORTED,
             &format!("can take it, since its hostnames times its endpoints come to more than {MAX_BACKENDS}"),
             "list fewer hostnames or backends",
         )?;
-        Ok(places)
-    }
-
-    /// Claims its names on the listeners at `places`, and leaves there those that serve it.
-    fn attach(
-        &self,
-        cluster: &Cluster<'a>,
-        (backends, believers): (&Backends<'a>, &Believers),
-        parent: &ParentRef<'_>,
-        (listeners, places): (&mut [Listener<'a>], &mut Vec<usize>),
-    ) -> Result<(), Fault> {
-        let believes = self.targets().any(|to| believers.has(to));
+        let believes = believers.has_any(self.object, &self.targets);
         parent.keep(
             places,
             |at| !believes || listeners[at].passthrough || listeners[at].forwarding.sends_proxy_protocol,
@@ -307,13 +259,23 @@ impl<'a> Route<'a> {
             "that takes it sends a PROXY header, and its backend believes one, so a client could claim to be anyone",
             "attach it to a listener with `handclasp.rs/send-proxy-protocol`, or give it another backend",
         )?;
-        for at in &*places {
+        budget.spend(&self.object.namespace, places.iter().copied().map(names).sum(), shares.count())
+    }
+
+    /// Claims its names on the listeners at `places`, and gives those that serve it.
+    fn claim(
+        &self,
+        backends_on: impl Fn(&Listener<'_>) -> Vec<BackendConfig>,
+        parent: &ParentRef<'_>,
+        (listeners, mut places): (&mut [Listener<'a>], Vec<usize>),
+    ) -> Result<Vec<usize>, Fault> {
+        for at in &places {
             let listener = &mut listeners[*at];
             // Two of its parentRefs may name one listener.
             if listener.claims.last().is_some_and(|claim| claim.route.is(self.object)) {
                 continue;
             }
-            let backends = self.backends(cluster, backends, listener);
+            let backends = backends_on(listener);
             let claim = |hostname| Claim { route: self.object, hostname, backends: backends.clone() };
             let claims = self.names_on(listener).into_iter().map(claim);
             listener.claims.extend(claims);
@@ -321,35 +283,13 @@ impl<'a> Route<'a> {
         }
         // The API has it counted all the same.
         parent.keep(
-            places,
+            &mut places,
             |at| listeners[at].is_accepted() && !listeners[at].has_no_address,
             "NoMatchingParent",
             "that takes it is accepted",
             "see the conditions of the parent and its listeners",
-        )
-    }
-
-    fn backends(
-        &self,
-        cluster: &Cluster<'a>,
-        policies: &Backends<'a>,
-        listener: &Listener<'_>,
-    ) -> Vec<BackendConfig> {
-        let annotation =
-            cluster.field(self.object).at("metadata.annotations").and_then(|all| all.get(BACKEND_TLS));
-        let waives_tls = annotation.is_some_and(|value| value.is_word("none"));
-        let all = Vec::from_iter(self.shares.iter().map(|share| {
-            let target = share.target.as_ref().filter(|_| !listener.passthrough);
-            (
-                share.backend(target.map(|(service, port)| policies.transport(service, *port)), waives_tls),
-                share.weight,
-            )
-        }));
-        if all.iter().all(|(backend, _)| backend.is_none()) {
-            return Vec::new();
-        }
-        let refuse = || BackendConfig::new(BackendAddress::Refuse);
-        all.into_iter().map(|(backend, weight)| backend.unwrap_or_else(refuse).weight(weight)).collect()
+        )?;
+        Ok(places)
     }
 
     /// The narrower of each hostname and the listener's, where one covers the other.
@@ -366,7 +306,5 @@ impl<'a> Route<'a> {
 }
 
 const LOST: &str = "HostnameConflict";
-/// `none` here lets a reload of files give up a BackendTLSPolicy. It overrides none that is there.
-const BACKEND_TLS: &str = "handclasp.rs/backend-tls";
 /// Each hostname gets its own list, so one small route could otherwise slow every reload.
 const MAX_BACKENDS: usize = 20_000;

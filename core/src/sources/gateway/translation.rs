@@ -4,8 +4,9 @@ use std::collections::{HashMap, HashSet};
 use std::time::SystemTime;
 
 use super::backend::Backends;
+use super::believers::Believers;
+use super::budget::Budget;
 use super::cluster::{BAD_CA, Cluster, Use};
-use super::forwarding::Believers;
 use super::listener::{Listener, Protocol};
 use super::manifests::{GROUP, Kind, Manifests, Object, Pair, Scope};
 use super::options::Selection;
@@ -138,22 +139,19 @@ fn finish<'a>(
     mut report: Report,
 ) -> Translation {
     sockets::assign(&mut all, cluster, options);
-    let (mut believers, mut routing) = (Believers::default(), Vec::new());
-    for parents in &all {
-        let used = (cluster.scope == Scope::Cluster).then(|| route::services(cluster, parents));
-        let backends = Backends::read(cluster, options, parents.gateway, used.as_ref(), &mut report);
-        let routes = Routes::read(cluster, &backends, parents, &mut report);
-        believers.add_services(routes.sent_headers(&parents.listeners));
-        routing.push((backends, routes));
-    }
+    let routes = Vec::from_iter(all.iter().map(|parents| Routes::read(cluster, parents, &mut report)));
+    let (mut believers, mut budget) = (Believers::new(cluster), Budget::default());
+    routes.iter().zip(&all).for_each(|(routes, parents)| routes.add_to(&mut believers, &parents.listeners));
     refuse_bare_ways_in(&mut all, &mut believers, options);
     for listener in all.iter_mut().flat_map(|each| &mut each.listeners) {
         let own = options.refused_crls.iter().filter(|(port, _)| Some(*port) == listener.port);
         listener.unresolved.extend(own.map(|(_, cause)| Fault { reason: BAD_CA, cause: cause.clone() }));
     }
     let mut ports = Vec::new();
-    for (parents, (backends, routes)) in all.iter_mut().zip(routing) {
-        route::attach(cluster, routes, (&backends, &believers), parents, &mut report);
+    for (parents, routes) in all.iter_mut().zip(routes) {
+        let used = (cluster.scope == Scope::Cluster).then(|| route::services(cluster, parents));
+        let backends = Backends::read(cluster, options, parents.gateway, used.as_ref(), &mut report);
+        route::attach(cluster, routes, (&backends, &believers, &mut budget), parents, &mut report);
         route_override::attach(cluster, parents, &mut report);
         parents.report(&backends.client_faults(), cluster.addresses(options), &mut report);
         ports.extend(ports::configure(parents, options, &mut report));
@@ -185,13 +183,14 @@ fn finish<'a>(
 }
 
 /// Refuses each listener that would lead clients, with no PROXY header before their bytes, to a backend that believes one.
-fn refuse_bare_ways_in(all: &mut [Parents<'_>], believers: &mut Believers, options: &Options) {
+fn refuse_bare_ways_in(all: &mut [Parents<'_>], believers: &mut Believers<'_>, options: &Options) {
     let has_backend = |each: &&mut Listener<'_>| {
-        !each.displaced && (each.forwarding.backend.is_some() || each.protocol == Some(Protocol::Https))
+        each.forwarding.backend.is_some() || each.protocol == Some(Protocol::Https)
     };
     let listeners = Vec::from_iter(all.iter_mut().flat_map(|each| &mut each.listeners).filter(has_backend));
+    // The backend of a listener that does not serve still believes a header.
     listeners.iter().for_each(|each| believers.add(each.owner, &each.forwarding, options));
-    for listener in listeners {
+    for listener in listeners.into_iter().filter(|each| !each.displaced) {
         let fault = |cause: Diagnostic| Fault { reason: UNSUPPORTED, cause: cause.at(&listener.origin) };
         listener.refusals.extend(believers.objection(&listener.forwarding, options).map(fault));
     }

@@ -148,3 +148,50 @@ fn a_service_that_gets_the_header_only_through_a_route_has_no_bare_way_in_either
     assert_eq!(run(&[], "b.test"), [true, true, true]);
     assert_eq!(run(&[PROXY], "c.test"), [true, true, false], "a route that does not attach closes nothing");
 }
+
+#[test]
+fn a_fault_on_the_way_with_the_header_opens_no_way_without() {
+    let app = object(
+        "v1",
+        "Service",
+        "app",
+        "spec: {ports: [{name: a, port: 443, targetPort: 8080}, {name: b, port: 8080}, {name: c, port: 81}]}",
+    );
+    let is_open = |sender: &[String], port: u16| {
+        let listeners = [
+            terminate("bare", 853, "", "cert"),
+            with_options(terminate("sends", 854, "", "cert"), &[PROXY]),
+            https("web", 443, "a.test", "cert"),
+        ];
+        let bare = tls_route("bare", "bare", &["b.test"], &format!("{{name: app, port: {port}}}"));
+        let edge = gateway(&listeners, "allowedListeners: {namespaces: {from: All}}");
+        let applied = in_cluster(&[&[edge, bare, cert(), app.clone()], sender].concat(), Options::new());
+        conditions(&applied.status("bare")["parents"][0]).contains(&"Accepted=True/Accepted".into())
+    };
+    let route = |backends| tls_route("sends", "sends", &["b.test"], backends);
+    let displaced = with_options(https("own", 443, "a.test", "cert"), &[PROXY, ("backend", "app:443")]);
+    assert!(is_open(&[], 443));
+    for sender in [
+        route("{name: app, port: 443}"),
+        route("{name: app, port: 443, weight: 0}"),
+        route("{name: app, port: 443, weight: heavy}"),
+        listener_set("set", &[displaced]),
+    ] {
+        let open = [443, 8080, 81].map(|port| is_open(std::slice::from_ref(&sender), port));
+        assert_eq!(open, [false, false, true], "{sender}");
+    }
+}
+
+#[test]
+fn a_route_that_multiplies_past_its_namespace_s_room_is_refused_alone() {
+    let listeners = Vec::from_iter((0..64).map(|at| terminate(&format!("l{at}"), 1000 + at, "", "cert")));
+    let names = Vec::from_iter((0..1000).map(|at| format!("{at}.test")));
+    let (names, backends) =
+        (Vec::from_iter(names.iter().map(String::as_str)), ["{name: app, port: 443}"; 16]);
+    let large = tls_route("large", "", &names, &backends.join(", "));
+    let small = tls_route("small", "l0", &["a.test"], backends[0]);
+    let applied =
+        in_cluster(&[gateway(&listeners, ""), large, small, cert(), service("app")], Options::new());
+    assert_conditions(&applied.status("large")["parents"][0], "Accepted=False/UnsupportedValue");
+    assert_conditions(&applied.status("small")["parents"][0], "Accepted=True/Accepted");
+}
