@@ -68,6 +68,7 @@ fn measure(work: &str, serve: fn(&Args) -> Result<()>) -> Result<()> {
         key_file: keys.join("server.key"),
         client_ca_file: (work == "returning").then(|| keys.join("ca.crt")),
         backend: Backend::Ok,
+        crl_file: None,
         multi_thread: false,
     };
     // On the server's core and at the lowest priority, the client runs only while the server waits. So the two take
