@@ -6,7 +6,7 @@ use handclasp_bench::spread::Spread;
 
 use crate::results::{Results, ratio};
 use crate::rows::{CROWD, Load};
-use crate::servers::{HANDCLASP, HANDCLASP_MULTI, README};
+use crate::servers::{HANDCLASP_MULTI, README};
 
 pub(crate) struct Svg<'a>(pub(crate) &'a Results);
 
@@ -17,8 +17,7 @@ struct Curve {
     colour: &'static str,
 }
 
-const FULL: [&str; 5] = ["full-1", "full-4", "full-8", "full-16", "saturated-full"];
-const CURVES: [Curve; 3] = [
+const CURVES: [Curve; 2] = [
     Curve {
         label: "The README's program: returning clients with certificates",
         server: README,
@@ -28,10 +27,9 @@ const CURVES: [Curve; 3] = [
     Curve {
         label: "Multi-thread tokio: anonymous clients",
         server: HANDCLASP_MULTI,
-        rows: FULL,
+        rows: ["full-1", "full-4", "full-8", "full-16", "saturated-full"],
         colour: "#bc4c00",
     },
-    Curve { label: "handclasp serve: anonymous clients", server: HANDCLASP, rows: FULL, colour: "#57606a" },
 ];
 
 impl Display for Svg<'_> {
@@ -45,7 +43,7 @@ impl Display for Svg<'_> {
         )?;
         axes(f)?;
         for (at, curve) in CURVES.iter().enumerate() {
-            self.curve(f, curve, y(0.27 - 0.09 * at as f64))?;
+            self.curve(f, curve, y(0.33 - 0.07 * at as f64))?;
         }
         writeln!(f, "</svg>")
     }
