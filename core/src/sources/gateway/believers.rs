@@ -82,7 +82,7 @@ impl<'a> Believers<'a> {
     }
 
     fn of_service(&self, service: &Reference<'_>, port: u16) -> Believer {
-        let written = self.cluster.manifests.get(Kind::Service, &service.id()).and_then(|object| {
+        let written = self.cluster.look_up(Kind::Service, service.id()).and_then(|object| {
             self.cluster
                 .field(object)
                 .checked(|field| service_port(field, port)?.text_at("targetPort"))

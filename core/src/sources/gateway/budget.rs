@@ -46,7 +46,7 @@ impl<'a> Budget<'a> {
 }
 
 const PER_NAMESPACE: Cost = Cost { names: 200_000, backends: 1_000_000 };
-/// Under the limits in `config/counts.rs`, with room for the listeners that have no route or backend of their own.
+/// Under the limits in `config/counts.rs`, with room for the Gateways' own listeners.
 const TOTAL: Cost = Cost { names: 800_000, backends: 2_500_000 };
 
 #[cfg(test)]

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use serde_json::{Value, json};
 
 use super::addresses::{self, REFUSALS};
+use super::budget::Budget;
 use super::cluster::Cluster;
 use super::frontend::{Frontend, misplaced};
 use super::listener::{GATEWAY_NOT_SERVED, Listener, Protocol};
@@ -34,6 +35,7 @@ impl<'a> Parents<'a> {
         cluster: &Cluster<'a>,
         gateway: &'a Object,
         options: &Options,
+        budget: &mut Budget<'a>,
         report: &mut Report,
     ) -> Result<Self, Vec<Diagnostic>> {
         let listeners = listeners(cluster, gateway)?;
@@ -49,7 +51,7 @@ impl<'a> Parents<'a> {
             refused_sets: Vec::new(),
         };
         overlap::mark(&mut this.listeners);
-        this.add_sets(cluster, spec, report);
+        this.add_sets(cluster, spec, budget, report);
         overlap::mark(&mut this.listeners);
         // Only now: a Gateway must have a listener, so one that leaves all to its sets often has an HTTP one for form's sake.
         this.listeners.iter_mut().for_each(Listener::refuse_other_protocols);
@@ -86,7 +88,13 @@ impl<'a> Parents<'a> {
         Ok(this)
     }
 
-    fn add_sets(&mut self, cluster: &Cluster<'a>, spec: Field<'a>, report: &mut Report) {
+    fn add_sets(
+        &mut self,
+        cluster: &Cluster<'a>,
+        spec: Field<'a>,
+        budget: &mut Budget<'a>,
+        report: &mut Report,
+    ) {
         let gateway = self.gateway;
         let allowed =
             spec.faultless(|spec| Namespaces::read(spec.at("allowedListeners.namespaces"), Namespaces::None));
@@ -118,7 +126,12 @@ impl<'a> Parents<'a> {
                     "mend the Gateway's own listeners",
                 )
             } else {
-                listeners(cluster, set).map_err(|errors| Fault::all("Invalid", errors))
+                listeners(cluster, set).map_err(|errors| Fault::all("Invalid", errors)).and_then(
+                    |listeners| {
+                        let fits = budget.spend(&set.namespace, listeners.len(), 0);
+                        fits.map(|()| listeners).map_err(|fault| vec![Fault { reason: "Invalid", ..fault }])
+                    },
+                )
             };
             match outcome {
                 Ok(mut listeners) => {

@@ -97,21 +97,22 @@ pub(super) fn attach<'a>(
     }
     let mut all = Vec::new();
     for Candidate { route, errors, places } in routes.0 {
-        let shares = match errors.is_empty() {
-            true => cluster
-                .field(route.object)
-                .checked(|_| Shares::resolve(route.object, &route.targets, backends)),
-            false => Err(errors),
-        };
+        let resolve = |_| Shares::resolve(route.object, &route.targets, backends);
+        let shares = cluster.field(route.object).checked(resolve);
+        let shares = if errors.is_empty() { shares } else { Err(errors) };
         let attachments = Vec::from_iter(places.into_iter().map(|(parent, places)| {
+            let selected = places.as_ref().map_or(0, Vec::len);
+            let mut attach = |shares: &Shares<'_>, mut places| {
+                let listeners = &mut parents.listeners;
+                route.admit(shares, (believers, budget), &parent, (listeners, &mut places))?;
+                let loss = (places.len() < selected).then(|| route.left_off(selected - places.len()));
+                Ok((
+                    route.claim(|on| shares.backends(cluster, backends, on), &parent, (listeners, places))?,
+                    loss,
+                ))
+            };
             let places = match &shares {
-                Ok(shares) => places
-                    .and_then(|mut places| {
-                        let listeners = &mut parents.listeners;
-                        route.admit(shares, (believers, budget), &parent, (listeners, &mut places))?;
-                        route.claim(|on| shares.backends(cluster, backends, on), &parent, (listeners, places))
-                    })
-                    .map_err(|fault| vec![fault]),
+                Ok(shares) => places.and_then(|places| attach(shares, places)).map_err(|fault| vec![fault]),
                 Err(errors) => Err(Fault::all(UNSUPPORTED, errors.clone())),
             };
             (parent, places)
@@ -122,7 +123,12 @@ pub(super) fn attach<'a>(
     for (object, unresolved, attachments) in all {
         let statuses = Vec::from_iter(attachments.into_iter().map(|(parent, places)| {
             let mut conditions = report.conditions(object, None);
-            match places.map(|places| outcomes.of(object, &places)) {
+            let outcome = places.map(|(places, loss)| {
+                let (has_won, mut losses) = outcomes.of(object, &places);
+                losses.extend(loss);
+                (has_won, losses)
+            });
+            match outcome {
                 Ok((true, losses)) => {
                     conditions.unless("Accepted", &[]);
                     conditions.raise("handclasp.rs/AllHostnamesServed", false, &Fault::all(LOST, losses));
@@ -259,7 +265,21 @@ impl<'a> Route<'a> {
             "that takes it sends a PROXY header, and its backend believes one, so a client could claim to be anyone",
             "attach it to a listener with `handclasp.rs/send-proxy-protocol`, or give it another backend",
         )?;
-        budget.spend(&self.object.namespace, places.iter().copied().map(names).sum(), shares.count())
+        let new = places.iter().copied().filter(|at| !self.is_on(&listeners[*at]));
+        budget.spend(&self.object.namespace, new.map(names).sum(), shares.count())
+    }
+
+    fn left_off(&self, count: usize) -> Diagnostic {
+        let message = format!(
+            "{} is left off {count} of its listeners, which would send its backend no PROXY header or have too many backends",
+            self.object
+        );
+        Diagnostic::warning("route_without_effect", message, "name its listeners with `sectionName`")
+    }
+
+    /// Two of its parentRefs may name one listener.
+    fn is_on(&self, listener: &Listener<'_>) -> bool {
+        listener.claims.last().is_some_and(|claim| claim.route.is(self.object))
     }
 
     /// Claims its names on the listeners at `places`, and gives those that serve it.
@@ -271,8 +291,7 @@ impl<'a> Route<'a> {
     ) -> Result<Vec<usize>, Fault> {
         for at in &places {
             let listener = &mut listeners[*at];
-            // Two of its parentRefs may name one listener.
-            if listener.claims.last().is_some_and(|claim| claim.route.is(self.object)) {
+            if self.is_on(listener) {
                 continue;
             }
             let backends = backends_on(listener);

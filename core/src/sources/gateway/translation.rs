@@ -79,10 +79,11 @@ impl Manifests {
     pub fn translate(&self, options: &Options) -> Result<Translation, Diagnostics> {
         let (faults, mut report) = (Faults::default(), Report::new(options));
         let cluster = Cluster::with(self, Scope::Files, &faults, options);
+        let mut budget = Budget::default();
         // A half-written Gateway must not close every port.
-        let parents = Parents::read(&cluster, self.pick(options)?, options, &mut report)
+        let parents = Parents::read(&cluster, self.pick(options)?, options, &mut budget, &mut report)
             .map_err(Diagnostics::from_iter)?;
-        Ok(finish(&cluster, vec![parents], options, report))
+        Ok(finish(&cluster, vec![parents], options, budget, report))
     }
 
     /// The configuration for the Gateways whose class has the [controller's name](Options::controller_name), in the
@@ -95,13 +96,14 @@ impl Manifests {
     pub fn translate_cluster(&self, options: &Options) -> Translation {
         let (faults, mut report) = (Faults::default(), Report::new(options));
         let (cluster, mut all) = (Cluster::with(self, Scope::Cluster, &faults, options), Vec::new());
+        let mut budget = Budget::default();
         for gateway in class::gateways(&cluster, options, &mut report) {
-            match Parents::read(&cluster, gateway, options, &mut report) {
+            match Parents::read(&cluster, gateway, options, &mut budget, &mut report) {
                 Ok(parents) => all.push(parents),
                 Err(errors) => parents::refuse(gateway, &Fault::all("Invalid", errors), &mut report),
             }
         }
-        finish(&cluster, all, options, report)
+        finish(&cluster, all, options, budget, report)
     }
 
     fn pick(&self, options: &Options) -> Result<&Object, Diagnostic> {
@@ -136,11 +138,12 @@ fn finish<'a>(
     cluster: &'a Cluster<'a>,
     mut all: Vec<Parents<'a>>,
     options: &'a Options,
+    mut budget: Budget<'a>,
     mut report: Report,
 ) -> Translation {
     sockets::assign(&mut all, cluster, options);
     let routes = Vec::from_iter(all.iter().map(|parents| Routes::read(cluster, parents, &mut report)));
-    let (mut believers, mut budget) = (Believers::new(cluster), Budget::default());
+    let mut believers = Believers::new(cluster);
     routes.iter().zip(&all).for_each(|(routes, parents)| routes.add_to(&mut believers, &parents.listeners));
     refuse_bare_ways_in(&mut all, &mut believers, options);
     for listener in all.iter_mut().flat_map(|each| &mut each.listeners) {

@@ -195,3 +195,22 @@ fn a_route_that_multiplies_past_its_namespace_s_room_is_refused_alone() {
     assert_conditions(&applied.status("large")["parents"][0], "Accepted=False/UnsupportedValue");
     assert_conditions(&applied.status("small")["parents"][0], "Accepted=True/Accepted");
 }
+
+#[test]
+fn a_route_says_when_it_is_left_off_a_listener_without_the_header() {
+    for (options, is_whole) in [(&[][..], false), (&[PROXY], true)] {
+        let listeners = [
+            with_options(terminate("one", 853, "", "cert"), options),
+            with_options(terminate("two", 854, "", "cert"), &[PROXY]),
+        ];
+        let route = tls_route("route", "", &["b.test"], "{name: app, port: 443}");
+        let applied = in_cluster(&[gateway(&listeners, ""), route, cert(), service("app")], Options::new());
+        let found = conditions(&applied.status("route")["parents"][0]);
+        assert!(found.contains(&"Accepted=True/Accepted".into()), "{found:?}");
+        assert_eq!(
+            found.iter().all(|each| !each.contains("AllHostnamesServed=False")),
+            is_whole,
+            "{found:?}"
+        );
+    }
+}
